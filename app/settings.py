@@ -1,0 +1,59 @@
+"""Settings, each read from an environment variable named SVM_ plus its name in capitals."""
+
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, Field, PositiveFloat, PositiveInt, SecretStr
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+MB = 2**20
+
+
+class TableLimits(BaseModel):
+    """The limits that reading and training enforce."""
+
+    max_upload_mb: PositiveFloat = 1024
+    max_columns: PositiveInt = 25_000
+    max_encoded_width: PositiveInt = 50_000
+    max_classes: PositiveInt = 256
+    max_levels: PositiveInt = 200
+    fit_memory_mb: PositiveInt | None = None
+    fit_threads: PositiveInt | None = None
+    kernel_cache_mb: PositiveInt = 256
+
+
+class Settings(BaseSettings, TableLimits):
+    model_config = SettingsConfigDict(env_prefix="SVM_", env_ignore_empty=True, hide_input_in_errors=True)
+
+    data_dir: Path = Path("svm-data")
+    database_url: SecretStr | None = None
+    storage_url: str | None = None
+    api_key: SecretStr | None = None
+    read_api_key: SecretStr | None = None
+    worker: bool = True
+    demo: bool = False
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+
+    max_json_mb: PositiveFloat = 32
+    max_json_depth: int = Field(16, ge=4, le=500)
+    max_batch_rows: PositiveInt = 100_000
+    max_queued_jobs: PositiveInt = 200
+    model_cache_mb: PositiveFloat = 512
+
+    job_tries: PositiveInt = 3
+    lease_seconds: PositiveFloat = 15
+    orphan_seconds: PositiveFloat = 3600
+    job_retention_days: PositiveFloat = 90
+
+    @property
+    def run_dir(self) -> Path:
+        """Locks and other state that means nothing after a restart."""
+        return self.data_dir / "run"
+
+    def as_environment(self) -> dict[str, str]:
+        """The variables that give a child process these same settings."""
+        return {
+            f"SVM_{name.upper()}": value.get_secret_value() if isinstance(value, SecretStr) else str(value)
+            for name, value in self
+            if value is not None
+        }
