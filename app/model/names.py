@@ -1,0 +1,73 @@
+"""When two spellings mean the same column, category or label."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+
+from app.errors import BadData
+
+IRIS_NAMES = ("sepal_length", "sepal_width", "petal_length", "petal_width")
+# In lower case. "None" and "-" are often real categories, so they are gaps only among numbers.
+GAPS = frozenset({"", "?", "na", "n/a", "#n/a", "nan", "null", "<na>", "\\n"})
+NUMBER_GAPS = GAPS | {"none", "-", "--", ".", "\N{EN DASH}", "\N{EM DASH}", "n.a.", "missing"}
+_UNITS = frozenset({
+    "mm", "cm", "m", "km", "in", "inch", "inches", "ft", "mg", "g", "kg", "lb", "lbs", "oz", "ml", "l",
+    "ms", "s", "sec", "secs", "seconds", "minutes", "hours", "days", "years", "usd", "eur", "gbp",
+    "pct", "percent", "hz", "khz", "kwh", "kw", "mph", "kmh", "mmhg", "bpm",
+})  # fmt: skip
+
+
+def words(name: str) -> list[str]:
+    """`SepalLengthCm` and `sepal length (cm)` both give sepal, length, cm."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", unicodedata.normalize("NFKC", name))
+    return re.findall(r"[^\W_]+", spaced.casefold())
+
+
+def _plain(name: str) -> str:
+    return "".join(words(name)) or name
+
+
+def _without_unit(name: str) -> str:
+    parts = words(name)
+    if len(parts) > 1 and parts[-1] in _UNITS:
+        return "".join(parts[:-1])
+    return re.sub(r"(?<=.{4})(cm|mm|kg)$", "", _plain(name))
+
+
+def match_names(known: Sequence[str], sent: Sequence[str]) -> list[int | None]:
+    """For each known name, its place among the sent ones. Closer spellings are paired first."""
+    places: list[int | None] = [None] * len(known)
+    unused = set(range(len(sent)))
+    for key in (str, str.casefold, _plain, _without_unit):
+        wanted = _group((key(known[k]), k) for k, place in enumerate(places) if place is None)
+        if not wanted:
+            break
+        for spelling, offers in _group((key(sent[s]), s) for s in sorted(unused)).items():
+            takers = wanted.get(spelling, [])
+            if len(takers) != 1:
+                continue
+            if len(offers) > 1:
+                first, second, name = sent[offers[0]], sent[offers[1]], known[takers[0]]
+                raise BadData("ambiguous_column", f"Both {first!r} and {second!r} could mean {name!r}. Keep one.")
+            places[takers[0]] = offers[0]
+            unused.remove(offers[0])
+    return places
+
+
+def _group(items: Iterable[tuple[str, int]]) -> dict[str, list[int]]:
+    groups: dict[str, list[int]] = {}
+    for key, item in items:
+        groups.setdefault(key, []).append(item)
+    return groups
+
+
+def level_key(text: str) -> str:
+    """Categories and labels ignore outer spaces and case, but single letters are often codes."""
+    text = unicodedata.normalize("NFC", text.strip())
+    if text.endswith("0") and (whole := re.fullmatch(r"(-?\d+)[.,]0{1,2}", text)):
+        return whole[1]
+    return text.casefold() if len(text) > 1 else text
+
+
+def is_gap(text: str) -> bool:
+    return text.strip().lower() in GAPS
