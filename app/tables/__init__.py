@@ -1,0 +1,1 @@
+"""Bytes in, typed columns out. One reader serves training, accuracy, previews and scoring."""

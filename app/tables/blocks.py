@@ -1,0 +1,151 @@
+"""A file's rows, a block at a time, so that memory stays bounded however long the file is.
+
+pandas parses every block whose lines are plainly whole rows. It would pad a short row and cannot
+name lines, so any other block goes through the record reader.
+"""
+
+import contextlib
+import io
+from collections.abc import Iterator, Set
+from dataclasses import dataclass, field
+from itertools import repeat
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from app.errors import counted
+from app.model.encoder import LARGEST_NUMBER
+from app.model.machine import Ints
+from app.schemas import Notice
+from app.tables.layout import Layout
+from app.tables.records import SPACES, Record, read_records, used_width
+from app.tables.source import as_utf8
+
+_USUAL_GAPS = ["", "?", "NA", "N/A", "NaN", "nan", "null", "NULL"]
+
+
+@dataclass
+class Block:
+    lines: Ints  # of each row
+    columns: list[NDArray[Any]]  # floats where they were asked for and plain, else text
+    faults: dict[int, str] = field(default_factory=dict)  # by row
+
+
+class BlockReader:
+    def __init__(self, layout: Layout, characters: int, as_numbers: Set[int] = frozenset()) -> None:
+        self.layout, self.characters, self.as_numbers = layout, characters, as_numbers
+        self.width = len(layout.names)
+        self.read = 0  # characters so far
+        self._repeated_headers: list[int] = []
+
+    def __iter__(self) -> Iterator[Block]:
+        layout = self.layout
+        with layout.source.text() as stream:
+            for _ in range(layout.first_line - 1):
+                stream.readline()
+            line = layout.first_line
+            while lines := stream.readlines(self.characters):
+                if line == 1:
+                    lines[0] = lines[0].removeprefix("\ufeff")
+                text = "".join(lines)
+                self.read += len(text)
+                block = self._by_pandas(lines, text, as_utf8(text, line, layout.source.encoding), line)
+                if block is None:
+                    block = self._by_records(list(read_records(lines, line, layout.dialect, stream.readline)))
+                    as_utf8("".join(lines), line, layout.source.encoding)
+                line += len(lines)
+                if len(block.lines):
+                    yield block
+
+    @property
+    def notices(self) -> list[Notice]:
+        if not (lines := self._repeated_headers):
+            return []
+        message = f"Skipped {counted(len(lines), 'repeat')} of the header, from line {lines[0]}."
+        return [Notice(code="header_repeated", message=message)]
+
+    def _plain_length(self, lines: list[str], text: str) -> int | None:
+        """The number of cells on every line, if counting separators is sure to give it."""
+        dialect = self.layout.dialect
+        if dialect.escape or "\ufeff" in text:
+            return None
+        if dialect.quote in text:
+            pieces = text.split(dialect.quote)
+            inside = "".join(pieces[1::2])
+            if dialect.delimiter in inside or "\n" in inside or len(pieces) % 2 == 0:
+                return None
+        if dialect.delimiter == SPACES:
+            lengths = set(map(len, map(str.split, lines))) if text.isascii() else set()
+        else:
+            lengths = {count + 1 for count in set(map(str.count, lines, repeat(dialect.delimiter)))}
+        return lengths.pop() if len(lengths) == 1 and min(lengths) >= self.width else None
+
+    def _by_pandas(self, lines: list[str], text: str, data: bytes, first_line: int) -> Block | None:
+        length = self._plain_length(lines, text)
+        if length is None:
+            return None
+        columns = self._parse(data, length, self.as_numbers) or self._parse(data, length, frozenset())
+        if columns is None or len(columns[0]) != len(lines):
+            return None
+        if any((extra != "").any() for extra in columns[self.width :]) or self._has_odd_row(columns):
+            return None
+        return Block(np.arange(first_line, first_line + len(lines)), columns[: self.width])
+
+    def _parse(self, data: bytes, length: int, as_numbers: Set[int]) -> list[NDArray[Any]] | None:
+        dialect = self.layout.dialect
+        with contextlib.suppress(ValueError):
+            frame = pd.read_csv(
+                io.BytesIO(data),
+                sep=r"\s+" if dialect.delimiter == SPACES else dialect.delimiter,
+                quotechar=dialect.quote,
+                decimal=self.layout.decimal,
+                header=None,
+                skipinitialspace=True,
+                dtype={k: np.float64 if k in as_numbers else object for k in range(length)},
+                keep_default_na=False,
+                na_values={k: _USUAL_GAPS for k in as_numbers},
+                low_memory=False,
+            )
+            columns = [column.to_numpy() for _, column in frame.items()]
+            if len(columns) == length and not any((np.abs(columns[k]) > LARGEST_NUMBER).any() for k in as_numbers):
+                return columns
+        return None
+
+    def _has_odd_row(self, columns: list[NDArray[Any]]) -> bool:
+        """Whether a row may be empty or a repeat of the header, going by its first two cells."""
+        header = self.layout.header
+        empty, heading = np.ones(len(columns[0]), dtype=bool), np.full(len(columns[0]), header is not None)
+        for place, column in enumerate(columns[: self.width]):
+            if not (empty.any() or heading.any()):
+                return False
+            as_text = column.dtype == object
+            empty &= (column == "") if as_text else np.isnan(column)
+            heading &= (column == header[place]) if as_text and header else False
+        return bool(empty.any() or heading.any())
+
+    def _by_records(self, records: list[Record]) -> Block:
+        width, header = self.width, self.layout.header
+        lines, rows, faults = [], [], {}
+        for line, cells, fault in records:
+            if (
+                header
+                and cells[-1].strip() in ("", header[-1])
+                and [c.strip(" \ufeff") for c in cells[:width]] == header
+            ):
+                self._repeated_headers.append(line)
+                continue
+            if len(cells) != width:
+                count = max(used_width(cells), min(len(cells), width))
+                if count != width:
+                    fault = fault or f"has {counted(count, 'field')}, but the table has {width}"
+                # Surplus cells go into the last one, so that a scored file still shows them.
+                last = self.layout.dialect.delimiter.join(cells[width - 1 : count])
+                cells = [*cells[: width - 1], *[""] * (width - 1 - len(cells)), last]
+            if fault:
+                faults[len(rows)] = fault
+            lines.append(line)
+            rows.append(cells)
+        grid = np.array(rows, dtype=object).reshape(len(rows), width)
+        return Block(np.array(lines, dtype=np.intp), list(grid.T), faults)
