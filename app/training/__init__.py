@@ -1,0 +1,1 @@
+"""A table in, an evaluated model out."""

@@ -1,0 +1,27 @@
+"""One rising fraction for a whole job, made from the progress of its stages."""
+
+from collections.abc import Callable
+
+from app.svm.problem import Progress
+
+# Told the stage's name and the share of the whole job that is done.
+Reporter = Callable[[str, float], None]
+
+
+class Stages:
+    def __init__(self, report: Reporter, weights: dict[str, float]) -> None:
+        self._report, self._weights = report, weights
+
+    def begin(self, stage: str) -> Progress:
+        names, total = list(self._weights), sum(self._weights.values())
+        before = sum(self._weights[name] for name in names[: names.index(stage)])
+
+        def progress(fraction: float) -> None:
+            self._report(stage, (before + fraction * self._weights[stage]) / total)
+
+        progress(0.0)
+        return progress
+
+
+def part_of(progress: Progress, number: int, parts: int) -> Progress:
+    return lambda fraction: progress((number + fraction) / parts)
