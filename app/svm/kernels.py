@@ -8,17 +8,16 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit, types
+from numba import types
 from numba.extending import overload
 from numpy.typing import NDArray
 
 from app.model.machine import Floats, Ints, Kernel
+from app.svm.compiler import compiled_in_order
 
 TILE = 256
 RBF = 0  # in place of a polynomial's degree
 Reals = NDArray[np.floating[Any]]  # float32 or float64
-
-compiled = njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract", "nsz"})
 
 
 class Points(NamedTuple):
@@ -62,8 +61,9 @@ def exp2(t: float) -> float:
     return math.exp2(t)
 
 
-@overload(exp2, jit_options={"fastmath": {"contract", "nsz"}})
+@overload(exp2, jit_options={"fastmath": {"contract", "nsz"}})  # type: ignore[untyped-decorator]
 def _exp2_by_polynomial(t: Any) -> Any:
+    bits: Any
     real, bits, mantissa, floor, order = (
         (np.float32, np.int32, 23, -60, 6) if t == types.float32 else (np.float64, np.int64, 52, -500, 12)
     )
@@ -83,7 +83,7 @@ def _exp2_by_polynomial(t: Any) -> Any:
     return implementation
 
 
-@compiled
+@compiled_in_order
 def make_tiles(points: Points, index: Ints, like: Reals) -> Tiles:
     """Some rows in the precision of `like`, padded with zeros to whole tiles."""
     count, X = (len(index) + TILE - 1) // TILE, points.X
@@ -106,7 +106,7 @@ class _Filled(NamedTuple):
     offsets: Reals
 
 
-@compiled
+@compiled_in_order
 def _filled_cells(points: Points, index: Ints, like: Reals) -> _Filled:
     X = points.X
     shape = (len(index), X.shape[1] + 4)
@@ -121,7 +121,7 @@ def _filled_cells(points: Points, index: Ints, like: Reals) -> _Filled:
     return _Filled(counts, columns, values, offsets)
 
 
-@compiled
+@compiled_in_order
 def add_rows(
     points: Points, sources: Ints, weights: Floats, tiles: Tiles, first: int, last: int,
     totals: Floats, cache: Reals, slots: Ints,
@@ -168,7 +168,7 @@ def add_rows(
             totals[t, i] += partial[i]
 
 
-@compiled
+@compiled_in_order
 def add_cached_rows(cache: Reals, slots: Ints, weights: Floats, first: int, last: int, totals: Floats) -> None:
     for k in range(len(slots)):
         slot, weight = np.uint64(slots[k]), weights[k]
@@ -177,10 +177,11 @@ def add_cached_rows(cache: Reals, slots: Ints, weights: Floats, first: int, last
                 totals[t, i] += weight * cache[slot, t, i]
 
 
-@compiled
+@compiled_in_order
 def square_block(points: Points, index: Ints, block: Reals) -> None:
     """Fill block[k] with the kernel values between row index[k] and all the rows in `index`."""
     tiles = make_tiles(points, index, block)
     count = len(tiles.offsets)
     unused = np.zeros((count, TILE))
-    add_rows(points, index, np.zeros(len(index)), tiles, np.int64(0), count, unused, block, np.arange(len(index)))
+    first: Any = np.int64(0)  # a literal 0 would be compiled as a case of its own
+    add_rows(points, index, np.zeros(len(index)), tiles, first, count, unused, block, np.arange(len(index)))

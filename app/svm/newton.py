@@ -12,6 +12,7 @@ import numpy as np
 from scipy.linalg.lapack import dposv
 
 from app.model.machine import Flags, Floats
+from app.svm.compiler import compiled
 from app.svm.problem import (
     Problem,
     Progress,
@@ -22,7 +23,7 @@ from app.svm.problem import (
     relative_gap,
     share_done,
 )
-from app.svm.rows import Rows, as_rows, compiled
+from app.svm.rows import Rows, as_rows
 
 _MAX_ROUNDS = 200
 _MAX_STEPS_PER_ROUND = 50

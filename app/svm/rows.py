@@ -6,15 +6,12 @@ Every row has an implied last column of ones, which carries the bias.
 from dataclasses import dataclass
 
 import numpy as np
-from numba import njit
 
 from app.model.machine import Floats, Ints
+from app.svm.compiler import compiled
 
 _SPARSE_BELOW = 0.3  # share of cells that are not zero
 _GRAM_BLOCK = 4096
-
-# Sums may be reordered so that they vectorise; NaN and infinity keep their meaning.
-compiled = njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract", "nsz"})
 
 
 @dataclass(frozen=True)

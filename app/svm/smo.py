@@ -153,7 +153,8 @@ class _Solver:
         beta, low, high = result[rows], self.low[rows], self.high[rows]
         gradient: _Gradient | None = None
         block = np.empty((_WORKING_SET, 1, TILE), memory.dtype)
-        chosen, taken = np.empty(0, dtype=np.int64), np.zeros(len(rows), dtype=bool)
+        chosen: Ints = np.empty(0, dtype=np.int64)
+        taken = np.zeros(len(rows), dtype=bool)
         while self.steps < self.max_steps:
             highest, lowest, gap = working_set.survey(beta, g, low, high)
             if not gap > tolerance * (dual + gap):
@@ -165,7 +166,7 @@ class _Solver:
             if len(rows) > _WORKING_SET and np.count_nonzero(active) < 0.8 * len(rows):
                 result[rows] = beta
                 chosen = (np.cumsum(active) - 1)[chosen[active[chosen]]]
-                rows, beta, g, low, high = (a[active] for a in (rows, beta, g, low, high))
+                rows, beta, g, low, high = rows[active], beta[active], g[active], low[active], high[active]
                 gradient = None
             if gradient is None:
                 gradient = _Gradient(self.points, rows, g, memory, self.team)

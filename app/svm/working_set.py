@@ -5,12 +5,10 @@ At the optimum, every row that can rise has g <= b, and every row that can fall 
 """
 
 import numpy as np
-from numba import njit
 
 from app.model.machine import Flags, Floats, Ints
+from app.svm.compiler import compiled
 from app.svm.kernels import Reals
-
-compiled = njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract", "nsz"})
 
 _PLACE = 1023  # a mask for the low bits of a key, so working sets hold at most 1,024 rows
 _NO_KEY = -(2**63)
@@ -48,7 +46,7 @@ def optimise(
             gain = drop * drop / (bend if bend > 1e-12 else 1e-12)
             usable = (beta[k] > low[k]) & (drop > 0)
             best = max(best, _key(gain, k) if usable else _NO_KEY)
-            widest = max(widest, np.float64(drop).view(np.int64) if usable else _NO_KEY)
+            widest = max(widest, int(np.float64(drop).view(np.int64)) if usable else _NO_KEY)
         if best == _NO_KEY:
             return step, gained
         violation = np.int64(widest).view(np.float64)

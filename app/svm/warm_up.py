@@ -1,0 +1,22 @@
+"""Small fits that between them reach every compiled loop, so that no later fit waits for the compiler."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from app.svm import SVM
+
+
+def warm_up_steps() -> list[Callable[[], object]]:
+    """Separate steps, so that a caller can fit real work in between."""
+    rng = np.random.default_rng(0)
+    dense = rng.standard_normal((20_000, 4))
+    y = dense[:, 0] + rng.standard_normal(len(dense)) > 0
+    sparse = dense * (rng.random(dense.shape) < 0.1)
+    return [
+        partial(SVM().fit, dense, y),
+        partial(SVM().fit, sparse[:500], y[:500]),
+        partial(SVM(kernel="rbf").fit, dense[:400], y[:400]),
+        partial(SVM(kernel="rbf", tolerance=1e-9).fit, dense[:400], y[:400]),
+    ]
