@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from app.errors import counted, quoted
-from app.model.machine import Floats
+from app.model.machine import Flags, Floats
 from app.model.names import is_gap, level_key
 from app.schemas import Notice
 
@@ -72,7 +72,10 @@ class Encoder:
 
     def is_ordinary(self, raw: Floats) -> bool:
         """Whether there is no gap, and no number far outside the training range."""
-        return np.count_nonzero(np.abs(raw - self._middle) <= self._reach) == raw.size
+        return bool(np.count_nonzero(np.abs(raw - self._middle) <= self._reach) == raw.size)
+
+    def is_far(self, raw: Floats) -> Flags:
+        return np.asarray(np.abs(raw - self._middle) > self._reach)
 
     def encode(self, raw: Floats, has_gaps: bool = True) -> Floats:
         if has_gaps:
@@ -97,7 +100,7 @@ class Encoder:
     def notices(self, raw: Floats) -> list[Notice]:
         """Warnings for the gaps and the far values in some rows."""
         found = []
-        gaps, far = np.isnan(raw), np.abs(raw - self._middle) > self._reach
+        gaps, far = np.isnan(raw), self.is_far(raw)
         for k in np.flatnonzero(gaps.any(axis=0)):
             found.append(gap_notice(self.features[k], int(gaps[:, k].sum())))
         for k in np.flatnonzero(far.any(axis=0)):

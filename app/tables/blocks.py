@@ -105,7 +105,7 @@ class BlockReader:
                 skipinitialspace=True,
                 dtype={k: np.float64 if k in as_numbers else object for k in range(length)},
                 keep_default_na=False,
-                na_values={k: _USUAL_GAPS for k in as_numbers},
+                na_values=dict.fromkeys(as_numbers, _USUAL_GAPS),  # type: ignore[arg-type]
                 low_memory=False,
             )
             columns = [column.to_numpy() for _, column in frame.items()]
@@ -127,7 +127,8 @@ class BlockReader:
 
     def _by_records(self, records: list[Record]) -> Block:
         width, header = self.width, self.layout.header
-        lines, rows, faults = [], [], {}
+        rows: list[list[str]] = []
+        lines, faults = [], {}
         for line, cells, fault in records:
             if (
                 header

@@ -100,7 +100,8 @@ def read_labels(profile: Profile, table: Table, profiles: list[Profile], keep: S
         groups = "; ".join(quoted(group) for group in levels.merged[:5])
         notices.append(Notice(code="labels_merged", message=f"Merged labels that differ only in spelling: {groups}."))
     if len(missing := np.flatnonzero(codes < 0)):
-        message = f"Skipped {counted(len(missing), 'row')} with no label in {column.name!r}, from line {table.lines[missing[0]]}."
+        first = table.lines[missing[0]]
+        message = f"Skipped {counted(len(missing), 'row')} with no label in {column.name!r}, from line {first}."
         notices.append(Notice(code="rows_skipped", message=message))
     return Labels(codes, [levels.names[k] for k in order], notices)
 

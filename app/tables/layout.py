@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import clevercsv
@@ -179,7 +180,7 @@ def _heads_numbers(records: list[Record], width: int) -> bool:
     """Whether one of these records is a full row of words, with numbers in the row below."""
     return any(
         _filled(record.cells) >= max(width - 1, 2) and _all_words(record.cells) and not _all_words(below.cells)
-        for record, below in zip(records, records[1:], strict=False)
+        for record, below in pairwise(records)
     )
 
 
@@ -242,7 +243,8 @@ def _decimal_mark(body: list[list[str]], delimiter: str, usual: str | None) -> t
     if decimal == "." and "," not in either and delimiter != ";":
         return decimal, []
     value = numbers.parse([either], decimal)[0][0]
-    message = f"{either!r} can be read two ways, and was read as {value:g}. Give decimal={numbers.other_mark(decimal)!r} for the other."
+    other = numbers.other_mark(decimal)
+    message = f"{either!r} can be read two ways, and was read as {value:g}. Give decimal={other!r} for the other."
     return decimal, [Notice(code="ambiguous_number", message=message)]
 
 

@@ -65,9 +65,9 @@ def parse(texts: Sequence[str], decimal: str) -> tuple[Floats, Flags]:
     """The numbers, with NaN for the rest, and which texts are words rather than gaps."""
     values = _to_floats(texts) if decimal == "." else np.full(len(texts), np.nan)
     rest = np.flatnonzero(np.isnan(values))
-    values[rest] = _to_floats([_plain(texts[k], decimal) for k in rest])
+    values[rest] = _to_floats([_plain(texts[k], decimal) for k in rest.tolist()])
     words = np.isnan(values)
-    words[words] = [not is_number_gap(texts[k]) for k in np.flatnonzero(words)]
+    words[words] = [not is_number_gap(texts[k]) for k in np.flatnonzero(words).tolist()]
     return values, words
 
 

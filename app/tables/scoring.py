@@ -9,6 +9,7 @@ from typing import IO, Any
 import numpy as np
 
 from app.errors import quoted
+from app.model.encoder import UNSEEN
 from app.model.machine import Floats, vote
 from app.model.model import Model
 from app.options import ReadOptions
@@ -48,6 +49,8 @@ class ScoredFile:
         self.places = bind(model, self.layout).features
         self.layout.source.check_text()
         self.rows = 0
+        # The file's own separator, so that its decimal commas stay numbers where it is opened.
+        self.delimiter = self.layout.dialect.delimiter.replace(" ", ",")
         self.added = ["predicted_label", "predicted_score"]
         if with_probabilities:
             self.added += [f"probability_{name}" for name in model.facts.classes]
@@ -56,16 +59,17 @@ class ScoredFile:
 
     def __iter__(self) -> Iterator[bytes]:
         header = [*(self.layout.header or self.layout.names)]
-        added = [*self.added, "prediction_error"]
+        added = [*self.added, "prediction_error", "prediction_warning"]
         # A file that was scored before keeps its old predictions under another name.
         header = [f"earlier_{name}" if name in added else name for name in header]
         yield self._write([[as_text(name)] for name in header + added])
         for block in BlockReader(self.layout, _BLOCK_CHARACTERS):
             raw, errors = self._raw(block)
+            doubts = self._doubts(raw, errors)
             for at in range(0, len(raw), self.model.block_rows):
                 rows = slice(at, at + self.model.block_rows)
                 given = [_guarded(column[rows].tolist()) for column in block.columns]
-                yield self._write(given + self._answers(raw[rows], errors[rows]))
+                yield self._write([*given, *self._answers(raw[rows], errors[rows]), doubts[rows]])
             self.rows += len(raw)
 
     def _raw(self, block: Block) -> tuple[Floats, list[str]]:
@@ -77,19 +81,31 @@ class ScoredFile:
                 raw[:, k], _ = category_codes(feature, text)
                 continue
             raw[:, k], words = text.numbers(self.layout)
-            for row in np.flatnonzero(words):
+            for row in np.flatnonzero(words).tolist():
                 found = quoted([block.columns[place][row]])
                 errors[row] = errors[row] or f"Line {block.lines[row]}: {feature.name!r} must be a number, not {found}."
         for row, fault in block.faults.items():
             errors[row] = f"Line {block.lines[row]} {fault}."
         return raw, errors
 
+    def _doubts(self, raw: Floats, errors: list[str]) -> list[str]:
+        """What JSON replies give as warnings, row by row."""
+        encoder, doubts = self.model.encoder, [""] * len(raw)
+        unseen = np.zeros(raw.shape, dtype=bool)
+        unseen[:, encoder.categories] = raw[:, encoder.categories] == UNSEEN
+        kinds = {"Filled in": np.isnan(raw), "Unseen category in": unseen, "Far out of range in": encoder.is_far(raw)}
+        for kind, flags in kinds.items():
+            for row in np.flatnonzero(flags.any(axis=1)).tolist():
+                names = quoted([encoder.names[k] for k in flags[row].nonzero()[0].tolist()])
+                doubts[row] = "" if errors[row] else f"{doubts[row]} {kind} {names}.".lstrip()
+        return doubts
+
     def _answers(self, raw: Floats, errors: list[str]) -> list[list[str]]:
         model = self.model
         X = model.encoder.encode(raw)
         with np.errstate(all="ignore"):
             decisions = model.machine.decide(X)
-        for row in np.flatnonzero(~np.isfinite(decisions).all(axis=1)):
+        for row in np.flatnonzero(~np.isfinite(decisions).all(axis=1)).tolist():
             errors[row], decisions[row] = "The values are too large to score.", 0.0
         winners, scores = vote(decisions, len(model.facts.classes))
         figures = [scores]
@@ -111,9 +127,7 @@ class ScoredFile:
         return texts if self.layout.decimal == "." else [text.replace(".", ",") for text in texts]
 
     def _write(self, columns: list[list[Any]]) -> bytes:
-        """Rows in the file's own separator, so that its decimal commas stay numbers where it is opened."""
-        delimiter = self.layout.dialect.delimiter
         out = io.StringIO()
-        writer = csv.writer(out, delimiter="," if delimiter == " " else delimiter, lineterminator="\n")
+        writer = csv.writer(out, delimiter=self.delimiter, lineterminator="\n")
         writer.writerows(zip(*columns, strict=True))
         return out.getvalue().encode()

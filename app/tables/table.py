@@ -80,7 +80,7 @@ class Column:
         return self._parsed[1]
 
     def cell(self, row: int) -> str:
-        return self.text.levels[self.text.codes[row]]
+        return self.text.levels[int(self.text.codes[row])]
 
 
 @dataclass(frozen=True)
@@ -135,7 +135,8 @@ def read_table(
     columns = [Column(layout, position, parts.pop(), reread) for position in range(len(layout.names))]
     notices = layout.notices + reader.notices
     if footer:
-        message = f"Skipped {counted(len(footer), 'line')} below the table, from line {footer[0][0]}: {quoted([footer[0][2]])}."
+        first = f"line {footer[0][0]}: {quoted([footer[0][2]])}"
+        message = f"Skipped {counted(len(footer), 'line')} below the table, from {first}."
         notices.append(Notice(code="footer_skipped", message=message))
     return Table(layout, columns, lines, notices, complete)
 

@@ -70,7 +70,7 @@ class _Training:
         self.stages = Stages(report, weights)
         self.data: Dataset = load_dataset(file, options, limits, self.stages.begin("reading"))
         file.seek(0)
-        self.sha256 = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
+        self.sha256 = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
         self.notices = list(self.data.notices)
 
     def run(self, rival: Rival | None) -> Trained:
@@ -150,7 +150,8 @@ class _Training:
     def _note_convergence(self, svm: SVM) -> None:
         if not svm.converged_:
             remedy = "Try scale=standard or a smaller C." if self.options.solver == "auto" else "Try solver=auto."
-            message = f"The solver stopped at a duality gap of {svm.gap_:.2g}, above the tolerance of {svm.tolerance_:g}. {remedy}"
+            gap = f"a duality gap of {svm.gap_:.2g}, above the tolerance of {svm.tolerance_:g}"
+            message = f"The solver stopped at {gap}. {remedy}"
             self.notices.append(Notice(code="not_converged", message=message))
 
     def _cross_validate(self, fitted: SVM, train: Ints, progress: Progress) -> CrossValidation:
