@@ -1,9 +1,10 @@
 """Settings, each read from an environment variable named SVM_ plus its name in capitals."""
 
+import re
 from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel, Field, PositiveFloat, PositiveInt, SecretStr
+from pydantic import BaseModel, Field, PositiveFloat, PositiveInt, SecretStr, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 MB = 2**20
@@ -27,7 +28,7 @@ class Settings(BaseSettings, TableLimits):
 
     data_dir: Path = Path("svm-data")
     database_url: SecretStr | None = None
-    storage_url: str | None = None
+    storage_url: str | None = Field(None, pattern=r"^(s3://.|file:///)")
     api_key: SecretStr | None = None
     read_api_key: SecretStr | None = None
     worker: bool = True
@@ -44,6 +45,13 @@ class Settings(BaseSettings, TableLimits):
     lease_seconds: PositiveFloat = 15
     orphan_seconds: PositiveFloat = 3600
     job_retention_days: PositiveFloat = 90
+
+    @field_validator("database_url")
+    @classmethod
+    def _known_database(cls, url: SecretStr | None) -> SecretStr | None:
+        if url and not re.match(r"sqlite:///.|postgres(ql)?(\+\w+)?://", url.get_secret_value()):
+            raise ValueError("give postgresql://USER:PASSWORD@HOST/DATABASE or sqlite:///PATH")
+        return url
 
     @property
     def run_dir(self) -> Path:

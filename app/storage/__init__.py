@@ -1,0 +1,1 @@
+"""What outlives a process: the database, the stored files, and the model file format."""

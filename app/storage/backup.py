@@ -1,0 +1,57 @@
+"""A consistent copy of a running service's SQLite database and files, as a new data folder."""
+
+import sqlite3
+from contextlib import closing, suppress
+from datetime import UTC, datetime
+from pathlib import Path
+
+from app.errors import BadData, Conflict
+from app.settings import Settings
+from app.storage.blobs import Blobs, upload_key
+from app.storage.database import FILE_NAME, Database
+
+_TRIES = 3
+
+
+def back_up(settings: Settings, folder: Path) -> int:
+    """Returns the number of files copied beside the database."""
+    database = Database(settings)
+    if not database.is_sqlite:
+        raise BadData("not_sqlite", "This command copies SQLite. For PostgreSQL, use pg_dump and copy the bucket.")
+    if not Path(database.url.database or "").is_file():
+        raise BadData("no_data", f"There is no database at {database.url.database}. Give --data-dir.")
+    if folder.exists() and any(folder.iterdir()):
+        raise Conflict("not_empty", f"{folder} is not empty. Name a new folder.")
+    source, copy = Blobs(settings), Blobs(settings.model_copy(update={"data_dir": folder, "storage_url": None}))
+    partial, copied = folder / f"{FILE_NAME}.partial", set[str]()
+    # A job that ends, or a version that is deleted, takes away a file that the snapshot names. So try again.
+    for _ in range(_TRIES):
+        keys = source.written_before(datetime.max.replace(tzinfo=UTC))
+        copied |= _copy(source, copy, set(keys) - copied)
+        needed = _snapshot(database, partial)
+        copied |= _copy(source, copy, needed - copied)
+        if needed <= copied:
+            for key in copied - needed:
+                copy.discard(key)
+            partial.rename(folder / FILE_NAME)
+            return len(needed)
+    raise Conflict("files_missing", f"The backup is not whole: {min(needed - copied)} is missing from the store.")
+
+
+def _snapshot(database: Database, path: Path) -> set[str]:
+    """Copy the database, and return the keys of the files that it names."""
+    with closing(sqlite3.connect(database.url.database or "")) as live, closing(sqlite3.connect(path)) as snapshot:
+        live.backup(snapshot)
+        with snapshot:
+            snapshot.execute("DELETE FROM workers")  # none of them works on the copy
+        unfinished = snapshot.execute("SELECT id FROM jobs WHERE finished_at IS NULL").fetchall()
+        return {key for (key,) in snapshot.execute("SELECT key FROM versions")} | {upload_key(i) for (i,) in unfinished}
+
+
+def _copy(source: Blobs, copy: Blobs, keys: set[str]) -> set[str]:
+    done = set()
+    for key in keys:
+        with suppress(FileNotFoundError), source.open(key) as content:
+            copy.put(key, content)
+            done.add(key)
+    return done

@@ -1,0 +1,103 @@
+"""Uploads and model files, in a folder or on S3. Keys are made from job ids, never from users' text."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import IO
+
+import structlog
+from obstore.exceptions import BaseError
+from obstore.store import LocalStore, from_url
+
+from app.errors import Unavailable
+from app.settings import Settings
+
+UPLOADS, MODELS = "uploads", "models"
+_log = structlog.get_logger()
+
+
+def upload_key(job_id: str) -> str:
+    return f"{UPLOADS}/{job_id}"
+
+
+def model_key(job_id: str, sha256: str) -> str:
+    # Two tries of one job may overlap, and must not overwrite each other.
+    return f"{MODELS}/{job_id}-{sha256[:16]}.npz"
+
+
+def job_of(key: str) -> str:
+    return key.partition("/")[2].partition("-")[0]
+
+
+@contextmanager
+def _reporting_outages() -> Iterator[None]:
+    try:
+        yield
+    except FileNotFoundError:
+        raise
+    except (BaseError, OSError) as error:
+        _log.warning("file store error", cause=str(error).partition("\n")[0])
+        raise Unavailable(
+            "storage_unavailable", "The file store is full or cannot be reached. Try again later."
+        ) from error
+
+
+class Blobs:
+    """A missing key raises FileNotFoundError; any other failure, Unavailable."""
+
+    def __init__(self, settings: Settings) -> None:
+        url = settings.storage_url or settings.data_dir.absolute().as_uri()
+        if url.startswith("file:"):
+            self._store = from_url(url, mkdir=True)
+        else:
+            # The default is to retry for minutes, and a caller is waiting.
+            self._store = from_url(url, retry_config={"max_retries": 3, "retry_timeout": timedelta(seconds=10)})
+        self._folder: Path | None = self._store.prefix if isinstance(self._store, LocalStore) else None
+
+    def put(self, key: str, content: IO[bytes] | bytes) -> None:
+        """Returns once the content would survive a power cut."""
+        with _reporting_outages():
+            self._store.put(key, content, max_concurrency=2)
+            if self._folder is not None:
+                path = self._folder / key
+                for part in (path, path.parent, self._folder):
+                    descriptor = os.open(part, os.O_RDONLY)
+                    try:
+                        os.fsync(descriptor)
+                    finally:
+                        os.close(descriptor)
+
+    @contextmanager
+    def open(self, key: str) -> Iterator[IO[bytes]]:
+        """The content as a file that can seek."""
+        with _reporting_outages():
+            file = (self._folder / key).open("rb") if self._folder else self._download(key)
+        with file:
+            yield file
+
+    def _download(self, key: str) -> IO[bytes]:
+        file = tempfile.TemporaryFile()  # noqa: SIM115 - the caller closes it
+        file.writelines(self._store.get(key).stream())
+        file.seek(0)
+        return file
+
+    def discard(self, key: str) -> None:
+        """Delete it if that is possible now; the sweep gets what is left."""
+        with suppress(FileNotFoundError, Unavailable), _reporting_outages():
+            self._store.delete(key)
+
+    def written_before(self, moment: datetime) -> list[str]:
+        with _reporting_outages():
+            found = [item for folder in (UPLOADS, MODELS) for page in self._store.list(folder) for item in page]
+        return [item["path"] for item in found if item["last_modified"] < moment]
+
+    def discard_partial_writes(self, before: datetime) -> None:
+        """A killed local write leaves `key#1`, which listing hides."""
+        for folder in (UPLOADS, MODELS) if self._folder else ():
+            for path in Path(self._folder or "", folder).glob("*#*"):
+                with suppress(FileNotFoundError):
+                    if datetime.fromtimestamp(path.stat().st_mtime, UTC) < before:
+                        path.unlink()

@@ -1,0 +1,6 @@
+"""Alembic's entry point. Database.migrate supplies a connection that already holds the lock."""
+
+from alembic import context
+
+context.configure(connection=context.config.attributes["connection"])
+context.run_migrations()
