@@ -1,0 +1,46 @@
+"""What a worker and its fit process say to each other, as JSON."""
+
+from typing import Any
+
+from pydantic import BaseModel
+
+from app import errors
+from app.options import TrainOptions
+from app.schemas import Comparison, JobProgress, Notice
+from app.storage.model_file import ModelFile
+
+
+class Order(BaseModel):
+    job_id: str
+    options: TrainOptions
+    rival: ModelFile | None  # the active version, for activate=if_better
+
+
+class Fitted(BaseModel):
+    key: str
+    sha256: str
+    summary: dict[str, Any]
+    warnings: list[Notice]
+    comparison: Comparison | None
+
+
+class Failure(BaseModel):
+    kind: str  # the name of a class in app.errors
+    code: str
+    detail: str
+
+    @classmethod
+    def of(cls, error: errors.ServiceError) -> "Failure":
+        return cls(kind=type(error).__name__, code=error.code, detail=error.detail)
+
+    def as_error(self) -> errors.ServiceError:
+        kind: type[errors.ServiceError] = getattr(errors, self.kind, errors.ServiceError)
+        return kind(self.code, self.detail)
+
+
+class Update(BaseModel):
+    """From the fit process; one field is set."""
+
+    progress: JobProgress | None = None
+    fitted: Fitted | None = None
+    failure: Failure | None = None

@@ -1,0 +1,52 @@
+"""Keeps one worker running for all the API processes that share a data folder."""
+
+import os
+import subprocess
+import sys
+import threading
+import time
+
+import structlog
+from filelock import FileLock, Timeout
+
+from app.settings import Settings
+
+_CHECK_SECONDS, _LONGEST_PAUSE = 0.25, 10.0
+_log = structlog.get_logger()
+
+
+class Supervisor:
+    def __init__(self, settings: Settings) -> None:
+        self._settings, self._stopping = settings, threading.Event()
+        self._thread = threading.Thread(target=self._supervise, daemon=True)
+        self._thread.start()
+
+    def stop(self) -> None:
+        self._stopping.set()
+        self._thread.join()
+
+    def _supervise(self) -> None:
+        lock = FileLock(self._settings.run_dir / "supervisor.lock", blocking=False)
+        while not self._stopping.is_set():
+            try:
+                with lock:
+                    self._keep_worker_running()
+            except (Timeout, OSError):
+                self._stopping.wait(1.0)
+
+    def _keep_worker_running(self) -> None:
+        pause = _CHECK_SECONDS
+        while not self._stopping.is_set():
+            started = time.monotonic()
+            # The worker stops when its input closes, which it does however this process ends.
+            with subprocess.Popen(
+                [sys.executable, "-P", "-m", "app.jobs.worker"],
+                stdin=subprocess.PIPE,
+                env=os.environ | self._settings.as_environment(),
+            ) as worker:
+                while worker.poll() is None and not self._stopping.wait(_CHECK_SECONDS):
+                    pass
+            cannot_start = worker.returncode > 0 and time.monotonic() - started < _LONGEST_PAUSE
+            pause = min(2 * pause, _LONGEST_PAUSE) if cannot_start else _CHECK_SECONDS
+            if not self._stopping.wait(pause):
+                _log.warning("the worker ended, and is being restarted", exit_code=worker.returncode)

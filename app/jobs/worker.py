@@ -1,0 +1,151 @@
+"""A training worker: takes jobs from the queue one at a time, and takes over those of dead workers."""
+
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NoReturn
+
+import structlog
+from dbos import DBOS, DBOSPortableJSONSerializer
+
+from app import logs
+from app.errors import Unavailable
+from app.jobs.fit_process import FitProcess
+from app.jobs.heartbeat import Heartbeat
+from app.jobs.ledger import Ledger
+from app.jobs.queue import APPLICATION, APPLICATION_VERSION, QUEUE, WORKFLOW, Queue
+from app.jobs.runner import Runner, Stopped
+from app.jobs.sweep import sweep
+from app.settings import Settings
+from app.storage.blobs import Blobs
+from app.storage.database import Database
+
+_TICK_SECONDS, _POLL_SECONDS = 0.025, 0.5
+_log = structlog.get_logger()
+
+
+class Worker:
+    def __init__(self, settings: Settings, stopping: threading.Event) -> None:
+        self._settings, self._stopping = settings, stopping
+        self._database, self._blobs = Database(settings), Blobs(settings)
+        self._queue = Queue(self._database, settings)
+        self._queue.migrate()
+        self._heartbeat = Heartbeat(self._database, settings)
+        self._fit = FitProcess(settings)
+        self._runner = Runner(
+            self._heartbeat.worker, Ledger(self._database, settings), self._blobs, self._fit, stopping
+        )
+        self._busy = threading.Lock()
+        self._idle_since = time.monotonic()
+
+    def run(self) -> None:
+        """Work until `stopping` is set."""
+        self._launch()
+        self._repeat(self._take_over, min(2.0, self._settings.lease_seconds / 5))
+        self._repeat(self._keep_fit_warm, 1.0)
+        self._repeat(
+            lambda: sweep(self._database, self._blobs, self._settings), min(600.0, self._settings.orphan_seconds / 2)
+        )
+        _log.info("worker started", worker=self._heartbeat.worker)
+        seen = b""
+        while not self._stopping.wait(_TICK_SECONDS):
+            # DBOS frees a job's place a moment after its end, so the next one needs several nudges.
+            if (token := self._queue.arrivals.read()) != seen or time.monotonic() - self._idle_since < 0.2:
+                seen = token
+                DBOS.wake_queue(QUEUE)
+        self._busy.acquire(timeout=15)
+        self._fit.kill()
+        with suppress(Unavailable):
+            self._heartbeat.retire(self._heartbeat.worker)
+
+    def _launch(self) -> None:
+        DBOS(
+            config={
+                "name": APPLICATION,
+                "application_version": APPLICATION_VERSION,
+                "executor_id": self._heartbeat.worker,
+                "system_database_url": self._database.url.render_as_string(hide_password=False),
+                "system_database_engine": self._database.engine,
+                "serializer": DBOSPortableJSONSerializer(),
+                "use_listen_notify": False,
+                "log_level": "WARNING",
+            }
+        )
+
+        # The ledger counts tries, because DBOS would count graceful restarts too.
+        @DBOS.workflow(name=WORKFLOW, max_recovery_attempts=None)
+        def train(job_id: str) -> None:
+            self._work_on(job_id)
+
+        DBOS.launch()
+        DBOS.register_queue(QUEUE, worker_concurrency=1, polling_interval_sec=_POLL_SECONDS)
+
+    def _work_on(self, job_id: str) -> None:
+        try:
+            with self._busy:
+                self._runner.run(job_id)
+                self._idle_since = time.monotonic()
+        except Stopped:
+            threading.Event().wait()  # to return would tell DBOS that the job is done
+        except Exception:
+            # The same goes for raising. Ending the process spends one try, and the job is taken over.
+            _log.exception("worker failed", job=job_id)
+            os._exit(1)
+
+    def _take_over(self) -> None:
+        pending = DBOS.list_workflows(status="PENDING", name=WORKFLOW, load_input=False, load_output=False)
+        alive = self._heartbeat.beat()
+        if not self._busy.locked() and time.monotonic() - self._idle_since > self._settings.lease_seconds:
+            alive.discard(self._heartbeat.worker)  # an outage can strike between dequeuing a job and starting it
+        if dead := {workflow.executor_id for workflow in pending if workflow.executor_id} - alive:
+            _log.info("taking over", workers=sorted(dead))
+            DBOS.recover_workflows(sorted(dead))
+            self._idle_since = time.monotonic()
+
+    def _keep_fit_warm(self) -> None:
+        if self._busy.acquire(blocking=False):
+            try:
+                self._fit.keep_alive()
+            finally:
+                self._busy.release()
+
+    def _repeat(self, chore: Callable[[], None], seconds: float) -> None:
+        def loop() -> None:
+            while not self._stopping.is_set():
+                try:
+                    chore()
+                except Exception as error:
+                    _log.warning("a chore failed, and will be tried again", cause=str(error).partition("\n")[0])
+                self._stopping.wait(seconds)
+
+        threading.Thread(target=loop, daemon=True).start()
+
+
+def work(settings: Settings, until_input_closes: bool = False) -> NoReturn:
+    logs.configure(settings.log_level)
+    stopping = threading.Event()
+
+    def stop(*_: object) -> None:
+        # From a thread, because the signal may interrupt a wait that holds the event's lock.
+        threading.Thread(target=stopping.set).start()
+
+    def watch_supervisor() -> None:
+        os.read(sys.stdin.fileno(), 1)
+        stopping.set()
+        time.sleep(20)
+        os._exit(1)  # stuck, with nobody left to kill it
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, stop)
+    if until_input_closes:
+        threading.Thread(target=watch_supervisor, daemon=True).start()
+    Worker(settings, stopping).run()
+    os._exit(0)  # a released job's thread never returns
+
+
+if __name__ == "__main__":
+    work(Settings(), until_input_closes=True)
