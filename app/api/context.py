@@ -1,0 +1,30 @@
+"""What a running service hands to its routes."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+from anyio import CapacityLimiter
+from fastapi import Depends, Request
+
+from app.api.metrics import Metrics
+from app.services.jobs import JobService
+from app.services.models import ModelService
+from app.settings import Settings
+
+
+@dataclass(frozen=True)
+class Context:
+    settings: Settings
+    models: ModelService
+    jobs: JobService
+    metrics: Metrics
+    table_readers: CapacityLimiter  # each holds a whole table in memory
+    big_batches: CapacityLimiter
+
+
+async def _context(request: Request) -> Context:
+    context: Context = request.app.state.context
+    return context
+
+
+Service = Annotated[Context, Depends(_context)]

@@ -1,0 +1,101 @@
+"""What every request passes through: its id, access, errors, metrics and log line.
+
+JSON predictions are answered from here, because FastAPI's routing costs more than they do.
+"""
+
+import itertools
+import re
+import secrets
+import time
+from typing import cast
+
+import structlog
+from starlette.datastructures import State
+from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from app.api import problems
+from app.api.access import Access
+from app.api.bodies import TABLE_TYPES
+from app.api.context import Context
+from app.api.predict import answer_json
+from app.settings import Settings
+
+_CALLERS_ID = re.compile(rb"[\w.:=/+-]{1,128}")
+_METHODS = {"GET", "HEAD", "POST", "PUT", "DELETE"}
+_POLLED = {"/health", "/ready", "/metrics", "/v2/health/live", "/v2/health/ready"}
+_JSON, _NO_SNIFFING = (b"content-type", b"application/json"), (b"x-content-type-options", b"nosniff")
+_LOGGED_PREDICTIONS = 10  # a second; a line costs more than a prediction
+_log = structlog.get_logger()
+
+
+class Gate:
+    def __init__(self, app: ASGIApp, settings: Settings, state: State) -> None:
+        self._app, self._state, self._access = app, state, Access(settings)
+        self._id_prefix, self._ids = secrets.token_hex(6).encode(), itertools.count(1)
+        self._logs_everything = settings.log_level == "debug"
+        self._log_second, self._logged = 0, 0
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        started, context = time.perf_counter(), cast(Context, self._state.context)
+        method, path = scope["method"], scope["path"].removeprefix(scope.get("root_path", ""))
+        headers, route = dict(scope["headers"]), "other"
+        request_id = headers.get(b"x-request-id")
+        if request_id is None or not _CALLERS_ID.fullmatch(request_id):
+            request_id = b"%s-%d" % (self._id_prefix, next(self._ids))
+        try:
+            self._access.check(method, path, headers)
+            is_table = headers.get(b"content-type", b"").lower().startswith(TABLE_TYPES)
+            if path == "/predict" and method == "POST" and not is_table:
+                route = path
+                body = await answer_json(context, scope["query_string"], receive, headers.get(b"content-length"))
+                reply = [_JSON, (b"content-length", b"%d" % len(body)), (b"x-request-id", request_id)]
+                scope["status"] = 200
+                await send({"type": "http.response.start", "status": 200, "headers": reply})
+                await send({"type": "http.response.body", "body": body})
+            else:
+                await self._app(scope, receive, _stamping(scope, send, request_id))
+        except ClientDisconnect:
+            pass
+        except Exception as error:
+            if "status" in scope:
+                raise  # the reply has begun, so the connection must break
+            await problems.respond(error, scope)(scope, receive, _stamping(scope, send, request_id))
+        finally:
+            self._record(context, scope, route, request_id, started)
+        return None
+
+    def _record(self, context: Context, scope: Scope, route: str, request_id: bytes, started: float) -> None:
+        seconds, status = time.perf_counter() - started, scope.get("status", 499)
+        # Labels come from a fixed set, so that callers cannot make series without end.
+        if "route" in scope:
+            route = getattr(scope["route"], "path", route)
+        method = scope["method"] if scope["method"] in _METHODS else "other"
+        context.metrics.count_request(method, route, status, seconds)
+        if status == 200 and not self._logs_everything:
+            if route == "/predict" or route.endswith("/infer"):
+                if int(started) != self._log_second:
+                    self._log_second, self._logged = int(started), 0
+                self._logged += 1
+                if self._logged > _LOGGED_PREDICTIONS:
+                    return
+            elif route in _POLLED:
+                return
+        # Neither the query nor an error's detail: both can hold users' data.
+        fields = {"code": scope["error_code"]} if "error_code" in scope else {}
+        _log.info(
+            "request", request_id=request_id.decode(), method=method, path=scope["path"][:200], status=status,
+            ms=round(1000 * seconds, 2), **fields,
+        )  # fmt: skip
+
+
+def _stamping(scope: Scope, send: Send, request_id: bytes) -> Send:
+    async def stamped(message: Message) -> None:
+        if message["type"] == "http.response.start":
+            scope["status"] = message["status"]
+            message["headers"] = [*message.get("headers", ()), (b"x-request-id", request_id), _NO_SNIFFING]
+        await send(message)
+
+    return stamped

@@ -1,0 +1,72 @@
+"""POST /train and /preview, and the jobs that training makes."""
+
+from typing import Annotated
+
+from anyio import to_thread
+from fastapi import APIRouter, Header, Query, Request, Response
+
+from app.api import openapi, problems
+from app.api.bodies import uploaded_table
+from app.api.context import Service
+from app.api.inputs import Paging, Seconds, TrainRequest
+from app.options import NAME_PATTERN, ColumnOptions, TrainOptions
+from app.schemas import UNFINISHED, Job, JobStatus, Page, Preview
+from app.services import files
+
+router = APIRouter(tags=["Training"])
+_RetryKey = Annotated[
+    str | None, Header(pattern=r"^[ -~]{0,255}$", description="A repeat of this request returns the same job.")
+]
+
+
+class JobFilter(Paging):
+    model: Annotated[str, Query(pattern=NAME_PATTERN)] | None = None
+    status: JobStatus | None = None
+
+
+@router.post(
+    "/train",
+    status_code=202,
+    response_model=Job,
+    responses={200: {"model": Job, "description": "The job ended within `wait`."}},
+    openapi_extra=openapi.table_body(TrainRequest, ["wait"]),
+)
+async def train(request: Request, service: Service, idempotency_key: _RetryKey = None) -> Response:
+    """Store a table and fit a model in the background. With `wait`, a failed job answers with its error."""
+    if not idempotency_key:
+        await to_thread.run_sync(service.jobs.ledger.check_room)  # before a long upload, not after
+    async with uploaded_table(request, TrainRequest, service.settings) as (file, asked):
+        options = TrainOptions(**asked.model_dump(exclude={"wait"}))
+        job = await to_thread.run_sync(service.jobs.submit, file, options, idempotency_key)
+    headers, status = {"Location": f"{request.scope.get('root_path', '')}/jobs/{job.id}"}, 202
+    if asked.wait:
+        job = await service.jobs.wait_after_submitting(job, asked.wait)
+        if job.status == "failed":
+            return problems.respond(
+                await to_thread.run_sync(service.jobs.ledger.error_of, job.id), request.scope, headers
+            )
+        status = 202 if job.status in UNFINISHED else 200
+    return Response(job.model_dump_json(), status, headers, "application/json")
+
+
+@router.post("/preview", openapi_extra=openapi.table_body(ColumnOptions))
+async def preview(request: Request, service: Service) -> Preview:
+    """How /train would read a table: its columns, their types, the label, and what is left out."""
+    async with uploaded_table(request, ColumnOptions, service.settings) as (file, options):
+        return await to_thread.run_sync(files.preview, file, options, service.settings, limiter=service.table_readers)
+
+
+@router.get("/jobs")
+def list_jobs(service: Service, query: Annotated[JobFilter, Query()]) -> Page[Job]:
+    """Newest first."""
+    return service.jobs.list(query.model, query.status, query.limit, query.offset)
+
+
+@router.get("/jobs/{id}")
+async def get_job(service: Service, id: str, wait: Seconds = 0) -> Job:
+    return await service.jobs.wait(id, wait)
+
+
+@router.post("/jobs/{id}/cancel")
+def cancel_job(service: Service, id: str) -> Job:
+    return service.jobs.cancel(id)

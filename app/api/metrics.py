@@ -1,0 +1,60 @@
+"""Prometheus metrics. Processes share them through PROMETHEUS_MULTIPROC_DIR; job figures come from the database."""
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
+
+from prometheus_client import CollectorRegistry, Counter, Histogram, generate_latest, multiprocess
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from app.errors import Unavailable
+from app.jobs.ledger import Ledger
+from app.storage.database import Database
+
+_BUCKETS = (0.0001, 0.00025, 0.001, 0.0025, 0.01, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0, 60.0)
+
+
+class _JobFigures(Collector):
+    def __init__(self, ledger: Ledger, database: Database) -> None:
+        self._ledger, self._database = ledger, database
+
+    def collect(self) -> Iterator[Metric]:
+        reachable = 0
+        with suppress(Unavailable):
+            waiting, counters = self._ledger.unfinished(), self._database.counters()
+            yield GaugeMetricFamily("svm_queue_depth", "Jobs waiting for a worker.", waiting["queued"])
+            yield GaugeMetricFamily("svm_jobs_running", "Jobs being fitted.", waiting["running"])
+            ended = CounterMetricFamily("svm_jobs", "Jobs ended, by outcome.", labels=["status"])
+            for status in ("succeeded", "failed", "cancelled"):
+                ended.add_metric([status], counters[status])
+            yield ended
+            reachable = 1
+        yield GaugeMetricFamily("svm_database_up", "Whether the database answered this scrape.", reachable)
+
+
+class Metrics:
+    def __init__(self, ledger: Ledger, database: Database) -> None:
+        self._registry = CollectorRegistry()
+        self._registry.register(_JobFigures(ledger, database))
+        own: CollectorRegistry | None = self._registry
+        if os.environ.get("PROMETHEUS_MULTIPROC_DIR"):
+            multiprocess.MultiProcessCollector(self._registry)
+            own = None
+        requests = Counter("svm_requests", "Requests answered.", ["method", "route", "status"], registry=own)
+        latency = Histogram("svm_request_seconds", "Time to answer.", ["route"], buckets=_BUCKETS, registry=own)
+        predictions = Counter("svm_predictions", "Rows predicted.", ["model"], registry=own)
+        # Finding a labelled series costs more than adding to it.
+        self._requests, self._latency = cache(requests.labels), cache(latency.labels)
+        self._predictions = cache(predictions.labels)
+
+    def count_request(self, method: str, route: str, status: int, seconds: float) -> None:
+        self._requests(method, route, status).inc()
+        self._latency(route).observe(seconds)
+
+    def count_predictions(self, model: str, rows: int) -> None:
+        self._predictions(model).inc(rows)
+
+    def render(self) -> bytes:
+        return generate_latest(self._registry)

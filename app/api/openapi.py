@@ -1,0 +1,65 @@
+"""The OpenAPI description of bodies that routes read for themselves, and of the errors."""
+
+from collections.abc import Collection
+from typing import Any
+
+from fastapi import FastAPI
+from fastapi.openapi.utils import get_openapi
+from pydantic import BaseModel
+from pydantic.json_schema import models_json_schema
+
+from app.api import problems
+from app.api.inputs import Batch, InferenceRequest, IrisFeatures, Promotion, Vector
+
+_SCHEMAS = "#/components/schemas/"
+_FILE = {"type": "string", "format": "binary", "description": "A CSV or other text table, plain or gzipped."}
+
+
+def reference(model: type[BaseModel]) -> dict[str, str]:
+    return {"$ref": _SCHEMAS + model.__name__}
+
+
+def json_body(schema: dict[str, Any], **examples: Any) -> dict[str, Any]:
+    shown = {name: {"value": value} for name, value in examples.items()}
+    return {"requestBody": {"required": True, "content": {"application/json": {"schema": schema, "examples": shown}}}}
+
+
+def table_body(options: type[BaseModel], query: Collection[str] = (), **other_content: Any) -> dict[str, Any]:
+    """An uploaded table. Options are shown in the query if named in `query`, and otherwise in the form."""
+    fields = options.model_json_schema()["properties"]
+    for field in fields.values():
+        # A form has no null, and the docs page fills a field that has no example with the word "string".
+        if {"type": "null"} in field.get("anyOf", ()):
+            field |= field.pop("anyOf")[0] | {"examples": [""]}
+            del field["default"]
+    form = {"file": _FILE} | {name: field for name, field in fields.items() if name not in query}
+    schema = {"type": "object", "properties": form, "required": ["file"], "additionalProperties": False}
+    content = other_content | {"multipart/form-data": {"schema": schema}, "text/csv": {"schema": {"type": "string"}}}
+    parameters = [
+        {"name": name, "in": "query", "description": field.pop("description"), "schema": field}
+        for name, field in fields.items()
+        if name in query
+    ]
+    return {"requestBody": {"required": True, "content": content}, "parameters": parameters}
+
+
+def describe(app: FastAPI) -> dict[str, Any]:
+    document = get_openapi(title=app.title, version=app.version, summary=app.summary, routes=app.routes)
+    models: list[type[BaseModel]] = [IrisFeatures, Vector, Batch, Promotion, InferenceRequest, problems.Problem]
+    _, extra = models_json_schema([(model, "validation") for model in models], ref_template=_SCHEMAS + "{model}")
+    components = document["components"]
+    components["schemas"] |= extra["$defs"]
+    for unused in ("HTTPValidationError", "ValidationError"):
+        del components["schemas"][unused]
+    components["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+    document["security"] = [{}, {"key": []}]
+    plain_error = {"type": "object", "properties": {"error": {"type": "string"}}, "required": ["error"]}
+    for path, operations in document["paths"].items():
+        content = {problems.MEDIA_TYPE: {"schema": reference(problems.Problem)}}
+        if path.startswith("/v2"):
+            content = {"application/json": {"schema": plain_error}}  # type: ignore[dict-item]
+        for operation in operations.values():
+            operation["responses"].pop("422", None)
+            operation["responses"]["4XX"] = {"description": "The request cannot be met.", "content": content}
+            operation["responses"]["503"] = {"description": "Storage is unavailable or damaged.", "content": content}
+    return document

@@ -1,0 +1,121 @@
+"""Where the parts are wired together. `uvicorn app.main:app` serves the result."""
+
+import asyncio
+import multiprocessing
+import os
+import signal
+import threading
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from functools import cache
+
+import structlog
+from anyio import CapacityLimiter
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.staticfiles import StaticFiles
+from fastapi_offline import FastAPIOffline
+from filelock import FileLock
+from starlette.exceptions import HTTPException
+
+from app import __version__, examples, logs
+from app.api import inference, jobs, models, openapi, predict, problems, site
+from app.api.context import Context
+from app.api.gate import Gate
+from app.api.metrics import Metrics
+from app.errors import ServiceError, Unavailable
+from app.jobs.ledger import Ledger
+from app.jobs.queue import Queue
+from app.jobs.supervisor import Supervisor
+from app.services.jobs import JobService
+from app.services.models import ModelService
+from app.settings import Settings
+from app.storage.blobs import Blobs
+from app.storage.database import Database
+from app.storage.registry import Registry
+
+_POLL_SECONDS, _DEMO_SECONDS = 0.25, 120
+_log = structlog.get_logger()
+
+
+def create_app(settings: Settings | None = None) -> FastAPI:
+    """Touches neither disk nor database until the app starts."""
+    settings = settings or Settings()
+    app = FastAPIOffline(
+        title="svm-service",
+        version=__version__,
+        summary="Post a CSV, and get a support vector machine that is provably optimal, honestly scored and served.",
+        redoc_url=None,
+        static_url="/docs-files",
+        swagger_ui_parameters={"validatorUrl": None},
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
+        lifespan=lambda app: _running(app, settings),
+        exception_handlers={HTTPException: _problem, RequestValidationError: _problem},
+    )
+    for routes in (jobs, predict, models, inference, site):
+        app.include_router(routes.router)
+    app.mount("/static", StaticFiles(directory=site.WEB))
+    app.mount("/examples", StaticFiles(directory=examples.FOLDER))
+    app.add_middleware(Gate, settings=settings, state=app.state)
+    app.openapi = cache(lambda: openapi.describe(app))  # type: ignore[method-assign]
+    return app
+
+
+async def _problem(request: Request, error: Exception) -> Response:
+    return problems.respond(error, request.scope)
+
+
+@asynccontextmanager
+async def _running(app: FastAPI, settings: Settings) -> AsyncIterator[None]:
+    logs.configure(settings.log_level)
+    _end_with_parent()
+    database, blobs = Database(settings), Blobs(settings)
+    queue, ledger = Queue(database, settings), Ledger(database, settings)
+    await asyncio.to_thread(queue.migrate)
+    model_service = ModelService(Registry(database), blobs, settings)
+    job_service = JobService(ledger, queue, blobs, model_service)
+    app.state.context = Context(
+        settings, model_service, job_service, Metrics(ledger, database), CapacityLimiter(2), CapacityLimiter(2)
+    )
+    supervisor = Supervisor(settings) if settings.worker else None
+    stopping = threading.Event()
+    threading.Thread(target=_follow_changes, args=[model_service, stopping], daemon=True).start()
+    try:
+        if settings.demo:
+            await _train_demo(job_service, settings)
+        yield
+    finally:
+        stopping.set()
+        if supervisor:
+            await asyncio.to_thread(supervisor.stop)
+        database.engine.dispose()
+
+
+def _follow_changes(model_service: ModelService, stopping: threading.Event) -> None:
+    while not stopping.wait(_POLL_SECONDS):
+        with suppress(Unavailable, OSError):
+            model_service.catch_up()
+
+
+async def _train_demo(job_service: JobService, settings: Settings) -> None:
+    """Before the first request is taken, so that it finds a model."""
+    with suppress(ServiceError):
+        with FileLock(settings.run_dir / "demo.lock"):
+            job = job_service.submit_demo()
+        if job and settings.worker:
+            _log.info("training the iris demo; the first start also compiles the solver")
+            await job_service.wait(job.id, _DEMO_SECONDS)
+
+
+def _end_with_parent() -> None:
+    """uvicorn's API processes would outlive a killed parent."""
+    if parent := multiprocessing.parent_process():
+
+        def watch() -> None:
+            parent.join()
+            os.kill(os.getpid(), signal.SIGTERM)
+
+        threading.Thread(target=watch, daemon=True).start()
+
+
+app = create_app()
