@@ -1,0 +1,127 @@
+"""Replies as text for people. Results go to standard output; progress and warnings to standard error."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import typer
+from pydantic_core import to_json
+from rich import box
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeElapsedColumn
+from rich.table import Table
+from rich.text import Text
+
+from app.cli.failures import printable
+from app.schemas import Description, Job, ModelSummary, Notice, Page, Report, VersionSummary
+
+Reply = TypeVar("Reply")
+_MOST_CLASSES_IN_MATRIX = 12
+_TIME = "%Y-%m-%d %H:%M"
+
+
+def show(reply: Reply, as_json: bool, as_text: Callable[[Reply], None]) -> None:
+    if as_json:
+        typer.echo(to_json(reply, indent=2).decode())
+    else:
+        as_text(reply)
+
+
+def progress() -> Progress:
+    console = Console(stderr=True)
+    columns = ("{task.description:<16}", BarColumn(), TaskProgressColumn(), TimeElapsedColumn())
+    return Progress(*columns, console=console, transient=True, disable=not console.is_terminal, redirect_stdout=False)
+
+
+@contextmanager
+def job_progress() -> Iterator[Callable[[Job], None]]:
+    with progress() as bars:
+        task = bars.add_task("queued", total=1)
+        yield lambda job: bars.update(task, description=job.progress.stage, completed=job.progress.fraction)
+
+
+def warnings(notices: Iterable[Notice]) -> None:
+    for notice in notices:
+        typer.secho(f"Warning: {printable(notice.message)}", err=True, fg="yellow")
+
+
+def job(job: Job) -> None:
+    if job.status != "succeeded":
+        typer.echo(f"Job {job.id}: {job.status}. {printable(job.error.detail) if job.error else ''}".rstrip())
+        return
+    typer.secho(
+        f"Trained version {job.version} of {job.model}; it is {'' if job.activated else 'not '}active.", bold=True
+    )
+    if job.accuracy is not None:
+        typer.echo(f"Held-out accuracy: {job.accuracy:.1%}")
+    if job.comparison and job.activated:
+        typer.echo(printable(job.comparison.detail))
+    warnings(job.warnings)
+
+
+def promoted(description: Description) -> None:
+    typer.echo(f"Version {description.version} of {description.model} is active.")
+
+
+def report(report: Report) -> None:
+    low, high = report.interval
+    typer.secho(f"{report.model}, version {report.version}: accuracy {report.accuracy:.1%}", bold=True)
+    typer.echo(f"{report.correct:,} of {report.total:,} rows right; 95% interval {low:.1%} to {high:.1%}")
+    typer.echo(f"Baseline {report.baseline:.1%}; balanced accuracy {report.balanced_accuracy:.1%}")
+    if report.roc_auc is not None:
+        typer.echo(f"ROC AUC {report.roc_auc:.3f}")
+    if folds := report.cross_validation:
+        typer.echo(f"{folds.folds}-fold accuracy {folds.accuracy:.1%}, standard deviation {folds.std:.1%}")
+    scores = report.per_class.items()
+    rows = [(name, f"{s.precision:.3f}", f"{s.recall:.3f}", f"{s.f1:.3f}", s.support) for name, s in scores]
+    _table(["class", "precision", "recall", "f1", "rows"], rows)
+    if len(report.classes) <= _MOST_CLASSES_IN_MATRIX:
+        counts = zip(report.classes, report.confusion, strict=True)
+        _table(["true \\ predicted", *report.classes], [(name, *row) for name, row in counts])
+    warnings(report.warnings)
+
+
+def models(page: dict[str, list[ModelSummary]]) -> None:
+    rows = [(model.model, model.active_version, model.versions) for model in page["items"]]
+    _table(["model", "active version", "versions"], rows, "No models yet. Train one with `svm-service train FILE`.")
+
+
+def versions(page: dict[str, list[VersionSummary]]) -> None:
+    rows = [
+        (f"{v.version}{' (active)' * v.active}", v.kernel, f"{v.C:g}", v.train_rows, _percent(v.accuracy), _time(v))
+        for v in page["items"]
+    ]
+    _table(["version", "kernel", "C", "rows", "accuracy", "trained"], rows)
+
+
+def jobs(page: Page[Job]) -> None:
+    def outcome(job: Job) -> str:
+        return (
+            job.error.code if job.error else f"version {job.version}" if job.version else f"{job.progress.fraction:.0%}"
+        )
+
+    _table(
+        ["job", "model", "status", "outcome"], [(j.id, j.model, j.status, outcome(j)) for j in page.items], "No jobs."
+    )
+
+
+def _percent(share: float | None) -> str | None:
+    return None if share is None else f"{share:.1%}"
+
+
+def _time(version: VersionSummary) -> str:
+    return version.created_at.astimezone().strftime(_TIME)
+
+
+def _table(headings: list[str], rows: list[Any], if_empty: str = "") -> None:
+    if not rows:
+        typer.echo(if_empty)
+        return
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
+    # Text, so that brackets in a name are not read as markup.
+    for place, heading in enumerate(headings):
+        table.add_column(Text(printable(heading)), justify="right" if place else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*(Text("-" if cell is None else printable(str(cell))) for cell in row))
+    console = Console()
+    (console if console.is_terminal else Console(width=1000)).print(table)

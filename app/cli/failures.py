@@ -1,0 +1,33 @@
+"""One line and an exit code in place of a traceback."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import typer
+
+from app.errors import ServiceError
+
+REFUSED, UNREACHABLE, SOME_ROWS_FAILED = 1, 3, 4
+
+
+@contextmanager
+def reported() -> Iterator[None]:
+    try:
+        yield
+    except ServiceError as error:
+        typer.echo(f"Error: {printable(error.detail)} [{error.code}]", err=True)
+        raise typer.Exit(UNREACHABLE if error.code == "unreachable" else REFUSED) from None
+    except BrokenPipeError:
+        # The reader, such as `head`, has had enough. Python would complain again as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise typer.Exit(REFUSED) from None
+    except OSError as error:
+        typer.echo(f"Error: {error}", err=True)
+        raise typer.Exit(REFUSED) from None
+
+
+def printable(text: str) -> str:
+    """Users' text, with nothing in it that a terminal would obey."""
+    return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)
