@@ -19,7 +19,7 @@ from app.model.names import is_gap, level_key
 from app.schemas import Notice
 
 LARGEST_NUMBER = 1e100  # squares and their sums must stay finite
-UNSEEN = -1
+UNSEEN, GAP_LEVEL = -1, "?"
 _FAR = 1.5  # in widths of the training range
 
 
@@ -28,12 +28,13 @@ class Feature(BaseModel):
     type: Literal["number", "category"]
     position: int  # in the training file, from 0
     has_gaps: bool
-    fill: float  # the median, or the commonest level's code
+    fill: float  # the median; or the code of GAP_LEVEL if training saw gaps, else of the commonest level
     low: float = 0.0
     high: float = 0.0
     centre: float = 0.0
     spread: float = 1.0
     levels: list[str] = []
+    commonest: int = 0
     pooled: bool = False  # whether rarer levels share one more term
 
     @property
@@ -115,11 +116,12 @@ class Encoder:
 
 
 def gap_notice(feature: Feature, count: int) -> Notice:
-    fill = (
-        f"the training median, {feature.fill:g}"
-        if feature.type == "number"
-        else f"the commonest training value, {quoted([feature.levels[int(feature.fill)]])}"
-    )
+    if feature.type == "number":
+        fill = f"the training median, {feature.fill:g}"
+    elif (level := feature.levels[int(feature.fill)]) == GAP_LEVEL:
+        fill = f"{GAP_LEVEL!r}, a category learned from the gaps in training"
+    else:
+        fill = f"the commonest training value, {quoted([level])}"
     return Notice(code="gaps_filled", message=f"{feature.name!r}: filled {counted(count, 'gap')} with {fill}.")
 
 

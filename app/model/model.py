@@ -104,7 +104,7 @@ class Model:
                 kind, example[feature.name] = "number", feature.fill
                 details: dict[str, Any] = {"description": f"From {feature.low:g} to {feature.high:g} in training."}
             else:
-                kind, example[feature.name] = "string", feature.levels[int(feature.fill)]
+                kind, example[feature.name] = "string", feature.levels[feature.commonest]
                 details = {"examples": feature.levels}
             properties[feature.name] = {"type": [kind, "null"] if feature.has_gaps else kind, **details}
         return {

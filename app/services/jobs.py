@@ -33,7 +33,7 @@ class JobService:
             file.seek(0)
         self._blobs.put(upload_key(job_id), file)
         try:
-            job = self.ledger.add(job_id, options, idempotency_key, digest, self._queue.enqueue)
+            job = self.ledger.add(job_id, options, idempotency_key or None, digest, self._queue.enqueue)
         except (BadData, QueueFull):
             # After any other error the job may exist all the same, so its upload is left to the sweep.
             self._blobs.discard(upload_key(job_id))

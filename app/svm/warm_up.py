@@ -18,5 +18,5 @@ def warm_up_steps() -> list[Callable[[], object]]:
         partial(SVM().fit, dense, y),
         partial(SVM().fit, sparse[:500], y[:500]),
         partial(SVM(kernel="rbf").fit, dense[:400], y[:400]),
-        partial(SVM(kernel="rbf", tolerance=1e-9).fit, dense[:400], y[:400]),
+        partial(SVM(kernel="poly").fit, dense[:400], y[:400]),
     ]

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from app.errors import TooLarge
-from app.model.encoder import Encoder, Feature, fingerprints, gap_notice
+from app.model.encoder import GAP_LEVEL, Encoder, Feature, fingerprints, gap_notice
 from app.model.machine import Floats, Ints
 from app.schemas import Notice
 from app.settings import MB, TableLimits
@@ -70,7 +70,7 @@ class EncodedTable:
             if feature.has_gaps and (gaps := int(np.isnan(column[rows]).sum())):
                 found.append(gap_notice(feature, gaps))
             if feature.pooled:
-                message = f"{feature.name!r}: kept its {len(feature.levels)} commonest values, and pooled the rest."
+                message = f"{feature.name!r}: kept its {self.limits.max_levels} commonest values, and pooled the rest."
                 found.append(Notice(code="levels_pooled", message=message))
         return found
 
@@ -101,9 +101,13 @@ def _category_feature(profile: Profile, train: Ints, max_levels: int) -> Feature
     levels = profile.levels
     codes = levels.codes[train]
     counts = np.bincount(codes[codes >= 0], minlength=len(levels.names))
-    seen = max(int(np.count_nonzero(counts)), 1)
+    seen = int(np.count_nonzero(counts))
     kept = np.sort(np.argsort(-counts, kind="stable")[: min(seen, max_levels)])
+    names = [levels.names[k] for k in kept]
+    commonest = int(counts[kept].argmax()) if seen else 0
+    # That a category is missing often says something, so gaps among the training rows get a level.
+    fill = len(names) if codes.min() < 0 else commonest
     return Feature(
         name=profile.name, type="category", position=profile.column.position, has_gaps=profile.gaps > 0,
-        fill=int(counts[kept].argmax()), levels=[levels.names[k] for k in kept], pooled=seen > max_levels,
+        fill=fill, levels=names + [GAP_LEVEL] * (fill == len(names)), commonest=commonest, pooled=seen > max_levels,
     )  # fmt: skip

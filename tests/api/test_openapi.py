@@ -1,0 +1,35 @@
+import subprocess
+from pathlib import Path
+
+from tests.service import COMMAND
+
+
+def test_the_examples_work(server):
+    paths = server.get("/openapi.json").json()["paths"]
+    for path, url in {"/predict": "/predict", "/v2/models/{name}/infer": "/v2/models/default/infer"}.items():
+        examples = paths[path]["post"]["requestBody"]["content"]["application/json"]["examples"]
+        assert {server.post(url, json=example["value"]).status_code for example in examples.values()} == {200}
+    assert "IrisFeatures" in str(paths["/predict"])
+
+
+def test_schemathesis_finds_no_500_and_no_untrue_reply(start, tmp_path):
+    server = start("--demo")
+    # Deleting is aimed at another name and waits are cut short, so that the run has a model and ends.
+    (tmp_path / "schemathesis.toml").write_text(
+        '[parameters]\n"query.wait" = 0\n[[operations]]\ninclude-method = "DELETE"\nparameters = { name = "absent" }\n'
+    )
+    checks = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
+    command = [Path(COMMAND).with_name("schemathesis"), "run", f"{server.url}/openapi.json", "--checks", checks]
+    options = [
+        "--seed",
+        "1",
+        "--max-examples",
+        "25",
+        "--phases",
+        "examples,coverage,fuzzing",
+        "--suppress-health-check",
+        "all",
+    ]
+    run = subprocess.run([*command, *options], cwd=tmp_path, capture_output=True, text=True)
+    assert run.returncode == 0, run.stdout[-6000:] + run.stderr[-2000:]
+    assert server.log().count('"event": "request"') > 500

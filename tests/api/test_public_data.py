@@ -1,0 +1,70 @@
+"""Public files, sent unedited."""
+
+import pytest
+
+from tests import datasets
+from tests.service import FLOWER
+
+# file: label, classes, features, rows
+FILES = {
+    "iris/iris.data": ("x5", 3, 4, 150),
+    "iris/iris_bom_semicolon.csv": (None, 3, 4, 150),
+    "iris/kaggle_Iris.csv": ("Species", 3, 4, 150),
+    "iris/pandas_sklearn_iris.csv": ("targets", 3, 4, 150),
+    "iris/r_write_csv_iris.csv": ("Species", 3, 4, 150),
+    "tables/Telco-Customer-Churn.csv": ("Churn", 2, 19, 7043),
+    "tables/adult.test": ("x15", 2, 14, 16281),
+    "tables/agaricus-lepiota.data": ("x1", 2, 21, 8124),
+    "tables/bank.csv": ("y", 2, 16, 4521),
+    "tables/breast-cancer-wisconsin.data": ("x11", 2, 9, 699),
+    "tables/ecoli.data": ("x9", 8, 7, 336),
+    "tables/kaggle_breast_cancer_data.csv": ("diagnosis", 2, 30, 569),
+    "tables/magic04.data": ("x11", 2, 10, 19020),
+    "tables/penguins.csv": ("species", 3, None, 344),
+    "tables/seeds_dataset.txt": ("x8", 3, 7, 210),
+    "tables/spambase.data": ("x58", 2, 57, 4601),
+    "tables/wine.data": ("x1", 3, 13, 178),
+}
+
+
+@pytest.mark.parametrize("file", FILES)
+def test_it_trains_with_no_options(server, name, file):
+    label, classes, features, rows = FILES[file]
+    table = datasets.path(file).read_bytes()
+    server.train(table, model=name)
+    model = server.get(f"/models/{name}").json()
+    assert label in (model["target"], None)
+    assert features in (len(model["features"]), None)
+    assert (len(model["classes"]), sum(model["rows"].values())) == (classes, rows)
+    assert model["solver"]["converged"]
+    report = server.post("/accuracy", params={"model": name}, files={"file": table}).json()
+    assert report["total"] == rows
+    assert report["balanced_accuracy"] > 1 / classes
+    assert len(server.post("/predict", params={"model": name}, files={"file": table}).text.splitlines()) == rows + 1
+    if file.startswith("iris"):
+        assert server.predict(FLOWER, model=name).json()["label"] == model["classes"][0]
+
+
+@pytest.mark.parametrize(
+    ("train", "test", "options", "expected"),
+    [
+        ("svmguide1.csv", "svmguide1.test.csv", {}, 0.95725),
+        ("pendigits.tra", "pendigits.tes", {}, 0.95655),
+        ("letter-recognition.data", None, {}, 0.83975),
+        ("shuttle.trn", "shuttle.tst", {}, 0.97979),
+        ("adult.data", "adult.test", {}, 0.85277),
+        ("svmguide1.csv", "svmguide1.test.csv", {"kernel": "rbf"}, 0.96800),
+        ("svmguide1.csv", "svmguide1.test.csv", {"kernel": "auto"}, 0.96800),
+        ("pendigits.tra", "pendigits.tes", {"kernel": "auto"}, 0.98142),
+    ],
+)
+def test_published_accuracy(server, name, train, test, options, expected):
+    table = datasets.path(f"tables/{train}").read_bytes()
+    if test:
+        held_out = datasets.path(f"tables/{test}").read_bytes().replace(b"K.", b"K")
+    else:
+        lines = table.splitlines(keepends=True)
+        table, held_out = b"".join(lines[:16000]), b"".join(lines[16000:])
+    server.train(table, model=name, test_size=0, **options)
+    report = server.post("/accuracy", params={"model": name}, files={"file": held_out}).json()
+    assert report["accuracy"] == pytest.approx(expected, abs=0.005 if options.get("kernel") == "auto" else 0.003)

@@ -1,0 +1,45 @@
+import uuid
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+pytest.register_assert_rewrite("tests.service")
+
+from tests.service import Process, Server  # noqa: E402
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def server(tmp_path_factory):
+    """One service for the tests that harm nothing. Its default model is the iris demo."""
+    server = Server(tmp_path_factory.mktemp("shared") / "data", "--demo")
+    try:
+        yield server.ready()
+    finally:
+        server.kill()
+
+
+@pytest.fixture
+def name():
+    """A model name that no other test uses."""
+    return f"m{uuid.uuid4().hex[:12]}"
+
+
+@pytest.fixture
+def start(tmp_path):
+    """Starts services and workers of a test's own, and ends them afterwards."""
+    started = []
+
+    def start(*arguments, folder="data", wait=True, **settings):
+        kind = Process if arguments[:1] == ("worker",) else Server
+        started.append(kind(tmp_path / folder, *arguments, **settings))
+        return started[-1].ready() if wait and kind is Server else started[-1]
+
+    yield start
+    for process in started:
+        process.kill()
+        print(process.log()[-6000:])

@@ -1,0 +1,19 @@
+import pytest
+
+from app.errors import BadData
+from app.model.names import match_names
+
+
+@pytest.mark.parametrize("spelling", ["SepalLengthCm", "Sepal.Length", "sepal length (cm)", "SEPAL-LENGTH"])
+def test_spellings_match_both_ways(spelling):
+    assert match_names(["sepal_length"], ["sepal_width", spelling]) == [1]
+    assert match_names([spelling], ["sepal_length"]) == [0]
+
+
+def test_the_closest_spelling_wins():
+    assert match_names(["a", "A", "height_cm", "height_m"], ["height m", "A", "HeightCm", "a"]) == [3, 1, 2, 0]
+
+
+def test_two_candidates_are_refused():
+    with pytest.raises(BadData, match="could mean 'sepal_length'"):
+        match_names(["sepal_length"], ["Sepal.Length", "sepal length"])

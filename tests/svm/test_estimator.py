@@ -1,0 +1,98 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from sklearn.datasets import load_digits, load_iris
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.svm import SVC
+
+from app.svm import SVM
+from tests.datasets import synthetic
+
+X, y = load_iris(return_X_y=True)
+
+
+@pytest.mark.parametrize("kernel", ["linear", "rbf", "poly"])
+@pytest.mark.parametrize("class_weight", [None, "balanced"])
+def test_agrees_with_libsvm(kernel, class_weight):
+    rows, names = X[20:], np.array(["a", "b", "c"])[y[20:]]
+    ours = SVM(kernel=kernel, class_weight=class_weight, tolerance=1e-9).fit(rows, names)
+    theirs = SVC(kernel=kernel, class_weight=class_weight, tol=1e-9, decision_function_shape="ovo").fit(rows, names)
+    assert ours.decision_function(X) == pytest.approx(-theirs.decision_function(X), abs=0.01)
+    assert ours.predict(X).tolist() == theirs.predict(X).tolist()
+
+
+def test_works_inside_scikit_learn():
+    search = GridSearchCV(make_pipeline(StandardScaler(), SVM()), {"svm__C": [1e-3, 1]}).fit(X, y)
+    assert search.best_params_ == {"svm__C": 1}
+    assert search.best_score_ > 0.95
+
+
+@pytest.mark.parametrize("classes", [2, 10])
+def test_neither_threads_nor_runs_change_the_result(classes):
+    rows, digits = load_digits(return_X_y=True)
+    fits = [SVM(kernel="rbf", C=10, threads=threads).fit(rows, digits % classes) for threads in (1, 2, 2)]
+    assert len({svm.decision_function(rows).tobytes() for svm in fits}) == 1
+
+
+@pytest.mark.parametrize("kernel", ["linear", "rbf"])
+def test_progress_rises_and_can_stop_the_fit(kernel):
+    rows, labels = synthetic(5000, 10)
+    seen = []
+    SVM(kernel=kernel).fit(rows, labels, seen.append)
+    assert seen == sorted(seen)
+    assert len(set(seen)) > 2
+    assert seen[-1] == 1
+    with pytest.raises(ZeroDivisionError):
+        SVM(kernel=kernel).fit(rows, labels, lambda _: 1 / 0)
+
+
+@pytest.mark.parametrize(
+    ("rows", "labels", "options", "words"),
+    [
+        ([[1.0], [np.nan]], [0, 1], {}, r"X\[1, 0\] is nan"),
+        ([[1.0], [2.0]], [0, 0], {}, "two classes"),
+        ([[1.0], [2.0]], [0], {}, "2 rows"),
+        ([1.0, 2.0], [0, 1], {}, "shape"),
+        ([[1.0], [2.0]], [0, 1], {"C": 0}, "C must"),
+        ([[1.0], [2.0]], [0, 1], {"kernel": "rbf", "solver": "newton"}, "solver must"),
+    ],
+)
+def test_bad_input(rows, labels, options, words):
+    with pytest.raises(ValueError, match=words):
+        SVM(**options).fit(rows, labels)
+
+
+AFTER_WARM_UP = """
+import numpy as np, warnings
+from app.svm import SVM, kernels, newton, rows, working_set
+from app.svm.warm_up import warm_up_steps
+
+def compiled():
+    return {(name, str(s)) for m in (kernels, newton, rows, working_set)
+            for name, f in vars(m).items() for s in getattr(f, "signatures", ())}
+
+for step in warm_up_steps():
+    step()
+before, rng = compiled(), np.random.default_rng(1)
+warnings.simplefilter("ignore")
+for n, d in [(6, 1), (40, 200), (700, 1), (2000, 40), (40000, 3)]:
+    for density in (1, 0.1):
+        X = rng.standard_normal((n, d)) * (rng.random((n, d)) < density)
+        for y in (X[:, 0] + rng.standard_normal(n) > 0) | (np.arange(n) == 0), np.arange(n) % 3:
+            kinds = [{}, {"C": 10}, {"solver": "smo"}, {"kernel": "poly"}, {"kernel": "rbf", "tolerance": 1e-10}]
+            for options in kinds[: 2 if n > 2000 else None]:
+                y[1] = 0
+                SVM(warm_start=True, **options).fit(X, y).set_params(C=2 * options.get("C", 1)).fit(X, y)
+print(len(before), sorted(compiled() - before))
+"""
+
+
+def test_nothing_is_left_to_compile_after_the_warm_up():
+    output = subprocess.run([sys.executable, "-c", AFTER_WARM_UP], capture_output=True, text=True, check=True).stdout
+    count, new = output.split(maxsplit=1)
+    assert int(count) > 10
+    assert new.strip() == "[]"

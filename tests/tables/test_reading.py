@@ -1,0 +1,157 @@
+import gzip
+
+import numpy as np
+import pytest
+
+from app.errors import ServiceError
+from tests.tabular import fit, messages, read
+
+BODY = "1.5,2,a / 2.5,1,a / 7.5,9,b / 9.25,4,b"
+MANY = " / ".join(f"{k * 7 % 31}.5,{k % 5},{'ab'[k % 2]}" for k in range(60))
+
+
+def first_feature(data):
+    return data.features[0].column.values.tolist()
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        f"x,z,y / {BODY}",
+        BODY,
+        f"My survey /  / x,z,y / {BODY}",
+        f"sep=; / x;z;y / {BODY.replace(',', ';').replace('.', ',')}",
+        "x    z  y /   1.5  2  a / 2.5  1   a / 7.5 9 b / 9.25\t4\t\tb",
+        "x, z, y / 1.5, 2, a / 2.5, 1, a / 7.5, 9, b / 9.25, 4, b",
+        "x,z,y / 1.5,2,a / 2.5,1,a / x,z,y / 7.5,9,b / ,, / 9.25,4,b",
+    ],
+)
+def test_layouts(table):
+    data = read(table)
+    assert first_feature(data) == [1.5, 2.5, 7.5, 9.25]
+    assert data.labels.classes == ["a", "b"]
+
+
+def test_guesses_are_reported_and_can_be_overridden():
+    table = "x;y / 1,250;é / 2,500;é / 7,125;b / 9,750;b".replace(" / ", "\n").encode("cp1252")
+    guessed = fit(table)
+    assert (
+        guessed.facts.options.items()
+        >= {"delimiter": ";", "decimal": ",", "header": True, "encoding": "cp1252"}.items()
+    )
+    assert "'1,250'" in messages(guessed.facts.warnings, "ambiguous_number")
+    assert first_feature(read(table)) == [1.25, 2.5, 7.125, 9.75]
+    assert first_feature(read(table, decimal=".")) == [1250, 2500, 7125, 9750]
+    assert read(table, encoding="cp1251").labels.classes == ["b", "й"]
+    assert read(f"10,20,30 / {BODY}", header=True).table.layout.names == ["10", "20", "30"]
+
+
+@pytest.mark.parametrize(
+    ("table", "words"),
+    [
+        (f"x,z,y / {MANY} / 1,2,a,extra / {MANY}", "Line 62"),
+        (f"x,z,y / {MANY} / 1,2 / {MANY}", "Line 62"),
+        (f'x,z,y / {MANY} / 1,"2,a / {MANY}', "Line 62"),
+        (b"\x89PNG\r\n\x1a\n" + bytes(range(256)) * 9, "binary"),
+        (b"PK\x03\x04" + bytes(99), "Excel"),
+        (gzip.compress(MANY.encode())[:-20], "gzip"),
+        (" /  / ", "no rows"),
+        ("x,z,y", "no rows"),
+        ("x / 1 / 2", "one column"),
+        ("x,y / 1,a / 3,a", "'a'"),
+    ],
+    ids=lambda value: value[-12:] if isinstance(value, str) else "bytes",
+)
+def test_broken_files_name_the_cause(table, words):
+    with pytest.raises(ServiceError, match=words):
+        read(table)
+
+
+def test_a_fault_deep_in_a_long_file_has_its_own_line_number():
+    rows = [f"{k % 977}.25,{k % 13},{'ab'[k % 2]}" for k in range(900_000)]
+    rows[850_000] = "1,2,a,b,c"
+    with pytest.raises(ServiceError, match="Line 850002 "):
+        read("x,z,y\n" + "\n".join(rows))
+
+
+def test_one_stray_word_is_reported_and_the_column_stays_numbers():
+    data = read(f"x,z,y / {MANY} / oops,2,a")
+    assert data.features[0].type == "number"
+    assert np.isnan(first_feature(data)[-1])
+    assert any("line 62" in notice.message and "'oops'" in notice.message for notice in data.notices)
+
+
+@pytest.mark.parametrize("gap", ["", "?", "NA", " "])
+def test_gaps_are_filled_from_the_training_rows(gap):
+    model = fit(f"x,c,y / 1,u,a / 2,u,a / {gap},{gap},a / 10,v,b / 30,u,b", test_size=0)
+    assert [(feature.type, feature.has_gaps) for feature in model.encoder.features] == [
+        ("number", True),
+        ("category", True),
+    ]
+    assert model.encoder.terms == ["x", "c=u", "c=v", "c=?"]
+    assert "1 gap with the training median, 6" in messages(model.facts.warnings, "gaps_filled")
+
+
+def test_columns_that_cannot_be_learned_from_are_left_out_with_reasons():
+    rows = [
+        f"{k + 1},C-{k * 7919:06x},same,{k % 28 + 1:02}/03/2024,"
+        f"the customer wrote note number {k} about it,{k * 7 % 11},{'ab'[k % 2]}"
+        for k in range(60)
+    ]
+    table = "\n".join(["n,ref,site,day,remark,x,label", *rows])
+    reasons = {column.name: column.reason for column in read(table).dropped}
+    assert reasons == {"n": "row number", "ref": "identifier", "site": "constant", "day": "date", "remark": "free text"}
+    assert [feature.name for feature in read(table, features="n,x").features] == ["n", "x"]
+
+
+def test_rare_levels_are_pooled():
+    table = "c,y / " + " / ".join(f"{level},{'ab'[k % 2]}" for k, level in enumerate("pppppqqqqrrss"))
+    assert fit(table, {"max_levels": 2}, test_size=0).encoder.terms == ["c=p", "c=q", "c=(other)"]
+
+
+@pytest.mark.parametrize(
+    ("labels", "classes"),
+    [
+        (["None", "NA", "EU"], ["EU", "NA", "None"]),
+        (["10", "9", "-1"], ["-1", "9", "10"]),
+        (["01", "02"], ["01", "02"]),
+        (["Yes", "Yes", " yes ", "no"], ["Yes", "no"]),
+        (["a", "A"], ["A", "a"]),
+    ],
+)
+def test_labels_stay_text(labels, classes):
+    data = read("x,y / " + " / ".join(f"{k * k}.5,{label}" for k, label in enumerate(labels * 2)))
+    assert data.labels.classes == classes
+    assert bool(messages(data.notices, "labels_merged")) == (" yes " in labels)
+
+
+def test_rows_with_no_label_are_counted():
+    model = fit(f"x,z,y / {BODY} / 3,3,")
+    assert model.facts.rows.skipped == 1
+    assert "line 6" in messages(model.facts.warnings, "rows_skipped")
+
+
+def test_finding_the_label():
+    rows = " / ".join(f"{'pq'[k % 2]},{k * 7 % 31}.5,{k * 11 % 53}.25" for k in range(60))
+    assert not messages(read(f"Class,a,b / {rows}").notices, "target_guessed")
+    assert "'kind'" in messages(read(f"thing,a,b / {rows}".replace("thing", "kind")).notices, "target_guessed")
+    assert read(f"u,a,b / {rows}", target="1").target.name == "u"
+    with pytest.raises(ServiceError, match=r"'b'.*'u'"):
+        read(f"u,a,b / {rows}", target="b")
+    with pytest.raises(ServiceError, match="the columns are 'u', 'a', 'b'"):
+        read(f"u,a,b / {rows}", target="nope")
+
+
+@pytest.mark.parametrize(
+    ("limits", "table"),
+    [
+        ({"max_columns": 2}, f"x,z,y / {BODY}"),
+        ({"max_classes": 2}, "x,y / 1,a / 4,b / 2,c / 1,a / 4,b / 2,c"),
+        ({"max_encoded_width": 2}, "c,y / p,a / q,b / r,a / p,a / q,b / r,a"),
+        ({"max_upload_mb": 1}, gzip.compress(b"1,a\n" * 2**19)),
+    ],
+    ids=["columns", "classes", "width", "unpacked"],
+)
+def test_limits_name_their_setting(limits, table):
+    with pytest.raises(ServiceError, match=f"SVM_{next(iter(limits)).upper()}"):
+        fit(table, limits, test_size=0)

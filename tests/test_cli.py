@@ -1,0 +1,75 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+from app.options import TrainOptions
+from tests.service import COMMAND, IRIS, ROOT, clean_environment, free_port
+
+IRIS_PATH = str(ROOT / "data/iris.csv")
+
+
+@pytest.fixture
+def run(server):
+    def run(*arguments, code=0, given=None, **settings):
+        environment = clean_environment(**{"url": server.url} | settings)
+        done = subprocess.run(
+            [COMMAND, *arguments], env=environment, input=given, capture_output=True, text=True, timeout=140
+        )
+        assert done.returncode == code, done.stderr
+        assert "Traceback" not in done.stderr
+        return done
+
+    return run
+
+
+def test_train_score_and_roll_back(run, name):
+    trained = run("train", IRIS_PATH, "--model", name)
+    assert "Held-out accuracy: 100.0%" in trained.stdout
+    assert trained.stderr.startswith("Warning: One column")
+    flags = ["--kernel", "rbf", "--C", "10", "--test-size", "0.5", "--no-calibrate"]
+    job = json.loads(run("train", "-", "--model", name, *flags, "--json", given=IRIS.decode()).stdout)
+    assert "50 of 50 rows right" in run("accuracy", "--model", name).stdout
+    assert json.loads(run("accuracy", IRIS_PATH, "--model", name, "--json").stdout)["total"] == 100
+    assert json.loads(run("models", name, "--json").stdout)["items"][1]["C"] == 10
+    run("promote", name, "1")
+    assert "1 (active)" in run("models", name).stdout
+    assert name in run("models").stdout
+    assert job["id"] in run("jobs").stdout
+    assert "already succeeded" in run("cancel", job["id"], code=1).stderr
+
+
+def test_predictions_go_to_standard_output(run):
+    lines = run("predict", IRIS_PATH).stdout.splitlines()
+    assert (len(lines), lines[1].split(",")[5]) == (101, "setosa")
+    table = "5,1;3,5;1,4;0,2\n7,0;3,2;4,7;1,4\n5,1;3,5;wide;0,2\n"
+    partial = run("predict", "-", "--json", "--probabilities", given=table, code=4)
+    good, _, bad = json.loads(partial.stdout)["predictions"]
+    assert good["score"] == pytest.approx(float(lines[1].split(",")[6]))
+    assert good["probabilities"]["setosa"] > 0.5
+    assert "Line 3" in bad["error"]
+
+
+def test_failures_are_one_line_and_an_exit_code(run):
+    assert "svm-service serve" in run("models", url=f"http://127.0.0.1:{free_port()}", code=3).stderr
+    assert "[invalid_option]" in run("train", IRIS_PATH, "--kernel", "round", code=1).stderr
+    assert "[one_class]" in run("train", "-", given="x,y\n1,a\n2,a\n", code=1).stderr
+    assert "does not exist" in run("train", "absent.csv", code=2).stderr
+    assert "SVM_MAX_UPLOAD_MB" in run("serve", max_upload_mb="lots", code=1).stderr
+
+
+def test_names_are_not_markup_or_terminal_codes(run, name):
+    run("train", "-", "--model", name, given="x,y\n" + "1,[/b]\n2,[/b]\n8,\x1b[2J\n9,\x1b[2J\n" * 3)
+    output = run("accuracy", "--model", name).stdout
+    assert "[/b]" in output
+    assert "\x1b" not in output
+
+
+def test_help_has_every_option_and_loads_nothing_heavy(run):
+    text = run("train", "--help").stdout
+    assert [name for name in TrainOptions.model_fields if f"--{name.replace('_', '-')} " not in text] == []
+    loaded = subprocess.check_output(
+        [sys.executable, "-c", "import sys, app.cli; print(*sys.modules)"], text=True
+    ).split()
+    assert not {"numpy", "pandas", "fastapi", "sqlalchemy", "httpx"} & set(loaded)

@@ -1,0 +1,65 @@
+import io
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from app.client import ApiError, Client, JobFailed, Unreachable
+from tests.service import FLOWER, ROOT, free_port, mixed_table
+
+IRIS_PATH = ROOT / "data/iris.csv"
+
+
+@pytest.fixture
+def client(server):
+    with Client(server.url) as client:
+        yield client
+
+
+def test_a_path_from_training_to_deleting(client, name):
+    assert client.preview(IRIS_PATH).target == "species"
+    assert client.train(str(IRIS_PATH), model=name).accuracy == 1
+    job = client.train(IRIS_PATH, model=name, features=["petal_width"], calibrate=False, wait=False)
+    assert client.wait(job.id).version == 2
+    assert [feature.name for feature in client.describe(name).features] == ["petal_width"]
+    assert client.promote(name, 1).active
+    assert client.predict(FLOWER, model=name).version == 1
+    assert (client.accuracy(model=name).total, client.accuracy(IRIS_PATH, model=name).total) == (20, 100)
+    assert b"label" in client.export(name)
+    assert client.jobs(model=name).total == 2
+    client.delete(name, 2)
+    assert [version.version for version in client.versions(name)] == [1]
+    client.delete(name)
+    assert name not in [model.model for model in client.models()]
+
+
+def test_rows_of_every_kind(client):
+    vector = list(FLOWER.values())
+    for row in (FLOWER, vector, np.array(vector), pd.Series(FLOWER)):
+        assert client.predict(row).label == "setosa"
+    for rows in ([FLOWER, vector], np.array([vector, vector])):
+        assert [row.label for row in client.predict(rows).predictions] == ["setosa", "setosa"]
+    table = client.predict(IRIS_PATH)
+    assert table["predicted_label"].tolist() == table["species"].tolist()
+
+
+def test_a_dataframe_keeps_its_rows_and_index(client, name):
+    frame = mixed_table().rename(columns={"size": "size, in cm"}).set_axis(range(900, 600, -1))
+    client.train(frame, model=name, ignore=["size, in cm"])
+    frame.iloc[5] = None
+    scored = client.predict(frame, model=name, probabilities=True)
+    pd.testing.assert_frame_equal(scored[frame.columns], frame)
+    last = client.predict(frame.iloc[-1].replace({np.nan: None}), model=name)
+    assert scored["predicted_score"].iloc[-1] == pytest.approx(last.score)
+    assert scored.filter(like="probability_").sum(axis=1).tolist() == pytest.approx([1] * 300)
+
+
+def test_errors_are_exceptions(client, name):
+    with pytest.raises(ApiError) as refusal:
+        client.describe("..")
+    assert (refusal.value.status, refusal.value.code) == (404, "unknown_model")
+    with pytest.raises(JobFailed) as failure:
+        client.train(io.BytesIO(b"x,y\n1,a\n2,a\n"), model=name)
+    assert (failure.value.code, failure.value.job.status) == ("one_class", "failed")
+    with pytest.raises(Unreachable, match="svm-service serve"), Client(f"127.0.0.1:{free_port()}") as nobody:
+        nobody.models()

@@ -1,0 +1,41 @@
+"""The iris job from a wheel and from a git install, outside the checkout."""
+
+import subprocess
+import sys
+import sysconfig
+import tomllib
+
+import pytest
+from packaging.requirements import Requirement
+
+from tests.service import FLOWER, ROOT
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_an_installed_copy_trains_iris(start, tmp_path, source):
+    if source == "git" and not (ROOT / ".git").exists():
+        pytest.skip("this is not a git checkout")
+    wanted = f"git+{ROOT.as_uri()}"
+    if source == "wheel":
+        subprocess.run([sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path, ROOT], check=True)
+        (wanted,) = tmp_path.glob("*.whl")
+    home = tmp_path / "venv"
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", home], check=True)
+    # It borrows the dependencies, but not this checkout, whose own .pth file is not read this way.
+    next(home.glob("lib/*/site-packages")).joinpath("borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    install = ["-m", "pip", "install", "--quiet", "--no-deps", "--no-build-isolation", "--ignore-installed", wanted]
+    subprocess.run([home / "bin/python", *install], check=True, cwd=tmp_path)
+    (tmp_path / "app.py").write_text("raise SystemExit('a user file shadowed the package')")
+    server = start("--demo", command=[home / "bin/svm-service"])
+    assert server.predict(FLOWER).json()["label"] == "setosa"
+    assert server.get("/accuracy").json()["correct"] == 20
+    assert server.get("/static/vendor/chart.LICENSE.md").status_code == 200
+    assert list(home.glob("lib/*/site-packages/app/svm/__pycache__/*.nbi"))  # the installed solver did the work
+
+
+def test_the_pins_meet_the_declared_dependencies():
+    lines = {name: (ROOT / name).read_text().splitlines() for name in ("requirements.txt", "requirements-dev.txt")}
+    assert set(lines["requirements.txt"]) <= set(lines["requirements-dev.txt"])
+    pins = {pin.name: next(iter(pin.specifier)).version for pin in map(Requirement, lines["requirements.txt"])}
+    for declared in map(Requirement, tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]):
+        assert pins[declared.name] in declared.specifier

@@ -1,0 +1,108 @@
+import io
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.datasets import make_circles
+
+from app.options import TrainOptions
+from app.settings import TableLimits
+from app.training.pipeline import train
+from app.training.splits import hold_out
+from tests.datasets import synthetic
+from tests.service import IRIS, IRIS3, as_csv, mixed_table, noise
+from tests.tabular import fit, messages
+
+
+def labels_for(model, rows):
+    return [model.facts.classes[winner] for winner in model.classify(np.array(rows, dtype=float))[0]]
+
+
+@pytest.mark.parametrize("options", [{}, {"scale": "none"}, {"scale": "none", "solver": "smo"}])
+def test_columns_of_very_different_sizes(options):
+    rows = [[1, 3e7], [2, 1e7], [3, 4e7], [7, 2e7], [8, 5e7], [9, 1.5e7]]
+    model = fit("x,z,y / 1,3e7,a / 2,1e7,a / 3,4e7,a / 7,2e7,b / 8,5e7,b / 9,1.5e7,b", test_size=0, **options)
+    assert model.facts.solver.converged or (options and messages(model.facts.warnings, "not_converged"))
+    assert not model.facts.solver.converged or labels_for(model, rows) == list("aaabbb")
+
+
+@pytest.mark.parametrize("solver", ["newton", "smo"])
+def test_b_is_not_penalised(solver):
+    model = fit("x,y / 1000,a / 1001,a / 1002,a / 1008,b / 1009,b / 1010,b", scale="none", test_size=0, solver=solver)
+    assert model.linear_form()["b"] == pytest.approx([-1005 / 3], rel=1e-3)
+    assert labels_for(model, [[1002], [1008]]) == ["a", "b"]
+
+
+def test_a_one_row_class_trains_with_a_warning():
+    model = fit(IRIS + b"7.9,3.8,6.4,2.0,giant\n")
+    assert "giant" in model.facts.classes
+    assert "'giant'" in messages(model.facts.warnings, "class_too_small")
+
+
+def test_two_rows_train():
+    assert labels_for(fit("x,y / 1,a / 5,b", kernel="auto"), [[0], [6]]) == ["a", "b"]
+
+
+@pytest.mark.parametrize("options", [{}, {"kernel": "rbf", "tune": True, "folds": 3, "scale": "minmax"}])
+def test_nothing_is_fitted_on_held_out_rows(options):
+    frame = mixed_table()
+    held = hold_out(pd.Categorical(frame["label"]).codes.astype(int), 0.2, 0)
+    spoiled = frame.copy()
+    spoiled.loc[held, ["size", "weight", "colour"]] = [1e4, -77.0, "purple"]
+    a, b = fit(as_csv(frame), **options), fit(as_csv(spoiled), **options)
+    assert a.held_out.accuracy > b.held_out.accuracy
+    assert a.encoder.features == b.encoder.features
+    assert np.array_equal(a.machine.bias, b.machine.bias)
+    assert np.array_equal(a.sigmoids, b.sigmoids)
+    assert (a.facts.tuning, a.facts.cross_validation) == (b.facts.tuning, b.facts.cross_validation)
+
+
+def test_the_split_is_stratified_and_seeded():
+    first, again, other = (fit(IRIS3, seed=seed) for seed in (1, 1, 2))
+    assert [scores.support for scores in first.held_out.per_class.values()] == [10, 10, 10]
+    assert first.linear_form() == again.linear_form() != other.linear_form()
+
+
+def test_folds():
+    folds = fit(IRIS3, folds=4).held_out.cross_validation
+    assert len(folds.scores) == 4
+    assert 0.9 < folds.accuracy == pytest.approx(np.mean(folds.scores))
+
+
+def test_warnings_about_the_score():
+    useless = pd.read_csv(io.BytesIO(noise(300))).assign(label=["p"] * 270 + ["q"] * 30)
+    assert {"below_baseline", "class_never_predicted"} <= {n.code for n in fit(as_csv(useless)).held_out.warnings}
+    assert not messages(fit(as_csv(useless), class_weight="balanced").held_out.warnings, "class_never_predicted")
+    frame = mixed_table()
+    assert fit(as_csv(frame)).held_out.warnings == []
+    assert messages(fit(as_csv(pd.concat([frame, frame]))).held_out.warnings, "duplicate_rows")
+    leaky = frame.assign(grade=frame["label"].str.lower())
+    assert "'grade'" in messages(fit(as_csv(leaky)).held_out.warnings, "possible_leak")
+
+
+@pytest.mark.parametrize(
+    ("data", "kernel"), [(make_circles(400, noise=0.05, random_state=0), "rbf"), (synthetic(2000, 5), "linear")]
+)
+def test_auto_prefers_linear_unless_a_curve_is_better(data, kernel):
+    facts = fit(as_csv(pd.DataFrame(data[0]).add_prefix("v").assign(label=data[1])), kernel="auto").facts
+    (chosen,) = (trial for trial in facts.tuning if trial.chosen)
+    assert facts.options["kernel"] == chosen.kernel == kernel
+    assert facts.options["C"] == chosen.C
+    assert min(trial.folds for trial in facts.tuning) < chosen.folds == 5
+    assert facts.solver.converged
+
+
+def test_progress_names_each_stage_and_never_falls():
+    seen = []
+    train(io.BytesIO(IRIS3), TrainOptions(tune=True, folds=2), TableLimits(), lambda *step: seen.append(step))
+    stages, fractions = zip(*seen, strict=True)
+    assert list(dict.fromkeys(stages)) == [
+        "reading",
+        "encoding",
+        "tuning",
+        "fitting",
+        "calibrating",
+        "cross-validating",
+        "scoring",
+    ]
+    assert np.diff(fractions).min() > -1e-12
