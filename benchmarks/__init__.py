@@ -1,1 +1,1 @@
-"""Speed, memory and fault measurements, each beside its peers in the same run."""
+"""Speed and memory, as ratios to peers in the same run. See docs/benchmarks.md."""

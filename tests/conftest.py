@@ -42,4 +42,6 @@ def start(tmp_path):
     yield start
     for process in started:
         process.kill()
+        if isinstance(process, Server):
+            process.http.close()
         print(process.log()[-6000:])

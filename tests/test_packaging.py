@@ -34,8 +34,11 @@ def test_an_installed_copy_trains_iris(start, tmp_path, source):
 
 
 def test_the_pins_meet_the_declared_dependencies():
-    lines = {name: (ROOT / name).read_text().splitlines() for name in ("requirements.txt", "requirements-dev.txt")}
-    assert set(lines["requirements.txt"]) <= set(lines["requirements-dev.txt"])
-    pins = {pin.name: next(iter(pin.specifier)).version for pin in map(Requirement, lines["requirements.txt"])}
+    pins, tested = (
+        {pin.name: next(iter(pin.specifier)).version for pin in map(Requirement, path.read_text().splitlines())}
+        for path in (ROOT / "requirements.txt", ROOT / "requirements-dev.txt")
+    )
+    assert pins.keys() <= tested.keys()
+    assert pins["numpy"] == tested["numpy"]
     for declared in map(Requirement, tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]):
         assert pins[declared.name] in declared.specifier

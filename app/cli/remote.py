@@ -78,6 +78,7 @@ def _sending(path: Path) -> Iterator[IO[bytes]]:
     # A pipe has no length to announce.
     with tempfile.TemporaryFile() as copy, sys.stdin.buffer if str(path) == "-" else path.open("rb") as pipe:
         shutil.copyfileobj(pipe, copy)
+        copy.seek(0)
         yield copy
 
 

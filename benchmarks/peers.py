@@ -1,0 +1,55 @@
+"""The services to compare with. uvicorn runs each as a factory."""
+
+import json
+
+
+def iris_classifier():
+    from sklearn.datasets import load_iris
+    from sklearn.svm import LinearSVC
+
+    X, y = load_iris(return_X_y=True)
+    return LinearSVC().fit(X[:100], y[:100])
+
+
+def usual():
+    """FastAPI and scikit-learn as tutorials write them: a sync route with a pydantic body."""
+    from fastapi import FastAPI
+    from pydantic import BaseModel
+
+    class Flower(BaseModel):
+        sepal_length: float
+        sepal_width: float
+        petal_length: float
+        petal_width: float
+
+    class Batch(BaseModel):
+        instances: list[list[float]]
+
+    app, classifier = FastAPI(telemetry={"auto_configure": False}), iris_classifier()
+    names = ["setosa", "versicolor"]
+
+    @app.post("/predict")
+    def predict(flower: Flower):
+        row = [flower.sepal_length, flower.sepal_width, flower.petal_length, flower.petal_width]
+        return {"label": names[classifier.predict([row])[0]]}
+
+    @app.post("/batch")
+    def batch(body: Batch):
+        return {"labels": [names[code] for code in classifier.predict(body.instances).tolist()]}
+
+    return app
+
+
+def bare():
+    """The most that uvicorn allows: reads the body, and sends a fixed reply."""
+    reply = json.dumps({"label": "setosa"}).encode()
+    headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(reply))]
+
+    async def app(scope, receive, send):
+        if scope["type"] == "http":
+            while (await receive()).get("more_body"):
+                pass
+            await send({"type": "http.response.start", "status": 200, "headers": headers})
+            await send({"type": "http.response.body", "body": reply})
+
+    return app

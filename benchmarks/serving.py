@@ -1,0 +1,190 @@
+"""Serving over loopback. Needs wrk, taskset and two cores: servers get core 0, and the load core 1."""
+
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from statistics import median
+
+import httpx
+import numpy as np
+
+from benchmarks.footprint import status_mb, write_table
+from benchmarks.measure import duration, heading, row, times
+from tests.service import COMMAND, ENDLESS, FLOWER, IRIS, ROOT, Process, Server, free_port, noise, until
+
+ROUNDS, SECONDS, CONNECTIONS, RATE = 5, 3, 16, 500
+PINNED = ["taskset", "-c", "0"]
+WRK_SCRIPT = """
+wrk.method, wrk.body, wrk.headers["Content-Type"] = "POST", [==[%s]==], "application/json"
+function done(summary, latency)
+  local failed = summary.errors.status + summary.errors.timeout + summary.errors.read
+  io.write(summary.requests / summary.duration * 1e6, " ", latency:percentile(99) / 1e6, " ", failed)
+end
+"""
+
+
+@contextmanager
+def our_service(command=(COMMAND,)):
+    with tempfile.TemporaryDirectory() as folder:
+        server = Server(Path(folder, "data"), "--demo", command=command)
+        try:
+            until(lambda: "solvers are warm" in server.ready().log())
+            yield server
+        finally:
+            server.kill()
+
+
+def start_peers(folder, cleanup):
+    """Each peer's process, and its URLs for one row and for a batch."""
+    peers = {}
+    for name, factory in {"Usual FastAPI service": "usual", "Bare ASGI reply": "bare"}.items():
+        port = free_port()
+        command = [*PINNED, sys.executable, "-m", "uvicorn", "--app-dir", ROOT, "--no-access-log", "--factory"]
+        process = Process(folder / factory, f"benchmarks.peers:{factory}", f"--port={port}", command=command)
+        peers[name] = (process, f"http://127.0.0.1:{port}/predict", f"http://127.0.0.1:{port}/batch")
+        cleanup.callback(process.kill)
+    if mlserver := os.environ.get("MLSERVER") or shutil.which("mlserver"):
+        save = "import joblib, sys; from benchmarks.peers import *; joblib.dump(iris_classifier(), sys.argv[1])"
+        subprocess.run([Path(mlserver).with_name("python"), "-c", save, folder / "model.joblib"], check=True, cwd=ROOT)
+        ports = {f"{kind}_port": free_port() for kind in ("http", "grpc", "metrics")}
+        (folder / "settings.json").write_text(
+            json.dumps({"parallel_workers": 0, "debug": False, "host": "127.0.0.1"} | ports)
+        )
+        model = {
+            "name": "iris",
+            "implementation": "mlserver_sklearn.SKLearnModel",
+            "parameters": {"uri": "model.joblib"},
+        }
+        (folder / "model-settings.json").write_text(json.dumps(model))
+        url = f"http://127.0.0.1:{ports['http_port']}/v2/models/iris/infer"
+        peers["MLServer"] = (Process(folder / "mlserver", "start", folder, command=[*PINNED, mlserver]), url, url)
+        cleanup.callback(peers["MLServer"][0].kill)
+    return peers
+
+
+def body_for(url, rows):
+    if url.endswith("/infer"):
+        return {"inputs": [{"name": "x", "shape": [len(rows), 4], "datatype": "FP64", "data": np.ravel(rows).tolist()}]}
+    return {"instances": rows} if len(rows) > 1 else FLOWER
+
+
+def wrk(url, body, folder):
+    until(lambda: httpx.post(url, json=body, trust_env=False).is_success)
+    (folder / "wrk.lua").write_text(WRK_SCRIPT % json.dumps(body))
+    command = ["taskset", "-c", "1", "wrk", "-t1", f"-c{CONNECTIONS}", f"-d{SECONDS}s", "-s", folder / "wrk.lua", url]
+    rate, p99, failed = map(float, subprocess.check_output(command, text=True).splitlines()[-1].split())
+    assert not failed, f"{url} failed {failed:g} requests"
+    return rate, p99
+
+
+def serving():
+    flowers = [[float(cell) for cell in line.split(b",")[:4]] for line in IRIS.splitlines()[1:]]
+    with our_service([*PINNED, COMMAND]) as ours, ExitStack() as cleanup:
+        folder, infer = ours.folder.parent, f"{ours.url}/v2/models/default/infer"
+        services = {"Ours, `/predict`": (ours, *[f"{ours.url}/predict"] * 2), "Ours, `/v2`": (ours, infer, infer)}
+        services |= start_peers(folder, cleanup)
+        runs = {name: [] for name in services}
+        for _ in range(ROUNDS):
+            for name, (_, one, many) in services.items():
+                runs[name].append(
+                    [*wrk(one, body_for(one, flowers[:1]), folder), wrk(many, body_for(many, flowers * 10), folder)[0]]
+                )
+        figures = {name: np.median(rounds, axis=0) for name, rounds in runs.items()}
+        usual = figures["Usual FastAPI service"]
+        heading("Service", "One row: requests a second", "p99", "1,000 rows: rows a second", "Memory")
+        for name, (rate, p99, batches) in figures.items():
+            single, batch = (
+                f"{rate:,.0f} ({times(rate / usual[0])})",
+                f"{1000 * batches:,.0f} ({times(batches / usual[2])})",
+            )
+            row(name, single, duration(p99), batch, f"{status_mb('VmRSS', services[name][0].process.pid):.0f} MB")
+
+
+def paced_p99(server, done):
+    """One row at a fixed rate until `done(seconds)`. wrk cannot hold a rate."""
+    body = json.dumps(FLOWER)
+    request = f"POST /predict HTTP/1.1\r\nHost: x\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode()
+    latencies, began = [], time.perf_counter()
+    with socket.create_connection(("127.0.0.1", server.port)) as connection:
+        while not done(time.perf_counter() - began):
+            time.sleep(max(0, began + len(latencies) / RATE - time.perf_counter()))
+            sent, reply = time.perf_counter(), b""
+            connection.sendall(request)
+            while not reply.endswith(b"}"):
+                reply += connection.recv(4096)
+            latencies.append(time.perf_counter() - sent)
+            assert reply.startswith(b"HTTP/1.1 200")
+    return np.percentile(latencies, 99)
+
+
+def busy():
+    with our_service() as server:
+        idle, fitting = [], []
+        for _ in range(ROUNDS):
+            idle.append(paced_p99(server, lambda seconds: seconds > 4))
+            job_id = server.submit(noise(200_000), model="long", **ENDLESS).json()["id"]
+            server.wait_until_fitting(job_id)
+            fitting.append(paced_p99(server, lambda seconds: seconds > 4))
+            server.post(f"/jobs/{job_id}/cancel").raise_for_status()
+            time.sleep(5)  # the fit process is replaced
+    heading(f"p99 at {RATE} requests a second", "Idle", "While a fit uses both cores", "Ratio")
+    row("One row", duration(median(idle)), duration(median(fitting)), times(median(fitting) / median(idle)))
+
+
+def scoring():
+    with our_service() as server, ThreadPoolExecutor(1) as pool:
+        for rows in (2000, 1_000_000):
+            write_table(server.folder.parent / f"{rows}.csv", rows)
+        small, big = (server.folder.parent / f"{rows}.csv" for rows in (2000, 1_000_000))
+        server.train(small.read_bytes(), model="wide")
+        curl = ["curl", "-sf", f"{server.url}/predict?model=wide", "-o", big.with_name("out.csv"), "-F"]
+        subprocess.run([*curl, f"file=@{small}"], check=True)
+        before, started = status_mb("VmRSS", server.process.pid), time.perf_counter()
+        work = pool.submit(subprocess.run, [*curl, f"file=@{big}"], check=True)
+        p99 = paced_p99(server, lambda _: work.done())
+        seconds, extra = time.perf_counter() - started, status_mb("VmHWM", server.process.pid) - before
+        assert big.with_name("out.csv").read_bytes().count(b"\n") == 1_000_001
+    heading("CSV", "Time", "Extra memory", "p99 of other requests meanwhile")
+    row("1,000,000 x 20", duration(seconds), f"{extra:.0f} MB", duration(p99))
+
+
+def reactions():
+    def seconds_until(condition):
+        started = time.perf_counter()
+        until(condition)
+        return time.perf_counter() - started
+
+    def cpu_seconds():
+        return sum(sum(process.cpu_times()[:2]) for process in server.family())
+
+    with our_service() as server:
+        before = cpu_seconds()
+        time.sleep(30)
+        heading("Measure", "Result")
+        row("Processor use when idle, all processes", f"{(cpu_seconds() - before) / 30:.1%} of a core")
+        row(
+            "Iris, from upload to served; median",
+            duration(median(seconds_until(lambda: server.train(IRIS)) for _ in range(21))),
+        )
+        # On the same database, but with a folder of its own: it learns of changes as another machine would.
+        shared = {"database_url": f"sqlite:///{server.folder}/svm.sqlite", "storage_url": server.folder.as_uri()}
+        replica, delays, stops = Server(server.folder.with_name("replica"), "--no-worker", **shared).ready(), [], []
+        for version in range(1, 21):
+            server.put("/models/default/active", json={"version": version})
+            delays.append(seconds_until(lambda v=version: replica.predict(FLOWER).json()["version"] == v))
+        replica.kill()
+        row("A promotion reaches another replica; worst of 20", duration(max(delays)))
+        for _ in range(5):
+            server.wait_until_fitting(job_id := server.submit(noise(), **ENDLESS).json()["id"])
+            fit = server.child("app.jobs.fit")
+            server.post(f"/jobs/{job_id}/cancel")
+            stops.append(seconds_until(lambda fit=fit: not fit.is_running()))
+        row("A cancelled fit stops; worst of 5", duration(max(stops)))
