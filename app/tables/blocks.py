@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from app.errors import counted
 from app.model.encoder import LARGEST_NUMBER
-from app.model.machine import Ints
+from app.model.machine import Flags, Ints
 from app.schemas import Notice
 from app.tables.layout import Layout
 from app.tables.records import SPACES, Record, read_records, used_width
@@ -31,6 +31,10 @@ class Block:
     lines: Ints  # of each row
     columns: list[NDArray[Any]]  # floats where they were asked for and plain, else text
     faults: dict[int, str] = field(default_factory=dict)  # by row
+
+
+def _is_empty(column: NDArray[Any]) -> Flags:
+    return np.asarray((column == "") if column.dtype == object else np.isnan(column))
 
 
 class BlockReader:
@@ -59,6 +63,25 @@ class BlockReader:
                 if len(block.lines):
                     yield block
 
+    def all_at_once(self) -> Block | None:
+        """Every row, parsed on all cores, if nothing in the file needs a closer look."""
+        layout = self.layout
+        if not self.as_numbers or layout.dialect.escape or not (plain := layout.source.plain_file()):
+            return None
+        how = {"skiprows": layout.first_line - 1, "skipinitialspace": plain.has_spaces}  # skipping is slower
+        columns = self._parse(plain.path, self.width, self.as_numbers, **how)
+        lines = np.arange(layout.first_line, plain.last_line + 1)
+        # pandas pads a short row, which then shows as a gap in the last column.
+        if (
+            columns is None
+            or len(columns[0]) != len(lines)
+            or _is_empty(columns[-1]).any()
+            or self._has_odd_row(columns)
+        ):
+            return None
+        self.read = layout.source.size
+        return Block(lines, columns)
+
     @property
     def notices(self) -> list[Notice]:
         if not (lines := self._repeated_headers):
@@ -86,27 +109,31 @@ class BlockReader:
         length = self._plain_length(lines, text)
         if length is None:
             return None
-        columns = self._parse(data, length, self.as_numbers) or self._parse(data, length, frozenset())
+        how = {"low_memory": False, "skipinitialspace": True}
+        tries = (self._parse(io.BytesIO(data), length, wanted, **how) for wanted in (self.as_numbers, set()))
+        columns = next(filter(None, tries), None)
         if columns is None or len(columns[0]) != len(lines):
             return None
         if any((extra != "").any() for extra in columns[self.width :]) or self._has_odd_row(columns):
             return None
         return Block(np.arange(first_line, first_line + len(lines)), columns[: self.width])
 
-    def _parse(self, data: bytes, length: int, as_numbers: Set[int]) -> list[NDArray[Any]] | None:
+    def _parse(
+        self, source: io.BytesIO | str, length: int, as_numbers: Set[int], **how: Any
+    ) -> list[NDArray[Any]] | None:
         dialect = self.layout.dialect
         with contextlib.suppress(ValueError):
             frame = pd.read_csv(
-                io.BytesIO(data),
+                source,
                 sep=r"\s+" if dialect.delimiter == SPACES else dialect.delimiter,
                 quotechar=dialect.quote,
                 decimal=self.layout.decimal,
                 header=None,
-                skipinitialspace=True,
                 dtype={k: np.float64 if k in as_numbers else object for k in range(length)},
                 keep_default_na=False,
                 na_values=dict.fromkeys(as_numbers, _USUAL_GAPS),  # type: ignore[arg-type]
-                low_memory=False,
+                compression=None,
+                **how,
             )
             columns = [column.to_numpy() for _, column in frame.items()]
             if len(columns) == length and not any((np.abs(columns[k]) > LARGEST_NUMBER).any() for k in as_numbers):
@@ -114,15 +141,14 @@ class BlockReader:
         return None
 
     def _has_odd_row(self, columns: list[NDArray[Any]]) -> bool:
-        """Whether a row may be empty or a repeat of the header, going by its first two cells."""
+        """Whether a row may be empty or a repeat of the header."""
         header = self.layout.header
         empty, heading = np.ones(len(columns[0]), dtype=bool), np.full(len(columns[0]), header is not None)
         for place, column in enumerate(columns[: self.width]):
             if not (empty.any() or heading.any()):
                 return False
-            as_text = column.dtype == object
-            empty &= (column == "") if as_text else np.isnan(column)
-            heading &= (column == header[place]) if as_text and header else False
+            empty &= _is_empty(column)
+            heading &= (column == header[place]) if column.dtype == object and header else False
         return bool(empty.any() or heading.any())
 
     def _by_records(self, records: list[Record]) -> Block:

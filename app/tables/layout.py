@@ -210,7 +210,7 @@ def _looks_like_header(cells: list[str], body: list[list[str]]) -> bool:
             evidence -= 1 if body.count(cells) == 0 or _all_words(body[0]) else -1
         elif label_rank(cell) is not None and len(cell) > 1:
             evidence += len(cells)
-        elif sum(map(numbers.is_number, below)) > len(below) / 2:
+        elif sum(map(numbers.is_number, below[:50])) > len(below[:50]) / 2:
             evidence += -0.5 if numbers.is_number(cell) else 0 if numbers.is_number_gap(cell) else 1
         elif len(set(below)) <= len(below) / 2:
             evidence += 0.4

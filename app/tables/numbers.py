@@ -12,6 +12,7 @@ from app.model.names import NUMBER_GAPS
 
 _SPACES = " \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}"
 _GROUPING = _SPACES + "'\N{RIGHT SINGLE QUOTATION MARK}"
+_ENOUGH_VOTES = 1000
 _SIGNS = "$€£¥₹%"
 
 
@@ -82,4 +83,6 @@ def count_marks(cells: Iterable[str]) -> tuple[int, int, str | None]:
             commas += as_comma and not as_point
             if as_point and as_comma:
                 either = either or cell.strip()
+            if points + commas >= _ENOUGH_VOTES:
+                break
     return points, commas, either

@@ -1,19 +1,21 @@
 """An uploaded file as text: unpacked, within its limits, and decoded."""
 
+import codecs
 import gzip
 import io
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import IO, TextIO, cast
+from typing import IO, NamedTuple, TextIO, cast
 
+import numpy as np
 from charset_normalizer import from_bytes
 
 from app.errors import BadData, TooLarge
 from app.settings import MB
 
 _CHUNK = 4 * MB
-_ENCODING_SAMPLE = 2**16
+_ENCODING_SAMPLE, _SCAN = 2**16, 2**18
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]
 _OTHER_FORMATS = {
     b"PK\x03\x04": "a zip archive or an Excel workbook",
@@ -21,6 +23,12 @@ _OTHER_FORMATS = {
     b"PAR1": "a Parquet file",
     b"%PDF": "a PDF",
 }
+
+
+class PlainFile(NamedTuple):
+    path: str
+    last_line: int  # that is not blank
+    has_spaces: bool
 
 
 class Source:
@@ -36,6 +44,20 @@ class Source:
                 raise _not_text()
             encoding = match.encoding.replace("_", "-")
         self.encoding = encoding
+
+    def plain_file(self) -> PlainFile | None:
+        """None unless this is a file on disk that pandas can read as it is."""
+        path = getattr(self._file, "name", None)
+        is_utf8 = codecs.lookup(self.encoding).name == "utf-8"
+        if not (isinstance(path, str) and is_utf8 and self._bytes() is self._file):
+            return None
+        breaks, has_spaces, tail = 0, False, b""
+        while chunk := self._file.read(_SCAN):
+            if b"\0" in chunk or (not chunk.isascii() and codecs.BOM_UTF8 in tail[-2:] + chunk[not tail :]):
+                return None
+            breaks += np.count_nonzero(np.frombuffer(chunk, np.uint8) == ord("\n"))
+            has_spaces, tail = has_spaces or b" " in chunk, (tail + chunk[-64:])[-64:]
+        return PlainFile(path, int(breaks) + 1 - tail.count(b"\n", len(tail.rstrip())), has_spaces)
 
     def _bytes(self) -> IO[bytes]:
         self._file.seek(0)

@@ -45,6 +45,10 @@ class Text:
         return values[self.codes], words[self.codes]
 
 
+def _joined(parts: list[NDArray[Any]]) -> NDArray[Any]:
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+
 class Column:
     """Cells as numbers and as text. Plain numbers skip the text until something needs it."""
 
@@ -53,13 +57,13 @@ class Column:
         self.named = bool(layout.header and layout.header[position])
         self.layout, self._reread = layout, reread
         if all(part.dtype == object for part in parts):
-            self.text = Text.of(np.concatenate(parts))
+            self.text = Text.of(_joined(parts))
             return
         parsed = [
             Text.of(part).numbers(layout) if part.dtype == object else (part, np.zeros(len(part), dtype=bool))
             for part in parts
         ]
-        self._parsed = np.concatenate([p[0] for p in parsed]), np.concatenate([p[1] for p in parsed])
+        self._parsed = _joined([p[0] for p in parsed]), _joined([p[1] for p in parsed])
 
     @cached_property
     def text(self) -> Text:
@@ -105,7 +109,8 @@ def read_table(
     line_parts: list[Ints] = []
     footer: list[tuple[int, str, str]] = []
     complete = True
-    for block in reader:
+    whole = reader.all_at_once() if layout.source.size < max_characters else None
+    for block in [whole] if whole else reader:
         sound = _sound_rows(block, footer)
         line_parts.append(block.lines[:sound])
         for place, cells in enumerate(block.columns):
@@ -118,7 +123,7 @@ def read_table(
         if reader.read > max_characters:
             complete = False
             break
-    lines = np.concatenate(line_parts or [np.empty(0, dtype=np.intp)])
+    lines = _joined(line_parts or [np.empty(0, dtype=np.intp)])
     if not len(lines):
         raise _broken(*footer[0][:2]) if footer else BadData("no_rows", "The file has no rows of data.")
 

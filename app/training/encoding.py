@@ -14,7 +14,7 @@ from app.tables.binding import category_codes
 from app.tables.profile import Profile
 
 _BLOCK_CELLS = 2**16
-_MEDIAN_SAMPLE = 100_000
+_MEDIAN_SAMPLE = 20_000
 
 
 class EncodedTable:

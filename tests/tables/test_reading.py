@@ -4,6 +4,9 @@ import numpy as np
 import pytest
 
 from app.errors import ServiceError
+from app.options import TrainOptions
+from app.settings import TableLimits
+from app.tables.dataset import load_dataset
 from tests.tabular import fit, messages, read
 
 BODY = "1.5,2,a / 2.5,1,a / 7.5,9,b / 9.25,4,b"
@@ -67,11 +70,28 @@ def test_broken_files_name_the_cause(table, words):
         read(table)
 
 
-def test_a_fault_deep_in_a_long_file_has_its_own_line_number():
-    rows = [f"{k % 977}.25,{k % 13},{'ab'[k % 2]}" for k in range(900_000)]
-    rows[850_000] = "1,2,a,b,c"
-    with pytest.raises(ServiceError, match="Line 850002 "):
-        read("x,z,y\n" + "\n".join(rows))
+def long_file(odd_line):
+    rows = [f"{k % 977}.25,{k % 13},{'ab'[k % 2]}" for k in range(500_000)]
+    rows[450_000], rows[-1] = odd_line, "7,?,b"
+    return ("Title\nx,z,y\n" + "\n".join(rows) + "\n\n").encode()
+
+
+@pytest.mark.parametrize("line", ["1,2,a,b,c", "1,2", '1,"2,a', "1,2,\0"])
+def test_a_fault_deep_in_a_long_file_has_its_own_line_number(tmp_path, line):
+    (tmp_path / "long").write_bytes(long_file(line))
+    with (tmp_path / "long").open("rb") as file, pytest.raises(ServiceError, match="Line 450003 "):
+        load_dataset(file, TrainOptions(), TableLimits())
+
+
+@pytest.mark.parametrize("line", ["1,2,a", "", ",,", "x,z,y", "oops,2,a", '1, 2, "a,b"', '1,2,"a\nb"', "1,2,"])
+def test_reading_all_at_once_equals_reading_in_blocks(tmp_path, line):
+    (tmp_path / "long").write_bytes(long_file(line))
+    with (tmp_path / "long").open("rb") as file:
+        on_disk, in_blocks = load_dataset(file, TrainOptions(), TableLimits()), read(long_file(line))
+    assert (on_disk.notices, on_disk.labels.classes) == (in_blocks.notices, in_blocks.labels.classes)
+    assert np.array_equal(on_disk.table.lines, in_blocks.table.lines)
+    for a, b in zip(on_disk.features, in_blocks.features, strict=True):
+        assert np.array_equal(a.column.values, b.column.values, equal_nan=True)
 
 
 def test_one_stray_word_is_reported_and_the_column_stays_numbers():
