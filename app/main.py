@@ -1,6 +1,7 @@
 """Where the parts are wired together. `uvicorn app.main:app` serves the result."""
 
 import asyncio
+import gc
 import multiprocessing
 import os
 import signal
@@ -83,6 +84,10 @@ async def _running(app: FastAPI, settings: Settings) -> AsyncIterator[None]:
     try:
         if settings.demo:
             await _train_demo(job_service, settings)
+        # A batch makes thousands of short-lived lists, and each collection would walk every imported module.
+        gc.collect()
+        gc.freeze()
+        gc.set_threshold(20_000)
         yield
     finally:
         stopping.set()

@@ -7,6 +7,7 @@ import itertools
 import re
 import secrets
 import time
+from functools import cached_property
 from typing import cast
 
 import structlog
@@ -36,10 +37,14 @@ class Gate:
         self._logs_everything = settings.log_level == "debug"
         self._log_second, self._logged = 0, 0
 
+    @cached_property
+    def _context(self) -> Context:
+        return cast(Context, self._state.context)  # set when the app starts
+
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        started, context = time.perf_counter(), cast(Context, self._state.context)
+        started, context = time.perf_counter(), self._context
         method, path = scope["method"], scope["path"].removeprefix(scope.get("root_path", ""))
         headers, route = dict(scope["headers"]), "other"
         request_id = headers.get(b"x-request-id")

@@ -108,7 +108,8 @@ def _infer(service: Context, served: Served, body: bytes, json_length: int) -> R
     predictions.check_batch(max(tensor.shape[0] for tensor in asked.inputs), service.settings.max_batch_rows)
     raw, notices = _raw(served, asked.inputs, tensors.decode(asked.inputs, body[json_length:]))
     winners, scores = predictions.classify(served.model, raw)
-    results: dict[str, Any] = {"label": [served.model.facts.classes[w] for w in winners.tolist()], "score": scores}
+    classes = served.model.facts.classes
+    results: dict[str, Any] = {"label": [classes[w] for w in winners.tolist()], "score": scores}
     wanted = {output.name: output.parameters or {} for output in asked.outputs or ()} or {name: {} for name in results}
     if unknown := sorted(wanted.keys() - results.keys()):
         raise BadData("unknown_output", f"There is no output {quoted(unknown)}. The outputs are 'label' and 'score'.")
@@ -137,7 +138,7 @@ def _raw(served: Served, inputs: list[Tensor], values: list[Any]) -> tuple[Float
             raise BadData("wrong_feature_count", f"The input has the shape {inputs[0].shape}, not [-1, {width}].")
         if encoder.all_numbers and isinstance(values[0], np.ndarray):
             return reader.from_matrix(values[0].astype(float).reshape(rows, width), _place)
-        return reader.from_columns([_listed(values[0][k::width]) for k in range(width)], _place)
+        return reader.from_cells(_listed(values[0]), _place)
     if uneven := [t.name for t, column in zip(inputs, values, strict=True) if not len(column) == t.shape[0] == rows]:
         raise BadData(
             "invalid_tensor", f"Each column needs the shape [{rows}] or [{rows}, 1], unlike {quoted(uneven)}."
@@ -146,4 +147,5 @@ def _raw(served: Served, inputs: list[Tensor], values: list[Any]) -> tuple[Float
 
 
 def _listed(values: Any) -> list[Any]:
-    return list(values.tolist() if isinstance(values, np.ndarray) else values)
+    listed: list[Any] = values.tolist() if isinstance(values, np.ndarray) else values
+    return listed

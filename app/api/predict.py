@@ -6,7 +6,6 @@ from functools import lru_cache
 from typing import IO, Annotated
 from urllib.parse import parse_qsl
 
-import orjson
 from anyio import to_thread
 from fastapi import APIRouter, Depends, Query, Request
 from fastapi.responses import StreamingResponse
@@ -55,10 +54,11 @@ async def answer_json(context: Context, query: bytes, receive: Receive, length: 
 
 
 def _answer(context: Context, served: Served, body: bytes, options: PredictOptions) -> bytes:
-    rows = parse_json(body, context.settings.max_json_depth)
-    reply = predictions.predict(served, rows, options.probabilities, options.explain, context.settings.max_batch_rows)
-    context.metrics.count_predictions(served.name, len(reply["predictions"]) if "predictions" in reply else 1)
-    return orjson.dumps(reply)
+    settings = context.settings
+    asked = parse_json(body, settings.max_json_depth)
+    reply, rows = predictions.predict(served, asked, options.probabilities, options.explain, settings.max_batch_rows)
+    context.metrics.count_predictions(served.name, rows)
+    return reply
 
 
 async def _table(request: Request, service: Service) -> AsyncIterator[tuple[IO[bytes], PredictOptions]]:

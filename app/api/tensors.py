@@ -26,7 +26,9 @@ def decode(tensors: list[Tensor], binary: bytes) -> list[NDArray[Any] | list[Any
         size = (tensor.parameters or {}).get("binary_data_size")
         values: NDArray[Any] | list[Any]
         if size is None:
-            values = [v for item in tensor.data or () for v in (item if type(item) is list else (item,))]
+            values = tensor.data or []
+            if values and all(type(row) is list and len(row) == tensor.shape[-1] for row in values):
+                values = [value for row in values for value in row]
         elif type(size) is int and 0 <= size <= len(binary) - at:
             values, at = _from_bytes(tensor, binary[at : at + size]), at + size
         else:

@@ -2,11 +2,14 @@
 
 import hashlib
 import io
+import math
 import os
 import signal
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from multiprocessing.connection import Connection
 from queue import SimpleQueue
 
@@ -24,12 +27,13 @@ from app.storage.blobs import Blobs, model_key, upload_key
 from app.svm.warm_up import warm_up_steps
 from app.training.pipeline import Rival, train
 
-_REPORT_SECONDS = 0.05
+_REPORT_SECONDS, _SHORT_JOB_SECONDS = 0.05, 0.5
 _log = structlog.get_logger()
 
 
 class _Fitter:
-    def __init__(self, settings: Settings, worker: Connection) -> None:
+    def __init__(self, settings: Settings, worker: Connection, beside_api: bool) -> None:
+        self._beside_api, self._gives_way_at = beside_api and hasattr(os, "SCHED_IDLE"), math.inf
         self._settings, self._worker, self._blobs = settings, worker, Blobs(settings)
         self._sending = threading.Lock()  # class pairs report from several threads
         self._stage, self._reported_at = "", 0.0
@@ -44,7 +48,9 @@ class _Fitter:
                 steps.pop(0)()
                 if not steps:
                     _log.info("solvers are warm")
-            self._send(self._attempt(orders.get()))
+            # A thread for each job, because a thread that has given way cannot take its priority back.
+            with ThreadPoolExecutor(1) as thread:
+                self._send(thread.submit(self._attempt, orders.get()).result())
 
     def _listen(self, orders: "SimpleQueue[Order]") -> None:
         try:
@@ -75,6 +81,7 @@ class _Fitter:
 
     def _fit(self, order: Order) -> Fitted:
         self._stage = ""
+        self._gives_way_at = time.process_time() + _SHORT_JOB_SECONDS if self._beside_api else math.inf
         self._report("reading", 0.0)
         rival, comparison = None, None
         if order.rival:
@@ -106,6 +113,16 @@ class _Fitter:
         if stage != self._stage or time.monotonic() - self._reported_at > _REPORT_SECONDS:
             self._stage, self._reported_at = stage, time.monotonic()
             self._send(Update(progress=JobProgress(stage=stage, fraction=fraction)))
+            if time.process_time() > self._gives_way_at:
+                self._give_way()
+
+    def _give_way(self) -> None:
+        """Use only idle processor time. A merely nice thread still delays a prediction by milliseconds."""
+        self._gives_way_at = math.inf
+        for thread in threading.enumerate():
+            if thread is not threading.main_thread() and not thread.daemon:
+                with suppress(OSError):
+                    os.sched_setscheduler(thread.native_id or 0, os.SCHED_IDLE, os.sched_param(0))
 
     def _send(self, update: Update) -> None:
         with self._sending:
@@ -119,10 +136,10 @@ def main() -> None:
     # Ctrl-C reaches the whole process group, and would look like a crash. The worker decides.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
-    os.nice(10)  # predictions come first
+    os.nice(10)
     settings = Settings()
     logs.configure(settings.log_level)
-    _Fitter(settings, Connection(int(sys.argv[1]))).serve()
+    _Fitter(settings, Connection(int(sys.argv[1])), "--beside-api" in sys.argv).serve()
 
 
 if __name__ == "__main__":

@@ -31,7 +31,8 @@ def default_memory_mb() -> int:
 
 
 class FitProcess:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, beside_api: bool) -> None:
+        self._flags = ["--beside-api"] * beside_api
         self._environment = os.environ | settings.as_environment()
         # numba keeps compiled code beside the source, and fails if it can write nowhere.
         if not os.access(Path(__file__).parents[1] / "svm", os.W_OK):
@@ -44,7 +45,7 @@ class FitProcess:
         self._pipe, theirs = Pipe()
         with theirs:
             # -P keeps a user's own app.py from shadowing the package.
-            command = [sys.executable, "-P", "-m", "app.jobs.fit", str(theirs.fileno())]
+            command = [sys.executable, "-P", "-m", "app.jobs.fit", str(theirs.fileno()), *self._flags]
             self._child = subprocess.Popen(
                 command, env=self._environment, pass_fds=[theirs.fileno()], stdin=subprocess.DEVNULL
             )

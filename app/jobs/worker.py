@@ -29,13 +29,13 @@ _log = structlog.get_logger()
 
 
 class Worker:
-    def __init__(self, settings: Settings, stopping: threading.Event) -> None:
+    def __init__(self, settings: Settings, stopping: threading.Event, beside_api: bool) -> None:
         self._settings, self._stopping = settings, stopping
         self._database, self._blobs = Database(settings), Blobs(settings)
         self._queue = Queue(self._database, settings)
         self._queue.migrate()
         self._heartbeat = Heartbeat(self._database, settings)
-        self._fit = FitProcess(settings)
+        self._fit = FitProcess(settings, beside_api)
         self._runner = Runner(
             self._heartbeat.worker, Ledger(self._database, settings), self._blobs, self._fit, stopping
         )
@@ -125,7 +125,8 @@ class Worker:
         threading.Thread(target=loop, daemon=True).start()
 
 
-def work(settings: Settings, until_input_closes: bool = False) -> NoReturn:
+def work(settings: Settings, beside_api: bool = False) -> NoReturn:
+    """`beside_api` means that an API process started it, and holds its standard input open."""
     logs.configure(settings.log_level)
     stopping = threading.Event()
 
@@ -141,11 +142,11 @@ def work(settings: Settings, until_input_closes: bool = False) -> NoReturn:
 
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, stop)
-    if until_input_closes:
+    if beside_api:
         threading.Thread(target=watch_supervisor, daemon=True).start()
-    Worker(settings, stopping).run()
+    Worker(settings, stopping, beside_api).run()
     os._exit(0)  # a released job's thread never returns
 
 
 if __name__ == "__main__":
-    work(Settings(), until_input_closes=True)
+    work(Settings(), beside_api=True)

@@ -71,6 +71,10 @@ class Encoder:
         self._reach[low == high] = LARGEST_NUMBER
         self._reach[self.categories] = np.inf
 
+    @property
+    def ordinary_range(self) -> tuple[Floats, Floats]:
+        return self._middle - self._reach, self._middle + self._reach
+
     def is_ordinary(self, raw: Floats) -> bool:
         """Whether there is no gap, and no number far outside the training range."""
         return bool(np.count_nonzero(np.abs(raw - self._middle) <= self._reach) == raw.size)

@@ -10,6 +10,7 @@ from app.errors import BadData
 from app.model.encoder import Encoder
 from app.model.machine import Floats, Ints, LinearMachine, Machine, duels, rows_per_block, vote
 from app.model.names import IRIS_NAMES, match_names
+from app.model.one_row import MAX_WEIGHTS, OneRow
 from app.model.probability import probabilities
 from app.schemas import Facts, Scores
 
@@ -34,6 +35,13 @@ class Model:
     def block_rows(self) -> int:
         """How many rows to answer at once, in bounded memory."""
         return max(1, min(rows_per_block(self.machine), _BLOCK_CELLS // len(self.encoder.terms)))
+
+    @cached_property
+    def one_row(self) -> OneRow | None:
+        machine = self.machine
+        if isinstance(machine, LinearMachine) and self.encoder.all_numbers and machine.weights.size <= MAX_WEIGHTS:
+            return OneRow(self.encoder, machine, len(self.facts.classes))
+        return None
 
     def classify(self, raw: Floats) -> tuple[Ints, Floats]:
         """The winning class and the score of each raw row."""

@@ -2,8 +2,8 @@
 
 import math
 import re
+import struct
 from collections.abc import Callable, Sequence
-from itertools import chain
 from operator import itemgetter
 from typing import Any
 
@@ -27,20 +27,25 @@ class RowReader:
         self._width = len(model.encoder.features)
         self._pickers: dict[tuple[str, ...], Callable[[dict[str, Any]], Sequence[Any]]] = {}
 
-    def from_rows(self, rows: list[Any], place: Place) -> tuple[Floats, list[Notice]]:
-        """Each row is an object of named values, or a list in the model's order."""
-        width, pickers, ordered = self._width, self._pickers, []
-        for number, row in enumerate(rows):
-            if type(row) is dict:
-                names = tuple(row)
-                row = (pickers.get(names) or self._picker(names, place(number)))(row)
-            elif type(row) is not list or len(row) != width:
-                raise self._wrong_shape(row, place(number))
-            ordered.append(row)
-        cells = ordered[0] if len(ordered) == 1 else list(chain.from_iterable(ordered))
+    def from_cells(self, cells: list[Any], place: Place) -> tuple[Floats, list[Notice]]:
+        width = self._width
         if self._encoder.all_numbers and _NUMBER_TYPES.issuperset(map(type, cells)):
-            return self.from_matrix(np.array(cells, dtype=float).reshape(-1, width), place)
+            # Faster than np.array.
+            return self.from_matrix(np.frombuffer(struct.pack(f"{len(cells)}d", *cells)).reshape(-1, width), place)
         return self.from_columns([cells[k::width] for k in range(width)], place)
+
+    def cells_of(self, rows: list[Any], place: Place) -> list[Any]:
+        """The features' values, row after row. Each row is an object of named values, or a list in order."""
+        width, pickers, cells = self._width, self._pickers, []
+        for row in rows:
+            if type(row) is list and len(row) == width:
+                cells += row
+            elif type(row) is dict:
+                names = tuple(row)
+                cells += (pickers.get(names) or self._picker(names, place(len(cells) // width)))(row)
+            else:
+                raise self._wrong_shape(row, place(len(cells) // width))
+        return cells
 
     def from_columns(self, columns: Sequence[Sequence[Any]], place: Place) -> tuple[Floats, list[Notice]]:
         raw, notices = np.empty((len(columns[0]), self._width)), []

@@ -8,6 +8,8 @@ from sklearn import metrics as peer
 from app.model.machine import vote
 from app.model.metrics import score
 from app.model.probability import probabilities
+from tests.service import IRIS, IRIS3
+from tests.tabular import fit
 
 seeds = st.integers(0, 2**32)
 
@@ -29,6 +31,17 @@ def test_metrics_equal_scikit_learns(seed, k, rows):
     assert report.interval == pytest.approx(tuple(binomtest(report.correct, rows).proportion_ci(method="wilson")))
     has_auc = k == 2 and len(set(truth)) == 2
     assert report.roc_auc == (pytest.approx(peer.roc_auc_score(truth, scores)) if has_auc else None)
+
+
+@pytest.mark.parametrize("table", [IRIS, IRIS3], ids=["two classes", "three classes"])
+def test_the_one_row_shortcut_agrees_with_the_arrays(table):
+    model, raw = fit(table), np.random.default_rng(0).uniform(-1, 8, (2000, 4))
+    answers = [model.one_row.classify(row) for row in raw.tolist()]
+    ordinary = ~model.encoder.is_far(raw).any(axis=1)
+    assert [answer is not None for answer in answers] == ordinary.tolist()
+    assert np.array(list(filter(None, answers))) == pytest.approx(
+        np.transpose(model.classify(raw[ordinary])), abs=1e-12
+    )
 
 
 @given(seeds, st.integers(2, 7), st.sampled_from([0, 0.01, 1, 1e6]))
