@@ -123,7 +123,7 @@ class BlockReader:
     ) -> list[NDArray[Any]] | None:
         dialect = self.layout.dialect
         with contextlib.suppress(ValueError):
-            frame = pd.read_csv(
+            frame: pd.DataFrame = pd.read_csv(
                 source,
                 sep=r"\s+" if dialect.delimiter == SPACES else dialect.delimiter,
                 quotechar=dialect.quote,

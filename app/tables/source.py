@@ -55,9 +55,9 @@ class Source:
         while chunk := self._file.read(_SCAN):
             if b"\0" in chunk or (not chunk.isascii() and codecs.BOM_UTF8 in tail[-2:] + chunk[not tail :]):
                 return None
-            breaks += np.count_nonzero(np.frombuffer(chunk, np.uint8) == ord("\n"))
+            breaks += int(np.count_nonzero(np.frombuffer(chunk, np.uint8) == ord("\n")))
             has_spaces, tail = has_spaces or b" " in chunk, (tail + chunk[-64:])[-64:]
-        return PlainFile(path, int(breaks) + 1 - tail.count(b"\n", len(tail.rstrip())), has_spaces)
+        return PlainFile(path, breaks + 1 - tail.count(b"\n", len(tail.rstrip())), has_spaces)
 
     def _bytes(self) -> IO[bytes]:
         self._file.seek(0)

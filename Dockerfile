@@ -1,0 +1,24 @@
+# Any Debian-like base with Python 3.11 or later, and its venv module.
+ARG BASE=python:3.11-slim
+
+FROM ${BASE} AS build
+RUN python3 -m venv /opt/svm
+WORKDIR /source
+COPY requirements.txt ./
+RUN /opt/svm/bin/pip install --no-cache-dir -r requirements.txt
+COPY pyproject.toml README.md ./
+COPY data data
+COPY app app
+RUN /opt/svm/bin/pip install --no-cache-dir --no-deps .
+
+FROM ${BASE}
+RUN useradd --uid 10001 --create-home svm && install -d -o svm -g svm /data
+COPY --from=build /opt/svm /opt/svm
+ENV PATH=/opt/svm/bin:$PATH SVM_DATA_DIR=/data
+USER 10001
+WORKDIR /data
+VOLUME /data
+EXPOSE 8000
+HEALTHCHECK --interval=15s --timeout=5s --start-period=90s \
+    CMD ["python", "-I", "-c", "import http.client as h; c = h.HTTPConnection('127.0.0.1', 8000); c.request('GET', '/health'); assert c.getresponse().status == 200"]
+CMD ["svm-service", "serve", "--host", "0.0.0.0", "--demo"]
