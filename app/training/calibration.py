@@ -13,6 +13,8 @@ from app.training.stages import part_of
 _FOLDS = 5
 _ENOUGH_ROWS = 4000  # two numbers a pair need no more, so a long table runs fewer folds
 _TOLERANCE = 1e-3
+# The weight of squared error beside Platt's log loss, which alone lets a few far outliers flatten the sigmoid.
+_SQUARED = 50.0
 _PRIOR = 0.01  # a weak pull towards a plain sigmoid, for pairs with few or no rows
 
 
@@ -50,13 +52,16 @@ def fit_sigmoid(negatives: Floats, positives: Floats) -> tuple[float, float]:
 
     def loss(line: Floats) -> float:
         logits = design @ line
-        return float((np.logaddexp(0, logits) - targets * logits).sum() + _PRIOR / 2 * ((line - prior) ** 2).sum())
+        errors = np.logaddexp(0, logits) - targets * logits + _SQUARED / 2 * (expit(logits) - targets) ** 2
+        return float(errors.sum() + _PRIOR / 2 * ((line - prior) ** 2).sum())
 
     line = prior
     for _ in range(50):
         chances = expit(design @ line)
-        gradient = design.T @ (chances - targets) + _PRIOR * (line - prior)
-        step = np.linalg.solve((design.T * (chances * (1 - chances))) @ design + _PRIOR * np.eye(2), gradient)
+        variances = chances * (1 - chances)
+        weighted = design.T * (1 + _SQUARED * variances)
+        gradient = weighted @ (chances - targets) + _PRIOR * (line - prior)
+        step = np.linalg.solve((weighted * variances) @ design + _PRIOR * np.eye(2), gradient)
         if gradient @ step < 1e-6:
             break
         before = loss(line)

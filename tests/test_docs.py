@@ -1,0 +1,91 @@
+"""The manual's examples run, and nothing public goes undocumented."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from typer.main import get_command
+
+from app.api.inputs import AccuracyOptions, PredictOptions, TrainRequest
+from app.cli import cli
+from app.client import Client
+from app.main import create_app
+from app.settings import Settings
+from tests.service import COMMAND, ROOT, clean_environment
+
+PAGES = {path.name: path.read_text() for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
+SOURCE = "".join(path.read_text() for path in ROOT.glob("app/**/*.py"))
+
+
+def examples(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", PAGES[page], re.DOTALL)
+
+
+def missing(page, names):
+    return [name for name in names if not re.search(rf"`{re.escape(name)}[`= ]", PAGES[page])]
+
+
+def test_the_readmes_curl_lines_give_the_replies_shown(start):
+    server = start("--demo")
+    steps = re.findall(r"(curl .*?)\n# (\{.*?), \.\.\.\}", examples("README.md", "sh")[1], re.DOTALL)
+    assert len(steps) == 3
+    for command, shown in steps:
+        reply = subprocess.check_output(command.replace("http://127.0.0.1:8000", server.url), shell=True, cwd=ROOT)
+        assert json.loads(reply).items() >= json.loads(shown + "}").items()
+
+
+@pytest.mark.parametrize(
+    ("page", "language"), [("clients.md", "sh"), ("clients.md", "python"), ("methods.md", "python")]
+)
+def test_the_other_examples_run(server, page, language):
+    (code,) = examples(page, language)
+    environment = clean_environment(url=server.url, PATH=f"{Path(COMMAND).parent}:{os.environ['PATH']}")
+    subprocess.run(
+        [*(["sh", "-e"] if language == "sh" else [sys.executable]), "-c", code], check=True, cwd=ROOT, env=environment
+    )
+
+
+def test_every_route_and_option_is_documented():
+    routes = {
+        f"{method.upper()} {path}" for path, methods in create_app().openapi()["paths"].items() for method in methods
+    }
+    assert missing("api.md", routes) == []
+    assert set(re.findall(r"`((?:GET|POST|PUT|DELETE) /\S*)`", PAGES["api.md"])) <= routes
+    assert (
+        missing("api.md", TrainRequest.model_fields | PredictOptions.model_fields | AccuracyOptions.model_fields) == []
+    )
+
+
+def test_every_setting_is_documented_with_its_default():
+    assert set(re.findall(r"SVM_(\w+)", PAGES["operations.md"])) == {name.upper() for name in Settings.model_fields}
+    numbers = {name: field.default for name, field in Settings.model_fields.items() if type(field.default) is int}
+    assert [
+        name for name, value in numbers.items() if f"`SVM_{name.upper()}` | {value} |" not in PAGES["operations.md"]
+    ] == []
+
+
+def test_every_command_method_and_warning_is_documented():
+    assert missing("clients.md", [f"svm-service {name}" for name in get_command(cli).commands]) == []
+    assert [
+        name for name in vars(Client) if name[0] != "_" and name != "close" and name not in PAGES["clients.md"]
+    ] == []
+    assert missing("tables.md", re.findall(r'Notice\(\s*code="(\w+)"', SOURCE)) == []
+
+
+def test_links_lead_somewhere():
+    for name, text in PAGES.items():
+        for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", text):
+            path = (ROOT if name == "README.md" else ROOT / "docs") / (target or name)
+            assert path.exists(), (name, target)
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
+                assert anchor in [re.sub(r"[^\w ]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+def test_the_architecture_page_lists_every_part():
+    parts = {path.name + "/" * path.is_dir() for path in (ROOT / "app").iterdir() if path.name[0] != "_"} - {"py.typed"}
+    assert parts == set(re.findall(r"\s(\w+(?:/|\.py))(?=\s\s)", examples("architecture.md", "")[0]))
