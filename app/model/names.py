@@ -10,11 +10,17 @@ IRIS_NAMES = ("sepal_length", "sepal_width", "petal_length", "petal_width")
 # In lower case. "None" and "-" are often real categories, so they are gaps only among numbers.
 GAPS = frozenset({"", "?", "na", "n/a", "#n/a", "nan", "null", "<na>", "\\n"})
 NUMBER_GAPS = GAPS | {"none", "-", "--", ".", "\N{EN DASH}", "\N{EM DASH}", "n.a.", "missing"}
+_NARROW = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
 _UNITS = frozenset({
     "mm", "cm", "m", "km", "in", "inch", "inches", "ft", "mg", "g", "kg", "lb", "lbs", "oz", "ml", "l",
     "ms", "s", "sec", "secs", "seconds", "minutes", "hours", "days", "years", "usd", "eur", "gbp",
     "pct", "percent", "hz", "khz", "kwh", "kw", "mph", "kmh", "mmhg", "bpm",
 })  # fmt: skip
+
+
+def narrow(text: str) -> str:
+    """Full-width letters and digits as plain ones. NFKC would also turn 10² into 102."""
+    return text if text.isascii() else text.translate(_NARROW)
 
 
 def words(name: str) -> list[str]:
@@ -63,7 +69,7 @@ def _group(items: Iterable[tuple[str, int]]) -> dict[str, list[int]]:
 
 def level_key(text: str) -> str:
     """Categories and labels ignore outer spaces and case, but single letters are often codes."""
-    text = unicodedata.normalize("NFC", text.strip())
+    text = narrow(unicodedata.normalize("NFC", text.strip()))
     if text.endswith("0") and (whole := re.fullmatch(r"(-?\d+)[.,]0{1,2}", text)):
         return whole[1]
     return text.casefold() if len(text) > 1 else text

@@ -99,6 +99,10 @@ def read_labels(profile: Profile, table: Table, profiles: list[Profile], keep: S
     if levels.merged:
         groups = "; ".join(quoted(group) for group in levels.merged[:5])
         notices.append(Notice(code="labels_merged", message=f"Merged labels that differ only in spelling: {groups}."))
+    spellings = set(levels.names)
+    if twins := [name for name in levels.names if name.endswith(".") and name[:-1] in spellings]:
+        message = f"{quoted(twins)} also appear without the dot, and were kept as separate classes."
+        notices.append(Notice(code="similar_labels", message=message))
     if len(missing := np.flatnonzero(codes < 0)):
         first = table.lines[missing[0]]
         message = f"Skipped {counted(len(missing), 'row')} with no label in {column.name!r}, from line {first}."

@@ -8,7 +8,7 @@ import pandas as pd
 
 from app.model.encoder import LARGEST_NUMBER
 from app.model.machine import Flags, Floats
-from app.model.names import NUMBER_GAPS
+from app.model.names import NUMBER_GAPS, narrow
 
 _SPACES = " \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}"
 _GROUPING = _SPACES + "'\N{RIGHT SINGLE QUOTATION MARK}"
@@ -40,7 +40,7 @@ def other_mark(decimal: str) -> str:
 
 
 def is_number(text: str, decimal: str | None = None) -> bool:
-    text = text.strip()
+    text = narrow(text.strip())
     return any(_PATTERNS[mark].fullmatch(text) for mark in decimal or ".,")
 
 
@@ -49,7 +49,7 @@ def is_number_gap(text: str) -> bool:
 
 
 def _plain(text: str, decimal: str) -> str:
-    match = _PATTERNS[decimal].fullmatch(text.strip())
+    match = _PATTERNS[decimal].fullmatch(narrow(text.strip()))
     if match is None:
         return ""
     negative = match["minus"] or match["late_minus"] or match["open"]

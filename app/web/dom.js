@@ -16,11 +16,14 @@ export function fill(element, ...children) {
   element.replaceChildren(...children.flat(Infinity).filter((child) => child != null && child !== false));
 }
 
+// The API puts option names in backticks.
+const spell = (message) => message.split(/`(\w+)`/).map((part, k) => (k % 2 ? el("code", {}, part) : part));
+
 export const card = (title, ...children) => el("section.card", {}, el("h2", {}, title), children);
 export const quiet = (...children) => el("p.quiet", {}, children);
 export const field = (name, control) => el("label", {}, el("span", {}, name), control);
 export const button = (text, onclick, kind = "plain") => el(`button.${kind}`, { type: "button", onclick }, text);
-export const problem = (error) => el("p.problem", { role: "alert" }, error.message);
+export const problem = (error) => el("p.problem", { role: "alert" }, spell(error.message));
 
 export function select(choices, properties = {}) {
   return el("select", properties, choices.map(([value, text]) => el("option", { value }, text)));
@@ -34,8 +37,6 @@ export function table(label, headings, rows) {
 }
 
 export function warnings(notices) {
-  // The API puts option names in backticks.
-  const spell = (message) => message.split(/`(\w+)`/).map((part, k) => (k % 2 ? el("code", {}, part) : part));
   return notices.length > 0 && el("ul.warnings", {}, notices.map((notice) => el("li", {}, spell(notice.message))));
 }
 

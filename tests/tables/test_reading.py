@@ -145,6 +145,12 @@ def test_labels_stay_text(labels, classes):
     assert bool(messages(data.notices, "labels_merged")) == (" yes " in labels)
 
 
+def test_full_width_text_and_near_twin_labels():
+    data = read("x,y / １.５,ｌｏ / 2.5,lo / 7.5,hi / 9.25,hi. / 3,lo")
+    assert (first_feature(data)[0], data.labels.classes) == (1.5, ["hi", "hi.", "lo"])
+    assert "'hi.'" in messages(data.notices, "similar_labels")
+
+
 def test_rows_with_no_label_are_counted():
     model = fit(f"x,z,y / {BODY} / 3,3,")
     assert model.facts.rows.skipped == 1
