@@ -5,6 +5,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
+from app.errors import BadData
+
 NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$"
 DEFAULT_MODEL, DEFAULT_URL = "default", "http://127.0.0.1:8000"
 _SEPARATOR_NAMES = {
@@ -99,4 +101,7 @@ class TrainOptions(ColumnOptions):
 def split_list(text: str | None) -> list[str]:
     """A comma-separated option. A name that holds a comma goes in double quotes."""
     rows = csv.reader((text or "").splitlines(), skipinitialspace=True)
-    return [item.strip() for row in rows for item in row if item.strip()]
+    try:
+        return [item.strip() for row in rows for item in row if item.strip()]
+    except csv.Error as error:
+        raise BadData("invalid_option", f"A list of columns cannot be read: {error}.") from None

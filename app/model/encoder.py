@@ -5,6 +5,7 @@ code, and NaN for a gap.
 """
 
 import math
+import re
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Literal
@@ -33,6 +34,8 @@ class Feature(BaseModel):
     high: float = 0.0
     centre: float = 0.0
     spread: float = 1.0
+    percent: bool = False  # whether its values were written as 70%
+    ticks: bool = False  # whether it held one number or nothing, so that a gap means 0
     levels: list[str] = []
     commonest: int = 0
     pooled: bool = False  # whether rarer levels share one more term
@@ -46,6 +49,15 @@ class Feature(BaseModel):
     @cached_property
     def codes(self) -> dict[str, int]:
         return {level_key(level): code for code, level in enumerate(self.levels)}
+
+    @cached_property
+    def _levels_by_value(self) -> dict[float, str]:
+        return {float(level): level for level in self.levels if re.fullmatch(r"-?\d+(\.\d+)?", level)}
+
+    def spelling_of(self, value: float) -> str:
+        """JSON sends the level 0.50 as 0.5, and 02134 as 2134."""
+        text = str(value)
+        return text if level_key(text) in self.codes else self._levels_by_value.get(value, text)
 
     def code(self, text: str) -> float:
         return math.nan if is_gap(text) else self.codes.get(level_key(text), UNSEEN)
@@ -66,21 +78,19 @@ class Encoder:
             for field in ("fill", "centre", "spread", "low", "high")
         )
         self.term_centre, self.term_spread = np.repeat(self.centre, widths), np.repeat(self.spread, widths)
-        self._middle, self._reach = (low + high) / 2, (high - low) * (0.5 + _FAR)
-        # A column that never varied in training has no range to be far from.
-        self._reach[low == high] = LARGEST_NUMBER
-        self._reach[self.categories] = np.inf
-
-    @property
-    def ordinary_range(self) -> tuple[Floats, Floats]:
-        return self._middle - self._reach, self._middle + self._reach
+        # A category, or a column that never varied in training, has no range to be far from.
+        reach = np.where(high > low, (high - low) * _FAR, np.inf)
+        self.lowest, self.highest = (low - reach).clip(min=-LARGEST_NUMBER), (high + reach).clip(max=LARGEST_NUMBER)
+        # A spreadsheet saves 70% as 0.7 once the cell's format changes.
+        percents = [feature.percent and feature.low > 2 for feature in features]
+        self.lowest[percents] = self.lowest[percents].clip(min=1.001)
 
     def is_ordinary(self, raw: Floats) -> bool:
         """Whether there is no gap, and no number far outside the training range."""
-        return bool(np.count_nonzero(np.abs(raw - self._middle) <= self._reach) == raw.size)
+        return bool(((self.lowest <= raw) & (raw <= self.highest)).all())
 
     def is_far(self, raw: Floats) -> Flags:
-        return np.asarray(np.abs(raw - self._middle) > self._reach)
+        return np.asarray((raw < self.lowest) | (raw > self.highest))
 
     def encode(self, raw: Floats, has_gaps: bool = True) -> Floats:
         if has_gaps:
@@ -121,7 +131,7 @@ class Encoder:
 
 def gap_notice(feature: Feature, count: int) -> Notice:
     if feature.type == "number":
-        fill = f"the training median, {feature.fill:g}"
+        fill = "0, as an empty tick box" if feature.ticks else f"the training median, {feature.fill:g}"
     elif (level := feature.levels[int(feature.fill)]) == GAP_LEVEL:
         fill = f"{GAP_LEVEL!r}, a category learned from the gaps in training"
     else:

@@ -16,6 +16,10 @@ _UNITS = frozenset({
     "ms", "s", "sec", "secs", "seconds", "minutes", "hours", "days", "years", "usd", "eur", "gbp",
     "pct", "percent", "hz", "khz", "kwh", "kw", "mph", "kmh", "mmhg", "bpm",
 })  # fmt: skip
+_SAME_UNIT = {
+    "inch": "in", "inches": "in", "lbs": "lb", "sec": "s", "secs": "s", "seconds": "s", "percent": "pct",
+    "%": "pct", "$": "usd", "€": "eur", "£": "gbp",
+}  # fmt: skip
 
 
 def narrow(text: str) -> str:
@@ -31,6 +35,14 @@ def words(name: str) -> list[str]:
 
 def _plain(name: str) -> str:
     return "".join(words(name)) or name
+
+
+def _unit(name: str) -> str | None:
+    """A unit may be left off a name, but never swapped for another."""
+    if symbol := next((symbol for symbol in "%$€£" if symbol in name), None):
+        return _SAME_UNIT[symbol]
+    parts = words(name)
+    return _SAME_UNIT.get(parts[-1], parts[-1]) if len(parts) > 1 and parts[-1] in _UNITS else None
 
 
 def _without_unit(name: str) -> str:
@@ -50,7 +62,8 @@ def match_names(known: Sequence[str], sent: Sequence[str]) -> list[int | None]:
             break
         for spelling, offers in _group((key(sent[s]), s) for s in sorted(unused)).items():
             takers = wanted.get(spelling, [])
-            if len(takers) != 1:
+            offers = [s for s in offers if takers and len({_unit(known[takers[0]]), _unit(sent[s])} - {None}) < 2]
+            if len(takers) != 1 or not offers:
                 continue
             if len(offers) > 1:
                 first, second, name = sent[offers[0]], sent[offers[1]], known[takers[0]]

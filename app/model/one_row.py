@@ -13,7 +13,7 @@ _NUMBER_TYPES = {float, int}
 
 class OneRow:
     def __init__(self, encoder: Encoder, machine: LinearMachine, n_classes: int) -> None:
-        self._lowest, self._highest = (bound.tolist() for bound in encoder.ordinary_range)
+        self._lowest, self._highest = encoder.lowest.tolist(), encoder.highest.tolist()
         self._centre = encoder.centre.tolist()
         self._planes = list(zip((machine.weights / encoder.spread).tolist(), machine.bias.tolist(), strict=True))
         self._n_classes, self._pairs = n_classes, class_pairs(n_classes)

@@ -11,7 +11,7 @@ from app.model import metrics
 from app.model.encoder import UNSEEN, Feature, unseen_notice
 from app.model.machine import Floats, Ints
 from app.model.model import Model
-from app.model.names import level_key
+from app.model.names import level_key, match_names
 from app.options import LabelOptions, ReadOptions
 from app.schemas import Notice, Scores
 from app.settings import TableLimits
@@ -35,7 +35,8 @@ class Binding:
 
 def layout_for(model: Model, file: IO[bytes], options: ReadOptions, limits: TableLimits) -> Layout:
     def judge(cells: list[str]) -> bool | None:
-        places = model.locate([cell.strip() for cell in cells])
+        cells = list(dict.fromkeys(cell.strip() for cell in cells))
+        places = model.locate(cells)
         found = [places[feature.position] for feature in model.encoder.features]
         named = [cells[place] for place in found if place is not None]
         if len(named) == len(found) or not all(map(numbers.is_number, named)):
@@ -44,6 +45,14 @@ def layout_for(model: Model, file: IO[bytes], options: ReadOptions, limits: Tabl
         return False if any(known) else None
 
     source = Source(file, options.encoding, limits.max_upload_mb)
+    if len(model.encoder.features) == 1 and options.delimiter is None:
+        with source.text() as stream:
+            heading, _, below = stream.read(2**14).lstrip("\ufeff\n").partition("\n")
+        # A file of one column has no separator to find, only spaces or decimal commas that look like one.
+        if not heading.rstrip().endswith(tuple(",;|")) and match_names(model.encoder.names, [heading]) == [0]:
+            options = options.model_copy(
+                update={"delimiter": ";" if model.encoder.all_numbers and "," in below else ","}
+            )
     # The training file settles numbers such as 1,234, if this file does not.
     return infer_layout(source, options, limits, judge, model.facts.options["decimal"])
 
@@ -63,14 +72,21 @@ def bind(model: Model, layout: Layout) -> Binding:
             raise BadData(
                 "missing_column", f"The file lacks {quoted(missing)}. Its columns are {quoted(layout.names, 30)}."
             )
-    used = sorted([*positions, label])
+        message = "The model's columns have no names, so this file's were matched by position."
+        layout.notices.append(Notice(code="matched_by_position", message=message))
+    used, known = sorted([*positions, label]), {level_key(name) for name in model.facts.classes}
     if width == trained:
+        cells = {level_key(row[label]) for row in layout.sample}
+        if len(cells) > 2 and not cells & known and all(map(numbers.is_number, cells)):
+            raise BadData(
+                "wrong_feature_count",
+                f"Column {label + 1} should be the label, but holds other numbers. Send the training file's columns "
+                f"in order, or only the features {quoted(model.encoder.names)}.",
+            )
         return Binding(positions, label)
-    if width == trained - 1 == len(used):
-        # Either the label or the one dropped column is missing. The label's classes tell which.
-        known = {level_key(name) for name in model.facts.classes}
-        if all(level_key(row[used.index(label)]) in known for row in layout.sample):
-            return Binding([used.index(position) for position in positions], used.index(label))
+    # Either the label or the one dropped column is missing. The label's classes tell which.
+    if width == trained - 1 == len(used) and all(level_key(row[used.index(label)]) in known for row in layout.sample):
+        return Binding([used.index(position) for position in positions], used.index(label))
     if width == trained - 1:
         return Binding([position - (position > label) for position in positions], None)
     if width == len(used):

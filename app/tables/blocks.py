@@ -43,6 +43,7 @@ class BlockReader:
         self.width = len(layout.names)
         self.read = 0  # characters so far
         self._repeated_headers: list[int] = []
+        self._rows_in_quotes: list[int] = []
 
     def __iter__(self) -> Iterator[Block]:
         layout = self.layout
@@ -84,10 +85,14 @@ class BlockReader:
 
     @property
     def notices(self) -> list[Notice]:
-        if not (lines := self._repeated_headers):
-            return []
-        message = f"Skipped {counted(len(lines), 'repeat')} of the header, from line {lines[0]}."
-        return [Notice(code="header_repeated", message=message)]
+        notices = []
+        if lines := self._repeated_headers:
+            message = f"Skipped {counted(len(lines), 'repeat')} of the header, from line {lines[0]}."
+            notices.append(Notice(code="header_repeated", message=message))
+        if lines := self._rows_in_quotes:
+            message = f"A quoted cell on line {lines[0]} runs over lines that look like rows. Check for a stray quote."
+            notices.append(Notice(code="rows_in_quotes", message=message))
+        return notices
 
     def _plain_length(self, lines: list[str], text: str) -> int | None:
         """The number of cells on every line, if counting separators is sure to give it."""
@@ -123,7 +128,7 @@ class BlockReader:
     ) -> list[NDArray[Any]] | None:
         dialect = self.layout.dialect
         with contextlib.suppress(ValueError):
-            frame: pd.DataFrame = pd.read_csv(
+            frame: Any = pd.read_csv(
                 source,
                 sep=r"\s+" if dialect.delimiter == SPACES else dialect.delimiter,
                 quotechar=dialect.quote,
@@ -151,6 +156,9 @@ class BlockReader:
             heading &= (column == header[place]) if column.dtype == object and header else False
         return bool(empty.any() or heading.any())
 
+    def _holds_rows(self, cell: str) -> bool:
+        return 0 < cell.count("\n") * (self.width - 1) == cell.count(self.layout.dialect.delimiter)
+
     def _by_records(self, records: list[Record]) -> Block:
         width, header = self.width, self.layout.header
         rows: list[list[str]] = []
@@ -163,6 +171,8 @@ class BlockReader:
             ):
                 self._repeated_headers.append(line)
                 continue
+            if "\n" in "".join(cells) and any(map(self._holds_rows, cells)):
+                self._rows_in_quotes.append(line)
             if len(cells) != width:
                 count = max(used_width(cells), min(len(cells), width))
                 if count != width:

@@ -49,6 +49,9 @@ def find_label(profiles: list[Profile], max_classes: int) -> tuple[Profile, list
     if named:
         chosen = min(named, key=lambda p: (ranks[p], -p.column.position))
         rivals = [p.name for p in named if p is not chosen]
+        last = profiles[-1]
+        if last not in named and _could_be_label(last, max_classes):
+            rivals.append(last.name)
         if not rivals:
             return chosen, []
         why = f"though {quoted(rivals)} could be it too"

@@ -1,5 +1,6 @@
 """How a file was saved, inferred from its first lines: separator, title rows, header, decimal mark."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Callable
@@ -92,6 +93,9 @@ def infer_layout(
     first_line = rest[0].line if has_header else first.line
     layout = Layout(source, dialect, decimal, bool(options.decimal), header, names, first_line, body, doubt + renamed)
     layout.notices[:0] = _guesses(layout, options, titles)
+    if has_header and len(top) > len(first.cells):
+        message = "The header is one name short, so the first column was taken for row names, as R writes them."
+        layout.notices.append(Notice(code="row_names_guessed", message=message))
     return layout
 
 
@@ -171,7 +175,10 @@ def _count_titles(records: list[Record], width: int) -> int:
         sparse = _filled(cells) <= width / 2 and not numbers.is_number(cells[0])
         # A title with separators in it can be as long as a row, but it is not what names the columns.
         headed = _heads_numbers(records[place + 1 : place + 6], width)
-        if not (short or lone or (headed and (sparse or len(cells) != len(records[place + 1].cells)))):
+        unfinished = (
+            used_width(cells) < width and _all_words(cells) and _heads_numbers(records[place + 1 : place + 3], width)
+        )
+        if not (short or lone or unfinished or (headed and (sparse or len(cells) != len(records[place + 1].cells)))):
             return place
     return 0
 
@@ -187,10 +194,12 @@ def _heads_numbers(records: list[Record], width: int) -> bool:
 def _with_row_names(cells: list[str], body: list[list[str]], width: int) -> list[str]:
     """R writes no name above its column of row names, so its header is one cell short."""
     names = [row[0] for row in body]
-    counts = all(name.strip().isdigit() for name in names) or not any(map(numbers.is_number, names))
-    if len(cells) == width - 1 and _all_words(cells) and counts and len(set(names)) == len(names):
-        return ["", *cells]
-    return cells
+    if len(cells) != width - 1 or len(set(names)) != len(names) or not _all_words(cells):
+        return cells
+    counts = [int(name) for name in names if name.strip().isdecimal() and len(name) < 12]
+    are_names = _all_words(names) or (len(counts) == len(names) and (1 in counts or counts == sorted(counts)))
+    # R writes NA for a gap. A last column with empty cells is more likely notes beside the table.
+    return ["", *cells] if are_names and all(row[-1].strip() for row in body) else cells
 
 
 def _looks_like_header(cells: list[str], body: list[list[str]]) -> bool:
@@ -201,6 +210,9 @@ def _looks_like_header(cells: list[str], body: list[list[str]]) -> bool:
     if len(counting) > 2 and counting == [str(k) for k in range(len(counting))]:
         # pandas names columns 0, 1, 2, ...; as data, such a row would be a coincidence.
         return cells[-1] not in {row[-1].strip() for row in body} or len(counting) > 3
+    # Years or wavelengths can name columns.
+    steps = [int(cell) for cell in cells[:200] if cell.isdecimal() and len(cell) < 12]
+    rising = len(steps) > 1 and steps == sorted(set(steps))
     evidence = 0.0
     for place, cell in enumerate(cells[:200]):
         below = [row[place].strip() for row in body[:500] if not numbers.is_number_gap(row[place])]
@@ -211,10 +223,18 @@ def _looks_like_header(cells: list[str], body: list[list[str]]) -> bool:
         elif label_rank(cell) is not None and len(cell) > 1:
             evidence += len(cells)
         elif sum(map(numbers.is_number, below[:50])) > len(below[:50]) / 2:
-            evidence += -0.5 if numbers.is_number(cell) else 0 if numbers.is_number_gap(cell) else 1
+            if not numbers.is_number(cell):
+                evidence += not numbers.is_number_gap(cell)
+            elif not (rising and cell.isdecimal() and _far_from(float(cell), below)):
+                evidence -= 0.5
         elif len(set(below)) <= len(below) / 2:
             evidence += 0.4
     return evidence > 0 or (evidence == 0 and _all_words(cells))
+
+
+def _far_from(value: float, cells: list[str]) -> bool:
+    values = [number for number in numbers.parse(cells, ".")[0].tolist() if not math.isnan(number)]
+    return len(values) > 2 and abs(value - max(values)) > 10 * (max(values) - min(values)) > 0
 
 
 def _check_top(

@@ -20,8 +20,12 @@ _TIME = r"\d{1,2}:\d\d(:\d\d([.,]\d+)?)? ?([ap]m)? ?(z|utc|gmt|[-+]\d\d:?\d\d)?"
 _DAY = (
     r"\d{4} ?[-/.年] ?\d{1,2} ?[-/.月] ?\d{1,2}日?|\d{1,2}[-/.] ?\d{1,2}[-/.] ?(\d{4}|\d\d)|(19|20)\d\d-(0\d|1[012])"
     rf"|\d{{1,2}}(st|nd|rd|th|\.)?[- /]?{_MONTH}[- /,]*\d{{2,4}}|{_MONTH}[- ](\d{{1,2}}(st|nd|rd|th)?,? )?\d{{2,4}}"
+    rf"|(0?\d|1[012])/(19|20)\d\d|(19|20)\d\d/(0\d|1[012])|\d{{1,2}}[- ]{_MONTH}|{_MONTH} +\d{{1,2}} {_TIME} \d{{4}}"
+    r"|\d{1,2}\.? (de )?[^\W\d]{3,10}\.? (de )?(19|20)\d\d"  # a month in any language
 )
 _DATE = re.compile(rf"([a-z]{{3,9}},? )?({_DAY})([t, ]+{_TIME})?|{_TIME}", re.IGNORECASE)
+_PACKED_DATE = re.compile(r"(19|20)\d\d(0[1-9]|1[012])([012]\d|3[01])")
+_WITH_UNIT = re.compile(r"[^\d]{1,4} [\d.,]+|-?[\d.,]+ ?[^\d.,]{1,12}")
 _MIN_ROWS_TO_JUDGE = 10  # in fewer rows, all values differ by chance
 _GLANCE = 2000
 
@@ -109,11 +113,13 @@ class Profile:
     def _number_flaw(self) -> str | None:
         numbers, column = self.numbers, self.column
         if self._glance_distinct == 1 and numbers.min() == numbers.max():
-            return "constant"
+            return None if self.gaps > 1 and numbers[0] else "constant"  # a 1 or nothing is a tick box
         if names_date(self.name) and numbers.min() > 10_000:
             return "date"  # 20240131, a spreadsheet's day count, or Unix time
         if not self.whole:
             return None
+        if len(numbers) >= _MIN_ROWS_TO_JUDGE and all(_PACKED_DATE.fullmatch(f"{n:.0f}") for n in self._glance):
+            return "date"
         suspect = self.suspect
         if not suspect and self._glance_distinct < 0.9 * len(self._glance):
             return None
@@ -145,7 +151,7 @@ class Profile:
     def _text_flaw(self) -> str | None:
         names, filled = self.levels.names, self.rows - self.gaps
         if len(names) == 1:
-            return "constant"
+            return None if self.gaps > 1 else "constant"  # an X or nothing is a tick box
         some = names[:: max(1, len(names) // 200)]
         if sum(bool(_DATE.fullmatch(name)) for name in some) >= 0.8 * len(some):
             return "date"
@@ -153,13 +159,26 @@ class Profile:
             return "identifier"
         wordy = sum(name.count(" ") for name in some) >= 2 * len(some)
         if filled >= _MIN_ROWS_TO_JUDGE and len(names) > (0.9 if filled < 100 and not wordy else 0.5) * filled:
+            if not names_identifier(self.name) and all(map(_WITH_UNIT.fullmatch, some)):
+                return "numbers with a unit in each cell (move the unit to the header)"
             return "free text" if wordy else "identifier"
         return None
 
     def type_notices(self, lines: Ints) -> list[Notice]:
-        """Warnings for a column that holds both numbers and words."""
-        if not self.word_count or self.number_count < self.word_count:
-            return []
+        """Warnings for a column whose cells were not all taken as they were written."""
+        notices = self._word_notices(lines) if 0 < self.word_count <= self.number_count else []
+        if self.type == "category" and self.word_count and self.levels.merged:
+            groups = "; ".join(quoted(group) for group in self.levels.merged[:5])
+            message = f"{self.name!r}: merged values that differ only in spelling: {groups}."
+            notices.append(Notice(code="levels_merged", message=message))
+        return notices
+
+    @property
+    def has_percent_signs(self) -> bool:
+        place = self.column.position
+        return any(row[place].rstrip().endswith("%") for row in self.column.layout.sample[:20] if place < len(row))
+
+    def _word_notices(self, lines: Ints) -> list[Notice]:
         rows = np.flatnonzero(self.column.words)
         places = ", ".join(f"{quoted([self.column.cell(row)])} on line {lines[row]}" for row in rows[:3])
         found = f"{self.name!r} holds numbers, and {counted(len(rows), 'other value')}: {places}."

@@ -10,6 +10,10 @@ _LABEL_NAMES = (
 )
 _IDENTIFIER_WORDS = {"id", "uuid", "guid", "identifier"}
 _COUNTER_NAMES = {"index", "idx", "row", "rowname", "rownames", "rownumber", "rownum", "no", "nr", "serial"}
+_THINGS_WITH_IDS = {
+    "customer", "client", "user", "member", "patient", "passenger", "employee", "student", "person",
+    "order", "product", "item", "record", "row", "sample", "case", "account", "transaction",
+}  # fmt: skip
 _DATE_WORDS = {"date", "timestamp", "datetime"}
 
 
@@ -25,11 +29,13 @@ def names_identifier(name: str) -> bool:
         return False
     return (
         bool({parts[0], parts[-1]} & _IDENTIFIER_WORDS)
-        or "".join(parts) in _COUNTER_NAMES
+        or "".join(parts) in _COUNTER_NAMES | {"phone", "telephone", "ssn", "account"}
+        or (parts[-1].endswith("id") and parts[-1][:-2] in _THINGS_WITH_IDS)
         or parts[0] == "unnamed"
         or (len(parts) > 1 and parts[-1] in ("number", "no", "key"))
     )
 
 
 def names_date(name: str) -> bool:
-    return bool(set(words(name)) & _DATE_WORDS)
+    parts = words(name)
+    return bool(set(parts) & _DATE_WORDS) and parts[-2:] != ["to", "date"]  # sales to date are an amount

@@ -69,6 +69,9 @@ class EncodedTable:
         for feature, column in zip(self.encoder.features, self._columns, strict=True):
             if feature.has_gaps and (gaps := int(np.isnan(column[rows]).sum())):
                 found.append(gap_notice(feature, gaps))
+            if feature.percent:
+                message = f"{feature.name!r}: read 70% as 70. Send later values the same way, not as 0.7."
+                found.append(Notice(code="percent_signs", message=message))
             if feature.pooled:
                 message = f"{feature.name!r}: kept its {self.limits.max_levels} commonest values, and pooled the rest."
                 found.append(Notice(code="levels_pooled", message=message))
@@ -81,6 +84,8 @@ def _number_feature(profile: Profile, train: Ints, scale: str) -> Feature:
     # Where nothing needs filling yet, the median of an even sample will do for later gaps.
     stride = 1 if profile.gaps else max(1, len(known) // _MEDIAN_SAMPLE)
     fill = float(np.median(known[::stride])) if len(known) else 0.0
+    ticks = bool(profile.gaps > 1 and fill and known.min() == known.max())
+    fill = 0.0 if ticks else fill
     if profile.gaps:
         values[np.isnan(values)] = fill
     low, high = float(values.min()), float(values.max())
@@ -93,6 +98,7 @@ def _number_feature(profile: Profile, train: Ints, scale: str) -> Feature:
         centre, spread = (low + high) / 2, (high - low) / 2
     return Feature(
         name=profile.name, type="number", position=profile.column.position, has_gaps=profile.gaps > 0,
+        percent=profile.has_percent_signs, ticks=ticks,
         fill=fill, low=low, high=high, centre=centre, spread=spread if high > low and spread > 1e-100 else 1.0,
     )  # fmt: skip
 

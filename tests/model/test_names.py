@@ -14,6 +14,11 @@ def test_the_closest_spelling_wins():
     assert match_names(["a", "A", "height_cm", "height_m"], ["height m", "A", "HeightCm", "a"]) == [3, 1, 2, 0]
 
 
+def test_a_unit_is_never_swapped():
+    assert match_names(["weight_kg", "Discount %"], ["weight (lbs)", "Discount $"]) == [None, None]
+    assert match_names(["weight_lb", "Discount %"], ["weight (lbs)", "discount_pct"]) == [0, 1]
+
+
 def test_two_candidates_are_refused():
     with pytest.raises(BadData, match="could mean 'sepal_length'"):
         match_names(["sepal_length"], ["Sepal.Length", "sepal length"])

@@ -59,6 +59,7 @@ def test_guesses_are_reported_and_can_be_overridden():
         (b"PK\x03\x04" + bytes(99), "Excel"),
         (gzip.compress(MANY.encode())[:-20], "gzip"),
         (" /  / ", "no rows"),
+        ("age,bmi,y / 25,20,a, / 31,22,a,check / 58,30,b, / 64,33,b,", "Line 1 has 3 fields"),
         ("x,z,y", "no rows"),
         ("x / 1 / 2", "one column"),
         ("x,y / 1,a / 3,a", "'a'"),
@@ -122,6 +123,53 @@ def test_columns_that_cannot_be_learned_from_are_left_out_with_reasons():
     reasons = {column.name: column.reason for column in read(table).dropped}
     assert reasons == {"n": "row number", "ref": "identifier", "site": "constant", "day": "date", "remark": "free text"}
     assert [feature.name for feature in read(table, features="n,x").features] == ["n", "x"]
+
+
+@pytest.mark.parametrize(
+    ("name", "spelling", "reason"),
+    [
+        ("customerid", "{n}", "identifier"),
+        ("revenue_to_date", "{n}.50", None),
+        ("amount paid", "{n}", None),
+        ("mass", "{n}.5 kg", "numbers with a unit"),
+        *(
+            ("when", day, "date")
+            for day in ["2024{m:02}{d:02}", "{m:02}/2024", "{d}-Jan", "{d}. März 2024", "Mon Jan {d} 10:00:00 2024"]
+        ),
+    ],
+)
+def test_what_a_column_is_taken_for(name, spelling, reason):
+    cells = [spelling.format(n=20_000 + k * 7919 % 1000, m=k % 12 + 1, d=k % 28 + 1) for k in range(60)]
+    dropped = read(
+        f"x,{name},label / " + " / ".join(f"{k % 7}.5,{cell},{k % 2}" for k, cell in enumerate(cells))
+    ).dropped
+    assert [column.reason[:19] for column in dropped] == [reason] * bool(reason)
+
+
+@pytest.mark.parametrize("tick", ["X", "1"])
+def test_a_tick_box_is_a_feature(tick):
+    model = fit(f"member,u,y / ,1,a / ,2,a / {tick},1,b / {tick},2,b", test_size=0)
+    assert model.classify(np.array([[np.nan, 1], [model.encoder.features[0].high, 1]]))[0].tolist() == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("table", "code"),
+    [
+        ('size,u,y / ",1,a / ok,2,a / ",3,a / ok,7,b / no,8,b', "rows_in_quotes"),
+        ("g,u,y / AA,1,a / Aa,2,a / aa,1,b / BB,1,a", "levels_merged"),
+        ("u,y / 1,1.5,a / 2,2.5,a / 3,7.5,b", "row_names_guessed"),
+        ("Age,Class,mood / 30,Eco,good / 41,First,bad / 30,Eco,bad / 52,First,good", "target_guessed"),
+        ("rate,y / 10%,a / 20%,a / 60%,b / 70%,b", "percent_signs"),
+    ],
+)
+def test_doubtful_readings_are_reported(table, code):
+    assert messages(fit(table, test_size=0).facts.warnings, code)
+
+
+@pytest.mark.parametrize("top", ["country,2019,2020,status", "Exported,2024-01-01,, / country,u,v,status"])
+def test_headers_that_look_like_something_else(top):
+    data = read(f"{top} / DE,1,2,a / FR,2,4,a / DE,7,9,b / FR,9,3,b")
+    assert (data.target.name, data.labels.classes) == ("status", ["a", "b"])
 
 
 def test_rare_levels_are_pooled():
