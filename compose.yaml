@@ -55,7 +55,7 @@ services:
     volumes: ["store:/data"]
     healthcheck:
       # Healthy once the bucket exists, which this also brings about.
-      test: printf 's3.bucket.create -name svm\n' | weed shell; printf 's3.bucket.list\n' | weed shell | grep -q svm
+      test: echo s3.bucket.list | weed shell | grep -q svm || { echo s3.bucket.create -name svm | weed shell; false; }
       interval: 5s
       retries: 20
 

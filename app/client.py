@@ -4,6 +4,8 @@ import csv
 import io
 import json
 import os
+import re
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -26,7 +28,7 @@ if TYPE_CHECKING:
 
 Reply = TypeVar("Reply", bound=BaseModel)
 Cell = float | str | None
-_PAGE = 1000
+_PAGE, _OUTAGE_SECONDS = 1000, 60
 
 
 class ApiError(ServiceError):
@@ -91,12 +93,25 @@ class Client:
         return self.wait(job.id) if wait else job
 
     def wait(self, job_id: str, on_progress: Callable[[Job], None] | None = None) -> Job:
-        while (job := self.job(job_id, wait=0.2 if on_progress else 5)).status in schemas.UNFINISHED:
+        while (job := self._poll(job_id, 0.2 if on_progress else 5)).status in schemas.UNFINISHED:
             if on_progress:
                 on_progress(job)
         if job.status != "succeeded":
             raise JobFailed(job)
         return job
+
+    def _poll(self, job_id: str, seconds: float) -> Job:
+        """A job outlives a restart or an outage of the service, so waiting for it does too."""
+        deadline = time.monotonic() + _OUTAGE_SECONDS
+        while True:
+            try:
+                return self.job(job_id, seconds)
+            except (ApiError, Unreachable) as error:
+                if isinstance(error, ApiError) and error.status < 500:
+                    raise
+                if time.monotonic() > deadline:
+                    raise Unreachable("unreachable", f"{error.detail} Job {job_id} is kept, and will go on.") from error
+                time.sleep(1)
 
     def preview(self, table: "Table", **options: Any) -> Preview:
         with _upload(table, options) as form:
@@ -110,7 +125,7 @@ class Client:
     def predict(self, rows: Sequence[Mapping[str, Cell] | Sequence[Cell]], **options: Any) -> Predictions: ...
     def predict(self, rows: Any, **options: Any) -> Any:
         """One row, a list of rows, or a table, which comes back as a DataFrame with the predictions added."""
-        if isinstance(rows, str | os.PathLike) or _is_frame(rows):
+        if isinstance(rows, str | os.PathLike | io.IOBase) or _is_frame(rows):
             return self._predict_table(rows, options)
         rows = rows.to_dict() if hasattr(rows, "to_dict") else rows
         kind: type[BaseModel] = Prediction
@@ -120,7 +135,7 @@ class Client:
             body = {"features": rows}
         else:
             body, kind = {"instances": rows}, Predictions
-        content = json.dumps(body, default=lambda array: array.tolist())  # NumPy's values
+        content = json.dumps(_plain(body))
         return self._ask(
             kind, "POST", "/predict", options, content=content, headers={"Content-Type": "application/json"}
         )
@@ -141,6 +156,7 @@ class Client:
         delimiter = self.predict_csv(table, output, **options).delimiter
         output.seek(0)
         scored = pd.read_csv(output, sep=delimiter, dtype=str, keep_default_na=False)
+        scored["predicted_label"] = scored["predicted_label"].map(unguarded)
         first = scored.columns.tolist().index("predicted_label")
         for name in scored.columns[first + 1 : -2]:
             scored[name] = scored[name].str.replace(",", ".").replace("", "nan").astype(float)
@@ -220,6 +236,23 @@ class Client:
     def _stranger(self, response: httpx.Response) -> ApiError:
         detail = f"{self.url} answered {response.status_code}, but not as svm-service does. Check the URL."
         return ApiError(response.status_code, "unexpected_reply", detail)
+
+
+def unguarded(label: str) -> str:
+    """A scored CSV's label, without the apostrophe that keeps a spreadsheet from running it."""
+    return re.sub(r"^'(?=[-=+@])", "", label)
+
+
+def _plain(value: Any) -> Any:
+    """NumPy's and pandas's values as JSON's. Their gaps become null."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, Mapping):
+        return {name: _plain(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
+    if isinstance(value, str | int) or value is None:
+        return value
+    return None if str(value) in ("nan", "NaT", "<NA>") else value if isinstance(value, float) else str(value)
 
 
 def _is_frame(value: Any) -> bool:

@@ -99,7 +99,7 @@ async def _running(app: FastAPI, settings: Settings) -> AsyncIterator[None]:
 def _follow_changes(model_service: ModelService, stopping: threading.Event) -> None:
     while not stopping.wait(_POLL_SECONDS):
         with suppress(Unavailable, OSError):
-            model_service.catch_up()
+            model_service.refresh()
 
 
 async def _train_demo(job_service: JobService, settings: Settings) -> None:

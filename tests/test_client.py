@@ -49,9 +49,27 @@ def test_a_dataframe_keeps_its_rows_and_index(client, name):
     frame.iloc[5] = None
     scored = client.predict(frame, model=name, probabilities=True)
     pd.testing.assert_frame_equal(scored[frame.columns], frame)
-    last = client.predict(frame.iloc[-1].replace({np.nan: None}), model=name)
+    last = client.predict(frame.iloc[-1], model=name)
     assert scored["predicted_score"].iloc[-1] == pytest.approx(last.score)
     assert scored.filter(like="probability_").sum(axis=1).tolist() == pytest.approx([1] * 300)
+
+
+def test_odd_labels_dates_and_gaps(client, name):
+    frame = pd.DataFrame({"x": [1, 2, None, 8, 9.5], "day": pd.date_range("2024", periods=5), "y": [*"---++"]})
+    client.train(frame, model=name, test_size=0)
+    labels = [row.label for row in client.predict(frame.to_dict("records"), model=name).predictions]
+    assert client.predict(frame, model=name)["predicted_label"].tolist() == labels
+    assert set(labels) == {"-", "+"}
+
+
+def test_waiting_outlasts_a_restart(start):
+    server = start("--no-worker")
+    with Client(server.url) as client:
+        job = client.train(IRIS_PATH, wait=False)
+        server.kill()
+        server.start()
+        start("worker")
+        assert client.wait(job.id).version == 1
 
 
 def test_errors_are_exceptions(client, name):

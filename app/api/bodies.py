@@ -43,9 +43,9 @@ async def read_body(receive: Receive, declared: bytes | str | None, settings: Se
     )
 
 
-def parse_json(body: bytes, max_depth: int) -> Any:
-    if (len(body) > 1024 or body.count(b"[") + body.count(b"{") > max_depth) and _depth(body) > max_depth:
-        raise TooLarge("json_too_deep", f"The JSON nests more than {max_depth} levels deep (SVM_MAX_JSON_DEPTH).")
+def parse_json(body: bytes, settings: Settings) -> Any:
+    if len(body) > 1024 or body.count(b"[") + body.count(b"{") > settings.max_json_depth:
+        _check_brackets(body, settings)
     try:
         return orjson.loads(body.removeprefix(b"\xef\xbb\xbf"))
     except orjson.JSONDecodeError as error:
@@ -58,13 +58,18 @@ def parse_json(body: bytes, max_depth: int) -> Any:
         ) from None
 
 
-def _depth(body: bytes) -> int:
-    """How deeply brackets nest outside strings, found without building anything."""
+def _check_brackets(body: bytes, settings: Settings) -> None:
+    """Refuse JSON that nests too deeply or has far too many rows, before anything is built from it."""
     if b"\\" in body:
         body = body.replace(b"\\\\", b"").replace(b'\\"', b"")
     marks = np.frombuffer(body.translate(None, _NOT_STRUCTURE).replace(b'""', b""), dtype=np.uint8)
     outside = ~np.logical_xor.accumulate(marks == ord('"'))
-    return int(np.cumsum(_DEPTH_CHANGE.take(marks) * outside, dtype=np.int32).max(initial=0))
+    changes = _DEPTH_CHANGE[marks] * outside
+    if np.cumsum(changes, dtype=np.int32).max(initial=0) > (most := settings.max_json_depth):
+        raise TooLarge("json_too_deep", f"The JSON nests more than {most} levels deep (SVM_MAX_JSON_DEPTH).")
+    # A tensor for each column brings a few brackets of its own.
+    if np.count_nonzero(changes > 0) > (most := settings.max_batch_rows) + 4 * settings.max_columns:
+        raise TooLarge("batch_too_large", f"The JSON has more than {most:,} rows (SVM_MAX_BATCH_ROWS). Send a CSV.")
 
 
 def _first_non_finite(body: bytes) -> str | None:

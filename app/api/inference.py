@@ -101,7 +101,7 @@ _add_model_routes("/models/{name}/versions/{version}", _pinned)
 
 def _infer(service: Context, served: Served, body: bytes, json_length: int) -> Response:
     try:
-        asked = InferenceRequest.model_validate(parse_json(body[:json_length], service.settings.max_json_depth))
+        asked = InferenceRequest.model_validate(parse_json(body[:json_length], service.settings))
     except ValidationError as error:
         fault = error.errors()[0]
         raise BadData("invalid_body", f"`{'.'.join(map(str, fault['loc'])) or 'body'}`: {fault['msg']}.") from None

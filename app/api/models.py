@@ -4,17 +4,27 @@ from importlib.util import find_spec
 from typing import Annotated, Any, Literal
 
 from anyio import to_thread
-from fastapi import APIRouter, Path, Query, Request, Response
+from fastapi import APIRouter, Depends, Path, Query, Request, Response
 
 from app.api import openapi
 from app.api.bodies import parse_json, read_body, validated
 from app.api.context import Service
 from app.api.inputs import Paging, Promotion, VersionNumber
-from app.errors import Conflict
+from app.errors import BadData, Conflict, quoted
 from app.schemas import Description, ModelSummary, Page, Plot, VersionSummary
 from app.services.models import Served
 
-router = APIRouter(prefix="/models", tags=["Models"])
+
+async def _only_known_parameters(request: Request) -> None:
+    """A mistyped or misplaced ?version= must not fall back to the active version, or delete them all."""
+    parameters = request.scope["route"].dependant.query_params
+    known = [name for p in parameters for name in getattr(p.field_info.annotation, "model_fields", [p.name])]
+    if unknown := [name for name in request.query_params if name not in known]:
+        takes = quoted(known) or "none; a version is deleted at /models/NAME/versions/VERSION"
+        raise BadData("invalid_option", f"{quoted(unknown)} is not a query parameter here. This route takes {takes}.")
+
+
+router = APIRouter(prefix="/models", tags=["Models"], dependencies=[Depends(_only_known_parameters)])
 Name = Annotated[str, Path(examples=["default"])]
 _BYTES = "application/octet-stream"
 
@@ -54,7 +64,7 @@ def delete_version(service: Service, name: Name, version: int) -> None:
 async def promote(request: Request, service: Service, name: Name) -> Description:
     """Promote a version, or roll back to one."""
     body = await read_body(request.receive, request.headers.get("content-length"), service.settings)
-    version = validated(Promotion, parse_json(body, service.settings.max_json_depth)).version
+    version = validated(Promotion, parse_json(body, service.settings)).version
     await to_thread.run_sync(service.models.promote, name, version)
     return await to_thread.run_sync(service.models.describe, name, version)
 

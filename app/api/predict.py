@@ -55,7 +55,7 @@ async def answer_json(context: Context, query: bytes, receive: Receive, length: 
 
 def _answer(context: Context, served: Served, body: bytes, options: PredictOptions) -> bytes:
     settings = context.settings
-    asked = parse_json(body, settings.max_json_depth)
+    asked = parse_json(body, settings)
     reply, rows = predictions.predict(served, asked, options.probabilities, options.explain, settings.max_batch_rows)
     context.metrics.count_predictions(served.name, rows)
     return reply

@@ -143,6 +143,8 @@ def predict(
 
 def _prediction(row: dict[str, str]) -> dict[str, Any]:
     """A scored CSV row in the shape of a JSON prediction."""
+    from app.client import unguarded
+
     if row["prediction_error"]:
         return {"label": None, "score": None, "error": row["prediction_error"]}
     names = list(row)
@@ -157,7 +159,7 @@ def _prediction(row: dict[str, str]) -> dict[str, Any]:
         "explanation": explanation["contributions"] and explanation,
         "warning": row["prediction_warning"],
     }
-    return {"label": row["predicted_label"], "score": figures["predicted_score"]} | {
+    return {"label": unguarded(row["predicted_label"]), "score": figures["predicted_score"]} | {
         k: v for k, v in extras.items() if v
     }
 

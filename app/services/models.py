@@ -20,6 +20,7 @@ from app.storage.registry import Registry, Version
 from app.storage.signal import Signal
 
 _Name = tuple[str, int | None]  # a model, and a version or else the active one
+_UNCHECKED, _DATABASE_PATIENCE = b"", 3.0
 _BYTES_PER_TERM = 2000  # names, statistics and look-up tables
 
 
@@ -79,7 +80,11 @@ class ModelService:
         if key not in self._lookups:
             self._lookups[key] = asyncio.ensure_future(asyncio.to_thread(self._look_up, *key))
             self._lookups[key].add_done_callback(lambda _: self._lookups.pop(key))
-        return await asyncio.shield(self._lookups[key])
+        lookup = self._lookups[key]
+        done, _ = await asyncio.wait([lookup], timeout=_DATABASE_PATIENCE)
+        if (not done or isinstance(lookup.exception(), Unavailable)) and (served := self._last_known(*key)):
+            return served
+        return await asyncio.shield(lookup)
 
     async def to_answer_with(self, name: str, version: int | None) -> Served:
         """As `get`, but a missing default model means that nothing was trained yet."""
@@ -92,7 +97,7 @@ class ModelService:
             raise
 
     def describe(self, name: str, version: int | None) -> Description:
-        found, served = self._find_and_load(name, version)
+        found, served = self._find_and_load((name, version))
         self.catch_up()
         model, classes = served.model, served.model.facts.classes
         return Description(
@@ -106,13 +111,18 @@ class ModelService:
         )
 
     def promote(self, name: str, version: int) -> None:
-        self._find_and_load(name, version)  # a damaged file must not replace a sound one
+        found = self.registry.find(name, version)
+        # Read again even if it is in memory: a damaged file must not replace a sound one.
+        served = self._keep(found, model_file.load(self._blobs, found)[0])
         self.registry.promote(name, version)
         self._changes.send()
+        self._remember((name, None), _UNCHECKED, served)
 
     def delete(self, name: str, version: int | None) -> None:
         keys = self.registry.delete(name, version)
         self._changes.send()
+        with self._lock:
+            self._retain({key: kept for key, kept in self._loaded.items() if key != (name, version or kept.version)})
         for key in keys:
             self._blobs.discard(key)
 
@@ -123,46 +133,75 @@ class ModelService:
             self._changes.send()
             self._revision = revision
 
+    def refresh(self) -> None:
+        """Check the names in memory now, so that an outage later finds none that is out of date."""
+        self.catch_up()
+        token = self._changes.read()
+        for wanted in [name for name, (checked, _) in self._names.copy().items() if checked != token]:
+            with suppress(NotFound, Conflict):
+                found = self._find(wanted)
+                if served := self._loaded.get((found.model, found.version)):
+                    self._remember(wanted, token, served)
+
     def _look_up(self, wanted: _Name, token: bytes) -> Served:
+        _, served = self._find_and_load(wanted)
+        self._remember(wanted, token, served)
+        return served
+
+    def _last_known(self, wanted: _Name, token: bytes) -> Served | None:
+        """What the name meant before the database failed. It stands until the database is back."""
+        known = self._names.get(wanted)
+        if served := known[1] if known else self._loaded.get(wanted):
+            self._revision = None
+            self._remember(wanted, token, served)
+        return served
+
+    def _remember(self, wanted: _Name, token: bytes, served: Served) -> None:
+        with self._lock:
+            if (served.name, served.version) in self._loaded:
+                self._names[wanted] = (token, served)
+
+    def _find(self, wanted: _Name) -> Version:
+        """Ask the registry, and forget whatever it contradicts."""
         try:
-            _, served = self._find_and_load(*wanted)
-        except Unavailable as error:
-            known = self._names.get(wanted)
-            if error.code != "storage_unavailable" or not (kept := known[1] if known else self._loaded.get(wanted)):
-                raise
-            # Keep predicting through the outage, and look again once it is over.
-            served, self._revision = kept, None
+            found = self.registry.find(*wanted)
         except (NotFound, Conflict):
             with self._lock:
                 self._names.pop(wanted, None)
                 self._loaded.pop(wanted, None)
             raise
         with self._lock:
-            if (served.name, served.version) in self._loaded:
-                self._names[wanted] = (token, served)
-        return served
+            if wanted in self._names and self._names[wanted][1].version != found.version:
+                del self._names[wanted]
+        return found
 
-    def _find_and_load(self, name: str, version: int | None) -> tuple[Version, Served]:
-        found = self.registry.find(name, version)
-        with suppress(Unavailable):
+    def _find_and_load(self, wanted: _Name) -> tuple[Version, Served]:
+        found = self._find(wanted)
+        try:
             return found, self._load(found)
-        # It may have been replaced and deleted between the two steps.
-        found = self.registry.find(name, version)
-        return found, self._load(found)
+        except Unavailable:
+            # It may have been replaced and deleted between the two steps.
+            if (again := self._find(wanted)).version == found.version:
+                raise
+            return again, self._load(again)
 
     def _load(self, found: Version) -> Served:
         if served := self._loaded.get((found.model, found.version)):
             served.used_at = time.monotonic()
             return served
-        served = Served(found.model, found.version, model_file.load(self._blobs, found)[0])
+        return self._keep(found, model_file.load(self._blobs, found)[0])
+
+    def _keep(self, found: Version, model: Model) -> Served:
+        served = Served(found.model, found.version, model)
         with self._lock:
             kept: dict[_Name, Served] = {(found.model, found.version): served}
             room = self._budget - served.size
             for key, other in sorted(self._loaded.items(), key=lambda item: -item[1].used_at):
                 if (room := room - other.size) >= 0:
                     kept.setdefault(key, other)
-            self._loaded = kept
-            self._names = {
-                name: known for name, known in self._names.items() if (known[1].name, known[1].version) in kept
-            }
+            self._retain(kept)
         return served
+
+    def _retain(self, kept: dict[_Name, Served]) -> None:
+        self._loaded = kept
+        self._names = {name: known for name, known in self._names.items() if (known[1].name, known[1].version) in kept}

@@ -17,7 +17,7 @@ from app.schemas import Notice
 
 Place = Callable[[int], str]  # how a message refers to a row, by its number
 _NUMBER_TYPES = {float, int}
-_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
+_NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 _REMEMBERED_SPELLINGS = 16
 
 
@@ -25,6 +25,7 @@ class RowReader:
     def __init__(self, model: Model) -> None:
         self._model, self._encoder = model, model.encoder
         self._width = len(model.encoder.features)
+        self._longest_spelling = 1000 + 2 * sum(map(len, model.columns))
         self._pickers: dict[tuple[str, ...], Callable[[dict[str, Any]], Sequence[Any]]] = {}
 
     def from_cells(self, cells: list[Any], place: Place) -> tuple[Floats, list[Notice]]:
@@ -91,7 +92,8 @@ class RowReader:
         picker = itemgetter(*keys) if len(keys) > 1 else lambda row: (row[keys[0]],)
         if len(self._pickers) >= _REMEMBERED_SPELLINGS:
             self._pickers.clear()
-        self._pickers[names] = picker
+        if sum(map(len, names)) <= self._longest_spelling:
+            self._pickers[names] = picker
         return picker
 
     def _wrong_shape(self, row: Any, where: str) -> BadData:
@@ -118,7 +120,7 @@ def _categories(feature: Feature, values: Sequence[Any], place: Place) -> tuple[
                 raise BadData("invalid_row", f"{place(row)}{feature.name!r} must be text, not {_shown(value)}.")
             if value is None and not feature.has_gaps:
                 raise _no_value(feature, place(row))
-            value = "" if value is None else str(value)
+            value = "" if value is None else feature.spelling_of(value)
         texts.append(value)
     codes = {text: feature.code(text) for text in dict.fromkeys(texts)}
     return [codes[text] for text in texts], [text for text, code in codes.items() if code == UNSEEN]

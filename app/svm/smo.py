@@ -47,9 +47,11 @@ def solve(
     if kernel.name != "linear":
         return solution
     weights = solver.points.X.T @ (solution.alpha * problem.y)
-    weights *= solution.primal.stretch
-    bias = solution.primal.bias - float(weights @ kernels.centre_of(problem.X))
-    return replace(solution, weights=weights, primal=replace(solution.primal, bias=bias))
+    # On unscaled rows the running gradient drifts, so the certificate is taken from the weights themselves.
+    squared_norm = float(weights @ weights)
+    primal = best_primal(problem.X @ weights, squared_norm, problem.y, problem.C)
+    gap = relative_gap(primal.objective, float(solution.alpha.sum()) - squared_norm / 2)
+    return replace(solution, weights=weights * primal.stretch, primal=primal, gap=gap)
 
 
 class _Team:

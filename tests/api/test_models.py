@@ -24,6 +24,8 @@ def test_the_life_of_versions(server, name):
     problem(server.put(f"/models/{name}/active", json={"version": 3}), 404, "unknown_version")
     problem(server.put(f"/models/{name}/active", json={"version": True}), 422, "invalid_option")
     problem(server.delete(f"/models/{name}/versions/1"), 409, "version_active")
+    problem(server.delete(f"/models/{name}", params={"version": 2}), 422, "invalid_option")
+    problem(server.get(f"/models/{name}/export", params={"verison": 2}), 422, "invalid_option")
     assert server.delete(f"/models/{name}/versions/2").status_code == 204
     problem(server.predict(FLOWER, model=name, version=2), 404, "unknown_version")
     assert {"model": name, "active_version": 1, "versions": 1} in server.get("/models").json()["items"]

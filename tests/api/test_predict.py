@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from app.api.bodies import parse_json
 from app.errors import TooLarge
 from app.schemas import Prediction, Predictions
+from app.settings import Settings
 from tests.service import FLOWER, IRIS, as_csv, codes, mixed_table, problem
 
 VECTOR = list(FLOWER.values())
@@ -67,6 +68,18 @@ def test_every_form_of_a_row_gets_one_answer(server):
 )
 def test_bad_rows(server, body, code, words):
     assert words in problem(server.post("/predict", content=body), 422, code)
+
+
+def test_long_values_and_options_are_refused_plainly(server):
+    problem(server.predict({"features": ["1" * 2_000_000 + "x", 1, 1, 1]}), 422, "not_a_number")
+    assert "JSON has more" in problem(server.predict({"instances": [{}] * 300_000}), 413, "batch_too_large")
+    problem(server.post("/preview", files={"file": IRIS}, data={"ignore": "a" * 200_000}), 422, "invalid_option")
+
+
+def test_a_number_finds_its_category(server, name):
+    server.train(b"k,y\n0.50,a\n0.50,a\n02134,b\n02134,b\n", model=name, categorical="k")
+    reply = server.predict({"instances": [[0.5], [2134]]}, model=name).json()
+    assert ([row["label"] for row in reply["predictions"]], reply["warnings"]) == (["a", "b"], [])
 
 
 def test_bad_queries(server):
@@ -201,6 +214,6 @@ def test_depth_counts_nesting_and_not_brackets_in_strings(document):
         )
 
     body = json.dumps([document]).encode()
-    assert parse_json(body, depth(document) + 1) == [document]
+    assert parse_json(body, Settings.model_construct(max_json_depth=depth(document) + 1)) == [document]
     with pytest.raises(TooLarge):
-        parse_json(body, depth(document))
+        parse_json(body, Settings.model_construct(max_json_depth=depth(document)))

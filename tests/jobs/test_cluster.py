@@ -7,9 +7,11 @@ import tempfile
 from pathlib import Path
 
 import boto3
+import psutil
 import pytest
 from moto.server import ThreadedMotoServer
 
+from app.storage.signal import Signal
 from tests.service import FLOWER, IRIS, SWAPPED_IRIS, free_port, problem, until
 
 
@@ -30,6 +32,10 @@ class Postgres:
 
     def start(self):
         self._run("pg_ctl", "start", "-l", "log", "-o", f"-h 127.0.0.1 -p {self.port} -k {self._folder}")
+
+    def processes(self):
+        main = psutil.Process(int(Path(self._folder, "data/postmaster.pid").read_text().split()[0]))
+        return [main, *main.children()]
 
     def stop(self):
         if Path(self._folder, "data/postmaster.pid").exists():
@@ -100,6 +106,27 @@ def test_two_replicas_and_two_workers(shared, start):
     a.put("/models/default/active", json={"version": 1}).raise_for_status()
     until(lambda: b.predict(FLOWER).json()["version"] == 1)
     assert [path.name for path in a.folder.iterdir()] == ["run"]
+
+
+def test_an_outage_does_not_undo_changes(postgres, shared, start):
+    server = start(**shared)
+    for name in ("default", "default", "gone"):
+        server.train(IRIS, model=name)
+        server.predict(FLOWER, model=name).raise_for_status()
+    server.delete("/models/gone").raise_for_status()
+    server.put("/models/default/active", json={"version": 1}).raise_for_status()
+    frozen = postgres.processes()
+    for process in frozen:
+        process.suspend()
+    try:
+        Signal(server.folder / "run/models.signal").send()
+        assert server.predict(FLOWER).json()["version"] == 1
+    finally:
+        for process in frozen:
+            process.resume()
+    postgres.stop()
+    assert server.predict(FLOWER).json()["version"] == 1
+    assert server.predict(FLOWER, model="gone").status_code == 503
 
 
 def test_a_lost_database(postgres, shared, start):

@@ -116,6 +116,7 @@ def test_a_job_waits_out_a_store_that_cannot_be_written(start):
 def test_damaged_files_are_named_and_other_versions_serve(start):
     server = start()
     jobs = [server.train(IRIS)["id"] for _ in range(3)]
+    server.predict(FLOWER, version=2).raise_for_status()  # being in memory must not hide the damage
     flipped, missing = (next((server.folder / "models").glob(f"{job}*")) for job in jobs[:2])
     content = bytearray(flipped.read_bytes())
     content[200] ^= 1
