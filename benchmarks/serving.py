@@ -128,7 +128,7 @@ def paced_p99(server, done):
 def busy():
     with our_service() as server:
         idle, fitting = [], []
-        for _ in range(ROUNDS):
+        for _ in range(3 * ROUNDS):  # a tail is noisier than a rate
             idle.append(paced_p99(server, lambda seconds: seconds > 4))
             job_id = server.submit(noise(200_000), model="long", **ENDLESS).json()["id"]
             server.wait_until_fitting(job_id)
@@ -136,7 +136,9 @@ def busy():
             server.post(f"/jobs/{job_id}/cancel").raise_for_status()
             time.sleep(5)  # the fit process is replaced
     heading(f"p99 at {RATE} requests a second", "Idle", "While a fit uses both cores", "Ratio")
-    row("One row", duration(median(idle)), duration(median(fitting)), times(median(fitting) / median(idle)))
+    row("Median round", duration(median(idle)), duration(median(fitting)), times(median(fitting) / median(idle)))
+    for name, pick in {"Best round": min, "Worst round": max}.items():
+        row(name, duration(pick(idle)), duration(pick(fitting)), times(pick(fitting) / pick(idle)))
 
 
 def scoring():
