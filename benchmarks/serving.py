@@ -136,8 +136,7 @@ def busy():
             server.post(f"/jobs/{job_id}/cancel").raise_for_status()
             time.sleep(5)  # the fit process is replaced
     heading(f"p99 at {RATE} requests a second", "Idle", "While a fit uses both cores", "Ratio")
-    row("Median round", duration(median(idle)), duration(median(fitting)), times(median(fitting) / median(idle)))
-    for name, pick in {"Best round": min, "Worst round": max}.items():
+    for name, pick in {"Median round": median, "Best round": min, "Worst round": max}.items():
         row(name, duration(pick(idle)), duration(pick(fitting)), times(pick(fitting) / pick(idle)))
 
 
