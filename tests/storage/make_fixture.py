@@ -1,48 +1,110 @@
-"""Writes the data folder of the current release, and its answers: python -m tests.storage.make_fixture
+"""Writes a data folder, and its answers, with the checked-out release: python -m tests.storage.make_fixture NAME
 
 Run it once for each release that changes a stored format. Never rewrite an earlier one.
 """
 
+import io
 import json
 import shutil
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
-from app import __version__
-from tests.service import COMMAND, FLOWER, IRIS, IRIS3, Server, as_csv, mixed_table
+import numpy as np
+import pandas as pd
+
+from tests.service import COMMAND, IRIS, IRIS3, Server, as_csv, mixed_table
 
 RELEASES = Path(__file__).with_name("releases")
-ROW = {"size": 11.5, "colour": None, "weight": None, "shop": "North"}
 
 
-def main():
+def rare_table(rows=1500, seed=2):
+    rng = np.random.default_rng(seed)
+    frame = pd.DataFrame(rng.standard_normal((rows, 3)).round(3), columns=list("abc"))
+    is_rare = frame["a"] + frame["b"] + rng.standard_normal(rows) > 2
+    return frame.assign(label=np.where(is_rare, "yes", "no"))
+
+
+def many_classes(rows=480, classes=12):
+    rng = np.random.default_rng(3)
+    codes = np.arange(rows) % classes
+    X = rng.standard_normal((classes, 4))[codes] + 0.6 * rng.standard_normal((rows, 4))
+    return pd.DataFrame(X.round(3), columns=list("abcd")).assign(label=[f"k{code}" for code in codes])
+
+
+def quirks():
+    """Percent signs, a tick box, numbers as categories, pooled values and a dropped column."""
+    rng = np.random.default_rng(4)
+    rate = rng.integers(5, 95, 900)
+    columns = {
+        "id": np.arange(900),
+        "rate": [f"{value}%" for value in rate],
+        "member": rng.choice(["1", ""], 900),
+        "zip": rng.choice(["02134", "10001", "0.50"], 900),
+        "town": [f"T{value}" for value in rng.integers(260, size=900)],
+        "paid": rng.choice(["true", "false"], 900),
+        "label": np.where(rate + rng.normal(0, 20, 900) > 50, "hi", "lo"),
+    }
+    return pd.DataFrame(columns)
+
+
+MODELS = {
+    "default": (IRIS, {}),
+    "unnamed": (IRIS3.partition(b"\n")[2], {"folds": 3}),
+    "rbf": (as_csv(mixed_table(200)), {"kernel": "rbf"}),
+    "poly": (as_csv(mixed_table(120, classes=2)), {"kernel": "poly", "scale": "minmax"}),
+    "balanced": (as_csv(rare_table()), {"class_weight": "balanced"}),
+    "rare": (as_csv(rare_table()), {}),
+    "many": (as_csv(many_classes()), {}),
+    "many-rbf": (as_csv(many_classes()), {"kernel": "auto"}),
+    "quirks": (as_csv(quirks()), {"categorical": "zip"}),
+}
+
+
+def record(server, model):
+    """Requests and their answers. A body of text is a CSV."""
+    table, options = MODELS[model]
+    job = server.train(table, model=model, **options)
+    some_rows = b"".join(table.splitlines(keepends=True)[:40]).decode()
+    example = server.get(f"/models/{model}/schema").json()["examples"][0]
+    explain = "kernel" not in options
+    requests = [
+        ("GET", f"/jobs/{job['id']}", None),
+        ("GET", f"/models/{model}", None),
+        ("GET", f"/models/{model}/schema", None),
+        ("GET", f"/models/{model}/versions", None),
+        ("GET", f"/v2/models/{model}", None),
+        ("GET", f"/accuracy?model={model}", None),
+        ("POST", f"/predict?model={model}&explain={explain}", example),
+        ("POST", f"/predict?model={model}", some_rows),
+        ("POST", f"/accuracy?model={model}", some_rows),
+    ]
+    return [[*request, ask(server, *request)] for request in requests]
+
+
+def ask(server, method, path, body):
+    if isinstance(body, str):
+        reply = server.http.request(method, path, content=body, headers={"content-type": "text/csv"})
+    else:
+        reply = server.http.request(method, path, json=body)
+    if reply.headers["content-type"].startswith("text/csv"):
+        return pd.read_csv(io.BytesIO(reply.content), keep_default_na=False).to_dict("list")
+    return reply.json()
+
+
+def main(name):
     with tempfile.TemporaryDirectory() as scratch:
         server = Server(Path(scratch, "data")).ready()
-        jobs = [server.train(IRIS), server.train(IRIS3, activate="never", folds=3)]
-        jobs.append(server.train(as_csv(mixed_table(80)), model="mixed", kernel="auto"))
-        jobs.append(server.train(as_csv(mixed_table(80)), model="mixed", kernel="rbf"))
-        server.submit(b"x,y\n1,a\n", wait=60)
-        requests = [("POST", "/predict?probabilities=true&explain=true", FLOWER), ("GET", "/jobs?status=failed", None)]
-        requests += [("POST", "/predict?version=2", FLOWER), ("POST", "/predict?model=mixed&probabilities=true", ROW)]
-        for job in jobs:
-            paths = [
-                f"/jobs/{job['id']}",
-                "/models/{model}?version={version}",
-                "/accuracy?model={model}&version={version}",
-            ]
-            requests += [("GET", path.format(**job), None) for path in paths]
-        answers = [
-            [*request, server.http.request(request[0], request[1], json=request[2]).json()] for request in requests
-        ]
+        answers = [answer for model in MODELS for answer in record(server, model)]
         server.stop()
         server = Server(server.folder, "--no-worker").ready()
-        server.submit(IRIS, model="waiting")
+        server.submit(IRIS, model="waiting", kernel="linear", C=2, headers={"Idempotency-Key": "kept"})
         subprocess.run([COMMAND, "backup", f"{scratch}/copy", "--data-dir", server.folder], check=True)
         server.stop()
         Path(scratch, "copy/answers.json").write_text(json.dumps(answers))
-        shutil.make_archive(str(RELEASES / __version__), "zip", f"{scratch}/copy")
+        shutil.make_archive(str(RELEASES / name), "zip", f"{scratch}/copy")
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1])
