@@ -23,11 +23,15 @@ x-service: &service
     store: { condition: service_healthy }
 
 services:
-  api:
+  # Two services, because replicas of one cannot each be given a port.
+  api: &api
     <<: *service
     command: svm-service serve --host 0.0.0.0 --no-worker
-    ports: ["127.0.0.1:8000-8001:8000"]
-    deploy: { replicas: 2 }
+    ports: ["127.0.0.1:8000:8000"]
+
+  second-api:
+    <<: *api
+    ports: ["127.0.0.1:8001:8000"]
 
   worker:
     <<: *service

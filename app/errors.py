@@ -1,10 +1,17 @@
 """Every failure that a user can be told about. `code` is stable; `detail` names cause and remedy."""
 
+from typing import Any
+
 
 class ServiceError(Exception):
     def __init__(self, code: str, detail: str) -> None:
         super().__init__(detail)
-        self.code, self.detail = code, detail
+        self.code = code
+        self.detail = detail
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Subclasses take other arguments than `args` holds, and joblib pickles errors between its processes.
+        return type(self).__new__, (type(self), *self.args), vars(self)
 
 
 class BadData(ServiceError, ValueError):
@@ -29,6 +36,10 @@ class QueueFull(ServiceError):
 
 class Unavailable(ServiceError):
     """The database or the file store cannot be used."""
+
+
+class Unsupported(ServiceError):
+    """The body is packed in a way that cannot be read."""
 
 
 class Unauthorized(ServiceError):

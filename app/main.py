@@ -14,6 +14,7 @@ import structlog
 from anyio import CapacityLimiter
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
+from fastapi.middleware.cors import CORSMiddleware
 from fastapi.staticfiles import StaticFiles
 from fastapi_offline import FastAPIOffline
 from filelock import FileLock
@@ -47,6 +48,7 @@ def create_app(settings: Settings | None = None) -> FastAPI:
         version=__version__,
         summary="Post a CSV, and get a support vector machine that is provably optimal, honestly scored and served.",
         redoc_url=None,
+        root_path=settings.root_path,
         static_url="/docs-files",
         swagger_ui_parameters={"validatorUrl": None},
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
@@ -58,6 +60,14 @@ def create_app(settings: Settings | None = None) -> FastAPI:
     app.mount("/static", StaticFiles(directory=site.WEB))
     app.mount("/examples", StaticFiles(directory=examples.FOLDER))
     app.add_middleware(Gate, settings=settings, state=app.state)
+    if settings.allowed_origins:
+        app.add_middleware(
+            CORSMiddleware,
+            allow_origins=settings.allowed_origins,
+            allow_methods=["*"],
+            allow_headers=["*"],
+            expose_headers=["*"],
+        )
     app.openapi = cache(lambda: openapi.describe(app))  # type: ignore[method-assign]
     return app
 
@@ -71,10 +81,11 @@ async def _running(app: FastAPI, settings: Settings) -> AsyncIterator[None]:
     logs.configure(settings.log_level)
     _end_with_parent()
     database, blobs = Database(settings), Blobs(settings)
-    queue, ledger = Queue(database, settings), Ledger(database, settings)
+    queue = Queue(database, settings)
+    ledger = Ledger(database, queue, settings)
     await asyncio.to_thread(queue.migrate)
     model_service = ModelService(Registry(database), blobs, settings)
-    job_service = JobService(ledger, queue, blobs, model_service)
+    job_service = JobService(ledger, database, blobs, model_service)
     app.state.context = Context(
         settings, model_service, job_service, Metrics(ledger, database), CapacityLimiter(2), CapacityLimiter(2)
     )

@@ -68,6 +68,7 @@ class Job(BaseModel):
     created_at: datetime
     started_at: datetime | None
     finished_at: datetime | None
+    waiting_for: str | None = _omitted_if_none()
 
 
 class ClassScore(BaseModel):

@@ -33,6 +33,8 @@ class Settings(BaseSettings, TableLimits):
     read_api_key: SecretStr | None = None
     worker: bool = True
     demo: bool = False
+    root_path: str = Field("", pattern=r"^(/[A-Za-z0-9_.~-]+)*$")
+    cors_origins: str = ""
     log_level: Literal["debug", "info", "warning", "error"] = "info"
 
     max_json_mb: PositiveFloat = 32
@@ -49,9 +51,21 @@ class Settings(BaseSettings, TableLimits):
     @field_validator("database_url")
     @classmethod
     def _known_database(cls, url: SecretStr | None) -> SecretStr | None:
-        if url and not re.match(r"sqlite:///.|postgres(ql)?(\+\w+)?://", url.get_secret_value()):
-            raise ValueError("give postgresql://USER:PASSWORD@HOST/DATABASE or sqlite:///PATH")
+        named = r"sqlite:///.|postgres(ql)?(\+\w+)?://([^@]*@)?[^/@]*/[^?]"
+        if url and not re.match(named, url.get_secret_value()):
+            raise ValueError(
+                "give postgresql://USER:PASSWORD@HOST/DATABASE with the database's name, or sqlite:///PATH"
+            )
         return url
+
+    @field_validator("root_path", mode="before")
+    @classmethod
+    def _one_leading_slash(cls, path: str) -> str:
+        return f"/{path.strip('/')}".removesuffix("/")
+
+    @property
+    def allowed_origins(self) -> list[str]:
+        return [origin.rstrip("/") for origin in self.cors_origins.lower().replace(",", " ").split()]
 
     @property
     def run_dir(self) -> Path:

@@ -4,6 +4,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 pytest.register_assert_rewrite("tests.service")
+pytest_plugins = ["tests.programs"]
 
 from tests.service import Process, Server  # noqa: E402
 

@@ -5,9 +5,10 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import pytest
 from sklearn.datasets import load_svmlight_file
 from sklearn.preprocessing import StandardScaler
+
+from tests.programs import lacking
 
 # name: (file, separator, header row, label column)
 TABLES = {
@@ -26,7 +27,7 @@ TABLES = {
 def path(name):
     folder = os.environ.get("SVM_DATASETS")
     if not folder:
-        pytest.skip("set SVM_DATASETS to the folder of public data sets")
+        lacking("set SVM_DATASETS to the folder of public data sets")
     return Path(folder) / name
 
 

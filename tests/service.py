@@ -96,9 +96,10 @@ class Process:
     def family(self):
         return [] if is_gone(self.process) else [self.process, *self.process.children(recursive=True)]
 
-    def child(self, word):
+    def child(self, word, lane="training"):
         """The live descendant with this word in its command, such as app.jobs.fit."""
-        return until(lambda: next((p for p in self.family()[1:] if not is_gone(p) and word in p.cmdline()), None))
+        wanted = {word, lane} if word == "app.jobs.fit" else {word}
+        return until(lambda: next((p for p in self.family()[1:] if not is_gone(p) and wanted <= {*p.cmdline()}), None))
 
     def stop(self):
         family = self.family()

@@ -16,13 +16,14 @@ _OPEN_FOLDERS = ("/static/", "/examples/", "/docs-files/")
 class Access:
     def __init__(self, settings: Settings) -> None:
         self._full, self._read = _digest_of(settings.api_key), _digest_of(settings.read_api_key)
+        self._origins = {origin.encode() for origin in settings.allowed_origins}
         self.has_keys = bool(self._full or self._read)
 
     def check(self, method: str, path: str, headers: dict[bytes, bytes]) -> None:
         if self.has_keys:
             self._check_key(method, path, headers.get(b"authorization", b""))
-        elif _is_cross_site(headers) and method not in _READS:
-            raise Forbidden("cross_site", "A page from another site may not send this. Set SVM_API_KEY to allow it.")
+        elif _is_cross_site(headers) and method not in _READS and not self._origins & {b"*", headers.get(b"origin")}:
+            raise Forbidden("cross_site", "A page from another site may not send this. List it in SVM_CORS_ORIGINS.")
 
     def _check_key(self, method: str, path: str, authorization: bytes) -> None:
         if method in _READS and (path in _OPEN or path.startswith(_OPEN_FOLDERS)):
@@ -47,4 +48,5 @@ def _is_cross_site(headers: dict[bytes, bytes]) -> bool:
     if site := headers.get(b"sec-fetch-site"):
         return site not in (b"same-origin", b"none")
     origin = headers.get(b"origin")
-    return origin is not None and origin.partition(b"://")[2].lower() != headers.get(b"host", b"").lower()
+    hosts = (headers.get(name, b"").lower() for name in (b"host", b"x-forwarded-host"))
+    return origin is not None and origin.partition(b"://")[2].lower() not in {*hosts} - {b""}

@@ -18,11 +18,13 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from app.api import problems
 from app.api.access import Access
 from app.api.bodies import TABLE_TYPES
+from app.api.compression import Unpacking
 from app.api.context import Context
 from app.api.predict import answer_json
 from app.settings import Settings
 
 _CALLERS_ID = re.compile(rb"[\w.:=/+-]{1,128}")
+_ORIGIN = re.compile(rb"^https?://[^/]*/+")
 _METHODS = {"GET", "HEAD", "POST", "PUT", "DELETE"}
 _POLLED = {"/health", "/ready", "/metrics", "/v2/health/live", "/v2/health/ready"}
 _JSON, _NO_SNIFFING = (b"content-type", b"application/json"), (b"x-content-type-options", b"nosniff")
@@ -44,14 +46,21 @@ class Gate:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        started, context = time.perf_counter(), self._context
-        method, path = scope["method"], scope["path"].removeprefix(scope.get("root_path", ""))
-        headers, route = dict(scope["headers"]), "other"
+        started = time.perf_counter()
+        context = self._context
+        method = scope["method"]
+        path = _path_inside_prefix(scope) if scope.get("root_path") else scope["path"]
+        headers = dict(scope["headers"])
+        route = "other"
+        if method == "HEAD":
+            scope = {**scope, "method": "GET"}  # uvicorn leaves the body out
         request_id = headers.get(b"x-request-id")
         if request_id is None or not _CALLERS_ID.fullmatch(request_id):
             request_id = b"%s-%d" % (self._id_prefix, next(self._ids))
         try:
             self._access.check(method, path, headers)
+            if (encoding := headers.get(b"content-encoding", b"identity").lower()) != b"identity":
+                receive = Unpacking(receive, encoding)
             is_table = headers.get(b"content-type", b"").lower().startswith(TABLE_TYPES)
             if path == "/predict" and method == "POST" and not is_table:
                 route = path
@@ -100,7 +109,20 @@ def _stamping(scope: Scope, send: Send, request_id: bytes) -> Send:
     async def stamped(message: Message) -> None:
         if message["type"] == "http.response.start":
             scope["status"] = message["status"]
-            message["headers"] = [*message.get("headers", ()), (b"x-request-id", request_id), _NO_SNIFFING]
+            # Behind a proxy only the caller knows the scheme and the host, so redirects name neither.
+            kept = [
+                (name, _ORIGIN.sub(b"/", value) if name == b"location" else value)
+                for name, value in message.get("headers", ())
+            ]
+            message["headers"] = [*kept, (b"x-request-id", request_id), _NO_SNIFFING]
         await send(message)
 
     return stamped
+
+
+def _path_inside_prefix(scope: Scope) -> str:
+    """A proxy may pass the prefix on or strip it. Routing needs it there."""
+    prefix: str = scope["root_path"]
+    if not f"{scope['path']}/".startswith(f"{prefix}/"):
+        scope["path"] = prefix + scope["path"]
+    return str(scope["path"]).removeprefix(prefix) or "/"

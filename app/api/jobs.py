@@ -36,7 +36,7 @@ async def train(request: Request, service: Service, idempotency_key: _RetryKey =
     if not idempotency_key:
         await to_thread.run_sync(service.jobs.ledger.check_room)  # before a long upload, not after
     async with uploaded_table(request, TrainRequest, service.settings) as (file, asked):
-        options = TrainOptions(**asked.model_dump(exclude={"wait"}))
+        options = TrainOptions(**asked.model_dump(exclude={"wait"}, exclude_unset=True))
         job = await to_thread.run_sync(service.jobs.submit, file, options, idempotency_key)
     headers, status = {"Location": f"{request.scope.get('root_path', '')}/jobs/{job.id}"}, 202
     if asked.wait:

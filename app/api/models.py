@@ -44,7 +44,7 @@ def describe_model(service: Service, name: Name, version: VersionNumber | None =
 
 @router.delete("/{name}", status_code=204)
 def delete_model(service: Service, name: Name) -> None:
-    service.models.delete(name, None)
+    service.jobs.delete(name, None)
 
 
 @router.get("/{name}/versions")
@@ -57,7 +57,7 @@ def list_versions(service: Service, name: Name, paging: Annotated[Paging, Query(
 
 @router.delete("/{name}/versions/{version}", status_code=204)
 def delete_version(service: Service, name: Name, version: int) -> None:
-    service.models.delete(name, version)
+    service.jobs.delete(name, version)
 
 
 @router.put("/{name}/active", openapi_extra=openapi.json_body(openapi.reference(Promotion), first={"version": 1}))

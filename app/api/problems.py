@@ -19,6 +19,7 @@ _STATUS = {
     errors.NotFound: 404,
     errors.Conflict: 409,
     errors.TooLarge: 413,
+    errors.Unsupported: 415,
     errors.BadData: 422,
     errors.QueueFull: 429,
     errors.Unavailable: 503,

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from app.settings import Settings
 
 DataDir = Annotated[Path | None, typer.Option(help="The data folder. Default: SVM_DATA_DIR, or else ./svm-data.")]
+_KEEP_ALIVE_SECONDS = 620  # longer than proxies keep a connection, or they would reuse one as it closes
 _SHARED_MEMORY = Path("/dev/shm")
 
 
@@ -40,13 +41,14 @@ def serve(
         import uvicorn
 
         from app import logs
+        from app.jobs.queue import Queue
         from app.storage.blobs import Blobs
         from app.storage.database import Database
 
         logs.configure(settings.log_level)
         # Here, so that a fault is one clear line and not a crash in each process.
         database = Database(settings)
-        database.migrate()
+        Queue(database, settings).migrate()
         database.engine.dispose()
         Blobs(settings)
         is_loopback = host in ("localhost", "::1") or host.startswith("127.")
@@ -54,9 +56,19 @@ def serve(
             warning = "no API key is set, so anyone who can reach this address can train and delete; set SVM_API_KEY"
             structlog.get_logger().warning(warning, host=host)
         uvicorn.run(
-            "app.main:app", host=host, port=port, workers=workers, log_config=None, access_log=False,
-            proxy_headers=False, server_header=False, timeout_graceful_shutdown=10, timeout_worker_healthcheck=30,
-        )  # fmt: skip
+            "app.main:app",
+            host=host,
+            port=port,
+            workers=workers,
+            http="app.api.protocol:Protocol",
+            log_config=None,
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+            timeout_graceful_shutdown=10,
+            timeout_worker_healthcheck=30,
+        )
 
 
 def worker(data_dir: DataDir = None) -> None:

@@ -8,7 +8,6 @@ import signal
 import sys
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from queue import SimpleQueue
@@ -18,7 +17,8 @@ import structlog
 
 from app import logs
 from app.errors import BadData, ServiceError, TooLarge, Unavailable
-from app.jobs.messages import Failure, Fitted, Order, Update
+from app.jobs.lanes import QUICK_LANE
+from app.jobs.messages import NOT_QUICK, Failure, Fitted, Order, Update
 from app.options import TrainOptions
 from app.schemas import Comparison, JobProgress
 from app.settings import Settings
@@ -27,16 +27,26 @@ from app.storage.blobs import Blobs, model_key, upload_key
 from app.svm.warm_up import warm_up_steps
 from app.training.pipeline import Rival, train
 
-_REPORT_SECONDS, _SHORT_JOB_SECONDS = 0.05, 0.5
+_REPORT_SECONDS = 0.05
+_QUICK_SECONDS = 1.0  # of processor time
+_NICENESS = 2
 _log = structlog.get_logger()
 
 
+class _NotQuick(Exception):
+    """A job in the quick lane has had its share."""
+
+
 class _Fitter:
-    def __init__(self, settings: Settings, worker: Connection, beside_api: bool) -> None:
-        self._beside_api, self._gives_way_at = beside_api and hasattr(os, "SCHED_IDLE"), math.inf
-        self._settings, self._worker, self._blobs = settings, worker, Blobs(settings)
+    def __init__(self, settings: Settings, worker: Connection, lane: str) -> None:
+        self._settings = settings
+        self._worker = worker
+        self._blobs = Blobs(settings)
+        self._allowance = _QUICK_SECONDS if lane == QUICK_LANE else math.inf
         self._sending = threading.Lock()  # class pairs report from several threads
-        self._stage, self._reported_at = "", 0.0
+        self._stage = ""
+        self._reported_at = 0.0
+        self._began = 0.0
 
     def serve(self) -> None:
         orders: SimpleQueue[Order] = SimpleQueue()
@@ -48,9 +58,7 @@ class _Fitter:
                 steps.pop(0)()
                 if not steps:
                     _log.info("solvers are warm")
-            # A thread for each job, because a thread that has given way cannot take its priority back.
-            with ThreadPoolExecutor(1) as thread:
-                self._send(thread.submit(self._attempt, orders.get()).result())
+            self._send(self._attempt(orders.get()))
 
     def _listen(self, orders: "SimpleQueue[Order]") -> None:
         try:
@@ -68,6 +76,8 @@ class _Fitter:
         error: ServiceError
         try:
             return Update(fitted=self._fit(order))
+        except _NotQuick:
+            return Update(failure=NOT_QUICK)
         except ServiceError as refusal:
             error = refusal
         except MemoryError:
@@ -81,7 +91,7 @@ class _Fitter:
 
     def _fit(self, order: Order) -> Fitted:
         self._stage = ""
-        self._gives_way_at = time.process_time() + _SHORT_JOB_SECONDS if self._beside_api else math.inf
+        self._began = time.process_time()
         self._report("reading", 0.0)
         rival, comparison = None, None
         if order.rival:
@@ -113,16 +123,8 @@ class _Fitter:
         if stage != self._stage or time.monotonic() - self._reported_at > _REPORT_SECONDS:
             self._stage, self._reported_at = stage, time.monotonic()
             self._send(Update(progress=JobProgress(stage=stage, fraction=fraction)))
-            if time.process_time() > self._gives_way_at:
-                self._give_way()
-
-    def _give_way(self) -> None:
-        """Use only idle processor time. A merely nice thread still delays a prediction by milliseconds."""
-        self._gives_way_at = math.inf
-        for thread in threading.enumerate():
-            if thread is not threading.main_thread() and not thread.daemon:
-                with suppress(OSError):
-                    os.sched_setscheduler(thread.native_id or 0, os.SCHED_IDLE, os.sched_param(0))
+            if time.process_time() - self._began > self._allowance:
+                raise _NotQuick
 
     def _send(self, update: Update) -> None:
         with self._sending:
@@ -136,10 +138,13 @@ def main() -> None:
     # Ctrl-C reaches the whole process group, and would look like a crash. The worker decides.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
-    os.nice(10)
+    # A fit never interrupts a prediction, but gets a fair share of busy cores. At idle priority it would starve.
+    os.nice(_NICENESS)
+    with suppress(AttributeError, OSError):
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     settings = Settings()
     logs.configure(settings.log_level)
-    _Fitter(settings, Connection(int(sys.argv[1])), "--beside-api" in sys.argv).serve()
+    _Fitter(settings, Connection(int(sys.argv[1])), sys.argv[2]).serve()
 
 
 if __name__ == "__main__":

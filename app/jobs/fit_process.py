@@ -1,8 +1,9 @@
-"""A worker's hold on its fit process: starting it, hearing from it, and keeping it within its limits."""
+"""A worker's hold on a fit process: starting it, hearing from it, and keeping it within its limits."""
 
 import os
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -13,74 +14,79 @@ import psutil
 import structlog
 
 from app.errors import BadData, TooLarge
-from app.jobs.messages import Failure, Fitted, Order, Update
+from app.jobs.lanes import QUICK_LANE
+from app.jobs.messages import NOT_QUICK, Failure, Fitted, Order, Update
+from app.machine_limits import usable_memory
 from app.schemas import JobProgress
 from app.settings import MB, Settings
 
 _CHECK_SECONDS = 0.05
+_QUICK_SECONDS = 10  # a quick fit leaves its lane by itself much sooner, unless it reports nothing
 _IDLE_MB = 600  # a process that holds more after a job is replaced, to give the memory back
 _log = structlog.get_logger()
 
 
-def default_memory_mb() -> int:
-    """Three quarters of the machine's memory, or of the container's."""
-    total = psutil.virtual_memory().total
-    with suppress(OSError, ValueError):
-        total = min(total, int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    return int(0.75 * total / MB)
-
-
 class FitProcess:
-    def __init__(self, settings: Settings, beside_api: bool) -> None:
-        self._flags = ["--beside-api"] * beside_api
+    """The main lane's process is given the quick one as `guest`. They share one limit, and the guest goes first."""
+
+    def __init__(self, settings: Settings, lane: str, guest: "FitProcess | None" = None) -> None:
+        self.lane = lane
+        self._guest = guest
         self._environment = os.environ | settings.as_environment()
         # numba keeps compiled code beside the source, and fails if it can write nowhere.
         if not os.access(Path(__file__).parents[1] / "svm", os.W_OK):
             self._environment.setdefault("NUMBA_CACHE_DIR", str(settings.run_dir.absolute() / "compiled"))
-        self._memory_mb = settings.fit_memory_mb or default_memory_mb()
-        self._start()
-
-    def _start(self) -> None:
+        self._memory_mb = settings.fit_memory_mb or int(0.75 * usable_memory() / MB)
+        self._child: subprocess.Popen[bytes] | None = None
         self._pipe: Connection
+        self.crowded_out = threading.Event()
+
+    def keep_alive(self) -> None:
+        if self._child is not None and self._child.poll() is None:
+            return
         self._pipe, theirs = Pipe()
         with theirs:
             # -P keeps a user's own app.py from shadowing the package.
-            command = [sys.executable, "-P", "-m", "app.jobs.fit", str(theirs.fileno()), *self._flags]
+            command = [sys.executable, "-P", "-m", "app.jobs.fit", str(theirs.fileno()), self.lane]
             self._child = subprocess.Popen(
                 command, env=self._environment, pass_fds=[theirs.fileno()], stdin=subprocess.DEVNULL
             )
 
     def kill(self) -> None:
-        self._child.kill()
-        self._child.wait()
-        self._pipe.close()
-
-    def keep_alive(self) -> None:
-        if self._child.poll() is not None:
-            self._pipe.close()
-            self._start()
+        if self._child is not None:
+            self._child.kill()
+            self._child.wait()
 
     def run(self, order: Order, carry_on: Callable[[JobProgress], bool]) -> Fitted | Failure | None:
         """None means that the process died, or was killed because `carry_on` said no."""
+        if self.crowded_out.is_set():
+            return NOT_QUICK
         self.keep_alive()
         try:
             self._pipe.send_bytes(order.model_dump_json().encode())
             return self._follow(order, carry_on)
-        except (EOFError, OSError, psutil.Error):
+        except (EOFError, OSError):
             self.kill()
-            _log.warning("the fit process died", job=order.job_id, exit_code=self._child.returncode)
+            if self.crowded_out.is_set():
+                return NOT_QUICK
+            _log.warning("the fit process died", job=order.job_id, exit_code=self._child and self._child.returncode)
             return None
+        finally:
+            if self._guest:
+                self._guest.crowded_out.clear()
 
     def _follow(self, order: Order, carry_on: Callable[[JobProgress], bool]) -> Fitted | Failure | None:
-        progress, began = JobProgress(stage="starting", fraction=0.0), None
+        progress = JobProgress(stage="starting", fraction=0.0)
+        began = None
         while carry_on(progress):
             if self._pipe.poll(_CHECK_SECONDS):
                 update = Update.model_validate_json(self._pipe.recv_bytes())
                 if update.progress is None:
-                    if self._used_mb() > min(_IDLE_MB, 0.9 * self._memory_mb):
+                    if self.used_mb() > min(_IDLE_MB, 0.9 * self._memory_mb):
                         self.kill()
                     return update.fitted or update.failure
-                progress, began = update.progress, began or time.monotonic()
+                progress = update.progress
+                began = began or time.monotonic()
             if began and (failure := self._past_a_limit(order, progress, time.monotonic() - began)):
                 self.kill()
                 return failure
@@ -92,10 +98,19 @@ class FitProcess:
         if seconds > order.options.time_limit:
             detail = f"The job reached its time_limit of {order.options.time_limit:g} s {where}. Raise time_limit."
             return Failure.of(BadData("time_limit", detail))
-        if self._used_mb() > self._memory_mb:
+        used = self.used_mb()
+        if self.lane == QUICK_LANE and (seconds > _QUICK_SECONDS or used > self._memory_mb / 2):
+            return NOT_QUICK
+        if self._guest and used + self._guest.used_mb() > self._memory_mb:
+            self._guest.crowded_out.set()
+            self._guest.kill()
+        if used > self._memory_mb:
             detail = f"The fit outgrew its memory limit of {self._memory_mb:,} MB (SVM_FIT_MEMORY_MB) {where}."
             return Failure.of(TooLarge("out_of_memory", detail))
         return None
 
-    def _used_mb(self) -> float:
-        return float(psutil.Process(self._child.pid).memory_info().rss / MB)
+    def used_mb(self) -> float:
+        with suppress(psutil.Error):
+            if self._child is not None and self._child.returncode is None:
+                return float(psutil.Process(self._child.pid).memory_info().rss / MB)
+        return 0.0

@@ -1,31 +1,52 @@
 """Each job's state. Every change is guarded by the state before it, so a job ends exactly once."""
 
 import re
-from collections.abc import Callable
+import secrets
+from collections.abc import Sequence
 from datetime import UTC, datetime
+from functools import cached_property
 from typing import Any
 
 import sqlalchemy as sa
+from pydantic import ValidationError
 
 from app.errors import BadData, Conflict, NotFound, QueueFull, ServiceError, Unavailable, quoted
+from app.jobs import ids
+from app.jobs.lanes import MAIN_LANE, QUICK_LANE
 from app.jobs.messages import Failure, Fitted, Order
+from app.jobs.queue import Queue
+from app.jobs.waiting import waiting_for
 from app.options import TrainOptions
 from app.schemas import UNFINISHED, Comparison, Job, JobProgress, JobStatus, Page
 from app.settings import Settings
 from app.storage import registry
+from app.storage.blobs import upload_key
 from app.storage.database import Database, count_rows, raise_counter
-from app.storage.schema import jobs
+from app.storage.schema import jobs, versions
 
+_SMALL_UPLOAD = 2**18  # bytes
+_WAITING = {"status": "queued", "stage": "queued", "fraction": 0.0}
+_is_unfinished = jobs.c.status.in_(UNFINISHED)
+_workflow = sa.func.coalesce(jobs.c.workflow, jobs.c.id)
 _NO_RESULT = dict.fromkeys(["version", "accuracy", "activated", "comparison", "error"]) | {"warnings": ()}
 
 
 class Ledger:
-    def __init__(self, database: Database, settings: Settings) -> None:
-        self._database, self._settings = database, settings
+    def __init__(self, database: Database, queue: Queue, settings: Settings) -> None:
+        self._database = database
+        self._queue = queue
+        self._settings = settings
+
+    @cached_property
+    def _identity(self) -> int:
+        return self._database.counters()["identity"]
+
+    def new_id(self) -> str:
+        return ids.new_id(self._identity)
 
     def get(self, job_id: str) -> Job:
         with self._database.connect() as connection:
-            return _job(_row(connection, job_id))
+            return _job(connection, _row(connection, job_id))
 
     def error_of(self, job_id: str) -> ServiceError:
         with self._database.connect() as connection:
@@ -36,7 +57,8 @@ class Ledger:
         query = sa.select(jobs).filter_by(**{name: value for name, value in filters.items() if value is not None})
         with self._database.connect() as connection:
             rows = connection.execute(query.order_by(jobs.c.created_at.desc(), jobs.c.id).limit(limit).offset(offset))
-            return Page(items=list(map(_job, rows)), total=count_rows(connection, query), limit=limit, offset=offset)
+            items = [_job(connection, row) for row in rows.all()]
+            return Page(items=items, total=count_rows(connection, query), limit=limit, offset=offset)
 
     def unfinished(self) -> dict[str, int]:
         with self._database.connect() as connection:
@@ -52,10 +74,7 @@ class Ledger:
                 "queue_full", f"The queue holds its limit of {most} (SVM_MAX_QUEUED_JOBS). Try later, or cancel a job."
             )
 
-    def add(
-        self, job_id: str, options: TrainOptions, key: str | None, request_sha256: str | None,
-        enqueue: Callable[[sa.Connection, str], None],
-    ) -> Job:  # fmt: skip
+    def add(self, job_id: str, options: TrainOptions, size: int, key: str | None, request_sha256: str | None) -> Job:
         """Record and enqueue a job in one transaction, or return the one that has this idempotency key."""
         with self._database.write() as connection:
             if key and (earlier := connection.execute(sa.select(jobs).filter_by(idempotency_key=key)).first()):
@@ -64,16 +83,62 @@ class Ledger:
                         "idempotency_key_reused",
                         f"This Idempotency-Key belongs to job {earlier.id}, which had another file or other options.",
                     )
-                return _job(earlier)
+                return _job(connection, earlier)
             self._check_room(connection)
+            is_busy = count_rows(connection, sa.select(jobs.c.id).where(_is_unfinished))
+            lane = QUICK_LANE if is_busy and size <= _SMALL_UPLOAD else MAIN_LANE
             new = sa.insert(jobs).values(
-                id=job_id, model=options.model, options=options.model_dump(), idempotency_key=key,
-                request_sha256=request_sha256, status="queued", stage="queued", fraction=0.0, tries=0, result={},
+                id=job_id,
+                model=options.model,
+                # Only what was asked for, so that an older worker can take any job that needs nothing new.
+                options=options.model_dump(exclude_unset=True),
+                idempotency_key=key,
+                request_sha256=request_sha256,
+                lane=lane,
+                tries=0,
+                result={},
                 created_at=datetime.now(UTC),
-            )  # fmt: skip
+                **_WAITING,
+            )
             connection.execute(new)
-            enqueue(connection, job_id)
-            return _job(_row(connection, job_id))
+            self._queue.enqueue(connection, job_id, lane, job_id)
+            job = _job(connection, _row(connection, job_id))
+        self._queue.arrivals.send()
+        return job
+
+    def follows_another(self, job_id: str) -> bool:
+        """Whether an earlier job of the same model has yet to end."""
+        this = jobs.alias()
+        earlier = sa.select(jobs.c.id).where(
+            this.c.id == job_id, jobs.c.model == this.c.model, jobs.c.created_at < this.c.created_at, _is_unfinished
+        )
+        with self._database.connect() as connection:
+            return count_rows(connection, earlier) > 0
+
+    def workflows(self) -> dict[str, str]:
+        """The unfinished jobs, by the ids of their entries in the queue."""
+        with self._database.connect() as connection:
+            return dict(connection.execute(sa.select(_workflow, jobs.c.id).where(_is_unfinished)).tuples().all())
+
+    def lane_of(self, workflow: str) -> str | None:
+        """None if no unfinished job has this entry in the queue."""
+        with self._database.connect() as connection:
+            lane: str | None = connection.scalar(sa.select(jobs.c.lane).where(_is_unfinished, _workflow == workflow))
+        return lane
+
+    def requeue(self, job_id: str, ended_workflow: str) -> None:
+        self._enqueue_again(job_id, sa.and_(jobs.c.id == job_id, _workflow == ended_workflow, _is_unfinished), 0)
+
+    def move_to_main_lane(self, job_id: str, worker: str) -> None:
+        self._enqueue_again(job_id, _held(job_id, worker), 1)
+
+    def _enqueue_again(self, job_id: str, guard: sa.ColumnElement[bool], tries_back: int) -> None:
+        workflow = f"{job_id}-{secrets.token_hex(4)}"
+        again = _WAITING | {"lane": MAIN_LANE, "workflow": workflow, "tries": jobs.c.tries - tries_back}
+        with self._database.write() as connection:
+            if connection.execute(sa.update(jobs).where(guard).values(again)).rowcount:
+                self._queue.enqueue(connection, job_id, MAIN_LANE, workflow)
+        self._queue.arrivals.send()
 
     def cancel(self, job_id: str) -> Job:
         with self._database.write() as connection:
@@ -82,29 +147,53 @@ class Ledger:
                 _end(connection, job_id, "cancelled", {})
             elif status != "cancelled":
                 raise Conflict("job_finished", f"Job {job_id} has already {status}, so it cannot be cancelled.")
-            return _job(_row(connection, job_id))
+            return _job(connection, _row(connection, job_id))
 
-    def claim(self, job_id: str, worker: str) -> Order | None:
-        """Start a try, unless the job has ended or has used up its tries."""
+    def delete_model(self, name: str) -> Sequence[str]:
+        """Delete its versions and cancel its jobs, which would bring it back. Returns the keys of their files."""
+        with self._database.write() as connection:
+            unfinished = sa.select(jobs.c.id).where(jobs.c.model == registry.checked_name(name), _is_unfinished)
+            cancelled = connection.scalars(unfinished).all()
+            for job_id in cancelled:
+                _end(connection, job_id, "cancelled", {})
+            return registry.delete_model(connection, name, must_exist=not cancelled) + list(map(upload_key, cancelled))
+
+    def claim(self, job_id: str, worker: str, lane: str) -> Order | None:
+        """Start a try, unless the job has ended, has changed lanes, or cannot be done."""
         with self._database.write() as connection:
             row = connection.execute(sa.select(jobs).filter_by(id=job_id)).first()
-            if row is None or row.status not in UNFINISHED:
+            if row is None or row.status not in UNFINISHED or row.lane != lane:
                 return None
-            if row.tries >= self._settings.job_tries:
-                error = Unavailable(
-                    "fit_crashed",
-                    f"The fit crashed or was killed on each of its {row.tries} tries, last while {row.stage}. "
-                    "The machine may be short of memory; the worker's log says more.",
-                )
+            try:
+                options = self._check_can_start(row)
+            except ServiceError as error:
                 _end(connection, job_id, "failed", {"error": Failure.of(error).model_dump()})
                 return None
             started = {"status": "running", "stage": "starting", "fraction": 0.0, "worker": worker}
             again = {"tries": row.tries + 1, "started_at": row.started_at or datetime.now(UTC)}
             connection.execute(sa.update(jobs).filter_by(id=job_id).values(started | again))
-            options, rival = TrainOptions.model_validate(row.options), None
+            rival = None
             if options.activate == "if_better" and registry.active_version(connection, row.model):
                 rival = registry.find_version(connection, row.model, None)
-            return Order(job_id=job_id, options=options, rival=rival)
+            is_last_try = row.tries + 1 >= self._settings.job_tries
+            return Order(job_id=job_id, options=options, rival=rival, is_last_try=is_last_try)
+
+    def _check_can_start(self, row: sa.Row[Any]) -> TrainOptions:
+        if row.tries >= self._settings.job_tries:
+            raise Unavailable(
+                "fit_crashed",
+                f"The fit crashed or was killed on each of its {row.tries} tries, last while {row.stage}. "
+                "The machine may be short of memory; the worker's log says more.",
+            )
+        try:
+            return TrainOptions.model_validate(row.options)
+        except ValidationError as error:
+            names = [str(fault["loc"][0]) for fault in error.errors() if fault["loc"]] or list(row.options)
+            raise Unavailable(
+                "newer_job",
+                f"The worker does not know what this job asks for in {quoted(names)}. "
+                "Upgrade the workers, and send it again.",
+            ) from None
 
     def report(self, job_id: str, worker: str, progress: JobProgress) -> bool:
         """Record progress. False means that the job was cancelled, or given to another worker."""
@@ -112,10 +201,10 @@ class Ledger:
             update = sa.update(jobs).where(_held(job_id, worker)).values(progress.model_dump())
             return connection.execute(update).rowcount == 1
 
-    def release(self, job_id: str, worker: str) -> None:
+    def release(self, job_id: str, worker: str, stage: str) -> None:
         """Put a job back, at no cost to its tries."""
         with self._database.connect() as connection:
-            waiting = {"status": "queued", "stage": "queued", "fraction": 0.0, "tries": jobs.c.tries - 1}
+            waiting = _WAITING | {"stage": stage, "tries": jobs.c.tries - 1}
             connection.execute(sa.update(jobs).where(_held(job_id, worker)).values(waiting))
 
     def fail(self, job_id: str, worker: str, failure: Failure) -> None:
@@ -130,6 +219,10 @@ class Ledger:
             if not count_rows(connection, sa.select(jobs.c.id).where(_held(order.job_id, worker))):
                 return
             activated = order.options.activate == "always"
+            if activated and (later := _active_from_later_job(connection, order.job_id)):
+                detail = f"Version {later} was asked for after this one and was ready first, so it stays active."
+                comparison = Comparison(promoted=False, active_version=later, detail=detail)
+                activated = False
             if order.options.activate == "if_better":
                 comparison = _still_true(comparison, registry.active_version(connection, name))
                 activated = comparison.promoted
@@ -142,6 +235,18 @@ class Ledger:
             if comparison and not activated:
                 result["warnings"].append({"code": "not_promoted", "message": comparison.detail})
             _end(connection, order.job_id, "succeeded", result, stage="done", fraction=1.0)
+
+
+def _active_from_later_job(connection: sa.Connection, job_id: str) -> int | None:
+    job = _row(connection, job_id)
+    later = sa.select(versions.c.version).where(
+        versions.c.model == job.model,
+        versions.c.version == registry.active_version(connection, job.model),
+        versions.c.job_id == jobs.c.id,
+        jobs.c.created_at > job.created_at,
+    )
+    version: int | None = connection.scalar(later)
+    return version
 
 
 def _still_true(comparison: Comparison | None, active: int | None) -> Comparison:
@@ -176,6 +281,9 @@ def _row(connection: sa.Connection, job_id: str) -> sa.Row[Any]:
     raise NotFound("unknown_job", f"There is no job {quoted([job_id])}. GET /jobs lists them.")
 
 
-def _job(row: sa.Row[Any]) -> Job:
-    progress = JobProgress(stage=row.stage, fraction=row.fraction)
-    return Job.model_validate(row._asdict() | _NO_RESULT | row.result | {"progress": progress})
+def _job(connection: sa.Connection, row: sa.Row[Any]) -> Job:
+    state = {
+        "progress": JobProgress(stage=row.stage, fraction=row.fraction),
+        "waiting_for": waiting_for(connection, row),
+    }
+    return Job.model_validate(row._asdict() | _NO_RESULT | row.result | state)

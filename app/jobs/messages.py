@@ -14,6 +14,7 @@ class Order(BaseModel):
     job_id: str
     options: TrainOptions
     rival: ModelFile | None  # the active version, for activate=if_better
+    is_last_try: bool
 
 
 class Fitted(BaseModel):
@@ -36,6 +37,9 @@ class Failure(BaseModel):
     def as_error(self) -> errors.ServiceError:
         kind: type[errors.ServiceError] = getattr(errors, self.kind, errors.ServiceError)
         return kind(self.code, self.detail)
+
+
+NOT_QUICK = Failure(kind="ServiceError", code="not_quick", detail="The job belongs in the main lane.")
 
 
 class Update(BaseModel):

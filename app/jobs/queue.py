@@ -1,4 +1,4 @@
-"""The DBOS queue that hands each job to one worker."""
+"""The DBOS queues that hand each job to one worker."""
 
 from functools import cached_property
 
@@ -6,11 +6,14 @@ import sqlalchemy as sa
 from dbos import DBOS, DBOSClient, DBOSPortableJSONSerializer
 
 from app.settings import Settings
+from app.storage import startup
 from app.storage.database import Database
 from app.storage.signal import Signal
 
 # Stored with every waiting job: a change to any of these would strand them at an upgrade.
-APPLICATION, APPLICATION_VERSION, QUEUE, WORKFLOW = "svm-service", "1", "training", "train"
+APPLICATION = "svm-service"
+APPLICATION_VERSION = "1"
+WORKFLOW = "train"
 
 
 class Queue:
@@ -21,22 +24,38 @@ class Queue:
 
     def migrate(self) -> None:
         """The service's own tables first, because they show whether a newer release wrote the data."""
-        self._database.migrate()
-        DBOS.migrate(self._database.url.render_as_string(hide_password=False))
+        startup.migrate(self._database)
+        with startup.explained():
+            DBOS.migrate(self._database.url.render_as_string(hide_password=False), schema=self.schema)
+
+    @cached_property
+    def schema(self) -> str:
+        """Where DBOS keeps its tables. It ignores search_path, so services in two schemas would share them."""
+        if self._database.is_sqlite:
+            return "dbos"
+        with self._database.connect() as connection:
+            own: str = connection.exec_driver_sql("SELECT current_schema()").scalar_one()
+        return "dbos" if own == "public" else own
 
     @cached_property
     def _client(self) -> DBOSClient:
         return DBOSClient(
             system_database_engine=self._database.engine,
+            dbos_system_schema=self.schema,
             serializer=DBOSPortableJSONSerializer(),  # the default is pickle
             application_name=APPLICATION,
             retry_connection_errors=False,
             lazy=True,
         )
 
-    def enqueue(self, connection: sa.Connection, job_id: str) -> None:
+    def enqueue(self, connection: sa.Connection, job_id: str, lane: str, workflow: str) -> None:
         self._client.enqueue_in_transaction(
             connection,
-            {"workflow_name": WORKFLOW, "queue_name": QUEUE, "workflow_id": job_id, "app_version": APPLICATION_VERSION},
+            {
+                "workflow_name": WORKFLOW,
+                "queue_name": lane,
+                "workflow_id": workflow,
+                "app_version": APPLICATION_VERSION,
+            },
             job_id,
         )

@@ -10,12 +10,16 @@ import structlog
 
 from app.errors import NotFound, Unavailable
 from app.jobs.fit_process import FitProcess
+from app.jobs.lanes import QUICK_LANE
 from app.jobs.ledger import Ledger
-from app.jobs.messages import Fitted, Order
+from app.jobs.messages import NOT_QUICK, Failure, Fitted, Order
+from app.jobs.waiting import STORE_STAGE
 from app.schemas import UNFINISHED, JobProgress
 from app.storage.blobs import Blobs, upload_key
 
-_REPORT_SECONDS, _RETRY_SECONDS = 0.2, 2.0
+_REPORT_SECONDS = 0.2
+_RETRY_SECONDS = 2.0
+_TURN_SECONDS = 1.0
 _log = structlog.get_logger()
 Result = TypeVar("Result")
 
@@ -25,29 +29,43 @@ class Stopped(Exception):
 
 
 class Runner:
+    """One lane of a worker."""
+
     def __init__(self, worker: str, ledger: Ledger, blobs: Blobs, fit: FitProcess, stopping: threading.Event) -> None:
-        self._worker, self._ledger, self._blobs, self._fit, self._stopping = worker, ledger, blobs, fit, stopping
+        self._worker = worker
+        self._ledger = ledger
+        self._blobs = blobs
+        self._stopping = stopping
+        self.fit = fit
+        self.busy = threading.Lock()
+        self.idle_since = time.monotonic()
 
     def run(self, job_id: str) -> None:
-        while order := self._patiently(lambda: self._claim(job_id)):
-            if not self._try(order):
-                break
-        with suppress(NotFound, Unavailable):
-            job = self._ledger.get(job_id)
-            if job.status not in UNFINISHED:
-                self._blobs.discard(upload_key(job_id))
-                _log.info(
-                    "job ended", job=job_id, model=job.model, status=job.status, code=job.error and job.error.code
-                )
+        with self.busy:
+            if self.fit.lane == QUICK_LANE:
+                self._wait_for_turn(job_id)
+            while order := self.retried(lambda: self._claim(job_id)):
+                if not self._try(order):
+                    break
+            self._tidy_up(job_id)
+            self.idle_since = time.monotonic()
+
+    def _wait_for_turn(self, job_id: str) -> None:
+        """A model's short jobs end in the order in which they came. Only a long one is passed."""
+        deadline = time.monotonic() + _TURN_SECONDS
+        while time.monotonic() < deadline and self.retried(lambda: self._ledger.follows_another(job_id)):
+            time.sleep(0.02)
 
     def _claim(self, job_id: str) -> Order | None:
         if self._stopping.is_set():
             raise Stopped
-        return self._ledger.claim(job_id, self._worker)
+        return self._ledger.claim(job_id, self._worker, self.fit.lane)
 
     def _try(self, order: Order) -> bool:
         """Fit once. Returns whether to try again."""
-        job_id, held, reported_at = order.job_id, True, time.monotonic()
+        job_id = order.job_id
+        held = True
+        reported_at = time.monotonic()
 
         def carry_on(progress: JobProgress) -> bool:
             nonlocal held, reported_at
@@ -58,19 +76,42 @@ class Runner:
             return held and not self._stopping.is_set()
 
         _log.info("job started", job=job_id, model=order.options.model)
-        outcome = self._fit.run(order, carry_on)
+        outcome = self.fit.run(order, carry_on)
         if isinstance(outcome, Fitted):
-            self._patiently(lambda: self._ledger.publish(order, self._worker, outcome))
+            self.retried(lambda: self._ledger.publish(order, self._worker, outcome))
             return False
-        if outcome is not None and outcome.code != "storage_unavailable":
-            self._patiently(lambda: self._ledger.fail(job_id, self._worker, outcome))
-            return False
-        if outcome is not None or self._stopping.is_set():
-            self._patiently(lambda: self._ledger.release(job_id, self._worker))
-            self._stopping.wait(_RETRY_SECONDS)
+        if outcome is not None:
+            return self._after_failure(order, outcome)
+        if self._stopping.is_set():
+            self.retried(lambda: self._ledger.release(job_id, self._worker, "queued"))
         return held
 
-    def _patiently(self, action: Callable[[], Result]) -> Result:
+    def _after_failure(self, order: Order, failure: Failure) -> bool:
+        job_id = order.job_id
+        if failure.code == NOT_QUICK.code:
+            self.retried(lambda: self._ledger.move_to_main_lane(job_id, self._worker))
+            return False
+        if failure.code == "storage_unavailable":
+            # An outage is waited out. Where the store works for all but this job, its tries run out.
+            if not self._blobs.is_writable(job_id):
+                self.retried(lambda: self._ledger.release(job_id, self._worker, STORE_STAGE))
+                self._stopping.wait(_RETRY_SECONDS)
+                return True
+            if not order.is_last_try:
+                return True
+        self.retried(lambda: self._ledger.fail(job_id, self._worker, failure))
+        return False
+
+    def _tidy_up(self, job_id: str) -> None:
+        with suppress(NotFound, Unavailable):
+            job = self._ledger.get(job_id)
+            if job.status not in UNFINISHED:
+                self._blobs.discard(upload_key(job_id))
+                code = job.error and job.error.code
+                _log.info("job ended", job=job_id, model=job.model, status=job.status, code=code)
+
+    def retried(self, action: Callable[[], Result]) -> Result:
+        """Do it as soon as the database answers."""
         while True:
             try:
                 return action()

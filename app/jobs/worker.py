@@ -1,4 +1,4 @@
-"""A training worker: takes jobs from the queue one at a time, and takes over those of dead workers."""
+"""A training worker: takes jobs from the queue one at a time in each lane, and takes over those of dead workers."""
 
 import os
 import signal
@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import structlog
 from dbos import DBOS, DBOSPortableJSONSerializer
@@ -16,8 +16,9 @@ from app import logs
 from app.errors import Unavailable
 from app.jobs.fit_process import FitProcess
 from app.jobs.heartbeat import Heartbeat
+from app.jobs.lanes import MAIN_LANE, QUICK_LANE
 from app.jobs.ledger import Ledger
-from app.jobs.queue import APPLICATION, APPLICATION_VERSION, QUEUE, WORKFLOW, Queue
+from app.jobs.queue import APPLICATION, APPLICATION_VERSION, WORKFLOW, Queue
 from app.jobs.runner import Runner, Stopped
 from app.jobs.sweep import sweep
 from app.settings import Settings
@@ -25,40 +26,47 @@ from app.storage.blobs import Blobs
 from app.storage.database import Database
 
 _TICK_SECONDS, _POLL_SECONDS = 0.025, 0.5
+_BRIEFLY: dict[str, Any] = {"load_input": False, "load_output": False}
 _log = structlog.get_logger()
 
 
 class Worker:
-    def __init__(self, settings: Settings, stopping: threading.Event, beside_api: bool) -> None:
-        self._settings, self._stopping = settings, stopping
-        self._database, self._blobs = Database(settings), Blobs(settings)
+    def __init__(self, settings: Settings, stopping: threading.Event) -> None:
+        self._settings = settings
+        self._stopping = stopping
+        self._database = Database(settings)
+        self._blobs = Blobs(settings)
         self._queue = Queue(self._database, settings)
         self._queue.migrate()
+        self._ledger = Ledger(self._database, self._queue, settings)
         self._heartbeat = Heartbeat(self._database, settings)
-        self._fit = FitProcess(settings, beside_api)
-        self._runner = Runner(
-            self._heartbeat.worker, Ledger(self._database, settings), self._blobs, self._fit, stopping
-        )
-        self._busy = threading.Lock()
-        self._idle_since = time.monotonic()
+        quick = FitProcess(settings, QUICK_LANE)
+        main = FitProcess(settings, MAIN_LANE, guest=quick)
+        self._lanes = {
+            fit.lane: Runner(self._heartbeat.worker, self._ledger, self._blobs, fit, stopping) for fit in (main, quick)
+        }
+        self._recovered_at = time.monotonic()
 
     def run(self) -> None:
         """Work until `stopping` is set."""
+        settings = self._settings
+        self._repeat(self._keep_fits_warm, 1.0)
         self._launch()
-        self._repeat(self._take_over, min(2.0, self._settings.lease_seconds / 5))
-        self._repeat(self._keep_fit_warm, 1.0)
-        self._repeat(
-            lambda: sweep(self._database, self._blobs, self._settings), min(600.0, self._settings.orphan_seconds / 2)
-        )
+        self._repeat(self._take_over, min(2.0, settings.lease_seconds / 5))
+        self._repeat(self._requeue_stranded, min(5.0, settings.lease_seconds))
+        self._repeat(lambda: sweep(self._database, self._blobs, settings), min(600.0, settings.orphan_seconds / 2))
         _log.info("worker started", worker=self._heartbeat.worker)
         seen = b""
         while not self._stopping.wait(_TICK_SECONDS):
-            # DBOS frees a job's place a moment after its end, so the next one needs several nudges.
-            if (token := self._queue.arrivals.read()) != seen or time.monotonic() - self._idle_since < 0.2:
-                seen = token
-                DBOS.wake_queue(QUEUE)
-        self._busy.acquire(timeout=15)
-        self._fit.kill()
+            token = self._queue.arrivals.read()
+            for lane, runner in self._lanes.items():
+                # DBOS frees a job's place a moment after its end, so the next one needs several nudges.
+                if token != seen or time.monotonic() - runner.idle_since < 0.2:
+                    DBOS.wake_queue(lane)
+            seen = token
+        for runner in self._lanes.values():
+            runner.busy.acquire(timeout=8)
+            runner.fit.kill()
         with suppress(Unavailable):
             self._heartbeat.retire(self._heartbeat.worker)
 
@@ -70,6 +78,7 @@ class Worker:
                 "executor_id": self._heartbeat.worker,
                 "system_database_url": self._database.url.render_as_string(hide_password=False),
                 "system_database_engine": self._database.engine,
+                "dbos_system_schema": self._queue.schema,
                 "serializer": DBOSPortableJSONSerializer(),
                 "use_listen_notify": False,
                 "log_level": "WARNING",
@@ -82,13 +91,14 @@ class Worker:
             self._work_on(job_id)
 
         DBOS.launch()
-        DBOS.register_queue(QUEUE, worker_concurrency=1, polling_interval_sec=_POLL_SECONDS)
+        for lane in self._lanes:
+            DBOS.register_queue(lane, worker_concurrency=1, polling_interval_sec=_POLL_SECONDS)
 
     def _work_on(self, job_id: str) -> None:
         try:
-            with self._busy:
-                self._runner.run(job_id)
-                self._idle_since = time.monotonic()
+            lane = self._lanes[MAIN_LANE].retried(lambda: self._ledger.lane_of(DBOS.workflow_id or job_id))
+            if lane is not None:
+                self._lanes[lane].run(job_id)
         except Stopped:
             threading.Event().wait()  # to return would tell DBOS that the job is done
         except Exception:
@@ -97,21 +107,32 @@ class Worker:
             os._exit(1)
 
     def _take_over(self) -> None:
-        pending = DBOS.list_workflows(status="PENDING", name=WORKFLOW, load_input=False, load_output=False)
+        pending = DBOS.list_workflows(status="PENDING", name=WORKFLOW, **_BRIEFLY)
         alive = self._heartbeat.beat()
-        if not self._busy.locked() and time.monotonic() - self._idle_since > self._settings.lease_seconds:
+        runners = self._lanes.values()
+        idle_since = max(self._recovered_at, *(runner.idle_since for runner in runners))
+        is_idle = not any(runner.busy.locked() for runner in runners)
+        if is_idle and time.monotonic() - idle_since > self._settings.lease_seconds:
             alive.discard(self._heartbeat.worker)  # an outage can strike between dequeuing a job and starting it
         if dead := {workflow.executor_id for workflow in pending if workflow.executor_id} - alive:
             _log.info("taking over", workers=sorted(dead))
             DBOS.recover_workflows(sorted(dead))
-            self._idle_since = time.monotonic()
+            self._recovered_at = time.monotonic()
 
-    def _keep_fit_warm(self) -> None:
-        if self._busy.acquire(blocking=False):
-            try:
-                self._fit.keep_alive()
-            finally:
-                self._busy.release()
+    def _requeue_stranded(self) -> None:
+        """An unfinished job whose entry in the queue has ended, or is gone, would wait for ever."""
+        if unfinished := self._ledger.workflows():
+            live = DBOS.list_workflows(workflow_ids=list(unfinished), status=["ENQUEUED", "PENDING"], **_BRIEFLY)
+            for workflow in unfinished.keys() - {entry.workflow_id for entry in live}:
+                self._ledger.requeue(unfinished[workflow], workflow)
+
+    def _keep_fits_warm(self) -> None:
+        for runner in self._lanes.values():
+            if not runner.fit.crowded_out.is_set() and runner.busy.acquire(blocking=False):
+                try:
+                    runner.fit.keep_alive()
+                finally:
+                    runner.busy.release()
 
     def _repeat(self, chore: Callable[[], None], seconds: float) -> None:
         def loop() -> None:
@@ -144,7 +165,7 @@ def work(settings: Settings, beside_api: bool = False) -> NoReturn:
         signal.signal(number, stop)
     if beside_api:
         threading.Thread(target=watch_supervisor, daemon=True).start()
-    Worker(settings, stopping, beside_api).run()
+    Worker(settings, stopping).run()
     os._exit(0)  # a released job's thread never returns
 
 

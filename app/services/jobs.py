@@ -2,38 +2,43 @@
 
 import asyncio
 import hashlib
+import os
 import time
-import uuid
 from contextlib import suppress
 from typing import IO
 
 from app import examples
 from app.errors import BadData, NotFound, QueueFull, Unavailable
 from app.jobs.ledger import Ledger
-from app.jobs.queue import Queue
 from app.options import DEFAULT_MODEL, TrainOptions
 from app.schemas import UNFINISHED, Job, JobStatus, Page
 from app.services.models import ModelService
 from app.storage.blobs import Blobs, upload_key
+from app.storage.database import Database
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.01, 0.2
 
 
 class JobService:
-    def __init__(self, ledger: Ledger, queue: Queue, blobs: Blobs, models: ModelService) -> None:
-        self.ledger, self._queue, self._blobs, self._models = ledger, queue, blobs, models
+    def __init__(self, ledger: Ledger, database: Database, blobs: Blobs, models: ModelService) -> None:
+        self.ledger = ledger
+        self._database = database
+        self._blobs = blobs
+        self._models = models
 
     def submit(self, file: IO[bytes], options: TrainOptions, idempotency_key: str | None = None) -> Job:
         """When this returns, the file and the job are both on disk."""
-        job_id, digest = uuid.uuid4().hex, None
+        job_id = self.ledger.new_id()
+        digest = None
         if idempotency_key:
             request = hashlib.file_digest(file, "sha256")  # type: ignore[call-overload]
             request.update(options.model_dump_json(exclude_defaults=True).encode())
             digest = request.hexdigest()
-            file.seek(0)
+        size = file.seek(0, os.SEEK_END)
+        file.seek(0)
         self._blobs.put(upload_key(job_id), file)
         try:
-            job = self.ledger.add(job_id, options, idempotency_key or None, digest, self._queue.enqueue)
+            job = self.ledger.add(job_id, options, size, idempotency_key or None, digest)
         except (BadData, QueueFull):
             # After any other error the job may exist all the same, so its upload is left to the sweep.
             self._blobs.discard(upload_key(job_id))
@@ -41,7 +46,6 @@ class JobService:
         if job.id != job_id:
             self._blobs.discard(upload_key(job_id))
             self._models.catch_up()
-        self._queue.arrivals.send()
         return job
 
     def submit_demo(self) -> Job | None:
@@ -84,6 +88,21 @@ class JobService:
         return page
 
     def cancel(self, job_id: str) -> Job:
-        job = self.ledger.cancel(job_id)
-        self._blobs.discard(upload_key(job_id))
-        return job
+        def cancel() -> Job:
+            job = self.ledger.cancel(job_id)
+            self._blobs.discard(upload_key(job_id))
+            return job
+
+        return self._database.with_reserve(cancel)
+
+    def delete(self, name: str, version: int | None) -> None:
+        """One version, or else the whole model with its unfinished jobs."""
+
+        def delete() -> None:
+            registry = self._models.registry
+            keys = self.ledger.delete_model(name) if version is None else registry.delete_version(name, version)
+            self._models.forget(name, version)
+            for key in keys:
+                self._blobs.discard(key)
+
+        self._database.with_reserve(delete)

@@ -118,13 +118,11 @@ class ModelService:
         self._changes.send()
         self._remember((name, None), _UNCHECKED, served)
 
-    def delete(self, name: str, version: int | None) -> None:
-        keys = self.registry.delete(name, version)
+    def forget(self, name: str, version: int | None) -> None:
+        """Let go of a deleted version, or of all of a model's."""
         self._changes.send()
         with self._lock:
             self._retain({key: kept for key, kept in self._loaded.items() if key != (name, version or kept.version)})
-        for key in keys:
-            self._blobs.discard(key)
 
     def catch_up(self) -> None:
         """Notice what workers and other machines changed. Call it before telling anyone of such a change."""

@@ -1,21 +1,28 @@
 """Uploads and model files, in a folder or on S3. Keys are made from job ids, never from users' text."""
 
 import os
+import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import IO
+from typing import IO, TYPE_CHECKING
 
 import structlog
-from obstore.exceptions import BaseError
+from obstore.exceptions import BaseError, PermissionDeniedError, UnauthenticatedError
 from obstore.store import LocalStore, from_url
 
 from app.errors import Unavailable
 from app.settings import Settings
 
+if TYPE_CHECKING:
+    from obstore.store import RetryConfig
+
 UPLOADS, MODELS = "uploads", "models"
+_KEY = re.compile(rf"{UPLOADS}/([0-9a-f]{{32}})|{MODELS}/([0-9a-f]{{32}})-[0-9a-f]{{16}}\.npz")
+# By default a whole request gets 30 s, however large the file. Only silence should end one.
+_TIMEOUTS = {"AWS_TIMEOUT": "1d", "AWS_READ_TIMEOUT": "30s"}
 _log = structlog.get_logger()
 
 
@@ -28,8 +35,10 @@ def model_key(job_id: str, sha256: str) -> str:
     return f"{MODELS}/{job_id}-{sha256[:16]}.npz"
 
 
-def job_of(key: str) -> str:
-    return key.partition("/")[2].partition("-")[0]
+def job_of(key: str) -> str | None:
+    """None for a name that the service never gives. A killed local write leaves `key#1`."""
+    match = _KEY.fullmatch(re.sub(r"#\d+$", "", key))
+    return (match[1] or match[2]) if match else None
 
 
 @contextmanager
@@ -40,6 +49,11 @@ def _reporting_outages() -> Iterator[None]:
         raise
     except (BaseError, OSError) as error:
         _log.warning("file store error", cause=str(error).partition("\n")[0])
+        # obstore gives some refusals only as text.
+        refused = re.search(r"Permission denied|Read-only file system|\b40[13] (Unauthorized|Forbidden)", str(error))
+        if refused or isinstance(error, PermissionError | PermissionDeniedError | UnauthenticatedError):
+            detail = "The file store refuses access. Check the service's credentials, and its rights there."
+            raise Unavailable("storage_denied", detail) from error
         raise Unavailable(
             "storage_unavailable", "The file store is full or cannot be reached. Try again later."
         ) from error
@@ -54,7 +68,10 @@ class Blobs:
             self._store = from_url(url, mkdir=True)
         else:
             # The default is to retry for minutes, and a caller is waiting.
-            self._store = from_url(url, retry_config={"max_retries": 3, "retry_timeout": timedelta(seconds=10)})
+            retries: RetryConfig = {"max_retries": 3, "retry_timeout": timedelta(seconds=10)}
+            # Through the environment, because client_options would replace what the operator set there.
+            os.environ.update(_TIMEOUTS | os.environ)
+            self._store = from_url(url, retry_config=retries)
         self._folder: Path | None = self._store.prefix if isinstance(self._store, LocalStore) else None
 
     def put(self, key: str, content: IO[bytes] | bytes) -> None:
@@ -89,15 +106,26 @@ class Blobs:
         with suppress(FileNotFoundError, Unavailable), _reporting_outages():
             self._store.delete(key)
 
+    def is_writable(self, job_id: str) -> bool:
+        key = model_key(job_id, "0" * 16)
+        try:
+            self.put(key, bytes(2**20))
+        except Unavailable:
+            return False
+        self.discard(key)
+        return True
+
     def written_before(self, moment: datetime) -> list[str]:
+        """The keys that are named as the service names them. That alone does not prove them its own."""
         with _reporting_outages():
             found = [item for folder in (UPLOADS, MODELS) for page in self._store.list(folder) for item in page]
-        return [item["path"] for item in found if item["last_modified"] < moment]
+        return [item["path"] for item in found if item["last_modified"] < moment and job_of(item["path"])]
 
-    def discard_partial_writes(self, before: datetime) -> None:
-        """A killed local write leaves `key#1`, which listing hides."""
-        for folder in (UPLOADS, MODELS) if self._folder else ():
-            for path in Path(self._folder or "", folder).glob("*#*"):
-                with suppress(FileNotFoundError):
-                    if datetime.fromtimestamp(path.stat().st_mtime, UTC) < before:
-                        path.unlink()
+    def partial_writes(self, before: datetime) -> dict[str, Path]:
+        """What killed local writes left, which listing hides, by key."""
+        found = {}
+        for path in self._folder.glob("*/*#*") if self._folder else ():
+            with suppress(FileNotFoundError):
+                if datetime.fromtimestamp(path.stat().st_mtime, UTC) < before:
+                    found[f"{path.parent.name}/{path.name}"] = path
+        return found

@@ -1,38 +1,39 @@
-"""The connection to SQLite or PostgreSQL: transactions, outages and migrations."""
+"""The connection to SQLite or PostgreSQL: transactions and outages."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import sqlalchemy as sa
 import structlog
-from alembic import command
-from alembic.config import Config
-from alembic.runtime.migration import MigrationContext
-from alembic.script import ScriptDirectory
-from filelock import FileLock
 
-from app.errors import Unavailable
-from app.settings import Settings
+from app.errors import BadData, Unavailable
+from app.settings import MB, Settings
 from app.storage.schema import counters
 
 FILE_NAME = "svm.sqlite"
-_MIGRATION_LOCK = 0x53564D
-_POSTGRES_TIMEOUTS = {"connect_timeout": 3, "tcp_user_timeout": 10_000}
+# PgBouncer in transaction mode cannot follow prepared statements.
+_POSTGRES_OPTIONS = {"connect_timeout": 3, "tcp_user_timeout": 10_000, "prepare_threshold": None}
+_RESERVE = 2 * MB
 _log = structlog.get_logger()
+Result = TypeVar("Result")
 
 
 class Database:
     def __init__(self, settings: Settings) -> None:
-        self._run_dir = settings.run_dir
+        self.run_dir = settings.run_dir
         self.url = sa.URL.create("sqlite", database=str(settings.data_dir.absolute() / FILE_NAME))
         if settings.database_url:
-            self.url = sa.make_url(settings.database_url.get_secret_value())
+            try:
+                self.url = sa.make_url(settings.database_url.get_secret_value())
+            except (ValueError, sa.exc.ArgumentError):
+                detail = "SVM_DATABASE_URL is not a URL. Check its port, and percent-encode signs in the password."
+                raise BadData("invalid_setting", detail) from None
         self.is_sqlite = self.url.drivername.startswith("sqlite")
         if not self.is_sqlite:
             self.url = self.url.set(drivername="postgresql+psycopg")
-        arguments = {"timeout": 10, "isolation_level": "IMMEDIATE"} if self.is_sqlite else _POSTGRES_TIMEOUTS
+        arguments = {"timeout": 10, "isolation_level": "IMMEDIATE"} if self.is_sqlite else _POSTGRES_OPTIONS
         self.engine = sa.create_engine(
             self.url, connect_args=arguments, pool_pre_ping=not self.is_sqlite, pool_timeout=10, hide_parameters=True
         )
@@ -68,24 +69,30 @@ class Database:
         with self.connect() as connection:
             return {row.name: row.value for row in connection.execute(sa.select(counters))}
 
-    def migrate(self) -> None:
-        """Bring the tables up to date. Any number of processes may do so at once."""
-        self._run_dir.mkdir(parents=True, exist_ok=True)
-        config = Config()
-        config.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
-        known = {script.revision for script in ScriptDirectory.from_config(config).walk_revisions()}
-        # SQLite's switch to WAL does not wait for other connections, so the file lock comes first.
-        with FileLock(self._run_dir / "migrate.lock"), self.connect() as connection:
-            lock = "BEGIN IMMEDIATE" if self.is_sqlite else f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})"
-            connection.exec_driver_sql(lock)
-            found = MigrationContext.configure(connection).get_current_revision()
-            if found is not None and found not in known:
-                raise Unavailable(
-                    "newer_format",
-                    f"The data was written by a newer release of svm-service (schema {found}). Upgrade to open it.",
-                )
-            config.attributes["connection"] = connection
-            command.upgrade(config, "head")
+    def keep_reserve(self) -> None:
+        """Set some disk space aside, because SQLite needs room even to delete."""
+        with suppress(OSError):
+            if self.is_sqlite and not (self._reserve.exists() and self._reserve.stat().st_size == _RESERVE):
+                self._reserve.write_bytes(bytes(_RESERVE))
+
+    def with_reserve(self, free_space: Callable[[], Result]) -> Result:
+        """Run a change that frees space, on a full disk too."""
+        try:
+            return free_space()
+        except Unavailable:
+            if not self.is_sqlite:
+                raise
+        self._reserve.unlink(missing_ok=True)
+        try:
+            return free_space()
+        finally:
+            with suppress(Unavailable), self.connect() as connection:
+                connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
+            self.keep_reserve()
+
+    @property
+    def _reserve(self) -> Path:
+        return self.run_dir / "reserve"
 
 
 def raise_counter(connection: sa.Connection, name: str, by: int = 1) -> None:

@@ -59,23 +59,27 @@ class Registry:
             find_version(connection, name, version)
             activate(connection, name, version)
 
-    def delete(self, name: str, version: int | None) -> list[str]:
-        """Delete one version, or else all. Returns the keys of their files."""
+    def delete_version(self, name: str, version: int) -> list[str]:
+        """Returns the key of its file."""
         with self._database.write() as connection:
-            if not count_rows(connection, _versions_of(name)):
-                raise _unknown_model(name)
-            doomed = sa.delete(versions).where(versions.c.model == name).returning(versions.c.key)
-            if version is None:
-                activate(connection, name, None)
-            elif find_version(connection, name, version).active:
+            found = find_version(connection, name, version)
+            if found.active:
                 raise Conflict(
                     "version_active",
                     f"Version {version} of {name!r} is active. Promote another first, or delete the whole model.",
                 )
-            else:
-                doomed = doomed.where(versions.c.version == version)
-                raise_counter(connection, "revision")
-            return list(connection.scalars(doomed))
+            connection.execute(sa.delete(versions).filter_by(model=name, version=version))
+            raise_counter(connection, "revision")
+            return [found.key]
+
+
+def delete_model(connection: sa.Connection, name: str, must_exist: bool) -> list[str]:
+    """Returns the keys of its files."""
+    keys = list(connection.scalars(sa.delete(versions).filter_by(model=name).returning(versions.c.key)))
+    if must_exist and not keys:
+        raise _unknown_model(name)
+    activate(connection, name, None)
+    return keys
 
 
 def find_version(connection: sa.Connection, name: str, version: int | None) -> Version:
@@ -114,10 +118,15 @@ def activate(connection: sa.Connection, name: str, version: int | None) -> None:
     raise_counter(connection, "revision")
 
 
-def _versions_of(name: str) -> sa.Select[Any]:
+def checked_name(name: str) -> str:
     if not re.fullmatch(NAME_PATTERN, name):
         raise _unknown_model(name)
-    return sa.select(versions, _is_active).select_from(versions.join(models)).where(versions.c.model == name)
+    return name
+
+
+def _versions_of(name: str) -> sa.Select[Any]:
+    every = sa.select(versions, _is_active).select_from(versions.join(models))
+    return every.where(versions.c.model == checked_name(name))
 
 
 def _unknown_model(name: str) -> NotFound:

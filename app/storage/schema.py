@@ -56,6 +56,8 @@ jobs = sa.Table(
     sa.Column("created_at", Moment, nullable=False, index=True),
     sa.Column("started_at", Moment),
     sa.Column("finished_at", Moment),
+    sa.Column("lane", sa.String(16), nullable=False, server_default="training"),
+    sa.Column("workflow", sa.String(64)),  # its entry in the queue, if that is not named by `id`
 )
 
 workers = sa.Table(
@@ -65,7 +67,8 @@ workers = sa.Table(
     sa.Column("beat", sa.BigInteger, nullable=False),
 )
 
-# "revision" rises whenever a model's name comes to mean something else. The rest count ended jobs.
+# "revision" rises whenever a model's name comes to mean something else. "identity" is random, and marks the ids
+# of this service's jobs. The rest count ended jobs.
 counters = sa.Table(
     "counters",
     metadata,

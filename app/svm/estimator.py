@@ -1,7 +1,6 @@
 """The importable estimator: any number of classes, one against one, with scikit-learn's habits."""
 
 import inspect
-import os
 import time
 import warnings
 from concurrent.futures import ThreadPoolExecutor
@@ -13,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from threadpoolctl import ThreadpoolController
 
 from app.errors import BadData
+from app.machine_limits import usable_cores
 from app.model.machine import (
     Floats,
     Ints,
@@ -251,10 +251,6 @@ def scale_gamma(X: Floats) -> float:
     blocks = ((X[at : at + step] - mean).ravel() for at in range(0, len(X), step))
     variance = sum(float(np.einsum("i,i", block, block)) for block in blocks) / X.size
     return 1 / (X.shape[1] * variance) if 0 < variance < np.inf else 1.0
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _matrix(values: ArrayLike, columns: int | None = None) -> Floats:

@@ -1,73 +1,7 @@
 """Replicas and workers with separate folders, on a real PostgreSQL and an S3 server, all on loopback."""
 
-import os
-import shutil
-import subprocess
-import tempfile
-from pathlib import Path
-
-import boto3
-import psutil
-import pytest
-from moto.server import ThreadedMotoServer
-
 from app.storage.signal import Signal
-from tests.service import FLOWER, IRIS, SWAPPED_IRIS, free_port, problem, until
-
-
-class Postgres:
-    def __init__(self, folder):
-        initdb = shutil.which("initdb") or max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None)
-        if initdb is None:
-            (pytest.fail if os.environ.get("CI") else pytest.skip)("PostgreSQL is not installed")
-        self._programs, self._folder, self.port = Path(initdb).resolve().parent, folder, free_port()
-        self._user = "postgres" if os.getuid() == 0 else None  # it refuses to run as root
-        if self._user:
-            shutil.chown(folder, self._user)
-        self._run("initdb", "--username=svm", "--auth=trust", "--no-sync", "--encoding=UTF8")
-
-    def _run(self, program, *arguments):
-        command = [self._programs / program, "-D", f"{self._folder}/data", *arguments]
-        subprocess.run(command, user=self._user, cwd=self._folder, check=True, stdout=subprocess.DEVNULL)
-
-    def start(self):
-        self._run("pg_ctl", "start", "-l", "log", "-o", f"-h 127.0.0.1 -p {self.port} -k {self._folder}")
-
-    def processes(self):
-        main = psutil.Process(int(Path(self._folder, "data/postmaster.pid").read_text().split()[0]))
-        return [main, *main.children()]
-
-    def stop(self):
-        if Path(self._folder, "data/postmaster.pid").exists():
-            self._run("pg_ctl", "stop", "--mode=immediate")
-
-
-@pytest.fixture
-def postgres():
-    with tempfile.TemporaryDirectory() as folder:
-        database = Postgres(folder)
-        database.start()
-        yield database
-        database.stop()
-
-
-@pytest.fixture
-def shared(postgres):
-    """The settings that every member of the cluster gets."""
-    port = free_port()
-    s3, endpoint = ThreadedMotoServer("127.0.0.1", port, verbose=False), f"http://127.0.0.1:{port}"
-    s3.start()
-    keys = {"aws_access_key_id": "dummy", "aws_secret_access_key": "dummy"}
-    boto3.client("s3", endpoint_url=endpoint, region_name="us-east-1", **keys).create_bucket(Bucket=f"svm{port}")
-    yield {name.upper(): value for name, value in keys.items()} | {
-        "AWS_ENDPOINT_URL": endpoint,
-        "AWS_ALLOW_HTTP": "true",
-        "AWS_REGION": "us-east-1",
-        "database_url": f"postgresql://svm@127.0.0.1:{postgres.port}/postgres",
-        "storage_url": f"s3://svm{port}/store",
-        "lease_seconds": 3,
-    }
-    s3.stop()
+from tests.service import FLOWER, IRIS, SWAPPED_IRIS, problem, until
 
 
 def hold_a_job(replica, workers):

@@ -2,12 +2,16 @@
 
 import os
 import sqlite3
-from contextlib import closing
+import subprocess
+from contextlib import closing, suppress
 
+import pandas as pd
 import psutil
 import pytest
 
-from tests.service import ENDLESS, FLOWER, IRIS, is_gone, noise, problem, until
+from app.jobs import ids
+from tests.datasets import synthetic
+from tests.service import ENDLESS, FLOWER, IRIS, SWAPPED_IRIS, as_csv, codes, is_gone, noise, problem, until
 
 FIT, WORKER = "app.jobs.fit", "app.jobs.worker"
 
@@ -127,19 +131,124 @@ def test_damaged_files_are_named_and_other_versions_serve(start):
     assert server.predict(FLOWER).json()["version"] == 3
 
 
-def test_the_sweep_removes_leftovers_and_nothing_else(start):
+def edit(server, statement, *values):
+    with closing(sqlite3.connect(server.folder / "svm.sqlite", timeout=60)) as database, database:
+        return database.execute(statement, values).fetchall()
+
+
+def test_the_sweep_removes_its_own_leftovers_and_nothing_else(start):
     server = start(orphan_seconds=2)
     old, recent = (server.train(IRIS)["id"] for _ in range(2))
-    kept = {*(server.folder / "models").iterdir(), server.folder / "models" / f"{'f' * 32}-unknown.npz"}
-    leftovers = [
-        server.folder / name for name in (f"uploads/{'0' * 32}", "uploads/torn#1", f"models/{recent}-lost.npz")
-    ]
+    ((identity,),) = edit(server, "SELECT value FROM counters WHERE name = 'identity'")
+    own, other = ids.new_id(identity), ids.new_id(identity + 1)
+    foreign = ["uploads/2025/report.csv", "uploads/notes#1", f"uploads/{other}", f"uploads/{other}#1"]
+    foreign += [f"uploads/{own}.csv", f"models/{own}-{'0' * 16}.npz", f"models/{recent}-mine.npz"]
+    kept = {*(server.folder / "models").iterdir(), *(server.folder / name for name in foreign)}
+    leftovers = [f"uploads/{own}", f"uploads/{own}#1", f"uploads/{recent}", f"models/{recent}-{'0' * 16}.npz"]
+    leftovers = [server.folder / name for name in leftovers]
     for path in [*kept, *leftovers]:
+        path.parent.mkdir(exist_ok=True)
         path.touch()
         os.utime(path, (0, 0))
-    with closing(sqlite3.connect(server.folder / "svm.sqlite")) as database, database:
-        database.execute("UPDATE jobs SET finished_at = '2001-01-01 00:00:00' WHERE id = ?", [old])
+    edit(server, "UPDATE jobs SET finished_at = '2001-01-01 00:00:00' WHERE id = ?", old)
     until(lambda: not any(path.exists() for path in leftovers) and server.get(f"/jobs/{old}").status_code == 404)
-    assert set((server.folder / "models").iterdir()) == kept
+    assert [path for path in kept if not path.exists()] == []
     assert server.job(recent)["status"] == "succeeded"
     assert server.predict(FLOWER, version=1).status_code == 200
+
+
+@pytest.mark.parametrize("harm", ["UPDATE workflow_status SET status = 'SUCCESS'", "DELETE FROM workflow_status"])
+def test_a_job_whose_workflow_has_ended_is_queued_again(start, harm):
+    server = start("--no-worker")
+    job = server.submit(IRIS).json()
+    assert "none is running" in job["waiting_for"]
+    edit(server, harm)
+    start("worker")
+    ends_once(server, job["id"])
+
+
+def test_a_job_from_a_newer_release_fails_and_the_next_runs(start):
+    server = start("--no-worker")
+    job_id = server.submit(IRIS, C=2).json()["id"]
+    assert edit(server, "SELECT options FROM jobs") == [('{"C": 2.0}',)]
+    edit(server, "UPDATE jobs SET options = ?", '{"flavour": "new"}')
+    start("worker")
+    error = server.job(job_id, wait=120)["error"]
+    assert (error["code"], "'flavour'" in error["detail"]) == ("newer_job", True)
+    assert server.train(IRIS)["version"] == 1
+
+
+def test_a_store_that_fails_for_one_job_spends_its_tries(start):
+    server = start("--no-worker")
+    job_id = server.submit(IRIS).json()["id"]
+    upload = server.folder / "uploads" / job_id
+    upload.unlink()
+    upload.mkdir()
+    start("worker")
+    assert server.job(job_id, wait=120)["error"]["code"] == "storage_unavailable"
+    assert server.train(IRIS)["version"] == 1
+
+
+def test_a_model_deleted_while_it_trains_stays_deleted(start):
+    server = start()
+    server.train(IRIS)
+    job_id, fit = held_job(server)
+    assert server.delete("/models/default").status_code == 204
+    with suppress(psutil.NoSuchProcess):
+        fit.resume()
+    assert server.job(job_id)["status"] == "cancelled"
+    server.train(IRIS, model="other")
+    assert [item["model"] for item in server.get("/models").json()["items"]] == ["other"]
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    (tmp_path / "data").mkdir()
+    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=12m", "tmpfs", tmp_path / "data"]).returncode:
+        pytest.skip("mounting a small disk needs root")
+    yield tmp_path / "data"
+    subprocess.run(["umount", "--lazy", tmp_path / "data"], check=True)
+
+
+def test_deleting_frees_a_full_disk(small_disk, start):
+    server = start()
+    server.train(noise(8000), kernel="rbf", model="big", calibrate=False)
+    server.train(IRIS)
+    server.stop()
+    server = start("--no-worker")
+    with suppress(OSError):
+        (small_disk / "filler").write_bytes(bytes(2**24))
+    until(lambda: server.put("/models/default/active", json={"version": 1}).status_code == 503)
+    assert server.delete("/models/big").status_code == 204
+    assert [item["model"] for item in server.get("/models").json()["items"]] == ["default"]
+    assert server.submit(IRIS).status_code == 202
+
+
+def test_small_jobs_pass_a_long_one(start):
+    server = start()
+    long = server.submit(noise(), **ENDLESS).json()["id"]
+    server.wait_until_fitting(long)
+    small_but_slow = server.submit(noise(5000), model="slow", **ENDLESS).json()["id"]
+    assert [server.train(IRIS, model=model)["version"] for model in ("iris", "default")] == [1, 1]
+    assert long in until(lambda: server.job(small_but_slow).get("waiting_for"))
+    assert server.job(long)["status"] == "running"
+    server.post(f"/jobs/{long}/cancel")
+    server.wait_until_fitting(small_but_slow)
+
+
+def test_the_job_sent_last_stays_active_whichever_ends_last(start):
+    server = start()
+    earlier, fit = held_job(server)
+    assert server.train(SWAPPED_IRIS)["activated"]
+    fit.resume()
+    assert "not_promoted" in codes(server.job(earlier, wait=120))
+    assert server.predict(FLOWER).json()["label"] == "versicolor"
+
+
+def test_the_watchdog_stops_a_fit_that_grows_past_its_limit(start):
+    # The rows fit, so only the watch on the process can notice the kernel cache.
+    server = start(fit_memory_mb=450, kernel_cache_mb=2000)
+    X, y = synthetic(30_000, 40)
+    table = as_csv(pd.DataFrame(X.round(2)).add_prefix("v").assign(label=y))
+    assert "outgrew" in problem(server.submit(table, wait=120, **ENDLESS), 413, "out_of_memory")
+    assert server.train(IRIS)["version"] == 1

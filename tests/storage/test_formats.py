@@ -13,12 +13,12 @@ from alembic.runtime.migration import MigrationContext
 
 from app.errors import Unavailable
 from app.settings import Settings
-from app.storage import model_file
+from app.storage import model_file, startup
 from app.storage.blobs import Blobs
 from app.storage.database import Database
 from app.storage.schema import metadata
 from tests.service import COMMAND, FLOWER, IRIS, as_csv, clean_environment, mixed_table, noise
-from tests.storage.make_fixture import RELEASES
+from tests.storage.make_fixture import RELEASES, ask
 from tests.tabular import fit
 
 
@@ -47,9 +47,20 @@ def test_a_released_data_folder_opens_whole(start, tmp_path, release):
     assert (job["version"], 0 < job["comparison"]["rows"] < 10) == (3, True)
 
 
+def test_models_of_every_kind_answer_as_they_did(start, tmp_path):
+    shutil.unpack_archive(RELEASES / "652043d.zip", tmp_path / "data")
+    server = start()
+    for method, path, body, answer in json.loads((server.folder / "answers.json").read_text()):
+        if "accuracy" in path and "balanced" in path:
+            del answer["warnings"]  # it was wrongly called no better than guessing
+        assert_holds(ask(server, method, path, body), answer)
+    again = server.submit(IRIS, wait=120, model="waiting", kernel="linear", C=2, headers={"Idempotency-Key": "kept"})
+    assert (again.json()["version"], server.get("/jobs", params={"model": "waiting"}).json()["total"]) == (1, 1)
+
+
 def test_the_migrations_make_the_tables_that_the_code_expects(tmp_path):
     database = Database(Settings(data_dir=tmp_path / "100% odd? name"))
-    database.migrate()
+    startup.migrate(database)
     with database.connect() as connection:
         assert compare_metadata(MigrationContext.configure(connection), metadata) == []
 

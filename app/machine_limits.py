@@ -1,0 +1,43 @@
+"""How much memory and how many cores this process may use, under any cgroup above it."""
+
+import math
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+import psutil
+
+
+def usable_memory(root: Path = Path("/")) -> int:
+    """In bytes."""
+    limits = [psutil.virtual_memory().total]
+    for folder in _groups(root, "memory"):
+        for name in ("memory.max", "memory.limit_in_bytes"):
+            with suppress(OSError, ValueError):
+                limits.append(int((folder / name).read_text()))
+    return min(limits)
+
+
+@cache
+def usable_cores(root: Path = Path("/")) -> int:
+    limits = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1]
+    for folder in _groups(root, "cpu"):
+        for names in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
+            with suppress(OSError, ValueError):
+                quota, period = map(int, " ".join((folder / name).read_text() for name in names).split())
+                if quota > 0:
+                    limits.append(math.ceil(quota / period))
+    return min(limits)
+
+
+def _groups(root: Path, controller: str) -> Iterator[Path]:
+    """The folders of this process's group and its ancestors, in cgroup v1 or v2."""
+    with suppress(OSError):
+        for line in (root / "proc/self/cgroup").read_text().splitlines():
+            _, controllers, path = line.split(":", 2)
+            if controllers == "" or controller in controllers.split(","):
+                mount = root / "sys/fs/cgroup" / (controller if controllers else "")
+                group = Path(path.lstrip("/"))
+                yield from (mount / ancestor for ancestor in (group, *group.parents))
