@@ -9,6 +9,7 @@ RUN /opt/svm/bin/pip install --no-cache-dir -r requirements.txt
 COPY pyproject.toml README.md ./
 COPY data data
 COPY app app
+COPY svm_service svm_service
 RUN /opt/svm/bin/pip install --no-cache-dir --no-deps .
 
 FROM ${BASE}

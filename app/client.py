@@ -1,25 +1,27 @@
 """A Python client for a running service."""
 
-import csv
-import io
 import json
 import os
-import re
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any, Self, TypeVar, overload
+from typing import IO, TYPE_CHECKING, Any, Self, TypeVar
 from urllib.parse import quote
 
 import httpx
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, RootModel, ValidationError
 
 from app import schemas
 from app.errors import ServiceError
 from app.options import DEFAULT_MODEL, DEFAULT_URL
-from app.schemas import Description, Job, Notice, Page, Prediction, Predictions, Preview, Report
+from app.predictor import Cell as Cell
+from app.predictor import Predictor, opened_table, plain, spelled
+from app.predictor import ReadingGuessed as ReadingGuessed
+from app.predictor import RowsFailed as RowsFailed
+from app.predictor import Scored as Scored
+from app.predictor import unguarded as unguarded
+from app.schemas import Description, Job, Notice, Page, Preview
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -27,8 +29,9 @@ if TYPE_CHECKING:
     Table = str | os.PathLike[str] | DataFrame | IO[bytes]
 
 Reply = TypeVar("Reply", bound=BaseModel)
-Cell = float | str | None
-_PAGE, _OUTAGE_SECONDS = 1000, 60
+_JSON = {"Content-Type": "application/json"}
+_PAGE = 1000
+_OUTAGE_SECONDS = 60
 
 
 class ApiError(ServiceError):
@@ -52,17 +55,7 @@ class Unreachable(ServiceError):
     """No service answered."""
 
 
-@dataclass(frozen=True)
-class Scored:
-    """Which version scored a file, and what it guessed in reading it."""
-
-    model: str
-    version: int
-    delimiter: str
-    warnings: list[Notice]
-
-
-class Client:
+class Client(Predictor):
     """`url` and `api_key` default to SVM_URL and SVM_API_KEY. Keyword options are the routes' own fields."""
 
     def __init__(self, url: str | None = None, api_key: str | None = None, timeout: float = 600) -> None:
@@ -88,7 +81,10 @@ class Client:
     def train(self, table: "Table", *, wait: bool = True, idempotency_key: str | None = None, **options: Any) -> Job:
         """Upload a table. With `wait`, return the finished job or raise JobFailed."""
         headers = {"Idempotency-Key": idempotency_key} if idempotency_key else {}
-        with _upload(table, options) as form:
+        test_file = options.pop("test_file", None)
+        with _upload(table, options) as form, ExitStack() as stack:
+            if test_file is not None:
+                form["files"]["test_file"] = stack.enter_context(_upload(test_file, {}))["files"]["file"]
             job = self._ask(Job, "POST", "/train", headers=headers, **form)
         return self.wait(job.id) if wait else job
 
@@ -117,59 +113,49 @@ class Client:
         with _upload(table, options) as form:
             return self._ask(Preview, "POST", "/preview", **form)
 
-    @overload
-    def predict(self, rows: "str | os.PathLike[str] | DataFrame", **options: Any) -> "DataFrame": ...
-    @overload
-    def predict(self, rows: Mapping[str, Cell] | Sequence[Cell], **options: Any) -> Prediction: ...
-    @overload
-    def predict(self, rows: Sequence[Mapping[str, Cell] | Sequence[Cell]], **options: Any) -> Predictions: ...
-    def predict(self, rows: Any, **options: Any) -> Any:
-        """One row, a list of rows, or a table, which comes back as a DataFrame with the predictions added."""
-        if isinstance(rows, str | os.PathLike | io.IOBase) or _is_frame(rows):
-            return self._predict_table(rows, options)
-        rows = rows.to_dict() if hasattr(rows, "to_dict") else rows
-        kind: type[BaseModel] = Prediction
-        if isinstance(rows, Mapping):
-            body = dict(rows)
-        elif len(rows) and (isinstance(rows[0], str) or not hasattr(rows[0], "__len__")):
-            body = {"features": rows}
-        else:
-            body, kind = {"instances": rows}, Predictions
-        content = json.dumps(_plain(body))
-        return self._ask(
-            kind, "POST", "/predict", options, content=content, headers={"Content-Type": "application/json"}
-        )
-
-    def predict_csv(self, table: "Table", output: IO[bytes], **options: Any) -> Scored:
-        """Write the scored table to `output` as it arrives."""
-        # A row of nothing but empty cells would be taken for a blank line.
-        with _upload(table, options, gap="NA") as form, self._request("POST", "/predict", **form) as response:
+    def predict_csv(
+        self, table: "Table", output: IO[bytes], output_format: str | None = None, **options: Any
+    ) -> Scored:
+        """Write the scored table to `output` as it arrives, as CSV unless `output_format` says otherwise."""
+        options["output"] = output_format
+        with _upload(table, options) as form, self._request("POST", "/predict", **form) as response:
             output.writelines(response.iter_bytes())
         headers = response.headers
-        warnings = [Notice(**notice) for notice in json.loads(headers["X-Warnings"])]
-        return Scored(headers["X-Model"], int(headers["X-Model-Version"]), json.loads(headers["X-Delimiter"]), warnings)
+        notices = [Notice(**notice) for notice in json.loads(headers["X-Warnings"])]
+        failed = json.loads(headers.get("X-Rows", "{}")).get("failed")
+        version = int(headers["X-Model-Version"])
+        return Scored(headers["X-Model"], version, json.loads(headers["X-Delimiter"]), notices, failed)
 
-    def _predict_table(self, table: "Table", options: dict[str, Any]) -> "DataFrame":
-        import pandas as pd
+    def _predict_rows(self, kind: type[Reply], body: str, options: dict[str, Any]) -> Reply:
+        return self._ask(kind, "POST", "/predict", options, content=body, headers=_JSON)
 
-        output = io.BytesIO()
-        delimiter = self.predict_csv(table, output, **options).delimiter
-        output.seek(0)
-        scored = pd.read_csv(output, sep=delimiter, dtype=str, keep_default_na=False)
-        scored["predicted_label"] = scored["predicted_label"].map(unguarded)
-        first = scored.columns.tolist().index("predicted_label")
-        for name in scored.columns[first + 1 : -2]:
-            scored[name] = scored[name].str.replace(",", ".").replace("", "nan").astype(float)
-        if isinstance(table, pd.DataFrame):
-            return table.assign(**{name: scored[name].to_numpy() for name in scored.columns[first:]})
-        return scored
+    def _target(self, scored: Scored) -> str:
+        return self.describe(scored.model, scored.version, weights=False).target
 
-    def accuracy(self, table: "Table | None" = None, **options: Any) -> Report:
-        """On the held-out rows, or on a labelled table."""
+    def drift(self, model: str = DEFAULT_MODEL, table: "Table | None" = None, **options: Any) -> schemas.Drift:
+        """Recent predictions against training, or else a table's rows."""
         if table is None:
-            return self._ask(Report, "GET", "/accuracy", options)
+            return self._ask(schemas.Drift, "GET", _path("models", model, "drift"), options)
         with _upload(table, options) as form:
-            return self._ask(Report, "POST", "/accuracy", **form)
+            return self._ask(schemas.Drift, "POST", _path("models", model, "drift"), **form)
+
+    def feedback(self, model: str, labels: Any, **options: Any) -> schemas.FeedbackResult:
+        """The true labels: a mapping from ids, a list of items with `id` and `label` or `value`, or a table."""
+        path = _path("models", model, "feedback")
+        if isinstance(labels, Mapping):
+            labels = [{"id": key, "label": label} for key, label in labels.items()]
+        if isinstance(labels, list | tuple):
+            body = json.dumps({"items": plain(labels)})
+            return self._ask(schemas.FeedbackResult, "POST", path, options, content=body, headers=_JSON)
+        with _upload(labels, options) as form:
+            return self._ask(schemas.FeedbackResult, "POST", path, **form)
+
+    def accuracy(self, table: "Table | None" = None, **options: Any) -> Any:
+        """On the held-out rows, or on a labelled table: a Report, a RegressionReport or an AnomalyReport."""
+        if table is None:
+            return self._ask(RootModel[schemas.AnyReport], "GET", "/accuracy", options).root
+        with _upload(table, options) as form:
+            return self._ask(RootModel[schemas.AnyReport], "POST", "/accuracy", **form).root
 
     def models(self) -> list[schemas.ModelSummary]:
         return self._all(Page[schemas.ModelSummary], "/models")
@@ -177,11 +163,16 @@ class Client:
     def versions(self, model: str = DEFAULT_MODEL) -> list[schemas.VersionSummary]:
         return self._all(Page[schemas.VersionSummary], _path("models", model, "versions"))
 
-    def describe(self, model: str = DEFAULT_MODEL, version: int | None = None) -> Description:
-        return self._ask(Description, "GET", _path("models", model), {"version": version})
+    def describe(self, model: str = DEFAULT_MODEL, version: int | None = None, **options: Any) -> Description:
+        return self._ask(Description, "GET", _path("models", model), options | {"version": version})
 
-    def promote(self, model: str, version: int) -> Description:
-        return self._ask(Description, "PUT", _path("models", model, "active"), json={"version": version})
+    def promote(self, model: str, version: int, **options: Any) -> Description:
+        return self._ask(Description, "PUT", _path("models", model, "active"), options, json={"version": version})
+
+    def threshold(self, model: str = DEFAULT_MODEL, weights: bool | None = None, **goal: Any) -> Description:
+        """A new version with another threshold. Give `threshold`, `min_recall` or `min_precision`."""
+        body = {name: value for name, value in goal.items() if value is not None}
+        return self._ask(Description, "POST", _path("models", model, "threshold"), {"weights": weights}, json=body)
 
     def delete(self, model: str, version: int | None = None) -> None:
         """One version, or else the whole model."""
@@ -189,10 +180,16 @@ class Client:
         with self._request("DELETE", path):
             pass
 
-    def export(self, model: str = DEFAULT_MODEL, version: int | None = None) -> bytes:
-        """The model as ONNX."""
-        with self._request("GET", _path("models", model, "export"), {"version": version}) as response:
+    def export(self, model: str = DEFAULT_MODEL, version: int | None = None, **options: Any) -> bytes:
+        """The model as ONNX or, with format="model", as a file for `import_model` and `svm_service.load`."""
+        with self._request("GET", _path("models", model, "export"), options | {"version": version}) as response:
             return response.read()
+
+    def import_model(
+        self, model: str, file: "str | os.PathLike[str] | bytes | IO[bytes]", **options: Any
+    ) -> Description:
+        with _upload(file, options) as form:
+            return self._ask(Description, "POST", _path("models", model, "import"), **form)
 
     def jobs(self, **filters: Any) -> Page[Job]:
         return self._ask(Page[Job], "GET", "/jobs", filters)
@@ -221,7 +218,7 @@ class Client:
     @contextmanager
     def _request(self, method: str, path: str, query: Any = None, **request: Any) -> Iterator[httpx.Response]:
         try:
-            with self._http.stream(method, path, params=_fields(query or {}), **request) as response:
+            with self._http.stream(method, path, params=spelled(query or {}), **request) as response:
                 if not response.is_success:
                     if "problem+json" not in response.headers.get("content-type", ""):
                         raise self._stranger(response)
@@ -238,51 +235,16 @@ class Client:
         return ApiError(response.status_code, "unexpected_reply", detail)
 
 
-def unguarded(label: str) -> str:
-    """A scored CSV's label, without the apostrophe that keeps a spreadsheet from running it."""
-    return re.sub(r"^'(?=[-=+@])", "", label)
-
-
-def _plain(value: Any) -> Any:
-    """NumPy's and pandas's values as JSON's. Their gaps become null."""
-    value = value.tolist() if hasattr(value, "tolist") else value
-    if isinstance(value, Mapping):
-        return {name: _plain(item) for name, item in value.items()}
-    if isinstance(value, list | tuple):
-        return list(map(_plain, value))
-    if isinstance(value, str | int) or value is None:
-        return value
-    return None if str(value) in ("nan", "NaT", "<NA>") else value if isinstance(value, float) else str(value)
-
-
-def _is_frame(value: Any) -> bool:
-    return hasattr(value, "to_csv") and hasattr(value, "columns")
-
-
 def _path(*parts: str) -> str:
     # Dots too, or a name such as ".." would be resolved as part of the path.
     return "".join("/" + quote(part, safe="").replace(".", "%2E") for part in parts)
 
 
-def _fields(options: Mapping[str, Any]) -> dict[str, str]:
-    def spell(value: Any) -> str:
-        if not isinstance(value, list | tuple):
-            return str(value)
-        line = io.StringIO()
-        csv.writer(line, lineterminator="").writerow(value)
-        return line.getvalue()
-
-    return {name: spell(value) for name, value in options.items() if value is not None}
-
-
 @contextmanager
-def _upload(table: Any, options: dict[str, Any], gap: str = "") -> Iterator[dict[str, Any]]:
-    if isinstance(table, str | os.PathLike):
-        with Path(table).open("rb") as file:
-            yield {"files": {"file": ("table", file)}, "data": _fields(options)}
-        return
-    if _is_frame(table):
-        named = table.columns.tolist() != list(range(table.shape[1]))
-        options = {"delimiter": ",", "decimal": ".", "encoding": "utf-8", "header": named} | options
-        table = table.to_csv(index=False, header=named, na_rep=gap).encode()
-    yield {"files": {"file": ("table", table)}, "data": _fields(options)}
+def _upload(table: Any, options: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    with opened_table(table, options) as (file, options):
+        name = getattr(file, "name", None)
+        yield {
+            "files": {"file": (Path(name).name if isinstance(name, str) else "table", file)},
+            "data": spelled(options),
+        }

@@ -21,7 +21,7 @@ from filelock import FileLock
 from starlette.exceptions import HTTPException
 
 from app import __version__, examples, logs
-from app.api import inference, jobs, models, openapi, predict, problems, site
+from app.api import inference, jobs, models, openapi, predict, problems, site, watching
 from app.api.context import Context
 from app.api.gate import Gate
 from app.api.metrics import Metrics
@@ -31,10 +31,14 @@ from app.jobs.queue import Queue
 from app.jobs.supervisor import Supervisor
 from app.services.jobs import JobService
 from app.services.models import ModelService
+from app.services.recorder import Recorder
+from app.services.versions import VersionService
+from app.services.watching import WatchService
 from app.settings import Settings
 from app.storage.blobs import Blobs
 from app.storage.database import Database
 from app.storage.registry import Registry
+from app.storage.traffic import Traffic
 
 _POLL_SECONDS, _DEMO_SECONDS = 0.25, 120
 _log = structlog.get_logger()
@@ -46,7 +50,7 @@ def create_app(settings: Settings | None = None) -> FastAPI:
     app = FastAPIOffline(
         title="svm-service",
         version=__version__,
-        summary="Post a CSV, and get a support vector machine that is provably optimal, honestly scored and served.",
+        summary="Post a table, and get a support vector machine that is provably optimal, honestly scored and served.",
         redoc_url=None,
         root_path=settings.root_path,
         static_url="/docs-files",
@@ -55,8 +59,9 @@ def create_app(settings: Settings | None = None) -> FastAPI:
         lifespan=lambda app: _running(app, settings),
         exception_handlers={HTTPException: _problem, RequestValidationError: _problem},
     )
-    for routes in (jobs, predict, models, inference, site):
+    for routes in (jobs, predict, models, watching, inference, site):
         app.include_router(routes.router)
+    app.include_router(models.importing)
     app.mount("/static", StaticFiles(directory=site.WEB))
     app.mount("/examples", StaticFiles(directory=examples.FOLDER))
     app.add_middleware(Gate, settings=settings, state=app.state)
@@ -80,18 +85,32 @@ async def _problem(request: Request, error: Exception) -> Response:
 async def _running(app: FastAPI, settings: Settings) -> AsyncIterator[None]:
     logs.configure(settings.log_level)
     _end_with_parent()
+    os.environ["SVM_TEXT_ENCODER"] = settings.text_encoder  # a model reads it there, with or without a service
     database, blobs = Database(settings), Blobs(settings)
     queue = Queue(database, settings)
     ledger = Ledger(database, queue, settings)
     await asyncio.to_thread(queue.migrate)
     model_service = ModelService(Registry(database), blobs, settings)
     job_service = JobService(ledger, database, blobs, model_service)
+    database.watch_revision(model_service.notice_revision)
+    traffic = Traffic(database, settings.feedback_days)
+    recorder = Recorder(traffic)
+    watch = WatchService(model_service, traffic, recorder)
     app.state.context = Context(
-        settings, model_service, job_service, Metrics(ledger, database), CapacityLimiter(2), CapacityLimiter(2)
+        settings=settings,
+        models=model_service,
+        jobs=job_service,
+        versions=VersionService(model_service, ledger, blobs),
+        recorder=recorder,
+        watch=watch,
+        metrics=Metrics(ledger, database, watch),
+        table_readers=CapacityLimiter(2),
+        big_batches=CapacityLimiter(2),
     )
     supervisor = Supervisor(settings) if settings.worker else None
     stopping = threading.Event()
     threading.Thread(target=_follow_changes, args=[model_service, stopping], daemon=True).start()
+    recorder.start(stopping)
     try:
         if settings.demo:
             await _train_demo(job_service, settings)
@@ -102,6 +121,8 @@ async def _running(app: FastAPI, settings: Settings) -> AsyncIterator[None]:
         yield
     finally:
         stopping.set()
+        with suppress(Unavailable):
+            await asyncio.to_thread(recorder.flush)
         if supervisor:
             await asyncio.to_thread(supervisor.stop)
         database.engine.dispose()

@@ -1,6 +1,8 @@
 """What a user may ask of reading and training."""
 
 import csv
+import io
+from collections.abc import Iterable
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
@@ -8,7 +10,10 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator, model_valida
 from app.errors import BadData
 
 NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$"
-DEFAULT_MODEL, DEFAULT_URL = "default", "http://127.0.0.1:8000"
+DEFAULT_MODEL = "default"
+DEFAULT_URL = "http://127.0.0.1:8000"
+DEFAULT_TEXT_ENCODER = "Xenova/all-MiniLM-L6-v2"
+LIST_FIELDS = ("features", "ignore", "categorical", "text", "dates", "missing", "keep")
 _SEPARATOR_NAMES = {
     "comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "pipe": "|", "space": " ", "whitespace": " ",
 }  # fmt: skip
@@ -25,6 +30,16 @@ class ReadOptions(BaseModel):
     decimal: Literal[".", ","] | None = Field(None, description="The decimal mark.")
     header: bool | None = Field(None, description="Whether the first row names the columns.")
     encoding: str | None = Field(None, description="A text encoding, such as utf-8 or cp1252.")
+    format: str | None = Field(None, description="csv, xlsx, parquet, json, arff or libsvm.")
+    sheet: str | None = Field(None, description="A workbook's sheet, by name or 1-based position.")
+    skip_rows: int | None = Field(None, ge=0, le=100_000, description="Lines or sheet rows above the header.")
+    missing: str | None = Field(None, description="Further comma-separated spellings of a gap, such as -999.")
+    date_order: Literal["dmy", "mdy"] | None = Field(None, description="Whether 01/02/2024 has its day or month first.")
+
+    @field_validator("format", "date_order", mode="before")
+    @classmethod
+    def _in_lower_case(cls, value: Any) -> Any:
+        return value.strip().lower() if isinstance(value, str) else value
 
     @field_validator("delimiter")
     @classmethod
@@ -45,19 +60,66 @@ class ReadOptions(BaseModel):
         return value
 
 
+class ScoringOptions(ReadOptions):
+    keep: str | None = Field(None, description="Comma-separated columns of a table to return; by default, all.")
+    output: Literal["csv", "xlsx", "parquet"] = Field("csv", description="The format in which a table comes back.")
+    id_column: str | None = Field(None, description="A table's column of ids, by which feedback can be sent later.")
+
+
 class LabelOptions(ReadOptions):
-    target: str | None = Field(None, description="The label column, by name or 1-based position.")
+    target: str | None = Field(None, description="The column to predict, by name or 1-based position.")
+    positive: str | None = Field(
+        None, description="The class that thresholds and curves are about; by default the rarer."
+    )
+
+
+class FeedbackOptions(ReadOptions):
+    id_column: str = Field("id", description="The column of ids.")
+    target: str | None = Field(None, description="The column of labels; by default label, value or the model's own.")
 
 
 class ColumnOptions(LabelOptions):
     features: str | None = Field(None, description="Comma-separated columns to use; no others are.")
     ignore: str | None = Field(None, description="Comma-separated columns to leave out.")
     categorical: str | None = Field(None, description="Comma-separated columns to treat as categories.")
+    text: str | None = Field(None, description="Comma-separated columns of free text to use, or auto for all.")
+    dates: str | None = Field(None, description="Comma-separated columns of dates to use, or auto for all.")
+    task: str | None = Field(None, description="classification, regression or anomaly.")
+    weight: str | None = Field(None, description="A column of row weights.")
+    group: str | None = Field(None, description="A column, such as a customer, none of whose values is split.")
+    time: str | None = Field(None, description="A column by which later rows are scored and earlier ones trained on.")
+
+    @field_validator("task", mode="before")
+    @classmethod
+    def _task_in_lower_case(cls, value: Any) -> Any:
+        return value.strip().lower() if isinstance(value, str) else value
 
 
-class TrainOptions(ColumnOptions):
+class Goal(BaseModel):
+    """Where to draw the line between two classes."""
+
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+    threshold: float | None = Field(None, gt=0, lt=1, description="Flag rows with this probability of `positive`.")
+    min_recall: float | None = Field(None, gt=0, le=1, description="Choose a threshold that finds this share.")
+    min_precision: float | None = Field(None, gt=0, le=1, description="Choose a threshold that is right this often.")
+
+    @property
+    def goals(self) -> list[str]:
+        return [name for name in Goal.model_fields if getattr(self, name) is not None]
+
+    @model_validator(mode="after")
+    def _one_goal(self) -> Self:
+        if len(self.goals) > 1:
+            raise ValueError("give only one of threshold, min_recall and min_precision")
+        return self
+
+
+class TrainOptions(Goal, ColumnOptions):
     model: str = Field(DEFAULT_MODEL, pattern=NAME_PATTERN, description="The name to store it under.")
-    kernel: Literal["linear", "rbf", "poly", "auto"] = Field("linear", description="auto tunes across linear and RBF.")
+    kernel: Literal["linear", "rbf", "poly", "laplace", "learned", "auto"] = Field(
+        "linear", description="auto races all but poly. For anomalies the default is rbf."
+    )
     C: float = Field(1.0, ge=1e-12, le=1e12, description="The cost of a row inside the margin.")
     gamma: Literal["scale", "auto"] | Annotated[float, Field(gt=0, le=1e12)] = Field(
         "scale", description="Kernel width: a number, scale or auto, as in scikit-learn."
@@ -70,21 +132,42 @@ class TrainOptions(ColumnOptions):
     scale: Literal["standard", "minmax", "none"] = Field(
         "standard", description="How number columns are scaled; fitted on the training rows."
     )
-    class_weight: Literal["none", "balanced"] = Field("none", description="balanced makes every class count the same.")
+    class_weight: str = Field("none", description="none, balanced, or costs such as yes:5,no:1.")
     test_size: float = Field(0.2, ge=0, lt=1, description="The held-out share; 0 trains on every row.")
     seed: int = Field(0, ge=0, lt=2**32, description="Seeds the split and the folds.")
-    folds: int | None = Field(None, ge=2, le=100, description="Also report k-fold accuracy.")
+    folds: int | None = Field(None, ge=2, le=100, description="Also report the metric over this many folds.")
     tune: bool = Field(False, description="Choose C, and gamma, by cross-validation.")
-    calibrate: bool = Field(True, description="Fit probabilities.")
+    calibrate: bool = Field(True, description="Fit probabilities, or intervals.")
     tolerance: float | None = Field(
         None, ge=1e-12, lt=1, description="The relative duality gap to reach: 1e-6 linear, else 1e-4."
     )
     time_limit: float = Field(3600, gt=0, le=1e7, description="Seconds after which the job fails.")
+    budget: float | None = Field(None, gt=0, le=1e7, description="Seconds to aim for, by cutting what does not fit.")
     activate: Literal["always", "never", "if_better"] = Field(
         "always", description="Whether the new version starts to serve."
     )
+    embed: bool = Field(False, description="Add a pretrained encoder's vectors to text columns.")
+    max_levels: int | None = Field(None, ge=1, le=10**6, description="Values kept for each category.")
+    epsilon: float = Field(0.1, ge=0, le=100, description="Regression: the tube's half-width, in standard deviations.")
+    nu: float = Field(0.5, gt=0, lt=1, description="Anomaly: the least share of support vectors, as in LIBSVM.")
+    contamination: float = Field(0.05, ge=0, lt=1, description="Anomaly: the share of training rows to flag.")
+    metric: str | None = Field(None, description="What tuning and if_better judge by, such as f1, roc_auc or mae.")
+    like: str | None = Field(
+        None, pattern=r"^(active|[1-9][0-9]{0,8})$", description="active, or a version whose options to start from."
+    )
+    note: str | None = Field(
+        None, max_length=2000, pattern=r"^[^\x00]*$", description="Free text, kept with the version."
+    )
 
-    @field_validator("kernel", "solver", "scale", "class_weight", "activate", "gamma", mode="before")
+    @field_validator("class_weight")
+    @classmethod
+    def _known_weighting(cls, value: str) -> str:
+        if value.strip().lower() in ("none", "balanced"):
+            return value.strip().lower()
+        class_costs(value)
+        return value
+
+    @field_validator("kernel", "solver", "scale", "activate", "gamma", "metric", "like", mode="before")
     @classmethod
     def _any_case(cls, value: Any) -> Any:
         return value.strip().lower() if isinstance(value, str) else value
@@ -95,7 +178,34 @@ class TrainOptions(ColumnOptions):
             raise ValueError(f"solver={self.solver} needs kernel=linear; use solver=auto")
         if self.solver == "step-search" and self.tune:
             raise ValueError("solver=step-search has no C to tune; use solver=auto")
+        if self.goals and not self.calibrate:
+            raise ValueError(f"{self.goals[0]} needs probabilities; use calibrate=true")
         return self
+
+    @property
+    def given(self) -> dict[str, Any]:
+        """What the user asked for, without the defaults."""
+        return self.model_dump(exclude_unset=True, exclude_none=True)
+
+    def changes(self, name: str) -> bool:
+        return bool(getattr(self, name) != TrainOptions.model_fields[name].default)
+
+
+def joined_list(names: Iterable[Any]) -> str:
+    line = io.StringIO()
+    csv.writer(line, lineterminator="").writerow(names)
+    return line.getvalue()
+
+
+def class_costs(text: str) -> dict[str, float]:
+    """`yes:5,no:1` by class."""
+    try:
+        costs = {name.strip(): float(cost) for name, cost in (item.rsplit(":", 1) for item in split_list(text))}
+    except ValueError:
+        costs = {}
+    if not costs or not all(1e-9 <= cost <= 1e9 for cost in costs.values()):
+        raise ValueError("give none, balanced, or positive costs such as yes:5,no:1")
+    return costs
 
 
 def split_list(text: str | None) -> list[str]:

@@ -7,6 +7,8 @@ from typing import Literal
 from pydantic import BaseModel, Field, PositiveFloat, PositiveInt, SecretStr, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
+from app.options import DEFAULT_TEXT_ENCODER
+
 MB = 2**20
 
 
@@ -35,6 +37,7 @@ class Settings(BaseSettings, TableLimits):
     demo: bool = False
     root_path: str = Field("", pattern=r"^(/[A-Za-z0-9_.~-]+)*$")
     cors_origins: str = ""
+    text_encoder: str = DEFAULT_TEXT_ENCODER
     log_level: Literal["debug", "info", "warning", "error"] = "info"
 
     max_json_mb: PositiveFloat = 32
@@ -47,6 +50,7 @@ class Settings(BaseSettings, TableLimits):
     lease_seconds: PositiveFloat = 15
     orphan_seconds: PositiveFloat = 3600
     job_retention_days: PositiveFloat = 90
+    feedback_days: PositiveFloat = 30
 
     @field_validator("database_url")
     @classmethod

@@ -4,18 +4,31 @@ import os
 import sys
 import warnings
 
-from benchmarks import footprint, quality, serving, soak, training
+from benchmarks import files, footprint, quality, serving, soak, tasks, training, trees, wide
 from benchmarks.measure import draw
 
 BENCHMARKS = {
     "linear": training.linear,
     "rbf": training.rbf,
-    "tuning": quality.tuning,
+    "trees": trees.trees,
+    "stronger_trees": trees.stronger_trees,
+    "grid": trees.grid,
+    "shapes": trees.shapes,
+    "budget": trees.budget,
+    "regression": tasks.regression,
+    "anomaly": tasks.anomaly,
+    "rare": tasks.rare,
+    "chance": tasks.chance,
+    "text": wide.text,
+    "embedding": wide.embedding,
+    "wide": wide.wide,
     "probabilities": quality.probabilities,
     "growth": footprint.growth,
-    "reading": footprint.reading,
-    "scoring": serving.scoring,
+    "reading": files.reading,
+    "scoring": files.scoring,
     "serving": serving.serving,
+    "models": serving.other_models,
+    "loaded": serving.loaded,
     "busy": serving.busy,
     "reactions": serving.reactions,
     "soak": soak.soak,
@@ -25,7 +38,7 @@ if __name__ == "__main__":
     names = sys.argv[1:] or list(BENCHMARKS)
     if not set(names) <= set(BENCHMARKS):
         sys.exit(f"The benchmarks are: {', '.join(BENCHMARKS)}")
-    if "SVM_DATASETS" not in os.environ and {"linear", "rbf", "tuning", "probabilities", "growth"} & set(names):
+    if "SVM_DATASETS" not in os.environ:
         sys.exit("Set SVM_DATASETS to the folder of public data sets.")
     warnings.simplefilter("ignore")  # peers warn that they did not converge; their objectives show it
     ratios = {}

@@ -3,20 +3,12 @@
 import ctypes
 import multiprocessing
 import re
-import tempfile
 from functools import partial
 from pathlib import Path
 
-import numpy as np
-import pandas as pd
-
-from app.options import TrainOptions
-from app.settings import MB, TableLimits
+from app.settings import MB
 from app.svm import SVM
-from app.svm.warm_up import warm_up_steps
-from app.tables.dataset import load_dataset
-from app.training.encoding import EncodedTable
-from benchmarks.measure import duration, heading, race, row, times
+from benchmarks.measure import duration, heading, race, row, times, warm_up
 from tests import datasets
 
 
@@ -39,8 +31,7 @@ def alone(function, *arguments):
 
 
 def fit_case(data, options):
-    for step in warm_up_steps():
-        step()
+    warm_up()
     X, y = datasets.load(data) if isinstance(data, str) else datasets.synthetic(*data)
     fit = partial(SVM(**options).fit, X, y)
     return X.nbytes / MB, extra_mb(fit), race(ours=fit)[0]["ours"]
@@ -53,34 +44,7 @@ def growth():
     cases["RBF, 50,000 x 50, 256 MB cache"] = ((50_000, 50), {"kernel": "rbf", "C": 10})
     seconds = []
     for name, case in cases.items():
-        size, extra, best = alone(fit_case, *case)
-        seconds.append(best)
-        row(name, duration(best), f"{size:.0f} MB", f"{extra:.0f} MB")
+        size, extra, taken = alone(fit_case, *case)
+        seconds.append(taken)
+        row(name, duration(taken), f"{size:.0f} MB", f"{extra:.0f} MB")
     print(f"\nTen times the rows: {times(seconds[1] / seconds[0])} the time.")
-
-
-def write_table(path, rows):
-    X, y = datasets.synthetic(rows, 20)
-    pd.DataFrame(X.round(4)).add_prefix("v").assign(label=np.array(["no", "yes"])[y]).to_csv(path, index=False)
-
-
-def read_and_encode(path):
-    with path.open("rb") as file:
-        data = load_dataset(file, TrainOptions(), TableLimits())
-    rows = np.flatnonzero(data.labels.codes >= 0)
-    EncodedTable(data.features, rows, "standard", TableLimits()).encode(rows)
-
-
-def read_case(path):
-    ours = partial(read_and_encode, path)
-    return extra_mb(ours), race(patience=8, ours=ours, pandas=lambda: len(pd.read_csv(path)))[0]
-
-
-def reading():
-    heading("Rows of 20 numbers", "File", "Read and encode", "`pandas.read_csv`", "Ratio", "Peak memory")
-    for rows in (100_000, 1_000_000):
-        with tempfile.TemporaryDirectory() as folder:
-            write_table(path := Path(folder, "table.csv"), rows)
-            size, (extra, seconds) = path.stat().st_size / MB, alone(read_case, path)
-        ratio = times(seconds["ours"] / seconds["pandas"])
-        row(f"{rows:,}", f"{size:.0f} MB", *map(duration, seconds.values()), ratio, f"{times(extra / size)} the file")

@@ -2,21 +2,41 @@
 
 import time
 from pathlib import Path
+from statistics import median
 
 import matplotlib.pyplot as plt
 
+from app.svm.warm_up import warm_up_steps
+
+
+class Seconds(float):
+    """The median of some times, which remembers them all."""
+
+    def __new__(cls, runs):
+        seconds = super().__new__(cls, median(runs))
+        seconds.runs = runs
+        return seconds
+
+    def __getnewargs__(self):
+        return (self.runs,)
+
 
 def race(rounds=5, patience=4.0, **contenders):
-    """Each contender's best time and last result. They take turns; one that has used `patience` seconds sits out."""
+    """Each contender's median time and last result. They take turns; one that has used `patience` seconds sits out."""
     times, results = {name: [] for name in contenders}, {}
     for _ in range(rounds):
         for name, run in contenders.items():
             if sum(times[name]) < patience:
-                time.sleep(0.15)  # the last contender's threads spin for a moment
+                time.sleep(0.05)  # the last contender's threads spin for a moment
                 started = time.perf_counter()
                 results[name] = run()
                 times[name].append(time.perf_counter() - started)
-    return {name: min(seconds) for name, seconds in times.items()}, results
+    return {name: Seconds(runs) for name, runs in times.items()}, results
+
+
+def warm_up():
+    for step in warm_up_steps():
+        step()
 
 
 def heading(*names):
@@ -29,7 +49,11 @@ def row(*cells):
 
 
 def duration(seconds):
-    return f"{1000 * seconds:.3g} ms" if seconds < 0.9995 else f"{seconds:.3g} s"
+    """With the range of its runs, if it had several."""
+    scale, unit = (1000, "ms") if seconds < 0.9995 else (1, "s")
+    runs = getattr(seconds, "runs", [])
+    spread = f" ({scale * min(runs):.3g} to {float(f'{scale * max(runs):.3g}'):g})" if len(runs) > 1 else ""
+    return f"{scale * seconds:.3g} {unit}{spread}"
 
 
 def times(ratio):

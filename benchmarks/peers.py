@@ -53,3 +53,33 @@ def bare():
             await send({"type": "http.response.body", "body": reply})
 
     return app
+
+
+def text_pipeline():
+    from sklearn.feature_extraction.text import TfidfVectorizer
+    from sklearn.pipeline import make_pipeline, make_union
+    from sklearn.svm import LinearSVC
+
+    words = TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True)
+    runs = TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 5), sublinear_tf=True)
+    return make_pipeline(make_union(words, runs), LinearSVC())
+
+
+def usual_text():
+    """That pipeline, fitted to the text messages, behind FastAPI."""
+    from fastapi import FastAPI
+    from pydantic import BaseModel
+
+    from tests import datasets
+
+    class Message(BaseModel):
+        v1: str
+
+    train, _ = datasets.every_fifth("sms")
+    app, pipeline = FastAPI(telemetry={"auto_configure": False}), text_pipeline().fit(train["v1"], train["y"])
+
+    @app.post("/predict")
+    def predict(message: Message):
+        return {"label": pipeline.predict([message.v1])[0]}
+
+    return app

@@ -8,19 +8,20 @@ import subprocess
 import sys
 import tempfile
 import time
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from statistics import median
 
 import httpx
 import numpy as np
 
-from benchmarks.footprint import status_mb, write_table
-from benchmarks.measure import duration, heading, row, times
-from tests.service import COMMAND, ENDLESS, FLOWER, IRIS, ROOT, Process, Server, free_port, noise, until
+from benchmarks.footprint import status_mb
+from benchmarks.measure import Seconds, duration, heading, race, row, times
+from tests import datasets
+from tests.service import COMMAND, ENDLESS, FLOWER, IRIS, ROOT, Process, Server, as_csv, free_port, noise, until
 
-ROUNDS, SECONDS, CONNECTIONS, RATE = 5, 3, 16, 500
+ROUNDS, SECONDS, CONNECTIONS, RATE = 5, 2, 16, 500
 PINNED = ["taskset", "-c", "0"]
 WRK_SCRIPT = """
 wrk.method, wrk.body, wrk.headers["Content-Type"] = "POST", [==[%s]==], "application/json"
@@ -36,7 +37,7 @@ def our_service(command=(COMMAND,)):
     with tempfile.TemporaryDirectory() as folder:
         server = Server(Path(folder, "data"), "--demo", command=command)
         try:
-            until(lambda: "solvers are warm" in server.ready().log())
+            until(lambda: server.ready().log().count("solvers are warm") == 2, 300)
             yield server
         finally:
             server.kill()
@@ -108,6 +109,35 @@ def serving():
             row(name, single, duration(p99), batch, f"{status_mb('VmRSS', services[name][0].process.pid):.0f} MB")
 
 
+def other_models():
+    """One row a request for the other tasks and for text, each against its own peer."""
+    train, test = datasets.every_fifth("sms")
+    with our_service([*PINNED, COMMAND]) as ours, ExitStack() as cleanup:
+        folder, port = ours.folder.parent, free_port()
+        ours.train(as_csv(train), model="text")
+        ours.train(IRIS, model="regression", task="regression", target="petal_width", ignore="species")
+        ours.train(IRIS, model="anomaly", task="anomaly", target="species")
+        ours.train(IRIS, model="rbf", kernel="rbf")
+        command = [*PINNED, sys.executable, "-m", "uvicorn", "--app-dir", ROOT, "--no-access-log", "--factory"]
+        arguments = "benchmarks.peers:usual_text", f"--port={port}"
+        cleanup.callback(
+            Process(folder / "peer", *arguments, command=command, datasets=os.environ["SVM_DATASETS"]).kill
+        )
+        message = {"v1": test["v1"].iloc[0]}
+        cases = {
+            "Classification, linear": (f"{ours.url}/predict", FLOWER),
+            "Regression, linear": (f"{ours.url}/predict?model=regression", FLOWER),
+            "Classification, RBF": (f"{ours.url}/predict?model=rbf", FLOWER),
+            "Anomaly, RBF": (f"{ours.url}/predict?model=anomaly", FLOWER),
+            "A text message": (f"{ours.url}/predict?model=text", message),
+            "The same, scikit-learn behind FastAPI": (f"http://127.0.0.1:{port}/predict", message),
+        }
+        rates = np.array([[wrk(*case, folder)[0] for case in cases.values()] for _ in range(3)])
+    heading("One row", "Requests a second", "Range")
+    for name, own in zip(cases, rates.T, strict=True):
+        row(name, f"{median(own):,.0f}", f"{own.min():,.0f} to {own.max():,.0f}")
+
+
 def paced_p99(server, done):
     """One row at a fixed rate until `done(seconds)`. wrk cannot hold a rate."""
     body = json.dumps(FLOWER)
@@ -128,7 +158,7 @@ def paced_p99(server, done):
 def busy():
     with our_service() as server:
         idle, fitting = [], []
-        for _ in range(3 * ROUNDS):  # a tail is noisier than a rate
+        for _ in range(7):  # a tail is noisier than a rate
             idle.append(paced_p99(server, lambda seconds: seconds > 4))
             job_id = server.submit(noise(200_000), model="long", **ENDLESS).json()["id"]
             server.wait_until_fitting(job_id)
@@ -136,25 +166,25 @@ def busy():
             server.post(f"/jobs/{job_id}/cancel").raise_for_status()
             time.sleep(5)  # the fit process is replaced
     heading(f"p99 at {RATE} requests a second", "Idle", "While a fit uses both cores", "Ratio")
-    for name, pick in {"Median round": median, "Best round": min, "Worst round": max}.items():
-        row(name, duration(pick(idle)), duration(pick(fitting)), times(pick(fitting) / pick(idle)))
+    row("Median round", duration(Seconds(idle)), duration(Seconds(fitting)), times(median(fitting) / median(idle)))
 
 
-def scoring():
-    with our_service() as server, ThreadPoolExecutor(1) as pool:
-        for rows in (2000, 1_000_000):
-            write_table(server.folder.parent / f"{rows}.csv", rows)
-        small, big = (server.folder.parent / f"{rows}.csv" for rows in (2000, 1_000_000))
-        server.train(small.read_bytes(), model="wide")
-        curl = ["curl", "-sf", f"{server.url}/predict?model=wide", "-o", big.with_name("out.csv"), "-F"]
-        subprocess.run([*curl, f"file=@{small}"], check=True)
-        before, started = status_mb("VmRSS", server.process.pid), time.perf_counter()
-        work = pool.submit(subprocess.run, [*curl, f"file=@{big}"], check=True)
-        p99 = paced_p99(server, lambda _: work.done())
-        seconds, extra = time.perf_counter() - started, status_mb("VmHWM", server.process.pid) - before
-        assert big.with_name("out.csv").read_bytes().count(b"\n") == 1_000_001
-    heading("CSV", "Time", "Extra memory", "p99 of other requests meanwhile")
-    row("1,000,000 x 20", duration(seconds), f"{extra:.0f} MB", duration(p99))
+def loaded():
+    """What predictions do to a fit, and a long fit to a short one."""
+    table = noise(16_000)
+    with our_service() as server:
+        job = partial(server.train, table, model="fit", kernel="rbf")
+        quiet = race(3, 30, job=job)[0]["job"]
+        (folder := server.folder.parent).joinpath("wrk.lua").write_text(WRK_SCRIPT % json.dumps(FLOWER))
+        load = subprocess.Popen(["wrk", "-t1", "-c16", "-d120s", "-s", folder / "wrk.lua", f"{server.url}/predict"])
+        try:
+            under_load = race(3, 30, job=job)[0]["job"]
+        finally:
+            load.kill()
+        server.wait_until_fitting(server.submit(noise(200_000), model="long", **ENDLESS).json()["id"])
+        iris = race(iris=partial(server.train, IRIS, model="iris"))[0]["iris"]
+    heading("An RBF job", "The same under full prediction load", "Ratio", "An iris job behind a long fit")
+    row(duration(quiet), duration(under_load), times(under_load / quiet), duration(iris))
 
 
 def reactions():

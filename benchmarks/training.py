@@ -12,9 +12,8 @@ from sklearnex.svm import SVC as IntelSVC
 
 from app.model.machine import class_pairs
 from app.svm import SVM
-from app.svm.estimator import scale_gamma
-from app.svm.warm_up import warm_up_steps
-from benchmarks.measure import duration, heading, race, row, times
+from app.svm.fit import scale_gamma
+from benchmarks.measure import duration, heading, race, row, times, warm_up
 from tests import datasets
 
 
@@ -47,8 +46,7 @@ def linear_contenders(X, y):
 
 
 def linear():
-    for step in warm_up_steps():
-        step()
+    warm_up()
     heading("Data", "Ours", "Objective", "`LinearSVC` hinge", "ReHLine", "Default `LinearSVC`", "Speed-up")
     ratios = {}
     for name, X, labels in linear_sets():
@@ -80,8 +78,7 @@ def kernel_objective(peer, X, y, C):
 
 
 def rbf():
-    for step in warm_up_steps():
-        step()
+    warm_up()
     heading(
         "Data", "Ours", "Objective", "intelex", "`SVC`", "Against intelex", "Against `SVC`", "Accuracy, and `SVC`'s"
     )

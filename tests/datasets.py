@@ -72,3 +72,71 @@ def synthetic(rows, columns, seed=0):
     rng = np.random.default_rng(seed)
     X, w = rng.standard_normal((rows, columns)), rng.standard_normal(columns)
     return X, (X @ w / np.linalg.norm(w) + 0.33 * rng.standard_normal(rows) > 0.2).astype(int)
+
+
+def nonlinear(rows):
+    """12 columns, whose products and waves decide the class, with noise."""
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((rows, 12))
+    signal = (
+        np.sin(2 * X[:, 0]) + X[:, 1] * X[:, 2] + 0.5 * (X[:, 3] ** 2 - 1) + 0.5 * X[:, 4] - 0.5 * abs(X[:, 5]) + 0.4
+    )
+    return X, (signal + 0.3 * rng.standard_normal(rows) > 0).astype(int)
+
+
+def few_that_matter(rows, columns, seed):
+    """Only the first 10 columns differ between the classes."""
+    rng = np.random.default_rng(seed)
+    y = np.arange(rows) % 2
+    X = rng.standard_normal((rows, columns))
+    X[:, :10] += 1.2 * y[:, None]
+    return X, y
+
+
+# name: (file, how pandas reads it, target, columns to leave out)
+FRAMES = {
+    "adult": ("tables/adult.data", {"header": None, "skipinitialspace": True}, -1, []),
+    "bank": ("tables/bank.csv", {"sep": ";"}, -1, []),
+    "Telco": ("tables/Telco-Customer-Churn.csv", {"na_values": " "}, -1, ["customerID"]),
+    "spambase": ("tables/spambase.data", {"header": None}, -1, []),
+    "magic04": ("tables/magic04.data", {"header": None}, -1, []),
+    "phoneme": ("tables/phoneme.csv", {"header": None}, -1, []),
+    "thyroid": ("tables/ann-thyroid.data", {"header": None, "sep": r"\s+"}, -1, []),
+    "pendigits": ("tables/pendigits.tra", {"header": None}, -1, []),
+    "letter": ("tables/letter-recognition.data", {"header": None}, 0, []),
+    "cal_housing": ("regression/cal_housing.data", {"header": None}, -1, []),
+    "abalone": ("regression/abalone.data", {"header": None}, -1, []),
+    "wine": ("regression/winequality-white.csv", {"header": None}, -1, []),
+    "bike-hour": ("regression/bike-hour.csv", {}, -1, ["instant", "dteday", "casual", "registered"]),
+    "mammography": ("novelty/mammography.csv", {"header": None, "quotechar": "'"}, -1, []),
+    "shuttle": ("tables/shuttle.tst", {"header": None, "sep": " "}, -1, []),
+    "sms": ("text/sms.tsv", {"header": None, "sep": "\t", "quoting": 3}, 0, []),
+}
+
+
+def frame(name):
+    """A table with named columns, of which `y` is the target."""
+    file, how, target, unused = FRAMES[name]
+    table = pd.read_csv(path(file), **how).drop(columns=unused)
+    y = table.pop(table.columns[target])
+    return table.rename(columns=lambda column: f"v{column}" if isinstance(column, int) else column).assign(y=y)
+
+
+def every_fifth(name):
+    """The training rows, and the 5th, 10th, 15th and so on to test with."""
+    if name == "banking77":
+        return [
+            pd.read_csv(path(f"text/{name}.{part}.csv")).set_axis(["v1", "y"], axis=1) for part in ("train", "test")
+        ]
+    table = frame(name)
+    is_test = np.arange(len(table)) % 5 == 4
+    return table[~is_test], table[is_test]
+
+
+def encoded(train, test):
+    """Both as arrays for a peer: numbers standardised on the training rows, and categories one-hot."""
+    numbers = train.drop(columns="y").select_dtypes("number").columns
+    both = pd.concat([train, test]).drop(columns="y")
+    both[numbers] = StandardScaler().fit(train[numbers]).transform(both[numbers].fillna(train[numbers].median()))
+    X = np.ascontiguousarray(pd.get_dummies(both), dtype=float)
+    return X[: len(train)], X[len(train) :]

@@ -1,14 +1,25 @@
-"""Reading and training without a server. In the short tables of tests, " / " separates lines."""
+"""Reading, training and answering without a server. In the short tables of tests, " / " separates lines."""
 
+import csv
 import io
 
-from app.options import TrainOptions
+import numpy as np
+import orjson
+
+from app.leash import Leash
+from app.model import weights
+from app.model.tasks.task import Asked
+from app.options import LabelOptions, ScoringOptions, TrainOptions
+from app.services import files, predictions
+from app.services.served import Served
 from app.settings import TableLimits
 from app.tables.dataset import load_dataset
 from app.training.pipeline import train
 
 
 def as_file(table):
+    if hasattr(table, "to_csv"):
+        table = table.to_csv(index=False).encode()
     return io.BytesIO(table if isinstance(table, bytes) else table.replace(" / ", "\n").encode())
 
 
@@ -16,9 +27,46 @@ def read(table, limits=None, **options):
     return load_dataset(as_file(table), TrainOptions(**options), TableLimits(**limits or {}))
 
 
-def fit(table, limits=None, **options):
-    return train(as_file(table), TrainOptions(**options), TableLimits(**limits or {})).model
+def fit(table, limits=None, test_file=None, **options):
+    test_file = None if test_file is None else as_file(test_file)
+    return train(as_file(table), TrainOptions(**options), TableLimits(**limits or {}), test_file=test_file).model
+
+
+def predict(model, rows, **asked):
+    """The reply to a JSON body; a list or a DataFrame is sent as `instances`."""
+    if hasattr(rows, "to_json"):
+        rows = orjson.loads(rows.to_json(orient="records", double_precision=15, date_format="iso"))
+    body = rows if isinstance(rows, dict) else {"instances": rows.tolist() if hasattr(rows, "tolist") else rows}
+    asked = Asked(**asked) if asked else predictions.PLAIN
+    return orjson.loads(b"".join(predictions.predict(Served("m", 1, model), body, asked, 10**6, Leash())[0]))
+
+
+def answers(model, rows, field, **asked):
+    return [row[field] for row in predict(model, rows, **asked)["predictions"]]
+
+
+def scored_bytes(model, table, asked=None, **options):
+    served = Served("m", 1, model)
+    scoring = files.score(served, as_file(table), ScoringOptions(**options), asked or Asked(), TableLimits(), Leash())
+    return b"".join(scoring.blocks), scoring.file
+
+
+def scored(model, table, asked=None, **options):
+    """The scored CSV's rows, and the warnings about the file."""
+    content, file = scored_bytes(model, table, asked, **options)
+    text = io.StringIO(content.decode("utf-8-sig"), newline="")
+    return list(csv.DictReader(text, delimiter=file.writer.delimiter)), file.notices
+
+
+def accuracy(model, table, **options):
+    return files.evaluate(Served("m", 1, model), as_file(table), LabelOptions(**options), TableLimits(), Leash())
+
+
+def plane(model):
+    """W and b side by side, in the file's own units."""
+    return np.column_stack([np.concatenate(list(weights.weight_blocks(model))), weights.companions(model)["b"]])
 
 
 def messages(notices, code):
-    return " ".join(notice.message for notice in notices if notice.code == code)
+    notices = [notice if isinstance(notice, dict) else notice.model_dump() for notice in notices]
+    return " ".join(notice["message"] for notice in notices if notice["code"] == code)

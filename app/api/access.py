@@ -2,6 +2,7 @@
 
 import hashlib
 import hmac
+import re
 
 from pydantic import SecretStr
 
@@ -10,6 +11,7 @@ from app.settings import Settings
 
 _READS = ("GET", "HEAD")
 _OPEN = {"/", "/health", "/ready", "/v2/health/live", "/v2/health/ready", "/docs", "/openapi.json"}
+_ASKS = re.compile(r"/v2/.*/infer|/models/[^/]+/drift")
 _OPEN_FOLDERS = ("/static/", "/examples/", "/docs-files/")
 
 
@@ -34,7 +36,7 @@ class Access:
         is_full, is_read = hmac.compare_digest(offered, self._full), hmac.compare_digest(offered, self._read)
         if scheme.lower() != b"bearer" or not (is_full or is_read):
             raise Unauthorized("unauthorized", "The API key is missing or wrong. Send `Authorization: Bearer KEY`.")
-        asks = path in ("/predict", "/accuracy") or (path.startswith("/v2/") and path.endswith("/infer"))
+        asks = path in ("/predict", "/accuracy") or bool(_ASKS.fullmatch(path))
         if not (is_full or method in _READS or (method == "POST" and asks)):
             raise Forbidden("read_only_key", "This key may only predict and read. Use the one in SVM_API_KEY.")
 

@@ -9,6 +9,9 @@ from fastapi import Depends, Request
 from app.api.metrics import Metrics
 from app.services.jobs import JobService
 from app.services.models import ModelService
+from app.services.recorder import Recorder
+from app.services.versions import VersionService
+from app.services.watching import WatchService
 from app.settings import Settings
 
 
@@ -17,8 +20,11 @@ class Context:
     settings: Settings
     models: ModelService
     jobs: JobService
+    versions: VersionService
+    recorder: Recorder
+    watch: WatchService
     metrics: Metrics
-    table_readers: CapacityLimiter  # each holds a whole table in memory
+    table_readers: CapacityLimiter
     big_batches: CapacityLimiter
 
 

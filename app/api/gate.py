@@ -1,6 +1,6 @@
 """What every request passes through: its id, access, errors, metrics and log line.
 
-JSON predictions are answered from here, because FastAPI's routing costs more than they do.
+JSON predictions and tensors are answered from here, because FastAPI's routing costs more than they do.
 """
 
 import itertools
@@ -15,19 +15,22 @@ from starlette.datastructures import State
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from app.api import problems
+from app.api import inference, problems
 from app.api.access import Access
 from app.api.bodies import TABLE_TYPES
 from app.api.compression import Unpacking
 from app.api.context import Context
 from app.api.predict import answer_json
+from app.leash import Abandoned
 from app.settings import Settings
 
 _CALLERS_ID = re.compile(rb"[\w.:=/+-]{1,128}")
 _ORIGIN = re.compile(rb"^https?://[^/]*/+")
+_INFER = re.compile(r"/v2/models/([^/]+)(?:/versions/([0-9]{1,18}))?/infer")
 _METHODS = {"GET", "HEAD", "POST", "PUT", "DELETE"}
 _POLLED = {"/health", "/ready", "/metrics", "/v2/health/live", "/v2/health/ready"}
 _JSON, _NO_SNIFFING = (b"content-type", b"application/json"), (b"x-content-type-options", b"nosniff")
+_SENT_AT_ONCE = 2**20
 _LOGGED_PREDICTIONS = 10  # a second; a line costs more than a prediction
 _log = structlog.get_logger()
 
@@ -64,14 +67,17 @@ class Gate:
             is_table = headers.get(b"content-type", b"").lower().startswith(TABLE_TYPES)
             if path == "/predict" and method == "POST" and not is_table:
                 route = path
-                body = await answer_json(context, scope["query_string"], receive, headers.get(b"content-length"))
-                reply = [_JSON, (b"content-length", b"%d" % len(body)), (b"x-request-id", request_id)]
-                scope["status"] = 200
-                await send({"type": "http.response.start", "status": 200, "headers": reply})
-                await send({"type": "http.response.body", "body": body})
+                parts = await answer_json(context, scope["query_string"], receive, headers.get(b"content-length"))
+                await _reply(scope, send, parts, [_JSON, (b"x-request-id", request_id)])
+            elif method == "POST" and (match := _INFER.fullmatch(path)):
+                route = f"/v2/models/{{name}}{'/versions/{version}' if match[2] else ''}/infer"
+                parts, own = await inference.answer(
+                    context, match[1], int(match[2]) if match[2] else None, receive, headers
+                )
+                await _reply(scope, send, parts, [*(own or [_JSON]), (b"x-request-id", request_id), _NO_SNIFFING])
             else:
                 await self._app(scope, receive, _stamping(scope, send, request_id))
-        except ClientDisconnect:
+        except (ClientDisconnect, Abandoned):
             pass
         except Exception as error:
             if "status" in scope:
@@ -103,6 +109,18 @@ class Gate:
             "request", request_id=request_id.decode(), method=method, path=scope["path"][:200], status=status,
             ms=round(1000 * seconds, 2), **fields,
         )  # fmt: skip
+
+
+async def _reply(scope: Scope, send: Send, parts: list[bytes], headers: list[tuple[bytes, bytes]]) -> None:
+    size = sum(map(len, parts))
+    scope["status"] = 200
+    headers.append((b"content-length", b"%d" % size))
+    await send({"type": "http.response.start", "status": 200, "headers": headers})
+    if size > _SENT_AT_ONCE:
+        for part in parts:
+            await send({"type": "http.response.body", "body": part, "more_body": True})
+        parts = []
+    await send({"type": "http.response.body", "body": b"".join(parts)})
 
 
 def _stamping(scope: Scope, send: Send, request_id: bytes) -> Send:

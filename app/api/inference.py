@@ -1,35 +1,44 @@
 """The Open Inference Protocol over REST, under /v2."""
 
+from functools import partial
 from typing import Annotated, Any
 
 import numpy as np
 import orjson
-from anyio import to_thread
-from fastapi import APIRouter, Depends, Header, Request, Response
+from fastapi import APIRouter, Depends, Header, Response
 from pydantic import ValidationError
+from starlette.types import Receive
 
 from app import __version__
 from app.api import openapi, tensors
-from app.api.bodies import parse_json, read_body
+from app.api.bodies import read_body
 from app.api.context import Context, Service
 from app.api.inputs import InferenceRequest, Tensor
+from app.api.json_body import parse_json
 from app.api.models import Name
-from app.api.predict import is_quick
+from app.api.predict import UNLEASHED, is_quick
+from app.api.work import while_caller_waits
 from app.errors import BadData, quoted
-from app.model.machine import Floats
+from app.leash import Leash
+from app.model.batch import ListBatch, NumberBatch
+from app.model.encoder import Doubts
+from app.model.metrics import joined
+from app.model.tasks.task import Answers
 from app.schemas import Notice
 from app.services import predictions
-from app.services.models import Served
+from app.services.large_json import LongList, pieces_of
+from app.services.served import Served
 
 router = APIRouter(prefix="/v2", tags=["Open Inference Protocol"])
-_OUTPUTS = [{"name": "label", "datatype": "BYTES", "shape": [-1]}, {"name": "score", "datatype": "FP64", "shape": [-1]}]
+Headers = list[tuple[bytes, bytes]]
 _LISTED_VERSIONS = 1000
+_CELLS_AT_ONCE = 2**17
 _FLOWER = {"inputs": [{"name": "input", "shape": [1, 4], "datatype": "FP64", "data": [5.1, 3.5, 1.4, 0.2]}]}
 _INFER: dict[str, Any] = {
     "openapi_extra": openapi.json_body(openapi.reference(InferenceRequest), flower=_FLOWER),
     "responses": {200: {"content": {"application/octet-stream": {}}}},
 }
-_place = "Row {}: ".format
+_JSON_LENGTH = b"inference-header-content-length"
 
 
 async def _active(service: Service, name: Name) -> Served:
@@ -52,7 +61,7 @@ async def server_live() -> dict[str, bool]:
 
 @router.get("/health/ready")
 def server_ready(service: Service) -> dict[str, bool]:
-    service.models.catch_up()
+    service.models.registry.ping()
     return {"ready": True}
 
 
@@ -61,10 +70,10 @@ def _add_model_routes(path: str, choose: Any) -> None:
 
     @router.get(path)
     def model_metadata(service: Service, served: Annotated[Served, Depends(choose)]) -> dict[str, Any]:
-        encoder, kinds = served.model.encoder, {"number": "FP64", "category": "BYTES"}
-        inputs = [{"name": f.name, "datatype": kinds[f.type], "shape": [-1]} for f in encoder.features]
-        if encoder.all_numbers:
-            inputs = [{"name": "input", "datatype": "FP64", "shape": [-1, len(encoder.names)]}]
+        encoder = served.model.encoder
+        inputs = [_described(feature.name, feature.is_textual) for feature in encoder.features]
+        if encoder.all_numbers or encoder.takes_vectors:
+            inputs = [{"name": "input", "datatype": "FP64", "shape": [-1, encoder.width]}]
         versions = [
             str(v.version) for v in service.models.registry.list_versions(served.name, _LISTED_VERSIONS, 0).items
         ]
@@ -73,7 +82,7 @@ def _add_model_routes(path: str, choose: Any) -> None:
             "versions": versions,
             "platform": "svm-service",
             "inputs": inputs,
-            "outputs": _OUTPUTS,
+            "outputs": [_described(name, name == "label") for name in served.model.task.outputs],
         }
 
     @router.get(f"{path}/ready")
@@ -82,37 +91,48 @@ def _add_model_routes(path: str, choose: Any) -> None:
 
     @router.post(f"{path}/infer", **_INFER)
     async def infer(
-        request: Request,
-        service: Service,
         served: Annotated[Served, Depends(choose)],
         inference_header_content_length: Annotated[int | None, Header(ge=0)] = None,
     ) -> Response:
         """An all-number model takes one [-1, d] tensor; any model takes one tensor for each column."""
-        body = await read_body(request.receive, request.headers.get("content-length"), service.settings)
-        arguments = (service, served, body, inference_header_content_length or len(body))
-        if is_quick(served, body):
-            return _infer(*arguments)
-        return await to_thread.run_sync(_infer, *arguments, limiter=service.big_batches)
+        # The gate answers every sound request itself. This route describes it, and words the errors of the others.
+        raise BadData("invalid_option", "The version and Inference-Header-Content-Length must be plain numbers.")
 
 
 _add_model_routes("/models/{name}", _active)
 _add_model_routes("/models/{name}/versions/{version}", _pinned)
 
 
-def _infer(service: Context, served: Served, body: bytes, json_length: int) -> Response:
-    try:
-        asked = InferenceRequest.model_validate(parse_json(body[:json_length], service.settings))
-    except ValidationError as error:
-        fault = error.errors()[0]
-        raise BadData("invalid_body", f"`{'.'.join(map(str, fault['loc'])) or 'body'}`: {fault['msg']}.") from None
-    predictions.check_batch(max(tensor.shape[0] for tensor in asked.inputs), service.settings.max_batch_rows)
-    raw, notices = _raw(served, asked.inputs, tensors.decode(asked.inputs, body[json_length:]))
-    winners, scores = predictions.classify(served.model, raw)
-    classes = served.model.facts.classes
-    results: dict[str, Any] = {"label": [classes[w] for w in winners.tolist()], "score": scores}
-    wanted = {output.name: output.parameters or {} for output in asked.outputs or ()} or {name: {} for name in results}
-    if unknown := sorted(wanted.keys() - results.keys()):
-        raise BadData("unknown_output", f"There is no output {quoted(unknown)}. The outputs are 'label' and 'score'.")
+def _described(name: str, is_textual: bool) -> dict[str, Any]:
+    return {"name": name, "datatype": "BYTES" if is_textual else "FP64", "shape": [-1]}
+
+
+async def answer(
+    context: Context, name: str, version: int | None, receive: Receive, headers: dict[bytes, bytes]
+) -> tuple[list[bytes], Headers | None]:
+    """The reply, and its headers if it is not plain JSON. The gate calls this directly."""
+    served = context.models.in_memory(name, version) or await context.models.get(name, version)
+    body = await read_body(receive, headers.get(b"content-length"), context.settings)
+    json_length = headers.get(_JSON_LENGTH, b"0")
+    if not json_length.isdigit() or len(json_length) > 18:
+        raise BadData("invalid_option", "Inference-Header-Content-Length must be a number of bytes.")
+    arguments = (context, served, body, int(json_length) or len(body))
+    if is_quick(served, body):
+        return _infer(*arguments, UNLEASHED)
+    return await while_caller_waits(partial(_infer, *arguments), receive, context.big_batches)
+
+
+def _infer(
+    context: Context, served: Served, body: bytes, json_length: int, leash: Leash
+) -> tuple[list[bytes], Headers | None]:
+    asked = _request(parse_json(body[:json_length], context.settings))
+    count = max(tensor.shape[0] for tensor in asked.inputs)
+    predictions.check_batch(count, context.settings.max_batch_rows)
+    names = served.model.task.outputs
+    wanted = {output.name: output.parameters or {} for output in asked.outputs or ()} or {name: {} for name in names}
+    if unknown := sorted(wanted.keys() - names):
+        raise BadData("unknown_output", f"There is no output {quoted(unknown)}. The outputs are {quoted(names)}.")
+    results, notices = _results(context, served, asked.inputs, tensors.decode(asked.inputs, body[json_length:]), leash)
     as_bytes = (asked.parameters or {}).get("binary_data_output", False)
     outputs = [
         tensors.encode(name, results[name], bool(given.get("binary_data", as_bytes))) for name, given in wanted.items()
@@ -123,27 +143,75 @@ def _infer(service: Context, served: Served, body: bytes, json_length: int) -> R
         reply["id"] = asked.id
     if notices:
         reply["parameters"] = {"warnings": " ".join(notice.message for notice in notices)}
-    service.metrics.count_predictions(served.name, len(raw))
-    head, binary = orjson.dumps(reply), b"".join(data for _, data in outputs)
-    if not binary:
-        return Response(head, media_type="application/json")
-    return Response(head + binary, 200, {"Inference-Header-Content-Length": str(len(head))}, "application/octet-stream")
+    context.metrics.count_predictions(served.name, count)
+    head = orjson.dumps(reply, option=orjson.OPT_SERIALIZE_NUMPY)
+    if binary := b"".join(data for _, data in outputs):
+        return [head, binary], [(b"content-type", b"application/octet-stream"), (_JSON_LENGTH, b"%d" % len(head))]
+    return [head], None
 
 
-def _raw(served: Served, inputs: list[Tensor], values: list[Any]) -> tuple[Floats, list[Notice]]:
-    reader, encoder = served.reader, served.model.encoder
-    width, rows = len(encoder.names), inputs[0].shape[0]
-    if len(inputs) == 1 and (encoder.all_numbers or inputs[0].shape[1:] == [width]):
-        if len(values[0]) != rows * width:
+def _request(fields: Any) -> InferenceRequest:
+    if type(fields) is dict and type(inputs := fields.get("inputs")) is LongList and len(inputs) <= 100_000:
+        fields["inputs"] = [tensors.compacted(tensor) for piece in pieces_of(inputs) for tensor in piece]
+    try:
+        return InferenceRequest.model_validate(fields)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        raise BadData("invalid_body", f"`{'.'.join(map(str, fault['loc'])) or 'body'}`: {fault['msg']}.") from None
+
+
+def _results(
+    context: Context, served: Served, inputs: list[Tensor], values: list[Any], leash: Leash
+) -> tuple[dict[str, Any], list[Notice]]:
+    model = served.model
+    encoder = model.encoder
+    width = len(encoder.inputs)
+    count = inputs[0].shape[0]
+    is_matrix = len(inputs) == 1 and (encoder.all_numbers or encoder.takes_vectors or inputs[0].shape[1:] == [width])
+    if is_matrix:
+        if len(values[0]) != count * width:
             raise BadData("wrong_feature_count", f"The input has the shape {inputs[0].shape}, not [-1, {width}].")
-        if encoder.all_numbers and isinstance(values[0], np.ndarray):
-            return reader.from_matrix(values[0].astype(float).reshape(rows, width), _place)
-        return reader.from_cells(_listed(values[0]), _place)
-    if uneven := [t.name for t, column in zip(inputs, values, strict=True) if not len(column) == t.shape[0] == rows]:
-        raise BadData(
-            "invalid_tensor", f"Each column needs the shape [{rows}] or [{rows}, 1], unlike {quoted(uneven)}."
+        if count == 1 and served.one_row and (quick := served.one_row.answer(_listed(values[0]))):
+            context.recorder.see_row(served, _listed(values[0]), None)
+            return {name: [value] for name, value in quick.items()}, []
+    elif uneven := [t.name for t, column in zip(inputs, values, strict=True) if not len(column) == t.shape[0] == count]:
+        detail = f"Each column needs the shape [{count}] or [{count}, 1], unlike {quoted(uneven)}."
+        raise BadData("invalid_tensor", detail)
+    else:
+        values = [values[at] for at in served.reader.places_of([tensor.name for tensor in inputs])]
+    doubts = Doubts(encoder)
+    parts: list[Answers] = []
+    step = max(1, _CELLS_AT_ONCE // width)
+    for at in range(0, count, step):
+        leash.check()
+        where = partial(_where, at)
+        if is_matrix:
+            cells = values[0][at * width : (at + step) * width]
+        else:
+            cells = [
+                cell
+                for row in zip(*(_listed(column[at : at + step]) for column in values), strict=True)
+                for cell in row
+            ]
+        is_numbers = (
+            isinstance(cells, np.ndarray) and cells.dtype != object and (encoder.all_numbers or encoder.takes_vectors)
         )
-    return reader.from_columns([_listed(values[at]) for at in reader.places_of([t.name for t in inputs])], _place)
+        batch = (
+            NumberBatch(cells.astype(float).reshape(-1, width), where)
+            if is_numbers
+            else ListBatch(_listed(cells), width, where)
+        )
+        rows = served.reader.read_batch(batch, doubts)
+        parts.append(joined(list(predictions.checked_answers(model, rows, predictions.PLAIN))))
+        context.recorder.see(served, rows, parts[-1], None)
+    results: dict[str, Any] = {name: np.concatenate([part[name] for part in parts]) for name in model.task.outputs}
+    if "label" in results:
+        results["label"] = np.array(model.task.labels, dtype=object)[results["label"]].tolist()
+    return results, doubts.notices()
+
+
+def _where(first: int, row: int) -> str:
+    return f"Row {first + row}: "
 
 
 def _listed(values: Any) -> list[Any]:

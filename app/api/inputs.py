@@ -1,10 +1,13 @@
 """What requests carry."""
 
-from typing import Annotated, Any
+import time
+from datetime import UTC, datetime
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from app.options import DEFAULT_MODEL, LabelOptions, ReadOptions, TrainOptions
+from app.model.tasks.task import Asked
+from app.options import DEFAULT_MODEL, Goal, LabelOptions, ReadOptions, ScoringOptions, TrainOptions
 
 VersionNumber = Annotated[int, Field(ge=1, description="A version; by default, the active one.")]
 Seconds = Annotated[
@@ -21,13 +24,64 @@ class ModelChoice(BaseModel):
     version: VersionNumber | None = None
 
 
-class PredictOptions(ModelChoice, ReadOptions):
+class PredictOptions(ModelChoice, ScoringOptions):
     probabilities: bool = Field(False, description="Add each class's probability.")
-    explain: bool = Field(False, description="Add each column's contribution; linear models only.")
+    explain: bool = Field(False, description="Add each column's contribution.")
+    interval: float | None = Field(None, gt=0, lt=1, description="Regression: add an interval that covers this share.")
+    id: str | None = Field(None, description="One JSON row's id, by which feedback can be sent later.")
+
+    @property
+    def asked(self) -> Asked:
+        return Asked(self.probabilities, self.explain, self.interval)
 
 
 class AccuracyOptions(ModelChoice, LabelOptions):
     pass
+
+
+class AccuracyChoice(ModelChoice):
+    on: Literal["held_out", "feedback"] = Field("held_out", description="Which rows to score.")
+    hours: float | None = Field(None, gt=0, le=100_000, description="Feedback: only predictions this recent.")
+    since: datetime | None = Field(None, description="Feedback: only predictions from this time on; UTC if no zone.")
+    until: datetime | None = Field(None, description="Feedback: only predictions before this time.")
+
+    @model_validator(mode="after")
+    def _period_needs_feedback(self) -> Self:
+        if self.on != "feedback" and (self.hours or self.since or self.until):
+            raise ValueError("hours, since and until need on=feedback")
+        return self
+
+    @property
+    def period(self) -> tuple[float, float]:
+        """In seconds since 1970."""
+        now = time.time()
+        since = max(_seconds(self.since, 0), now - 3600 * self.hours if self.hours else 0)
+        return since, _seconds(self.until, 2 * now)
+
+
+def _seconds(moment: datetime | None, otherwise: float) -> float:
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() if moment else otherwise
+
+
+class DriftOptions(ReadOptions):
+    version: VersionNumber | None = Field(None, description="A version; by default, the active one.")
+
+
+class ImportOptions(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    activate: Literal["always", "never"] | bool = Field("always", description="Whether it starts to serve.")
+    weights: bool = Field(True, description="Whether the reply includes W and its companions.")
+
+
+class FeedbackItem(BaseModel):
+    id: str | int
+    label: Cell = None
+    value: float | None = Field(None, description="In place of `label`, for regression.")
+
+
+class Feedback(BaseModel):
+    items: list[FeedbackItem] = Field(min_length=1)
 
 
 class TrainRequest(TrainOptions):
@@ -43,6 +97,19 @@ class Promotion(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
 
     version: int = Field(ge=1, examples=[1])
+
+
+class ThresholdChange(Goal):
+    version: VersionNumber | None = None
+    activate: Literal["always", "never"] | bool = Field(
+        "always", description="Whether the new version starts to serve."
+    )
+
+    @model_validator(mode="after")
+    def _has_a_goal(self) -> Self:
+        if not self.goals:
+            raise ValueError("give one of threshold, min_recall and min_precision")
+        return self
 
 
 class IrisFeatures(BaseModel):
@@ -62,6 +129,7 @@ class Vector(BaseModel):
 
 class Batch(BaseModel):
     instances: list[dict[str, Cell] | list[Cell]] = Field(min_length=1)
+    ids: list[str | int | None] | None = Field(None, description="One for each row, for feedback.")
 
 
 class Tensor(BaseModel):
@@ -69,7 +137,7 @@ class Tensor(BaseModel):
     shape: list[Annotated[int, Field(ge=0, lt=2**31)]] = Field(min_length=1, max_length=2)
     datatype: str
     parameters: dict[str, Any] | None = None
-    data: list[Any] | None = None
+    data: Any = None
 
 
 class WantedOutput(BaseModel):

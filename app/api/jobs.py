@@ -1,17 +1,21 @@
 """POST /train and /preview, and the jobs that training makes."""
 
+from functools import partial
 from typing import Annotated
 
 from anyio import to_thread
 from fastapi import APIRouter, Header, Query, Request, Response
 
 from app.api import openapi, problems
-from app.api.bodies import uploaded_table
+from app.api.bodies import uploaded_table, validated
 from app.api.context import Service
 from app.api.inputs import Paging, Seconds, TrainRequest
+from app.api.work import while_caller_waits
+from app.model import tasks
 from app.options import NAME_PATTERN, ColumnOptions, TrainOptions
 from app.schemas import UNFINISHED, Job, JobStatus, Page, Preview
 from app.services import files
+from app.services.retraining import with_inherited
 
 router = APIRouter(tags=["Training"])
 _RetryKey = Annotated[
@@ -29,15 +33,22 @@ class JobFilter(Paging):
     status_code=202,
     response_model=Job,
     responses={200: {"model": Job, "description": "The job ended within `wait`."}},
-    openapi_extra=openapi.table_body(TrainRequest, ["wait"]),
+    openapi_extra=openapi.table_body(TrainRequest, ["wait"], ["file", "test_file"]),
 )
 async def train(request: Request, service: Service, idempotency_key: _RetryKey = None) -> Response:
     """Store a table and fit a model in the background. With `wait`, a failed job answers with its error."""
     if not idempotency_key:
         await to_thread.run_sync(service.jobs.ledger.check_room)  # before a long upload, not after
-    async with uploaded_table(request, TrainRequest, service.settings) as (file, asked):
-        options = TrainOptions(**asked.model_dump(exclude={"wait"}, exclude_unset=True))
-        job = await to_thread.run_sync(service.jobs.submit, file, options, idempotency_key)
+    async with uploaded_table(request, TrainRequest, service.settings, takes_test_file=True) as upload:
+        asked = upload.options
+        options = sent = TrainOptions(**asked.model_dump(exclude={"wait"}, exclude_unset=True))
+        if sent.like:
+            fields = await to_thread.run_sync(with_inherited, sent, service.models, service.jobs.ledger)
+            options = validated(TrainOptions, fields)
+        tasks.check_options(options.task, options)
+        job = await to_thread.run_sync(
+            service.jobs.submit, upload.file, options, idempotency_key, upload.test_file, upload.name, sent
+        )
     headers, status = {"Location": f"{request.scope.get('root_path', '')}/jobs/{job.id}"}, 202
     if asked.wait:
         job = await service.jobs.wait_after_submitting(job, asked.wait)
@@ -52,14 +63,15 @@ async def train(request: Request, service: Service, idempotency_key: _RetryKey =
 @router.post("/preview", openapi_extra=openapi.table_body(ColumnOptions))
 async def preview(request: Request, service: Service) -> Preview:
     """How /train would read a table: its columns, their types, the label, and what is left out."""
-    async with uploaded_table(request, ColumnOptions, service.settings) as (file, options):
-        return await to_thread.run_sync(files.preview, file, options, service.settings, limiter=service.table_readers)
+    async with uploaded_table(request, ColumnOptions, service.settings) as (file, options, *_):
+        work = partial(files.preview, file, options, service.settings)
+        return await while_caller_waits(work, request.receive, service.table_readers)
 
 
 @router.get("/jobs")
 def list_jobs(service: Service, query: Annotated[JobFilter, Query()]) -> Page[Job]:
     """Newest first."""
-    return service.jobs.list(query.model, query.status, query.limit, query.offset)
+    return service.jobs.ledger.list(query.model, query.status, query.limit, query.offset)
 
 
 @router.get("/jobs/{id}")

@@ -1,21 +1,31 @@
 """Models and their versions."""
 
+import os
+from functools import partial
 from importlib.util import find_spec
+from itertools import chain
+from tempfile import SpooledTemporaryFile
 from typing import Annotated, Any, Literal
 
 from anyio import to_thread
 from fastapi import APIRouter, Depends, Path, Query, Request, Response
+from fastapi.responses import StreamingResponse
+from starlette.background import BackgroundTask
 
 from app.api import openapi
-from app.api.bodies import parse_json, read_body, validated
+from app.api.bodies import read_body, uploaded_table, validated
 from app.api.context import Service
-from app.api.inputs import Paging, Promotion, VersionNumber
+from app.api.inputs import ImportOptions, Paging, Promotion, ThresholdChange, VersionNumber
+from app.api.json_body import parse_json
 from app.errors import BadData, Conflict, quoted
+from app.options import NAME_PATTERN
 from app.schemas import Description, ModelSummary, Page, Plot, VersionSummary
-from app.services.models import Served
+from app.services import descriptions
+from app.services.served import Served
+from app.settings import MB
 
 
-async def _only_known_parameters(request: Request) -> None:
+async def only_known_parameters(request: Request) -> None:
     """A mistyped or misplaced ?version= must not fall back to the active version, or delete them all."""
     parameters = request.scope["route"].dependant.query_params
     known = [name for p in parameters for name in getattr(p.field_info.annotation, "model_fields", [p.name])]
@@ -24,22 +34,27 @@ async def _only_known_parameters(request: Request) -> None:
         raise BadData("invalid_option", f"{quoted(unknown)} is not a query parameter here. This route takes {takes}.")
 
 
-router = APIRouter(prefix="/models", tags=["Models"], dependencies=[Depends(_only_known_parameters)])
+router = APIRouter(prefix="/models", tags=["Models"], dependencies=[Depends(only_known_parameters)])
+importing = APIRouter(prefix="/models", tags=["Models"])  # its options are checked with its form
 Name = Annotated[str, Path(examples=["default"])]
+Weights = Annotated[bool, Query(description="Whether to include W and its companions.")]
 _BYTES = "application/octet-stream"
 
 
 @router.get("")
 def list_models(service: Service, paging: Annotated[Paging, Query()]) -> Page[ModelSummary]:
-    page = service.models.registry.list_models(paging.limit, paging.offset)
-    service.models.catch_up()
-    return page
+    return service.models.registry.list_models(paging.limit, paging.offset)
 
 
-@router.get("/{name}")
-def describe_model(service: Service, name: Name, version: VersionNumber | None = None) -> Description:
+@router.get("/{name}", response_model=Description)
+def describe_model(
+    service: Service, name: Name, version: VersionNumber | None = None, weights: Weights = True
+) -> Response:
     """How it was read and trained, its certificate, and for a linear model W and b in the file's own units."""
-    return service.models.describe(name, version)
+    found, served = service.models.find((name, version))
+    pieces = descriptions.describe(served, found, weights)
+    first = next(pieces)  # so that an error comes before the reply begins
+    return StreamingResponse(chain([first], pieces), media_type="application/json")
 
 
 @router.delete("/{name}", status_code=204)
@@ -50,9 +65,7 @@ def delete_model(service: Service, name: Name) -> None:
 @router.get("/{name}/versions")
 def list_versions(service: Service, name: Name, paging: Annotated[Paging, Query()]) -> Page[VersionSummary]:
     """Oldest first."""
-    page = service.models.registry.list_versions(name, paging.limit, paging.offset)
-    service.models.catch_up()
-    return page
+    return service.models.registry.list_versions(name, paging.limit, paging.offset)
 
 
 @router.delete("/{name}/versions/{version}", status_code=204)
@@ -60,13 +73,35 @@ def delete_version(service: Service, name: Name, version: int) -> None:
     service.jobs.delete(name, version)
 
 
-@router.put("/{name}/active", openapi_extra=openapi.json_body(openapi.reference(Promotion), first={"version": 1}))
-async def promote(request: Request, service: Service, name: Name) -> Description:
-    """Promote a version, or roll back to one."""
+async def _json(request: Request, service: Service) -> Any:
     body = await read_body(request.receive, request.headers.get("content-length"), service.settings)
-    version = validated(Promotion, parse_json(body, service.settings)).version
-    await to_thread.run_sync(service.models.promote, name, version)
-    return await to_thread.run_sync(service.models.describe, name, version)
+    return await to_thread.run_sync(parse_json, body, service.settings)
+
+
+@router.put(
+    "/{name}/active",
+    response_model=Description,
+    openapi_extra=openapi.json_body(openapi.reference(Promotion), first={"version": 1}),
+)
+def promote(service: Service, name: Name, body: Annotated[Any, Depends(_json)], weights: Weights = True) -> Response:
+    """Promote a version, or roll back to one."""
+    version = validated(Promotion, body).version
+    service.models.promote(name, version)
+    return describe_model(service, name, version, weights)
+
+
+@router.post(
+    "/{name}/threshold",
+    response_model=Description,
+    openapi_extra=openapi.json_body(openapi.reference(ThresholdChange), recall={"min_recall": 0.8}),
+)
+def move_threshold(
+    service: Service, name: Name, body: Annotated[Any, Depends(_json)], weights: Weights = True
+) -> Response:
+    """Make a new version with another threshold, without a refit."""
+    change = validated(ThresholdChange, body)
+    version = service.versions.move_threshold(name, change.version, change, change.activate in ("always", True))
+    return describe_model(service, name, version, weights)
 
 
 @router.get("/{name}/schema")
@@ -90,17 +125,42 @@ async def plot(
 
 @router.get("/{name}/export", response_class=Response, responses={200: {"content": {_BYTES: {}}}})
 async def export(
-    service: Service, name: Name, version: VersionNumber | None = None, format: Literal["onnx"] = "onnx"
+    service: Service,
+    name: Name,
+    version: VersionNumber | None = None,
+    format: Literal["onnx", "model"] = "onnx",
+    probabilities: Annotated[bool, Query(description="ONNX: add the output `probabilities`.")] = False,
 ) -> Response:
-    """The model with its preprocessing."""
+    """As ONNX with its preprocessing, or as one file that holds the whole version."""
     served = await service.models.get(name, version)
     headers = {"Content-Disposition": f'attachment; filename="{served.name}-{served.version}.{format}"'}
-    return Response(await to_thread.run_sync(_to_onnx, served), headers=headers, media_type=_BYTES)
+    if format == "onnx":
+        return Response(await to_thread.run_sync(_to_onnx, served, probabilities), headers=headers, media_type=_BYTES)
+    file = SpooledTemporaryFile(8 * MB)  # noqa: SIM115 - closed when it has been sent
+    await to_thread.run_sync(service.versions.export, name, served.version, file)
+    headers["Content-Length"] = str(file.seek(0, os.SEEK_END))
+    file.seek(0)
+    blocks = iter(partial(file.read, MB), b"")
+    return StreamingResponse(blocks, headers=headers, media_type=_BYTES, background=BackgroundTask(file.close))
 
 
-def _to_onnx(served: Served) -> bytes:
+def _to_onnx(served: Served, probabilities: bool) -> bytes:
     if find_spec("onnx") is None:
         raise Conflict("onnx_not_installed", "The server lacks the onnx package. Install svm-service[onnx] there.")
     from app.services.export import to_onnx
 
-    return to_onnx(served.model, served.name)
+    return to_onnx(served.model, served.name, served.version, probabilities)
+
+
+@importing.post(
+    "/{name}/import", response_model=Description, openapi_extra=openapi.table_body(ImportOptions, ["weights"])
+)
+async def import_version(
+    request: Request, service: Service, name: Annotated[str, Path(pattern=NAME_PATTERN)]
+) -> Response:
+    """Add a version from a file that `export?format=model` gave."""
+    async with uploaded_table(request, ImportOptions, service.settings) as (file, options, *_):
+        most_bytes = int(service.settings.max_upload_mb * MB)
+        work = partial(service.versions.import_file, name, file, most_bytes, options.activate in ("always", True))
+        version = await to_thread.run_sync(work, limiter=service.table_readers)
+    return await to_thread.run_sync(describe_model, service, name, version, options.weights)

@@ -9,10 +9,12 @@ from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
 from app.api import problems
-from app.api.inputs import Batch, InferenceRequest, IrisFeatures, Promotion, Vector
+from app.api.inputs import Batch, Feedback, InferenceRequest, IrisFeatures, Promotion, ThresholdChange, Vector
 
 _SCHEMAS = "#/components/schemas/"
-_FILE = {"type": "string", "format": "binary", "description": "A CSV or other text table, plain or gzipped."}
+_FILE = {"type": "string", "format": "binary", "description": "A table in any format that can be read."}
+XLSX = "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet"
+PARQUET = "application/vnd.apache.parquet"
 
 
 def reference(model: type[BaseModel]) -> dict[str, str]:
@@ -24,7 +26,9 @@ def json_body(schema: dict[str, Any], **examples: Any) -> dict[str, Any]:
     return {"requestBody": {"required": True, "content": {"application/json": {"schema": schema, "examples": shown}}}}
 
 
-def table_body(options: type[BaseModel], query: Collection[str] = (), **other_content: Any) -> dict[str, Any]:
+def table_body(
+    options: type[BaseModel], query: Collection[str] = (), files: Collection[str] = ("file",), **other_content: Any
+) -> dict[str, Any]:
     """An uploaded table. Options are shown in the query if named in `query`, and otherwise in the form."""
     fields = options.model_json_schema()["properties"]
     for field in fields.values():
@@ -32,7 +36,7 @@ def table_body(options: type[BaseModel], query: Collection[str] = (), **other_co
         if {"type": "null"} in field.get("anyOf", ()):
             field |= field.pop("anyOf")[0] | {"examples": [""]}
             del field["default"]
-    form = {"file": _FILE} | {name: field for name, field in fields.items() if name not in query}
+    form = dict.fromkeys(files, _FILE) | {name: field for name, field in fields.items() if name not in query}
     schema = {"type": "object", "properties": form, "required": ["file"], "additionalProperties": False}
     content = other_content | {"multipart/form-data": {"schema": schema}, "text/csv": {"schema": {"type": "string"}}}
     parameters = [
@@ -45,7 +49,16 @@ def table_body(options: type[BaseModel], query: Collection[str] = (), **other_co
 
 def describe(app: FastAPI) -> dict[str, Any]:
     document = get_openapi(title=app.title, version=app.version, summary=app.summary, routes=app.routes)
-    models: list[type[BaseModel]] = [IrisFeatures, Vector, Batch, Promotion, InferenceRequest, problems.Problem]
+    models: list[type[BaseModel]] = [
+        IrisFeatures,
+        Vector,
+        Batch,
+        Promotion,
+        ThresholdChange,
+        Feedback,
+        InferenceRequest,
+        problems.Problem,
+    ]
     _, extra = models_json_schema([(model, "validation") for model in models], ref_template=_SCHEMAS + "{model}")
     components = document["components"]
     components["schemas"] |= extra["$defs"]

@@ -1,10 +1,11 @@
 """POST /predict, and /accuracy."""
 
 import json
+import re
 from collections.abc import AsyncIterator, Iterator
-from functools import lru_cache
-from typing import IO, Annotated
-from urllib.parse import parse_qsl
+from functools import lru_cache, partial
+from typing import IO, Annotated, Any
+from urllib.parse import parse_qsl, unquote_plus
 
 from anyio import to_thread
 from fastapi import APIRouter, Depends, Query, Request
@@ -12,15 +13,25 @@ from fastapi.responses import StreamingResponse
 from starlette.types import Receive
 
 from app.api import openapi
-from app.api.bodies import as_fields, parse_json, read_body, uploaded_table, validated
+from app.api.bodies import as_fields, read_body, uploaded_table, validated
 from app.api.context import Context, Service
-from app.api.inputs import AccuracyOptions, Batch, IrisFeatures, ModelChoice, PredictOptions, Vector
-from app.schemas import Prediction, Predictions, Report
+from app.api.inputs import AccuracyChoice, AccuracyOptions, Batch, IrisFeatures, ModelChoice, PredictOptions, Vector
+from app.api.json_body import parse_json
+from app.api.work import while_caller_waits
+from app.errors import BadData
+from app.leash import Leash
+from app.model.ids import checked_id
+from app.model.tasks.task import Asked
+from app.schemas import AnyReport, Notice, Prediction, Predictions
 from app.services import files, predictions
-from app.services.models import Served
+from app.services.served import Served
 
 router = APIRouter(tags=["Predicting"])
-_INLINE_BYTES, _INLINE_WORK = 2**18, 5_000_000
+UNLEASHED = Leash()
+_ID = re.compile(rb"(?:^|&)id=([^&]+)")
+_INLINE_BYTES = 2**18
+_INLINE_WORK = 5_000_000
+_MOST_HEADER_BYTES = 3000  # proxies allow little more than 4 kB for all headers
 _FLOWER = {"sepal_length": 5.1, "sepal_width": 3.5, "petal_length": 1.4, "petal_width": 0.2}
 _SHAPES = [openapi.reference(IrisFeatures), openapi.reference(Vector), openapi.reference(Batch)]
 _ROWS = openapi.json_body(
@@ -29,34 +40,54 @@ _ROWS = openapi.json_body(
     vector={"features": [*_FLOWER.values()]},
     batch={"instances": [_FLOWER, [7.0, 3.2, 4.7, 1.4]]},
 )["requestBody"]["content"]
+_TABLES = {"text/csv": {"schema": {"type": "string"}}, openapi.XLSX: {}, openapi.PARQUET: {}}
 
 
 def is_quick(served: Served, body: bytes) -> bool:
     """Whether to answer on the event loop. A thread costs more than a small request does."""
-    rows = 1 + len(body) // (4 * len(served.model.encoder.names))
-    return len(body) < _INLINE_BYTES and rows * served.work_per_row < _INLINE_WORK
+    return len(body) < _INLINE_BYTES and served.work_for(len(body)) < _INLINE_WORK
+
+
+def _asked(options: PredictOptions) -> Asked:
+    return predictions.PLAIN if options.asked == predictions.PLAIN else options.asked
 
 
 @lru_cache(maxsize=256)
-def _options(query: bytes) -> PredictOptions:
-    return validated(PredictOptions, as_fields(parse_qsl(query.decode(errors="replace"))))
+def _options(query: bytes) -> tuple[PredictOptions, Asked]:
+    options = validated(PredictOptions, as_fields(parse_qsl(query.decode(errors="replace"))))
+    if options.id_column or options.id:
+        raise BadData(
+            "invalid_id", 'Give one `id` for one JSON row, "ids" beside `instances`, or a table\'s id_column.'
+        )
+    return options, _asked(options)
 
 
-async def answer_json(context: Context, query: bytes, receive: Receive, length: bytes | None) -> bytes:
-    """The JSON forms of POST /predict. The gate calls this directly."""
-    options, models = _options(query), context.models
+async def answer_json(context: Context, query: bytes, receive: Receive, length: bytes | None) -> list[bytes]:
+    """The JSON forms of POST /predict, in pieces. The gate calls this directly."""
+    row_id = None
+    if b"id=" in query and (match := _ID.search(query)):  # taken out, so that the rest can be remembered
+        row_id = checked_id(unquote_plus(match[1].decode(errors="replace")), "")
+        query = query[: match.start()] + query[match.end() :]
+    options, asked = _options(query)
+    models = context.models
     body = await read_body(receive, length, context.settings)
-    name, version = options.model, options.version
-    served = models.in_memory(name, version) or await models.to_answer_with(name, version)
-    if is_quick(served, body):
-        return _answer(context, served, body, options)
-    return await to_thread.run_sync(_answer, context, served, body, options, limiter=context.big_batches)
+    served = models.in_memory(options.model, options.version) or await models.to_answer_with(
+        options.model, options.version
+    )
+    if is_quick(served, body) and (asked is predictions.PLAIN or (len(body) < 1000 and served.is_small)):
+        return _answer(context, served, body, asked, row_id, UNLEASHED)
+    return await while_caller_waits(
+        partial(_answer, context, served, body, asked, row_id), receive, context.big_batches
+    )
 
 
-def _answer(context: Context, served: Served, body: bytes, options: PredictOptions) -> bytes:
+def _answer(
+    context: Context, served: Served, body: bytes, asked: Asked, row_id: str | None, leash: Leash
+) -> list[bytes]:
     settings = context.settings
-    asked = parse_json(body, settings)
-    reply, rows = predictions.predict(served, asked, options.probabilities, options.explain, settings.max_batch_rows)
+    reply, rows = predictions.predict(
+        served, parse_json(body, settings), asked, settings.max_batch_rows, leash, context.recorder, row_id
+    )
     context.metrics.count_predictions(served.name, rows)
     return reply
 
@@ -64,46 +95,65 @@ def _answer(context: Context, served: Served, body: bytes, options: PredictOptio
 async def _table(request: Request, service: Service) -> AsyncIterator[tuple[IO[bytes], PredictOptions]]:
     # A dependency, so that the file stays open until the last row is sent.
     async with uploaded_table(request, PredictOptions, service.settings) as upload:
-        yield upload
+        yield upload.file, upload.options
 
 
 @router.post(
     "/predict",
     response_model=Prediction | Predictions,
-    responses={200: {"content": {"text/csv": {"schema": {"type": "string"}}}}},
+    responses={200: {"content": _TABLES}},
     openapi_extra=openapi.table_body(PredictOptions, PredictOptions.model_fields, **_ROWS),
 )
 async def predict(
-    service: Service, upload: Annotated[tuple[IO[bytes], PredictOptions], Depends(_table)]
+    request: Request, service: Service, upload: Annotated[tuple[IO[bytes], PredictOptions], Depends(_table)]
 ) -> StreamingResponse:
-    """Classify one row, a batch or a CSV. A CSV comes back with `predicted_label` and `predicted_score` added."""
+    """Answer for one row, a batch or a table. A table comes back with the predictions added."""
     file, options = upload
     served = await service.models.to_answer_with(options.model, options.version)
-    scored = await to_thread.run_sync(
-        files.score, served, file, options, service.settings, options.probabilities, options.explain
-    )
+    if options.id:
+        raise BadData("invalid_id", "`id` is for one JSON row. For a table, give `id_column`.")
+    watcher = partial(service.recorder.see, served)
+    work = partial(files.score, served, file, options, _asked(options), service.settings, watcher=watcher)
+    scoring = await while_caller_waits(work, request.receive, service.table_readers)
+    scored = scoring.file
 
     def blocks() -> Iterator[bytes]:
-        yield from scored
+        yield from scoring.blocks
         service.metrics.count_predictions(served.name, scored.rows)
 
-    headers = {"X-Model": served.name, "X-Model-Version": str(served.version)}
-    headers["X-Warnings"] = json.dumps([notice.model_dump() for notice in scored.layout.notices])
-    headers["X-Delimiter"] = json.dumps(scored.delimiter)
-    return StreamingResponse(blocks(), media_type="text/csv", headers=headers)
+    headers = {
+        "X-Model": served.name,
+        "X-Model-Version": str(served.version),
+        "X-Warnings": _as_header(scored.notices),
+        "X-Delimiter": json.dumps(scored.writer.delimiter),
+    }
+    if scoring.is_done:
+        headers["X-Rows"] = json.dumps({"total": scored.rows, "failed": scored.failed, "warned": scored.warned})
+    return StreamingResponse(blocks(), media_type=scored.writer.media_type, headers=headers)
 
 
-@router.get("/accuracy")
-async def held_out_accuracy(service: Service, choice: Annotated[ModelChoice, Query()]) -> Report:
-    """The score on the rows that training held out."""
-    return (await service.models.to_answer_with(choice.model, choice.version)).held_out_report()
+def _as_header(notices: list[Notice]) -> str:
+    shown = [notice.model_dump() for notice in notices[:30]]
+    while len(text := json.dumps(shown)) > _MOST_HEADER_BYTES:
+        shown.pop()
+    return text
 
 
-@router.post("/accuracy", openapi_extra=openapi.table_body(AccuracyOptions, ModelChoice.model_fields))
-async def accuracy_on_a_file(request: Request, service: Service) -> Report:
-    """The score on a labelled CSV."""
-    async with uploaded_table(request, AccuracyOptions, service.settings) as (file, options):
+@router.get("/accuracy", response_model=AnyReport)
+async def held_out_accuracy(service: Service, choice: Annotated[AccuracyChoice, Query()]) -> Any:
+    """The score on the rows that training held out, or on predictions that have had feedback."""
+    served = await service.models.to_answer_with(choice.model, choice.version)
+    if choice.on == "feedback":
+        return await to_thread.run_sync(service.watch.accuracy, served, *choice.period)
+    return served.held_out_report()
+
+
+@router.post(
+    "/accuracy", response_model=AnyReport, openapi_extra=openapi.table_body(AccuracyOptions, ModelChoice.model_fields)
+)
+async def accuracy_on_a_file(request: Request, service: Service) -> Any:
+    """The score on a labelled table."""
+    async with uploaded_table(request, AccuracyOptions, service.settings) as (file, options, *_):
         served = await service.models.to_answer_with(options.model, options.version)
-        return await to_thread.run_sync(
-            files.evaluate, served, file, options, service.settings, limiter=service.table_readers
-        )
+        work = partial(files.evaluate, served, file, options, service.settings)
+        return await while_caller_waits(work, request.receive, service.table_readers)

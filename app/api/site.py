@@ -26,7 +26,7 @@ async def health() -> dict[str, str]:
 @router.get("/ready")
 def ready(service: Service) -> dict[str, str]:
     """The database answers."""
-    service.models.catch_up()
+    service.models.registry.ping()
     return {"status": "ready"}
 
 

@@ -2,6 +2,7 @@
 
 import math
 import struct
+import sys
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,8 @@ from numpy.typing import NDArray
 
 from app.api.inputs import Tensor
 from app.errors import BadData, quoted
+from app.model.batch import NUMBER_TYPES
+from app.services.large_json import LongList, pieces_of
 
 _NUMBER_TYPES = {"BOOL": "?"} | {
     f"{name}{8 * size}": f"<{letter}{size}"
@@ -26,9 +29,7 @@ def decode(tensors: list[Tensor], binary: bytes) -> list[NDArray[Any] | list[Any
         size = (tensor.parameters or {}).get("binary_data_size")
         values: NDArray[Any] | list[Any]
         if size is None:
-            values = tensor.data or []
-            if values and all(type(row) is list and len(row) == tensor.shape[-1] for row in values):
-                values = [value for row in values for value in row]
+            values = _from_json(tensor)
         elif type(size) is int and 0 <= size <= len(binary) - at:
             values, at = _from_bytes(tensor, binary[at : at + size]), at + size
         else:
@@ -41,6 +42,40 @@ def decode(tensors: list[Tensor], binary: bytes) -> list[NDArray[Any] | list[Any
     return decoded
 
 
+def _from_json(tensor: Tensor) -> NDArray[Any] | list[Any]:
+    data = tensor.data
+    if isinstance(data, np.ndarray):
+        return data
+    if not isinstance(data, list | LongList | None):
+        raise _bad(tensor, "needs a list as its data")
+    parts = []
+    for piece in pieces_of(data or []):
+        if (
+            piece
+            and type(piece[0]) is list
+            and all(type(row) is list and len(row) == tensor.shape[-1] for row in piece)
+        ):
+            piece = [value for row in piece for value in row]
+        if not isinstance(data, LongList):
+            return piece
+        parts.append(_compact(piece))
+    return np.concatenate(parts)
+
+
+def compacted(tensor: Any) -> Any:
+    """One of many tensors in a large body, with its flat data in less memory."""
+    if type(tensor) is dict and type(data := tensor.get("data")) is list and not {list, dict} & {*map(type, data)}:
+        tensor["data"] = _compact(data)
+    return tensor
+
+
+def _compact(values: list[Any]) -> NDArray[Any]:
+    """Numbers as an array of them, and anything else with each repeated text held once."""
+    if NUMBER_TYPES.issuperset(map(type, values)):
+        return np.array(values, dtype=float)
+    return np.fromiter((sys.intern(value) if type(value) is str else value for value in values), object, len(values))
+
+
 def _from_bytes(tensor: Tensor, data: bytes) -> NDArray[Any] | list[str]:
     try:
         if tensor.datatype != "BYTES":
@@ -49,24 +84,24 @@ def _from_bytes(tensor: Tensor, data: bytes) -> NDArray[Any] | list[str]:
         at = 0
         while at < len(data) and len(texts) <= math.prod(tensor.shape):
             (length,) = struct.unpack_from("<I", data, at)
-            texts.append(struct.unpack_from(f"{length}s", data, at + 4)[0].decode())
+            texts.append(sys.intern(struct.unpack_from(f"{length}s", data, at + 4)[0].decode()))
             at += 4 + length
     except (ValueError, struct.error):
         raise _bad(tensor, f"holds bytes that are not {tensor.datatype} values") from None
     return texts
 
 
-def encode(name: str, values: list[str] | NDArray[np.float64], as_bytes: bool) -> tuple[dict[str, Any], bytes]:
+def encode(name: str, values: Any, as_bytes: bool) -> tuple[dict[str, Any], bytes]:
     """An output's JSON, and the bytes that follow the reply's."""
-    is_text = isinstance(values, list)
+    is_text = isinstance(values[0], str)
     tensor = {"name": name, "datatype": "BYTES" if is_text else "FP64", "shape": [len(values)]}
     if not as_bytes:
-        return tensor | {"data": values if isinstance(values, list) else values.tolist()}, b""
-    if isinstance(values, list):
+        return tensor | {"data": values}, b""
+    if is_text:
         packed = {text: struct.pack("<I", len(text.encode())) + text.encode() for text in set(values)}
         data = b"".join(map(packed.__getitem__, values))
     else:
-        data = values.astype("<f8").tobytes()
+        data = np.asarray(values, dtype="<f8").tobytes()
     return tensor | {"parameters": {"binary_data_size": len(data)}}, data
 
 

@@ -5,11 +5,11 @@ import typer
 from app.cli import local, remote
 
 cli = typer.Typer(
-    help="Post a CSV, and get a support vector machine that is provably optimal, honestly scored and already served.",
+    help="Post a table, and get a support vector machine that is provably optimal, honestly scored and already served.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,  # boxes leave too little room for the training options
 )
 for command in (*local.COMMANDS, *remote.COMMANDS):
-    cli.command()(command)
+    cli.command(command.__name__.strip("_"))(command)

@@ -13,7 +13,19 @@ from rich.table import Table
 from rich.text import Text
 
 from app.cli.failures import printable
-from app.schemas import Description, Job, ModelSummary, Notice, Page, Report, VersionSummary
+from app.errors import quoted
+from app.schemas import (
+    AnyReport,
+    Description,
+    Drift,
+    FeedbackResult,
+    Job,
+    ModelSummary,
+    Notice,
+    Page,
+    Report,
+    VersionSummary,
+)
 
 Reply = TypeVar("Reply")
 _MOST_CLASSES_IN_MATRIX = 12
@@ -54,6 +66,8 @@ def job(job: Job) -> None:
     )
     if job.accuracy is not None:
         typer.echo(f"Held-out accuracy: {job.accuracy:.1%}")
+    if job.metric != "accuracy" and job.metric_value is not None:
+        typer.echo(f"Held-out {job.metric}: {job.metric_value:.4g}")
     if job.comparison and job.activated:
         typer.echo(printable(job.comparison.detail))
     warnings(job.warnings)
@@ -63,22 +77,57 @@ def promoted(description: Description) -> None:
     typer.echo(f"Version {description.version} of {description.model} is active.")
 
 
-def report(report: Report) -> None:
+def imported(description: Description) -> None:
+    state = "active" if description.active else "not active"
+    typer.echo(f"Imported as version {description.version} of {description.model}; it is {state}.")
+
+
+def drift(report: Drift) -> None:
+    typer.secho(f"{report.model}, version {report.version}: {report.rows:,} rows", bold=True)
+    typer.echo(printable(report.detail))
+    if report.predictions:
+        shifts = [*report.columns[:20], report.predictions]
+        _table(["column", "distance", "moved"], [(s.name, f"{s.distance:.3f}", "yes" * s.drifted) for s in shifts])
+    warnings(report.warnings)
+
+
+def feedback(result: FeedbackResult) -> None:
+    named = f": {printable(quoted(result.unknown_ids))}" * bool(result.unknown)
+    typer.echo(f"{result.matched:,} matched, {result.unknown:,} unknown{named}.")
+
+
+def threshold(description: Description) -> None:
+    state = "active" if description.active else "not active"
+    flagged = f"{printable(repr(description.positive))} from a probability of {description.threshold:.3g}"
+    typer.echo(f"Version {description.version} of {description.model} flags {flagged}; it is {state}.")
+
+
+def report(report: AnyReport) -> None:
+    if isinstance(report, Report):
+        _classes(report)
+    else:
+        typer.secho(f"{report.model}, version {report.version}: {report.task}, {report.total:,} rows", bold=True)
+    names = ("rmse", "mae", "r2", "coverage", "flagged", "roc_auc", "average_precision", "f1", "log_loss", "brier")
+    figures = {name: getattr(report, name, None) for name in names}
+    figures[f"{report.metric} of guessing"] = report.metric_baseline
+    if folds := report.cross_validation:
+        figures[f"{folds.metric} over {folds.folds} folds"] = folds.metric_value or folds.accuracy
+        figures["its standard deviation"] = folds.std
+    _table(["measure", "value"], [(name, f"{value:.6g}") for name, value in figures.items() if value is not None])
+    warnings(report.warnings)
+
+
+def _classes(report: Report) -> None:
     low, high = report.interval
     typer.secho(f"{report.model}, version {report.version}: accuracy {report.accuracy:.1%}", bold=True)
     typer.echo(f"{report.correct:,} of {report.total:,} rows right; 95% interval {low:.1%} to {high:.1%}")
     typer.echo(f"Baseline {report.baseline:.1%}; balanced accuracy {report.balanced_accuracy:.1%}")
-    if report.roc_auc is not None:
-        typer.echo(f"ROC AUC {report.roc_auc:.3f}")
-    if folds := report.cross_validation:
-        typer.echo(f"{folds.folds}-fold accuracy {folds.accuracy:.1%}, standard deviation {folds.std:.1%}")
     scores = report.per_class.items()
     rows = [(name, f"{s.precision:.3f}", f"{s.recall:.3f}", f"{s.f1:.3f}", s.support) for name, s in scores]
     _table(["class", "precision", "recall", "f1", "rows"], rows)
     if len(report.classes) <= _MOST_CLASSES_IN_MATRIX:
         counts = zip(report.classes, report.confusion, strict=True)
         _table(["true \\ predicted", *report.classes], [(name, *row) for name, row in counts])
-    warnings(report.warnings)
 
 
 def models(page: dict[str, list[ModelSummary]]) -> None:
@@ -88,10 +137,10 @@ def models(page: dict[str, list[ModelSummary]]) -> None:
 
 def versions(page: dict[str, list[VersionSummary]]) -> None:
     rows = [
-        (f"{v.version}{' (active)' * v.active}", v.kernel, f"{v.C:g}", v.train_rows, _percent(v.accuracy), _time(v))
+        (f"{v.version}{' (active)' * v.active}", v.kernel, f"{v.C:g}", v.train_rows, _score(v), _time(v))
         for v in page["items"]
     ]
-    _table(["version", "kernel", "C", "rows", "accuracy", "trained"], rows)
+    _table(["version", "kernel", "C", "rows", "score", "trained"], rows)
 
 
 def jobs(page: Page[Job]) -> None:
@@ -105,8 +154,8 @@ def jobs(page: Page[Job]) -> None:
     )
 
 
-def _percent(share: float | None) -> str | None:
-    return None if share is None else f"{share:.1%}"
+def _score(version: VersionSummary) -> str | None:
+    return None if version.metric_value is None else f"{version.metric} {version.metric_value:.4g}"
 
 
 def _time(version: VersionSummary) -> str:

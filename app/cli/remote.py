@@ -8,7 +8,7 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Annotated, Any
 
@@ -18,7 +18,16 @@ from pydantic import BaseModel
 from app.cli import display
 from app.cli.failures import SOME_ROWS_FAILED, reported
 from app.errors import BadData, counted
-from app.options import DEFAULT_MODEL, DEFAULT_URL, LabelOptions, ReadOptions, TrainOptions
+from app.options import (
+    DEFAULT_MODEL,
+    DEFAULT_URL,
+    FeedbackOptions,
+    Goal,
+    LabelOptions,
+    ReadOptions,
+    ScoringOptions,
+    TrainOptions,
+)
 
 if TYPE_CHECKING:
     from app.client import Client
@@ -28,6 +37,7 @@ _TABLE = typer.Argument(exists=True, dir_okay=False, allow_dash=True, help="A CS
 Url = Annotated[str, typer.Option(envvar="SVM_URL", help="The service. Its key is taken from SVM_API_KEY.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 ModelName = Annotated[str, typer.Option("--model", help="The model's name.")]
+Hours = Annotated[float | None, typer.Option(help="How far back to look.")]
 Version = Annotated[int | None, typer.Option(help="By default, the active one.")]
 
 
@@ -85,6 +95,7 @@ def _sending(path: Path) -> Iterator[IO[bytes]]:
 @_with_flags_for(TrainOptions)
 def train(
     file: Annotated[Path, _TABLE],
+    test_file: Annotated[Path | None, typer.Option(exists=True, dir_okay=False, help="The held-out rows.")] = None,
     wait: Annotated[bool, typer.Option(help="Wait for the job's end.")] = True,
     url: Url = DEFAULT_URL,
     as_json: AsJson = False,
@@ -93,7 +104,7 @@ def train(
     """Train a model on a table."""
     with _connected(url) as client:
         with _sending(file) as table:
-            job = client.train(table, wait=False, **options)
+            job = client.train(table, wait=False, test_file=test_file, **options)
         if wait:
             try:
                 with display.job_progress() as show:
@@ -104,29 +115,32 @@ def train(
         display.show(job, as_json, display.job)
 
 
-@_with_flags_for(ReadOptions)
+@_with_flags_for(ScoringOptions)
 def predict(
     file: Annotated[Path, _TABLE],
     model: ModelName = DEFAULT_MODEL,
     version: Version = None,
     probabilities: Annotated[bool, typer.Option("--probabilities", help="Add each class's probability.")] = False,
     explain: Annotated[bool, typer.Option("--explain", help="Add each column's contribution.")] = False,
+    interval: Annotated[float | None, typer.Option(help="Regression: add an interval that covers this share.")] = None,
     url: Url = DEFAULT_URL,
     as_json: AsJson = False,
     **options: Any,
 ) -> None:
-    """Print a table with its predictions added, as CSV."""
+    """Print a table with its predictions added."""
     options |= {"model": model, "version": version, "probabilities": probabilities, "explain": explain}
+    kind = options.pop("output")
     with _connected(url) as client, tempfile.TemporaryFile() as output:
         with _sending(file) as table:
-            scored = client.predict_csv(table, output, **options)
+            scored = client.predict_csv(table, output, None if as_json else kind, interval=interval, **options)
         output.seek(0)
         if not as_json:
             shutil.copyfileobj(output, sys.stdout.buffer)
             sys.stdout.flush()
             output.seek(0)
+            display.warnings(scored.warnings)
         csv.field_size_limit(2**30)
-        rows = csv.DictReader(io.TextIOWrapper(output, "utf-8", newline=""), delimiter=scored.delimiter)
+        rows = csv.DictReader(io.TextIOWrapper(output, "utf-8-sig", newline=""), delimiter=scored.delimiter)
         if as_json:
             answers = list(map(_prediction, rows))
             notices = [notice.model_dump() for notice in scored.warnings]
@@ -134,8 +148,7 @@ def predict(
             typer.echo(json.dumps(reply, indent=2))
             failed = sum("error" in answer for answer in answers)
         else:
-            display.warnings(scored.warnings)
-            failed = sum(bool(row["prediction_error"]) for row in rows)
+            failed = sum(bool(row["prediction_error"]) for row in rows) if scored.failed is None else scored.failed
     if failed:
         typer.echo(f"{counted(failed, 'row')} could not be scored. Each has its reason beside it.", err=True)
         raise typer.Exit(SOME_ROWS_FAILED)
@@ -143,25 +156,26 @@ def predict(
 
 def _prediction(row: dict[str, str]) -> dict[str, Any]:
     """A scored CSV row in the shape of a JSON prediction."""
-    from app.client import unguarded
+    from app.predictor import TEXT_COLUMNS, added_from, unguarded
 
+    added = list(row)[added_from(list(row)) :]
     if row["prediction_error"]:
-        return {"label": None, "score": None, "error": row["prediction_error"]}
-    names = list(row)
-    figures = {name: float(row[name].replace(",", ".")) for name in names[names.index("predicted_score") : -2]}
+        empty = {name.removeprefix("predicted_"): None for name in added if name.startswith("predicted_")}
+        return empty | {"error": row["prediction_error"]}
+    figures = {name: float(row[name].replace(",", ".")) for name in added if name not in TEXT_COLUMNS}
 
     def group(prefix: str) -> dict[str, float]:
         return {name.removeprefix(prefix): value for name, value in figures.items() if name.startswith(prefix)}
 
     explanation = {"base": figures.get("explanation_base"), "contributions": group("contribution_")}
+    label = {"label": unguarded(row["predicted_label"])} if "predicted_label" in added else {}
     extras = {
         "probabilities": group("probability_"),
+        "interval": list(group("interval_").values()),
         "explanation": explanation["contributions"] and explanation,
         "warning": row["prediction_warning"],
     }
-    return {"label": unguarded(row["predicted_label"]), "score": figures["predicted_score"]} | {
-        k: v for k, v in extras.items() if v
-    }
+    return label | group("predicted_") | {name: value for name, value in extras.items() if value}
 
 
 @_with_flags_for(LabelOptions)
@@ -169,11 +183,14 @@ def accuracy(
     file: Annotated[Path | None, _TABLE] = None,
     model: ModelName = DEFAULT_MODEL,
     version: Version = None,
+    on: Annotated[str | None, typer.Option(metavar="held_out|feedback", help="Default: held_out.")] = None,
+    hours: Hours = None,
     url: Url = DEFAULT_URL,
     as_json: AsJson = False,
     **options: Any,
 ) -> None:
-    """Score a model on its held-out rows, or on a labelled table."""
+    """Score a model on its held-out rows, on its feedback, or on a labelled table."""
+    options |= {"on": on, "hours": hours}
     with _connected(url) as client:
         if file is None:
             report = client.accuracy(model=model, version=version, **options)
@@ -199,7 +216,85 @@ def models(
 def promote(name: str, version: int, url: Url = DEFAULT_URL, as_json: AsJson = False) -> None:
     """Make a version the active one, or roll back to it."""
     with _connected(url) as client:
-        display.show(client.promote(name, version), as_json, display.promoted)
+        display.show(client.promote(name, version, weights=as_json), as_json, display.promoted)
+
+
+@_with_flags_for(Goal)
+def threshold(
+    name: str,
+    version: Version = None,
+    activate: Annotated[str | None, typer.Option(metavar="always|never", help="Default: always.")] = None,
+    url: Url = DEFAULT_URL,
+    as_json: AsJson = False,
+    **options: Any,
+) -> None:
+    """Make a new version with another threshold, without a refit."""
+    with _connected(url) as client:
+        description = client.threshold(name, weights=as_json, version=version, activate=activate, **options)
+        display.show(description, as_json, display.threshold)
+
+
+def delete(
+    name: str,
+    version: Annotated[int | None, typer.Option(help="By default, the whole model.")] = None,
+    url: Url = DEFAULT_URL,
+) -> None:
+    """Delete a model, or one of its versions."""
+    with _connected(url) as client:
+        client.delete(name, version)
+    typer.echo(f"Deleted {name}." if version is None else f"Deleted version {version} of {name}.")
+
+
+def export(
+    name: str,
+    file: Annotated[Path, typer.Argument(dir_okay=False, help="Where to write it.")],
+    version: Version = None,
+    format: Annotated[
+        str | None, typer.Option(metavar="model|onnx", help="Default: onnx for FILE.onnx, else model.")
+    ] = None,
+    probabilities: Annotated[bool, typer.Option("--probabilities", help="ONNX: add them as an output.")] = False,
+    url: Url = DEFAULT_URL,
+) -> None:
+    """Save a version as one file."""
+    format = format or ("onnx" if file.suffix.lower() == ".onnx" else "model")
+    with _connected(url) as client:
+        file.write_bytes(client.export(name, version, format=format, probabilities=probabilities))
+
+
+def import_(
+    name: str,
+    file: Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="A file from `export`.")],
+    activate: Annotated[str | None, typer.Option(metavar="always|never", help="Default: always.")] = None,
+    url: Url = DEFAULT_URL,
+    as_json: AsJson = False,
+) -> None:
+    """Add a version from an exported file."""
+    with _connected(url) as client:
+        display.show(client.import_model(name, file, activate=activate, weights=as_json), as_json, display.imported)
+
+
+@_with_flags_for(ReadOptions)
+def drift(
+    name: str,
+    file: Annotated[Path | None, _TABLE] = None,
+    version: Version = None,
+    hours: Hours = None,
+    url: Url = DEFAULT_URL,
+    as_json: AsJson = False,
+    **options: Any,
+) -> None:
+    """Compare recent predictions, or a table, with training."""
+    with _connected(url) as client, _sending(file) if file else nullcontext() as table:
+        display.show(client.drift(name, table, version=version, hours=hours, **options), as_json, display.drift)
+
+
+@_with_flags_for(FeedbackOptions)
+def feedback(
+    name: str, file: Annotated[Path, _TABLE], url: Url = DEFAULT_URL, as_json: AsJson = False, **options: Any
+) -> None:
+    """Send a table of ids and their true labels."""
+    with _connected(url) as client, _sending(file) as table:
+        display.show(client.feedback(name, table, **options), as_json, display.feedback)
 
 
 def jobs(
@@ -222,4 +317,18 @@ def cancel(job_id: str, url: Url = DEFAULT_URL, as_json: AsJson = False) -> None
         display.show(client.cancel(job_id), as_json, display.job)
 
 
-COMMANDS = (train, predict, accuracy, models, promote, jobs, cancel)
+COMMANDS = (
+    train,
+    predict,
+    accuracy,
+    models,
+    promote,
+    threshold,
+    delete,
+    export,
+    import_,
+    drift,
+    feedback,
+    jobs,
+    cancel,
+)

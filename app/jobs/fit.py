@@ -1,6 +1,5 @@
 """The process that fits. It stays warm between jobs, and its worker may kill it at any moment."""
 
-import hashlib
 import io
 import math
 import os
@@ -8,7 +7,7 @@ import signal
 import sys
 import threading
 import time
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from multiprocessing.connection import Connection
 from queue import SimpleQueue
 
@@ -20,12 +19,13 @@ from app.errors import BadData, ServiceError, TooLarge, Unavailable
 from app.jobs.lanes import QUICK_LANE
 from app.jobs.messages import NOT_QUICK, Failure, Fitted, Order, Update
 from app.options import TrainOptions
-from app.schemas import Comparison, JobProgress
+from app.schemas import Comparison, JobProgress, Source
 from app.settings import Settings
 from app.storage import model_file
-from app.storage.blobs import Blobs, model_key, upload_key
+from app.storage.blobs import Blobs, upload_keys
 from app.svm.warm_up import warm_up_steps
-from app.training.pipeline import Rival, train
+from app.training.comparison import Active
+from app.training.pipeline import train
 
 _REPORT_SECONDS = 0.05
 _QUICK_SECONDS = 1.0  # of processor time
@@ -93,31 +93,31 @@ class _Fitter:
         self._stage = ""
         self._began = time.process_time()
         self._report("reading", 0.0)
-        rival, comparison = None, None
-        if order.rival:
-            try:
-                rival = Rival(order.rival.version, *model_file.load(self._blobs, order.rival))
-            except Unavailable as error:
-                if error.code == "storage_unavailable":
-                    raise
-                detail = f"Could not compare. {error.detail}"
-                comparison = Comparison(promoted=False, active_version=order.rival.version, detail=detail)
-        with self._blobs.open(upload_key(order.job_id)) as upload:
-            trained = train(upload, order.options, self._settings, self._report, rival)
+        options = order.training_options
+        active, failure = self._active(order)
+        table_key, test_key = upload_keys(order.job_id)
+        test_upload = self._blobs.open(test_key) if "test_file" in order.options else nullcontext()
+        with self._blobs.open(table_key) as table, test_upload as test_file:
+            trained = train(table, options, self._settings, self._report, active, test_file)
+        trained.model.facts.source = Source(file=order.file, job=order.job_id, note=options.note)
         self._report("saving", 0.99)
-        content = model_file.dump(trained.model, trained.trained_on)
-        sha256 = hashlib.sha256(content).hexdigest()
-        self._blobs.put(key := model_key(order.job_id, sha256), content)
-        facts, scores = trained.model.facts, trained.model.held_out
-        summary = {"kernel": facts.options["kernel"], "C": facts.options["C"], "target": facts.target}
-        summary |= {"train_rows": facts.rows.train, "accuracy": scores and scores.accuracy}
+        key, sha256 = model_file.save(self._blobs, order.job_id, trained.model)
+        comparison = trained.comparison or (failure if options.activate == "if_better" else None)
         return Fitted(
-            key=key,
-            sha256=sha256,
-            summary=summary,
-            warnings=facts.warnings,
-            comparison=trained.comparison or comparison,
+            key=key, sha256=sha256, summary=trained.model.summary(), warnings=trained.warnings, comparison=comparison
         )
+
+    def _active(self, order: Order) -> tuple[Active | None, Comparison | None]:
+        """The active version, or why it cannot be compared with."""
+        if order.active is None or order.training_options.activate == "never":
+            return None, None
+        try:
+            return Active(order.active.version, model_file.load(self._blobs, order.active)), None
+        except Unavailable as error:
+            if error.code == "storage_unavailable":
+                raise
+            detail = f"Could not compare. {error.detail}"
+            return None, Comparison(promoted=False, active_version=order.active.version, detail=detail)
 
     def _report(self, stage: str, fraction: float) -> None:
         if stage != self._stage or time.monotonic() - self._reported_at > _REPORT_SECONDS:

@@ -95,8 +95,9 @@ class FitProcess:
 
     def _past_a_limit(self, order: Order, progress: JobProgress, seconds: float) -> Failure | None:
         where = f"while {progress.stage}, with {progress.fraction:.0%} of the job done"
-        if seconds > order.options.time_limit:
-            detail = f"The job reached its time_limit of {order.options.time_limit:g} s {where}. Raise time_limit."
+        time_limit = order.training_options.time_limit
+        if seconds > time_limit:
+            detail = f"The job reached its time_limit of {time_limit:g} s {where}. Raise time_limit, or give `budget`."
             return Failure.of(BadData("time_limit", detail))
         used = self.used_mb()
         if self.lane == QUICK_LANE and (seconds > _QUICK_SECONDS or used > self._memory_mb / 2):

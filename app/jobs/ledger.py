@@ -16,11 +16,11 @@ from app.jobs.lanes import MAIN_LANE, QUICK_LANE
 from app.jobs.messages import Failure, Fitted, Order
 from app.jobs.queue import Queue
 from app.jobs.waiting import waiting_for
-from app.options import TrainOptions
-from app.schemas import UNFINISHED, Comparison, Job, JobProgress, JobStatus, Page
+from app.options import DEFAULT_MODEL
+from app.schemas import UNFINISHED, Comparison, Job, JobProgress, JobStatus, Outcome, Page
 from app.settings import Settings
 from app.storage import registry
-from app.storage.blobs import upload_key
+from app.storage.blobs import upload_keys
 from app.storage.database import Database, count_rows, raise_counter
 from app.storage.schema import jobs, versions
 
@@ -48,6 +48,10 @@ class Ledger:
         with self._database.connect() as connection:
             return _job(connection, _row(connection, job_id))
 
+    def options_of(self, job_id: str) -> dict[str, Any]:
+        with self._database.connect() as connection:
+            return dict(_row(connection, job_id).options)
+
     def error_of(self, job_id: str) -> ServiceError:
         with self._database.connect() as connection:
             return Failure.model_validate(_row(connection, job_id).result["error"]).as_error()
@@ -74,7 +78,15 @@ class Ledger:
                 "queue_full", f"The queue holds its limit of {most} (SVM_MAX_QUEUED_JOBS). Try later, or cancel a job."
             )
 
-    def add(self, job_id: str, options: TrainOptions, size: int, key: str | None, request_sha256: str | None) -> Job:
+    def add(
+        self,
+        job_id: str,
+        options: dict[str, Any],
+        size: int,
+        key: str | None,
+        request_sha256: str | None,
+        file: str | None = None,
+    ) -> Job:
         """Record and enqueue a job in one transaction, or return the one that has this idempotency key."""
         with self._database.write() as connection:
             if key and (earlier := connection.execute(sa.select(jobs).filter_by(idempotency_key=key)).first()):
@@ -89,12 +101,12 @@ class Ledger:
             lane = QUICK_LANE if is_busy and size <= _SMALL_UPLOAD else MAIN_LANE
             new = sa.insert(jobs).values(
                 id=job_id,
-                model=options.model,
-                # Only what was asked for, so that an older worker can take any job that needs nothing new.
-                options=options.model_dump(exclude_unset=True),
+                model=options.get("model", DEFAULT_MODEL),
+                options=options,
                 idempotency_key=key,
                 request_sha256=request_sha256,
                 lane=lane,
+                file=file,
                 tries=0,
                 result={},
                 created_at=datetime.now(UTC),
@@ -156,7 +168,9 @@ class Ledger:
             cancelled = connection.scalars(unfinished).all()
             for job_id in cancelled:
                 _end(connection, job_id, "cancelled", {})
-            return registry.delete_model(connection, name, must_exist=not cancelled) + list(map(upload_key, cancelled))
+            return registry.delete_model(connection, name, must_exist=not cancelled) + [
+                key for job in cancelled for key in upload_keys(job)
+            ]
 
     def claim(self, job_id: str, worker: str, lane: str) -> Order | None:
         """Start a try, unless the job has ended, has changed lanes, or cannot be done."""
@@ -164,21 +178,25 @@ class Ledger:
             row = connection.execute(sa.select(jobs).filter_by(id=job_id)).first()
             if row is None or row.status not in UNFINISHED or row.lane != lane:
                 return None
+            has_active = registry.active_version(connection, row.model) is not None
+            order = Order(
+                job_id=job_id,
+                options=row.options,
+                file=row.file,
+                active=registry.find_version(connection, row.model, None) if has_active else None,
+                is_last_try=row.tries + 1 >= self._settings.job_tries,
+            )
             try:
-                options = self._check_can_start(row)
+                self._check_can_start(row, order)
             except ServiceError as error:
                 _end(connection, job_id, "failed", {"error": Failure.of(error).model_dump()})
                 return None
             started = {"status": "running", "stage": "starting", "fraction": 0.0, "worker": worker}
             again = {"tries": row.tries + 1, "started_at": row.started_at or datetime.now(UTC)}
             connection.execute(sa.update(jobs).filter_by(id=job_id).values(started | again))
-            rival = None
-            if options.activate == "if_better" and registry.active_version(connection, row.model):
-                rival = registry.find_version(connection, row.model, None)
-            is_last_try = row.tries + 1 >= self._settings.job_tries
-            return Order(job_id=job_id, options=options, rival=rival, is_last_try=is_last_try)
+            return order
 
-    def _check_can_start(self, row: sa.Row[Any]) -> TrainOptions:
+    def _check_can_start(self, row: sa.Row[Any], order: Order) -> None:
         if row.tries >= self._settings.job_tries:
             raise Unavailable(
                 "fit_crashed",
@@ -186,7 +204,7 @@ class Ledger:
                 "The machine may be short of memory; the worker's log says more.",
             )
         try:
-            return TrainOptions.model_validate(row.options)
+            order.training_options  # noqa: B018 - it validates them
         except ValidationError as error:
             names = [str(fault["loc"][0]) for fault in error.errors() if fault["loc"]] or list(row.options)
             raise Unavailable(
@@ -214,23 +232,26 @@ class Ledger:
 
     def publish(self, order: Order, worker: str, fitted: Fitted) -> None:
         """Register the version and end the job, both or neither."""
-        name, comparison = order.options.model, fitted.comparison
+        options = order.training_options
+        name = options.model
+        comparison = fitted.comparison
         with self._database.write() as connection:
             if not count_rows(connection, sa.select(jobs.c.id).where(_held(order.job_id, worker))):
                 return
-            activated = order.options.activate == "always"
+            activated = options.activate == "always"
             if activated and (later := _active_from_later_job(connection, order.job_id)):
                 detail = f"Version {later} was asked for after this one and was ready first, so it stays active."
                 comparison = Comparison(promoted=False, active_version=later, detail=detail)
                 activated = False
-            if order.options.activate == "if_better":
+            if options.activate == "if_better":
                 comparison = _still_true(comparison, registry.active_version(connection, name))
                 activated = comparison.promoted
             columns = fitted.model_dump(include={"key", "sha256", "summary"})
             version = registry.add_version(connection, name, job_id=order.job_id, **columns)
             if activated:
                 registry.activate(connection, name, version)
-            result = {"version": version, "accuracy": fitted.summary["accuracy"], "activated": activated}
+            result = {name: fitted.summary[name] for name in ("accuracy", *Outcome.model_fields)}
+            result |= {"version": version, "activated": activated}
             result |= fitted.model_dump(include={"warnings"}) | {"comparison": comparison and comparison.model_dump()}
             if comparison and not activated:
                 result["warnings"].append({"code": "not_promoted", "message": comparison.detail})
@@ -286,4 +307,5 @@ def _job(connection: sa.Connection, row: sa.Row[Any]) -> Job:
         "progress": JobProgress(stage=row.stage, fraction=row.fraction),
         "waiting_for": waiting_for(connection, row),
     }
-    return Job.model_validate(row._asdict() | _NO_RESULT | row.result | state)
+    asked = {name: row.options.get(name) for name in ("task", "metric")}
+    return Job.model_validate(row._asdict() | _NO_RESULT | asked | registry.with_outcome(row.result) | state)

@@ -12,9 +12,14 @@ from app.storage.model_file import ModelFile
 
 class Order(BaseModel):
     job_id: str
-    options: TrainOptions
-    rival: ModelFile | None  # the active version, for activate=if_better
+    options: dict[str, Any]  # as they are stored, so that it still shows which were given
+    file: str | None = None
+    active: ModelFile | None  # the version that the new one may replace
     is_last_try: bool
+
+    @property
+    def training_options(self) -> TrainOptions:
+        return TrainOptions.model_validate({name: value for name, value in self.options.items() if name != "test_file"})
 
 
 class Fitted(BaseModel):

@@ -15,7 +15,7 @@ from app.jobs.ledger import Ledger
 from app.jobs.messages import NOT_QUICK, Failure, Fitted, Order
 from app.jobs.waiting import STORE_STAGE
 from app.schemas import UNFINISHED, JobProgress
-from app.storage.blobs import Blobs, upload_key
+from app.storage.blobs import Blobs
 
 _REPORT_SECONDS = 0.2
 _RETRY_SECONDS = 2.0
@@ -75,7 +75,7 @@ class Runner:
                 reported_at = time.monotonic()
             return held and not self._stopping.is_set()
 
-        _log.info("job started", job=job_id, model=order.options.model)
+        _log.info("job started", job=job_id, model=order.training_options.model)
         outcome = self.fit.run(order, carry_on)
         if isinstance(outcome, Fitted):
             self.retried(lambda: self._ledger.publish(order, self._worker, outcome))
@@ -106,7 +106,7 @@ class Runner:
         with suppress(NotFound, Unavailable):
             job = self._ledger.get(job_id)
             if job.status not in UNFINISHED:
-                self._blobs.discard(upload_key(job_id))
+                self._blobs.discard_uploads(job_id)
                 code = job.error and job.error.code
                 _log.info("job ended", job=job_id, model=job.model, status=job.status, code=code)
 

@@ -1,157 +1,237 @@
-"""From a table's columns to the solver's: fills gaps, scales numbers, spreads categories one-hot.
+"""From a batch's cells to the solver's matrix, in two steps.
 
-Its input is a raw matrix with one column for each feature: a number as it is, a category as its
-code, and NaN for a gap.
+`read` turns each cell into one number: a number as it is, a category's code, a date's seconds, NaN for a gap.
+`encode` turns those into terms. Number columns take both steps as one block, which is only a shortcut.
 """
 
-import math
-import re
+from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
-from pydantic import BaseModel
 
-from app.errors import counted, quoted
-from app.model.machine import Flags, Floats
-from app.model.names import is_gap, level_key
+from app.errors import counted
+from app.model.batch import Batch, Cells, Style, shown, text_of
+from app.model.columns import Feature, Number, vector
+from app.model.columns.column import Missing, read_number
+from app.model.columns.feature import BadCell
+from app.model.matrix import Entries, Flags, Floats, Hashes, Ints, Matrix, compressed
+from app.model.numbers import LARGEST
 from app.schemas import Notice
 
-LARGEST_NUMBER = 1e100  # squares and their sums must stay finite
-UNSEEN, GAP_LEVEL = -1, "?"
-_FAR = 1.5  # in widths of the training range
+_MOST_QUOTED = 1000
+_SPARSE_FROM = 200  # terms
+_SPARSE_BELOW = 0.1  # features for each term
 
 
-class Feature(BaseModel):
-    name: str
-    type: Literal["number", "category"]
-    position: int  # in the training file, from 0
-    has_gaps: bool
-    fill: float  # the median; or the code of GAP_LEVEL if training saw gaps, else of the commonest level
-    low: float = 0.0
-    high: float = 0.0
-    centre: float = 0.0
-    spread: float = 1.0
-    percent: bool = False  # whether its values were written as 70%
-    ticks: bool = False  # whether it held one number or nothing, so that a gap means 0
-    levels: list[str] = []
-    commonest: int = 0
-    pooled: bool = False  # whether rarer levels share one more term
+@dataclass
+class Rows:
+    """Rows that have been read."""
 
-    @property
-    def terms(self) -> list[str]:
-        if self.type == "number":
-            return [self.name]
-        return [f"{self.name}={level}" for level in self.levels + ["(other)"] * self.pooled]
+    values: Floats  # rows x features
+    kept: dict[int, Any] = field(default_factory=dict)  # the cells of the features that need them
+    errors: dict[int, BadCell] = field(default_factory=dict)  # by row; each fault names its column
+    is_ordinary: bool = False  # known to have no gap, and nothing outside its usual range
 
-    @cached_property
-    def codes(self) -> dict[str, int]:
-        return {level_key(level): code for code, level in enumerate(self.levels)}
+    def __len__(self) -> int:
+        return len(self.values)
 
-    @cached_property
-    def _levels_by_value(self) -> dict[float, str]:
-        return {float(level): level for level in self.levels if re.fullmatch(r"-?\d+(\.\d+)?", level)}
-
-    def spelling_of(self, value: float) -> str:
-        """JSON sends the level 0.50 as 0.5, and 02134 as 2134."""
-        text = str(value)
-        return text if level_key(text) in self.codes else self._levels_by_value.get(value, text)
-
-    def code(self, text: str) -> float:
-        return math.nan if is_gap(text) else self.codes.get(level_key(text), UNSEEN)
+    def take(self, rows: slice | Ints) -> "Rows":
+        kept = {k: cells[rows] for k, cells in self.kept.items()}
+        return Rows(self.values[rows], kept, is_ordinary=self.is_ordinary)
 
 
 class Encoder:
-    def __init__(self, features: Sequence[Feature]) -> None:
+    def __init__(self, features: Sequence[Feature], missing: Sequence[str] = ()) -> None:
         self.features = list(features)
+        self.missing = tuple(missing)
         self.names = [feature.name for feature in features]
-        self.terms = [term for feature in features for term in feature.terms]
-        widths = [len(feature.terms) for feature in features]
+        widths = [feature.width for feature in features]
+        self.width = sum(widths)
         self.starts = np.cumsum([0, *widths[:-1]])  # each feature's first term
-        self.numbers = np.flatnonzero([feature.type == "number" for feature in features])
-        self.categories = np.flatnonzero([feature.type == "category" for feature in features])
-        self.all_numbers = len(self.categories) == 0
-        self.fill, self.centre, self.spread, low, high = (
-            np.array([getattr(feature, field) for feature in features])
-            for field in ("fill", "centre", "spread", "low", "high")
-        )
-        self.term_centre, self.term_spread = np.repeat(self.centre, widths), np.repeat(self.spread, widths)
-        # A category, or a column that never varied in training, has no range to be far from.
-        reach = np.where(high > low, (high - low) * _FAR, np.inf)
-        self.lowest, self.highest = (low - reach).clip(min=-LARGEST_NUMBER), (high + reach).clip(max=LARGEST_NUMBER)
-        # A spreadsheet saves 70% as 0.7 once the cell's format changes.
-        percents = [feature.percent and feature.low > 2 for feature in features]
-        self.lowest[percents] = self.lowest[percents].clip(min=1.001)
+        self._numbers = [k for k, feature in enumerate(features) if isinstance(feature, Number)]
+        self._others = [k for k, feature in enumerate(features) if not isinstance(feature, Number)]
+        self.all_numbers = not self._others
+        self.takes_vectors = isinstance(features[0], vector.Vector)
+        is_mostly_zeros = self.width >= _SPARSE_FROM and len(features) < _SPARSE_BELOW * self.width
+        self.is_sparse = is_mostly_zeros or any(feature.keeps_cells for feature in features)
+        numbers = [feature for feature in features if isinstance(feature, Number)]
+        self.fill = np.array([feature.fill for feature in numbers])
+        self.centre = np.array([feature.centre for feature in numbers])
+        self.spread = np.array([feature.spread for feature in numbers])
+        self.lowest, self.highest = np.array([feature.usual_range for feature in features], dtype=float).T.copy()
 
-    def is_ordinary(self, raw: Floats) -> bool:
-        """Whether there is no gap, and no number far outside the training range."""
-        return bool(((self.lowest <= raw) & (raw <= self.highest)).all())
+    @property
+    def terms(self) -> list[str]:
+        return [term for feature in self.features for term in feature.terms]
 
-    def is_far(self, raw: Floats) -> Flags:
-        return np.asarray((raw < self.lowest) | (raw > self.highest))
+    @cached_property
+    def inputs(self) -> list[str]:
+        return [name for feature in self.features for name in feature.inputs]
 
-    def encode(self, raw: Floats, has_gaps: bool = True) -> Floats:
-        if has_gaps:
-            raw = np.where(np.isnan(raw), self.fill, raw)
-        scaled: Floats = raw - self.centre
+    @cached_property
+    def input_starts(self) -> Ints:
+        return np.arange(self.width) if self.takes_vectors else self.starts
+
+    @property
+    def units(self) -> tuple[Floats, Floats]:
+        centres, spreads = zip(*(feature.units for feature in self.features), strict=True)
+        return np.concatenate(centres), np.concatenate(spreads)
+
+    def read(self, batch: Batch, places: Sequence[int]) -> Rows:
+        """`places` holds each feature's column in the batch."""
+        if self.takes_vectors:
+            return _vector_rows(batch.vectors())
+        missing = Missing(self.missing + batch.style.missing)
+        if self.all_numbers:
+            rows = Rows(batch.numbers(places))
+            if not missing.numbers and ((self.lowest <= rows.values) & (rows.values <= self.highest)).all():
+                rows.is_ordinary = True
+                return rows
+        else:
+            rows = Rows(np.full((len(batch), len(places)), np.nan))
+            if self._numbers:
+                rows.values[:, self._numbers] = batch.numbers([places[k] for k in self._numbers])
+        is_unread = ~(np.abs(rows.values) <= LARGEST)
+        if missing.numbers:
+            is_unread |= np.isin(rows.values, missing.numbers)
+        for k in np.flatnonzero(is_unread.any(axis=0)).tolist():
+            unread = np.flatnonzero(is_unread[:, k])
+            style = batch.style.of_column(places[k])
+            cells = batch.cells(places[k], None if len(unread) == len(batch) else unread)
+            self._read_cells(rows, k, unread, missing.blank(cells, style.decimal), style)
+        return rows
+
+    def _read_cells(self, rows: Rows, k: int, unread: Ints, cells: Cells, style: Style) -> None:
+        feature = self.features[k]
+        found = feature.read(cells.values, style)
+        if not (feature.has_gaps or style.fills_any_gap):
+            absent = BadCell("missing_value", "has no value. It had no gaps in training, so it is not filled in")
+            is_absent = [
+                cell is None or cell != cell or (cell == "" and not feature.is_textual) for cell in cells.values
+            ]
+            found = [absent if lacks else value for lacks, value in zip(is_absent, found, strict=True)]
+        bad = {code: value for code, value in enumerate(found) if isinstance(value, BadCell)}
+        rows.values[unread, k] = np.array([np.nan if code in bad else v for code, v in enumerate(found)])[cells.codes]
+        for at in np.flatnonzero(np.isin(cells.codes, list(bad))).tolist() if bad else ():
+            code, fault = bad[int(cells.codes[at])]
+            rows.errors.setdefault(int(unread[at]), BadCell(code, f"{feature.name!r} {fault}."))
+        if feature.keeps_cells:
+            rows.kept[k] = np.array(list(map(text_of, cells.values)), dtype=object)[cells.codes]
+
+    def encode(self, rows: Rows) -> Matrix:
+        numbers = rows.values if self.all_numbers else rows.values[:, self._numbers]
+        if not rows.is_ordinary:
+            numbers = np.where(np.isnan(numbers), self.fill, numbers)
+        scaled = numbers - self.centre
         scaled /= self.spread
         if self.all_numbers:
             return scaled
-        X = np.zeros((len(raw), len(self.terms)))
-        X[:, self.starts[self.numbers]] = scaled[:, self.numbers]
-        codes = raw[:, self.categories].astype(np.intp)
-        codes = np.where(codes == UNSEEN, self._unseen_codes, codes)
-        rows, columns = np.nonzero(codes != UNSEEN)
-        X[rows, self.starts[self.categories][columns] + codes[rows, columns]] = 1.0
+        parts = []
+        for k in self._others:
+            own = self.features[k].encode(rows.values[:, k], rows.kept.get(k))
+            parts.append(Entries(own.rows, own.columns + self.starts[k], own.values))
+        if not self.is_sparse:
+            X = np.zeros((len(rows), self.width))
+            X[:, self.starts[self._numbers]] = scaled
+            for part in parts:
+                X[part.rows, part.columns] = part.values
+            return X
+        if self._numbers:
+            places = np.indices(scaled.shape).reshape(2, -1)
+            parts.append(Entries(places[0], self.starts[self._numbers][places[1]], scaled.ravel()))
+        X = compressed(Entries(*map(np.concatenate, zip(*parts, strict=True))), (len(rows), self.width))
+        X.sort_indices()
         return X
 
-    @cached_property
-    def _unseen_codes(self) -> NDArray[np.intp]:
-        categories = (self.features[k] for k in self.categories)
-        return np.array([len(f.levels) if f.pooled else UNSEEN for f in categories], dtype=np.intp)
+    def is_unusual(self, rows: Rows) -> Flags:
+        return np.asarray((rows.values < self.lowest) | (rows.values > self.highest))
 
-    def notices(self, raw: Floats) -> list[Notice]:
-        """Warnings for the gaps and the far values in some rows."""
-        found = []
-        gaps, far = np.isnan(raw), self.is_far(raw)
-        for k in np.flatnonzero(gaps.any(axis=0)):
-            found.append(gap_notice(self.features[k], int(gaps[:, k].sum())))
-        for k in np.flatnonzero(far.any(axis=0)):
-            feature, values = self.features[k], raw[far[:, k], k]
-            others = f" (and {len(values) - 1:,} more)" if len(values) > 1 else ""
-            message = (
-                f"{feature.name!r} is {values[0]:g}{others}, far outside its training range of "
-                f"{feature.low:g} to {feature.high:g}. Check the unit."
+
+def _vector_rows(vectors: Matrix) -> Rows:
+    return Rows(vector.hashes_of(vectors)[:, None], {0: vectors}, is_ordinary=True)
+
+
+def read_as_vectors(batch: Batch, places: Sequence[int], indices: Ints, owners: Ints, count: int) -> Rows:
+    """For a LIBSVM model, from any other batch. `indices` and `owners` give each cell's column and row."""
+    values = batch.numbers(places)
+    indices, owners = np.broadcast_arrays(indices, owners)
+    errors: dict[int, BadCell] = {}
+    is_unread = ~(np.abs(values) <= LARGEST)
+    for k in np.flatnonzero(is_unread.any(axis=0)).tolist():
+        unread = np.flatnonzero(is_unread[:, k])
+        cells = batch.cells(places[k], unread)
+        found = [read_number(cell, batch.style.of_column(places[k]).decimal or ".") for cell in cells.values]
+        values[unread, k] = np.nan_to_num(np.array(found, dtype=float))[cells.codes]
+        for row, code in zip(unread.tolist(), cells.codes.tolist(), strict=True):
+            if found[code] is None:
+                fault = f"'x{indices[row, k]}' must be a number, not {shown(cells.values[code])}."
+                errors.setdefault(int(owners[row, k]), BadCell("not_a_number", fault))
+    is_filled = values != 0
+    entries = Entries(owners[is_filled], indices[is_filled], values[is_filled])
+    rows = _vector_rows(compressed(entries, (count, vector.WIDEST)))
+    rows.errors = errors
+    return rows
+
+
+class Doubts:
+    """Gaps, unseen values and far ones, gathered over any number of batches."""
+
+    def __init__(self, encoder: Encoder) -> None:
+        self._encoder = encoder
+        self._gaps: Counter[int] = Counter()
+        self._unusual: Counter[int] = Counter()
+        self._first: dict[int, float] = {}
+        self._cells: dict[int, list[str]] = {}
+
+    def add_gaps(self, rows: Rows) -> None:
+        if not rows.is_ordinary:
+            self.count_gaps(np.isnan(rows.values).sum(axis=0))
+
+    def count_gaps(self, counts: Ints) -> None:
+        self._gaps.update({k: int(counts[k]) for k in np.flatnonzero(counts).tolist()})
+
+    def add(self, rows: Rows, batch: Batch, places: Sequence[int], counts: Flags | None = None) -> None:
+        """`counts` says which rows to speak of, if not all."""
+        if rows.is_ordinary:
+            return
+        is_unusual = self._encoder.is_unusual(rows)
+        if counts is not None and not counts.all():
+            is_unusual &= counts[:, None]
+            rows = Rows(np.where(counts[:, None], rows.values, 0.0))
+        self.add_gaps(rows)
+        for k in np.flatnonzero(is_unusual.any(axis=0)).tolist():
+            unusual = np.flatnonzero(is_unusual[:, k])
+            self._unusual[k] += len(unusual)
+            self._first.setdefault(k, rows.values[unusual[0], k])
+            if len(cells := self._cells.get(k, [])) < _MOST_QUOTED:
+                more = map(text_of, batch.cells(places[k], unusual[:_MOST_QUOTED]).values)
+                self._cells[k] = list(dict.fromkeys([*cells, *more]))
+
+    def notices(self) -> list[Notice]:
+        features = self._encoder.features
+        found = [
+            Notice(
+                code="gaps_filled",
+                message=f"{features[k].name!r}: filled {counted(count, 'gap')} with {features[k].filling()}.",
             )
-            found.append(Notice(code="out_of_range", message=message))
-        return found
+            for k, count in sorted(self._gaps.items())
+        ]
+        return found + [features[k].oddity(count, self._first[k], self._cells[k]) for k, count in self._unusual.items()]
 
 
-def gap_notice(feature: Feature, count: int) -> Notice:
-    if feature.type == "number":
-        fill = "0, as an empty tick box" if feature.ticks else f"the training median, {feature.fill:g}"
-    elif (level := feature.levels[int(feature.fill)]) == GAP_LEVEL:
-        fill = f"{GAP_LEVEL!r}, a category learned from the gaps in training"
-    else:
-        fill = f"the commonest training value, {quoted([level])}"
-    return Notice(code="gaps_filled", message=f"{feature.name!r}: filled {counted(count, 'gap')} with {fill}.")
-
-
-def unseen_notice(feature: Feature, values: Sequence[str]) -> Notice:
-    treatment = "counts as a rare value" if feature.pooled else "adds nothing to the score"
-    message = f"{feature.name!r} has no category {quoted(list(dict.fromkeys(values)))} in the model, so it {treatment}."
-    return Notice(code="unseen_category", message=message)
-
-
-def fingerprints(raw: Floats) -> NDArray[np.uint64]:
-    """A 64-bit hash of each raw row. Model files store these, so the recipe must not change."""
+def fingerprints(rows: Rows) -> Hashes:
+    """A 64-bit hash of each row. Model files store these, so the recipe must not change."""
+    values = rows.values + 0.0 if rows.is_ordinary else np.where(np.isnan(rows.values), np.inf, rows.values + 0.0)
+    cells = values.view(np.uint64)
     # The last bits depend on how a number was spelled, so they are rounded away.
-    cells = (np.where(np.isnan(raw), np.inf, raw + 0.0).view(np.uint64) + np.uint64(2048)) >> np.uint64(12)
-    cells += np.arange(1, raw.shape[1] + 1, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    cells += np.uint64(2048)
+    cells >>= np.uint64(12)
+    cells += np.arange(1, values.shape[1] + 1, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
     for multiplier in (0xBF58476D1CE4E5B9, 0x94D049BB133111EB):
         cells ^= cells >> np.uint64(31)
         cells *= np.uint64(multiplier)
-    hashes: NDArray[np.uint64] = (cells ^ (cells >> np.uint64(31))).sum(axis=1, dtype=np.uint64)
+    hashes: Hashes = (cells ^ (cells >> np.uint64(31))).sum(axis=1, dtype=np.uint64)
     return hashes

@@ -1,31 +1,46 @@
-"""Decision functions of fitted support vector machines, one for each pair of classes.
+"""Decision functions of fitted support vector machines. A machine gives each row one value for each output.
 
-Pairs are ordered (0, 1), (0, 2), ..., (1, 2), ..., and a decision of 0 or more favours the later
-class of its pair.
+With several classes the outputs are the pairs (0, 1), (0, 2), ..., (1, 2), ..., and a value of 0 or more
+favours the later class of its pair.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from itertools import combinations
-from typing import Any, Literal
+from typing import Literal, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
-Ints = NDArray[np.integer[Any]]
-Flags = NDArray[np.bool_]
+from app.model.matrix import Floats, Ints, Matrix, dense, is_sparse, squared_lengths
+from app.model.warp import Warp
 
-# A block of kernel values this size stays in the L2 cache between the product and the exp.
-_BLOCK_ROWS, _BLOCK_VECTORS = 128, 512
+_BLOCK_ROWS = 128
 
 
 @dataclass(frozen=True)
 class Kernel:
-    name: Literal["linear", "rbf", "poly"] = "linear"
+    name: Literal["linear", "rbf", "poly", "laplace", "matern"] = "linear"
     gamma: float = 1.0
     degree: int = 3
-    coef0: float = 0.0
+    coef0: float = 0.0  # for matern, the smoothness: from 0 as Laplace to 1 as Matern 3/2
+
+    def of(self, argument: Floats) -> Floats:
+        """The kernel's values from the products of rows (poly), or else their squared distances. Works in place."""
+        if self.name == "poly":
+            argument *= self.gamma
+            argument += self.coef0
+            power = np.ones_like(argument)
+            for _ in range(self.degree):
+                power *= argument
+            return power
+        if self.name != "rbf":
+            np.sqrt(np.maximum(argument, 0.0, out=argument), out=argument)
+        argument *= -self.gamma
+        # exp is many times slower where its result underflows.
+        np.clip(argument, -700.0, 0.0, out=argument)
+        if self.name == "matern":
+            return np.exp(argument) * (1 - self.coef0 * argument)
+        return np.exp(argument, out=argument)
 
 
 def class_pairs(n_classes: int) -> list[tuple[int, int]]:
@@ -33,13 +48,13 @@ def class_pairs(n_classes: int) -> list[tuple[int, int]]:
 
 
 @lru_cache(maxsize=32)
-def duels(n_classes: int) -> tuple[Ints, Floats]:
-    """For each class, its pair with each rival in class order, and the sign that favours it."""
+def pairs_by_class(n_classes: int) -> tuple[Ints, Floats]:
+    """For each class, its pair with each other class in order, and the sign that favours it."""
     pair_of = np.zeros((n_classes, n_classes), dtype=np.intp)
     pair_of[np.triu_indices(n_classes, 1)] = np.arange(n_classes * (n_classes - 1) // 2)
-    own, rival = np.nonzero(~np.eye(n_classes, dtype=bool))
+    own, other = np.nonzero(~np.eye(n_classes, dtype=bool))
     shape = (n_classes, n_classes - 1)
-    return (pair_of + pair_of.T)[own, rival].reshape(shape), np.sign(own - rival).reshape(shape) * 1.0
+    return (pair_of + pair_of.T)[own, other].reshape(shape), np.sign(own - other).reshape(shape) * 1.0
 
 
 def vote(decisions: Floats, n_classes: int) -> tuple[Ints, Floats]:
@@ -47,7 +62,7 @@ def vote(decisions: Floats, n_classes: int) -> tuple[Ints, Floats]:
     if n_classes == 2:
         scores = decisions[:, 0]
         return (scores >= 0).view(np.int8), scores
-    pairs, signs = duels(n_classes)
+    pairs, signs = pairs_by_class(n_classes)
     winners = ((decisions >= 0)[:, pairs] == (signs > 0)).sum(axis=2).argmax(axis=1)
     rows = np.arange(len(decisions))[:, None]
     return winners, (decisions[rows, pairs[winners]] * signs[winners]).min(axis=1)
@@ -55,69 +70,109 @@ def vote(decisions: Floats, n_classes: int) -> tuple[Ints, Floats]:
 
 @dataclass(frozen=True)
 class LinearMachine:
-    weights: Floats  # pairs x columns
+    weights: Floats  # outputs x terms
     bias: Floats
 
-    def decide(self, X: Floats) -> Floats:
-        decisions: Floats = X.dot(self.weights.T)
+    def decide(self, X: Matrix) -> Floats:
+        decisions: Floats = X @ self._by_term if is_sparse(X) else X.dot(self.weights.T)
         decisions += self.bias
         return decisions
+
+    @cached_property
+    def _by_term(self) -> Floats:
+        return np.ascontiguousarray(self.weights.T)  # no copy for a sparse model, which is stored this way
+
+    def explain(self, X: Floats, average: Floats, outputs: Ints) -> tuple[Floats, Floats]:
+        """For one output of each row: the average row's value, and what each term adds to that."""
+        weights = self.weights[outputs]
+        return weights @ average + self.bias[outputs], weights * (X - average)
+
+    def rescaled(self, factor: float, shift: float) -> Self:
+        return replace(self, weights=self.weights * factor, bias=self.bias * factor + shift)
 
 
 @dataclass(frozen=True)
 class KernelMachine:
-    """Each support vector is stored once, grouped by class, with one coefficient for each rival."""
+    """Each support vector is stored once. They are grouped by class, with a coefficient for each other class.
+
+    A machine without class pairs has one group, with a coefficient for each output.
+    """
 
     kernel: Kernel
-    vectors: Floats
-    counts: Ints  # support vectors in each class
-    coefficients: Floats  # vectors x (classes - 1)
+    vectors: Matrix  # already warped
+    counts: Ints  # support vectors in each group
+    coefficients: Floats
     bias: Floats
+    warp: Warp | None = None
+
+    @cached_property
+    def _outputs_of_group(self) -> Ints:
+        return pairs_by_class(len(self.counts))[0] if len(self.counts) > 1 else np.arange(len(self.bias))[None]
 
     @cached_property
     def _centre(self) -> Floats:
         # Distances ignore the origin, and lose fewer digits near it.
-        centre: Floats = self.vectors.sum(axis=0) / max(len(self.vectors), 1)
+        centre: Floats = self.vectors.sum(axis=0) / max(self.vectors.shape[0], 1)
         return centre
 
     @cached_property
     def _lifted_vectors(self) -> Floats:
-        """Vectors extended so that one product with a lifted row gives the kernel's argument."""
-        gamma, ones = self.kernel.gamma, np.ones(len(self.vectors))
-        if self.kernel.name == "poly":
-            return np.column_stack([gamma * self.vectors, self.kernel.coef0 * ones])
+        """Vectors extended so that one product with a lifted row gives the squared distance."""
         centred = self.vectors - self._centre
-        return gamma * np.column_stack([2 * centred, -(centred**2).sum(axis=1), -ones])
+        return np.column_stack([-2 * centred, squared_lengths(centred), np.ones(len(centred))])
 
-    def _lift(self, X: Floats) -> Floats:
+    @cached_property
+    def _sparse_parts(self) -> tuple[Matrix, Floats]:
+        return self.vectors.T.tocsr(), squared_lengths(self.vectors)
+
+    def _arguments(self, X: Matrix) -> Floats:
+        """What the kernel is a function of, between some rows and every vector."""
+        if is_sparse(self.vectors):
+            by_term, lengths = self._sparse_parts
+            products = dense(X @ by_term)
+            return products if self.kernel.name == "poly" else lengths + squared_lengths(X)[:, None] - 2 * products
         if self.kernel.name == "poly":
-            return np.column_stack([X, np.ones(len(X))])
-        centred = X - self._centre
-        return np.column_stack([centred, np.ones(len(X)), (centred**2).sum(axis=1)])
+            return np.asarray(dense(X) @ self.vectors.T)
+        centred = dense(X) - self._centre
+        lifted = np.column_stack([centred, np.ones(len(centred)), squared_lengths(centred)])
+        return np.asarray(lifted @ self._lifted_vectors.T)
 
-    def _kernel_block(self, lifted: Floats, vectors: slice) -> Floats:
-        block: Floats = lifted @ self._lifted_vectors[vectors].T
-        if self.kernel.name == "poly":
-            power = np.ones_like(block)
-            for _ in range(self.kernel.degree):
-                power *= block
-            return power
-        # exp is many times slower where its result underflows.
-        return np.exp(np.clip(block, -700.0, 0.0, out=block), out=block)
-
-    def decide(self, X: Floats) -> Floats:
-        pairs, _ = duels(len(self.counts))
+    def decide(self, X: Matrix) -> Floats:
+        X = self.warp.apply(X) if self.warp else X
         ends = np.cumsum(self.counts).tolist()
-        decisions = np.tile(self.bias, (len(X), 1))
-        for first in range(0, len(X), _BLOCK_ROWS):
-            rows = slice(first, first + _BLOCK_ROWS)
-            lifted = self._lift(X[rows])
-            for own, (start, end) in enumerate(zip([0, *ends], ends, strict=False)):
-                for at in range(start, end, _BLOCK_VECTORS):
-                    vectors = slice(at, min(at + _BLOCK_VECTORS, end))
-                    block = self._kernel_block(lifted, vectors)
-                    decisions[rows, pairs[own]] += block @ self.coefficients[vectors]
+        decisions = np.tile(self.bias, (X.shape[0], 1))
+        step = max(8, min(_BLOCK_ROWS, 2**19 // max(ends[-1], 1)))
+        for first in range(0, X.shape[0], step):
+            rows = slice(first, first + step)
+            values = self.kernel.of(self._arguments(X[rows]))
+            for outputs, start, end in zip(self._outputs_of_group, [0, *ends], ends, strict=False):
+                decisions[rows, outputs] += values[:, start:end] @ self.coefficients[start:end]
         return decisions
+
+    def explain(self, X: Floats, average: Floats, outputs: Ints) -> tuple[Floats, Floats]:
+        """For one output of each row: the average row's value, and what each term adds to that.
+
+        A kernel's argument is a sum over terms. Each kernel value's change is shared among the terms in
+        proportion to their changes of that sum, so the shares add up exactly.
+        """
+        if self.warp:
+            X = self.warp.apply(X)
+            average = self.warp.apply(average[None])[0]
+        of_vector = np.repeat(self._outputs_of_group, self.counts, axis=0)
+        coefficients = np.array([(self.coefficients * (of_vector == output)).sum(axis=1) for output in outputs])
+        before = self._arguments(average[None])
+        after = self._arguments(X)
+        # Where the sum has hardly moved, a small step gives the slope.
+        after = np.where(np.abs(after - before) < 1e-9, before + 1e-9, after)
+        values_before = self.kernel.of(before.copy())
+        slopes = coefficients * (self.kernel.of(after.copy()) - values_before) / (after - before)
+        pull = slopes @ self.vectors
+        if self.kernel.name != "poly":
+            pull = slopes.sum(axis=1, keepdims=True) * (X + average) - 2 * pull
+        return coefficients @ values_before[0] + self.bias[outputs], pull * (X - average)
+
+    def rescaled(self, factor: float, shift: float) -> Self:
+        return replace(self, coefficients=self.coefficients * factor, bias=self.bias * factor + shift)
 
 
 Machine = LinearMachine | KernelMachine
@@ -126,11 +181,3 @@ Machine = LinearMachine | KernelMachine
 def rows_per_block(machine: Machine) -> int:
     """How many rows to decide at once so that many class pairs still take little memory."""
     return max(1, 2**19 // len(machine.bias))
-
-
-def classify(machine: Machine, X: Floats, n_classes: int) -> tuple[Ints, Floats]:
-    step = rows_per_block(machine)
-    if len(X) <= step:
-        return vote(machine.decide(X), n_classes)
-    parts = [vote(machine.decide(X[at : at + step]), n_classes) for at in range(0, len(X), step)]
-    return np.concatenate([p[0] for p in parts]), np.concatenate([p[1] for p in parts])

@@ -1,60 +1,114 @@
-"""The accuracy report, and the warnings that keep it honest."""
+"""Figures that several tasks report, and the evidence from which they are computed."""
 
 import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from app.errors import quoted
-from app.model.machine import Flags, Floats, Ints
-from app.schemas import ClassScore, Notice, Scores
+from app.model.matrix import Flags, Floats, Ints
 
+# What a task keeps of each scored row: a few arrays with one number for each.
+Evidence = dict[str, NDArray[Any]]
 _Z95 = 1.959963984540054
+_LOWER_IS_BETTER = {"log_loss", "rmse", "mae"}
+_MOST_ROWS = 1_000_000
 
 
-def score(truth: Ints, predicted: Ints, scores: Floats, classes: list[str], commonest: int) -> Scores:
-    k, total = len(classes), len(truth)
-    confusion = np.bincount(truth.astype(np.intp) * k + predicted, minlength=k * k).reshape(k, k)
-    hits, support, chosen = confusion.diagonal(), confusion.sum(axis=1), confusion.sum(axis=0)
-    precision, recall = hits / np.maximum(chosen, 1), hits / np.maximum(support, 1)
-    f1 = 2 * hits / np.maximum(support + chosen, 1)
-    correct = int(hits.sum())
-    accuracy, baseline = correct / total, float(support[commonest] / total)
-    warnings = []
-    if accuracy <= baseline:
-        message = (
-            f"At {accuracy:.1%}, the model does no better than always guessing "
-            f"{quoted([classes[commonest]])}, which scores {baseline:.1%}."
-        )
-        warnings.append(Notice(code="below_baseline", message=message))
-    if never := [classes[c] for c in np.flatnonzero((chosen == 0) & (support > 0))]:
-        message = f"The model never predicts {quoted(never)} on these rows. class_weight=balanced may help."
-        warnings.append(Notice(code="class_never_predicted", message=message))
-    return Scores(
-        accuracy=accuracy,
-        correct=correct,
-        total=total,
-        interval=wilson_interval(correct, total),
-        baseline=baseline,
-        balanced_accuracy=float(recall[support > 0].mean()),
-        classes=classes,
-        confusion=confusion.tolist(),
-        per_class={
-            name: ClassScore(precision=precision[c], recall=recall[c], f1=f1[c], support=support[c])
-            for c, name in enumerate(classes)
-        },
-        roc_auc=roc_auc(truth == 1, scores) if k == 2 and support.all() else None,
-        warnings=warnings,
-    )
+def merit(metric: str, value: float) -> float:
+    """The value, signed so that higher is better."""
+    return -value if metric in _LOWER_IS_BETTER else value
 
 
-def wilson_interval(correct: int, total: int) -> tuple[float, float]:
+def joined(parts: list[Evidence]) -> Evidence:
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+def subset(evidence: Evidence, rows: Flags | Ints | slice) -> Evidence:
+    return {name: values[rows] for name, values in evidence.items()}
+
+
+class Tally:
+    """Exact totals over any number of rows, and the rows themselves, or past a million a random sample."""
+
+    def __init__(self, totals_of: Callable[[Evidence], Floats]) -> None:
+        self._totals_of = totals_of
+        self._parts: list[Evidence] = []
+        self._kept = 0
+        self._share = 1.0
+        self._random = np.random.default_rng(0)
+        self.totals: Any = 0
+        self.rows = 0
+
+    def add(self, evidence: Evidence) -> None:
+        self.totals = self.totals + self._totals_of(evidence)
+        self.rows += len(evidence["truth"])
+        self._parts.append(self._thinned(evidence, self._share))
+        self._kept += len(self._parts[-1]["truth"])
+        if self._kept > _MOST_ROWS:
+            self._share /= 2
+            self._parts = [self._thinned(part, 0.5) for part in self._parts]
+            self._kept = sum(len(part["truth"]) for part in self._parts)
+
+    def _thinned(self, evidence: Evidence, share: float) -> Evidence:
+        return evidence if share == 1 else subset(evidence, self._random.random(len(evidence["truth"])) < share)
+
+    @property
+    def sample(self) -> Evidence:
+        self._parts = [joined(self._parts)]
+        return self._parts[0]
+
+
+class Ranking(NamedTuple):
+    """For each distinct score from the highest down, the positive and the negative rows that reach it."""
+
+    scores: Floats
+    hits: Floats
+    false_alarms: Floats
+
+    @classmethod
+    def of(cls, is_positive: Flags, scores: Floats, weights: Floats | None = None) -> "Ranking":
+        order = np.argsort(-scores)
+        ordered = scores[order]
+        worth = np.ones(len(scores)) if weights is None else weights[order]
+        last = np.append(ordered[1:] != ordered[:-1], True)
+        hits = np.cumsum(worth * is_positive[order])[last]
+        return cls(ordered[last], hits, np.cumsum(worth * ~is_positive[order])[last])
+
+    @property
+    def has_both(self) -> bool:
+        return bool(self.hits[-1] > 0 and self.false_alarms[-1] > 0)
+
+    @property
+    def recall(self) -> Floats:
+        return np.asarray(self.hits / self.hits[-1])
+
+    @property
+    def precision(self) -> Floats:
+        return self.hits / (self.hits + self.false_alarms)
+
+    def roc_auc(self) -> float:
+        """The chance that a positive row outscores a negative one; a tie counts half."""
+        if not self.has_both:
+            return 0.5
+        return float(np.trapezoid(np.append(0, self.recall), np.append(0, self.false_alarms / self.false_alarms[-1])))
+
+    def average_precision(self) -> float:
+        return float(np.diff(self.recall, prepend=0) @ self.precision) if self.hits[-1] > 0 else 0.0
+
+
+def wilson_interval(correct: float, total: float) -> tuple[float, float]:
     middle = (correct + _Z95**2 / 2) / (total + _Z95**2)
-    half = _Z95 * math.sqrt(correct * (total - correct) / total + _Z95**2 / 4) / (total + _Z95**2)
+    half = _Z95 * math.sqrt(max(correct * (total - correct) / total, 0) + _Z95**2 / 4) / (total + _Z95**2)
     return (middle - half if correct else 0.0), (middle + half if correct < total else 1.0)
 
 
-def roc_auc(positive: Flags, scores: Floats) -> float:
-    """The chance that a positive row outscores a negative one; a tie counts half."""
-    negatives, positives = np.sort(scores[~positive]), scores[positive]
-    beaten = np.searchsorted(negatives, positives, "left") + np.searchsorted(negatives, positives, "right")
-    return float(beaten.mean() / 2 / len(negatives))
+def design_effect(is_right: Flags, groups: Ints) -> float:
+    """How many rows say as much as one independent row would, where those of a group go right or wrong together."""
+    _, members = np.unique(groups, return_inverse=True)
+    count = members.max() + 1
+    errors = is_right - is_right.mean()
+    if count < 2 or not errors.any():
+        return float(len(groups) / count)
+    return max(1.0, float((np.bincount(members, errors) ** 2).sum() * count / (count - 1) / (errors**2).sum()))

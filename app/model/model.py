@@ -1,82 +1,128 @@
 """A trained model. It never changes, so any number of requests may share it."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from app.errors import BadData
-from app.model.encoder import Encoder
-from app.model.machine import Floats, Ints, LinearMachine, Machine, duels, rows_per_block, vote
+from app.model.baseline import Baseline
+from app.model.columns import Text
+from app.model.encoder import Encoder, Rows
+from app.model.machine import Machine, rows_per_block
+from app.model.matrix import Floats, Hashes, Matrix, dense
+from app.model.metrics import Evidence, Tally
 from app.model.names import IRIS_NAMES, match_names
-from app.model.one_row import MAX_WEIGHTS, OneRow
-from app.model.probability import probabilities
-from app.schemas import Facts, Scores
+from app.model.tasks.task import Answers, Asked, Decided, Task
+from app.schemas import Facts, Measured
 
 _BLOCK_CELLS = 2**20
+_SPARSE_BLOCK_ROWS = 1024
 
 
 @dataclass(frozen=True)
 class Model:
     facts: Facts
-    held_out: Scores | None
+    held_out: Measured | None
     encoder: Encoder
     machine: Machine
-    sigmoids: Floats | None  # a slope and an offset for each class pair
+    task: Task
     columns: list[str]  # every column of the training file
-    commonest: int  # the commonest training class
     term_means: Floats  # of the encoded training rows
     term_deviations: Floats
-    sample: Floats  # some encoded training rows, for plots
-    sample_classes: Ints
+    sample: Matrix  # some encoded training rows, for plots and importance
+    sample_targets: Floats
+    trained_on: Hashes  # the sorted fingerprints of the training rows
+    held_out_scores: Floats | None = None  # with two classes, rows of a score, a class and a group
+    baseline: Baseline | None = None  # None for a file of format 1
 
-    @cached_property
-    def block_rows(self) -> int:
+    def block_rows(self, asked: Asked) -> int:
         """How many rows to answer at once, in bounded memory."""
-        return max(1, min(rows_per_block(self.machine), _BLOCK_CELLS // len(self.encoder.terms)))
+        is_sparse = self.encoder.is_sparse and not asked.explain
+        most = _SPARSE_BLOCK_ROWS if is_sparse else _BLOCK_CELLS // self.encoder.width
+        if asked.explain:
+            most = min(most, _BLOCK_CELLS // self.support_vectors)
+        return max(1, min(rows_per_block(self.machine), most))
 
     @cached_property
-    def one_row(self) -> OneRow | None:
-        machine = self.machine
-        if isinstance(machine, LinearMachine) and self.encoder.all_numbers and machine.weights.size <= MAX_WEIGHTS:
-            return OneRow(self.encoder, machine, len(self.facts.classes))
-        return None
+    def support_vectors(self) -> int:
+        """How many a row is compared with; 1 for a linear model."""
+        return max(1, len(getattr(self.machine, "coefficients", ())))
 
-    def classify(self, raw: Floats) -> tuple[Ints, Floats]:
-        """The winning class and the score of each raw row."""
-        winners, scores = np.empty(len(raw), dtype=np.intp), np.empty(len(raw))
-        for at in range(0, len(raw), self.block_rows):
-            rows = slice(at, at + self.block_rows)
-            decisions = self.machine.decide(self.encoder.encode(raw[rows]))
-            winners[rows], scores[rows] = vote(decisions, len(self.facts.classes))
-        return winners, scores
+    def decide(self, rows: Rows) -> Decided:
+        X = self.encoder.encode(rows)
+        return Decided(rows.values, X, self.machine.decide(X))
 
-    def check_can(self, with_probabilities: bool, with_explanation: bool) -> None:
-        if with_probabilities and self.sigmoids is None:
-            raise BadData("not_calibrated", "This version has no probabilities. Train it with calibrate=true.")
-        if with_explanation and not isinstance(self.machine, LinearMachine):
-            raise BadData("not_linear", "Only linear models have exact explanations. Train with kernel=linear.")
+    def answer(self, rows: Rows, asked: Asked) -> Answers:
+        """One block of rows. A row that is too large to score gets NaN in place of its figures."""
+        with np.errstate(all="ignore"):
+            decided = self.decide(rows)
+            is_lost = ~np.isfinite(decided.decisions.sum(axis=1))
+            if has_lost := is_lost.any():
+                decided.decisions[is_lost] = 0.0
+            answers = self.task.answer(decided, asked)
+            if asked.explain:
+                answers |= self._explanation(rows, decided)
+        if has_lost:
+            answers[self.task.outputs[-1]] = np.where(is_lost, np.nan, answers[self.task.outputs[-1]])
+        return answers
 
-    def probabilities(self, decisions: Floats, winners: Ints) -> Floats:
-        assert self.sigmoids is not None
-        return probabilities(decisions, self.sigmoids, winners, len(self.facts.classes))
+    def answer_in_blocks(self, rows: Rows, asked: Asked) -> Iterator[tuple[slice, Answers]]:
+        step = self.block_rows(asked)
+        for at in range(0, len(rows), step):
+            some = slice(at, at + step)
+            yield some, self.answer(rows if len(rows) <= step else rows.take(some), asked)
 
-    def explain(self, X: Floats, decisions: Floats, winners: Ints) -> tuple[Floats, Floats, Ints]:
-        """For each row: the average row's score, what each feature adds, and the rival class."""
-        assert isinstance(self.machine, LinearMachine)
-        n_classes, rows = len(self.facts.classes), np.arange(len(X))
-        pairs, signs = duels(n_classes)
-        # With two classes the score is always that of the second.
-        favoured = np.ones(len(X), dtype=np.intp) if n_classes == 2 else winners
-        closest = (decisions[rows[:, None], pairs[favoured]] * signs[favoured]).argmin(axis=1)
-        pair, sign = pairs[favoured, closest], signs[favoured, closest]
-        weights = self.machine.weights[pair] * sign[:, None]
-        base = weights @ self.term_means + sign * self.machine.bias[pair]
-        contributions = np.add.reduceat(weights * (X - self.term_means), self.encoder.starts, axis=1)
-        return base, contributions, closest + (closest >= favoured)
+    def _explanation(self, rows: Rows, decided: Decided) -> Answers:
+        X = dense(decided.X)
+        base, by_term, against = self.task.explain(self.machine, X, decided.decisions, self.term_means)
+        answers: Answers = {"base": base, "contributions": np.add.reduceat(by_term, self.encoder.input_starts, axis=1)}
+        if against is not None:
+            answers["against"] = against
+        if any(isinstance(feature, Text) for feature in self.encoder.features):
+            # What a term adds by being there, not by differing from the average row.
+            with_value = by_term * np.divide(X, X - self.term_means, out=np.ones_like(X), where=self.term_means != X)
+            answers["words"] = np.array([self._words(rows, row, terms) for row, terms in enumerate(with_value)])
+        return answers
 
-    def locate(self, names: list[str]) -> list[int | None]:
+    def _words(self, rows: Rows, row: int, terms: Floats) -> dict[str, dict[str, float]]:
+        features = self.encoder.features
+        return {
+            features[k].name: features[k].details(cells[row], terms[self.encoder.starts[k] :])
+            for k, cells in rows.kept.items()
+        }
+
+    def evidence(self, rows: Rows, y: Floats) -> Iterator[Evidence]:
+        step = self.block_rows(Asked())
+        for at in range(0, len(rows), step):
+            some = slice(at, at + step)
+            with np.errstate(all="ignore"):
+                decided = self.decide(rows.take(some))
+                np.nan_to_num(decided.decisions, copy=False, posinf=1e150, neginf=-1e150)
+                yield self.task.evidence(decided, y[some])
+
+    def outcome(self) -> dict[str, Any]:
+        value = self.held_out and self.held_out.metric_value
+        return {"task": self.task.name, "metric": self.task.metric, "metric_value": value}
+
+    def summary(self) -> dict[str, Any]:
+        """What the lists of versions show, so that they need no model file."""
+        facts = self.facts
+        return self.outcome() | {
+            "kernel": facts.options["kernel"],
+            "C": facts.options["C"],
+            "target": facts.target,
+            "train_rows": facts.rows.train,
+            "accuracy": getattr(self.held_out, "accuracy", None),
+            "threshold": getattr(self.task, "threshold", None),
+            "source": facts.source.model_dump(),
+        }
+
+    def new_tally(self) -> Tally:
+        return Tally(self.task.totals)
+
+    def locate(self, names: Sequence[str]) -> list[int | None]:
         """For each training column, its place among the names that a caller sent."""
         places = match_names(self.columns, names)
         positions = [feature.position for feature in self.encoder.features]
@@ -87,38 +133,19 @@ class Model:
 
     @property
     def _takes_iris_names(self) -> bool:
-        unnamed = all(f.name == f"x{f.position + 1}" for f in self.encoder.features)
-        return unnamed and self.encoder.all_numbers and len(self.encoder.features) == len(IRIS_NAMES)
-
-    def linear_form(self) -> dict[str, Any]:
-        """W and b in the file's own units, or nothing for a kernel model."""
-        if not isinstance(self.machine, LinearMachine):
-            return {}
-        encoder = self.encoder
-        W = self.machine.weights / encoder.term_spread
-        return {
-            "terms": encoder.terms,
-            "W": W.tolist(),
-            "b": (self.machine.bias - W @ encoder.term_centre).tolist(),
-            "term_spreads": (self.term_deviations * encoder.term_spread).tolist(),
-        }
+        features = self.encoder.features
+        is_like_iris = self.encoder.all_numbers and len(features) == len(IRIS_NAMES)
+        return is_like_iris and all(feature.name == f"x{feature.position + 1}" for feature in features)
 
     def row_schema(self) -> dict[str, Any]:
         """The JSON Schema of one row, with a typical row as its example."""
-        properties: dict[str, Any] = {}
-        example: dict[str, Any] = {}
+        schema: dict[str, Any] = {"$schema": "https://json-schema.org/draft/2020-12/schema", "type": "object"}
+        if self.encoder.takes_vectors:
+            details, typical = self.encoder.features[0].json_schema()
+            return schema | {"patternProperties": {r"^x\d+$": details}, "examples": [{self.encoder.inputs[0]: typical}]}
+        properties = {}
+        example = {}
         for feature in self.encoder.features:
-            if feature.type == "number":
-                kind, example[feature.name] = "number", feature.fill
-                details: dict[str, Any] = {"description": f"From {feature.low:g} to {feature.high:g} in training."}
-            else:
-                kind, example[feature.name] = "string", feature.levels[feature.commonest]
-                details = {"examples": feature.levels}
-            properties[feature.name] = {"type": [kind, "null"] if feature.has_gaps else kind, **details}
-        return {
-            "$schema": "https://json-schema.org/draft/2020-12/schema",
-            "type": "object",
-            "properties": properties,
-            "required": self.encoder.names,
-            "examples": [example],
-        }
+            details, example[feature.name] = feature.json_schema()
+            properties[feature.name] = details | ({"type": [details["type"], "null"]} if feature.has_gaps else {})
+        return schema | {"properties": properties, "required": self.encoder.names, "examples": [example]}

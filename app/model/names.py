@@ -8,14 +8,20 @@ from app.errors import BadData
 
 IRIS_NAMES = ("sepal_length", "sepal_width", "petal_length", "petal_width")
 # In lower case. "None" and "-" are often real categories, so they are gaps only among numbers.
-GAPS = frozenset({"", "?", "na", "n/a", "#n/a", "nan", "null", "<na>", "\\n"})
+SPREADSHEET_ERRORS = frozenset({
+    "#num!", "#div/0!", "#value!", "#ref!", "#name?", "#null!", "#spill!", "#calc!", "#error!",
+    "#nv", "#wert!", "#zahl!", "#bezug!", "#valeur!", "#¡valor!", "#¡div/0!",
+})  # fmt: skip
+GAPS = SPREADSHEET_ERRORS | {"", "?", "na", "n/a", "#n/a", "nan", "null", "<na>", "\\n"}
 NUMBER_GAPS = GAPS | {"none", "-", "--", ".", "\N{EN DASH}", "\N{EM DASH}", "n.a.", "missing"}
+_SIGN = re.compile(r"[+<>=≤≥±]|-(?![^\W_]|\s*[^\W_])|(?<![^\W_])(?<!\w )-(?=\w)")
 _NARROW = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
 _UNITS = frozenset({
     "mm", "cm", "m", "km", "in", "inch", "inches", "ft", "mg", "g", "kg", "lb", "lbs", "oz", "ml", "l",
     "ms", "s", "sec", "secs", "seconds", "minutes", "hours", "days", "years", "usd", "eur", "gbp",
     "pct", "percent", "hz", "khz", "kwh", "kw", "mph", "kmh", "mmhg", "bpm",
 })  # fmt: skip
+UNITS = _UNITS - {"seconds"} | {"h", "min", "hour", "day", "week", "month", "year", "km/h", "m/s", "m2", "mb", "gb"}
 _SAME_UNIT = {
     "inch": "in", "inches": "in", "lbs": "lb", "sec": "s", "secs": "s", "seconds": "s", "percent": "pct",
     "%": "pct", "$": "usd", "€": "eur", "£": "gbp",
@@ -30,11 +36,24 @@ def narrow(text: str) -> str:
 def words(name: str) -> list[str]:
     """`SepalLengthCm` and `sepal length (cm)` both give sepal, length, cm."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", unicodedata.normalize("NFKC", name))
-    return re.findall(r"[^\W_]+", spaced.casefold())
+    # A vowel mark is part of its word, though it is no letter.
+    kept = (sign if sign.isalnum() or unicodedata.category(sign)[0] == "M" else " " for sign in spaced.casefold())
+    return "".join(kept).split()
+
+
+def unit_key(unit: str) -> str:
+    key = unicodedata.normalize("NFKC", unit).casefold().rstrip(".")
+    key = _SAME_UNIT.get(key, key)
+    return key.removesuffix("s") if len(key) > 2 and "/" not in key else key
+
+
+def _signs(name: str) -> str:
+    """What tells `CD4+` from `CD4-`, and `age<30` from `age>30`. A hyphen between words does not."""
+    return "".join(_SIGN.findall(unicodedata.normalize("NFKC", name).replace("\N{MINUS SIGN}", "-")))
 
 
 def _plain(name: str) -> str:
-    return "".join(words(name)) or name
+    return "".join(words(name)) + _signs(name) or name
 
 
 def _unit(name: str) -> str | None:
@@ -48,7 +67,7 @@ def _unit(name: str) -> str | None:
 def _without_unit(name: str) -> str:
     parts = words(name)
     if len(parts) > 1 and parts[-1] in _UNITS:
-        return "".join(parts[:-1])
+        return "".join(parts[:-1]) + _signs(name)
     return re.sub(r"(?<=.{4})(cm|mm|kg)$", "", _plain(name))
 
 
@@ -90,3 +109,11 @@ def level_key(text: str) -> str:
 
 def is_gap(text: str) -> bool:
     return text.strip().lower() in GAPS
+
+
+def truth_of(text: str) -> bool | None:
+    """What a yes or a no means in any usual spelling, and None for other texts."""
+    key = level_key(text).casefold()
+    if key in ("true", "t", "yes", "y", "1", "on"):
+        return True
+    return False if key in ("false", "f", "no", "n", "0", "off") else None

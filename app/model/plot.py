@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from app.errors import BadData, quoted
-from app.model.machine import LinearMachine, class_pairs
+from app.model.machine import LinearMachine
+from app.model.matrix import dense
 from app.model.model import Model
 from app.schemas import PlotPoint
 
@@ -13,26 +14,38 @@ _ON_MARGIN = 1e-3
 
 
 def project(model: Model, first: str | None, second: str | None) -> dict[str, Any]:
-    classes = model.facts.classes
+    outputs = model.task.output_names()
+    classes = model.task.labels
+    if not outputs:
+        raise BadData("no_classes", f"A plot shows two classes, and this model's task is {model.task.name}.")
     if unknown := [name for name in (first, second) if name is not None and name not in classes]:
         raise BadData("unknown_class", f"{quoted(unknown)} is not among the classes {quoted(classes)}.")
     # The first classes stand in for any that were not named.
     named = [classes.index(name) for name in (first, second) if name is not None]
     earlier, later = sorted(list(dict.fromkeys([*named, 0, 1]))[:2])
-    pair = class_pairs(len(classes)).index((earlier, later))
-    wanted = np.isin(model.sample_classes, (earlier, later))
-    X, codes = model.sample[wanted], model.sample_classes[wanted]
-    scores = model.machine.decide(X)[:, pair]
-    rest = X - X.mean(axis=0)
+    pair = (classes[earlier], classes[later])
+    mix = np.zeros(len(outputs))
+    if pair in outputs:
+        mix[outputs.index(pair)] = 1.0
+    else:
+        mix[[earlier, later]] = -0.5, 0.5  # each class stands against the rest
+    wanted = np.flatnonzero(np.isin(model.sample_targets, (earlier, later)))
+    X = model.sample[wanted]
+    codes = model.sample_targets[wanted].astype(np.intp)
+    scores = np.concatenate([model.machine.decide(X[at : at + 16]) @ mix for at in range(0, len(wanted), 16)])
+    # The principal component comes from the products of rows, which are few however wide they are.
+    products = dense(X @ X.T)
     y_axis = "Main direction of the rows (first principal component)"
     if isinstance(model.machine, LinearMachine):
-        w = model.machine.weights[pair]
-        rest -= np.outer(rest @ w, w) / (w @ w or 1.0)
+        w = mix @ model.machine.weights
+        products -= np.outer(X @ w, X @ w) / (w @ w or 1.0)
         y_axis = "Main direction at right angles to W"
-    heights = rest @ np.linalg.svd(rest, full_matrices=False).Vh[0]
+    products -= products.mean(axis=0)
+    sizes, directions = np.linalg.eigh(products - products.mean(axis=1, keepdims=True))
+    heights = directions[:, -1] * np.sqrt(max(sizes[-1], 0.0))
     inside = np.where(codes == later, scores, -scores) <= 1 + _ON_MARGIN
     return {
-        "classes": (classes[earlier], classes[later]),
+        "classes": pair,
         "x_axis": "Score: the boundary is at 0, the margins at -1 and 1",
         "y_axis": y_axis,
         "points": [

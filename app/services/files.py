@@ -1,31 +1,89 @@
-"""Work on uploaded tables. pandas is imported on first use, so a process that serves only JSON stays small."""
+"""Work on uploaded tables. pyarrow is imported on first use, so a process that serves only JSON stays small."""
 
-from typing import IO, TYPE_CHECKING
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import chain
+from typing import IO, TYPE_CHECKING, Any
 
-from app.options import ColumnOptions, LabelOptions, ReadOptions
-from app.schemas import Preview, Report
-from app.services.models import Served
-from app.settings import TableLimits
+from app.leash import Leash
+from app.model import drift
+from app.model.tasks.task import Asked
+from app.options import ColumnOptions, FeedbackOptions, LabelOptions, ReadOptions, ScoringOptions
+from app.schemas import Drift, Preview
+from app.services.served import Served
+from app.settings import MB, TableLimits
 
 if TYPE_CHECKING:
-    from app.tables.scoring import ScoredFile
+    from app.tables.scoring import ScoredFile, Watcher
+
+_HELD_BACK = 8 * MB
 
 
-def preview(file: IO[bytes], options: ColumnOptions, limits: TableLimits) -> Preview:
+@dataclass(frozen=True)
+class Scoring:
+    file: "ScoredFile"
+    blocks: Iterator[bytes]
+    is_done: bool  # whether every row is already scored
+
+
+def preview(file: IO[bytes], options: ColumnOptions, limits: TableLimits, leash: Leash) -> Preview:
     from app.tables import dataset
 
-    return dataset.preview(file, options, limits)
+    return dataset.preview(file, options, limits, leash)
 
 
-def evaluate(served: Served, file: IO[bytes], options: LabelOptions, limits: TableLimits) -> Report:
-    from app.tables import binding
+def evaluate(served: Served, file: IO[bytes], options: LabelOptions, limits: TableLimits, leash: Leash) -> Any:
+    from app.tables import accuracy, binding
 
-    return Report(**served.identity, **dict(binding.evaluate(served.model, file, options, limits)))
+    bound = accuracy.with_target(binding.open_for(served.model, file, options, limits, leash), options)
+    return served.identity | accuracy.evaluate(bound, bound.table.sound_batches()).model_dump()
+
+
+def feedback_labels(
+    served: Served, file: IO[bytes], options: FeedbackOptions, limits: TableLimits, leash: Leash
+) -> dict[str, str]:
+    from app.tables import feedback
+
+    return feedback.read_labels(served.model, file, options, limits, leash)
+
+
+def drift_of(served: Served, file: IO[bytes], options: ReadOptions, limits: TableLimits, leash: Leash) -> Drift:
+    from app.tables import accuracy, binding
+
+    model = served.model
+    bound = replace(binding.open_for(model, file, options, limits, leash), target=None)
+    reader = accuracy.LabelledRows(bound)
+    counts: Any = 0
+    total = 0
+    for batch in bound.table.sound_batches() if model.baseline else ():
+        rows, _, _ = reader.read(batch)
+        for some, answers in model.answer_in_blocks(rows, Asked()):
+            counts += drift.count(model, rows.take(some), answers)
+        total += len(rows)
+    warnings = bound.table.notices + reader.notices()
+    return Drift(**served.identity, **drift.compare(model, counts, total), warnings=warnings)
 
 
 def score(
-    served: Served, file: IO[bytes], options: ReadOptions, limits: TableLimits, probabilities: bool, explain: bool
-) -> "ScoredFile":
-    from app.tables import scoring
+    served: Served,
+    file: IO[bytes],
+    options: ScoringOptions,
+    asked: Asked,
+    limits: TableLimits,
+    leash: Leash,
+    watcher: "Watcher | None" = None,
+) -> Scoring:
+    """The start of the reply is held back, so that a short file's errors and counts come before its first byte."""
+    from app.tables import binding, scoring
 
-    return scoring.ScoredFile(served.model, file, options, limits, probabilities, explain)
+    bound = binding.open_for(served.model, file, options, limits, leash)
+    scored = scoring.ScoredFile(bound, options, asked, watcher)
+    blocks = iter(scored)
+    first = []
+    size = 0
+    for block in blocks:
+        first.append(block)
+        size += len(block)
+        if size > _HELD_BACK:
+            return Scoring(scored, chain(first, blocks), is_done=options.output != "csv")
+    return Scoring(scored, iter(first), is_done=True)

@@ -11,10 +11,11 @@ from app import examples
 from app.errors import BadData, NotFound, QueueFull, Unavailable
 from app.jobs.ledger import Ledger
 from app.options import DEFAULT_MODEL, TrainOptions
-from app.schemas import UNFINISHED, Job, JobStatus, Page
+from app.schemas import UNFINISHED, Job
 from app.services.models import ModelService
-from app.storage.blobs import Blobs, upload_key
+from app.storage.blobs import Blobs, upload_keys
 from app.storage.database import Database
+from app.storage.model_file import sha256_of
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.01, 0.2
 
@@ -26,26 +27,38 @@ class JobService:
         self._blobs = blobs
         self._models = models
 
-    def submit(self, file: IO[bytes], options: TrainOptions, idempotency_key: str | None = None) -> Job:
-        """When this returns, the file and the job are both on disk."""
+    def submit(
+        self,
+        file: IO[bytes],
+        options: TrainOptions,
+        idempotency_key: str | None = None,
+        test_file: IO[bytes] | None = None,
+        file_name: str | None = None,
+        sent: TrainOptions | None = None,
+    ) -> Job:
+        """When this returns, the files and the job are all on disk. `sent` is `options` before `like` added to it."""
         job_id = self.ledger.new_id()
         digest = None
         if idempotency_key:
             request = hashlib.file_digest(file, "sha256")  # type: ignore[call-overload]
-            request.update(options.model_dump_json(exclude_defaults=True).encode())
+            request.update((sent or options).model_dump_json(exclude_defaults=True).encode())
+            request.update(sha256_of(test_file).encode() if test_file else b"")
             digest = request.hexdigest()
-        size = file.seek(0, os.SEEK_END)
-        file.seek(0)
-        self._blobs.put(upload_key(job_id), file)
+        size = 0
+        for key, upload in zip(upload_keys(job_id), filter(None, [file, test_file]), strict=False):
+            size += upload.seek(0, os.SEEK_END)
+            upload.seek(0)
+            self._blobs.put(key, upload)
+        # Only what was asked for, so that an older worker can take any job that needs nothing new.
+        asked = options.given | ({"test_file": True} if test_file else {})
         try:
-            job = self.ledger.add(job_id, options, size, idempotency_key or None, digest)
+            job = self.ledger.add(job_id, asked, size, idempotency_key or None, digest, file_name)
         except (BadData, QueueFull):
             # After any other error the job may exist all the same, so its upload is left to the sweep.
-            self._blobs.discard(upload_key(job_id))
+            self._blobs.discard_uploads(job_id)
             raise
         if job.id != job_id:
-            self._blobs.discard(upload_key(job_id))
-            self._models.catch_up()
+            self._blobs.discard_uploads(job_id)
         return job
 
     def submit_demo(self) -> Job | None:
@@ -57,20 +70,14 @@ class JobService:
             self._models.registry.list_versions(DEFAULT_MODEL, 1, 0)
         except NotFound:
             with examples.IRIS.open("rb") as file:
-                return self.submit(file, TrainOptions())
+                return self.submit(file, TrainOptions(), file_name=examples.IRIS.name)
         return None
-
-    def get(self, job_id: str) -> Job:
-        job = self.ledger.get(job_id)
-        if job.status == "succeeded":
-            self._models.catch_up()
-        return job
 
     async def wait(self, job_id: str, seconds: float) -> Job:
         """The job as soon as it ends, or as it is when the time is up."""
         deadline, pause = time.monotonic() + seconds, _FIRST_PAUSE
         while True:
-            job = await asyncio.to_thread(self.get, job_id)
+            job = await asyncio.to_thread(self.ledger.get, job_id)
             if job.status not in UNFINISHED or (left := deadline - time.monotonic()) <= 0:
                 return job
             await asyncio.sleep(min(pause, left))
@@ -82,15 +89,10 @@ class JobService:
             return await self.wait(job.id, seconds)
         return job
 
-    def list(self, model: str | None, status: JobStatus | None, limit: int, offset: int) -> Page[Job]:
-        page = self.ledger.list(model, status, limit, offset)
-        self._models.catch_up()
-        return page
-
     def cancel(self, job_id: str) -> Job:
         def cancel() -> Job:
             job = self.ledger.cancel(job_id)
-            self._blobs.discard(upload_key(job_id))
+            self._blobs.discard_uploads(job_id)
             return job
 
         return self._database.with_reserve(cancel)

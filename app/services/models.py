@@ -4,15 +4,11 @@ import asyncio
 import threading
 import time
 from contextlib import suppress
-from typing import Any
 
 from app.errors import Conflict, NotFound, Unavailable
-from app.model.machine import KernelMachine, class_pairs
 from app.model.model import Model
-from app.model.plot import project
 from app.options import DEFAULT_MODEL
-from app.schemas import Description, FeatureInfo, Plot, Report
-from app.services.rows import RowReader
+from app.services.served import Served
 from app.settings import MB, Settings
 from app.storage import model_file
 from app.storage.blobs import Blobs
@@ -20,43 +16,16 @@ from app.storage.registry import Registry, Version
 from app.storage.signal import Signal
 
 _Name = tuple[str, int | None]  # a model, and a version or else the active one
-_UNCHECKED, _DATABASE_PATIENCE = b"", 3.0
-_BYTES_PER_TERM = 2000  # names, statistics and look-up tables
-
-
-class Served:
-    """One version in memory."""
-
-    def __init__(self, name: str, version: int, model: Model) -> None:
-        self.name, self.version, self.model = name, version, model
-        self.reader, self.used_at = RowReader(model), time.monotonic()
-        numbers = sum(getattr(part, "nbytes", 0) for part in (*vars(model.machine).values(), model.sample))
-        # Kernel machines keep a second, lifted copy of their vectors.
-        self.size = 2 * numbers + _BYTES_PER_TERM * (len(model.columns) + len(model.encoder.terms) + 10)
-        vectors = len(model.machine.vectors) if isinstance(model.machine, KernelMachine) else 0
-        self.work_per_row = len(model.encoder.terms) * (vectors + len(model.machine.bias))
-
-    @property
-    def identity(self) -> dict[str, Any]:
-        return {"model": self.name, "version": self.version}
-
-    def held_out_report(self) -> Report:
-        if self.model.held_out is None:
-            raise Conflict(
-                "no_held_out_rows",
-                f"Version {self.version} of {self.name!r} was trained on every row. POST a labelled CSV to /accuracy.",
-            )
-        return Report(**self.identity, **dict(self.model.held_out))
-
-    def plot(self, first: str | None, second: str | None) -> Plot:
-        return Plot(**self.identity, **project(self.model, first, second))
+_UNCHECKED = b""
+_DATABASE_PATIENCE = 3.0
 
 
 class ModelService:
     """A name is looked up once, and trusted until any process on this machine signals a change."""
 
     def __init__(self, registry: Registry, blobs: Blobs, settings: Settings) -> None:
-        self.registry, self._blobs = registry, blobs
+        self.registry = registry
+        self._blobs = blobs
         self._budget = settings.model_cache_mb * MB
         self._changes = Signal(settings.run_dir / "models.signal")
         self._revision: int | None = None
@@ -96,53 +65,37 @@ class ModelService:
                 raise Conflict("not_trained", detail) from None
             raise
 
-    def describe(self, name: str, version: int | None) -> Description:
-        found, served = self._find_and_load((name, version))
-        self.catch_up()
-        model, classes = served.model, served.model.facts.classes
-        return Description(
-            **served.identity,
-            **dict(model.facts),
-            **model.linear_form(),
-            active=found.active,
-            created_at=found.created_at,
-            features=[FeatureInfo(name=feature.name, type=feature.type) for feature in model.encoder.features],
-            pairs=[(classes[earlier], classes[later]) for earlier, later in class_pairs(len(classes))],
-        )
-
     def promote(self, name: str, version: int) -> None:
         found = self.registry.find(name, version)
-        # Read again even if it is in memory: a damaged file must not replace a sound one.
-        served = self._keep(found, model_file.load(self._blobs, found)[0])
+        # Checked even if it is in memory: a damaged file must not replace a sound one.
+        with model_file.opened(self._blobs, found):
+            served = self._load(found)
         self.registry.promote(name, version)
-        self._changes.send()
         self._remember((name, None), _UNCHECKED, served)
 
     def forget(self, name: str, version: int | None) -> None:
         """Let go of a deleted version, or of all of a model's."""
-        self._changes.send()
         with self._lock:
             self._retain({key: kept for key, kept in self._loaded.items() if key != (name, version or kept.version)})
 
-    def catch_up(self) -> None:
-        """Notice what workers and other machines changed. Call it before telling anyone of such a change."""
-        revision = self.registry.revision()
+    def notice_revision(self, revision: int) -> None:
+        """Tell every process on this machine of a change, wherever it was made."""
         if revision != self._revision:
             self._changes.send()
             self._revision = revision
 
     def refresh(self) -> None:
         """Check the names in memory now, so that an outage later finds none that is out of date."""
-        self.catch_up()
+        self.registry.ping()
         token = self._changes.read()
         for wanted in [name for name, (checked, _) in self._names.copy().items() if checked != token]:
             with suppress(NotFound, Conflict):
-                found = self._find(wanted)
+                found = self._ask_registry(wanted)
                 if served := self._loaded.get((found.model, found.version)):
                     self._remember(wanted, token, served)
 
     def _look_up(self, wanted: _Name, token: bytes) -> Served:
-        _, served = self._find_and_load(wanted)
+        _, served = self.find(wanted)
         self._remember(wanted, token, served)
         return served
 
@@ -159,7 +112,7 @@ class ModelService:
             if (served.name, served.version) in self._loaded:
                 self._names[wanted] = (token, served)
 
-    def _find(self, wanted: _Name) -> Version:
+    def _ask_registry(self, wanted: _Name) -> Version:
         """Ask the registry, and forget whatever it contradicts."""
         try:
             found = self.registry.find(*wanted)
@@ -173,13 +126,13 @@ class ModelService:
                 del self._names[wanted]
         return found
 
-    def _find_and_load(self, wanted: _Name) -> tuple[Version, Served]:
-        found = self._find(wanted)
+    def find(self, wanted: _Name) -> tuple[Version, Served]:
+        found = self._ask_registry(wanted)
         try:
             return found, self._load(found)
         except Unavailable:
             # It may have been replaced and deleted between the two steps.
-            if (again := self._find(wanted)).version == found.version:
+            if (again := self._ask_registry(wanted)).version == found.version:
                 raise
             return again, self._load(again)
 
@@ -187,7 +140,7 @@ class ModelService:
         if served := self._loaded.get((found.model, found.version)):
             served.used_at = time.monotonic()
             return served
-        return self._keep(found, model_file.load(self._blobs, found)[0])
+        return self._keep(found, model_file.load(self._blobs, found))
 
     def _keep(self, found: Version, model: Model) -> Served:
         served = Served(found.model, found.version, model)

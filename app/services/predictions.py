@@ -1,48 +1,117 @@
 """Answers for rows in memory. This is the hot path, so replies take the shapes of app.schemas without its classes."""
 
-import math
-from typing import Any
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import orjson
 
 from app.errors import BadData, TooLarge
-from app.model.machine import Floats, Ints, vote
+from app.leash import Leash
+from app.model import replies
+from app.model.encoder import Doubts, Rows
+from app.model.ids import checked_id
 from app.model.model import Model
-from app.services.models import Served
+from app.model.tasks.task import Answers, Asked
+from app.services.large_json import LongList, pieces_of
+from app.services.served import Served
 
-_MAX_FIGURES = 5_000_000  # probabilities and contributions in one reply
+if TYPE_CHECKING:
+    from app.services.recorder import Recorder
+
+_MOST_FIGURES = 5_000_000  # probabilities and contributions in one reply
+_FIGURES_AT_ONCE = 100_000
+_LISTS = (list, LongList)
+PLAIN = Asked()
 
 
-def predict(served: Served, body: Any, probabilities: bool, explain: bool, max_rows: int) -> tuple[bytes, int]:
+def predict(
+    served: Served,
+    body: Any,
+    asked: Asked,
+    max_rows: int,
+    leash: Leash,
+    recorder: "Recorder | None" = None,
+    row_id: str | None = None,
+) -> tuple[list[bytes], int]:
     """The JSON reply to one named row, {"features": [...]} or {"instances": [...]}, and the number of rows."""
-    model = served.model
     if type(body) is not dict:
         raise BadData(
             "invalid_body", 'Send an object: the columns by name, {"features": [...]} or {"instances": [ROW, ...]}.'
         )
     # A column may itself be called "instances" or "features", but it never holds a list.
-    is_batch = len(body) == 1 and type(body.get("instances")) is list
-    if is_batch:
-        rows, place = body["instances"], _in_batch
+    if type(body.get("instances")) in _LISTS and body.keys() <= {"instances", "ids"}:
+        rows = body["instances"]
         check_batch(len(rows), max_rows)
-    else:
-        rows, place = [body["features"] if len(body) == 1 and type(body.get("features")) is list else body], _alone
-    cells = served.reader.cells_of(rows, place)
-    detailed, warnings = probabilities or explain, []
-    reply: dict[str, Any]
-    if not (is_batch or detailed) and model.one_row and (answer := model.one_row.classify(cells)):
-        reply = {"label": model.facts.classes[answer[0]], "score": answer[1]}
-    else:
-        raw, notices = served.reader.from_cells(cells, place)
-        warnings = [notice.model_dump() for notice in notices]
-        if is_batch and not detailed:
-            reply = {"predictions": _as_json(model.facts.classes, *classify(model, raw))}
-        else:
-            answers = _answers(model, raw, probabilities, explain)
-            reply = {"predictions": answers} if is_batch else answers[0]
-    reply["model"], reply["version"], reply["warnings"] = served.name, served.version, warnings
-    return orjson.dumps(reply), len(rows)
+        ids = _ids(body.get("ids"), len(rows), row_id)
+        return _predict_batch(served, rows, asked, leash, recorder, ids), len(rows)
+    row = body["features"] if len(body) == 1 and type(body.get("features")) in _LISTS else body
+    model = served.model
+    row = _whole(row, model)
+    reply = None
+    warnings = []
+    if asked is PLAIN and served.one_row:
+        cells = served.reader.cells_of([row], _alone)
+        if (reply := served.one_row.answer(cells)) and recorder:
+            recorder.see_row(served, cells, row_id)
+    if not reply:
+        model.task.check_can(asked)
+        doubts = Doubts(model.encoder)
+        (answers,) = checked_answers(model, read := served.reader.read([row], _alone, doubts), asked)
+        if recorder:
+            recorder.see(served, read, answers, [row_id])
+        (reply,) = replies.json_rows(model, answers)
+        warnings = [notice.model_dump() for notice in doubts.notices()]
+    reply["model"] = served.name
+    reply["version"] = served.version
+    reply["warnings"] = warnings
+    return [orjson.dumps(reply)], 1
+
+
+def _ids(ids: Any, count: int, row_id: str | None) -> list[str | None] | None:
+    if row_id is not None or (ids is not None and (type(ids) not in _LISTS or len(ids) != count)):
+        raise BadData("invalid_id", f'Beside `instances`, give "ids": a list of {count:,}, one for each row.')
+    if ids is None:
+        return None
+    every = (cell for piece in pieces_of(ids) for cell in piece)
+    return [None if cell is None else checked_id(cell, f"ids[{k}]: ") for k, cell in enumerate(every)]
+
+
+def _predict_batch(
+    served: Served,
+    rows: list[Any] | LongList,
+    asked: Asked,
+    leash: Leash,
+    recorder: "Recorder | None",
+    ids: list[str | None] | None,
+) -> list[bytes]:
+    model = served.model
+    model.task.check_can(asked)
+    figures = asked.probabilities * len(model.task.labels) + asked.explain * min(len(model.encoder.inputs), 25_000)
+    if len(rows) * figures > _MOST_FIGURES:
+        raise TooLarge("batch_too_large", f"The reply would hold over {_MOST_FIGURES:,} figures. Send a CSV instead.")
+    doubts = Doubts(model.encoder)
+    parts = [b'{"predictions":[']
+    seen = []
+    done = 0
+    step = max(1, _FIGURES_AT_ONCE // (figures + 2))
+    for piece in pieces_of(rows):
+        for at in range(0, len(piece), step):
+            some = [_whole(row, model) for row in piece] if len(piece) == 1 else piece[at : at + step]
+            read = served.reader.read(some, lambda row, first=done: f"instances[{first + row}]: ", doubts)  # type: ignore[misc]
+            outputs = []
+            for answers in checked_answers(model, read, asked):
+                leash.check()
+                parts += [replies.json_text(model, answers), b","]
+                outputs.append(answers[model.task.outputs[0]])
+            seen.append((read, {model.task.outputs[0]: np.concatenate(outputs)}, ids and ids[done : done + len(some)]))
+            done += len(some)
+    # Only now, because a batch that is refused was never answered.
+    for read, answers, own_ids in seen if recorder else ():
+        recorder.see(served, read, answers, own_ids)  # type: ignore[union-attr]
+    ending = served.identity | {"warnings": [notice.model_dump() for notice in doubts.notices()]}
+    parts[-1] = b"]," + orjson.dumps(ending)[1:]
+    return parts
 
 
 def check_batch(rows: int, max_rows: int) -> None:
@@ -55,57 +124,19 @@ def check_batch(rows: int, max_rows: int) -> None:
         )
 
 
-def classify(model: Model, raw: Floats) -> tuple[Ints, Floats]:
-    with np.errstate(all="ignore"):
-        winners, scores = model.classify(raw)
-        _check_finite(scores)
-    return winners, scores
+def checked_answers(model: Model, rows: Rows, asked: Asked) -> Iterator[Answers]:
+    for _, answers in model.answer_in_blocks(rows, asked):
+        if not np.isfinite(answers[model.task.outputs[-1]]).all():
+            raise BadData("not_finite", "The values are too large for this model to score. Check their units.")
+        yield answers
 
 
-def _in_batch(number: int) -> str:
-    return f"instances[{number}]: "
+def _whole(row: Any, model: Model) -> Any:
+    """A row can itself be a long list."""
+    if isinstance(row, LongList) and len(row) == len(model.encoder.inputs):
+        return [cell for piece in row.pieces() for cell in piece]
+    return row
 
 
 def _alone(number: int) -> str:
     return ""
-
-
-def _check_finite(values: Floats) -> None:
-    if not math.isfinite(values.sum()):
-        raise BadData("not_finite", "The values are too large for this model to score. Check their units.")
-
-
-def _as_json(classes: list[str], winners: Ints, scores: Floats) -> orjson.Fragment:
-    """[{"label", "score"}, ...], in half the time that a dict for each row would take."""
-    openings = np.array([b'},{"label":%b,"score":' % orjson.dumps(name) for name in classes], dtype=object)
-    parts = [b""] * (2 * len(scores))
-    parts[::2] = openings.take(winners).tolist()
-    parts[1::2] = orjson.dumps(scores, option=orjson.OPT_SERIALIZE_NUMPY)[1:-1].split(b",")
-    return orjson.Fragment(b"[%b}]" % b"".join(parts)[2:])
-
-
-def _answers(model: Model, raw: Floats, probabilities: bool, explain: bool) -> list[dict[str, Any]]:
-    model.check_can(probabilities, explain)
-    classes, names = model.facts.classes, model.encoder.names
-    if len(raw) * (probabilities * len(classes) + explain * len(names)) > _MAX_FIGURES:
-        raise TooLarge("batch_too_large", f"The reply would hold over {_MAX_FIGURES:,} figures. Send a CSV instead.")
-    answers = []
-    for at in range(0, len(raw), model.block_rows):
-        with np.errstate(all="ignore"):
-            X = model.encoder.encode(raw[at : at + model.block_rows])
-            decisions = model.machine.decide(X)
-            _check_finite(decisions)
-        winners, scores = vote(decisions, len(classes))
-        block: list[dict[str, Any]] = [
-            {"label": classes[w], "score": s} for w, s in zip(winners.tolist(), scores.tolist(), strict=True)
-        ]
-        if probabilities:
-            for answer, shares in zip(block, model.probabilities(decisions, winners).tolist(), strict=True):
-                answer["probabilities"] = dict(zip(classes, shares, strict=True))
-        if explain:
-            parts = (part.tolist() for part in model.explain(X, decisions, winners))
-            for answer, base, contributions, rival in zip(block, *parts, strict=True):
-                by_name = dict(zip(names, contributions, strict=True))
-                answer["explanation"] = {"base": base, "contributions": by_name, "against": classes[rival]}
-        answers += block
-    return answers

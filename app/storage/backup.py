@@ -1,5 +1,6 @@
 """A consistent copy of a running service's SQLite database and files, as a new data folder."""
 
+import json
 import sqlite3
 from contextlib import closing, suppress
 from datetime import UTC, datetime
@@ -7,7 +8,7 @@ from pathlib import Path
 
 from app.errors import BadData, Conflict
 from app.settings import Settings
-from app.storage.blobs import Blobs, upload_key
+from app.storage.blobs import Blobs, upload_keys
 from app.storage.database import FILE_NAME, Database
 
 _TRIES = 3
@@ -44,8 +45,9 @@ def _snapshot(database: Database, path: Path) -> set[str]:
         live.backup(snapshot)
         with snapshot:
             snapshot.execute("DELETE FROM workers")  # none of them works on the copy
-        unfinished = snapshot.execute("SELECT id FROM jobs WHERE finished_at IS NULL").fetchall()
-        return {key for (key,) in snapshot.execute("SELECT key FROM versions")} | {upload_key(i) for (i,) in unfinished}
+        unfinished = snapshot.execute("SELECT id, options FROM jobs WHERE finished_at IS NULL").fetchall()
+        uploads = (upload_keys(job)[: 1 + ("test_file" in json.loads(options))] for job, options in unfinished)
+        return {key for (key,) in snapshot.execute("SELECT key FROM versions")}.union(*uploads)
 
 
 def _copy(source: Blobs, copy: Blobs, keys: set[str]) -> set[str]:

@@ -20,14 +20,15 @@ if TYPE_CHECKING:
     from obstore.store import RetryConfig
 
 UPLOADS, MODELS = "uploads", "models"
-_KEY = re.compile(rf"{UPLOADS}/([0-9a-f]{{32}})|{MODELS}/([0-9a-f]{{32}})-[0-9a-f]{{16}}\.npz")
+_KEY = re.compile(rf"{UPLOADS}/([0-9a-f]{{32}})(?:-test)?|{MODELS}/([0-9a-f]{{32}})-[0-9a-f]{{16}}\.npz")
 # By default a whole request gets 30 s, however large the file. Only silence should end one.
 _TIMEOUTS = {"AWS_TIMEOUT": "1d", "AWS_READ_TIMEOUT": "30s"}
 _log = structlog.get_logger()
 
 
-def upload_key(job_id: str) -> str:
-    return f"{UPLOADS}/{job_id}"
+def upload_keys(job_id: str) -> tuple[str, str]:
+    """Of the table, and of the test file if there is one."""
+    return f"{UPLOADS}/{job_id}", f"{UPLOADS}/{job_id}-test"
 
 
 def model_key(job_id: str, sha256: str) -> str:
@@ -105,6 +106,10 @@ class Blobs:
         """Delete it if that is possible now; the sweep gets what is left."""
         with suppress(FileNotFoundError, Unavailable), _reporting_outages():
             self._store.delete(key)
+
+    def discard_uploads(self, job_id: str) -> None:
+        for key in upload_keys(job_id):
+            self.discard(key)
 
     def is_writable(self, job_id: str) -> bool:
         key = model_key(job_id, "0" * 16)

@@ -15,6 +15,7 @@ from app.storage.schema import counters
 FILE_NAME = "svm.sqlite"
 # PgBouncer in transaction mode cannot follow prepared statements.
 _POSTGRES_OPTIONS = {"connect_timeout": 3, "tcp_user_timeout": 10_000, "prepare_threshold": None}
+_REVISION = sa.select(counters.c.value).where(counters.c.name == "revision")
 _RESERVE = 2 * MB
 _log = structlog.get_logger()
 Result = TypeVar("Result")
@@ -23,6 +24,7 @@ Result = TypeVar("Result")
 class Database:
     def __init__(self, settings: Settings) -> None:
         self.run_dir = settings.run_dir
+        self._watcher: Callable[[int], None] | None = None
         self.url = sa.URL.create("sqlite", database=str(settings.data_dir.absolute() / FILE_NAME))
         if settings.database_url:
             try:
@@ -40,12 +42,19 @@ class Database:
         if self.is_sqlite:
             sa.event.listen(self.engine, "connect", _configure_sqlite)
 
+    def watch_revision(self, watcher: Callable[[int], None]) -> None:
+        """It is told the revision after every transaction, and so before any caller hears what that saw."""
+        self._watcher = watcher
+
     @contextmanager
     def connect(self) -> Iterator[sa.Connection]:
         """A transaction for reading, or for one statement that stands alone."""
         try:
             with self.engine.begin() as connection:
                 yield connection
+                revision = connection.scalar(_REVISION) if self._watcher else None
+            if self._watcher and revision is not None:
+                self._watcher(revision)
         except (sa.exc.DBAPIError, sa.exc.TimeoutError) as error:
             if isinstance(error, sa.exc.IntegrityError | sa.exc.DataError):
                 raise

@@ -1,24 +1,18 @@
-"""A model as bytes: a NumPy .npz archive of number arrays and one JSON manifest. Nothing is pickled."""
+"""Model files in the store, checked against their SHA-256 whenever they are read."""
 
 import hashlib
-import io
-import json
-from dataclasses import asdict
-from typing import Any, Literal
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import IO
 
-import numpy as np
-from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from app.errors import Unavailable
-from app.model.encoder import Encoder, Feature
-from app.model.machine import Kernel, KernelMachine, LinearMachine, Machine
+from app.model import file as model_format
 from app.model.model import Model
-from app.schemas import Facts, Scores
-from app.storage.blobs import Blobs
-
-FORMAT = 1
-_COMMON_ARRAYS = ("term_means", "term_deviations", "sample", "sample_classes")
+from app.settings import MB
+from app.storage.blobs import Blobs, model_key
 
 
 class ModelFile(BaseModel):
@@ -30,75 +24,42 @@ class ModelFile(BaseModel):
     sha256: str
 
 
-class _Manifest(BaseModel):
-    format: Literal[1]
-    facts: Facts
-    held_out: Scores | None
-    features: list[Feature]
-    columns: list[str]
-    commonest: int
-    kernel: Kernel | None
+def sha256_of(file: IO[bytes]) -> str:
+    file.seek(0)
+    digest = hashlib.file_digest(file, "sha256")  # type: ignore[call-overload]
+    file.seek(0)
+    return str(digest.hexdigest())
 
 
-def dump(model: Model, trained_on: NDArray[np.uint64]) -> bytes:
-    machine = model.machine
-    arrays: dict[str, Any] = {name: getattr(model, name) for name in _COMMON_ARRAYS}
-    if isinstance(machine, LinearMachine):
-        kernel, arrays["weights"] = None, machine.weights
-    else:
-        kernel = asdict(machine.kernel)
-        arrays |= {"vectors": machine.vectors, "counts": machine.counts, "coefficients": machine.coefficients}
-    if model.sigmoids is not None:
-        arrays["sigmoids"] = model.sigmoids
-    manifest = _Manifest.model_validate(
-        vars(model) | {"format": FORMAT, "features": model.encoder.features, "kernel": kernel}
-    )
-    text = np.frombuffer(manifest.model_dump_json().encode(), dtype=np.uint8)
-    archive = io.BytesIO()
-    np.savez(archive, allow_pickle=False, manifest=text, bias=machine.bias, trained_on=trained_on, **arrays)
-    return archive.getvalue()
+def save(blobs: Blobs, job_id: str, model: Model) -> tuple[str, str]:
+    """Returns the file's key and its SHA-256."""
+    with tempfile.SpooledTemporaryFile(32 * MB) as file:
+        model_format.write(model, file)
+        sha256 = sha256_of(file)
+        key = model_key(job_id, sha256)
+        blobs.put(key, file)
+    return key, sha256
 
 
-def load(blobs: Blobs, file: ModelFile) -> tuple[Model, NDArray[np.uint64]]:
-    """The model, and the fingerprints of its training rows."""
+@contextmanager
+def opened(blobs: Blobs, stored: ModelFile) -> Iterator[IO[bytes]]:
     try:
-        with blobs.open(file.key) as content:
-            data = content.read()
+        with blobs.open(stored.key) as file:
+            if sha256_of(file) != stored.sha256:
+                raise _damaged(stored, "fails its checksum")
+            yield file
     except FileNotFoundError:
-        raise _damaged(file, "is missing") from None
-    if hashlib.sha256(data).hexdigest() != file.sha256:
-        raise _damaged(file, "fails its checksum")
-    with np.load(io.BytesIO(data), allow_pickle=False) as arrays:
-        fields = json.loads(arrays["manifest"].tobytes())
-        if fields["format"] > FORMAT:
-            raise Unavailable(
-                "newer_format",
-                f"Version {file.version} of {file.model!r} was written by a newer release. Upgrade to serve it.",
-            )
-        manifest = _Manifest.model_validate(fields)
-        machine: Machine
-        if manifest.kernel is None:
-            machine = LinearMachine(arrays["weights"], arrays["bias"])
-        else:
-            machine = KernelMachine(
-                manifest.kernel, *(arrays[n] for n in ("vectors", "counts", "coefficients", "bias"))
-            )
-        model = Model(
-            facts=manifest.facts,
-            held_out=manifest.held_out,
-            encoder=Encoder(manifest.features),
-            machine=machine,
-            sigmoids=arrays.get("sigmoids"),
-            columns=manifest.columns,
-            commonest=manifest.commonest,
-            **{name: arrays[name] for name in _COMMON_ARRAYS},
-        )
-        return model, arrays["trained_on"]
+        raise _damaged(stored, "is missing") from None
 
 
-def _damaged(file: ModelFile, fault: str) -> Unavailable:
+def load(blobs: Blobs, stored: ModelFile) -> Model:
+    with opened(blobs, stored) as file:
+        return model_format.read(file)
+
+
+def _damaged(stored: ModelFile, fault: str) -> Unavailable:
     return Unavailable(
         "model_damaged",
-        f"The file of version {file.version} of {file.model!r} ({file.key}) {fault}. "
+        f"The file of version {stored.version} of {stored.model!r} ({stored.key}) {fault}. "
         "Restore it from a backup, promote another version, or train again.",
     )

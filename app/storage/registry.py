@@ -18,6 +18,7 @@ _is_active = (versions.c.version == sa.func.coalesce(models.c.active_version, 0)
 
 
 class Version(ModelFile):
+    job_id: str
     active: bool
     created_at: datetime
 
@@ -26,8 +27,19 @@ class Registry:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def revision(self) -> int:
-        return self._database.counters()["revision"]
+    def ping(self) -> None:
+        with self._database.connect():
+            pass
+
+    def add(self, name: str, columns: dict[str, Any], is_active: bool, parent: int | None) -> int:
+        """`parent` is the version that it was made from, which must not have been deleted meanwhile."""
+        with self._database.write() as connection:
+            if parent is not None:
+                find_version(connection, name, parent)
+            version = add_version(connection, name, **columns)
+            if is_active:
+                activate(connection, name, version)
+            return version
 
     def find(self, name: str, version: int | None) -> Version:
         """A version by number, or else the active one."""
@@ -51,7 +63,7 @@ class Registry:
             if not (total := count_rows(connection, query)):
                 raise _unknown_model(name)
             rows = connection.execute(query.order_by(versions.c.version).limit(limit).offset(offset)).mappings()
-            items = [VersionSummary.model_validate(dict(row) | row["summary"]) for row in rows]
+            items = [VersionSummary.model_validate(dict(row) | with_outcome(row["summary"])) for row in rows]
         return Page(items=items, total=total, limit=limit, offset=offset)
 
     def promote(self, name: str, version: int) -> None:
@@ -116,6 +128,13 @@ def add_version(connection: sa.Connection, name: str, **columns: Any) -> int:
 def activate(connection: sa.Connection, name: str, version: int | None) -> None:
     connection.execute(sa.update(models).where(models.c.name == name).values(active_version=version))
     raise_counter(connection, "revision")
+
+
+def with_outcome(record: dict[str, Any]) -> dict[str, Any]:
+    """A summary or a job's result. Those of database revision 0001 name no task."""
+    if "task" in record or "accuracy" not in record:
+        return record
+    return record | {"task": "classification", "metric": "accuracy", "metric_value": record["accuracy"]}
 
 
 def checked_name(name: str) -> str:

@@ -58,6 +58,37 @@ jobs = sa.Table(
     sa.Column("finished_at", Moment),
     sa.Column("lane", sa.String(16), nullable=False, server_default="training"),
     sa.Column("workflow", sa.String(64)),  # its entry in the queue, if that is not named by `id`
+    sa.Column("file", sa.String(255)),
+)
+
+
+def _of_a_version() -> sa.ForeignKeyConstraint:
+    return sa.ForeignKeyConstraint(["model", "version"], ["versions.model", "versions.version"], ondelete="CASCADE")
+
+
+# Times in these two are seconds since 1970.
+drift_counts = sa.Table(
+    "drift_counts",
+    metadata,
+    sa.Column("model", sa.String(64), primary_key=True),
+    sa.Column("version", sa.Integer, primary_key=True),
+    sa.Column("period", sa.BigInteger, primary_key=True),
+    sa.Column("writer", sa.String(32), primary_key=True),
+    sa.Column("rows", sa.BigInteger, nullable=False),
+    sa.Column("counts", sa.LargeBinary, nullable=False),  # little-endian doubles, deflated
+    _of_a_version(),
+)
+
+predictions = sa.Table(
+    "predictions",
+    metadata,
+    sa.Column("model", sa.String(64), primary_key=True),
+    sa.Column("id", sa.String(200), primary_key=True),
+    sa.Column("version", sa.Integer, primary_key=True),
+    sa.Column("made_at", sa.Double, nullable=False, index=True),
+    sa.Column("answer", sa.LargeBinary, nullable=False),  # JSON
+    sa.Column("label", sa.Text),
+    _of_a_version(),
 )
 
 workers = sa.Table(

@@ -1,5 +1,5 @@
-"""Soft-margin support vector machines: arrays in, a solution and its certificate out."""
+"""Support vector machines: arrays in, a solution and its certificate out."""
 
-from app.svm.estimator import SVM
+from app.svm.estimator import SVM, SVR, OneClassSVM
 
-__all__ = ["SVM"]
+__all__ = ["SVM", "SVR", "OneClassSVM"]

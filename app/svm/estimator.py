@@ -1,111 +1,68 @@
-"""The importable estimator: any number of classes, one against one, with scikit-learn's habits."""
+"""The importable estimators, with scikit-learn's habits. Each certifies its own optimality.
+
+After `fit`: `intercept_`, `coef_` (linear kernel), `support_`, `objective_`, `gap_`, `converged_`, `n_iter_`,
+`margin_` and `solver_`. X may be a SciPy sparse matrix, and is not scaled.
+"""
 
 import inspect
-import time
 import warnings
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from collections.abc import Mapping
 from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from threadpoolctl import ThreadpoolController
 
 from app.errors import BadData
-from app.machine_limits import usable_cores
-from app.model.machine import (
-    Floats,
-    Ints,
-    Kernel,
-    KernelMachine,
-    LinearMachine,
-    Machine,
-    class_pairs,
-    classify,
-)
-from app.svm import newton, smo, step_search
-from app.svm.problem import Problem, Progress, Solution, no_progress
+from app.model.machine import Kernel, LinearMachine, pairs_by_class, rows_per_block, vote
+from app.model.matrix import Floats, Matrix
+from app.model.problem import Problems
+from app.model.tasks.anomaly import one_class_problems
+from app.model.tasks.classification import balanced_costs, class_problems
+from app.model.tasks.regression import tube_problems
+from app.svm import checks
+from app.svm.certificate import Progress, no_progress
+from app.svm.checks import ConvergenceWarning
+from app.svm.fit import Fit, Setup, default_tolerance, fit_machine, scale_gamma
 
-_BLAS = ThreadpoolController()
-_NEWTON_MAX_SIDE = 4000  # Newton factorises a square matrix on the table's shorter side
+__all__ = ["SVM", "SVR", "ConvergenceWarning", "OneClassSVM"]
+KernelName = Literal["linear", "rbf", "poly", "laplace"]
+Gamma = float | Literal["scale", "auto"]
 
 
-@dataclass(frozen=True)
-class _Pair:
-    rows: Ints
-    y: Floats
-    solution: Solution
-
-
-class SVM:
-    """A soft-margin support vector classifier that certifies its own optimality.
-
-    After `fit`: `classes_`, `intercept_`, `coef_` (linear kernel), `support_`, `objective_`,
-    `gap_`, `converged_`, `n_iter_`, `margin_` and `solver_`. With several class pairs the
-    objective is their sum, and the gap and the margin are the worst.
-    """
-
-    def __init__(
-        self,
-        C: float = 1.0,
-        kernel: Literal["linear", "rbf", "poly"] = "linear",
-        gamma: float | Literal["scale", "auto"] = "scale",
-        degree: int = 3,
-        coef0: float = 0.0,
-        solver: Literal["auto", "smo", "newton", "step-search"] = "auto",
-        class_weight: Literal["balanced", "none"] | None = None,
-        tolerance: float | None = None,
-        cache_mb: int = 256,
-        threads: int | None = None,
-        warm_start: bool = False,
-    ) -> None:
-        self.C, self.kernel, self.gamma, self.degree, self.coef0 = C, kernel, gamma, degree, coef0
-        self.solver, self.class_weight, self.tolerance = solver, class_weight, tolerance
-        self.cache_mb, self.threads, self.warm_start = cache_mb, threads, warm_start
+class _Estimator:
+    kernel: KernelName
+    gamma: Gamma
+    degree: int
+    coef0: float
+    tolerance: float | None
+    cache_mb: int
+    threads: int | None
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in inspect.signature(SVM).parameters}
+        return {name: getattr(self, name) for name in inspect.signature(type(self)).parameters}
 
     def set_params(self, **params: Any) -> Self:
         if unknown := sorted(params.keys() - self.get_params().keys()):
-            raise BadData("invalid_option", f"SVM has no parameter {unknown[0]!r}.")
+            raise BadData("invalid_option", f"{type(self).__name__} has no parameter {unknown[0]!r}.")
         vars(self).update(params)
         return self
 
-    def __sklearn_tags__(self) -> Any:
-        # Only scikit-learn calls this, so it is installed.
-        from sklearn.utils import ClassifierTags, Tags, TargetTags
+    def __repr__(self) -> str:
+        usual = inspect.signature(type(self)).parameters
+        changed = (f"{name}={value!r}" for name, value in self.get_params().items() if value is not usual[name].default)
+        return f"{type(self).__name__}({', '.join(changed)})"
 
-        return Tags("classifier", TargetTags(required=True), classifier_tags=ClassifierTags())
+    def _tags(self, kind: str) -> Any:
+        # Only scikit-learn asks for these, so it is installed.
+        from sklearn.utils import ClassifierTags, InputTags, RegressorTags, Tags, TargetTags
 
-    def fit(self, X: ArrayLike, y: ArrayLike, progress: Progress = no_progress) -> Self:
-        """`progress` is told the share done every so often, and may raise to stop the fit."""
-        started = time.perf_counter()
-        X, labels = _matrix(X), np.asarray(y)
-        if labels.shape != (len(X),):
-            raise BadData("invalid_data", f"X has {len(X)} rows, but y has shape {labels.shape}.")
-        self.classes_ = np.unique(labels)
-        codes = np.searchsorted(self.classes_, labels)
-        self._resolve(X)
-        # The matrices are small or thin, so BLAS threads would only compete with ours.
-        with _BLAS.limit(limits=1), np.errstate(all="ignore"):
-            pairs = self._solve_pairs(X, codes, progress)
-        solutions = [pair.solution for pair in pairs]
-        self.objective_ = sum(solution.primal.objective for solution in solutions)
-        if not np.isfinite(self.objective_):
-            raise BadData("overflow", "The values are too large to compute with. Scale the columns.")
-        self.gap_ = max(solution.gap for solution in solutions)
-        self.converged_ = self.gap_ <= self.tolerance_
-        self.n_iter_ = sum(solution.iterations for solution in solutions)
-        norm = max(solution.primal.norm for solution in solutions)
-        self.margin_ = 2 / norm if norm > 0 else float("inf")
-        self.machine_ = self._assemble(X, codes, pairs)
-        self.intercept_ = self.machine_.bias
-        self._previous = (codes, pairs) if self.warm_start else None
-        self.seconds_ = time.perf_counter() - started
-        if not self.converged_ and self.solver_ != "step-search":
-            warnings.warn(f"The solver stopped at a duality gap of {self.gap_:.2g}.", ConvergenceWarning, 2)
-        return self
+        return Tags(
+            kind,
+            TargetTags(required=kind != "outlier_detector"),
+            classifier_tags=ClassifierTags() if kind == "classifier" else None,
+            regressor_tags=RegressorTags() if kind == "regressor" else None,
+            input_tags=InputTags(sparse=True),
+        )
 
     @property
     def coef_(self) -> Floats:
@@ -113,154 +70,257 @@ class SVM:
             raise AttributeError("coef_ exists only with the linear kernel")
         return self.machine_.weights
 
-    def decision_function(self, X: ArrayLike) -> Floats:
-        """One column for each class pair, positive for its later class; a vector for two classes."""
-        decisions = self._fitted().decide(_matrix(X, self.n_features_in_))
-        return decisions[:, 0] if len(self.classes_) == 2 else decisions
-
-    def predict(self, X: ArrayLike) -> NDArray[Any]:
-        winners, _ = classify(self._fitted(), _matrix(X, self.n_features_in_), len(self.classes_))
-        return self.classes_[winners]
-
-    def score(self, X: ArrayLike, y: ArrayLike) -> float:
-        return float(np.mean(self.predict(X) == np.asarray(y)))
-
-    def _fitted(self) -> Machine:
-        if not hasattr(self, "machine_"):
-            raise BadData("not_fitted", "This SVM is not fitted yet. Call fit first.")
-        return self.machine_
-
-    def _resolve(self, X: Floats) -> None:
-        """Check the parameters, and settle those that depend on the data."""
-        linear, n_classes = self.kernel == "linear", len(self.classes_)
-        self.tolerance_ = default_tolerance(self.kernel) if self.tolerance is None else self.tolerance
-        gamma = self.gamma
-        if gamma == "auto":
-            gamma = 1 / X.shape[1]
-        elif gamma == "scale":
-            gamma = 1.0 if linear else scale_gamma(X)
-        rules = {
-            "y must hold at least two classes": n_classes >= 2,
-            "C must be positive and finite": 0 < self.C < np.inf,
-            "gamma must be positive, 'scale' or 'auto'": not isinstance(gamma, str) and gamma > 0,
-            "degree must be a whole number from 1": self.degree == int(self.degree) >= 1,
-            "coef0 must not be negative, or the problem is not convex": self.coef0 >= 0,
-            "tolerance must lie between 0 and 1": 0 < self.tolerance_ < 1,
-            "kernel must be linear, rbf or poly": self.kernel in ("linear", "rbf", "poly"),
-            "class_weight must be None or 'balanced'": self.class_weight in (None, "none", "balanced"),
-            "solver must be auto or smo, or with the linear kernel newton or step-search": (
-                self.solver in ("auto", "smo") or (linear and self.solver in ("newton", "step-search"))
-            ),
-            f"step-search takes two classes, not {n_classes}. Use solver=auto": (
-                self.solver != "step-search" or n_classes == 2
-            ),
-        }
-        for rule, holds in rules.items():
-            if not holds:
-                raise BadData("invalid_option", f"{rule}.")
+    def _take_in(self, values: Any) -> Matrix:
+        X = checks.as_matrix(values)
         self.n_features_in_ = X.shape[1]
-        self.kernel_ = Kernel(self.kernel, float(gamma), int(self.degree), float(self.coef0))
-        self.solver_: str = self.solver
-        if self.solver == "auto":
-            self.solver_ = "newton" if linear and min(X.shape) <= _NEWTON_MAX_SIDE else "smo"
-
-    def _solve_pairs(self, X: Floats, codes: Ints, progress: Progress) -> list[_Pair]:
-        counts = np.bincount(codes)
-        class_C = np.full(len(counts), float(self.C))
-        if self.class_weight == "balanced":
-            class_C *= len(codes) / (len(counts) * counts)
-        pairs = class_pairs(len(counts))
-        threads = self.threads or usable_cores()
-        # Newton's short steps hold the interpreter lock too often to gain from threads.
-        at_once = 1 if self.solver_ == "newton" and len(X) < 5000 * len(counts) else min(threads, len(pairs))
-        members = [np.flatnonzero(codes == code) for code in range(len(counts))] if len(pairs) > 1 else []
-        sizes = np.array([counts[a] + counts[b] for a, b in pairs])
-        shares, done = sizes / sizes.sum(), np.zeros(len(pairs))
-        previous = getattr(self, "_previous", None)
-        if not (self.warm_start and previous and np.array_equal(previous[0], codes)):
-            previous = None
-
-        def solve(number: int) -> _Pair:
-            def report(fraction: float) -> None:
-                done[number] = fraction
-                progress(min(float(shares @ done), 1.0))
-
-            earlier, later = pairs[number]
-            rows = np.concatenate([members[earlier], members[later]]) if members else np.arange(len(X))
-            own = codes[rows] if members else codes
-            y = np.where(own == later, 1.0, -1.0)
-            problem = Problem(X[rows] if members else X, y, class_C[own], self.tolerance_)
-            start = previous[1][number].solution if previous else None
-            solution = self._solve(problem, report, start, threads, self.cache_mb * 2**20 // at_once)
-            report(1.0)
-            return _Pair(rows, y, solution)
-
-        if at_once == 1:
-            return [solve(number) for number in range(len(pairs))]
-        largest_first = np.argsort(-sizes, kind="stable").tolist()
-        with ThreadPoolExecutor(at_once) as pool:
-            solved = dict(zip(largest_first, pool.map(solve, largest_first), strict=True))
-        return [solved[number] for number in range(len(pairs))]
+        vars(self).pop("feature_names_in_", None)
+        if (names := checks.names_of(values)) is not None:
+            self.feature_names_in_ = names
+        return X
 
     def _solve(
-        self, problem: Problem, progress: Progress, start: Solution | None, threads: int, cache_bytes: int
-    ) -> Solution:
-        if self.solver_ == "step-search":
-            return step_search.solve(problem, progress)
-        if self.solver_ == "smo":
-            alpha = None if start is None else start.alpha
-            return smo.solve(problem, self.kernel_, progress, alpha, threads, cache_bytes)
-        guess = None
-        if start is not None and start.weights is not None and len(start.weights) == self.n_features_in_:
-            guess = np.append(start.weights, start.primal.bias)
-        return newton.solve(problem, progress, guess)
+        self, X: Matrix, weights: Floats, problems: Problems, progress: Progress, start: Fit | None = None
+    ) -> Fit:
+        setup = self._setup(X, weights)
+        fit = fit_machine(X, problems, setup, progress, start)
+        self.kernel_ = setup.kernel
+        self.tolerance_ = setup.tolerance
+        self.machine_ = fit.machine
+        self.intercept_ = fit.machine.bias
+        self.support_ = fit.support
+        self.objective_ = fit.objective
+        self.gap_ = fit.gap
+        self.converged_ = fit.converged
+        self.n_iter_ = fit.iterations
+        self.margin_ = fit.margin
+        self.solver_ = fit.solver
+        self.seconds_ = fit.seconds
+        if not fit.converged and fit.solver != "step-search":
+            warnings.warn(f"The solver stopped at a duality gap of {fit.gap:.2g}.", ConvergenceWarning, 3)
+        return fit
 
-    def _assemble(self, X: Floats, codes: Ints, pairs: list[_Pair]) -> Machine:
-        bias = np.array([pair.solution.primal.bias for pair in pairs])
-        supports = np.zeros(len(X), dtype=bool)
-        for pair in pairs:
-            supports[pair.rows[pair.solution.alpha > 0]] = True
-        self.support_ = np.flatnonzero(supports)
-        if self.kernel == "linear":
-            return LinearMachine(np.array([pair.solution.weights for pair in pairs]), bias)
-        n_classes = len(self.classes_)
-        kept = self.support_[np.argsort(codes[self.support_], kind="stable")]
-        place = np.empty(len(X), dtype=np.intp)
-        place[kept] = np.arange(len(kept))
-        coefficients = np.zeros((len(kept), n_classes - 1))
-        for (earlier, later), pair in zip(class_pairs(n_classes), pairs, strict=True):
-            used = pair.solution.alpha > 0
-            signed = (pair.solution.alpha * pair.y)[used] * pair.solution.primal.stretch
-            coefficients[place[pair.rows[used]], np.where(signed > 0, earlier, later - 1)] = signed
-        counts = np.bincount(codes[kept], minlength=n_classes)
-        return KernelMachine(self.kernel_, X[kept], counts, coefficients, bias)
+    def _setup(self, X: Matrix, weights: Floats) -> Setup:
+        is_linear = self.kernel == "linear"
+        solver = getattr(self, "solver", "auto")
+        tolerance = default_tolerance(self.kernel) if self.tolerance is None else self.tolerance
+        gamma = self.gamma
+        if gamma in ("auto", "scale"):
+            gamma = 1 / X.shape[1] if gamma == "auto" or is_linear else scale_gamma(X, weights)
+            gamma **= 0.5 if self.kernel == "laplace" else 1  # it multiplies a distance, not its square
+        _require(not isinstance(gamma, str) and gamma > 0, "gamma must be positive, 'scale' or 'auto'")
+        _require(0 < getattr(self, "C", 1) < np.inf, "C must be positive and finite")
+        _require(self.degree == int(self.degree) >= 1, "degree must be a whole number from 1")
+        _require(self.coef0 >= 0, "coef0 must not be negative, or the problem is not convex")
+        _require(0 < tolerance < 1, "tolerance must lie between 0 and 1")
+        _require(self.kernel in ("linear", "rbf", "poly", "laplace"), "kernel must be linear, rbf, poly or laplace")
+        _require(
+            solver in ("auto", "smo") or (is_linear and solver in ("newton", "step-search")),
+            "solver must be auto or smo, or with the linear kernel newton or step-search",
+        )
+        kernel = Kernel(self.kernel, float(gamma), int(self.degree), float(self.coef0))
+        return Setup(kernel, tolerance, solver, threads=self.threads, cache_mb=self.cache_mb)
+
+    def _blocks(self, values: Any) -> Any:
+        """The decision values, a block of rows at a time."""
+        if not hasattr(self, "machine_"):
+            raise checks.not_fitted(f"This {type(self).__name__} is not fitted yet. Call fit first.")
+        checks.check_names(getattr(self, "feature_names_in_", None), values)
+        X = checks.as_matrix(values)
+        if X.shape[1] != self.n_features_in_:
+            wanted = f"{type(self).__name__} is expecting {self.n_features_in_} features as input"
+            raise checks.invalid(f"X has {X.shape[1]} features, but {wanted}.")
+        step = rows_per_block(self.machine_)
+        return (self.machine_.decide(X[at : at + step]) for at in range(0, X.shape[0], step))
+
+    def _decide(self, values: Any) -> Floats:
+        return np.concatenate(list(self._blocks(values)))
 
 
-class ConvergenceWarning(UserWarning):
-    """The solver ended above its tolerance; `gap_` says by how much."""
+class SVM(_Estimator):
+    """A soft-margin classifier of any number of classes, one against one."""
+
+    def __init__(
+        self,
+        C: float = 1.0,
+        kernel: KernelName = "linear",
+        gamma: Gamma = "scale",
+        degree: int = 3,
+        coef0: float = 0.0,
+        solver: Literal["auto", "smo", "newton", "step-search"] = "auto",
+        class_weight: Literal["balanced", "none"] | Mapping[Any, float] | None = None,
+        tolerance: float | None = None,
+        cache_mb: int = 256,
+        threads: int | None = None,
+        warm_start: bool = False,
+        decision_function_shape: Literal["ovr", "ovo"] = "ovr",
+    ) -> None:
+        self.C = C
+        self.kernel = kernel
+        self.gamma = gamma
+        self.degree = degree
+        self.coef0 = coef0
+        self.solver = solver
+        self.class_weight = class_weight
+        self.tolerance = tolerance
+        self.cache_mb = cache_mb
+        self.threads = threads
+        self.warm_start = warm_start
+        self.decision_function_shape = decision_function_shape
+
+    def __sklearn_tags__(self) -> Any:
+        return self._tags("classifier")
+
+    def fit(self, X: Any, y: ArrayLike, progress: Progress = no_progress, sample_weight: Any = None) -> Self:
+        """`progress` is told the share done every so often, and may raise to stop the fit."""
+        X = self._take_in(X)
+        labels = checks.as_targets(y, X.shape[0])
+        weights = checks.as_weights(sample_weight, X.shape[0])
+        self.classes_ = np.unique(labels)
+        count = len(self.classes_)
+        if labels.dtype.kind == "f" and count > max(2, len(labels) / 2) and (labels % 1).any():
+            raise checks.invalid("Unknown label type: continuous. For a quantity, use SVR.")
+        codes = np.searchsorted(self.classes_, labels)
+        _require(np.count_nonzero(np.bincount(codes, weights)) > 1, "y must hold at least two classes, not one class")
+        _require(self.decision_function_shape in ("ovr", "ovo"), "decision_function_shape must be 'ovr' or 'ovo'")
+        problems = class_problems(codes, count, self.C * self._costs(codes, weights)[codes] * weights)
+        previous: Any = getattr(self, "_previous", (None, 0, None))
+        earlier_codes, earlier_width, start = previous
+        can_resume = self.warm_start and earlier_width == X.shape[1] and np.array_equal(earlier_codes, codes)
+        fit = self._solve(X, weights, problems, progress, start if can_resume else None)
+        self._previous = (codes, X.shape[1], fit) if self.warm_start else (None, 0, None)
+        return self
+
+    def _costs(self, codes: Any, weights: Floats) -> Floats:
+        if isinstance(self.class_weight, Mapping):
+            _require({*self.class_weight} <= {*self.classes_.tolist()}, "class_weight must name only classes of y")
+            _require(min(self.class_weight.values(), default=1) >= 0, "class_weight must not be negative")
+            return np.array([self.class_weight.get(name, 1.0) for name in self.classes_.tolist()], dtype=float)
+        _require(self.class_weight in (None, "none", "balanced"), "class_weight must be None, 'balanced' or a dict")
+        count = len(self.classes_)
+        return balanced_costs(codes, count, weights) if self.class_weight == "balanced" else np.ones(count)
+
+    def decision_function(self, X: Any) -> Floats:
+        """A vector for two classes. With more, a column for each class, as SVC gives: its votes, with ties broken.
+
+        decision_function_shape="ovo" gives a column for each pair instead, positive for its later class.
+        """
+        decisions = self._decide(X)
+        if len(self.classes_) == 2 or self.decision_function_shape == "ovo":
+            return decisions[:, 0] if len(self.classes_) == 2 else decisions
+        pairs, signs = pairs_by_class(len(self.classes_))
+        votes = ((decisions >= 0)[:, pairs] == (signs > 0)).sum(axis=2)
+        sums = (decisions[:, pairs] * signs).sum(axis=2)
+        return np.asarray(votes + sums / (3 * (np.abs(sums) + 1)))
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        winners = [vote(decisions, len(self.classes_))[0] for decisions in self._blocks(X)]
+        return np.asarray(self.classes_[np.concatenate(winners)])
+
+    def score(self, X: Any, y: ArrayLike, sample_weight: Any = None) -> float:
+        predicted = self.predict(X)
+        return float(np.average(predicted == checks.as_targets(y, len(predicted)), weights=sample_weight))
 
 
-def default_tolerance(kernel: str) -> float:
-    return 1e-6 if kernel == "linear" else 1e-4
+class SVR(_Estimator):
+    """Epsilon-insensitive regression. As in scikit-learn, `epsilon` and C are in the units of y."""
+
+    def __init__(
+        self,
+        C: float = 1.0,
+        kernel: KernelName = "linear",
+        epsilon: float = 0.1,
+        gamma: Gamma = "scale",
+        degree: int = 3,
+        coef0: float = 0.0,
+        solver: Literal["auto", "smo", "newton"] = "auto",
+        tolerance: float | None = None,
+        cache_mb: int = 256,
+        threads: int | None = None,
+    ) -> None:
+        self.C = C
+        self.kernel = kernel
+        self.epsilon = epsilon
+        self.gamma = gamma
+        self.degree = degree
+        self.coef0 = coef0
+        self.solver = solver
+        self.tolerance = tolerance
+        self.cache_mb = cache_mb
+        self.threads = threads
+
+    def __sklearn_tags__(self) -> Any:
+        return self._tags("regressor")
+
+    def fit(self, X: Any, y: ArrayLike, progress: Progress = no_progress, sample_weight: Any = None) -> Self:
+        X = self._take_in(X)
+        targets = checks.as_targets(y, X.shape[0]).astype(float)
+        weights = checks.as_weights(sample_weight, X.shape[0])
+        _require(0 <= self.epsilon < np.inf, "epsilon must be finite and not negative")
+        _require(str(self.solver) != "step-search", "solver must be auto, smo or newton")
+        self._solve(X, weights, tube_problems(targets, self.C * weights, self.epsilon), progress)
+        return self
+
+    def predict(self, X: Any) -> Floats:
+        return self._decide(X)[:, 0]
+
+    def score(self, X: Any, y: ArrayLike, sample_weight: Any = None) -> float:
+        """R squared."""
+        predicted = self.predict(X)
+        truth = checks.as_targets(y, len(predicted)).astype(float)
+        error = np.average((truth - predicted) ** 2, weights=sample_weight)
+        variance = np.average((truth - np.average(truth, weights=sample_weight)) ** 2, weights=sample_weight)
+        return float(1 - error / variance if variance else error == 0)
 
 
-def scale_gamma(X: Floats) -> float:
-    """scikit-learn's gamma='scale': 1 / (columns * variance of all cells), with no copy of X."""
-    mean = X.mean()
-    step = max(1, 2**16 // X.shape[1])
-    blocks = ((X[at : at + step] - mean).ravel() for at in range(0, len(X), step))
-    variance = sum(float(np.einsum("i,i", block, block)) for block in blocks) / X.size
-    return 1 / (X.shape[1] * variance) if 0 < variance < np.inf else 1.0
+class OneClassSVM(_Estimator):
+    """As LIBSVM's: at most the share `nu` of the training rows falls outside."""
+
+    def __init__(
+        self,
+        nu: float = 0.5,
+        kernel: KernelName = "rbf",
+        gamma: Gamma = "scale",
+        degree: int = 3,
+        coef0: float = 0.0,
+        tolerance: float | None = None,
+        cache_mb: int = 256,
+        threads: int | None = None,
+    ) -> None:
+        self.nu = nu
+        self.kernel = kernel
+        self.gamma = gamma
+        self.degree = degree
+        self.coef0 = coef0
+        self.tolerance = tolerance
+        self.cache_mb = cache_mb
+        self.threads = threads
+
+    def __sklearn_tags__(self) -> Any:
+        return self._tags("outlier_detector")
+
+    def fit(self, X: Any, y: Any = None, progress: Progress = no_progress, sample_weight: Any = None) -> Self:
+        X = self._take_in(X)
+        weights = checks.as_weights(sample_weight, X.shape[0])
+        _require(0 < self.nu <= 1, "nu must be above 0 and at most 1")
+        self._solve(X, weights, one_class_problems(weights, self.nu), progress)
+        self.offset_ = -self.intercept_
+        return self
+
+    def decision_function(self, X: Any) -> Floats:
+        """Below 0 for an anomaly."""
+        return self._decide(X)[:, 0]
+
+    def score_samples(self, X: Any) -> Floats:
+        return self.decision_function(X) + self.offset_
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        """-1 for an anomaly, and 1 for a normal row."""
+        return np.where(self.decision_function(X) < 0, -1, 1)
+
+    def fit_predict(self, X: Any, y: Any = None, **options: Any) -> NDArray[Any]:
+        return self.fit(X, **options).predict(X)
 
 
-def _matrix(values: ArrayLike, columns: int | None = None) -> Floats:
-    X = np.require(values, dtype=np.float64, requirements=["C", "W"])
-    if X.ndim != 2 or X.size == 0 or columns not in (None, X.shape[1]):
-        wanted = f"(rows, {columns or 'columns'})"
-        raise BadData("invalid_data", f"X must have shape {wanted}, not {X.shape}.")
-    flat = X.reshape(-1)
-    with np.errstate(all="ignore"):
-        if not np.isfinite(np.einsum("i,i", flat, flat)):
-            row, column = np.unravel_index(np.argmax(np.nan_to_num(np.abs(X), nan=np.inf)), X.shape)
-            raise BadData("invalid_data", f"X[{row}, {column}] is {X[row, column]}: not finite, or too large.")
-    return X
+def _require(holds: Any, rule: str) -> None:
+    if not holds:
+        raise BadData("invalid_option", f"{rule}.")

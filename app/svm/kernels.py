@@ -12,24 +12,28 @@ from numba import types
 from numba.extending import overload
 from numpy.typing import NDArray
 
-from app.model.machine import Floats, Ints, Kernel
+from app.model.machine import Kernel
+from app.model.matrix import Floats, Ints
 from app.svm.compiler import compiled_in_order
 
 TILE = 256
-RBF = 0  # in place of a polynomial's degree
+# In place of a polynomial's degree.
+RBF = 0
+MATERN = -1
 Reals = NDArray[np.floating[Any]]  # float32 or float64
 
 
 class Points(NamedTuple):
     """Rows rescaled so that K(x, z) = f(x . z + offset(x) + offset(z)).
 
-    f is 2^t when `degree` is RBF, and t^degree otherwise.
+    f is 2^t for RBF, (1 + bump * s) 2^-s with s = sqrt(-t) for MATERN, and else t^degree.
     """
 
     X: Floats
     offsets: Floats
     diagonal: Floats
     degree: int
+    bump: float
 
 
 class Tiles(NamedTuple):
@@ -41,12 +45,15 @@ def as_points(X: Floats, kernel: Kernel) -> Points:
     if kernel.name == "poly":
         X = X * math.sqrt(kernel.gamma)
         diagonal = (np.einsum("ij,ij->i", X, X) + kernel.coef0) ** kernel.degree
-        return Points(X, np.full(len(X), kernel.coef0 / 2), diagonal, kernel.degree)
+        return Points(X, np.full(len(X), kernel.coef0 / 2), diagonal, kernel.degree, 0.0)
     X = X - centre_of(X)
     if kernel.name == "linear":
-        return Points(X, np.zeros(len(X)), np.einsum("ij,ij->i", X, X), 1)
-    X *= math.sqrt(2 * kernel.gamma / math.log(2))
-    return Points(X, np.einsum("ij,ij->i", X, X) / -2, np.ones(len(X)), RBF)
+        return Points(X, np.zeros(len(X)), np.einsum("ij,ij->i", X, X), 1, 0.0)
+    rate = kernel.gamma / math.log(2)
+    X *= math.sqrt(2 * rate) if kernel.name == "rbf" else math.sqrt(2) * rate
+    shape = RBF if kernel.name == "rbf" else MATERN
+    bump = math.log(2) * kernel.coef0 if kernel.name == "matern" else 0.0
+    return Points(X, np.einsum("ij,ij->i", X, X) / -2, np.ones(len(X)), shape, bump)
 
 
 def centre_of(X: Floats) -> Floats:
@@ -133,6 +140,7 @@ def add_rows(
     T, tile_offsets, degree = tiles.values, tiles.offsets, points.degree
     counts, columns, values, offsets = _filled_cells(points, sources, cache)
     row, partial = np.empty(TILE, T.dtype), np.empty(TILE, T.dtype)
+    zero, one, bump = np.array([0.0, 1.0, points.bump]).astype(T.dtype)
     rounded_weights = weights.astype(T.dtype)
     for t in range(np.uint64(first), np.uint64(last)):
         for i in range(TILE):
@@ -151,6 +159,12 @@ def add_rows(
             if degree == RBF:
                 for i in range(TILE):
                     value = exp2(row[i])
+                    row[i] = value
+                    partial[i] += weight * value
+            elif degree == MATERN:
+                for i in range(TILE):
+                    distance = np.sqrt(max(-row[i], zero))
+                    value = exp2(-distance) * (one + bump * distance)
                     row[i] = value
                     partial[i] += weight * value
             else:

@@ -1,7 +1,7 @@
 """The linear solver: an augmented Lagrangian on the primal, minimised by semismooth Newton steps.
 
 For multipliers alpha and a penalty sigma, each row's hinge becomes a smooth loss whose slope is
-clip(alpha + sigma * slack, 0, C), where slack = 1 - y (w . x + b). A round minimises that smooth
+clip(alpha + sigma * slack, 0, C), where slack = margin - y (w . x + b). A round minimises that smooth
 objective, takes the slopes as the next multipliers, and raises sigma. Only rows whose slope is
 not clipped enter the Hessian, and only rows near those are visited inside a round.
 """
@@ -10,11 +10,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.linalg.lapack import dposv
+from scipy.sparse.linalg import LinearOperator, cg
 
-from app.model.machine import Flags, Floats
-from app.svm.compiler import compiled
-from app.svm.problem import (
-    Problem,
+from app.model.matrix import Flags, Floats, Matrix, is_sparse
+from app.model.problem import Problem
+from app.svm.certificate import (
     Progress,
     Solution,
     best_primal,
@@ -23,7 +23,8 @@ from app.svm.problem import (
     relative_gap,
     share_done,
 )
-from app.svm.rows import Rows, as_rows
+from app.svm.compiler import compiled
+from app.svm.rows import Rows, SparseRows, as_rows
 
 _MAX_ROUNDS = 200
 _MAX_STEPS_PER_ROUND = 50
@@ -32,12 +33,18 @@ _COARSE_STRIDE = 8
 _MAX_COARSE_ROUNDS = 20
 _COARSE_TOLERANCE = 2e-2
 _RUNAWAY = 1e6
+_MOST_FACTORISED = 2500  # terms of sparse rows
 _SMALL = 2000  # rows; below this, choosing a band costs more than it saves
 
 
-def solve(problem: Problem, progress: Progress = no_progress, start: Floats | None = None) -> Solution:
-    """Solve to the problem's tolerance. `start` is a guess at (w, b)."""
-    X = problem.X
+def solve(
+    X: Matrix, problem: Problem, tolerance: float, progress: Progress = no_progress, start: Floats | None = None
+) -> Solution:
+    """`start` is a guess at (w, b)."""
+    index = problem.rows_of(X.shape[0])
+    if is_sparse(X):
+        return _Solver(as_rows(X, index), X.shape[1], problem, progress).run(tolerance, start)
+    X = X if index is None else X.take(index, axis=0)
     sample = X[:: max(1, len(X) // 256)]
     # A column far from zero is nearly parallel to the bias, which costs the Hessian its digits.
     mean = sample.mean(axis=0)
@@ -51,8 +58,8 @@ def solve(problem: Problem, progress: Progress = no_progress, start: Floats | No
         # w lies in the span of the rows, so solve there.
         basis, triangle = np.linalg.qr(X.T)
         X, start = np.ascontiguousarray(triangle.T), None
-    solver = _Solver(as_rows(X), X.shape[1], problem.y, problem.C, progress)
-    solution = solver.run(problem.tolerance, start)
+    solver = _Solver(as_rows(X), X.shape[1], problem, progress)
+    solution = solver.run(tolerance, start)
     assert solution.weights is not None
     weights = solution.weights if basis is None else basis @ solution.weights
     primal = replace(solution.primal, bias=solution.primal.bias - float(weights @ shift))
@@ -71,11 +78,18 @@ class _Band:
 
 
 class _Solver:
-    def __init__(self, rows: Rows, width: int, y: Floats, C: Floats, progress: Progress) -> None:
-        self.rows, self.y, self.C, self.progress = rows, y, C, progress
+    def __init__(self, rows: Rows, width: int, problem: Problem, progress: Progress) -> None:
+        y, C = problem.y, problem.C
+        self.rows = rows
+        self.problem = problem
+        self.y = y
+        self.C = C
+        self.progress = progress
+        self.is_wide = isinstance(rows, SparseRows) and width > _MOST_FACTORISED
         self.penalised = np.append(np.ones(width), 0.0)
         self.w = np.zeros(width + 1)  # the bias comes last
-        self.alpha, self.slopes = np.zeros(len(y)), np.zeros(len(y))
+        self.alpha = np.zeros(len(y))
+        self.slopes = np.zeros(len(y))
         self.pull = np.zeros(width + 1)  # sum_i slope_i y_i x_i, kept up to date by differences
         self.mean_C = float(C.mean())
         self.sigma = min(self.mean_C, 100.0) / 2
@@ -98,7 +112,7 @@ class _Solver:
                     best = solution
                 if best.gap <= tolerance:
                     return best
-                self.slack = 1 - self.y * self.rows.dot(self.w)
+                self.slack = self.problem.margins - self.y * self.rows.dot(self.w)
                 self.pull = self.rows.weighted_sum(self.slopes * self.y)
             if settled and mismatch <= 10 * tolerance:
                 # The rest of the gap is half the squared gradient, which matters only now.
@@ -114,7 +128,7 @@ class _Solver:
         if start is not None:
             self.w = start
             self.sigma *= 12  # a good start needs less smoothing
-        self.slack = 1 - self.y * self.rows.dot(self.w)
+        self.slack = self.problem.margins - self.y * self.rows.dot(self.w)
         # How far each row's slack may move in the next round.
         self.reach = np.full(len(self.y), np.inf if start is None else 0.4)
 
@@ -152,10 +166,10 @@ class _Solver:
         loss, mismatch = _loss_and_mismatch(self.slack, self.slopes, self.C)
         objective = float(self.w[:-1] @ self.w[:-1]) / 2 + loss
         worst = max(float(self.slack.max()), 0.0)
-        if worst < 0.5:
+        if worst < 0.5 and self.problem.separates_classes:
             # Stretching w would remove the whole loss, whatever C is: see best_primal.
             mismatch = min(mismatch, abs(mismatch - loss) + 2 * worst * (objective - loss))
-        return objective, mismatch / objective
+        return objective, mismatch / objective if objective else 0.0
 
     def _coarse_start(self) -> Floats | None:
         """A rough answer from an eighth of the rows, each counting eight times."""
@@ -168,8 +182,8 @@ class _Solver:
         y = self.y[index]
         if min(np.count_nonzero(y > 0), np.count_nonzero(y < 0)) < 20:
             return None
-        C = self.C[index] * _COARSE_STRIDE
-        coarse = _Solver(self.rows.take(index), len(self.w) - 1, y, C, lambda _: self.progress(0.0))
+        sample = replace(self.problem, y=y, C=self.C[index] * _COARSE_STRIDE, margins=self.problem.margins[index])
+        coarse = _Solver(self.rows.take(index), len(self.w) - 1, sample, lambda _: self.progress(0.0))
         coarse._begin(None)
         for _ in range(_MAX_COARSE_ROUNDS):
             if coarse._round(np.inf):
@@ -185,18 +199,21 @@ class _Solver:
         gradient, move = gradient.copy(), np.zeros(len(gradient))
         slopes = np.clip(force, 0, band.C)
         free = np.zeros(len(force), dtype=bool)
-        gram = np.zeros((len(gradient), len(gradient)))
+        gram = np.zeros((0, 0) if self.is_wide else (len(gradient), len(gradient)))
         for _ in range(_MAX_STEPS_PER_ROUND):
             self.progress(self.done)
             self.steps += 1
             was_free, free = free, (force > 0) & (force < band.C)
             changed = np.flatnonzero(free != was_free)
-            if 2 * len(changed) >= np.count_nonzero(free):
-                gram = band.rows.gram(np.flatnonzero(free))
-            elif len(changed):
-                gram += band.rows.gram(changed[free[changed]])
-                gram -= band.rows.gram(changed[was_free[changed]])
-            direction = self._direction(gram, gradient)
+            if self.is_wide:
+                direction = self._wide_direction(band.rows.take(np.flatnonzero(free)), gradient)
+            else:
+                if 2 * len(changed) >= np.count_nonzero(free):
+                    gram = band.rows.gram(np.flatnonzero(free))
+                elif len(changed):
+                    gram += band.rows.gram(changed[free[changed]])
+                    gram -= band.rows.gram(changed[was_free[changed]])
+                direction = self._direction(gram, gradient)
             descent = float(gradient @ direction)
             if not descent < 0:
                 return move, True
@@ -211,7 +228,7 @@ class _Solver:
             if length > _RUNAWAY and len(force) < len(self.y):
                 break  # nothing in the band stops the bias; the rows outside it will
             shift = slopes - band.alpha
-            exact = len(changed) == 0 and abs(length - 1) < 1e-3
+            exact = len(changed) == 0 and abs(length - 1) < 1e-3 and not self.is_wide
             close = -descent * max(length, 1.0) <= 0.03 * float(shift @ shift) / sigma
             if exact or (close and gradient @ gradient <= gradient_goal):
                 return move, True
@@ -231,14 +248,24 @@ class _Solver:
             damping *= 1e3
         return np.zeros(len(gradient))
 
+    def _wide_direction(self, free: Rows, gradient: Floats) -> Floats:
+        """By conjugate gradients, which need no square matrix."""
+        assert isinstance(free, SparseRows)
+        own = self.penalised + 1e-8 * self.sigma * (1 - self.penalised)
+        diagonal = own + self.sigma * free.squares()
+        shape = (len(gradient), len(gradient))
+        hessian = LinearOperator(shape, lambda v: own * v + self.sigma * free.weighted_sum(free.dot(v)), dtype=float)
+        scaling = LinearOperator(shape, lambda v: v / diagonal, dtype=float)
+        return np.asarray(cg(hessian, -gradient, rtol=0.01, maxiter=1000, M=scaling)[0])
+
     def _certify(self) -> Solution:
         """The gap over all rows, from scratch, so that no running sum is trusted."""
         weights = self.w[:-1]
         scores = self.rows.dot(np.append(weights, 0.0))
-        primal = best_primal(scores, float(weights @ weights), self.y, self.C)
+        primal = best_primal(scores, float(weights @ weights), self.problem)
         alpha = make_feasible(self.slopes.copy(), self.y)
         dual_weights = self.rows.weighted_sum(alpha * self.y)[:-1]
-        bound = float(alpha.sum() - dual_weights @ dual_weights / 2)
+        bound = float(alpha @ self.problem.margins - dual_weights @ dual_weights / 2)
         gap = relative_gap(primal.objective, bound)
         return Solution(primal, alpha, primal.stretch * weights, gap, self.steps)
 

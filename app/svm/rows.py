@@ -1,4 +1,4 @@
-"""The three products that the Newton solver needs, over dense or mostly-zero rows.
+"""The three products that the linear solvers need, over dense or mostly-zero rows.
 
 Every row has an implied last column of ones, which carries the bias.
 """
@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from app.model.machine import Floats, Ints
+from app.model.matrix import Floats, Ints, Matrix, is_sparse
 from app.svm.compiler import compiled
 
 _SPARSE_BELOW = 0.3  # share of cells that are not zero
@@ -62,11 +62,22 @@ class SparseRows:
         starts, ends = self.starts[index], self.ends[index]
         return _sparse_gram(starts, ends, self.columns, self.values, self.width)
 
+    def squares(self) -> Floats:
+        """The diagonal of the sum of x x^T."""
+        return _sparse_sum(self.starts, self.ends, self.columns, self.values**2, np.ones(len(self.starts)), self.width)
+
 
 Rows = DenseRows | SparseRows
 
 
-def as_rows(X: Floats) -> Rows:
+def as_rows(X: Matrix, index: Ints | None = None) -> Rows:
+    """Some or all of X's rows, in the form that is faster for them."""
+    if index is not None:
+        return as_rows(X).take(index) if is_sparse(X) else as_rows(X.take(index, axis=0))
+    if is_sparse(X):
+        offsets = X.indptr.astype(np.uint64)
+        columns = X.indices.astype(np.int32, copy=False).view(np.uint32)
+        return SparseRows(offsets[:-1], offsets[1:], columns, X.data, X.shape[1])
     sample = X[:: max(1, len(X) // 256)]
     if np.count_nonzero(sample) >= _SPARSE_BELOW * sample.size:
         return DenseRows(X)

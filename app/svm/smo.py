@@ -11,11 +11,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from app.model.machine import Floats, Ints, Kernel
+from app.model.machine import Kernel
+from app.model.matrix import Floats, Ints, Matrix, is_sparse
+from app.model.problem import Problem
 from app.svm import kernels, working_set
-from app.svm.kernels import TILE, Points, Reals
-from app.svm.problem import (
-    Problem,
+from app.svm.certificate import (
     Progress,
     Solution,
     best_primal,
@@ -23,8 +23,11 @@ from app.svm.problem import (
     relative_gap,
     share_done,
 )
+from app.svm.kernels import TILE, Points, Reals
+from app.svm.sparse_kernel import SparseGradient, SparsePoints
 
 _WORKING_SET = TILE
+_ALL_READY = np.ones(_WORKING_SET, dtype=bool)
 _CACHE_FROM = 24  # filled cells a row; a cheaper kernel row is faster to compute than to fetch
 _MAX_PASSES = 30
 _FLOAT32_PASSES = 4
@@ -33,24 +36,31 @@ _CELLS_PER_THREAD = 2**18  # below this many kernel values, waking a thread cost
 
 
 def solve(
+    X: Matrix,
     problem: Problem,
     kernel: Kernel,
+    tolerance: float,
     progress: Progress = no_progress,
     start: Floats | None = None,
     threads: int = 1,
     cache_bytes: int = 2**28,
 ) -> Solution:
-    """Solve to the problem's tolerance. `start` is a feasible alpha, such as that of a smaller C."""
+    """`start` is a feasible alpha, such as that of a smaller C."""
+    index = problem.rows_of(X.shape[0])
+    X = X if index is None else X[index]
+    is_linear = kernel.name == "linear"
+    if is_linear and (problem.total or is_sparse(X)):
+        kernel = Kernel("poly", degree=1)  # the same, but with the origin left where it is
+    points = SparsePoints(X, kernel) if is_sparse(X) else kernels.as_points(X, kernel)
     with ThreadPoolExecutor(max(threads - 1, 1)) as pool:
-        solver = _Solver(problem, kernel, progress, _Team(pool, threads), cache_bytes)
-        solution = solver.run(start)
-    if kernel.name != "linear":
+        solution = _Solver(points, problem, progress, _Team(pool, threads), cache_bytes).run(tolerance, start)
+    if not is_linear:
         return solution
-    weights = solver.points.X.T @ (solution.alpha * problem.y)
+    weights = (solution.alpha * problem.y) @ points.X
     # On unscaled rows the running gradient drifts, so the certificate is taken from the weights themselves.
     squared_norm = float(weights @ weights)
-    primal = best_primal(problem.X @ weights, squared_norm, problem.y, problem.C)
-    gap = relative_gap(primal.objective, float(solution.alpha.sum()) - squared_norm / 2)
+    primal = best_primal(X @ weights, squared_norm, problem)
+    gap = relative_gap(primal.objective, float(solution.alpha @ problem.margins) - squared_norm / 2)
     return replace(solution, weights=weights * primal.stretch, primal=primal, gap=gap)
 
 
@@ -107,61 +117,91 @@ class _Gradient:
 
 
 class _Solver:
-    def __init__(self, problem: Problem, kernel: Kernel, progress: Progress, team: _Team, cache_bytes: int) -> None:
-        self.problem, self.progress, self.team = problem, progress, team
-        self.points = kernels.as_points(problem.X, kernel)
+    def __init__(
+        self, points: Points | SparsePoints, problem: Problem, progress: Progress, team: _Team, cache_bytes: int
+    ) -> None:
+        self.points = points
+        self.problem = problem
+        self.progress = progress
+        self.team = team
         y, C = problem.y, problem.C
-        self.low, self.high = np.minimum(y * C, 0.0), np.maximum(y * C, 0.0)
-        self.beta, self.g = np.zeros(len(y)), y.copy()
-        costly = np.count_nonzero(self.points.X[:: max(1, len(y) // 64)], axis=1).mean() >= _CACHE_FROM
-        # The limit covers the working copies of X too: rescaled rows, and tiles of them.
-        cache_bytes = max(cache_bytes - 3 * problem.X.nbytes, 0)
-        self.memory = np.empty(min(cache_bytes // 8, len(y) * (len(y) + TILE)) if costly else 0)
-        self.steps, self.done = 0, 0.0
+        self.targets = y * problem.margins
+        self.low = np.minimum(y * C, 0.0)
+        self.high = np.maximum(y * C, 0.0)
+        self.beta = np.zeros(len(y))
+        self.g = self.targets.copy()
+        self.memory = np.empty(0)
+        if isinstance(points, Points) and np.count_nonzero(points.X[:: 1 + len(y) // 64], axis=1).mean() >= _CACHE_FROM:
+            # The limit covers the working copies of X too: rescaled rows, and tiles of them.
+            self.memory = np.empty(min(max(cache_bytes - 3 * points.X.nbytes, 0) // 8, len(y) * (len(y) + TILE)))
+        self.steps = 0
+        self.done = 0.0
         self.max_steps = max(10_000_000, 1000 * len(y))
         # Ties go to the first rows, so a fixed shuffle keeps a sorted file from choosing alike ones.
         self.order = np.random.default_rng(0).permutation(len(y))
 
-    def run(self, start: Floats | None) -> Solution:
-        if start is not None:
+    def run(self, tolerance: float, start: Floats | None) -> Solution:
+        if self.problem.total:
+            self._fill_to_total()
+        elif start is not None:
             self._warm_start(start * self.problem.y)
         points = self.points
-        rough = points.degree == kernels.RBF and points.offsets.min() > -1e4
+        rough = isinstance(points, Points) and points.degree <= kernels.RBF and points.offsets.min() > -1e4
         for number in range(_MAX_PASSES):
             memory = self.memory.view(np.float32) if rough and number < _FLOAT32_PASSES else self.memory
             steps_before = self.steps
-            self._commit(self._pass(memory, self.problem.tolerance * 0.8 ** (number + 1)))
+            self._commit(self._pass(memory, tolerance * 0.8 ** (number + 1)))
             solution = self._certify()
             stuck = self.steps == steps_before and memory is self.memory
-            if solution.gap <= self.problem.tolerance or stuck or self.steps >= self.max_steps:
+            if solution.gap <= tolerance or stuck or self.steps >= self.max_steps:
                 break
         return solution
 
+    def _fill_to_total(self) -> None:
+        """Start with the weight on the rows that a sample finds most outlying, which is where it ends up."""
+        C = self.problem.C
+        probe = np.zeros(len(C))
+        probe[self.order[:_WORKING_SET]] = 1.0
+        self._commit(probe)
+        outlying_first = np.argsort(-self.g, kind="stable")
+        beta = np.empty(len(C))
+        before = np.cumsum(C[outlying_first]) - C[outlying_first]
+        beta[outlying_first] = (self.problem.total - before).clip(0, C[outlying_first])
+        self._commit(beta)
+
     def _warm_start(self, beta: Floats) -> None:
         """Start from the multiple of `beta` that has the best dual objective."""
+        used = beta != 0
+        if not used.any():
+            return
         self._commit(beta)
-        y, used = self.problem.y, beta != 0
-        norm = float(beta @ (y - self.g))
-        if norm > 0:
-            room = float((self.problem.C[used] / np.abs(beta[used])).min())
-            factor = min(float(beta @ y) / norm, room)
-            self.beta, self.g = np.clip(factor * beta, self.low, self.high), y - factor * (y - self.g)
+        scores = self.targets - self.g
+        norm = float(beta @ scores)
+        room = float((self.problem.C[used] / np.abs(beta[used])).min())
+        factor = min(max(float(beta @ self.targets) / norm, 0.0), room) if norm > 0 else min(1.0, room)
+        self.beta = np.clip(factor * beta, self.low, self.high)
+        self.g = self.targets - factor * scores
+
+    def _gradient(self, rows: Ints, values: Floats, memory: Reals) -> _Gradient | SparseGradient:
+        if isinstance(self.points, SparsePoints):
+            return SparseGradient(self.points, rows, values)
+        return _Gradient(self.points, rows, values, memory, self.team)
 
     def _pass(self, memory: Reals, tolerance: float) -> Floats:
         """Optimise until the active rows' gap is small. Returns the new beta."""
         result = self.beta.copy()
-        dual = float(self.beta @ (self.problem.y + self.g)) / 2
+        dual = float(self.beta @ (self.targets + self.g)) / 2
         rows, g = self.order, self.g[self.order]
         beta, low, high = result[rows], self.low[rows], self.high[rows]
-        gradient: _Gradient | None = None
+        gradient: _Gradient | SparseGradient | None = None
         block = np.empty((_WORKING_SET, 1, TILE), memory.dtype)
         chosen: Ints = np.empty(0, dtype=np.int64)
         taken = np.zeros(len(rows), dtype=bool)
         while self.steps < self.max_steps:
-            highest, lowest, gap = working_set.survey(beta, g, low, high)
-            if not gap > tolerance * (dual + gap):
+            highest, lowest, gap, _ = working_set.survey(beta, g, low, high)
+            if not gap > tolerance * abs(dual + gap):
                 break
-            self.done = max(self.done, 0.95 * share_done(gap / (dual + gap), tolerance))
+            self.done = max(self.done, 0.95 * share_done(relative_gap(dual + gap, dual), tolerance))
             self.progress(self.done)
             spare = 0.1 * (highest - lowest)
             active = ((beta < high) & (g >= lowest - spare)) | ((beta > low) & (g <= highest + spare))
@@ -171,16 +211,19 @@ class _Solver:
                 rows, beta, g, low, high = rows[active], beta[active], g[active], low[active], high[active]
                 gradient = None
             if gradient is None:
-                gradient = _Gradient(self.points, rows, g, memory, self.team)
+                gradient = self._gradient(rows, g, memory)
                 g = gradient.values
             whole = len(rows) <= _WORKING_SET
             chosen = (
                 np.arange(len(rows)) if whole else working_set.choose(beta, g, low, high, chosen, _WORKING_SET, taken)
             )
-            kernels.square_block(self.points, rows[chosen], block)
+            if isinstance(self.points, SparsePoints):
+                self.points.square_block(rows[chosen], block)
+            else:
+                kernels.square_block(self.points, rows[chosen], block)
             moved = beta[chosen]
-            steps, gained = working_set.optimise(
-                block.reshape(_WORKING_SET, TILE), self.points.diagonal[rows[chosen]],
+            steps, gained, _ = working_set.optimise(
+                block.reshape(_WORKING_SET, TILE), _ALL_READY, self.points.diagonal[rows[chosen]],
                 moved, g[chosen], low[chosen], high[chosen], 1e-3 if whole else 0.1, 100 * _WORKING_SET,
             )  # fmt: skip
             changes = moved - beta[chosen]
@@ -195,19 +238,22 @@ class _Solver:
 
     def _commit(self, beta: Floats) -> None:
         """Move to a new beta, updating every row's gradient in float64."""
-        changed = np.flatnonzero(beta != self.beta)
-        exact = _Gradient(self.points, np.arange(len(beta)), self.g, self.memory[:0], self.team)
-        batch = max(16, min(1024, _CELLS_PER_CALL // self.points.X.size))
+        changes = beta - self.beta
+        if self.problem.is_doubled:
+            changes = changes.reshape(2, -1).sum(axis=0)  # both halves have the same kernel values
+        changed = np.flatnonzero(changes)
+        exact = self._gradient(np.arange(len(changes)), np.zeros(len(changes)), self.memory[:0])
+        batch = max(16, min(1024, _CELLS_PER_CALL // max(self.points.X.size, 1)))
         for at in range(0, len(changed), batch):
             self.progress(self.done)
             places = changed[at : at + batch]
-            exact.apply(places, beta[places] - self.beta[places])
-        self.beta, self.g = beta, exact.values
+            exact.apply(places, changes[places])
+        self.beta = beta
+        self.g = self.g + np.tile(exact.values, len(beta) // len(changes))
 
     def _certify(self) -> Solution:
-        y, beta = self.problem.y, self.beta
-        scores = y - self.g
-        squared_norm = max(float(beta @ scores), 0.0)
-        primal = best_primal(scores, squared_norm, y, self.problem.C)
-        gap = relative_gap(primal.objective, float(beta @ y) - squared_norm / 2)
-        return Solution(primal, np.abs(beta), None, gap, self.steps)
+        scores = self.targets - self.g
+        squared_norm = max(float(self.beta @ scores), 0.0)
+        primal = best_primal(scores, squared_norm, self.problem)
+        gap = relative_gap(primal.objective, float(self.beta @ self.targets) - squared_norm / 2)
+        return Solution(primal, np.abs(self.beta), None, gap, self.steps)

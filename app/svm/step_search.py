@@ -3,22 +3,22 @@
 All weights share one magnitude, so it seldom finds the optimum. Its gap says how far off it is.
 """
 
-from dataclasses import replace
 from itertools import product
 
 import numpy as np
 
 from app.errors import BadData
-from app.model.machine import Floats
+from app.model.matrix import Floats
+from app.model.problem import Problem
 from app.svm import newton
-from app.svm.problem import Primal, Problem, Progress, Solution, relative_gap
+from app.svm.certificate import Primal, Progress, Solution, relative_gap
 
 MAX_COLUMNS, MAX_ROWS = 10, 10_000
 _STEPS = (0.1, 0.01, 0.005)  # in units of the largest absolute feature value
 
 
-def solve(problem: Problem, progress: Progress) -> Solution:
-    X, y = problem.X, problem.y
+def solve(X: Floats, problem: Problem, progress: Progress) -> Solution:
+    y = problem.y
     if X.shape[1] > MAX_COLUMNS or len(X) > MAX_ROWS:
         raise BadData(
             "step_search_too_large",
@@ -54,7 +54,7 @@ def solve(problem: Problem, progress: Progress) -> Solution:
     _, weights, bias = best
     norm = float(np.linalg.norm(weights))
     # It has no multipliers of its own, so the bound comes from the exact solver.
-    exact = newton.solve(replace(problem, tolerance=1e-9))
+    exact = newton.solve(X, problem, 1e-9)
     gap = relative_gap(norm**2 / 2, exact.primal.objective * (1 - exact.gap))
     margins = y * (X @ weights + bias)
     nearest = (margins <= margins.min() + 1e-9).astype(float)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 import numpy as np
+from scipy.sparse import random_array
 
 from app.svm import SVM
 
@@ -14,9 +15,12 @@ def warm_up_steps() -> list[Callable[[], object]]:
     dense = rng.standard_normal((20_000, 4))
     y = dense[:, 0] + rng.standard_normal(len(dense)) > 0
     sparse = dense * (rng.random(dense.shape) < 0.1)
+    wide = random_array((200, 1000), density=0.02, rng=rng)
     return [
         partial(SVM().fit, dense, y),
         partial(SVM().fit, sparse[:500], y[:500]),
+        partial(SVM().fit, wide, y[:200]),
         partial(SVM(kernel="rbf").fit, dense[:400], y[:400]),
+        partial(SVM(kernel="rbf").fit, dense[:50], np.arange(50) % 5),
         partial(SVM(kernel="poly").fit, dense[:400], y[:400]),
     ]

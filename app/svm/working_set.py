@@ -1,16 +1,17 @@
 """SMO inside a working set, with second-order pair selection (Fan, Chen and Lin, JMLR 2005).
 
-The variables are beta = alpha * y, each between `low` and `high`, with gradient g = y - K beta.
+The variables are beta = alpha * y, each between `low` and `high`, with gradient g = y * margin - K beta.
 At the optimum, every row that can rise has g <= b, and every row that can fall has g >= b.
 """
 
 import numpy as np
 
-from app.model.machine import Flags, Floats, Ints
+from app.model.matrix import Flags, Floats, Ints
 from app.svm.compiler import compiled
 from app.svm.kernels import Reals
 
-_PLACE = 1023  # a mask for the low bits of a key, so working sets hold at most 1,024 rows
+MOST_ROWS = 2048  # of a working set
+_PLACE = MOST_ROWS - 1  # a mask for the low bits of a key
 _NO_KEY = -(2**63)
 
 
@@ -23,12 +24,13 @@ def _key(value: float, place: int) -> int:
 
 @compiled
 def optimise(
-    K: Reals, diagonal: Floats, beta: Floats, g: Floats, low: Floats, high: Floats,
+    K: Reals, ready: Flags, diagonal: Floats, beta: Floats, g: Floats, low: Floats, high: Floats,
     reduction: float, max_steps: int,
-) -> tuple[int, float]:  # fmt: skip
+) -> tuple[int, float, int]:  # fmt: skip
     """Move two multipliers a step until the worst violation has shrunk by `reduction`.
 
-    Updates `beta` and `g`, and returns the steps taken and the gain in the dual objective.
+    Updates `beta` and `g`, and returns the steps taken, the gain in the dual objective, and the row of K
+    that it needs and is not `ready`, or else -1.
     """
     size, gained, goal = len(beta), 0.0, -1.0
     best = _NO_KEY
@@ -36,8 +38,10 @@ def optimise(
         best = max(best, _key(g[k], k) if beta[k] < high[k] else _NO_KEY)
     for step in range(max_steps):
         if best == _NO_KEY:
-            return step, gained
+            return step, gained, -1
         i = np.uint64(best & _PLACE)
+        if not ready[i]:
+            return step, gained, best & _PLACE
         g_i, diagonal_i = g[i], diagonal[i]
         best = widest = _NO_KEY
         for k in range(size):
@@ -48,13 +52,15 @@ def optimise(
             best = max(best, _key(gain, k) if usable else _NO_KEY)
             widest = max(widest, int(np.float64(drop).view(np.int64)) if usable else _NO_KEY)
         if best == _NO_KEY:
-            return step, gained
+            return step, gained, -1
         violation = np.int64(widest).view(np.float64)
         if goal < 0:
             goal = max(reduction * violation, 1e-14)
         if violation <= goal:
-            return step, gained
+            return step, gained, -1
         j = np.uint64(best & _PLACE)
+        if not ready[j]:
+            return step, gained, best & _PLACE
         drop, bend = g_i - g[j], max(diagonal_i + diagonal[j] - 2.0 * K[i, j], 1e-12)
         rise, fall = high[i] - beta[i], beta[j] - low[j]
         move = min(drop / bend, rise, fall)
@@ -65,12 +71,12 @@ def optimise(
         for k in range(size):
             g[k] -= move * (np.float64(K[i, k]) - np.float64(K[j, k]))
             best = max(best, _key(g[k], k) if beta[k] < high[k] else _NO_KEY)
-    return max_steps, gained
+    return max_steps, gained, -1
 
 
 @compiled
-def survey(beta: Floats, g: Floats, low: Floats, high: Floats) -> tuple[float, float, float]:
-    """The largest g that can rise, the smallest that can fall, and the duality gap of these rows."""
+def survey(beta: Floats, g: Floats, low: Floats, high: Floats) -> tuple[float, float, float, float]:
+    """The largest g that can rise, the smallest that can fall, the duality gap of these rows, and its bias."""
     top = bottom = _NO_KEY
     free_sum, free_count = 0.0, 0
     for k in range(len(beta)):
@@ -80,14 +86,14 @@ def survey(beta: Floats, g: Floats, low: Floats, high: Floats) -> tuple[float, f
         free_sum += g[k] if rises & falls else 0.0
         free_count += rises & falls
     if top == _NO_KEY or bottom == _NO_KEY:
-        return 0.0, 0.0, 0.0
+        return 0.0, 0.0, 0.0, 0.0
     highest, lowest = _value(top), -_value(bottom)
     bias = free_sum / free_count if free_count else (highest + lowest) / 2
     gap = 0.0
     for k in range(len(beta)):
         excess = g[k] - bias
         gap += ((high[k] if excess > 0 else low[k]) - beta[k]) * excess
-    return highest, lowest, gap
+    return highest, lowest, gap, bias
 
 
 @compiled

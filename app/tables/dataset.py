@@ -1,4 +1,4 @@
-"""A table with its roles settled: the label, the features, and what is left out."""
+"""A table ready to train on, and the preview of one."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,172 +6,104 @@ from typing import IO
 
 import numpy as np
 
-from app.errors import BadData, ServiceError, quoted
-from app.model.names import match_names
-from app.options import ColumnOptions, split_list
+from app.errors import BadData, ServiceError, counted
+from app.leash import Leash
+from app.model.columns import KINDS, Column, Feature, Vector
+from app.model.labels import likely_labels
+from app.model.matrix import Floats
+from app.model.tasks import Task
+from app.options import ColumnOptions
 from app.schemas import ColumnPreview, Dropped, Notice, Preview
-from app.settings import MB, TableLimits
-from app.tables.labels import Labels, find_label, likely_labels, training_labels
-from app.tables.layout import Layout, infer_layout
-from app.tables.profile import Profile
-from app.tables.source import Source
-from app.tables.table import Table, read_table
-from app.tables.vocabulary import label_rank
+from app.settings import TableLimits
+from app.tables.formats import open_table
+from app.tables.loaded import Loaded
+from app.tables.roles import Role, Roles, role_notices
 
-_PREVIEW_CHARACTERS = 16 * MB
+_PREVIEW_CELLS = 1_000_000
 
 
 @dataclass(frozen=True)
 class Dataset:
-    table: Table
-    target: Profile
-    labels: Labels
-    features: list[Profile]
+    loaded: Loaded
+    task: Task
+    target: Column | None
+    y: Floats  # NaN where a row has no target
+    features: dict[Column, type[Feature]]
+    helpers: dict[str, Column]  # by option: weight, group and time
     dropped: list[Dropped]
     notices: list[Notice]
-
-
-def find_column(names: list[str], wanted: str, option: str) -> int:
-    """A column's place, by name or else by 1-based position."""
-    place = match_names([wanted], names)[0]
-    if place is None and wanted.isdecimal() and len(wanted) < 10 and 1 <= int(wanted) <= len(names):
-        place = int(wanted) - 1
-    if place is None:
-        raise BadData(
-            "unknown_column", f"`{option}` names {quoted([wanted])}, but the columns are {quoted(names, 30)}."
-        )
-    return place
-
-
-class _Roles:
-    """Reads a file, and applies the user's choices to its columns."""
-
-    def __init__(
-        self, file: IO[bytes], options: ColumnOptions, limits: TableLimits,
-        progress: Callable[[float], None], max_characters: float = np.inf,
-    ) -> None:  # fmt: skip
-        layout = infer_layout(Source(file, options.encoding, limits.max_upload_mb), options, limits)
-        self.limits = limits
-        self.wanted, self.ignored, self.categorical = (
-            [find_column(layout.names, name, option) for name in split_list(getattr(options, option))]
-            for option in ("features", "ignore", "categorical")
-        )
-        self.target = find_column(layout.names, options.target.strip(), "target") if options.target else None
-        if both := [layout.names[place] for place in self.wanted if place in self.ignored or place == self.target]:
-            raise BadData("invalid_option", f"{quoted(both)} cannot be in `features` and also be ignored or the label.")
-        labels = _possible_labels(layout) if self.target is None else {self.target}
-        self.table = read_table(layout, labels | set(self.categorical), progress, max_characters)
-        self.profiles = [Profile(column) for column in self.table.columns]
-
-    def label(self) -> tuple[Profile, Labels, list[Notice]]:
-        if len(self.profiles) < 2:
-            raise BadData(
-                "one_column", "The file has one column, but training needs features and a label. Check the `delimiter`."
-            )
-        notices: list[Notice] = []
-        if self.target is not None:
-            target = self.profiles[self.target]
-        else:
-            free = [p for k, p in enumerate(self.profiles) if k not in self.wanted and k not in self.ignored]
-            if not free:
-                raise BadData("invalid_option", "`features` and `ignore` leave no column to be the label.")
-            target, notices = find_label(free, self.limits.max_classes)
-        forced = target.column.position in self.categorical
-        labels = training_labels(target, self.table, self.profiles, self.limits.max_classes, forced)
-        return target, labels, notices + labels.notices
-
-    def left_out(self, target: Profile | None) -> dict[Profile, str]:
-        """The columns that are neither label nor feature, each with its reason."""
-        reasons: dict[Profile, str] = {}
-        for place, profile in enumerate(self.profiles):
-            if profile is target:
-                continue
-            if place in self.ignored:
-                reasons[profile] = "named in `ignore`"
-            elif self.wanted and place not in self.wanted:
-                reasons[profile] = "not named in `features`"
-            elif profile.flaw == "empty" or (profile.flaw and place not in self.wanted + self.categorical):
-                reasons[profile] = profile.flaw or ""
-            elif place in self.categorical:
-                profile.type = "category"
-        if len(reasons) == len(self.profiles) - 1:
-            # A lone column that counts upwards, with a name of its own, is the measurement.
-            lone = [p for p, reason in reasons.items() if reason == "row number" and not p.suspect]
-            return {p: reason for p, reason in reasons.items() if p not in lone}
-        return reasons
-
-    def column_notices(self, features: list[Profile], reasons: dict[Profile, str]) -> list[Notice]:
-        notices = [
-            notice
-            for profile in features
-            if profile.column.position not in self.categorical
-            for notice in profile.type_notices(self.table.lines)
-        ]
-        by_reason: dict[str, list[str]] = {}
-        for profile, reason in reasons.items():
-            if reason == profile.flaw:
-                by_reason.setdefault(reason, []).append(profile.name)
-        for reason, names in by_reason.items():
-            remedy = "" if reason in ("empty", "constant") else " `features` brings a column back."
-            notices.append(Notice(code="column_dropped", message=f"Left out {quoted(names)}: {reason}.{remedy}"))
-        return notices
-
-
-def _possible_labels(layout: Layout) -> set[int]:
-    """Columns whose spelling is worth keeping before the label is known."""
-    named = {place for place, name in enumerate(layout.names) if label_rank(name) is not None}
-    ends = {0, len(layout.names) - 1}
-    rows = [row for row in layout.sample if len(row) == len(layout.names)]
-    return named or {place for place in ends if len({row[place] for row in rows}) <= len(rows) / 10}
 
 
 def load_dataset(
     file: IO[bytes], options: ColumnOptions, limits: TableLimits, progress: Callable[[float], None] = lambda _: None
 ) -> Dataset:
-    roles = _Roles(file, options, limits, progress)
-    target, labels, notices = roles.label()
-    reasons = roles.left_out(target)
-    features = [p for p in roles.profiles if p is not target and p not in reasons]
-    dropped = [Dropped(name=profile.name, reason=reason) for profile, reason in reasons.items()]
+    loaded = Loaded(open_table(file, options, limits), progress)
+    roles = Roles(loaded, options, limits)
+    task, notices = roles.choose_task()
+    assigned = roles.assign(keeps_constants=task.knows_every_row)
+    features = {column: role.kind for column, role in assigned.items() if role.reason is None}
+    dropped = [Dropped(name=column.name, reason=role.reason) for column, role in assigned.items() if role.reason]
     if not features:
         why = "; ".join(f"{column.name!r}: {column.reason}" for column in dropped[:8])
         raise BadData("no_features", f"No column is left to learn from ({why}). Name one in `features`.")
-    notices = roles.table.notices + notices + roles.column_notices(features, reasons)
-    return Dataset(roles.table, target, labels, features, dropped, notices)
+    y = np.full(loaded.rows, -1.0)
+    if roles.target is not None:
+        y = task.training_targets(roles.target)
+        notices += skipped_notices(
+            int(np.isnan(y).sum()), loaded.batch.where(int(np.isnan(y).argmax())), roles.target.name
+        )
+    notices = loaded.table.notices + notices + role_notices(assigned)
+    return Dataset(loaded, task, roles.target, y, features, roles.helpers, dropped, notices)
 
 
-def preview(file: IO[bytes], options: ColumnOptions, limits: TableLimits) -> Preview:
+def skipped_notices(count: int, first: str, target: str) -> list[Notice]:
+    message = f"Skipped {counted(count, 'row')} with no label in {target!r}, from {first[:-2].lower()}."
+    return [Notice(code="rows_skipped", message=message)] if count else []
+
+
+def preview(file: IO[bytes], options: ColumnOptions, limits: TableLimits, leash: Leash) -> Preview:
     """How training would read the file. A doubtful label is a warning here, so that one can be picked."""
-    roles = _Roles(file, options, limits, lambda _: None, _PREVIEW_CHARACTERS)
-    table, target, classes = roles.table, None, []
+    loaded = Loaded(open_table(file, options, limits, leash=leash), most_cells=_PREVIEW_CELLS)
+    roles = Roles(loaded, options, limits)
+    task = None
     try:
-        target, labels, notices = roles.label()
-        classes = labels.classes
+        task, notices = roles.choose_task()
     except ServiceError as error:
+        roles.target = None
         notices = [Notice(code=error.code, message=error.detail)]
-    likely = [profile.name for profile in likely_labels(roles.profiles, limits.max_classes)]
-    reasons = roles.left_out(target)
-    features = [p for p in roles.profiles if p is not target and p not in reasons]
-    rows = [row for row in table.layout.sample[:200] if len(row) == len(roles.profiles)]
+    assigned = roles.assign(keeps_constants=bool(task and task.knows_every_row))
+    try:
+        notices += role_notices(assigned)
+    except BadData as error:
+        notices.append(Notice(code=error.code, message=error.detail))
+    plain = [column for column in loaded.columns if not Vector.recognises(column)]
     return Preview(
-        rows=len(table.lines),
-        complete=table.complete,
-        options=table.layout.resolved,
-        target=target.name if target else None,
-        classes=classes,
-        likely_targets=likely,
-        columns=[
-            ColumnPreview(
-                name=profile.name,
-                position=place + 1,
-                type="category" if profile is target else profile.type,
-                role="label" if profile is target else "dropped" if profile in reasons else "feature",
-                reason=reasons.get(profile),
-                gaps=profile.gaps,
-                distinct=profile.distinct,
-                examples=list(dict.fromkeys(row[place].strip()[:60] for row in rows if row[place].strip()))[:3],
-            )
-            for place, profile in enumerate(roles.profiles)
-        ],
-        warnings=table.notices + notices + roles.column_notices(features, reasons),
+        rows=loaded.rows,
+        complete=loaded.is_complete,
+        options=loaded.table.resolved,
+        task=task and task.name,
+        target=roles.target and roles.target.name,
+        classes=task.labels if task and task.output_names() else [],
+        likely_targets=[column.name for column in likely_labels(plain, limits.max_classes)],
+        columns=[_describe(column, assigned.get(column), task, loaded.table.sample[:200]) for column in loaded.columns],
+        warnings=loaded.table.notices + notices,
+    )
+
+
+def _describe(column: Column, role: Role | None, task: Task | None, sample: list[list[str]]) -> ColumnPreview:
+    kind = "category" if task and task.labels else "number"
+    if role is not None:
+        kind = next(name for name, known in KINDS.items() if known is role.kind)
+    # Older clients know only these two kinds, and asked for no others.
+    is_plain = role is None or role.reason is None or not role.kind.left_out_as
+    cells = (row[column.position].strip()[:60] for row in sample if column.position < len(row))
+    return ColumnPreview(
+        name=column.name,
+        position=column.position + 1,
+        type=kind if is_plain else "number" if column.is_numbers else "category",
+        role="label" if role is None else "dropped" if role.reason else "feature",
+        reason=role and role.reason,
+        gaps=column.gaps,
+        distinct=column.distinct,
+        examples=list(dict.fromkeys(filter(None, cells)))[:3],
     )

@@ -1,133 +1,142 @@
-"""Scoring a CSV: the same table back, a block at a time, with the predictions added."""
+"""Scoring a table: the same rows back, a batch at a time, with the predictions added."""
 
-import csv
-import io
-import re
-from collections.abc import Iterator
-from typing import IO, Any
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
-from app.errors import quoted
-from app.model.encoder import UNSEEN
-from app.model.machine import Floats, vote
-from app.model.model import Model
-from app.options import ReadOptions
-from app.settings import TableLimits
-from app.tables import numbers
-from app.tables.binding import bind, category_codes, layout_for
-from app.tables.blocks import Block, BlockReader
-from app.tables.table import Text
+from app.errors import BadData, quoted
+from app.model.columns import Number
+from app.model.encoder import Doubts, Rows
+from app.model.ids import id_text
+from app.model.replies import table_columns
+from app.model.tasks.task import Answers, Asked
+from app.options import ScoringOptions
+from app.schemas import Notice
+from app.tables.batches import FileBatch
+from app.tables.binding import Binding
+from app.tables.odd_rows import HEADER_REPEAT
+from app.tables.roles import find_column, listed_columns
+from app.tables.writers import WRITERS, Part
 
-# Small, because a block's work holds the interpreter lock while other requests wait.
-_BLOCK_CHARACTERS = 2**17
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
-# The start of a cell that may be a formula; a plain negative number is passed over here.
-_SUSPECT = re.compile(r"\0\s*(?:[=+@\t\r]|-(?![\d.]+\0))")
-
-
-def as_text(cell: str) -> str:
-    """Put an apostrophe before a cell that a spreadsheet would run as a formula."""
-    starts = cell.startswith(_FORMULA_STARTS) or cell.lstrip().startswith(_FORMULA_STARTS)
-    return f"'{cell}" if starts and cell.strip() != "-" and not numbers.is_number(cell) else cell
-
-
-def _guarded(cells: list[str]) -> list[str]:
-    return list(map(as_text, cells)) if _SUSPECT.search("\0" + "\0".join(cells) + "\0") else cells
+Watcher = Callable[[Rows, Answers, list[str | None] | None], None]  # told the rows that got an answer
+_ODDITIES = {"unseen_category": "Unseen category in", "unseen_text": "No known word in"}
 
 
 class ScoredFile:
-    """Checks the file when made, so that its errors come before the first byte of the reply."""
-
-    def __init__(
-        self, model: Model, file: IO[bytes], options: ReadOptions, limits: TableLimits,
-        with_probabilities: bool, with_explanation: bool,
-    ) -> None:  # fmt: skip
-        model.check_can(with_probabilities, with_explanation)
-        self.model, self.with_probabilities, self.with_explanation = model, with_probabilities, with_explanation
-        self.layout = layout_for(model, file, options, limits)
-        self.places = bind(model, self.layout).features
-        self.layout.source.check_text()
+    def __init__(self, binding: Binding, options: ScoringOptions, asked: Asked, watcher: Watcher | None = None) -> None:
+        model = binding.model
+        model.task.check_can(asked)
+        if asked.explain and model.encoder.takes_vectors and model.encoder.width > 1000:
+            raise BadData("invalid_option", "A table cannot hold this model's contributions. Send the rows as JSON.")
+        self._binding = binding
+        self._asked = asked
+        self._doubts = Doubts(model.encoder)
+        table = binding.table
+        kept = listed_columns(table.names, options.keep, "keep") if options.keep else list(range(len(table.names)))
+        self.writer = WRITERS[options.output](table, list(dict.fromkeys(kept)))
+        self._watcher = watcher
+        self._id_place = find_column(table.names, options.id_column, "id_column") if options.id_column else None
         self.rows = 0
-        # The file's own separator, so that its decimal commas stay numbers where it is opened.
-        self.delimiter = self.layout.dialect.delimiter.replace(" ", ",")
-        self.added = ["predicted_label", "predicted_score"]
-        if with_probabilities:
-            self.added += [f"probability_{name}" for name in model.facts.classes]
-        if with_explanation:
-            self.added += ["explanation_base", *(f"contribution_{name}" for name in model.encoder.names)]
+        self.failed = 0
+        self.warned = 0
 
     def __iter__(self) -> Iterator[bytes]:
-        header = [*(self.layout.header or self.layout.names)]
-        added = [*self.added, "prediction_error", "prediction_warning"]
-        # A file that was scored before keeps its old predictions under another name.
-        header = [f"earlier_{name}" if name in added else name for name in header]
-        yield self._write([[as_text(name)] for name in header + added])
-        for block in BlockReader(self.layout, _BLOCK_CHARACTERS):
-            raw, errors = self._raw(block)
-            doubts = self._doubts(raw, errors)
-            for at in range(0, len(raw), self.model.block_rows):
-                rows = slice(at, at + self.model.block_rows)
-                given = [_guarded(column[rows].tolist()) for column in block.columns]
-                yield self._write([*given, *self._answers(raw[rows], errors[rows]), doubts[rows]])
-            self.rows += len(raw)
+        return self.writer.write(self._parts())
 
-    def _raw(self, block: Block) -> tuple[Floats, list[str]]:
-        raw = np.empty((len(block.lines), len(self.places)))
-        errors = [""] * len(raw)
-        for k, (feature, place) in enumerate(zip(self.model.encoder.features, self.places, strict=True)):
-            text = Text.of(block.columns[place])
-            if feature.type == "category":
-                raw[:, k], _ = category_codes(feature, text)
-                continue
-            raw[:, k], words = text.numbers(self.layout)
-            for row in np.flatnonzero(words).tolist():
-                found = quoted([block.columns[place][row]])
-                errors[row] = errors[row] or f"Line {block.lines[row]}: {feature.name!r} must be a number, not {found}."
-        for row, fault in block.faults.items():
-            errors[row] = f"Line {block.lines[row]} {fault}."
-        return raw, errors
+    @property
+    def notices(self) -> list[Notice]:
+        """For the rows that have been read."""
+        return self._binding.table.notices + self._doubts.notices()
 
-    def _doubts(self, raw: Floats, errors: list[str]) -> list[str]:
+    def _parts(self) -> Iterator[Part]:
+        model = self._binding.model
+        labels = pa.array(model.task.labels, pa.string())
+        for batch in self._binding.table.batches():
+            batch = _without_repeated_headers(batch)
+            rows = self._binding.read(batch)
+            errors = {row: batch.where(row) + error.fault for row, error in rows.errors.items()}
+            swallowed: dict[int, str] = {}
+            for line, fault in batch.faults.items():
+                (swallowed if fault.is_data else errors)[int(np.searchsorted(batch.lines, line))] = (
+                    f"{batch.unit} {line} {fault.text}."
+                )
+            has_answer = np.ones(len(batch), dtype=bool)
+            has_answer[list(errors)] = False
+            self._doubts.add(rows, batch, self._binding.features, has_answer)
+            warnings = self._warnings(rows, swallowed)
+            ids = self._ids(batch, warnings)
+            outputs = []
+            for some, answers in model.answer_in_blocks(rows, self._asked):
+                for row in np.flatnonzero(np.isnan(answers[model.task.outputs[-1]])).tolist():
+                    errors[some.start + row] = "The values are too large to score."
+                    has_answer[some.start + row] = False
+                is_failed = ~has_answer[some]
+                outputs.append(answers[model.task.outputs[0]])
+                added: dict[str, Any] = {
+                    name: pa.array(values, mask=is_failed if is_failed.any() else None)
+                    for name, values in table_columns(model, answers).items()
+                }
+                if "predicted_label" in added:
+                    added["predicted_label"] = labels.take(added["predicted_label"])
+                places = np.arange(len(batch))[some]
+                added["prediction_error"] = _texts(errors, places, is_failed)
+                added["prediction_warning"] = _texts(warnings, places, ~is_failed)
+                yield Part(batch if len(places) == len(batch) else batch.take(places), added)
+            if self._watcher and len(good := np.flatnonzero(has_answer)):
+                answered = {model.task.outputs[0]: np.concatenate(outputs)[good]}
+                self._watcher(rows.take(good), answered, ids and [ids[row] for row in good.tolist()])
+            self.rows += len(batch)
+            self.failed += len(errors)
+            self.warned += len(warnings.keys() - errors.keys())
+        if not self.rows:
+            raise BadData("no_rows", "The file has no rows of data.")
+
+    def _ids(self, batch: FileBatch, warnings: dict[int, str]) -> list[str | None] | None:
+        if self._id_place is None:
+            return None
+        cells = batch.cells(self._id_place)
+        texts = list(map(id_text, cells.values))
+        ids = [texts[code] for code in cells.codes.tolist()]
+        for row in (row for row, text in enumerate(ids) if text is None):
+            warnings[row] = f"{warnings.get(row, '')} No usable id, so it cannot get feedback.".strip()
+        return ids
+
+    def _warnings(self, rows: Rows, found: dict[int, str]) -> dict[int, str]:
         """What JSON replies give as warnings, row by row."""
-        encoder, doubts = self.model.encoder, [""] * len(raw)
-        unseen = np.zeros(raw.shape, dtype=bool)
-        unseen[:, encoder.categories] = raw[:, encoder.categories] == UNSEEN
-        kinds = {"Filled in": np.isnan(raw), "Unseen category in": unseen, "Far out of range in": encoder.is_far(raw)}
-        for kind, flags in kinds.items():
+        if rows.is_ordinary:
+            return found
+        encoder = self._binding.model.encoder
+        is_unusual = encoder.is_unusual(rows)
+        kinds = {"Filled in": np.isnan(rows.values)}
+        for k in np.flatnonzero(is_unusual.any(axis=0)).tolist():
+            feature = encoder.features[k]
+            code = "" if isinstance(feature, Number) else feature.oddity(1, 0.0, []).code
+            flags = kinds.setdefault(_ODDITIES.get(code, "Far out of range in"), np.zeros_like(is_unusual))
+            flags[:, k] = is_unusual[:, k]
+        for kind, flags in sorted(kinds.items(), key=lambda item: item[0].startswith("Far")):
+            phrases: dict[bytes, str] = {}
             for row in np.flatnonzero(flags.any(axis=1)).tolist():
-                names = quoted([encoder.names[k] for k in flags[row].nonzero()[0].tolist()])
-                doubts[row] = "" if errors[row] else f"{doubts[row]} {kind} {names}.".lstrip()
-        return doubts
+                if (pattern := flags[row].tobytes()) not in phrases:
+                    phrases[pattern] = f"{kind} {quoted([encoder.names[k] for k in np.flatnonzero(flags[row])])}."
+                found[row] = f"{found[row]} {phrases[pattern]}" if row in found else phrases[pattern]
+        return found
 
-    def _answers(self, raw: Floats, errors: list[str]) -> list[list[str]]:
-        model = self.model
-        X = model.encoder.encode(raw)
-        with np.errstate(all="ignore"):
-            decisions = model.machine.decide(X)
-        for row in np.flatnonzero(~np.isfinite(decisions).all(axis=1)).tolist():
-            errors[row], decisions[row] = "The values are too large to score.", 0.0
-        winners, scores = vote(decisions, len(model.facts.classes))
-        figures = [scores]
-        if self.with_probabilities:
-            figures += list(model.probabilities(decisions, winners).T)
-        if self.with_explanation:
-            base, contributions, _ = model.explain(X, decisions, winners)
-            figures += [base, *contributions.T]
-        labels = [as_text(name) for name in model.facts.classes]
-        columns = [[labels[winner] for winner in winners.tolist()], *map(self._spell, figures)]
-        for row, error in enumerate(errors):
-            if error:
-                for column in columns:
-                    column[row] = ""
-        return [*columns, errors]
 
-    def _spell(self, values: Floats) -> list[str]:
-        texts = list(map(repr, values.tolist()))
-        return texts if self.layout.decimal == "." else [text.replace(".", ",") for text in texts]
+def _without_repeated_headers(batch: FileBatch) -> FileBatch:
+    repeats = [line for line, fault in batch.faults.items() if fault == HEADER_REPEAT]
+    if not repeats:
+        return batch
+    kept = batch.take(np.flatnonzero(~np.isin(batch.lines, repeats)))
+    kept.faults = {line: fault for line, fault in batch.faults.items() if fault != HEADER_REPEAT}
+    return kept
 
-    def _write(self, columns: list[list[Any]]) -> bytes:
-        out = io.StringIO()
-        writer = csv.writer(out, delimiter=self.delimiter, lineterminator="\n")
-        writer.writerows(zip(*columns, strict=True))
-        return out.getvalue().encode()
+
+def _texts(by_row: dict[int, str], rows: Any, is_wanted: Any) -> pa.Array:
+    if not by_row:
+        return pa.repeat("", len(rows))
+    texts = [
+        by_row.get(row, "") if wanted else "" for row, wanted in zip(rows.tolist(), is_wanted.tolist(), strict=True)
+    ]
+    return pa.array(texts, pa.string())

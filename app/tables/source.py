@@ -1,132 +1,191 @@
-"""An uploaded file as text: unpacked, within its limits, and decoded."""
+"""An uploaded file: unpacked within its limits, and for text formats decoded."""
 
 import codecs
 import gzip
-import io
+import re
+import tempfile
+import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import IO, NamedTuple, TextIO, cast
+from functools import cached_property
+from pathlib import PurePosixPath
+from typing import IO, cast
 
+import chardet
 import numpy as np
-from charset_normalizer import from_bytes
 
-from app.errors import BadData, TooLarge
-from app.settings import MB
+from app.errors import BadData, TooLarge, quoted
+from app.leash import Leash
+from app.settings import MB, TableLimits
 
-_CHUNK = 4 * MB
-_ENCODING_SAMPLE, _SCAN = 2**16, 2**18
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]
-_OTHER_FORMATS = {
-    b"PK\x03\x04": "a zip archive or an Excel workbook",
-    b"\xd0\xcf\x11\xe0": "an Excel workbook",
-    b"PAR1": "a Parquet file",
-    b"%PDF": "a PDF",
+LONGEST_LINE = 4 * MB
+_HEAD = 2**17
+_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
+_REFUSED = {
+    b"\xd0\xcf\x11\xe0": "a legacy Excel workbook (.xls), or one with a password. Save it as .xlsx or CSV",
+    b"%PDF": "a PDF, not a table. Send a CSV",
 }
 
 
-class PlainFile(NamedTuple):
-    path: str
-    last_line: int  # that is not blank
-    has_spaces: bool
-
-
 class Source:
-    def __init__(self, file: IO[bytes], encoding: str | None, max_mb: float) -> None:
+    def __init__(
+        self, file: IO[bytes], limits: TableLimits, encoding: str | None, usual_encoding: str | None, leash: Leash
+    ) -> None:
         self._file = file
-        self.size, sample = self._survey(max_mb)
-        for signature, kind in _OTHER_FORMATS.items():
-            if sample.startswith(signature):
-                raise BadData("not_text", f"The file is {kind}, not a text table. Save it as CSV.")
-        if encoding is None:
-            match = from_bytes(sample, cp_isolation=_ENCODINGS, threshold=1.0, preemptive_behaviour=False).best()
-            if match is None:
-                raise _not_text()
-            encoding = match.encoding.replace("_", "-")
-        self.encoding = encoding
+        self.limits = limits
+        self.leash = leash
+        self.encoding = encoding  # None until a byte needs one
+        self._usual_encoding = usual_encoding
+        self.packed_size = file.seek(0, 2)
+        self.head = next(self.pieces(_HEAD), b"")
+        for signature, kind in _REFUSED.items():
+            if self.head.startswith(signature):
+                raise BadData("not_text", f"The file is {kind}.")
 
-    def plain_file(self) -> PlainFile | None:
-        """None unless this is a file on disk that pandas can read as it is."""
-        path = getattr(self._file, "name", None)
-        is_utf8 = codecs.lookup(self.encoding).name == "utf-8"
-        if not (isinstance(path, str) and is_utf8 and self._bytes() is self._file):
-            return None
-        breaks, has_spaces, tail = 0, False, b""
-        while chunk := self._file.read(_SCAN):
-            if b"\0" in chunk or (not chunk.isascii() and codecs.BOM_UTF8 in tail[-2:] + chunk[not tail :]):
-                return None
-            breaks += int(np.count_nonzero(np.frombuffer(chunk, np.uint8) == ord("\n")))
-            has_spaces, tail = has_spaces or b" " in chunk, (tail + chunk[-64:])[-64:]
-        return PlainFile(path, breaks + 1 - tail.count(b"\n", len(tail.rstrip())), has_spaces)
+    @property
+    def share_read(self) -> float:
+        return min(self._file.tell() / max(self.packed_size, 1), 1.0)
 
-    def _bytes(self) -> IO[bytes]:
+    @property
+    def needs_mark(self) -> bool:
+        """Whether its owner's spreadsheet needs a byte-order mark to read UTF-8."""
+        return self.head.startswith(codecs.BOM_UTF8) or codecs.lookup(self.encoding or "utf-8").name != "utf-8"
+
+    def _unpacked(self) -> IO[bytes]:
         self._file.seek(0)
-        packed = self._file.read(2) == b"\x1f\x8b"
+        signature = self._file.read(4)
         self._file.seek(0)
-        return cast(IO[bytes], gzip.GzipFile(fileobj=self._file, mode="rb")) if packed else self._file
+        if signature.startswith(b"\x1f\x8b"):
+            return cast(IO[bytes], gzip.GzipFile(fileobj=self._file, mode="rb"))
+        if signature in (b"PK\x03\x04", b"PK\x05\x06"):
+            archive = zipfile.ZipFile(self._file)
+            if not any(name.startswith("xl/") for name in archive.namelist()):
+                return archive.open(_only_member(archive))
+            self._file.seek(0)
+        return self._file
 
-    def _survey(self, max_mb: float) -> tuple[int, bytes]:
-        """The unpacked size, and the part of the file that says most about its encoding."""
-        stream, size, sample, unbroken = self._bytes(), 0, b"", 0
-        try:
-            while chunk := stream.read(_ENCODING_SAMPLE):
-                if b"\0" not in chunk:
-                    chunk += stream.readline(_CHUNK)  # so that no character is cut in two
-                size += len(chunk)
-                if size > max_mb * MB:
-                    raise TooLarge(
-                        "upload_too_large", f"The file unpacks to more than {max_mb:g} MB (SVM_MAX_UPLOAD_MB)."
-                    )
-                unbroken = 0 if b"\n" in chunk or b"\r" in chunk else unbroken + len(chunk)
-                if unbroken > _CHUNK:
-                    raise TooLarge(
-                        "line_too_long", f"The file has a line of more than {_CHUNK // MB} MB. Is it a table?"
-                    )
-                if not sample or (sample.isascii() and b"\0" not in sample and not chunk.isascii()):
-                    sample = chunk
-        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-            raise BadData("broken_gzip", f"The gzip file is damaged or cut short: {error}.") from None
-        return size, sample
+    def pieces(self, size: int) -> Iterator[bytes]:
+        """The unpacked bytes from the start."""
+        total = 0
+        with unpacking():
+            stream = self._unpacked()
+            while piece := stream.read(size):
+                piece += stream.readline(size)  # so that a sample of UTF-8 ends with a whole character
+                total += len(piece)
+                self.check_size(total)
+                self.leash.check()
+                yield piece
 
-    @contextmanager
-    def text(self) -> Iterator[TextIO]:
-        """The whole text from its start, with every line ending as a newline."""
-        stream = io.TextIOWrapper(self._bytes(), encoding=self.encoding, errors="surrogateescape")
-        try:
-            yield stream
-        except UnicodeError:
-            raise BadData(
-                "wrong_encoding", f"The file is not valid {self.encoding}. Give the right `encoding`."
-            ) from None
-        finally:
-            if not stream.closed:
-                stream.detach()  # the file is the caller's to close
+    def check_size(self, unpacked: float) -> None:
+        if unpacked > (most := self.limits.max_upload_mb) * MB:
+            raise TooLarge("upload_too_large", f"The file unpacks to more than {most:g} MB (SVM_MAX_UPLOAD_MB).")
 
-    def check_text(self) -> None:
-        """Find bad bytes now, for a caller that could not report them half way through."""
-        with self.text() as stream:
-            line = 1
-            while text := stream.read(_ENCODING_SAMPLE):
-                as_utf8(text, line, self.encoding)
-                line += text.count("\n")
+    @cached_property
+    def seekable(self) -> IO[bytes]:
+        """The unpacked bytes as a file, for a format that is not read from start to end."""
+        with unpacking():
+            if self._unpacked() is self._file:
+                return self._file
+        copy = tempfile.TemporaryFile()  # noqa: SIM115 - it goes with this object
+        copy.writelines(self.pieces(MB))
+        return copy
+
+    def decoded(self, size: int) -> Iterator[bytes]:
+        """The text as UTF-8, in pieces that may end inside a line."""
+        decoder = None
+        line = 1
+        for piece in self.pieces(size):
+            if self.encoding is None and (b"\0" in piece or not piece.isascii()):
+                self.encoding = self._detect(piece)
+            if self.encoding is not None:
+                decoder = decoder or codecs.getincrementaldecoder(self.encoding)()
+                try:
+                    piece = decoder.decode(piece).replace("\ufeff", "").encode()
+                except UnicodeError as error:
+                    raise self._not_text(line + piece.count(b"\n", 0, getattr(error, "start", 0))) from None
+                if b"\0" in piece:
+                    raise self._not_text(line + piece.count(b"\n", 0, piece.index(b"\0")))
+            line += count_of(b"\n", piece)
+            yield piece
+        if decoder and decoder.getstate()[0]:
+            raise self._not_text(line)
+
+    def _detect(self, piece: bytes) -> str:
+        first = re.search(rb"[^\x01-\x7f]", piece)
+        start = piece.rfind(b"\n", 0, first.start()) + 1 if first else 0
+        if start and first and first[0] == b"\0" and piece.count(b"\0") < len(piece) / 10:
+            return "utf-8"  # a stray NUL, which is then reported with its line
+        sample = piece if b"\0" in piece else piece[start:]
+        found = chardet.detect(sample, include_encodings=_ENCODINGS)["encoding"]
+        name = codecs.lookup(found).name.removesuffix("-sig") if found else None
+        if name is None or not name.startswith("utf"):
+            name = self._usual_encoding or name
+        if name is None:
+            detail = (
+                "The file is binary, or not in UTF-8, UTF-16 or Windows-1252. Send a table, or give its `encoding`."
+            )
+            raise BadData("not_text", detail)
+        return name
+
+    def _not_text(self, line: int) -> BadData:
+        cause = f"holds binary data, or text that is not {self.encoding}"
+        return BadData("not_text", f"Line {line} {cause}. Mend it, or give the right `encoding`.")
+
+    def chunks(self, size: int = MB // 2) -> Iterator[bytes]:
+        """The text as UTF-8, in whole lines that each end with a newline."""
+        rest = b""
+        for piece in self.decoded(size):
+            piece = rest + piece
+            held = b"\r" * piece.endswith(b"\r")  # half of a line ending, perhaps
+            if b"\r" in piece:
+                piece = piece.removesuffix(held).replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+            end = piece.rfind(b"\n") + 1
+            if max(piece.find(b"\n"), len(piece) - end) > LONGEST_LINE:
+                raise TooLarge("line_too_long", f"The file has a line of over {LONGEST_LINE // MB} MB. Is it a table?")
+            rest = piece[end:] + held
+            if end:
+                yield piece[:end]
+        if rest:
+            yield rest.removesuffix(b"\r") + b"\n"
+
+    @cached_property
+    def first_text(self) -> str:
+        """Enough of the start to tell the text formats apart."""
+        return next(self.decoded(_HEAD), b"").decode().replace("\r\n", "\n").replace("\r", "\n")
 
 
-def _not_text() -> BadData:
-    return BadData(
-        "not_text", "The file is binary, or not in UTF-8, UTF-16 or Windows-1252. Send a CSV, or give its `encoding`."
-    )
+def count_of(byte: bytes, data: bytes) -> int:
+    """Several times as fast as bytes.count."""
+    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == byte[0]))
 
 
-def as_utf8(text: str, first_line: int, encoding: str) -> bytes:
-    """Some lines as UTF-8, or an error that names the line with a byte that is not text."""
+def lines_of(chunk: bytes) -> list[str]:
+    return chunk.decode().split("\n")[:-1]
+
+
+@contextmanager
+def unpacking() -> Iterator[None]:
     try:
-        place = text.find("\0")
-        if place < 0:
-            return text.encode()
-    except UnicodeEncodeError as error:
-        place = error.start
-    line = first_line + text.count("\n", 0, place)
-    raise BadData(
-        "not_text",
-        f"Line {line} holds binary data, or text that is not {encoding}. Mend it, or give the right `encoding`.",
-    )
+        yield
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise BadData("broken_gzip", f"The gzip or zip file is damaged or cut short: {error}.") from None
+    except (zipfile.BadZipFile, NotImplementedError) as error:
+        raise BadData("broken_zip", f"The zip archive or Excel workbook cannot be opened: {error}.") from None
+
+
+def _only_member(archive: zipfile.ZipFile) -> zipfile.ZipInfo:
+    if "mimetype" in archive.namelist():
+        raise BadData("not_a_table", "The file is an OpenDocument file (.ods). Save it as .xlsx or CSV.")
+    # A Mac adds hidden files of its own.
+    members = [
+        member
+        for member in archive.infolist()
+        if not (member.is_dir() or PurePosixPath(member.filename).name.startswith(".") or "__MACOSX" in member.filename)
+    ]
+    if len(members) != 1:
+        held = quoted([member.filename for member in members]) or "nothing"
+        raise BadData("not_one_table", f"A zip must hold one table, and this one holds {held}.")
+    if members[0].flag_bits & 1:
+        raise BadData("broken_zip", "The zip archive has a password. Send the table without one.")
+    return members[0]

@@ -1,175 +1,200 @@
-"""A whole table in memory, column by column."""
+"""What every file format provides: its columns' names, and its rows a batch at a time."""
 
-from collections.abc import Callable, Set
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Iterable, Iterator, Set
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from itertools import islice
+from typing import Any, ClassVar
 
 import numpy as np
-import pandas as pd
-from numpy.typing import NDArray
 
-from app.errors import BadData, counted, quoted
-from app.model.machine import Flags, Floats, Ints
+from app.errors import BadData, counted
+from app.model import numbers
+from app.model.batch import Cell, Style
+from app.options import ReadOptions, split_list
 from app.schemas import Notice
-from app.settings import MB
-from app.tables import numbers
-from app.tables.blocks import Block, BlockReader
-from app.tables.layout import Layout
-from app.tables.records import used_width
+from app.tables.batches import Fault, FileBatch, ValueBatch, spelled
+from app.tables.header import HeaderJudge, Top, check_width, column_names, find_top
+from app.tables.marks import find_marks
+from app.tables.odd_rows import OddRows
+from app.tables.records import Record, used_width
+from app.tables.source import Source
 
-_BLOCK_CHARACTERS = 2 * MB
-_MAX_FOOTER_LINES = 5
+BATCH_CELLS = 2**17
+SAMPLE_ROWS = 500
 
 
 @dataclass(frozen=True)
-class Text:
-    """A column's cells: its distinct spellings, and which one each row has."""
+class Hints:
+    """What a trained model knows that helps to read a later file."""
 
-    codes: Ints
-    levels: list[str]
+    judge: HeaderJudge | None = None
+    decimal: str | None = None
+    only_column: str | None = None
+    holds_numbers: bool = False
+
+
+class Table(ABC):
+    format: ClassVar[str]
+    unit = "Line"  # what a row's number counts
+    is_text: ClassVar[bool] = True
+    is_typed_by_hand: ClassVar[bool] = True  # whether it may have notes, totals and empty rows
+
+    header: list[str] | None  # as written in the file
+    names: list[str]  # unique, and never blank
+    sample: list[list[str]]  # the first sound rows
+    style: Style
+    delimiter = ","
+    category_places: Set[int] = frozenset()  # the columns that the file itself calls categories
+
+    def __init__(self, source: Source, options: ReadOptions, hints: Hints) -> None:
+        self.source = source
+        self.options = options
+        self.hints = hints
+        self._notices: list[Notice] = []
+        self._first_faults: dict[str, tuple[int, Fault]] = {}
+        self._fault_counts: Counter[str] = Counter()
+        self.open()
 
     @classmethod
-    def of(cls, cells: NDArray[Any]) -> "Text":
-        codes, levels = pd.factorize(cells)
-        return cls(codes.astype(np.int32), [level.strip() for level in levels])
+    @abstractmethod
+    def recognises(cls, source: Source) -> bool: ...
 
-    def numbers(self, layout: Layout) -> tuple[Floats, Flags]:
-        """Each row's number or NaN, and whether it holds a word instead."""
-        values, words = numbers.parse(self.levels, layout.decimal)
-        if words.any() and not layout.decimal_given and numbers.is_number(self.levels[int(words.argmax())]):
-            # Tables pasted together can have one column in the other style.
-            other = numbers.parse(self.levels, numbers.other_mark(layout.decimal))
-            if not other[1].any():
-                values, words = other
-        return values[self.codes], words[self.codes]
+    @abstractmethod
+    def open(self) -> None:
+        """Read enough to call `settle`."""
 
+    @abstractmethod
+    def read(self) -> Iterator[FileBatch]: ...
 
-def _joined(parts: list[NDArray[Any]]) -> NDArray[Any]:
-    return parts[0] if len(parts) == 1 else np.concatenate(parts)
+    def settle(self, top: Top, written: list[list[str]] | None = None, decimal: str | None = None) -> None:
+        """`written` is the sample with only its text cells, if others are typed. `decimal` is the format's own."""
+        check_width(top.width, self.source.limits.max_columns)
+        self.header = None if self.options.header is False else top.header
+        self.names, renamed = column_names(self.header or [""] * top.width)
+        self.sample = top.sample
+        self.first_line = top.first_line
+        decimal = self.options.decimal or decimal
+        others: dict[int, str] = {}
+        if decimal is None:
+            # Where numbers are typed, a separator says nothing of the mark.
+            separator = self.delimiter if written is None else ","
+            decimal, others, doubts = find_marks(
+                top.sample if written is None else written, separator, self.hints.decimal
+            )
+            self._notices += doubts
+        missing = tuple(split_list(self.options.missing))
+        self.style = Style(decimal, others, self.options.date_order, missing, fills_any_gap=True)
+        self._notices += top.notices + renamed
 
+    def settle_grid(self, rows: Iterable[tuple[int, list[Cell]]]) -> None:
+        """For numbered rows of typed cells, among which the header has yet to be found."""
+        first = first_rows(rows)
+        records = [Record(line, list(map(spelled, cells))) for line, cells in first]
+        records = [record for record in records if used_width(record.cells)]
+        top = find_top(records, self.options, self.source.limits.max_columns, self.hints.judge)
+        self.settle(top, [only_text(cells) for line, cells in first if line >= top.first_line])
 
-class Column:
-    """Cells as numbers and as text. Plain numbers skip the text until something needs it."""
-
-    def __init__(self, layout: Layout, position: int, parts: list[NDArray[Any]], reread: Callable[[int], Text]) -> None:
-        self.name, self.position = layout.names[position], position
-        self.named = bool(layout.header and layout.header[position])
-        self.layout, self._reread = layout, reread
-        if all(part.dtype == object for part in parts):
-            self.text = Text.of(_joined(parts))
-            return
-        parsed = [
-            Text.of(part).numbers(layout) if part.dtype == object else (part, np.zeros(len(part), dtype=bool))
-            for part in parts
-        ]
-        self._parsed = _joined([p[0] for p in parsed]), _joined([p[1] for p in parsed])
+    def value_batches(self, rows: Iterable[tuple[int, list[Cell]]]) -> Iterator[FileBatch]:
+        width = len(self.names)
+        data = (row for row in rows if row[0] >= self.first_line)
+        while some := list(islice(data, max(1, BATCH_CELLS // width))):
+            values: list[Cell] = []
+            faults = {}
+            for line, cells in some:
+                values += cells[:width] + [None] * (width - len(cells))
+                if any(cell not in (None, "") for cell in cells[width:]):
+                    faults[line] = Fault(f"has a cell beyond the table's {counted(width, 'column')}")
+            batch = ValueBatch(values, width, np.array([line for line, _ in some]), self.style, self.unit)
+            batch.faults = faults
+            yield batch
 
     @cached_property
-    def text(self) -> Text:
-        return self._reread(self.position)
+    def number_places(self) -> list[int]:
+        """The columns whose first cells are mostly numbers."""
+        rows = self.sample[: max(5, min(50, 20_000 // len(self.names)))]
+        found = []
+        for place, cells in enumerate(zip(*rows, strict=False)):
+            are_numbers = sum(bool(numbers.PLAIN.fullmatch(cell) or numbers.is_number(cell)) for cell in cells)
+            if are_numbers and (are_numbers == len(cells) or are_numbers > sum(map(_is_word, cells))):
+                found.append(place)
+        return found
 
-    @cached_property
-    def _parsed(self) -> tuple[Floats, Flags]:
-        return self.text.numbers(self.layout)
+    def batches(self) -> Iterator[FileBatch]:
+        """Every row, with the odd ones among their batch's faults."""
+        self._first_faults.clear()
+        self._fault_counts.clear()
+        batches = self.read()
+        if self.is_typed_by_hand:
+            batches = OddRows(self.header, len(self.names), self.number_places).tidied(batches)
+        for batch in batches:
+            self.source.leash.check()
+            for line, fault in sorted(batch.faults.items()):
+                if fault.code:
+                    self._first_faults.setdefault(fault.code, (line, fault))
+                    self._fault_counts[fault.code] += 1
+            yield batch
+
+    def sound_batches(self) -> Iterator[FileBatch]:
+        """Only the rows of data. One that cannot be read is an error."""
+        is_empty = True
+        for batch in self.batches():
+            for line, fault in sorted(batch.faults.items()):
+                if fault.code is None:
+                    advice = ", or give `delimiter` if the separator is wrong" * (self.format == "csv")
+                    raise BadData("broken_row", f"{self.unit} {line} {fault.text}. Mend it{advice}.")
+            if skipped := [line for line, fault in batch.faults.items() if not fault.is_data]:
+                batch = batch.take(np.flatnonzero(~np.isin(batch.lines, skipped)))
+            if len(batch):
+                is_empty = False
+                yield batch
+        if is_empty:
+            raise BadData("no_rows", "The file has no rows of data.")
+
+    def note(self, notice: Notice) -> None:
+        self._notices.append(notice)
 
     @property
-    def values(self) -> Floats:
-        """NaN wherever the cell is not a number."""
-        return self._parsed[0]
+    def notices(self) -> list[Notice]:
+        """What was guessed or skipped in the rows read so far."""
+        found = list(self._notices)
+        if self.is_text and self.options.encoding is None and self.source.encoding not in (None, "utf-8"):
+            message = f"Read the text as {self.source.encoding}. Give `encoding` to change that."
+            found.insert(0, Notice(code="encoding_guessed", message=message))
+        for code, (line, fault) in self._first_faults.items():
+            others = self._fault_counts[code] - 1
+            message = f"{self.unit} {line} {fault.text}{'' if fault.is_data else ', and was skipped'}."
+            found.append(Notice(code=code, message=message + f" The same goes for {others:,} more." * bool(others)))
+        return found
 
     @property
-    def words(self) -> Flags:
-        """Where a cell is neither a number nor a gap."""
-        return self._parsed[1]
-
-    def cell(self, row: int) -> str:
-        return self.text.levels[int(self.text.codes[row])]
-
-
-@dataclass(frozen=True)
-class Table:
-    layout: Layout
-    columns: list[Column]
-    lines: Ints  # of each row in the file
-    notices: list[Notice]
-    complete: bool
+    def resolved(self) -> dict[str, Any]:
+        return {
+            "format": self.format,
+            "delimiter": self.delimiter,
+            "decimal": self.style.decimal,
+            "header": self.header is not None,
+            "encoding": self.source.encoding or "utf-8",
+        }
 
 
-def read_table(
-    layout: Layout,
-    as_text: Set[int] = frozenset(),
-    progress: Callable[[float], None] = lambda fraction: None,
-    max_characters: float = np.inf,
-) -> Table:
-    """Read every row. `as_text` names columns whose spelling will be needed, to spare a second read."""
-    as_numbers = _plain_number_columns(layout) - as_text
-    reader = BlockReader(layout, _BLOCK_CHARACTERS, as_numbers)
-    parts: list[list[NDArray[Any]]] = [[] for _ in layout.names]
-    line_parts: list[Ints] = []
-    footer: list[tuple[int, str, str]] = []
-    complete = True
-    whole = reader.all_at_once() if layout.source.size < max_characters else None
-    for block in [whole] if whole else reader:
-        sound = _sound_rows(block, footer)
-        line_parts.append(block.lines[:sound])
-        for place, cells in enumerate(block.columns):
-            part = cells[:sound]
-            if part.dtype == object and place in as_numbers:
-                values, words = Text.of(part).numbers(layout)
-                part = part if words.any() else values
-            parts[place].append(part)
-        progress(min(reader.read / layout.source.size, 1.0))
-        if reader.read > max_characters:
-            complete = False
+def first_rows(rows: Iterable[tuple[int, list[Cell]]]) -> list[tuple[int, list[Cell]]]:
+    found = []
+    cells = 0
+    for line, row in rows:
+        if any(cell not in (None, "") for cell in row):
+            found.append((line, row))
+            cells += len(row)
+        if len(found) >= SAMPLE_ROWS or (cells > BATCH_CELLS and len(found) >= 10):
             break
-    lines = _joined(line_parts or [np.empty(0, dtype=np.intp)])
-    if not len(lines):
-        raise _broken(*footer[0][:2]) if footer else BadData("no_rows", "The file has no rows of data.")
-
-    def reread(position: int) -> Text:
-        cells = []
-        for block in BlockReader(layout, _BLOCK_CHARACTERS, as_numbers - {position}):
-            cells.append(block.columns[position].copy())
-            if block.lines[-1] >= lines[-1]:
-                break
-        return Text.of(np.concatenate(cells)[: len(lines)])
-
-    # Each column's parts are let go as it is joined, so the table is never held twice.
-    parts.reverse()
-    columns = [Column(layout, position, parts.pop(), reread) for position in range(len(layout.names))]
-    notices = layout.notices + reader.notices
-    if footer:
-        first = f"line {footer[0][0]}: {quoted([footer[0][2]])}"
-        message = f"Skipped {counted(len(footer), 'line')} below the table, from {first}."
-        notices.append(Notice(code="footer_skipped", message=message))
-    return Table(layout, columns, lines, notices, complete)
-
-
-def _plain_number_columns(layout: Layout) -> set[int]:
-    """The columns that pandas can parse by itself. A short file is simply read as text."""
-    if layout.source.size < _BLOCK_CHARACTERS // 8:
-        return set()
-    plain = set("0123456789+-eE " + layout.decimal)
-    found = set()
-    for place, cells in enumerate(zip(*layout.sample[:200], strict=False)):
-        filled = [cell for cell in cells if not numbers.is_number_gap(cell)]
-        if filled and set("".join(filled)) <= plain and all(map(numbers.is_number, filled[:10])):
-            found.add(place)
     return found
 
 
-def _sound_rows(block: Block, footer: list[tuple[int, str, str]]) -> int:
-    """How many of a block's rows are data. Only a few one-cell notes at the very end may be faulty."""
-    sound = 0 if footer else min(block.faults, default=len(block.lines))
-    for row in range(sound, len(block.lines)):
-        cells = [str(column[row]) for column in block.columns]
-        footer.append((int(block.lines[row]), block.faults.get(row, ""), cells[0]))
-        is_note = row in block.faults and used_width(cells) == 1 and not numbers.is_number(cells[0])
-        if not is_note or len(footer) > _MAX_FOOTER_LINES:
-            raise _broken(*footer[0][:2])
-    return sound
+def only_text(cells: list[Cell]) -> list[str]:
+    return [cell if isinstance(cell, str) else "" for cell in cells]
 
 
-def _broken(line: int, fault: str) -> BadData:
-    return BadData("broken_row", f"Line {line} {fault}. Mend that line, or give `delimiter` if the separator is wrong.")
+def _is_word(cell: str) -> bool:
+    return not (numbers.is_number(cell) or numbers.is_number_gap(cell))

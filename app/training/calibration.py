@@ -1,73 +1,67 @@
-"""Platt scaling: a sigmoid for each class pair, fitted to decisions on rows that the fit did not see."""
+"""Gathering decisions on rows that their fit did not see, from which a task learns probabilities or intervals."""
+
+from collections.abc import Callable
 
 import numpy as np
-from scipy.special import expit
 
 from app.errors import BadData
-from app.model.machine import Floats, Ints, class_pairs, duels, rows_per_block
-from app.svm import SVM
-from app.svm.problem import Progress
-from app.training.splits import assign_folds
+from app.model.machine import Kernel
+from app.model.matrix import Floats, Ints
+from app.model.tasks.task import Task
+from app.svm.certificate import Progress
+from app.svm.fit import Fit
+from app.training.budget import OutOfTimeError
+from app.training.fitting import Fitter, Sample, Setting, decide_in_blocks
 from app.training.stages import part_of
 
-_FOLDS = 5
-_ENOUGH_ROWS = 4000  # two numbers a pair need no more, so a long table runs fewer folds
+FOLDS = 5
 _TOLERANCE = 1e-3
-# The weight of squared error beside Platt's log loss, which alone lets a few far outliers flatten the sigmoid.
-_SQUARED = 50.0
-_PRIOR = 0.01  # a weak pull towards a plain sigmoid, for pairs with few or no rows
+_WIDE_TOLERANCE = 1e-2  # for text, whose scores settle long before its gap does
+_MOST_ROWS = 50_000  # of one fold
 
 
-def calibrate(fitted: SVM, X: Floats, codes: Ints, seed: int, progress: Progress) -> Floats:
-    n_classes = len(fitted.classes_)
-    folds = assign_folds(codes, _FOLDS, seed)
-    folds = folds[: int(np.ceil(max(_ENOUGH_ROWS, 200 * n_classes) * _FOLDS / len(codes)))]
-    own_pairs, _ = duels(n_classes)
-    # A row matters only to the pairs that include its own class.
-    decisions = np.full((len(codes), n_classes - 1), np.nan)
-    for number, held in enumerate(folds):
-        svm = SVM(**fitted.get_params()).set_params(gamma=fitted.kernel_.gamma, tolerance=_TOLERANCE)
+def calibrate(
+    fitter: Fitter, setting: Setting, sample: Sample, final: Fit, read: Callable[[Ints], Floats], progress: Progress
+) -> Task:
+    """`read` gives the values of some of the table's rows."""
+    task = setting.task
+    if task.knows_every_row:
+        return calibrated_on(task, final, sample)
+    tolerance = _WIDE_TOLERANCE if final.solver == "coordinate" else _TOLERANCE
+    folds = sample.splitter.folds(FOLDS)
+    digests: list[Floats] = []
+    seen = np.empty(0, dtype=np.intp)
+    for number, fold in enumerate(folds):
+        if not task.wants_more_folds(sample.y[seen]):
+            break
         try:
-            svm.fit(X[~held], codes[~held], part_of(progress, number, len(folds)))
+            fit = fitter.fit(setting, sample.take(fold.train), part_of(progress, number, len(folds)), tolerance)
+        except OutOfTimeError:
+            if not digests:
+                raise
+            break
         except BadData:
             continue  # step-search may find nothing on a fold
-        rows, step = np.flatnonzero(held), rows_per_block(svm.machine_)
-        for at in range(0, len(rows), step):
-            some = rows[at : at + step]
-            decisions[some] = np.take_along_axis(svm.machine_.decide(X[some]), own_pairs[codes[some]], axis=1)
-    by_class = [decisions[(codes == code) & ~np.isnan(decisions[:, 0])] for code in range(n_classes)]
-    return np.array([fit_sigmoid(by_class[a][:, b - 1], by_class[b][:, a]) for a, b in class_pairs(n_classes)])
+        test = fold.test[:: 1 + len(fold.test) // _MOST_ROWS]
+        held = sample.take(test)
+        digests += [task.digest(decided, y) for decided, y in decide_in_blocks(task, fit, held, read(held.rows))]
+        seen = np.append(seen, test)
+    if not digests:
+        # With no fold to spare, the task gets no rows, and falls back on what it would assume.
+        decided, y = next(decide_in_blocks(task, final, sample, read(sample.rows)))
+        digests = [task.digest(decided, y)[:0]]
+    weights = None if sample.weights is None else sample.weights[seen]
+    return task.calibrated(np.concatenate(digests), sample.y[seen], weights, Kernel())
 
 
-def fit_sigmoid(negatives: Floats, positives: Floats) -> tuple[float, float]:
-    """The slope and offset that best give P(positive), with Platt's softened targets."""
-    if not (len(negatives) and len(positives)):
-        return 2.0, 0.0
-    values = np.concatenate([negatives, positives])
-    soft = [1 / (len(negatives) + 2), (len(positives) + 1) / (len(positives) + 2)]
-    targets = np.repeat(soft, [len(negatives), len(positives)])
-    middle, size = float(values.mean()), float(values.std()) or 1.0
-    design = np.column_stack([(values - middle) / size, np.ones(len(values))])
-    prior = np.array([1.0, 0.0])
+def calibrated_on_unseen(task: Task, fit: Fit, unseen: Sample, read: Callable[[Ints], Floats]) -> Task:
+    """From training rows that a budget kept out of the fit."""
+    blocks = decide_in_blocks(task, fit, unseen, read(unseen.rows))
+    digest = np.concatenate([task.digest(decided, y) for decided, y in blocks])
+    return task.calibrated(digest, unseen.y, unseen.weights, Kernel())
 
-    def loss(line: Floats) -> float:
-        logits = design @ line
-        errors = np.logaddexp(0, logits) - targets * logits + _SQUARED / 2 * (expit(logits) - targets) ** 2
-        return float(errors.sum() + _PRIOR / 2 * ((line - prior) ** 2).sum())
 
-    line = prior
-    for _ in range(50):
-        chances = expit(design @ line)
-        variances = chances * (1 - chances)
-        weighted = design.T * (1 + _SQUARED * variances)
-        gradient = weighted @ (chances - targets) + _PRIOR * (line - prior)
-        step = np.linalg.solve((weighted * variances) @ design + _PRIOR * np.eye(2), gradient)
-        if gradient @ step < 1e-6:
-            break
-        before = loss(line)
-        while loss(line - step) > before:
-            step /= 2
-        line = line - step
-    # A higher score must never make its class less likely.
-    slope = max(float(line[0]), 1e-3) / size
-    return slope, float(line[1]) - slope * middle
+def calibrated_on(task: Task, fit: Fit, sample: Sample) -> Task:
+    """From the rows that the fit itself is given."""
+    digest = np.concatenate([task.digest(decided, y) for decided, y in decide_in_blocks(task, fit, sample)])
+    return task.calibrated(digest, sample.y, sample.weights, getattr(fit.machine, "kernel", Kernel()))

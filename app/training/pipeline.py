@@ -2,48 +2,52 @@
 
 import hashlib
 import math
-import warnings
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import IO, Any
 
 import numpy as np
 
 from app.errors import BadData
-from app.model import metrics
-from app.model.machine import Floats, Ints, classify
+from app.model import tasks
+from app.model.baseline import Baseline
+from app.model.columns import Text
+from app.model.encoder import Doubts, Encoder
+from app.model.machine import KernelMachine
+from app.model.matrix import Floats, Ints, is_sparse, moments
+from app.model.metrics import Evidence, joined
 from app.model.model import Model
+from app.model.tasks.task import Asked, Task
 from app.options import TrainOptions
-from app.schemas import Certificate, Comparison, CrossValidation, Facts, Notice, RowCounts, Scores, Trial
+from app.schemas import Certificate, Comparison, CrossValidation, Facts, Notice, RowCounts, Trial
 from app.settings import TableLimits
-from app.svm import SVM
-from app.svm.estimator import ConvergenceWarning
-from app.svm.problem import Progress
-from app.tables.dataset import Dataset, load_dataset
-from app.training import honesty
-from app.training.calibration import calibrate
-from app.training.encoding import EncodedTable
-from app.training.honesty import Hashes
-from app.training.splits import assign_folds, hold_out
+from app.svm.certificate import Progress
+from app.svm.fit import Fit, default_tolerance
+from app.tables.dataset import load_dataset
+from app.training import leaks
+from app.training.budget import Budget, OutOfTimeError, grow, refuse_if_hopeless, stopping_after
+from app.training.calibration import calibrate, calibrated_on, calibrated_on_unseen
+from app.training.comparison import Active, compare, replacement_notices
+from app.training.encoding import encode, fit_encoder, read_rows
+from app.training.fitting import Fitter, Sample, Setting, decide_in_blocks
+from app.training.held_out import HeldOut
+from app.training.rows import choose_rows
 from app.training.stages import Reporter, Stages, part_of
-from app.training.tuning import tune
+from app.training.tuning import Race
 
-_SAMPLE_PER_CLASS, _SAMPLE_CELLS = 150, 200_000
-
-
-@dataclass(frozen=True)
-class Rival:
-    """The active version, for activate=if_better."""
-
-    version: int
-    model: Model
-    trained_on: Hashes
+_BUDGET_ROWS = 20_000  # enough to calibrate or score with
+_BASELINE_ROWS = 10_000
+_BASELINE_CELLS = 1_000_000
+_SAMPLE_PER_CLASS = 150
+_SAMPLE_CELLS = 200_000
 
 
 @dataclass(frozen=True)
 class Trained:
     model: Model
-    trained_on: Hashes  # sorted fingerprints of the training rows
     comparison: Comparison | None
+    warnings: list[Notice]  # the model's own, and those about the version that it replaces
 
 
 def train(
@@ -51,161 +55,279 @@ def train(
     options: TrainOptions,
     limits: TableLimits,
     report: Reporter = lambda stage, fraction: None,
-    rival: Rival | None = None,
+    active: Active | None = None,
+    test_file: IO[bytes] | None = None,
 ) -> Trained:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)  # reported in the model instead
-        return _Training(file, options, limits, report).run(rival)
+    return _Training(file, test_file, options, limits, report).run(active)
 
 
 class _Training:
-    def __init__(self, file: IO[bytes], options: TrainOptions, limits: TableLimits, report: Reporter) -> None:
-        self.options, self.limits = options, limits
-        self.tuned = options.tune or options.kernel == "auto"
-        fit = 1.0 if options.kernel == "linear" else 5.0
-        weights = {
-            "reading": 2.0, "encoding": 0.5, "tuning": 20 * fit * self.tuned, "fitting": fit,
-            "calibrating": fit * options.calibrate, "cross-validating": fit * (options.folds or 0), "scoring": 0.5,
-        }  # fmt: skip
-        self.stages = Stages(report, weights)
-        self.data: Dataset = load_dataset(file, options, limits, self.stages.begin("reading"))
+    def __init__(
+        self, file: IO[bytes], test_file: IO[bytes] | None, options: TrainOptions, limits: TableLimits, report: Reporter
+    ) -> None:
+        tasks.check_options(options.task, options)
+        self.budget = Budget(options.budget)
+        self.options = options
+        self.limits = limits
+        self.test_file = test_file
+        self.is_tuned = options.tune or options.kernel == "auto"
+        self.stages = Stages(report, self._stage_weights())
+        self.data = load_dataset(file, options, limits, self.stages.begin("reading"))
+        tasks.check_options(self.data.task.name, options)
+        if options.embed and Text not in self.data.features.values():
+            raise BadData("invalid_option", "embed=true needs a text column. Name one in `text`.")
         file.seek(0)
         self.sha256 = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
-        self.notices = list(self.data.notices)
+        self.rows = choose_rows(self.data, options, test_file is not None)
+        self.notices = self.data.notices + self.rows.notices
+        self.fitter = Fitter(options, limits)
 
-    def run(self, rival: Rival | None) -> Trained:
-        options, data = self.options, self.data
+    def _stage_weights(self) -> dict[str, float]:
+        fit = 1.0 if self.options.kernel == "linear" else 5.0
+        return {
+            "reading": 2.0,
+            "encoding": 0.5,
+            "tuning": 20 * fit * self.is_tuned,
+            "fitting": fit,
+            "calibrating": fit * self.options.calibrate,
+            "cross-validating": fit * (self.options.folds or 0),
+            "scoring": 0.5,
+        }
+
+    def run(self, active: Active | None) -> Trained:
+        options, data, rows = self.options, self.data, self.rows
         self.stages.begin("encoding")
-        labelled = np.flatnonzero(data.labels.codes >= 0)
-        held = hold_out(data.labels.codes[labelled], options.test_size, options.seed)
-        train, test = labelled[~held], labelled[held]
-        codes, test_codes = data.labels.codes[train], data.labels.codes[test]
-        encoded = EncodedTable(data.features, train, options.scale, self.limits)
-        X = encoded.encode(train)
-        self.notices += encoded.notices(labelled)
+        encoder = fit_encoder(data, rows.train, rows.weights_of(rows.train), options, self.limits)
+        doubts = Doubts(encoder)
+        X, fingerprints = encode(data, encoder, rows.train, self.limits, doubts)
+        sample = self._sample(X, rows.train)
+        task = data.task.prepared(sample.y, sample.weights, encoder, X, options)
 
-        svm, trials = self._choose(X, codes)
-        svm.fit(X, codes, self.stages.begin("fitting"))
-        self._note_convergence(svm)
-        sigmoids = None
+        setting, trials = self._choose(task, sample)
+        if options.budget:
+            sample, fit, task = self._fit_within_budget(setting, sample, encoder)
+        else:
+            refuse_if_hopeless(self.fitter, setting, sample, options.time_limit)
+            fit = self.fitter.fit(setting, sample, self.stages.begin("fitting"))
+            task = self._calibrated(setting, sample, fit, encoder)
         if options.calibrate:
-            sigmoids = calibrate(svm, X, codes, options.seed, self.stages.begin("calibrating"))
-        folds = self._cross_validate(svm, train, self.stages.begin("cross-validating")) if options.folds else None
+            task = task.aimed(options)
+        folds = None
+        try:
+            folds = self._cross_validate(setting, task, sample) if options.folds else None
+        except OutOfTimeError:
+            self.budget.cuts.append("`folds` was left out")
 
         self.stages.begin("scoring")
-        commonest = int(np.bincount(codes).argmax())
-        trained_on = np.sort(encoded.fingerprints(train))
-        repeats = honesty.is_among(encoded.fingerprints(test), trained_on)
-        doubts = honesty.split_notices(data.labels.classes, test_codes, repeats, options.test_size)
-        doubts += honesty.leak_notices(encoded, train, codes)
-        winners, values = classify(svm.machine_, encoded.encode(test), len(data.labels.classes))
-        scores: Scores | None = None
-        if len(test):
-            scores = metrics.score(test_codes, winners, values, data.labels.classes, commonest)
-            doubts = scores.warnings = scores.warnings + doubts
-            scores.cross_validation = folds
-        facts = Facts(
-            target=data.target.name,
-            classes=data.labels.classes,
+        shown = _shown_rows(fit.support, sample)
+        means, variances = moments(X, sample.weights)
+        model = Model(
+            facts=self._facts(setting, fit, len(sample.y), trials, folds),
+            held_out=None,
+            encoder=encoder,
+            machine=task.in_own_units(fit.machine),
+            task=task,
+            columns=data.loaded.table.names,
+            term_means=means,
+            term_deviations=np.sqrt(variances),
+            sample=sample.X[shown],
+            sample_targets=sample.y[shown],
+            trained_on=np.sort(fingerprints),
+        )
+        held_out = HeldOut(model, data, self.rows, self.test_file, options, self.limits)
+        model = held_out.scored(doubts, leaks.column_leak_notices(data, encoder, rows.train))
+        model = replace(model, baseline=self._baseline(model, held_out.predicted))
+        own_notices = [notice for feature in encoder.features for notice in feature.training_notices()]
+        model.facts.warnings[:0] = (
+            self.notices + doubts.notices() + own_notices + self._convergence_notices(setting, fit)
+        )
+        model.facts.warnings += self.budget.notices()
+        if active is None or options.activate == "never":
+            return Trained(model, None, model.facts.warnings)
+        if options.activate == "always":
+            return Trained(model, None, model.facts.warnings + replacement_notices(model, active))
+        comparison = compare(held_out.binding, held_out.batch, held_out.groups, active, options.metric)
+        return Trained(model, comparison, model.facts.warnings)
+
+    def _baseline(self, model: Model, predicted: Evidence) -> Baseline:
+        """Predictions are taken from held-out rows if there are enough: on its own rows a model is too often right."""
+        train = self.rows.train
+        count = min(len(train), _BASELINE_ROWS, max(500, _BASELINE_CELLS // len(model.encoder.features)))
+        some = np.random.default_rng(0).choice(train, count, replace=False)
+        rows = read_rows(self.data, model.encoder, np.sort(some))
+        if len(predicted.get("truth", ())) < 200:
+            few = read_rows(self.data, model.encoder, np.sort(some[:1000]))
+            predicted = joined([answers for _, answers in model.answer_in_blocks(few, Asked())])
+        return Baseline.of(model.encoder, rows, predicted, model.task.labels)
+
+    def _sample(self, X: Any, rows: Ints) -> Sample:
+        return Sample(X, self.data.y[rows], self.rows.weights_of(rows), self.rows.splitter.take(rows), rows)
+
+    def _choose(self, task: Task, sample: Sample) -> tuple[Setting, list[Trial]]:
+        """The setting as given, or as tuned."""
+        options = self.options
+        kernel = options.kernel if options.kernel in task.kernels and options.kernel != "auto" else task.kernels[0]
+        given = Setting(task, kernel, options.gamma, options.C)
+        if not self.is_tuned:
+            return given, []
+        winner, trials = Race(self.fitter, task, sample, options, self.budget).run(self.stages.begin("tuning"))
+        if winner is None and not self.budget.cuts:
+            message = "There are too few rows to tune on, so nothing was tuned."
+            self.notices.append(Notice(code="not_tuned", message=message))
+        return winner or given, trials
+
+    def _calibrated(self, setting: Setting, sample: Sample, fit: Fit, encoder: Encoder, can_stop: bool = False) -> Task:
+        if not self.options.calibrate:
+            return setting.task
+        progress = self.stages.begin("calibrating")
+        if can_stop:
+            progress = stopping_after(self.budget.left, progress)
+        return calibrate(self.fitter, setting, sample, fit, partial(self._values, encoder), progress)
+
+    def _values(self, encoder: Encoder, rows: Ints) -> Floats:
+        return read_rows(self.data, encoder, rows).values
+
+    def _fit_within_budget(self, setting: Setting, sample: Sample, encoder: Encoder) -> tuple[Sample, Fit, Task]:
+        """The rows that the time allows, their fit, and the calibrated task."""
+        budget, test = self.budget, self.rows.test
+        decisions = _BUDGET_ROWS + (_BUDGET_ROWS if self.test_file else min(len(test), _BUDGET_ROWS))
+        progress = self.stages.begin("fitting")
+        attempts = grow(self.fitter, setting, sample, 0.95 * budget.left, min(decisions, len(sample.y)), progress)
+        used, fit, seconds_a_decision = attempts[-1]
+        if len(test) > _BUDGET_ROWS and len(test) * seconds_a_decision > budget.left / 2:
+            some = test[self.rows.splitter.take(test).sample(_BUDGET_ROWS)]
+            self.rows = replace(self.rows, test=some)
+            budget.cuts.append(f"{len(some):,} of the {len(test):,} held-out rows were scored")
+        if len(used.y) < len(sample.y):
+            budget.cuts.append(
+                f"the fit and its certificate cover {len(used.y):,} of the {len(sample.y):,} training rows, "
+                "drawn at random with `seed`"
+            )
+        if not self.options.calibrate or setting.task.knows_every_row:
+            return used, fit, self._calibrated(setting, used, fit, encoder)
+        if len(used.y) == len(sample.y):
+            with suppress(OutOfTimeError):
+                return used, fit, self._calibrated(setting, used, fit, encoder, can_stop=len(attempts) > 1)
+            budget.cuts.append("probabilities or intervals were calibrated on a smaller fit")
+        # The latest fit that left enough rows unseen stands in for the folds.
+        for attempt in reversed(attempts):
+            unseen = sample.take(sample.splitter.apart_from(np.isin(sample.rows, attempt.sample.rows)))
+            if len(unseen.y) >= min(_BUDGET_ROWS, len(sample.y)) / 10:
+                unseen = unseen.take(unseen.splitter.sample(_BUDGET_ROWS))
+                task = calibrated_on_unseen(setting.task, attempt.fit, unseen, partial(self._values, encoder))
+                return used, fit, task
+        small = used.take(used.splitter.sample(_BUDGET_ROWS // 4))
+        return used, fit, self._calibrated(setting, small, fit, encoder)
+
+    def _cross_validate(self, setting: Setting, task: Task, sample: Sample) -> CrossValidation:
+        """The metric over folds of the training rows, with the encoder fitted anew for each."""
+        progress = stopping_after(self.budget.left, self.stages.begin("cross-validating"))
+        wanted = self.options.folds or 0
+        folds = sample.splitter.folds(wanted)
+        if len(folds) < wanted:
+            units = "training rows" if self.rows.split.kind in ("random", "test_file") else "groups or times"
+            raise BadData("too_many_folds", f"folds={wanted} is more than the {units} can fill.")
+        scored = [
+            self._fold_evidence(
+                setting, task, sample.rows[fold.train], sample.rows[fold.test], part_of(progress, k, wanted)
+            )
+            for k, fold in enumerate(folds)
+        ]
+        metric = task.metric
+        scores = [task.measure(metric, evidence) for evidence in scored]
+        if any(map(math.isnan, scores)):
+            metric = "flagged"  # with no labels, only the share that is flagged can be known
+            scores = [float(task.totals(evidence)[0]) / len(evidence["truth"]) for evidence in scored]
+        if self.is_tuned:
+            message = "The settings were tuned on the rows of these folds, so trust the held-out score more."
+            self.notices.append(Notice(code="folds_after_tuning", message=message))
+        has_accuracy = "accuracy" in task.metrics
+        return CrossValidation(
+            folds=wanted,
+            accuracy=float(np.mean([task.measure("accuracy", evidence) for evidence in scored]))
+            if has_accuracy
+            else None,
+            std=float(np.std(scores)),
+            scores=scores,
+            metric=metric,
+            metric_value=float(np.mean(scores)),
+        )
+
+    def _fold_evidence(self, setting: Setting, task: Task, train: Ints, test: Ints, progress: Progress) -> Any:
+        data, limits = self.data, self.limits
+        encoder = fit_encoder(data, train, self.rows.weights_of(train), self.options, limits)
+        own, held = (self._sample(encode(data, encoder, rows, limits).X, rows) for rows in (train, test))
+        if task.knows_every_row:
+            task = task.prepared(own.y, own.weights, encoder, own.X, self.options)
+        # A fitter of its own, because the shapes that the other one keeps are those of another encoder.
+        fit = Fitter(self.options, limits).fit(replace(setting, task=task), own, progress)
+        if task.knows_every_row:
+            task = calibrated_on(task, fit, own)
+        values = read_rows(data, encoder, test).values
+        return joined([task.evidence(*block) for block in decide_in_blocks(task, fit, held, values)])
+
+    def _convergence_notices(self, setting: Setting, fit: Fit) -> list[Notice]:
+        remedy = "Try scale=standard or a smaller C." if self.options.solver == "auto" else "Try solver=auto."
+        tolerance = self.options.tolerance or default_tolerance(setting.kernel)
+        message = (
+            f"The solver stopped at a duality gap of {fit.gap:.2g}, above the tolerance of {tolerance:g}. {remedy}"
+        )
+        return [] if fit.converged else [Notice(code="not_converged", message=message)]
+
+    def _facts(
+        self, setting: Setting, fit: Fit, fitted: int, trials: list[Trial], folds: CrossValidation | None
+    ) -> Facts:
+        data, rows = self.data, self.rows
+        target = data.target.name if data.target else ""
+        settled = setting.task.settled | {
+            "target": target or None,
+            "kernel": setting.kernel,
+            "C": setting.C,
+            "tune": self.is_tuned,
+            "solver": fit.solver,
+            "tolerance": self.options.tolerance or default_tolerance(setting.kernel),
+        }
+        if isinstance(fit.machine, KernelMachine):
+            settled["gamma"] = fit.machine.kernel.gamma
+        used = fitted + len(rows.test)
+        return Facts(
+            target=target,
+            classes=setting.task.labels if setting.task.needs_target else [],
             dropped=data.dropped,
-            rows=RowCounts(train=len(train), test=len(test), skipped=len(data.labels.codes) - len(labelled)),
-            options=self._resolved(svm),
+            rows=RowCounts(train=fitted, test=len(rows.test), skipped=data.loaded.rows - used),
+            options=self.options.model_dump() | data.loaded.table.resolved | settled,
+            given=self.options.given,
+            split=rows.split,
             data_sha256=self.sha256,
-            warnings=self.notices + doubts,
-            solver=_certificate(svm),
+            warnings=[],
+            solver=_certificate(fit),
             tuning=trials or None,
             cross_validation=folds,
         )
-        shown = _sample(svm.support_, codes, X.shape[1])
-        means, deviations = _moments(X)
-        model = Model(
-            facts, scores, encoded.encoder, svm.machine_, sigmoids, data.table.layout.names, commonest,
-            means, deviations, X[shown], codes[shown],
-        )  # fmt: skip
-        comparison = None
-        if rival is not None:
-            right = (winners == test_codes)[~repeats]
-            comparison = honesty.compare(data, test[~repeats], right, rival.model, rival.version, rival.trained_on)
-        return Trained(model, trained_on, comparison)
-
-    def _choose(self, X: Floats, codes: Ints) -> tuple[SVM, list[Trial]]:
-        """The estimator to fit, with its settings as given or as tuned."""
-        options = self.options
-        svm = SVM(
-            kernel="linear" if options.kernel == "auto" else options.kernel,
-            cache_mb=self.limits.kernel_cache_mb,
-            threads=self.limits.fit_threads,
-            **options.model_dump(include={"C", "gamma", "degree", "coef0", "solver", "class_weight", "tolerance"}),
-        )
-        if not self.tuned:
-            return svm, []
-        trials = tune(svm, options, X, codes, self.stages.begin("tuning"))
-        if best := next((trial for trial in trials if trial.chosen), None):
-            return svm.set_params(kernel=best.kernel, C=best.C, gamma=best.gamma or options.gamma), trials
-        self.notices.append(
-            Notice(code="not_tuned", message="There are too few rows to tune on, so nothing was tuned.")
-        )
-        return svm, []
-
-    def _note_convergence(self, svm: SVM) -> None:
-        if not svm.converged_:
-            remedy = "Try scale=standard or a smaller C." if self.options.solver == "auto" else "Try solver=auto."
-            gap = f"a duality gap of {svm.gap_:.2g}, above the tolerance of {svm.tolerance_:g}"
-            message = f"The solver stopped at {gap}. {remedy}"
-            self.notices.append(Notice(code="not_converged", message=message))
-
-    def _cross_validate(self, fitted: SVM, train: Ints, progress: Progress) -> CrossValidation:
-        """Accuracy over folds of the training rows, with the encoder fitted anew for each."""
-        codes, wanted = self.data.labels.codes, self.options.folds or 0
-        folds = assign_folds(codes[train], wanted, self.options.seed)
-        if len(folds) < wanted:
-            raise BadData("too_many_folds", f"folds={wanted} is more than the {len(train)} training rows can fill.")
-        scores = []
-        for number, held in enumerate(folds):
-            rest = train[~held]
-            encoded = EncodedTable(self.data.features, rest, self.options.scale, self.limits)
-            svm = SVM(**fitted.get_params())
-            svm.fit(encoded.encode(rest), codes[rest], part_of(progress, number, len(folds)))
-            scores.append(svm.score(encoded.encode(train[held]), codes[train[held]]))
-        if self.tuned:
-            message = "The settings were tuned on the rows of these folds, so trust the held-out score more."
-            self.notices.append(Notice(code="folds_after_tuning", message=message))
-        return CrossValidation(folds=wanted, accuracy=float(np.mean(scores)), std=float(np.std(scores)), scores=scores)
-
-    def _resolved(self, svm: SVM) -> dict[str, Any]:
-        settled = {"target": self.data.target.name, "kernel": svm.kernel, "C": svm.C, "tune": self.tuned}
-        settled |= {"solver": svm.solver_, "tolerance": svm.tolerance_}
-        if svm.kernel != "linear":
-            settled["gamma"] = svm.kernel_.gamma
-        return self.options.model_dump() | self.data.table.layout.resolved | settled
 
 
-def _certificate(svm: SVM) -> Certificate:
+def _certificate(fit: Fit) -> Certificate:
     return Certificate(
-        name=svm.solver_,
-        objective=svm.objective_,
-        gap=svm.gap_,
-        converged=svm.converged_,
-        iterations=svm.n_iter_,
-        support_vectors=len(svm.support_),
-        margin=svm.margin_ if math.isfinite(svm.margin_) else None,
-        seconds=svm.seconds_,
+        name=fit.solver,
+        objective=fit.objective,
+        gap=fit.gap,
+        converged=fit.converged,
+        iterations=fit.iterations,
+        support_vectors=len(fit.support),
+        margin=fit.margin if math.isfinite(fit.margin) else None,
+        seconds=fit.seconds,
     )
 
 
-def _moments(X: Floats) -> tuple[Floats, Floats]:
-    """Each column's mean and standard deviation, with no copy of X."""
-    means, step = X.mean(axis=0), max(1, 2**16 // X.shape[1])
-    squares = sum(((X[at : at + step] - means) ** 2).sum(axis=0) for at in range(0, len(X), step))
-    return means, np.sqrt(squares / len(X))
-
-
-def _sample(support: Ints, codes: Ints, width: int) -> Ints:
+def _shown_rows(support: Ints, sample: Sample) -> Ints:
     """Random rows of each class for plots, with a few support vectors sure to be among them."""
-    n_classes = int(codes.max()) + 1
-    each = max(2, min(_SAMPLE_PER_CLASS, _SAMPLE_CELLS // (width * n_classes)))
-    rng, chosen = np.random.default_rng(0), []
-    for code in range(n_classes):
-        for rows, count in ((np.flatnonzero(codes == code), each), (support[codes[support] == code], each // 10)):
-            chosen.append(rng.choice(rows, min(count, len(rows)), replace=False))
+    strata = sample.splitter.strata
+    count = int(strata.max()) + 1
+    width = 1 + sample.X.nnz // len(strata) if is_sparse(sample.X) else sample.X.shape[1]
+    each = max(2, min(_SAMPLE_PER_CLASS, _SAMPLE_CELLS // (width * count)))
+    rng = np.random.default_rng(0)
+    chosen = []
+    for code in range(count):
+        for rows, most in ((np.flatnonzero(strata == code), each), (support[strata[support] == code], each // 10)):
+            chosen.append(rng.choice(rows, min(most, len(rows)), replace=False))
     return np.unique(np.concatenate(chosen))

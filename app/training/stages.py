@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from app.svm.problem import Progress
+from app.svm.certificate import Progress
 
 # Told the stage's name and the share of the whole job that is done.
 Reporter = Callable[[str, float], None]

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from app.api.bodies import parse_json
+from app.api.json_body import parse_json
 from app.errors import TooLarge
 from app.schemas import Prediction, Predictions
 from app.settings import Settings
@@ -72,7 +72,7 @@ def test_bad_rows(server, body, code, words):
 
 def test_long_values_and_options_are_refused_plainly(server):
     problem(server.predict({"features": ["1" * 2_000_000 + "x", 1, 1, 1]}), 422, "not_a_number")
-    assert "JSON has more" in problem(server.predict({"instances": [{}] * 300_000}), 413, "batch_too_large")
+    assert "300,000 rows" in problem(server.predict({"instances": [{}] * 300_000}), 413, "batch_too_large")
     problem(server.post("/preview", files={"file": IRIS}, data={"ignore": "a" * 200_000}), 422, "invalid_option")
 
 
@@ -148,7 +148,7 @@ def test_a_lone_row_of_a_class_keeps_label_and_probability_together(server, name
 
 def test_what_a_model_cannot_do(server, name):
     server.train(IRIS, model=name, kernel="poly", degree=10, calibrate=False)
-    problem(server.predict(FLOWER, model=name, explain=True), 422, "not_linear")
+    assert "regression" in problem(server.predict(FLOWER, model=name, interval=0.9), 422, "invalid_option")
     problem(server.predict(FLOWER, model=name, probabilities=True), 422, "not_calibrated")
     problem(server.predict({"features": [1e90] * 4}, model=name), 422, "not_finite")
 

@@ -109,7 +109,7 @@ def test_the_time_limit_says_how_far_it_got(server, name):
 
 def test_if_better_promotes_only_a_winner(server, name):
     table = as_csv(mixed_table(1500))
-    first = server.train(table, model=name, features="shop,weight", activate="if_better")
+    first = server.train(table, model=name, C=1e-6, activate="if_better")
     assert first["activated"]
     assert "nothing to compare" in first["comparison"]["detail"]
     better = server.train(table, model=name, activate="if_better")
@@ -129,6 +129,6 @@ def test_preview(server):
     preview = server.post("/preview", files={"file": table}).json()
     assert (preview["rows"], preview["target"], preview["classes"]) == (300, "label", ["A", "B", "C"])
     assert [column["role"] for column in preview["columns"]] == ["dropped", *["feature"] * 4, "label"]
-    unusable = server.post("/preview", files={"file": table}, data={"target": "size"}).json()
+    unusable = server.post("/preview", files={"file": table}, data={"target": "size", "task": "classification"}).json()
     assert unusable["target"] is None
     assert "label" in unusable["likely_targets"]

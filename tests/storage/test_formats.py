@@ -1,5 +1,4 @@
 import hashlib
-import io
 import json
 import shutil
 import sqlite3
@@ -19,7 +18,6 @@ from app.storage.database import Database
 from app.storage.schema import metadata
 from tests.service import COMMAND, FLOWER, IRIS, as_csv, clean_environment, mixed_table, noise
 from tests.storage.make_fixture import RELEASES, ask
-from tests.tabular import fit
 
 
 def assert_holds(now, then):
@@ -28,6 +26,7 @@ def assert_holds(now, then):
         for key, value in then.items():
             assert_holds(now[key], value)
     elif isinstance(then, list):
+        assert len(now) == len(then), (now, then)
         for pair in zip(now, then, strict=True):
             assert_holds(*pair)
     else:
@@ -51,8 +50,9 @@ def test_models_of_every_kind_answer_as_they_did(start, tmp_path):
     shutil.unpack_archive(RELEASES / "652043d.zip", tmp_path / "data")
     server = start()
     for method, path, body, answer in json.loads((server.folder / "answers.json").read_text()):
-        if "accuracy" in path and "balanced" in path:
-            del answer["warnings"]  # it was wrongly called no better than guessing
+        if "balanced" in path and "warnings" in answer:
+            # It was wrongly called no better than guessing.
+            answer["warnings"] = [notice for notice in answer["warnings"] if notice["code"] != "below_baseline"]
         assert_holds(ask(server, method, path, body), answer)
     again = server.submit(IRIS, wait=120, model="waiting", kernel="linear", C=2, headers={"Idempotency-Key": "kept"})
     assert (again.json()["version"], server.get("/jobs", params={"model": "waiting"}).json()["total"]) == (1, 1)
@@ -80,8 +80,7 @@ def test_a_newer_folder_is_refused_untouched(tmp_path, command):
 
 
 def test_a_newer_model_file_is_refused(tmp_path):
-    arrays = dict(np.load(io.BytesIO(model_file.dump(fit(IRIS), np.zeros(1, np.uint64))), allow_pickle=False))
-    arrays["manifest"] = np.frombuffer(b'{"format": 2}', np.uint8)
+    arrays = {"manifest": np.frombuffer(b'{"format": 3}', np.uint8)}
     np.savez(tmp_path / "newer.npz", **arrays)
     sha256 = hashlib.sha256((tmp_path / "newer.npz").read_bytes()).hexdigest()
     with pytest.raises(Unavailable, match="newer release"):

@@ -6,9 +6,9 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from scipy import sparse
-from sklearn.metrics.pairwise import pairwise_kernels
+from sklearn.metrics.pairwise import pairwise_distances, pairwise_kernels
 
-from app.svm import SVM
+from app.svm import SVM, SVR, OneClassSVM
 from tests.datasets import synthetic
 
 pytestmark = pytest.mark.filterwarnings("ignore::app.svm.estimator.ConvergenceWarning")
@@ -112,3 +112,61 @@ def test_the_shortcuts_for_tall_data_keep_the_optimum():
     assert newton.converged_
     assert smo.converged_
     assert newton.objective_ == pytest.approx(smo.objective_, rel=2e-6)
+
+
+def dual_optimum(K, y, C, margins, total=0.0):
+    n, Q = len(y), K * np.outer(y, y)
+    cones = [clarabel.ZeroConeT(1), clarabel.NonnegativeConeT(2 * n)]
+    alpha = minimise(Q, -margins, np.vstack([y, -np.eye(n), np.eye(n)]), np.r_[total, np.zeros(n), C], cones)
+    return alpha @ margins - alpha @ Q @ alpha / 2
+
+
+def check_bounds(svm, optimum):
+    slack = 1e-6 * abs(optimum) + 1e-9
+    assert svm.converged_
+    assert svm.objective_ - svm.gap_ * abs(svm.objective_) - slack <= optimum <= svm.objective_ + slack
+
+
+def kernel_matrix(X, kernel):
+    if kernel == "laplace":
+        return np.exp(-0.3 * pairwise_distances(X, metric="minkowski"))
+    return pairwise_kernels(X, metric=kernel, gamma=0.3, filter_params=True)
+
+
+def widened(X):
+    """The same rows among so many empty columns that they take the solvers for wide data."""
+    return sparse.hstack([X, sparse.csr_array((len(X), 4000))])
+
+
+KERNELS = st.sampled_from(["linear", "rbf", "laplace"])
+
+
+@settings(max_examples=80)
+@given(problems(QUIRKS[2:]), KERNELS, st.integers(-2, 2), st.booleans())
+def test_weighted_and_sparse_classes_meet_the_dual_optimum(problem, kernel, exponent, is_wide):
+    X, y = problem
+    weights = np.random.default_rng(len(y)).uniform(0.1, 3, len(y))
+    svm = SVM(C=10.0**exponent, kernel=kernel, gamma=0.3).fit(widened(X) if is_wide else X, y, sample_weight=weights)
+    check_bounds(svm, dual_optimum(kernel_matrix(X, kernel), y, svm.C * weights, np.ones(len(y))))
+
+
+@settings(max_examples=100)
+@given(problems(QUIRKS[2:]), KERNELS, st.integers(-2, 2), st.sampled_from([0, 0.1, 5]), st.booleans())
+def test_regression_meets_the_dual_optimum(problem, kernel, exponent, epsilon, is_wide):
+    X, signs = problem
+    targets, n = X[:, 0] + signs, len(X)
+    rows = widened(X) if is_wide else X
+    svr = SVR(C=10.0**exponent, kernel=kernel, gamma=0.3, epsilon=epsilon).fit(rows, targets)
+    sides = np.repeat([1.0, -1.0], n)
+    margins = sides * np.tile(targets, 2) - epsilon
+    check_bounds(svr, dual_optimum(np.tile(kernel_matrix(X, kernel), (2, 2)), sides, np.full(2 * n, svr.C), margins))
+    loss = np.maximum(np.abs(svr.predict(rows) - targets) - epsilon, 0).sum()
+    assert svr.objective_ == pytest.approx(2 / svr.margin_**2 + svr.C * loss, rel=1e-5, abs=1e-6 * svr.C)
+
+
+@settings(max_examples=50)
+@given(problems(QUIRKS[2:]), st.sampled_from(["rbf", "laplace"]), st.sampled_from([0.05, 0.5, 1]))
+def test_one_class_meets_the_dual_optimum(problem, kernel, nu):
+    X, ones = problem[0], np.ones(len(problem[0]))
+    svm = OneClassSVM(nu=nu, kernel=kernel, gamma=0.3).fit(X)
+    check_bounds(svm, dual_optimum(kernel_matrix(X, kernel), ones, ones, 0 * ones, nu * len(X)))

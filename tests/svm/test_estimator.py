@@ -3,16 +3,23 @@ import sys
 
 import numpy as np
 import pytest
+from joblib import Parallel, delayed
 from sklearn.datasets import load_digits, load_iris
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
+from sklearn.utils.estimator_checks import check_dataframe_column_names_consistency, parametrize_with_checks
 
-from app.svm import SVM
+from app.errors import BadData
+from app.svm import SVM, SVR, OneClassSVM
 from tests.datasets import synthetic
 
 X, y = load_iris(return_X_y=True)
+EXCEPTIONS = {
+    f"check_sample_weight_equivalence_on_{form}_data": "it asks for 7 digits, and a fit stops at its tolerance"
+    for form in ("dense", "sparse")
+}
 
 
 @pytest.mark.parametrize("kernel", ["linear", "rbf", "poly"])
@@ -21,8 +28,32 @@ def test_agrees_with_libsvm(kernel, class_weight):
     rows, names = X[20:], np.array(["a", "b", "c"])[y[20:]]
     ours = SVM(kernel=kernel, class_weight=class_weight, tolerance=1e-9).fit(rows, names)
     theirs = SVC(kernel=kernel, class_weight=class_weight, tol=1e-9, decision_function_shape="ovo").fit(rows, names)
+    ours.set_params(decision_function_shape="ovo")
     assert ours.decision_function(X) == pytest.approx(-theirs.decision_function(X), abs=0.01)
     assert ours.predict(X).tolist() == theirs.predict(X).tolist()
+    by_class = [svm.set_params(decision_function_shape="ovr").decision_function(X) for svm in (ours, theirs)]
+    assert by_class[0] == pytest.approx(by_class[1], abs=0.01)
+
+
+@parametrize_with_checks(
+    [SVM(), SVM(kernel="rbf"), SVR(), SVR(kernel="rbf"), OneClassSVM()],
+    expected_failed_checks=lambda _: EXCEPTIONS,
+)
+def test_scikit_learns_own_checks(estimator, check):
+    check(estimator)
+
+
+def test_columns_are_known_by_name():
+    frame = load_iris(as_frame=True).data
+    check_dataframe_column_names_consistency("SVM", SVM())
+    with pytest.raises(ValueError, match="same order"):
+        SVM().fit(frame, y).predict(frame[frame.columns[::-1]])
+
+
+def test_errors_survive_other_processes():
+    with pytest.raises(BadData, match="C must") as refusal:
+        Parallel(n_jobs=2)(delayed(SVM(C=C).fit)(X, y) for C in (0, 1))
+    assert refusal.value.code == "invalid_option"
 
 
 def test_works_inside_scikit_learn():
@@ -68,11 +99,12 @@ def test_bad_input(rows, labels, options, words):
 
 AFTER_WARM_UP = """
 import numpy as np, warnings
-from app.svm import SVM, kernels, newton, rows, working_set
+from scipy import sparse
+from app.svm import SVM, SVR, OneClassSVM, coordinate, kernels, newton, rows, working_set
 from app.svm.warm_up import warm_up_steps
 
 def compiled():
-    return {(name, str(s)) for m in (kernels, newton, rows, working_set)
+    return {(name, str(s)) for m in (coordinate, kernels, newton, rows, working_set)
             for name, f in vars(m).items() for s in getattr(f, "signatures", ())}
 
 for step in warm_up_steps():
@@ -87,6 +119,9 @@ for n, d in [(6, 1), (40, 200), (700, 1), (2000, 40), (40000, 3)]:
             for options in kinds[: 2 if n > 2000 else None]:
                 y[1] = 0
                 SVM(warm_start=True, **options).fit(X, y).set_params(C=2 * options.get("C", 1)).fit(X, y)
+X = sparse.random_array((300, 4000), density=0.01, rng=rng)
+for estimator in SVM(), SVM(kernel="rbf"), SVR(), SVR(kernel="laplace"), OneClassSVM():
+    estimator.fit(X, np.arange(300) % 3).fit(rng.standard_normal((300, 3)), np.arange(300) % 3)
 print(len(before), sorted(compiled() - before))
 """
 

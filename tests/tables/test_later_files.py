@@ -1,20 +1,14 @@
 """Files scored by a model that was trained on another."""
 
-import csv
-
 import pytest
 
 from app.errors import BadData
-from app.options import ReadOptions
-from app.settings import TableLimits
-from app.tables.scoring import ScoredFile
-from tests.tabular import as_file, fit
+from tests.tabular import fit, scored
 
 
 def score(training, table):
-    scored = ScoredFile(fit(training, test_size=0), as_file(table), ReadOptions(), TableLimits(), False, False)
-    rows = list(csv.DictReader(b"".join(scored).decode().splitlines(), delimiter=scored.delimiter))
-    return rows, {notice.code for notice in scored.layout.notices}
+    rows, notices = scored(fit(training, test_size=0), table)
+    return rows, {notice.code for notice in notices}
 
 
 @pytest.mark.parametrize(

@@ -1,20 +1,22 @@
 import gzip
+import io
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from app.errors import ServiceError
 from app.options import TrainOptions
 from app.settings import TableLimits
 from app.tables.dataset import load_dataset
-from tests.tabular import fit, messages, read
+from tests.tabular import answers, fit, messages, read
 
 BODY = "1.5,2,a / 2.5,1,a / 7.5,9,b / 9.25,4,b"
 MANY = " / ".join(f"{k * 7 % 31}.5,{k % 5},{'ab'[k % 2]}" for k in range(60))
 
 
 def first_feature(data):
-    return data.features[0].column.values.tolist()
+    return next(iter(data.features)).values.tolist()
 
 
 @pytest.mark.parametrize(
@@ -32,7 +34,7 @@ def first_feature(data):
 def test_layouts(table):
     data = read(table)
     assert first_feature(data) == [1.5, 2.5, 7.5, 9.25]
-    assert data.labels.classes == ["a", "b"]
+    assert data.task.classes == ["a", "b"]
 
 
 def test_guesses_are_reported_and_can_be_overridden():
@@ -45,8 +47,8 @@ def test_guesses_are_reported_and_can_be_overridden():
     assert "'1,250'" in messages(guessed.facts.warnings, "ambiguous_number")
     assert first_feature(read(table)) == [1.25, 2.5, 7.125, 9.75]
     assert first_feature(read(table, decimal=".")) == [1250, 2500, 7125, 9750]
-    assert read(table, encoding="cp1251").labels.classes == ["b", "й"]
-    assert read(f"10,20,30 / {BODY}", header=True).table.layout.names == ["10", "20", "30"]
+    assert read(table, encoding="cp1251").task.classes == ["b", "й"]
+    assert read(f"10,20,30 / {BODY}", header=True).loaded.table.names == ["10", "20", "30"]
 
 
 @pytest.mark.parametrize(
@@ -85,19 +87,19 @@ def test_a_fault_deep_in_a_long_file_has_its_own_line_number(tmp_path, line):
 
 
 @pytest.mark.parametrize("line", ["1,2,a", "", ",,", "x,z,y", "oops,2,a", '1, 2, "a,b"', '1,2,"a\nb"', "1,2,"])
-def test_reading_all_at_once_equals_reading_in_blocks(tmp_path, line):
-    (tmp_path / "long").write_bytes(long_file(line))
-    with (tmp_path / "long").open("rb") as file:
-        on_disk, in_blocks = load_dataset(file, TrainOptions(), TableLimits()), read(long_file(line))
-    assert (on_disk.notices, on_disk.labels.classes) == (in_blocks.notices, in_blocks.labels.classes)
-    assert np.array_equal(on_disk.table.lines, in_blocks.table.lines)
-    for a, b in zip(on_disk.features, in_blocks.features, strict=True):
-        assert np.array_equal(a.column.values, b.column.values, equal_nan=True)
+def test_an_odd_line_deep_in_a_long_file_leaves_the_others_as_pandas_reads_them(line):
+    data = read(long_file(line))
+    frame = pd.read_csv(io.BytesIO(long_file(line)), skiprows=1, skipinitialspace=True, dtype=str).dropna(how="all")
+    frame = frame[frame["x"] != "x"]
+    for column in data.features:
+        assert np.array_equal(column.values, pd.to_numeric(frame[column.name], errors="coerce"), equal_nan=True)
+    assert data.task.classes == sorted(frame["y"].dropna().unique())
+    assert data.loaded.batch.lines[-1] == 500_002 + line.count("\n")
 
 
 def test_one_stray_word_is_reported_and_the_column_stays_numbers():
     data = read(f"x,z,y / {MANY} / oops,2,a")
-    assert data.features[0].type == "number"
+    assert next(iter(data.features)).is_numbers
     assert np.isnan(first_feature(data)[-1])
     assert any("line 62" in notice.message and "'oops'" in notice.message for notice in data.notices)
 
@@ -131,7 +133,7 @@ def test_columns_that_cannot_be_learned_from_are_left_out_with_reasons():
         ("customerid", "{n}", "identifier"),
         ("revenue_to_date", "{n}.50", None),
         ("amount paid", "{n}", None),
-        ("mass", "{n}.5 kg", "numbers with a unit"),
+        ("mass", "{n}.5 kg", None),
         *(
             ("when", day, "date")
             for day in ["2024{m:02}{d:02}", "{m:02}/2024", "{d}-Jan", "{d}. März 2024", "Mon Jan {d} 10:00:00 2024"]
@@ -149,7 +151,7 @@ def test_what_a_column_is_taken_for(name, spelling, reason):
 @pytest.mark.parametrize("tick", ["X", "1"])
 def test_a_tick_box_is_a_feature(tick):
     model = fit(f"member,u,y / ,1,a / ,2,a / {tick},1,b / {tick},2,b", test_size=0)
-    assert model.classify(np.array([[np.nan, 1], [model.encoder.features[0].high, 1]]))[0].tolist() == [0, 1]
+    assert answers(model, [[None, 1], [tick, 1]], "label") == ["a", "b"]
 
 
 @pytest.mark.parametrize(
@@ -169,7 +171,7 @@ def test_doubtful_readings_are_reported(table, code):
 @pytest.mark.parametrize("top", ["country,2019,2020,status", "Exported,2024-01-01,, / country,u,v,status"])
 def test_headers_that_look_like_something_else(top):
     data = read(f"{top} / DE,1,2,a / FR,2,4,a / DE,7,9,b / FR,9,3,b")
-    assert (data.target.name, data.labels.classes) == ("status", ["a", "b"])
+    assert (data.target.name, data.task.classes) == ("status", ["a", "b"])
 
 
 def test_rare_levels_are_pooled():
@@ -189,13 +191,13 @@ def test_rare_levels_are_pooled():
 )
 def test_labels_stay_text(labels, classes):
     data = read("x,y / " + " / ".join(f"{k * k}.5,{label}" for k, label in enumerate(labels * 2)))
-    assert data.labels.classes == classes
+    assert data.task.classes == classes
     assert bool(messages(data.notices, "labels_merged")) == (" yes " in labels)
 
 
 def test_full_width_text_and_near_twin_labels():
     data = read("x,y / １.５,ｌｏ / 2.5,lo / 7.5,hi / 9.25,hi. / 3,lo")
-    assert (first_feature(data)[0], data.labels.classes) == (1.5, ["hi", "hi.", "lo"])
+    assert (first_feature(data)[0], data.task.classes) == (1.5, ["hi", "hi.", "lo"])
     assert "'hi.'" in messages(data.notices, "similar_labels")
 
 
@@ -211,7 +213,7 @@ def test_finding_the_label():
     assert "'kind'" in messages(read(f"thing,a,b / {rows}".replace("thing", "kind")).notices, "target_guessed")
     assert read(f"u,a,b / {rows}", target="1").target.name == "u"
     with pytest.raises(ServiceError, match=r"'b'.*'u'"):
-        read(f"u,a,b / {rows}", target="b")
+        read(f"u,a,b / {rows}", target="b", task="classification")
     with pytest.raises(ServiceError, match="the columns are 'u', 'a', 'b'"):
         read(f"u,a,b / {rows}", target="nope")
 

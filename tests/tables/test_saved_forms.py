@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.tabular import fit
+from tests.tabular import fit, plane
 
 HEADER = ["länge", "price", "town", "count", "label"]
 
@@ -71,4 +71,4 @@ def test_every_form_gives_the_same_model(seed, form):
     assert other.encoder.names == HEADER[:4]
     assert other.facts.rows == clean.facts.rows
     assert other.encoder.terms == clean.encoder.terms
-    assert other.linear_form()["W"][0] == pytest.approx(clean.linear_form()["W"][0], abs=1e-9)
+    assert plane(other) == pytest.approx(plane(clean), abs=1e-9)

@@ -8,28 +8,36 @@ from sklearn.datasets import make_circles
 from app.options import TrainOptions
 from app.settings import TableLimits
 from app.training.pipeline import train
-from app.training.splits import hold_out
+from app.training.splits import Splitter
 from tests.datasets import synthetic
 from tests.service import IRIS, IRIS3, as_csv, mixed_table, noise
-from tests.tabular import fit, messages
+from tests.tabular import answers, fit, messages, plane
 
 
 def labels_for(model, rows):
-    return [model.facts.classes[winner] for winner in model.classify(np.array(rows, dtype=float))[0]]
+    return answers(model, rows, "label")
 
 
-@pytest.mark.parametrize("options", [{}, {"scale": "none"}, {"scale": "none", "solver": "smo"}])
-def test_columns_of_very_different_sizes(options):
-    rows = [[1, 3e7], [2, 1e7], [3, 4e7], [7, 2e7], [8, 5e7], [9, 1.5e7]]
-    model = fit("x,z,y / 1,3e7,a / 2,1e7,a / 3,4e7,a / 7,2e7,b / 8,5e7,b / 9,1.5e7,b", test_size=0, **options)
-    assert model.facts.solver.converged or (options and messages(model.facts.warnings, "not_converged"))
-    assert not model.facts.solver.converged or labels_for(model, rows) == list("aaabbb")
+SIZES = "x,z,y / 1,3e7,a / 2,1e7,a / 3,4e7,a / 7,2e7,b / 8,5e7,b / 9,1.5e7,b"
+
+
+@pytest.mark.parametrize("scale", ["standard", "none"])
+def test_columns_of_very_different_sizes(scale):
+    model = fit(SIZES, test_size=0, scale=scale)
+    assert model.facts.solver.converged
+    assert labels_for(model, [[1, 3e7], [2, 1e7], [3, 4e7], [7, 2e7], [8, 5e7], [9, 1.5e7]]) == list("aaabbb")
+
+
+def test_a_fit_that_cannot_converge_says_so():
+    facts = fit(SIZES, test_size=0, scale="none", solver="smo", calibrate=False).facts
+    assert not facts.solver.converged
+    assert f"{facts.solver.gap:.2g}" in messages(facts.warnings, "not_converged")
 
 
 @pytest.mark.parametrize("solver", ["newton", "smo"])
 def test_b_is_not_penalised(solver):
     model = fit("x,y / 1000,a / 1001,a / 1002,a / 1008,b / 1009,b / 1010,b", scale="none", test_size=0, solver=solver)
-    assert model.linear_form()["b"] == pytest.approx([-1005 / 3], rel=1e-3)
+    assert plane(model)[0] == pytest.approx([1 / 3, -1005 / 3], rel=1e-3)
     assert labels_for(model, [[1002], [1008]]) == ["a", "b"]
 
 
@@ -46,21 +54,21 @@ def test_two_rows_train():
 @pytest.mark.parametrize("options", [{}, {"kernel": "rbf", "tune": True, "folds": 3, "scale": "minmax"}])
 def test_nothing_is_fitted_on_held_out_rows(options):
     frame = mixed_table()
-    held = hold_out(pd.Categorical(frame["label"]).codes.astype(int), 0.2, 0)
+    held = Splitter(pd.Categorical(frame["label"]).codes.astype(int), 0).hold_out(0.2).test
     spoiled = frame.copy()
     spoiled.loc[held, ["size", "weight", "colour"]] = [1e4, -77.0, "purple"]
     a, b = fit(as_csv(frame), **options), fit(as_csv(spoiled), **options)
     assert a.held_out.accuracy > b.held_out.accuracy
     assert a.encoder.features == b.encoder.features
     assert np.array_equal(a.machine.bias, b.machine.bias)
-    assert np.array_equal(a.sigmoids, b.sigmoids)
+    assert np.array_equal(a.task.sigmoids, b.task.sigmoids)
     assert (a.facts.tuning, a.facts.cross_validation) == (b.facts.tuning, b.facts.cross_validation)
 
 
 def test_the_split_is_stratified_and_seeded():
     first, again, other = (fit(IRIS3, seed=seed) for seed in (1, 1, 2))
     assert [scores.support for scores in first.held_out.per_class.values()] == [10, 10, 10]
-    assert first.linear_form() == again.linear_form() != other.linear_form()
+    assert plane(first).tolist() == plane(again).tolist() != plane(other).tolist()
 
 
 def test_folds():

@@ -1,9 +1,7 @@
-"""The two-class problem that every solver is given, and the certificate that it must return.
+"""What every solver returns: a solution, and the proof of how near the optimum it is.
 
-    minimise  1/2 |w|^2 + sum_i C_i max(0, 1 - y_i (w . x_i + b))
-
-Any alpha with 0 <= alpha_i <= C_i and sum_i alpha_i y_i = 0 bounds that minimum from below by
-sum_i alpha_i - 1/2 |sum_i alpha_i y_i x_i|^2. The gap is the relative distance to that bound.
+Any alpha within its bounds whose signed sum is the problem's total bounds the minimum from below, by
+sum_i alpha_i margin_i - 1/2 |sum_i alpha_i y_i x_i|^2. The gap is the relative distance to that bound.
 """
 
 import math
@@ -12,7 +10,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from app.model.machine import Floats
+from app.model.matrix import Floats
+from app.model.problem import Problem
 
 # Told the share of the work that is done. It may raise to stop the solver.
 Progress = Callable[[float], None]
@@ -20,14 +19,6 @@ Progress = Callable[[float], None]
 
 def no_progress(fraction: float) -> None:
     """The listener for callers that do not watch."""
-
-
-@dataclass(frozen=True)
-class Problem:
-    X: Floats
-    y: Floats  # -1 or +1
-    C: Floats  # one for each row
-    tolerance: float
 
 
 @dataclass(frozen=True)
@@ -50,9 +41,10 @@ class Solution:
 
 
 def relative_gap(objective: float, bound: float) -> float:
-    # Zero is always a valid bound, so the gap is at most 1.
-    gap = (objective - bound) / objective
-    return min(max(gap, 0.0), 1.0) if math.isfinite(gap) else 1.0
+    if objective <= bound:
+        return 0.0
+    gap = (objective - bound) / abs(objective) if objective else math.inf
+    return min(gap, 1.0) if math.isfinite(gap) else 1.0
 
 
 def share_done(gap: float, tolerance: float) -> float:
@@ -60,43 +52,47 @@ def share_done(gap: float, tolerance: float) -> float:
     return math.log(min(max(gap, tolerance), 1.0)) / math.log(tolerance)
 
 
-def best_bias(scores: Floats, y: Floats, C: Floats) -> float:
-    """The b that minimises the hinge loss; the middle one where a whole interval does.
+def best_bias(scores: Floats, problem: Problem) -> float:
+    """The b that minimises the objective; the middle one where a whole interval does.
 
-    The loss's slope in b starts at minus the positive rows' weight, and rises by C_i at each kink.
+    The slope in b starts at the total less the positive rows' weight, and rises by C_i at each kink.
     """
-    kinks = y - scores
-    if C.min() == C.max():
+    y, C = problem.y, problem.C
+    kinks = y * problem.margins - scores
+    if problem.total == 0 and C.min() == C.max():
         positives = int(np.count_nonzero(y > 0))
         kinks.partition(positives)
         return float(kinks[:positives].max() + kinks[positives]) / 2
     order = np.argsort(kinks)
-    level = C[y > 0].sum() * np.array([1 - 1e-12, 1 + 1e-12])
+    level = (C @ (y > 0) - problem.total) * np.array([1 - 1e-12, 1 + 1e-12])
     ends = np.searchsorted(np.cumsum(C[order]), level).clip(max=len(y) - 1)
     return float(kinks[order[ends]].mean())
 
 
-def best_primal(scores: Floats, squared_norm: float, y: Floats, C: Floats) -> Primal:
+def best_primal(scores: Floats, squared_norm: float, problem: Problem) -> Primal:
     """Complete a direction, given its scores w . x on every row, to a primal point."""
-    bias = best_bias(scores, y, C)
+    bias = best_bias(scores, problem)
     slack = scores + bias
-    slack *= -y
-    slack += 1
+    slack *= -problem.y
+    slack += problem.margins
     np.maximum(slack, 0, out=slack)
-    objective, worst = squared_norm / 2 + float(C @ slack), float(slack.max())
+    objective = squared_norm / 2 + float(problem.C @ slack) + problem.total * bias
+    worst = float(slack.max())
     stretch = 1.0
-    if worst < 0.5:
+    if worst < 0.5 and problem.separates_classes:
         # On separable rows a large C magnifies rounding errors in the margins. A slightly
         # longer w clears them all.
         longer = (1 + 1e-12) / (1 - worst)
         if longer**2 * squared_norm / 2 < objective:
-            stretch, objective = longer, longer**2 * squared_norm / 2
+            stretch = longer
+            objective = longer**2 * squared_norm / 2
     return Primal(stretch, stretch * bias, objective, stretch * math.sqrt(max(squared_norm, 0.0)))
 
 
 def make_feasible(alpha: Floats, y: Floats) -> Floats:
-    """Scale down the heavier class's multipliers until sum_i alpha_i y_i = 0."""
-    total, excess = float(alpha.sum()), float(alpha @ y)
+    """Scale down the heavier side's multipliers until sum_i alpha_i y_i = 0."""
+    total = float(alpha.sum())
+    excess = float(alpha @ y)
     if excess == 0:
         return alpha
     ratio = max(total - abs(excess), 0.0) / (total + abs(excess))

@@ -1,0 +1,69 @@
+"""Parsing a JSON body within its limits, with errors that name the place."""
+
+import json
+import math
+from typing import Any
+
+import orjson
+
+from app.errors import BadData, TooLarge
+from app.services.large_json import LARGE, LargeJson, depths_of
+from app.settings import Settings
+
+_BYTE_ORDER_MARK = b"\xef\xbb\xbf"
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
+
+
+def parse_json(body: bytes, settings: Settings) -> Any:
+    """A list in a large body comes as a LongList."""
+    body = body.removeprefix(_BYTE_ORDER_MARK)
+    if len(body) > LARGE:
+        depths = depths_of(body)
+        _check_depth(int(depths.max()), settings)
+        return LargeJson(body, depths, lambda piece, start: _parse(piece, body, start)).value(0, len(body))
+    if len(body) > 1024 or body.count(b"[") + body.count(b"{") > settings.max_json_depth:
+        plain = body.replace(b"\\\\", b"").replace(b'\\"', b"") if b"\\" in body else body
+        _check_depth(int(depths_of(plain.translate(None, _NOT_STRUCTURE).replace(b'""', b"")).max(initial=0)), settings)
+    return _parse(body, body, 0)
+
+
+def _check_depth(depth: int, settings: Settings) -> None:
+    if depth > (most := settings.max_json_depth):
+        raise TooLarge("json_too_deep", f"The JSON nests more than {most} levels deep (SVM_MAX_JSON_DEPTH).")
+
+
+def _parse(piece: bytes, body: bytes, start: int) -> Any:
+    """`start` is where the piece stands in the body."""
+    try:
+        return orjson.loads(piece)
+    except orjson.JSONDecodeError as error:
+        at = start + len(error.doc[: error.pos].encode())
+        place = _place(body, at)
+        if len(piece) <= 2 * LARGE and (field := _first_non_finite(piece)):
+            subject = field if piece is body else f"The number at {place}"
+            raise BadData("not_finite", f"{subject} is NaN or infinite. Send a finite number.") from None
+        detail = f"The body is not JSON: {error.msg} at {place}. A table needs Content-Type: text/csv."
+        raise BadData("invalid_json", detail) from None
+
+
+def _place(body: bytes, at: int) -> str:
+    line = body.count(b"\n", 0, at) + 1
+    column = at - body.rfind(b"\n", 0, at)
+    return f"line {line}, column {column}"
+
+
+def _first_non_finite(body: bytes) -> str | None:
+    """Python's own parser accepts NaN and 1e999, so it can tell which field holds one."""
+
+    def search(value: Any, path: str) -> str | None:
+        if isinstance(value, float):
+            return None if math.isfinite(value) else f"`{path.removeprefix('.')[:200]}`"
+        steps = value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
+        found = (search(item, f"{path}[{key}]" if isinstance(key, int) else f"{path}.{key}") for key, item in steps)
+        return next(filter(None, found), None)
+
+    try:
+        place = search(json.loads(body, parse_int=float), "")
+    except (ValueError, RecursionError):
+        return None
+    return place and place.encode(errors="replace").decode()

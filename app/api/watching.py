@@ -1,0 +1,70 @@
+"""Drift and feedback."""
+
+from functools import partial
+from typing import Annotated, Any
+
+from anyio import to_thread
+from fastapi import APIRouter, Depends, Query, Request
+
+from app.api import openapi
+from app.api.bodies import TABLE_TYPES, read_body, uploaded_table
+from app.api.context import Service
+from app.api.inputs import DriftOptions, Feedback, VersionNumber
+from app.api.json_body import parse_json
+from app.api.models import Name, only_known_parameters
+from app.api.work import while_caller_waits
+from app.errors import BadData
+from app.model.ids import checked_id, checked_label
+from app.options import FeedbackOptions
+from app.schemas import Drift, FeedbackResult
+from app.services import files, predictions
+from app.services.large_json import LongList, pieces_of
+from app.settings import Settings
+
+router = APIRouter(prefix="/models", tags=["Watching"])
+Hours = Annotated[float, Query(gt=0, le=100_000, description="How far back to look.")]
+_ITEMS = openapi.json_body(openapi.reference(Feedback), one={"items": [{"id": "flower-1", "label": "Iris-setosa"}]})
+
+
+@router.get("/{name}/drift", dependencies=[Depends(only_known_parameters)])
+def recent_drift(service: Service, name: Name, version: VersionNumber | None = None, hours: Hours = 24) -> Drift:
+    """Recent inputs and predictions, against those of training."""
+    return service.watch.drift(service.models.find((name, version))[1], hours)
+
+
+@router.post("/{name}/drift", openapi_extra=openapi.table_body(DriftOptions, ["version"]))
+async def drift_of_a_file(request: Request, service: Service, name: Name) -> Drift:
+    """A table's rows and their predictions, against those of training. Nothing is recorded."""
+    async with uploaded_table(request, DriftOptions, service.settings) as upload:
+        served = await service.models.get(name, upload.options.version)
+        work = partial(files.drift_of, served, upload.file, upload.options, service.settings)
+        return await while_caller_waits(work, request.receive, service.table_readers)
+
+
+@router.post("/{name}/feedback", openapi_extra=openapi.table_body(FeedbackOptions, **_ITEMS["requestBody"]["content"]))
+async def feedback(request: Request, service: Service, name: Name) -> FeedbackResult:
+    """The true labels of predictions that were made with an id."""
+    served = await to_thread.run_sync(service.watch.newest, name)
+    if request.headers.get("content-type", "").lower().encode().startswith(TABLE_TYPES):
+        async with uploaded_table(request, FeedbackOptions, service.settings) as upload:
+            work = partial(files.feedback_labels, served, upload.file, upload.options, service.settings)
+            labels = await while_caller_waits(work, request.receive, service.table_readers)
+    else:
+        await only_known_parameters(request)
+        body = await read_body(request.receive, request.headers.get("content-length"), service.settings)
+        labels = await to_thread.run_sync(_labels_in, body, service.settings)
+    return await to_thread.run_sync(service.watch.feedback, served, labels)
+
+
+def _labels_in(body: bytes, settings: Settings) -> dict[str, str]:
+    fields: Any = parse_json(body, settings)
+    if type(fields) is not dict or list(fields) != ["items"] or type(fields["items"]) not in (list, LongList):
+        raise BadData("invalid_body", 'Send {"items": [{"id": ID, "label": LABEL}, ...]}, or a table of those columns.')
+    predictions.check_batch(len(fields["items"]), settings.max_batch_rows)
+    labels = {}
+    for number, item in enumerate(item for piece in pieces_of(fields["items"]) for item in piece):
+        where = f"items[{number}]: "
+        if type(item) is not dict or item.keys() not in ({"id", "label"}, {"id", "value"}):
+            raise BadData("invalid_body", f"{where}Give `id`, and `label` or for regression `value`.")
+        labels[checked_id(item["id"], where)] = checked_label(item.get("label", item.get("value")), where)
+    return labels

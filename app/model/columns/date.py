@@ -1,0 +1,182 @@
+"""The date kind: a trend, and a term for each month, weekday and hour if they vary."""
+
+import math
+from typing import Any, ClassVar, Literal, Self
+
+import numpy as np
+
+from app.errors import BadData, counted, quoted
+from app.model import dates
+from app.model.batch import Cell, DateOrder, Style, shown, text_of
+from app.model.columns.column import Column
+from app.model.columns.feature import BadCell, Feature, Fitting, reach
+from app.model.columns.number import scaling
+from app.model.matrix import Entries, Floats, Ints
+from app.model.numbers import is_number_gap
+from app.model.vocabulary import names_date
+from app.schemas import Notice
+
+_CYCLES = {
+    "month": ["Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"],
+    "weekday": ["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"],
+    "hour": [str(hour) for hour in range(24)],
+}
+_MOST_WORDS = 100
+_ASK_FOR_ORDER = "Give date_order=dmy or date_order=mdy"
+
+
+class Date(Feature):
+    option: ClassVar[str | None] = "dates"
+    left_out_as: ClassVar[str | None] = "date"
+
+    type: Literal["date"] = "date"
+    order: DateOrder | None
+    fill: float
+    low: float
+    high: float
+    centre: float
+    spread: float
+    cycles: list[Literal["month", "weekday", "hour"]]
+    gap_words: list[str] | None  # other cells that were gaps in training; None means that any is
+
+    @classmethod
+    def recognises(cls, column: Column) -> bool:
+        if column.is_numbers:
+            if names_date(column.name) and column.numbers.min() > 10_000:
+                return True
+            return column.is_whole and column.number_count >= 10 and all(map(dates.is_packed, column.glance))
+        some = column.some_names
+        return sum(map(dates.is_date, some)) >= 0.8 * len(some) > 0
+
+    @classmethod
+    def fit(cls, column: Column, fitting: Fitting) -> Self:
+        every, order, words = read_dates(column)
+        values = every[fitting.rows]
+        known = values[~np.isnan(values)]
+        fill = float(np.sort(known)[len(known) // 2]) if len(known) else 0.0
+        values[np.isnan(values)] = fill
+        centre, spread = scaling(values, fitting.weights, "minmax" if fitting.scale == "minmax" else "standard")
+        return cls(
+            name=column.name,
+            position=column.position,
+            has_gaps=bool(np.isnan(every).any()),
+            order=order,
+            fill=fill,
+            low=values.min(),
+            high=values.max(),
+            centre=centre,
+            spread=max(spread, 1.0) if np.ptp(values) else dates.DAY,
+            cycles=[cycle for cycle in _CYCLES if np.ptp(_step_in(cycle, values))],
+            gap_words=words if len(words) <= _MOST_WORDS else None,
+        )
+
+    @classmethod
+    def reading_notices(cls, column: Column) -> list[Notice]:
+        _, order, words = read_dates(column)
+        notices = []
+        if words:
+            others = f"{counted(len(words), 'other value')}: {quoted(words, 3)}"
+            message = f"{column.name!r} holds dates, and {others}. Each counts as a gap."
+            notices.append(Notice(code="stray_text", message=message))
+        if order and not column.style.date_order:
+            first = "day" if order == "dmy" else "month"
+            message = f"{column.name!r}: read dates with the {first} first. Give `date_order` to change that."
+            notices.append(Notice(code="date_order_guessed", message=message))
+        return notices
+
+    def read(self, cells: list[Cell], style: Style) -> list[float | BadCell]:
+        order = style.date_order or self.order
+        if order is None and len(votes := dates.orders_in(cells)) == 1:
+            (order,) = votes
+        return [self._read(cell, order) for cell in cells]
+
+    def _read(self, cell: Cell, order: DateOrder | None) -> float | BadCell:
+        text = text_of(cell)
+        try:
+            return math.nan if is_number_gap(text) else dates.parse(cell, order)
+        except dates.OrderUnknown:
+            return BadCell("ambiguous_date", f"is {shown(cell)}, which reads two ways. {_ASK_FOR_ORDER}")
+        except (ValueError, OverflowError):
+            if self.gap_words is None or text in self.gap_words:
+                return math.nan
+            how = f" in the order {order} (`date_order`)" if dates.orders_in([cell]) and order else ""
+            return BadCell("not_a_date", f"must be a date{how}, not {shown(cell)}")
+
+    def encode(self, values: Floats, cells: Any) -> Entries:
+        values = np.where(np.isnan(values), self.fill, values)
+        columns: list[Ints] = [np.zeros(len(values), dtype=np.intp)]
+        start = 1
+        for cycle in self.cycles:
+            columns.append(start + _step_in(cycle, values))
+            start += len(_CYCLES[cycle])
+        terms = np.append((values - self.centre) / self.spread, np.ones(len(values) * len(self.cycles)))
+        return Entries(np.tile(np.arange(len(values)), len(columns)), np.concatenate(columns), terms)
+
+    @property
+    def terms(self) -> list[str]:
+        steps = [f"{self.name}:{cycle}={step}" for cycle in self.cycles for step in _CYCLES[cycle]]
+        return [f"{self.name}:days", *steps]
+
+    @property
+    def units(self) -> tuple[Floats, Floats]:
+        centres, spreads = super().units
+        centres[0] = self.centre / dates.DAY
+        spreads[0] = self.spread / dates.DAY
+        return centres, spreads
+
+    @property
+    def usual_range(self) -> tuple[float, float]:
+        return reach(self.low, self.high)
+
+    def filling(self) -> str:
+        return f"the training median, {dates.spelled(self.fill)}"
+
+    def oddity(self, count: int, first: float, cells: list[str]) -> Notice:
+        known = f"{dates.spelled(self.low)} to {dates.spelled(self.high)}"
+        message = f"{self.name!r} is {quoted(cells, 1)}, far outside its training range of {known}."
+        return Notice(code="out_of_range", message=message)
+
+    def watched(self, values: Floats, cells: Any) -> Floats:
+        """Only its gaps: time always moves on, and a day of traffic holds one weekday."""
+        return values * 0
+
+    @property
+    def watched_names(self) -> list[str]:
+        return ["a date"]
+
+    def json_schema(self) -> tuple[dict[str, Any], Cell]:
+        known = f"A date, from {dates.spelled(self.low)} to {dates.spelled(self.high)} in training."
+        return {"type": "string", "description": known}, dates.spelled(self.fill)
+
+
+def read_dates(column: Column) -> tuple[Floats, DateOrder | None, list[str]]:
+    """Each row's seconds, the order of day and month that the whole column settles, and its other words."""
+    cells = column.cells
+    order = column.style.date_order
+    if order is None and (votes := dates.orders_in(cells.values)):
+        order, most = votes.most_common(1)[0]
+        if votes.total() - most > 0.1 * most:
+            detail = f"{column.name!r} has dates with the day first and others with the month first. Use one order."
+            raise BadData("ambiguous_date", detail)
+    values = np.full(len(cells.values), np.nan)
+    words = []
+    for code, cell in enumerate(cells.values):
+        try:
+            if not is_number_gap(text_of(cell)):
+                values[code] = dates.parse(cell, order)
+        except dates.OrderUnknown:
+            where = column.batch.where(int((cells.codes == code).argmax()))
+            detail = f"{where}{column.name!r} is {shown(cell)}, and no date there shows which number is the day."
+            raise BadData("ambiguous_date", f"{detail} {_ASK_FOR_ORDER}.") from None
+        except (ValueError, OverflowError):
+            words.append(text_of(cell))
+    if len(words) > max(1, int(np.isfinite(values).sum())) or np.isnan(values).all():
+        raise BadData("not_a_date", f"{column.name!r} must hold dates, but it has {quoted(words or [''], 3)}.")
+    return values[cells.codes], order, words
+
+
+def _step_in(cycle: str, seconds: Floats) -> Ints:
+    whole = np.floor(seconds).astype(np.int64)
+    if cycle == "month":
+        return whole.astype("datetime64[s]").astype("datetime64[M]").astype(np.int64) % 12
+    return (whole // dates.DAY + 3) % 7 if cycle == "weekday" else whole % dates.DAY // 3600

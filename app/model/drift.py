@@ -1,0 +1,102 @@
+"""Comparing recent counts with a model's baseline, and saying in words what moved.
+
+The distance is the population stability index, less what chance alone adds to it at these numbers of rows.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from app.errors import quoted
+from app.model.baseline import FIRST, GAP, MOST_COLUMNS, UNSEEN, watched_inputs, watched_outputs
+from app.model.encoder import Rows
+from app.model.matrix import Floats
+from app.model.model import Model
+from app.model.tasks.task import Answers
+from app.schemas import Shift
+
+LEAST_ROWS = 100
+_MOVED = 0.1
+_SURE = 4.0  # standard deviations, so that many columns seldom raise a false alarm between them
+_POOLED_BELOW = 0.01
+_MOST_COUNTED = 2000  # rows of one batch; a larger one is sampled
+_random = np.random.default_rng(0)
+
+
+def count(model: Model, rows: Rows, answers: Answers) -> Floats:
+    baseline = model.baseline
+    assert baseline is not None
+    outputs = watched_outputs(answers)
+    total = len(rows)
+    if total > _MOST_COUNTED:
+        some = _random.choice(total, _MOST_COUNTED, replace=False)
+        rows, outputs = rows.take(some), outputs[some]
+    values = np.column_stack([watched_inputs(model.encoder, rows), outputs])
+    return baseline.count(values, 0) * (total / len(rows))
+
+
+def compare(model: Model, counts: Floats | None, rows: int) -> dict[str, Any]:
+    """The fields of a drift report."""
+    baseline = model.baseline
+    report: dict[str, Any] = {"rows": rows, "drifted": False, "columns": [], "predictions": None}
+    if baseline is None:
+        detail = "This version was trained by a release that kept no drift baseline. Train it again to watch it."
+        return report | {"status": "no_baseline", "detail": detail}
+    features = model.encoder.features[:MOST_COLUMNS]
+    named = [(feature.name, feature.watched_names, feature.watched_as) for feature in features]
+    named.append(("predictions", model.task.labels, "values"))
+    if counts is not None and rows:
+        parts = zip(*(np.split(own, baseline.starts[1:]) for own in (baseline.counts, counts)), strict=True)
+        *columns, report["predictions"] = (
+            _shift(name, names, noun, edges, *own)
+            for (name, names, noun), edges, own in zip(named, baseline.edges, parts, strict=True)
+        )
+        report["columns"] = sorted(columns, key=lambda shift: (not shift.drifted, -shift.distance))
+    if rows < LEAST_ROWS:
+        return report | {"status": "too_few_rows", "detail": f"Too few rows to judge: {rows:,} of {LEAST_ROWS} needed."}
+    moved = [shift for shift in [*report["columns"], report["predictions"]] if shift.drifted]
+    detail = " ".join(shift.detail for shift in moved[:5]) or "Nothing has moved from training."
+    if len(model.encoder.features) > MOST_COLUMNS:
+        detail += f" Only the first {MOST_COLUMNS:,} columns are watched."
+    return report | {"status": "drifted" if moved else "steady", "drifted": bool(moved), "detail": detail}
+
+
+def _shift(name: str, names: list[str], noun: str, edges: Floats, before: Floats, now: Floats) -> Shift:
+    if not before.sum():
+        return Shift(name=name, distance=0.0, drifted=False, detail=f"{quoted([name])} has nothing to compare with.")
+    rows = now.sum()
+    chance = 1 / rows + 1 / before.sum()
+    before, now = before / before.sum(), now / rows
+    is_rare = (np.maximum(before, now / 5) < _POOLED_BELOW) & (np.arange(len(now)) >= FIRST) & bool(names)
+    p, q = (np.append(shares[~is_rare], shares[is_rare].sum()) for shares in (now, before))
+    floor = chance / 2 + 1e-4
+    index = float((p - q) @ np.log((p + floor) / (q + floor)))
+    freedom = max(int(np.count_nonzero(p + q)) - 1, 1)
+    # The chi-squared quantile, by Wilson and Hilferty.
+    by_chance = chance * freedom * (1 - 2 / (9 * freedom) + _SURE * math.sqrt(2 / (9 * freedom))) ** 3
+    distance = max(index - chance * freedom, 0.0)
+    return Shift(
+        name=name,
+        distance=distance,
+        drifted=bool(round(rows) >= LEAST_ROWS and distance > _MOVED and index > by_chance),
+        detail=f"{quoted([name])}: {_largest_move(names, noun, edges, before, now)}.",
+        gaps=float(now[GAP]),
+        unseen=float(now[UNSEEN]),
+    )
+
+
+def _largest_move(names: list[str], noun: str, edges: Floats, before: Floats, now: Floats) -> str:
+    moves = [("gaps", before[GAP], now[GAP]), ("unseen values", before[UNSEEN], now[UNSEEN])]
+    if names:
+        # On a tie, the value that rose says more than the one that made room for it.
+        code = int(np.abs(now - before + 1e-9)[FIRST:].argmax())
+        moves.append((quoted([names[code]]), before[FIRST + code], now[FIRST + code]))
+    else:
+        below = [np.cumsum(shares[FIRST:]) for shares in (before, now)]
+        for edge, was, has_become in zip(edges, below[0][:-1], below[1][:-1], strict=False):
+            shown = f"{round(edge, 9) + 0.0:,.6g}"
+            moves.append((f"{noun} below about {shown}", was, has_become))
+            moves.append((f"{noun} above about {shown}", below[0][-1] - was, below[1][-1] - has_become))
+    what, was, has_become = max(moves, key=lambda move: abs(move[2] - move[1] + 1e-9))
+    return f"{what} went from {was:.0%} to {has_become:.0%} of rows"

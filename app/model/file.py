@@ -1,0 +1,91 @@
+"""A model as a file: a NumPy .npz archive of number arrays and one JSON manifest. Nothing is pickled."""
+
+from dataclasses import fields, is_dataclass
+from typing import IO, Any
+
+import numpy as np
+import orjson
+from pydantic import BaseModel
+
+from app.errors import Unavailable
+from app.model import first_format
+from app.model.baseline import Baseline
+from app.model.columns import KINDS
+from app.model.encoder import Encoder
+from app.model.machine import Kernel, KernelMachine, LinearMachine, Machine
+from app.model.model import Model
+from app.model.tasks import TASKS
+from app.model.warp import Warp
+from app.schemas import Facts
+
+FORMAT = 2
+
+
+def write(model: Model, file: IO[bytes]) -> None:
+    arrays: dict[str, Any] = {}
+
+    def plain(value: Any) -> Any:
+        """The value as JSON, with each array set aside under a name."""
+        if isinstance(value, np.ndarray):
+            name = f"array{len(arrays)}"
+            arrays[name] = value
+            return {"$array": name}
+        if hasattr(value, "indptr"):
+            return {"$sparse": [plain(value.data), plain(value.indices), plain(value.indptr), value.shape]}
+        if isinstance(value, Encoder):
+            return {"features": value.features, "missing": value.missing}
+        if isinstance(value, BaseModel):
+            return {name: getattr(value, name) for name in type(value).model_fields}
+        if is_dataclass(value):
+            return {field.name: getattr(value, field.name) for field in fields(value)}
+        return value.item()  # a NumPy scalar
+
+    text = orjson.dumps({"format": FORMAT, **plain(model)}, plain, orjson.OPT_PASSTHROUGH_DATACLASS)
+    np.savez(file, allow_pickle=False, manifest=np.frombuffer(text, dtype=np.uint8), **arrays)
+
+
+def read(file: IO[bytes]) -> Model:
+    with np.load(file, allow_pickle=False) as archive:
+        arrays = dict(archive)
+        manifest = orjson.loads(arrays.pop("manifest").tobytes())
+        if manifest["format"] > FORMAT:
+            raise Unavailable("newer_format", "The model was written by a newer release. Upgrade to serve it.")
+        if manifest["format"] == 1:
+            manifest = first_format.upgraded(manifest, list(arrays))
+        # Options hold users' text, and never an array.
+        parts = {name: part if name == "facts" else _restored(part, arrays) for name, part in manifest.items()}
+    del parts["format"]
+    task = TASKS[parts["task"]["name"]].model_validate(parts["task"])
+    features = [KINDS[feature["type"]].model_validate(feature) for feature in parts["encoder"]["features"]]
+    built: dict[str, Any] = {
+        "facts": Facts.model_validate(parts["facts"]),
+        "held_out": parts["held_out"] and task.scores.model_validate(parts["held_out"]),
+        "encoder": Encoder(features, parts["encoder"]["missing"]),
+        "machine": _machine(parts["machine"]),
+        "task": task,
+        "baseline": Baseline(**parts["baseline"]) if parts.get("baseline") else None,
+    }
+    return Model(**parts | built)
+
+
+def _restored(value: Any, arrays: Any) -> Any:
+    if isinstance(value, list):
+        return [_restored(item, arrays) for item in value] if value and isinstance(value[0], dict) else value
+    if not isinstance(value, dict):
+        return value
+    if isinstance(value.get("$array"), str):
+        return arrays.pop(value["$array"])  # once only, so that a small file cannot stand for a vast model
+    if isinstance(value.get("$sparse"), list):
+        from scipy.sparse import csr_array
+
+        *parts, shape = _restored(value["$sparse"], arrays)
+        return csr_array(tuple(parts), shape=tuple(shape))
+    return {name: _restored(item, arrays) for name, item in value.items()}
+
+
+def _machine(parts: dict[str, Any]) -> Machine:
+    if "weights" in parts:
+        return LinearMachine(**parts)
+    warp = parts.get("warp")
+    built: dict[str, Any] = {"kernel": Kernel(**parts["kernel"]), "warp": warp and Warp(**warp)}
+    return KernelMachine(**parts | built)

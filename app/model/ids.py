@@ -1,0 +1,29 @@
+"""The ids by which callers name predictions, so that they can send the true labels later."""
+
+from typing import Any
+
+from app.errors import BadData
+from app.model.batch import Cell, Nested, shown, text_of
+
+LONGEST = 200
+_LONGEST_LABEL = 1000
+
+
+def id_text(cell: Cell) -> str | None:
+    """7, 7.0 and "7" are one id. None if it cannot be one."""
+    text = text_of(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
+    is_plain = not isinstance(cell, list | dict | bool | Nested)
+    return text if is_plain and 0 < len(text) <= LONGEST and text.isprintable() else None
+
+
+def checked_id(cell: Any, where: str) -> str:
+    if (text := id_text(cell)) is None:
+        raise BadData("invalid_id", f"{where}An id is a number or 1 to {LONGEST} characters, not {shown(cell)}.")
+    return text
+
+
+def checked_label(cell: Any, where: str) -> str:
+    text = str(cell).lower() if isinstance(cell, bool) else text_of(cell)
+    if isinstance(cell, list | dict) or not 0 < len(text) <= _LONGEST_LABEL or "\0" in text:
+        raise BadData("invalid_label", f"{where}A label is a number or a short text, not {shown(cell)}.")
+    return text

@@ -1,0 +1,54 @@
+"""Choosing where to draw the line between two classes, from scores on rows that their fit did not see."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from app.errors import BadData, Conflict
+from app.model.matrix import Floats
+from app.model.metrics import Ranking
+from app.options import Goal
+
+_FEWEST_FLAGGED = 10  # the precision of fewer rows is luck
+
+
+def choose(
+    goal: Goal, out_of_fold: Floats | None, positive: int, chance_of: Callable[[Floats], Floats]
+) -> tuple[float, float]:
+    """The threshold as a probability of the positive class, and as the score from which the second class wins."""
+    sign = 1 if positive else -1
+    if goal.threshold is not None:
+        low, high = -1e9, 1e9
+        for _ in range(120):
+            middle = (low + high) / 2
+            low, high = (low, middle) if chance_of(np.array([sign * middle]))[0] >= goal.threshold else (middle, high)
+        return goal.threshold, sign * (high if positive else low)
+    if out_of_fold is None or len(np.unique(out_of_fold[:, 1])) < 2:
+        raise Conflict(
+            "no_out_of_fold_scores",
+            "This version has no out-of-fold scores of both classes. Give `threshold`, or train it again.",
+        )
+    scores, classes, weights = out_of_fold.T
+    ranking = Ranking.of(classes == positive, sign * scores, weights)
+    if goal.min_recall is not None:
+        place = int(np.argmax(ranking.recall >= goal.min_recall - 1e-12))
+    else:
+        place = _lowest_with_precision(ranking, goal.min_precision or 0)
+    # Halfway to the next score, so that rounding cannot move a row across.
+    cut = sign * float(np.append(ranking.scores, ranking.scores[-1] - 1e-6)[place : place + 2].mean())
+    return float(chance_of(np.array([cut]))[0]), cut
+
+
+def _lowest_with_precision(ranking: Ranking, wanted: float) -> int:
+    flagged = ranking.hits + ranking.false_alarms
+    precision = np.where(flagged >= min(_FEWEST_FLAGGED, ranking.hits[-1]), ranking.precision, 0)
+    if precision.max() < wanted:
+        best = int(precision.argmax())
+        raise BadData(
+            "goal_unreachable",
+            f"No threshold reaches a precision of {wanted:g}. The best is {np.floor(1000 * precision[best]) / 1000}, "
+            f"at a recall of {ranking.recall[best]:.3f}. Lower `min_precision`, or try kernel=auto.",
+        )
+    last = np.flatnonzero(precision >= wanted)[-1]
+    # The first place with as many hits flags fewer rows for the same recall.
+    return int(np.argmax((ranking.hits == ranking.hits[last]) & (precision >= wanted)))

@@ -1,0 +1,87 @@
+"""What a model has learned, for its description: W and b, its top terms, and each column's importance."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from app.model.columns import Text
+from app.model.machine import LinearMachine
+from app.model.matrix import Floats, dense
+from app.model.model import Model
+from app.model.tasks.task import Asked
+from app.schemas import Importance, Term
+
+_MOST_WEIGHTS = 1_000_000
+_TOP_TERMS = 20
+_IMPORTANCE_ROWS = 300
+_MOST_RANKED = 1000
+
+
+def gives_weights(model: Model) -> bool:
+    """A classifier of numbers and categories always does, however large, because programs rely on it."""
+    if not isinstance(model.machine, LinearMachine):
+        return False
+    is_plain = all(feature.type in ("number", "category") for feature in model.encoder.features)
+    return model.machine.weights.size <= _MOST_WEIGHTS or (is_plain and bool(model.task.output_names()))
+
+
+def weight_blocks(model: Model) -> Iterator[Floats]:
+    """The rows of W in the file's own units, a few at a time."""
+    assert isinstance(model.machine, LinearMachine)
+    _, spreads = model.encoder.units
+    step = max(1, 2**16 // len(spreads))
+    for at in range(0, len(model.machine.bias), step):
+        yield np.ascontiguousarray(model.machine.weights[at : at + step] / spreads)
+
+
+def companions(model: Model) -> dict[str, Any]:
+    """What goes with W."""
+    assert isinstance(model.machine, LinearMachine)
+    centres, spreads = model.encoder.units
+    return {
+        "terms": model.encoder.terms,
+        "b": (model.machine.bias - model.machine.weights @ (centres / spreads)).tolist(),
+        "term_spreads": (model.term_deviations * spreads).tolist(),
+    }
+
+
+def top_terms(model: Model) -> dict[str, list[Term]] | None:
+    """The terms that speak most for each class, or for a higher and a lower value. Only for text and wide models."""
+    encoder = model.encoder
+    has_text = any(isinstance(feature, Text) for feature in encoder.features)
+    if not isinstance(model.machine, LinearMachine) or (gives_weights(model) and not has_text):
+        return None
+    is_shown = np.ones(encoder.width, dtype=bool)
+    for feature, start in zip(encoder.features, encoder.starts, strict=True):
+        if isinstance(feature, Text):
+            is_shown[start + len(feature.words) : start + feature.width] = False  # runs of letters say little
+    sides = model.task.output_names() or [("lower", "higher")]
+    terms = encoder.terms
+    top = {}
+    for name in model.task.labels or sides[0]:
+        signs = np.array([(name == high) - (name == low) for low, high in sides], dtype=float)
+        own = np.flatnonzero(signs)
+        weights = signs[own] @ model.machine.weights[own] / len(own) * is_shown
+        best = np.argpartition(-weights, min(_TOP_TERMS, len(weights) - 1))[:_TOP_TERMS]
+        ranked = best[np.argsort(-weights[best])]
+        top[name] = [Term(term=terms[k], weight=weights[k]) for k in ranked if weights[k] > 0]
+    return top
+
+
+def importance(model: Model) -> list[Importance]:
+    """Each input's share of the contributions to the scores of the sample rows, which come from all classes."""
+    encoder = model.encoder
+    if len(encoder.inputs) == 1:
+        return [Importance(name=encoder.inputs[0], importance=1.0)]
+    most = max(10, min(_IMPORTANCE_ROWS, 2**24 // encoder.width))
+    sample = model.sample[:: 1 + model.sample.shape[0] // most]
+    step = model.block_rows(Asked(explain=True))
+    sizes = np.zeros(len(encoder.inputs))
+    for at in range(0, sample.shape[0], step):
+        X = sample[at : at + step]
+        by_term = model.task.explain(model.machine, dense(X), model.machine.decide(X), model.term_means).contributions
+        sizes += np.abs(np.add.reduceat(by_term, encoder.input_starts, axis=1)).sum(axis=0)
+    shares = np.nan_to_num(sizes / (sizes.sum() or 1.0))
+    ranked = np.argsort(-shares, kind="stable")[: _MOST_RANKED if encoder.takes_vectors else None]
+    return [Importance(name=encoder.inputs[k], importance=shares[k]) for k in ranked]

@@ -1,0 +1,50 @@
+"""A version's description as JSON, a piece at a time, because W can be far larger than a reply should be held."""
+
+from collections.abc import Iterator
+
+import orjson
+
+from app.model import weights
+from app.schemas import Description, Facts, FeatureInfo, Source
+from app.services.served import Served
+from app.storage.registry import Version
+
+_MOST_LISTED = 100_000  # columns of a LIBSVM file
+
+
+def source_of(facts: Facts, found: Version) -> Source:
+    """A file of format 1 does not name its job, but the registry does."""
+    return Source(job=found.job_id) if facts.source == Source() else facts.source
+
+
+def describe(served: Served, found: Version, with_weights: bool) -> Iterator[bytes]:
+    model = served.model
+    features = [
+        {"name": name, "type": "number" if model.encoder.takes_vectors else feature.type}
+        for feature in model.encoder.features
+        for name in feature.inputs[:_MOST_LISTED]
+    ]
+    classes = model.facts.classes
+    description = Description(
+        **served.identity,
+        **dict(model.facts) | {"source": source_of(model.facts, found)},
+        **model.outcome(),
+        active=found.active,
+        created_at=found.created_at,
+        features=[FeatureInfo(**feature) for feature in features],
+        pairs=model.task.output_names(),
+        positive=classes[model.task.positive] if len(classes) == 2 else None,  # type: ignore[attr-defined]
+        threshold=getattr(model.task, "threshold", None),
+        importance=served.importance,
+        top_terms=served.top_terms,
+    )
+    text = description.model_dump_json().encode()
+    if not (with_weights and weights.gives_weights(model)):
+        yield text
+        return
+    yield b'%b,%b,"W":' % (text[:-1], orjson.dumps(weights.companions(model))[1:-1])
+    opening = b"["
+    for block in weights.weight_blocks(model):
+        yield opening + orjson.dumps(block, option=orjson.OPT_SERIALIZE_NUMPY)[1:-1]
+        opening = b","
+    yield b"]}"

@@ -1,0 +1,39 @@
+"""`like`: starting from the options that an earlier version was asked for, never from those that it inferred."""
+
+from typing import Any
+
+from app.errors import NotFound
+from app.jobs.ledger import Ledger
+from app.model.model import Model
+from app.options import Goal, TrainOptions
+from app.services.models import ModelService
+
+_NOT_INHERITED = {"model", "like", "note", "test_file"}
+_INFERRED = {"delimiter", "decimal", "header", "encoding", "solver", "tolerance", "gamma"}
+
+
+def with_inherited(options: TrainOptions, models: ModelService, ledger: Ledger) -> dict[str, Any]:
+    """The fields of the request, over those of the version that it names."""
+    found, served = models.find((options.model, None if options.like == "active" else int(options.like or 0)))
+    earlier = served.model.facts.given
+    if served.model.baseline is None:  # it is from model file format 1, which did not record them
+        try:
+            asked = ledger.options_of(found.job_id)
+        except NotFound:
+            asked = _surely_asked(served.model)
+        earlier = earlier | {k: v for k, v in asked.items() if k in TrainOptions.model_fields and _is_a_change(k, v)}
+    replaced = _NOT_INHERITED | (set(Goal.model_fields) if options.goals else set())
+    if options.features or options.ignore:
+        replaced |= {"features", "ignore"}
+    kept = {name: value for name, value in earlier.items() if name not in replaced}
+    return kept | options.given | {"like": str(found.version)}
+
+
+def _surely_asked(model: Model) -> dict[str, Any]:
+    options = model.facts.options
+    tuned = {"C"} if options.get("tune") else set()
+    return {name: value for name, value in options.items() if name not in _INFERRED | tuned}
+
+
+def _is_a_change(name: str, value: Any) -> bool:
+    return value is not None and bool(value != TrainOptions.model_fields[name].default)

@@ -1,0 +1,75 @@
+"""One version in memory, ready to answer. It needs no database."""
+
+import time
+from functools import cached_property
+from typing import Any
+
+from app.errors import Conflict
+from app.model import plot, weights
+from app.model.columns import Text
+from app.model.machine import KernelMachine
+from app.model.model import Model
+from app.model.one_row import OneRow
+from app.schemas import Importance, Plot, Term
+from app.services.rows import RowReader
+
+# Names, statistics and look-up tables.
+_BYTES_PER_COLUMN = 2000
+_BYTES_PER_TERM = 200
+# In multiplications, for each byte of a request.
+_TEXT_WORK = 1000
+_EMBEDDING_WORK = 10**6
+
+
+class Served:
+    def __init__(self, name: str, version: int, model: Model) -> None:
+        self.name = name
+        self.version = version
+        self.model = model
+        self.reader = RowReader(model)
+        self.one_row = OneRow.of(model)
+        self.used_at = time.monotonic()
+        machine = model.machine
+        encoder = model.encoder
+        arrays = [*vars(machine).values(), model.sample, model.trained_on, model.held_out_scores]
+        if isinstance(machine, KernelMachine):
+            arrays.append(machine.vectors)  # it keeps a second, lifted copy
+        self.size = sum(map(_bytes_in, arrays)) + _BYTES_PER_COLUMN * (len(model.columns) + 10)
+        self.size += _BYTES_PER_TERM * encoder.width
+        comparisons = model.support_vectors + len(machine.bias)
+        self._work_per_row = comparisons * (len(encoder.features) if encoder.is_sparse else encoder.width)
+        self._work_per_byte = self._work_per_row / (4 * len(encoder.features))
+        for feature in encoder.features:
+            if isinstance(feature, Text):
+                self._work_per_byte += _EMBEDDING_WORK if feature.encoder else _TEXT_WORK + 5 * comparisons
+        self.is_small = encoder.width * comparisons < 10**6
+
+    def work_for(self, body_size: int) -> float:
+        return self._work_per_row + body_size * self._work_per_byte
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        return {"model": self.name, "version": self.version}
+
+    @cached_property
+    def importance(self) -> list[Importance]:
+        return weights.importance(self.model)
+
+    @cached_property
+    def top_terms(self) -> dict[str, list[Term]] | None:
+        return weights.top_terms(self.model)
+
+    def held_out_report(self) -> dict[str, Any]:
+        if self.model.held_out is None:
+            raise Conflict(
+                "no_held_out_rows",
+                f"Version {self.version} of {self.name!r} has no held-out rows. POST a labelled table to /accuracy.",
+            )
+        return self.identity | self.model.held_out.model_dump()
+
+    def plot(self, first: str | None, second: str | None) -> Plot:
+        return Plot(**self.identity, **plot.project(self.model, first, second))
+
+
+def _bytes_in(part: Any) -> int:
+    return int(1.5 * part.data.nbytes if hasattr(part, "indptr") else getattr(part, "nbytes", 0))

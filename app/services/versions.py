@@ -1,0 +1,44 @@
+"""Versions that are made without a job, and exported."""
+
+from dataclasses import replace
+from typing import IO
+
+from app.jobs.ledger import Ledger
+from app.model import file as model_format
+from app.model import untrusted
+from app.model.model import Model
+from app.model.threshold import with_threshold
+from app.options import Goal
+from app.schemas import Versioned
+from app.services.descriptions import source_of
+from app.services.models import ModelService
+from app.storage import model_file
+from app.storage.blobs import Blobs
+
+
+class VersionService:
+    def __init__(self, models: ModelService, ledger: Ledger, blobs: Blobs) -> None:
+        self._models = models
+        self._ledger = ledger
+        self._blobs = blobs
+
+    def move_threshold(self, name: str, version: int | None, goal: Goal, activate: bool) -> int:
+        found, served = self._models.find((name, version))
+        return self._add(name, with_threshold(served.model, goal), activate, found.version)
+
+    def export(self, name: str, version: int | None, file: IO[bytes]) -> None:
+        """Write a version as one file that names it."""
+        found, served = self._models.find((name, version))
+        facts = served.model.facts
+        origin = Versioned(model=name, version=found.version)
+        source = source_of(facts, found).model_copy(update={"exported_from": origin})
+        model_format.write(replace(served.model, facts=facts.model_copy(update={"source": source})), file)
+
+    def import_file(self, name: str, file: IO[bytes], most_bytes: int, activate: bool) -> int:
+        return self._add(name, untrusted.read(file, most_bytes), activate, None)
+
+    def _add(self, name: str, model: Model, activate: bool, parent: int | None) -> int:
+        own_id = self._ledger.new_id()
+        key, sha256 = model_file.save(self._blobs, own_id, model)
+        columns = {"job_id": own_id, "key": key, "sha256": sha256, "summary": model.summary()}
+        return self._models.registry.add(name, columns, activate, parent)

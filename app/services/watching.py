@@ -1,0 +1,115 @@
+"""Reports on live traffic: drift, and accuracy from feedback."""
+
+import time
+from collections import defaultdict
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Any
+
+import numpy as np
+import orjson
+
+from app.errors import BadData, Conflict, ServiceError, quoted
+from app.model import drift
+from app.model.batch import Style, distinct
+from app.model.metrics import Tally, subset
+from app.model.numbers import is_number
+from app.schemas import Drift, DriftPeriod, FeedbackResult, Period
+from app.services.models import ModelService
+from app.services.recorder import PAUSE, Recorder
+from app.services.served import Served
+from app.storage.traffic import Traffic
+
+_HOUR = 3600
+_DAY = 86_400
+_MOST_NAMED = 100
+
+
+class WatchService:
+    def __init__(self, models: ModelService, traffic: Traffic, recorder: Recorder) -> None:
+        self._models = models
+        self._traffic = traffic
+        self._recorder = recorder
+
+    def drift(self, served: Served, hours: float, with_periods: bool = True) -> Drift:
+        self._recorder.flush()
+        step = _HOUR if hours <= 72 else _DAY
+        rows: dict[int, int] = defaultdict(int)
+        counts: dict[int, Any] = defaultdict(int)
+        for start, own_rows, own in self._traffic.counts(served.name, served.version, time.time() - hours * _HOUR):
+            rows[start // step * step] += own_rows
+            counts[start // step * step] += own
+        fields = drift.compare(served.model, np.asarray(sum(counts.values())), sum(rows.values()))
+        periods = []
+        for start in sorted(rows) if with_periods else ():
+            own_fields = drift.compare(served.model, counts[start], rows[start])
+            distance = max(shift.distance for shift in [*own_fields["columns"], own_fields["predictions"]])
+            periods.append(DriftPeriod(start=_moment(start), distance=distance, **own_fields))
+        return Drift(**served.identity, **fields, periods=periods)
+
+    def drift_of_active_versions(self) -> list[Drift]:
+        self._recorder.flush()
+        found = []
+        for name in self._traffic.busy_models(time.time() - _DAY):
+            with suppress(ServiceError):
+                found.append(self.drift(self._models.find((name, None))[1], 24, with_periods=False))
+        return found
+
+    def newest(self, name: str) -> Served:
+        """The active version, or else the latest, says what sort of label a model takes."""
+        try:
+            return self._models.find((name, None))[1]
+        except Conflict:
+            total = self._models.registry.list_versions(name, 1, 0).total
+            return self._models.find((name, self._models.registry.list_versions(name, 1, total - 1).items[0].version))[
+                1
+            ]
+
+    def feedback(self, served: Served, labels: dict[str, str]) -> FeedbackResult:
+        if not served.model.task.labels and (wrong := [key for key, text in labels.items() if not is_number(text)]):
+            detail = f"The value for the id {quoted(wrong[:1])} is {quoted([labels[wrong[0]]])}, and must be a number."
+            raise BadData("not_a_number", detail)
+        self._recorder.flush()
+        unknown = self._traffic.label(served.name, labels)
+        if unknown:
+            time.sleep(2 * PAUSE)  # another process may not have stored them yet
+            unknown = self._traffic.label(served.name, {key: labels[key] for key in unknown})
+        return FeedbackResult(
+            model=served.name,
+            matched=len(labels) - len(unknown),
+            unknown=len(unknown),
+            unknown_ids=unknown[:_MOST_NAMED],
+        )
+
+    def accuracy(self, served: Served, since: float, until: float) -> dict[str, Any]:
+        task = served.model.task
+        tally = served.model.new_tally()
+        days: dict[int, Tally] = defaultdict(served.model.new_tally)
+        strangers: list[str] = []
+        for records in self._traffic.labelled(served.name, served.version, since, until):
+            made_at, texts, labels = zip(*records, strict=True)
+            rows = list(map(orjson.loads, texts))
+            y = task.read_targets(distinct(labels), Style("."), strangers)
+            is_known = ~np.isnan(y)
+            answers = {name: np.array([row[name] for row in rows])[is_known] for name in rows[0]}
+            evidence = task.judged(answers, y[is_known])
+            tally.add(evidence)
+            starts = np.array(made_at)[is_known] // _DAY * _DAY
+            for start in np.unique(starts).tolist():
+                days[int(start)].add(subset(evidence, starts == start))
+        if not tally.rows:
+            raise Conflict(
+                "no_feedback",
+                f"No prediction of version {served.version} of {served.name!r} in that period has had feedback. "
+                f"Predict with an id, and POST its label to /models/{served.name}/feedback.",
+            )
+        report = task.report(tally, strangers)
+        report.periods = [
+            Period(start=_moment(start), total=day.rows, metric_value=task.report(day, strangers).metric_value)
+            for start, day in sorted(days.items())
+        ]
+        return served.identity | report.model_dump()
+
+
+def _moment(seconds: float) -> datetime:
+    return datetime.fromtimestamp(seconds, UTC)

@@ -1,0 +1,224 @@
+"""Batches that come from files: they know their lines and their faulty rows, and can be written back."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from datetime import date, time
+from decimal import Decimal
+from itertools import chain
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from app.model.batch import NUMBER_TYPES, Batch, Cell, Cells, ListBatch, Style, nested
+from app.model.matrix import Floats, Ints, Matrix, stacked
+
+_PLAIN = r"^ *[+-]?(\d+(\{0}\d*)?|\{0}\d+)([eE][+-]?\d+)? *$"
+
+
+class Fault(NamedTuple):
+    """Why a row is not as the others. With a code it is a warning; without, the row cannot be read."""
+
+    text: str  # follows the line's number
+    code: str | None = None
+    is_data: bool = False
+
+
+class FileBatch(Batch):
+    def __init__(self, lines: Ints, style: Style, unit: str) -> None:
+        self.lines = lines
+        self.style = style
+        self.unit = unit  # what `lines` counts
+        self.faults: dict[int, Fault] = {}  # by line
+        self.where = lambda row: f"{unit} {lines[row]}: "
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    @abstractmethod
+    def texts(self, place: int) -> pa.Array:
+        """A column as it would stand in a CSV."""
+
+    @abstractmethod
+    def typed(self, place: int) -> list[Cell]: ...
+
+    @abstractmethod
+    def take(self, rows: Ints) -> Self: ...
+
+    @classmethod
+    @abstractmethod
+    def join(cls, parts: Sequence[Self]) -> Self: ...
+
+    def is_plain(self, place: int) -> bool:
+        """Whether a column is known to hold only plain numbers."""
+        return False
+
+    def cost(self, width: int) -> int:
+        """Its size, in cells of a few characters."""
+        return len(self) * width
+
+    def row(self, row: int, width: int) -> list[str]:
+        one = self.take(np.array([row]))
+        return [spelled(one.typed(place)[0]).strip() for place in range(width)]
+
+
+class ValueBatch(FileBatch):
+    """Typed cells from a workbook or from JSON, where one column can mix types."""
+
+    def __init__(self, values: list[Cell], width: int, lines: Ints, style: Style, unit: str) -> None:
+        super().__init__(lines, style, unit)
+        self._list = ListBatch(values, width, self.where)
+
+    def numbers(self, places: Sequence[int]) -> Floats:
+        return self._list.numbers(places)
+
+    def cells(self, place: int, rows: Ints | None = None) -> Cells:
+        return self._list.cells(place, rows)
+
+    def typed(self, place: int) -> list[Cell]:
+        return self._list.values[place :: self._list.width]
+
+    def texts(self, place: int) -> pa.Array:
+        return pa.array(map(spelled, self.typed(place)), pa.string(), size=len(self))
+
+    def take(self, rows: Ints) -> Self:
+        width = self._list.width
+        values = chain.from_iterable(self._list.values[row * width : (row + 1) * width] for row in rows.tolist())
+        return type(self)(list(values), width, self.lines[rows], self.style, self.unit)
+
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        values = list(chain.from_iterable(part._list.values for part in parts))
+        lines = np.concatenate([part.lines for part in parts])
+        return cls(values, parts[0]._list.width, lines, parts[0].style, parts[0].unit)
+
+
+class ArrowBatch(FileBatch):
+    """Text from a delimited file, or Parquet's typed columns. A LIBSVM file also brings `vectors`."""
+
+    def __init__(self, columns: list[Any], lines: Ints, style: Style, unit: str, vectors: Matrix = None) -> None:
+        super().__init__(lines, style, unit)
+        self.columns = columns
+        self._vectors = vectors
+        self._plain: set[int] = set()
+
+    def vectors(self) -> Matrix | None:
+        return self._vectors
+
+    def numbers(self, places: Sequence[int]) -> Floats:
+        """Columns of one type are cast together, so that a wide table costs no more than a long one."""
+        alike: dict[tuple[Any, str | None], list[int]] = {}
+        for k, place in enumerate(places):
+            mark = self.style.other_marks.get(place, self.style.decimal)
+            alike.setdefault((self.columns[place].type, mark), []).append(k)
+        found = np.empty((len(places), len(self)))
+        for (_, mark), group in alike.items():
+            cells = pa.chunked_array(list(chain.from_iterable(_chunks(self.columns[places[k]]) for k in group)))
+            values, are_plain = _as_floats(cells.combine_chunks() if len(self) < 1000 else cells, mark or ".")
+            found[group] = values.to_numpy(zero_copy_only=False).reshape(len(group), -1)
+            if are_plain:
+                self._plain.update(places[k] for k in group)
+        return found.T
+
+    def cost(self, width: int) -> int:
+        return max(len(self) * width, sum(column.nbytes for column in self.columns) // 16)
+
+    def is_plain(self, place: int) -> bool:
+        return place in self._plain
+
+    def cells(self, place: int, rows: Ints | None = None) -> Cells:
+        column = self.columns[place] if rows is None else self.columns[place].take(rows)
+        if pa.types.is_nested(column.type):
+            return ListBatch(column.to_pylist(), 1, self.where).cells(0)
+        if pa.types.is_null(column.type):
+            return Cells([None], np.zeros(len(column), dtype=np.int32))
+        coded = pa.chunked_array(_chunks(column)).dictionary_encode().combine_chunks()
+        values = _python_values(coded.dictionary)
+        codes = coded.indices.cast(pa.int32()).fill_null(len(values)).to_numpy()
+        if pa.types.is_dictionary(column.type) or coded.null_count:
+            used, codes = np.unique(codes, return_inverse=True)
+            values = [values[code] if code < len(values) else None for code in used.tolist()]
+        return Cells(values, codes)
+
+    def typed(self, place: int) -> list[Cell]:
+        return _python_values(self.columns[place])
+
+    def texts(self, place: int) -> pa.Array:
+        column = self.columns[place]
+        if column.type == pa.string():
+            return column.fill_null("") if column.null_count else column
+        if pa.types.is_integer(column.type) or pa.types.is_floating(column.type) or pa.types.is_decimal(column.type):
+            return column.cast(pa.string()).fill_null("")
+        return pa.array(list(map(spelled, self.typed(place))), pa.string())
+
+    def take(self, rows: Ints) -> Self:
+        vectors = None if self._vectors is None else self._vectors[rows]
+        is_run = len(rows) > 0 and rows[-1] - rows[0] == len(rows) - 1
+        chosen = pa.array(rows)
+        columns = [column.slice(rows[0], len(rows)) if is_run else column.take(chosen) for column in self.columns]
+        taken = type(self)(columns, self.lines[rows], self.style, self.unit, vectors)
+        taken._plain = set(self._plain)
+        return taken
+
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        first = parts[0]
+        if len(parts) == 1:
+            return first
+        pieces = zip(*(part.columns for part in parts), strict=True)
+        columns = [pa.chunked_array(list(chain.from_iterable(map(_chunks, column)))) for column in pieces]
+        vectors = None if first._vectors is None else stacked([part._vectors for part in parts])
+        return cls(columns, np.concatenate([part.lines for part in parts]), first.style, first.unit, vectors)
+
+
+def spelled(cell: Cell) -> str:
+    if isinstance(cell, str):
+        return cell
+    if isinstance(cell, list | dict):
+        return nested(cell)
+    return "" if cell is None or cell != cell else str(cell)
+
+
+def _chunks(column: Any) -> list[pa.Array]:
+    return list(column.chunks) if isinstance(column, pa.ChunkedArray) else [column]
+
+
+def _python_values(column: Any) -> list[Cell]:
+    if column.type in (pa.float32(), pa.float16()):
+        column = _as_floats(column, ".")[0]
+    if pa.types.is_timestamp(column.type) and column.type.unit == "ns":
+        column = column.cast(pa.timestamp("us", column.type.tz), safe=False)
+    values: list[Cell] = column.to_pylist()
+    if pa.types.is_decimal(column.type):
+        return [str(value) if isinstance(value, Decimal) else value for value in values]
+    if pa.types.is_string(column.type) or all(_is_known(value) for value in values[:50]):
+        return values
+    return [value.decode(errors="replace") if isinstance(value, bytes) else value for value in values]
+
+
+def _is_known(value: Cell) -> bool:
+    return type(value) in NUMBER_TYPES or isinstance(value, str | bool | date | time)
+
+
+def _as_floats(cells: Any, decimal: str) -> tuple[Any, bool]:
+    """The plain numbers, with null for the rest, and whether every cell was one."""
+    kind = cells.type
+    if pa.types.is_integer(kind) or kind == pa.float64():
+        return cells.cast(pa.float64(), safe=False), True
+    if kind == pa.float16():
+        return cells.cast(pa.float64()), True
+    if kind == pa.float32() or pa.types.is_decimal(kind):
+        # Through its digits, so that 0.1 is the 0.1 of a CSV.
+        return cells.cast(pa.string()).cast(pa.float64()), True
+    if kind != pa.string():
+        return pa.nulls(len(cells), pa.float64()), False
+    if decimal == ".":
+        try:
+            cells[:: max(1, len(cells) // 256)].cast(pa.float64())  # a cast that fails often is slow
+            return cells.cast(pa.float64()), True
+        except pa.ArrowInvalid:
+            pass
+    plain = pc.if_else(pc.match_substring_regex(cells, _PLAIN.format(decimal)), cells, None)
+    plain = pc.ascii_trim(plain, " ")
+    return (plain if decimal == "." else pc.replace_substring(plain, ",", ".")).cast(pa.float64()), False

@@ -1,0 +1,39 @@
+"""The file formats. Each is one file, and one entry below."""
+
+from collections import deque
+from typing import IO
+
+from app.errors import BadData
+from app.leash import Leash
+from app.options import ReadOptions
+from app.settings import MB, TableLimits
+from app.tables.formats.arff import Arff
+from app.tables.formats.delimited import Delimited
+from app.tables.formats.json_rows import JsonRows
+from app.tables.formats.libsvm import Libsvm
+from app.tables.formats.parquet import Parquet
+from app.tables.formats.xlsx import Xlsx
+from app.tables.source import Source
+from app.tables.table import Hints, Table
+
+# A file is of the first format that recognises its content.
+FORMATS: list[type[Table]] = [Xlsx, Parquet, JsonRows, Arff, Libsvm, Delimited]
+
+
+def open_table(
+    file: IO[bytes],
+    options: ReadOptions,
+    limits: TableLimits,
+    hints: Hints | None = None,
+    usual_encoding: str | None = None,
+    leash: Leash | None = None,
+) -> Table:
+    """`hints` come with a later file, whose bytes are checked first: a streamed reply cannot report them."""
+    named = [kind for kind in FORMATS if kind.format == options.format]
+    if options.format and not named:
+        raise BadData("invalid_option", f"`format`: give one of {', '.join(kind.format for kind in FORMATS)}.")
+    source = Source(file, limits, options.encoding, usual_encoding, leash or Leash())
+    kind = named[0] if named else next(kind for kind in FORMATS if kind.recognises(source))
+    if hints and kind.is_text:
+        deque(source.decoded(MB) if kind is JsonRows else source.chunks(), maxlen=0)
+    return kind(source, options, hints or Hints())

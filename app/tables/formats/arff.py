@@ -1,0 +1,98 @@
+"""Weka's ARFF, dense or sparse. A nominal attribute is a category, even if its values are numbers."""
+
+import re
+from collections.abc import Iterator
+
+from app.errors import BadData, counted
+from app.model.batch import Cell
+from app.model.numbers import PLAIN
+from app.tables.batches import FileBatch, spelled
+from app.tables.header import Top
+from app.tables.source import Source, lines_of
+from app.tables.table import Table, first_rows
+
+_QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
+_ATTRIBUTE = re.compile(rf"@attribute\s+({_QUOTED}|[^\s{{]+)\s*(.*)", re.IGNORECASE)
+_VALUE = re.compile(rf"\s*((?:\d+\s+)?(?:{_QUOTED})|[^,\t]*?)\s*(?:[,\t]|$)")
+_ESCAPES = {"n": "\n", "t": "\t", "r": "\r"}
+
+
+class Arff(Table):
+    format = "arff"
+    is_typed_by_hand = False
+
+    @classmethod
+    def recognises(cls, source: Source) -> bool:
+        lines = (line.strip() for line in source.first_text.split("\n"))
+        first = next((line for line in lines if line and not line.startswith("%")), "")
+        return bool(re.match(r"@(relation|attribute)\s", first, re.IGNORECASE))
+
+    def open(self) -> None:
+        header: list[str] = []
+        self._zeros: list[Cell] = []  # what a sparse row leaves out
+        self._is_number: list[bool] = []
+        for number, line in self._lines():
+            if line.lower().startswith("@data"):
+                self.first_line = number + 1
+                break
+            if match := _ATTRIBUTE.match(line):
+                kind = match[2].lower()
+                if kind.startswith("relational"):
+                    raise BadData("not_a_table", f"Line {number}: a relational attribute nests a table in a cell.")
+                if kind.startswith("{"):
+                    self.category_places = {*self.category_places, len(header)}
+                header.append(_unquoted(match[1]))
+                self._is_number.append(kind.startswith(("numeric", "real", "integer")))
+                self._zeros.append(_unquoted(_values(match[2][1:].rstrip("} "))[0]) if kind.startswith("{") else 0)
+        else:
+            raise BadData("no_rows", "The ARFF file has no @data line.")
+        if not header:
+            raise BadData("no_rows", "The ARFF file has no @attribute line.")
+        sample = [list(map(spelled, cells)) for _, cells in first_rows(self._rows())]
+        self.settle(Top(header, len(header), self.first_line, sample, []), decimal=".")
+
+    def read(self) -> Iterator[FileBatch]:
+        return self.value_batches(self._rows())
+
+    def _lines(self) -> Iterator[tuple[int, str]]:
+        lines = (line.strip() for chunk in self.source.chunks() for line in lines_of(chunk))
+        return ((number, line) for number, line in enumerate(lines, 1) if line and not line.startswith("%"))
+
+    def _rows(self) -> Iterator[tuple[int, list[Cell]]]:
+        width = len(self._zeros)
+        for number, line in self._lines():
+            if number < self.first_line:
+                continue
+            if line.startswith("{"):
+                yield number, self._sparse_row(number, line)
+                continue
+            values = _values(line)
+            if len(values) != width:
+                count = counted(len(values), "value")
+                raise BadData("broken_row", f"Line {number} has {count}, but there are {width} attributes.")
+            yield number, [self._cell(place, value) for place, value in enumerate(values)]
+
+    def _sparse_row(self, number: int, line: str) -> list[Cell]:
+        cells = list(self._zeros)
+        for entry in filter(None, _values(line[1:].removesuffix("}"))):
+            match = re.fullmatch(r"(?s)(\d{1,9})\s+(.+)", entry)
+            if not match or int(match[1]) >= len(cells):
+                raise BadData("broken_row", f"Line {number} has {entry[:60]!r}, not an attribute's index and value.")
+            cells[int(match[1])] = self._cell(int(match[1]), match[2])
+        return cells
+
+    def _cell(self, place: int, value: str) -> Cell:
+        if self._is_number[place] and PLAIN.fullmatch(value):
+            return int(value) if value.isdecimal() and len(value) < 16 else float(value)
+        return None if value == "?" else _unquoted(value)
+
+
+def _values(line: str) -> list[str]:
+    values = _VALUE.findall(line)
+    return values if line.endswith(",") or len(values) == 1 else values[:-1]
+
+
+def _unquoted(value: str) -> str:
+    if len(value) < 2 or value[0] not in "'\"" or value[-1] != value[0]:
+        return value
+    return re.sub(r"\\(.)", lambda match: _ESCAPES.get(match[1], match[1]), value[1:-1])

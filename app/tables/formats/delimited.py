@@ -1,0 +1,179 @@
+"""Delimited text. pyarrow parses every chunk whose lines are plainly whole rows; the csv module reads the others."""
+
+import re
+from collections import deque
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv
+
+from app.errors import BadData, counted
+from app.machine_limits import usable_cores
+from app.model.names import match_names
+from app.schemas import Notice
+from app.settings import MB
+from app.tables.batches import ArrowBatch, Fault, FileBatch
+from app.tables.dialect import DELIMITERS, find_dialect
+from app.tables.header import find_top
+from app.tables.records import SPACES, Record, read_records, used_width
+from app.tables.source import Source, count_of, lines_of
+from app.tables.table import BATCH_CELLS, Table
+
+_SAMPLE_BYTES = 2**16
+_SAMPLE_LINES = 30
+_MOST_SAMPLE_BYTES = 4 * MB
+_SWALLOWED = Fault(
+    "has a quoted cell that runs over lines that look like rows; check for a stray quote", "rows_in_quotes", True
+)
+
+
+class Delimited(Table):
+    format = "csv"
+
+    @classmethod
+    def recognises(cls, source: Source) -> bool:
+        return True
+
+    def open(self) -> None:
+        chunks = self.source.chunks(_SAMPLE_BYTES)
+        lines = self._first_lines(chunks)
+        below_skipped = lines[self.options.skip_rows or 0 :]
+        delimiter = self.options.delimiter or self._delimiter_of_one_column(below_skipped)
+        self._dialect = find_dialect(below_skipped, delimiter, self.source.limits.max_columns)
+        self.delimiter = self._dialect.delimiter
+        if delimiter is None and self.delimiter != ",":
+            message = f"Split the columns at {DELIMITERS[self.delimiter]}. Give `delimiter` to change that."
+            self.note(Notice(code="delimiter_guessed", message=message))
+        first = len(lines) - len(below_skipped) + 1
+        records = read_records(below_skipped, first, self._dialect, lambda: lines_of(next(chunks, b"")))
+        sampled = list(islice(records, min(len(below_skipped), 2000)))
+        self.settle(find_top(sampled, self.options, self.source.limits.max_columns, self.hints.judge))
+
+    def _first_lines(self, chunks: Iterator[bytes]) -> list[str]:
+        lines: list[str] = []
+        size = 0
+        for chunk in chunks:
+            if len(re.findall(rb"[\x01-\x08\x0e-\x19]", chunk)) > len(chunk) / 100:
+                raise BadData("not_text", "The file is binary, not a text table. Send a CSV.")
+            lines += lines_of(chunk)
+            size += len(chunk)
+            is_enough = sum(map(bool, lines[self.options.skip_rows or 0 :])) >= _SAMPLE_LINES
+            if is_enough or size > _MOST_SAMPLE_BYTES:
+                break
+        if re.match(r"\s*<[?!h]", "".join(lines[:5])):
+            raise BadData("not_a_table", "The file looks like XML or HTML, not a table. Send a CSV.")
+        return lines
+
+    def _delimiter_of_one_column(self, lines: list[str]) -> str | None:
+        """Such a file has no separator to find, only spaces or commas that look like one."""
+        heading = next(filter(None, lines), "").rstrip()
+        name = self.hints.only_column
+        if name is None or heading.endswith(tuple(",;|")) or match_names([name], [heading]) != [0]:
+            return None
+        has_commas = any("," in line and not line.startswith('"') for line in lines)
+        return "," if not has_commas else ";" if self.hints.holds_numbers else "\t"
+
+    def read(self) -> Iterator[FileBatch]:
+        chunks = self._chunks_of_data()
+        ahead: deque[tuple[int, bytes, Future[FileBatch | None]]] = deque()
+        with ThreadPoolExecutor(threads := min(usable_cores(), 4)) as pool:
+
+            def following() -> tuple[int, bytes, Future[FileBatch | None]] | None:
+                for line, chunk in islice(chunks, threads + 1 - len(ahead)):
+                    ahead.append((line, chunk, pool.submit(self._parsed, line, chunk)))
+                return ahead.popleft() if ahead else None
+
+            def more_lines() -> list[str]:
+                return lines_of(taken[1]) if (taken := following()) else []
+
+            while taken := following():
+                line, chunk, parsing = taken
+                if (batch := parsing.result()) is not None:
+                    yield batch
+                elif not chunk.isspace():
+                    records = read_records(lines_of(chunk), line, self._dialect, more_lines)
+                    while some := list(islice(records, max(10, BATCH_CELLS // len(self.names)))):
+                        yield self._from_records(some)
+
+    def _chunks_of_data(self) -> Iterator[tuple[int, bytes]]:
+        """Each with the number of its first line. A wide table gets longer ones, as each column has a fixed cost."""
+        line = 1
+        for chunk in self.source.chunks(min(max(MB, 2000 * len(self.names)), 2 * MB)):
+            count = count_of(b"\n", chunk)
+            if line + count > self.first_line:
+                above = max(self.first_line - line, 0)
+                yield line + above, chunk.split(b"\n", above)[-1] if above else chunk
+            line += count
+
+    def _parsed(self, line: int, chunk: bytes) -> FileBatch | None:
+        """None unless each line is one whole row."""
+        dialect = self._dialect
+        delimiter = dialect.delimiter.encode()
+        quote = (dialect.quote or "\0").encode()
+        if dialect.delimiter == SPACES and quote not in chunk and (b"  " in chunk or b"\t" in chunk or b" \n" in chunk):
+            chunk = b"".join(b" ".join(text.split()) + b"\n" for text in chunk.split(b"\n")[:-1])
+        count = count_of(b"\n", chunk)
+        length = chunk.count(delimiter, 0, chunk.index(b"\n")) + 1
+        width = len(self.names)
+        has_quotes = quote in chunk
+        has_spaces = b" " in chunk
+        is_doubtful = has_quotes and (
+            count_of(quote, chunk) % 2 or dialect.delimiter == SPACES or delimiter + b" " + quote in chunk
+        )
+        if dialect.escape or is_doubtful or len(chunk) < count * width or (length < width and not has_quotes):
+            return None
+        names = list(map(str, range(length if length == width + 1 and dialect.delimiter != SPACES else width)))
+        try:
+            table = csv.read_csv(
+                pa.BufferReader(chunk),
+                csv.ReadOptions(column_names=names, use_threads=False, block_size=len(chunk) + 1),
+                csv.ParseOptions(delimiter=dialect.delimiter, quote_char=dialect.quote or False),
+                csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
+            )
+        except pa.ArrowInvalid:
+            return None
+        columns: list[Any] = table.columns
+        # A separator may end each line.
+        if table.num_rows != count or any(pc.max(pc.binary_length(extra)).as_py() for extra in columns[width:]):
+            return None
+        if has_spaces and dialect.delimiter != SPACES and (delimiter + b" " in chunk or b"\n " in b"\n" + chunk):
+            columns = [pc.ascii_ltrim(column, " ") for column in columns]
+        return ArrowBatch(columns[:width], np.arange(line, line + count), self.style, self.unit)
+
+    def _from_records(self, records: list[Record]) -> FileBatch:
+        width = len(self.names)
+        cells: list[str] = []
+        faults = {}
+        for line, row, fault, last_line in records:
+            if last_line > line and any(map(self._holds_rows, row)):
+                faults[line] = _SWALLOWED
+            if len(row) != width:
+                count = max(used_width(row), min(len(row), width))
+                if count != width:
+                    fault = fault or f"has {counted(count, 'field')}, but the table has {width}"
+                # Surplus cells go into the last one, so that a scored file still shows them.
+                last = self.delimiter.join(row[width - 1 : count])
+                row = [*row[: width - 1], *[""] * (width - 1 - len(row)), last]
+            if fault:
+                faults[line] = Fault(fault)
+            cells += row
+        by_column = pa.array(cells, pa.string()).take(np.arange(len(cells)).reshape(-1, width).T.ravel())
+        columns = [by_column.slice(place * len(records), len(records)) for place in range(width)]
+        batch = ArrowBatch(columns, np.array([record.line for record in records]), self.style, self.unit)
+        batch.faults = faults
+        return batch
+
+    def _holds_rows(self, cell: str) -> bool:
+        """The lines that it runs over have about as many separators as rows do."""
+        breaks = cell.count("\n")
+        width = len(self.names)
+        if not breaks or width == 1:
+            return False
+        inner = cell.split("\n")[1:-1]
+        is_exact = breaks * (width - 1) == cell.count(self.delimiter)
+        return is_exact or (bool(inner) and all(line.count(self.delimiter) == width - 1 for line in inner))

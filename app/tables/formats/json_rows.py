@@ -1,0 +1,112 @@
+"""JSON Lines, or one JSON list of rows. A row is an object or a list."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from app.errors import BadData, TooLarge
+from app.model.batch import Cell
+from app.tables.batches import FileBatch, spelled
+from app.tables.header import Top, check_width
+from app.tables.source import LONGEST_LINE, Source
+from app.tables.table import Table, first_rows, only_text
+
+_LIST_START = re.compile(r'\s*(\{\s*"(instances|data|rows|records|items)"\s*:\s*)?\[(?=\s*[\[{\]])')
+_BETWEEN = re.compile(r"[\s,]*")
+_DECODER = json.JSONDecoder()
+
+
+class JsonRows(Table):
+    format = "json"
+
+    @classmethod
+    def recognises(cls, source: Source) -> bool:
+        return bool(re.match(r'\s*(\{\s*["}]|\[\s*([\[{]|\]\s*$)|\[\s*["\d-].*,.*\]\s*\n\s*\[)', source.first_text))
+
+    def open(self) -> None:
+        self._is_list = bool(_LIST_START.match(self.source.first_text))
+        if self._is_list:
+            self.unit = "Row"
+        self._places: dict[str, int] = {}
+        header: list[str] = []
+        by_spelling: dict[str, int] = {}
+        for _, row in self._values():
+            if type(row) is list and not header:
+                self.settle_grid(self._rows())
+                return
+            if type(row) is dict and not row.keys() <= self._places.keys():
+                taken = {self._places[key] for key in row if key in self._places}
+                for key in [key for key in row if key not in self._places]:
+                    # Keys that differ only in case or spaces are one column, unless one row has both.
+                    place = by_spelling.get(spelling := " ".join(key.casefold().split()))
+                    if place is None or place in taken:
+                        place = by_spelling[spelling] = len(header)
+                        header.append(_valid(key).strip())
+                    self._places[key] = place
+                    taken.add(place)
+                check_width(len(header), self.source.limits.max_columns)
+        if not header:
+            raise BadData("no_rows", "The JSON has no rows. Send a list of objects, or one object on each line.")
+        self._width = len(header)
+        first = [cells for _, cells in first_rows(self._rows())]
+        top = Top(header, len(header), 1, [list(map(spelled, cells)) for cells in first], [])
+        self.settle(top, list(map(only_text, first)))
+
+    def read(self) -> Iterator[FileBatch]:
+        return self.value_batches(self._rows())
+
+    def _rows(self) -> Iterator[tuple[int, list[Cell]]]:
+        places = self._places
+        for number, row in self._values():
+            if type(row) is not (dict if places else list):
+                kind = "an object" if places else "a list"
+                raise BadData("broken_row", f"{self.unit} {number} is not {kind}, as the other rows are.")
+            if isinstance(row, dict):
+                cells: list[Cell] = [None] * self._width
+                for key, cell in row.items():
+                    cells[places[key]] = cell
+                row = cells
+            yield number, row
+
+    def _values(self) -> Iterator[tuple[int, Any]]:
+        """Each row with its line or, in a list, its number. The text is held only a piece at a time."""
+        pieces = self.source.decoded(2**18)
+        text = next(pieces, b"").decode()
+        opening = _LIST_START.match(text)
+        at = opening.end() if opening else 0
+        line = 1 + text.count("\n", 0, at)
+        count = 0
+        while True:
+            start = _BETWEEN.match(text, at).end()  # type: ignore[union-attr]
+            line += text.count("\n", at, start)
+            if opening and text.startswith("]", start):
+                if (text[start + 1 :] + next(pieces, b"").decode()).strip() != "}" * bool(opening[1]):
+                    raise BadData("invalid_json", f"Line {line}: more follows the list of rows. Send only that list.")
+                return
+            try:
+                row, at = _DECODER.raw_decode(text, start)
+            except (ValueError, RecursionError) as error:
+                piece = next(pieces, None)
+                if piece is None and start == len(text) and not opening:
+                    return
+                if piece is None or getattr(error, "pos", 0) < text.rfind("\n") - 2**16:
+                    place = line + text.count("\n", start, getattr(error, "pos", start))
+                    cause = getattr(error, "msg", "It nests too deeply, or a number is too long")
+                    raise BadData("invalid_json", f"Line {place} is not JSON: {cause}.") from None
+                if len(text) - start > LONGEST_LINE:
+                    detail = f"The row on line {line} is not JSON, or is longer than {LONGEST_LINE // 2**20} MB."
+                    raise TooLarge("line_too_long", detail) from None
+                text = text[start:] + piece.decode()
+                at = 0
+                continue
+            count += 1
+            if text.find("\\ud", start, at) >= 0 or text.find("\\uD", start, at) >= 0:
+                row = json.loads(_valid(json.dumps(row, ensure_ascii=False)))
+            yield count if opening else max(line, count), row
+            line += text.count("\n", start, at)
+
+
+def _valid(text: str) -> str:
+    """JSON can spell half a character, which UTF-8 cannot."""
+    return text.encode(errors="replace").decode()

@@ -1,0 +1,80 @@
+"""LIBSVM's sparse text: a label, then index:value for each cell that is not zero."""
+
+import re
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from app.errors import BadData, quoted
+from app.model.columns.vector import WIDEST
+from app.model.matrix import Entries, compressed
+from app.model.numbers import LARGEST
+from app.tables.batches import ArrowBatch, FileBatch
+from app.tables.header import Top
+from app.tables.source import Source, lines_of
+from app.tables.table import Table
+
+_NUMBER = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
+_ENTRY = rf"\d{{1,10}}:{_NUMBER}"
+_LINE = re.compile(rf"(?:[^\s:,;]+|{_ENTRY})(?:\s+qid:\d+)?(?:\s+\d+:\S+)*")
+
+
+class Libsvm(Table):
+    format = "libsvm"
+    is_typed_by_hand = False
+
+    @classmethod
+    def recognises(cls, source: Source) -> bool:
+        lines = [line.partition("#")[0].strip() for line in source.first_text.split("\n", 50)[:50]]
+        lines = list(filter(None, lines))
+        values = re.findall(r"(?:^|\s)\d+:(\S+)", "\n".join(lines)[:20_000])
+        are_times = all(re.fullmatch(r"[0-5]\d(:\d\d)?", value) for value in values)
+        return not are_times and sum(bool(_LINE.fullmatch(line)) for line in lines) >= 0.6 * len(lines)
+
+    def open(self) -> None:
+        self.settle(Top(["label", "x"], 2, 1, [], []), decimal=".")
+        first = next(self.read(), None)
+        if first is None:
+            raise BadData("no_rows", "The file has no rows of data.")
+        self.sample = [first.row(row, 2) for row in range(min(len(first), 20))]
+
+    def read(self) -> Iterator[FileBatch]:
+        line = 1
+        for chunk in self.source.chunks():
+            texts = pa.array(
+                lines_of(re.sub(rb"#.*|\sqid:\d+", b"", chunk) if b"#" in chunk or b"q" in chunk else chunk)
+            )
+            texts = pc.ascii_trim_whitespace(texts)
+            filled = np.flatnonzero(np.asarray(pc.binary_length(texts)))
+            if len(filled):
+                yield self._batch(texts.take(filled), line + filled)
+            line += len(texts)
+
+    def _batch(self, texts: pa.Array, lines: np.ndarray) -> FileBatch:
+        parts = pc.extract_regex(texts, r"^(?P<label>[^\s:]+(?:\s+|$))?(?P<entries>.*)")
+        rest = parts.field("entries")
+        tokens = pc.ascii_split_whitespace(rest)
+        rows = np.asarray(pc.list_parent_indices(tokens))
+        tokens = tokens.flatten()
+        is_filled = np.asarray(pc.binary_length(tokens)) > 0
+        rows = rows[is_filled]
+        tokens = tokens.filter(is_filled)
+
+        def refuse(is_bad: np.ndarray, cause: str) -> None:
+            if is_bad.any():
+                at = int(is_bad.argmax())
+                raise BadData("broken_row", f"Line {lines[rows[at]]} has {quoted([tokens[at].as_py()])}, {cause}.")
+
+        refuse(~np.asarray(pc.match_substring_regex(tokens, f"^{_ENTRY}$")), "which is not INDEX:NUMBER")
+        halves = np.asarray(pc.split_pattern(tokens, ":").flatten().cast(pa.float64()))
+        indices = halves[::2].astype(np.int64)
+        values = halves[1::2]
+        refuse((indices >= WIDEST) | (np.abs(values) > LARGEST), "which is too large")
+        keys = rows * 2**31 + indices
+        if (np.diff(keys) <= 0).any():
+            refuse(~np.isin(np.arange(len(keys)), np.unique(keys, return_index=True)[1]), "whose index came before")
+        vectors = compressed(Entries(rows, indices, values), (len(lines), WIDEST))
+        vectors.sort_indices()
+        return ArrowBatch([pc.ascii_trim_whitespace(parts.field("label")), rest], lines, self.style, self.unit, vectors)

@@ -1,0 +1,88 @@
+"""Parquet, with its own types."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from app.errors import BadData, TooLarge
+from app.settings import MB
+from app.tables.batches import ArrowBatch, FileBatch, spelled
+from app.tables.header import Top, check_width
+from app.tables.source import Source
+from app.tables.table import BATCH_CELLS, SAMPLE_ROWS, Table, only_text
+
+
+class Parquet(Table):
+    format = "parquet"
+    unit = "Row"
+    is_text = False
+    is_typed_by_hand = False
+
+    @classmethod
+    def recognises(cls, source: Source) -> bool:
+        return source.head.startswith(b"PAR1")
+
+    def open(self) -> None:
+        with _reading():
+            plain = pq.ParquetFile(self.source.seekable)
+            metadata = plain.metadata
+            # pandas adds its index under such a name.
+            self._kept = [k for k, name in enumerate(plain.schema_arrow.names) if not name.startswith("__index_level_")]
+            check_width(len(self._kept), self.source.limits.max_columns)
+            sizes = [metadata.row_group(k).total_byte_size for k in range(metadata.num_row_groups)]
+            self.source.check_size(max(sum(sizes), metadata.num_rows * metadata.num_columns))
+            # Text stays coded until its size is known, because one long value can stand for millions.
+            texts = [field.name for field in plain.schema_arrow if _is_text(field.type)]
+            self._file = pq.ParquetFile(self.source.seekable, read_dictionary=texts, buffer_size=MB, pre_buffer=False)
+            rows = min(SAMPLE_ROWS, max(5, BATCH_CELLS // max(len(self._kept), 1)))
+            first = next(self._file.iter_batches(rows), None)
+            if first is None or not self._kept:
+                raise BadData("no_rows", "The file has no rows of data.")
+            batch = self._batch(first, 1)
+            typed = list(zip(*map(batch.typed, range(len(self._kept))), strict=True))
+        header = [plain.schema_arrow.names[k].strip() for k in self._kept]
+        top = Top(header, len(header), 1, [list(map(spelled, row)) for row in typed], [])
+        self.settle(top, [only_text(list(row)) for row in typed])
+
+    def read(self) -> Iterator[FileBatch]:
+        row = 1
+        size = 0
+        with _reading():
+            for part in self._file.iter_batches(max(64, BATCH_CELLS // len(self.names)), use_threads=False):
+                batch = self._batch(part, row)
+                batch.style = self.style
+                row += len(batch)
+                size += sum(column.nbytes for column in batch.columns if column.type == pa.string())
+                self.source.check_size(size)
+                yield batch
+
+    def _batch(self, part: pa.RecordBatch, first_row: int) -> ArrowBatch:
+        columns = [part.column(k) for k in self._kept]
+        if sum(map(_decoded_size, columns)) > min(self.source.leash.room, 1024 * MB):
+            raise TooLarge("upload_too_large", "A few rows of the Parquet file unpack to more than can be held.")
+        columns = [column.dictionary_decode() if pa.types.is_dictionary(column.type) else column for column in columns]
+        columns = [column.cast(pa.string()) if _is_text(column.type) else column for column in columns]
+        return ArrowBatch(columns, np.arange(first_row, first_row + part.num_rows), ArrowBatch.style, self.unit)
+
+
+def _is_text(kind: Any) -> bool:
+    return kind in (pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary())
+
+
+def _decoded_size(column: Any) -> int:
+    if pa.types.is_dictionary(column.type) and _is_text(column.type.value_type):
+        return int(pa.compute.sum(pa.compute.binary_length(column.dictionary).take(column.indices)).as_py() or 0)
+    return int(column.nbytes)
+
+
+@contextmanager
+def _reading() -> Iterator[None]:
+    try:
+        yield
+    except (pa.ArrowException, OSError, OverflowError) as error:
+        cause = str(error).partition("\n")[0][:200]
+        raise BadData("broken_file", f"The Parquet file is damaged or cut short: {cause}") from None

@@ -1,0 +1,170 @@
+"""`kernel=auto` against boosted trees and a grid search, and what it does with many rows, columns or classes."""
+
+import time
+from functools import partial
+from pathlib import Path
+from statistics import geometric_mean
+
+import catboost
+import lightgbm
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.datasets import make_blobs
+from sklearn.feature_selection import SelectKBest
+from sklearn.model_selection import GridSearchCV, ParameterSampler, cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.svm import SVC, SVR
+
+from app.svm import SVM
+from benchmarks.footprint import alone, status_mb
+from benchmarks.measure import duration, heading, race, row, times, warm_up
+from tests import datasets
+from tests.tabular import as_file, fit
+
+CLASSIFICATION = ("adult", "bank", "Telco", "spambase", "magic04", "phoneme", "thyroid", "pendigits", "letter")
+REGRESSION = ("cal_housing", "abalone", "wine", "bike-hour")
+SETS = CLASSIFICATION + REGRESSION
+TREE_SETTINGS = {
+    "n_estimators": [100, 300, 1000],
+    "learning_rate": [0.02, 0.05, 0.1],
+    "num_leaves": [7, 15, 31, 63, 127],
+    "min_child_samples": [5, 20, 50],
+    "colsample_bytree": [0.5, 0.8, 1.0],
+}
+
+
+def automatic(name):
+    """Our error, kernel and seconds. An error is the RMSE, or the number of rows that are wrong."""
+    train, test = datasets.every_fifth(name)
+    task = "regression" if name in REGRESSION else "classification"
+    started = time.perf_counter()
+    model = fit(train, test_file=test, target="y", task=task, kernel="auto")
+    seconds = time.perf_counter() - started
+    report = model.held_out
+    error = report.rmse if name in REGRESSION else report.total - report.correct
+    return error, model.facts.options["kernel"], seconds
+
+
+def peer_error(name, estimator):
+    train, test = datasets.every_fifth(name)
+    X, X_test = datasets.encoded(train, test)
+    predicted = estimator.fit(X, train["y"].tolist()).predict(X_test).ravel()
+    truth = np.array(test["y"].tolist())
+    return np.sqrt(np.mean((predicted - truth) ** 2)) if name in REGRESSION else int((predicted != truth).sum())
+
+
+def light_gbm(name, **settings):
+    return (lightgbm.LGBMRegressor if name in REGRESSION else lightgbm.LGBMClassifier)(verbose=-1, **settings)
+
+
+def trees():
+    warm_up()
+    heading("Data", "Kernel", "Time", "Our error", "LightGBM's", "Ratio")
+    ratios = {}
+    for name in SETS:
+        ours, kernel, seconds = automatic(name)
+        theirs = peer_error(name, light_gbm(name))
+        ratios[name] = ours / theirs
+        row(name, kernel, duration(seconds), f"{ours:.5g}", f"{theirs:.5g}", f"{ratios[name]:.2f}")
+    row("Geometric mean", "", "", "", "", f"{geometric_mean(ratios.values()):.3f}")
+    draw(ratios)
+
+
+def draw(ratios):
+    ratios = dict(sorted(ratios.items(), key=lambda item: item[1]))
+    figure, panel = plt.subplots(figsize=(8, 3.8), layout="constrained")
+    colours = ["#2f55d4" if ratio <= 1 else "#c62f36" for ratio in ratios.values()]
+    bars = panel.barh(list(ratios), [ratio - 1 for ratio in ratios.values()], left=1, color=colours)
+    panel.bar_label(bars, [f"{ratio:.2f}" for ratio in ratios.values()], padding=3)
+    panel.set(xlim=(min(ratios.values()) - 0.1, max(ratios.values()) + 0.1))
+    panel.set(xlabel="Test error of kernel=auto over that of default LightGBM (less is better)")
+    panel.axvline(1, color="black", linewidth=1)
+    panel.invert_yaxis()
+    panel.spines[["top", "right"]].set_visible(False)
+    figure.savefig(Path(__file__).parents[1] / "docs/against-trees.png", dpi=110)
+
+
+def tuned_light_gbm(name, seconds):
+    """The best of the default and random settings by 3-fold cross-validation, for about that long."""
+    train, test = datasets.every_fifth(name)
+    X = datasets.encoded(train, test)[0]
+    deadline = time.perf_counter() + seconds
+    tried = []
+    for settings in [{}, *ParameterSampler(TREE_SETTINGS, 200, random_state=0)]:
+        tried.append((cross_val_score(light_gbm(name, **settings), X, train["y"].tolist(), cv=3).mean(), settings))
+        if time.perf_counter() > deadline:
+            break
+    return light_gbm(name, **max(tried, key=lambda trial: trial[0])[1])
+
+
+def stronger_trees():
+    warm_up()
+    heading("Our error over that of", "CatBoost", "LightGBM, tuned for as long")
+    ratios = []
+    for name in SETS:
+        ours, _, seconds = automatic(name)
+        kind = catboost.CatBoostRegressor if name in REGRESSION else catboost.CatBoostClassifier
+        peers = kind(verbose=False, allow_writing_files=False), tuned_light_gbm(name, seconds)
+        ratios.append([ours / peer_error(name, peer) for peer in peers])
+        row(name, *(f"{ratio:.2f}" for ratio in ratios[-1]))
+    row("Geometric mean", *(f"{geometric_mean(column):.3f}" for column in zip(*ratios, strict=True)))
+
+
+def grid():
+    warm_up()
+    heading("Data", "`kernel=auto`", "`GridSearchCV`", "Speed-up")
+    for name in ("phoneme", "pendigits", "abalone"):
+        train, test = datasets.every_fifth(name)
+        X = datasets.encoded(train, test)[0]
+        y = (train["y"] - train["y"].mean()) / train["y"].std() if name in REGRESSION else train["y"]
+        settings = {"C": [0.1, 1, 10, 100, 1000], "gamma": np.array([0.01, 0.1, 1, 10]) / X.shape[1]}
+        search = GridSearchCV(SVR() if name in REGRESSION else SVC(), settings, n_jobs=-1)
+        seconds, _ = race(patience=8, ours=partial(automatic, name), grid=partial(search.fit, X, y))
+        row(name, *map(duration, seconds.values()), times(seconds["grid"] / seconds["ours"]))
+
+
+def shapes():
+    warm_up()
+    heading("Job", "Ours", "Peer")
+    scores = []
+    for seed in range(5):
+        X, y = datasets.few_that_matter(1200, 5000, seed)
+        table = pd.DataFrame(X.round(3)).add_prefix("v").assign(y=y)
+        ours = fit(table[:200], test_file=table[200:], kernel="auto", target="y").held_out.accuracy
+        scores.append((ours, make_pipeline(SelectKBest(k=10), SVC()).fit(X[:200], y[:200]).score(X[200:], y[200:])))
+    row("200 x 5,000: accuracy, against the best 10 columns and `SVC`", *(f"{s:.1%}" for s in np.median(scores, 0)))
+    X, y = make_blobs(2560, 10, centers=256, cluster_std=2.0, random_state=0)
+    table = pd.DataFrame(X.round(3)).add_prefix("v").assign(y=[f"c{code}" for code in y])
+    peer = CalibratedClassifierCV(SVC(kernel="linear"), ensemble=False)
+    seconds, _ = race(patience=6, ours=partial(fit, table), peer=partial(peer.fit, X / X.std(0), y))
+    row("256 classes, 2,560 x 10: the job, against a calibrated linear `SVC`", *map(duration, seconds.values()))
+
+
+def within_budget(text, test, seconds):
+    warm_up()
+    started = time.perf_counter()
+    model = fit(text, test_file=test, kernel="auto", budget=seconds, target="y")
+    return time.perf_counter() - started, 1 - model.held_out.accuracy, model.facts.rows.train, status_mb("VmHWM")
+
+
+def budget():
+    warm_up()
+    X, y = datasets.nonlinear(1_020_000)
+    seconds, fits = race(rounds=1, svc=partial(SVC().fit, X[:50_000], y[:50_000]))
+    table = pd.DataFrame(X.round(4)).add_prefix("v").assign(y=y)
+    took, error, rows, peak = alone(within_budget, as_file(table[:-20_000]).read(), table[-20_000:], seconds["svc"])
+    heading("Fit", "Rows", "Time", "Test error", "Peak memory")
+    row("`SVC`", "50,000", duration(seconds["svc"]), f"{1 - fits['svc'].score(X[-20_000:], y[-20_000:]):.4f}", "")
+    row(
+        "`kernel=auto`, with that as `budget`",
+        f"{rows:,} of 1,000,000",
+        duration(took),
+        f"{error:.4f}",
+        f"{peak:.0f} MB",
+    )
+    started = time.process_time()
+    exact = SVM(kernel="rbf").fit(X[:200_000], y[:200_000])
+    took = f"{duration(time.process_time() - started)} of processor"
+    row("Our exact RBF", "200,000", took, f"{1 - exact.score(X[-20_000:], y[-20_000:]):.4f}", "")

@@ -1,0 +1,73 @@
+"""Text and other wide data."""
+
+from functools import partial
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from sklearn.svm import LinearSVC
+
+from app.svm import SVM
+from benchmarks.measure import duration, heading, race, row, times, warm_up
+from benchmarks.peers import text_pipeline
+from benchmarks.serving import our_service
+from tests import datasets
+from tests.service import as_csv
+from tests.tabular import fit
+
+
+def text():
+    heading("Data", "Accuracy", "scikit-learn's", "Its fit", "Upload to served", "With `calibrate=false`")
+    with our_service() as server:
+        for name in ("sms", "banking77"):
+            train, test = datasets.every_fifth(name)
+            job = partial(server.train, as_csv(train), model=name, test_size=0)
+            peer = partial(text_pipeline().fit, train["v1"], train["y"])
+            seconds, fits = race(3, 40, peer=peer, full=job, plain=partial(job, calibrate=False))
+            report = server.post("/accuracy", params={"model": name}, files={"file": as_csv(test)}).json()
+            ours = (f"{duration(seconds[k])}, {times(seconds['peer'] / seconds[k])}" for k in ("full", "plain"))
+            theirs = fits["peer"].score(test["v1"], test["y"])
+            row(name, f"{report['accuracy']:.4f}", f"{theirs:.4f}", duration(seconds["peer"]), *ours)
+
+
+def embedding():
+    train, test = datasets.every_fifth("banking77")
+    heading("banking77", "Accuracy", "With `embed=true`")
+    for name, rows in {"Ten rows of each class": train.groupby("y").head(10), "All rows": train}.items():
+        models = (fit(rows, test_file=test, calibrate=False, embed=embed) for embed in (False, True))
+        row(name, *(f"{model.held_out.accuracy:.4f}" for model in models))
+
+
+def wide_rows(rows=100_000, columns=200_000, entries=50):
+    """Rows of unit length, labelled by a noisy hyperplane."""
+    rng = np.random.default_rng(0)
+    places = rng.integers(columns, size=rows * entries, dtype=np.int32)
+    starts = np.arange(rows + 1, dtype=np.int32) * entries
+    X = sparse.csr_matrix((rng.standard_normal(len(places)) / entries**0.5, places, starts), (rows, columns))
+    X.sum_duplicates()
+    return X, np.where(X @ rng.standard_normal(columns) + 0.3 * rng.standard_normal(rows) > 0.2, 1, -1)
+
+
+def categories(values, rows=20_000):
+    rng = np.random.default_rng(0)
+    codes = rng.integers(values, size=(rows, 10))
+    merit = rng.standard_normal((values, 10))[codes, np.arange(10)].sum(axis=1) + rng.standard_normal(rows)
+    return as_csv(pd.DataFrame(codes).map("v{}".format).add_prefix("c").assign(label=np.where(merit > 0, "p", "q")))
+
+
+def wide():
+    warm_up()
+    X, y = wide_rows()
+    seconds, fits = race(ours=partial(SVM().fit, X, y), peer=partial(LinearSVC(loss="hinge").fit, X, y))
+    heading("100,000 x 200,000, 50 entries a row", "Time", "Objective")
+    for name, key in {"Ours": "ours", '`LinearSVC(loss="hinge")`': "peer"}.items():
+        w = fits[key].coef_[0]
+        row(
+            name,
+            duration(seconds[key]),
+            f"{w @ w / 2 + np.maximum(0, 1 - y * (X @ w + fits[key].intercept_)).sum():.3f}",
+        )
+    print(f"\nSpeed-up: {times(seconds['peer'] / seconds['ours'])}.\n")
+    seconds, _ = race(few=partial(fit, categories(20)), many=partial(fit, categories(200)))
+    heading("20,000 rows of 10 categories", "20 values each", "200 values each", "Ratio")
+    row("The whole job", duration(seconds["few"]), duration(seconds["many"]), times(seconds["many"] / seconds["few"]))
