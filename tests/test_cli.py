@@ -73,3 +73,19 @@ def test_help_has_every_option_and_loads_nothing_heavy(run):
         [sys.executable, "-c", "import sys, app.cli; print(*sys.modules)"], text=True
     ).split()
     assert not {"numpy", "pandas", "fastapi", "sqlalchemy", "httpx"} & set(loaded)
+
+
+def test_move_watch_and_delete(run, name, tmp_path):
+    path = str(tmp_path / "iris.model")
+    run("export", "default", path)
+    assert "version 1" in run("import", name, path).stdout
+    table = "".join(f"{k or 'id'},{line}\n" for k, line in enumerate(IRIS.decode().splitlines()))
+    run("predict", "-", "--model", name, "--id-column", "id", given=table)
+    assert run("feedback", name, "-", given=table).stdout == "100 matched, 0 unknown.\n"
+    assert "100 of 100 rows right" in run("accuracy", "--model", name, "--on", "feedback").stdout
+    assert "Nothing has moved" in run("drift", name).stdout
+    assert json.loads(run("drift", name, IRIS_PATH, "--json").stdout)["rows"] == 100
+    assert "from a probability of 0.3" in run("threshold", name, "--threshold", "0.3").stdout
+    run("delete", name, "--version", "1")
+    run("delete", name)
+    assert name not in run("models").stdout

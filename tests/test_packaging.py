@@ -30,6 +30,10 @@ def test_an_installed_copy_trains_iris(start, tmp_path, source):
     assert server.predict(FLOWER).json()["label"] == "setosa"
     assert server.get("/accuracy").json()["correct"] == 20
     assert server.get("/static/vendor/chart.LICENSE.md").status_code == 200
+    # Another program's `app` may even be installed over ours.
+    next(home.glob("lib/*/site-packages/app/errors.py")).write_text("")
+    program = f"import svm_service; print(svm_service.Client({server.url!r}).predict({FLOWER}).label)"
+    assert subprocess.check_output([home / "bin/python", "-c", program], cwd=tmp_path, text=True) == "setosa\n"
     assert list(home.glob("lib/*/site-packages/app/svm/__pycache__/*.nbi"))  # the installed solver did the work
 
 

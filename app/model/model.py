@@ -138,8 +138,9 @@ class Model:
         return is_like_iris and all(feature.name == f"x{feature.position + 1}" for feature in features)
 
     def row_schema(self) -> dict[str, Any]:
-        """The JSON Schema of one row, with a typical row as its example."""
+        """The JSON Schema of one row, with a typical row as its example, and a training row as `sample_row`."""
         schema: dict[str, Any] = {"$schema": "https://json-schema.org/draft/2020-12/schema", "type": "object"}
+        schema["sample_row"] = self._sample_row()
         if self.encoder.takes_vectors:
             details, typical = self.encoder.features[0].json_schema()
             return schema | {"patternProperties": {r"^x\d+$": details}, "examples": [{self.encoder.inputs[0]: typical}]}
@@ -149,3 +150,12 @@ class Model:
             details, example[feature.name] = feature.json_schema()
             properties[feature.name] = details | ({"type": [details["type"], "null"]} if feature.has_gaps else {})
         return schema | {"properties": properties, "required": self.encoder.names, "examples": [example]}
+
+    def _sample_row(self) -> dict[str, Any]:
+        encoder = self.encoder
+        terms = dense(self.sample[:1])[0]
+        if encoder.takes_vectors:
+            values = terms * encoder.units[1]
+            return {encoder.inputs[k]: float(f"{values[k]:.9g}") for k in np.flatnonzero(terms)[:200].tolist() or [0]}
+        parts = np.split(terms, encoder.starts[1:])
+        return {feature.name: feature.decode(own) for feature, own in zip(encoder.features, parts, strict=True)}

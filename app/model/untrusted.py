@@ -69,7 +69,7 @@ def _check_values(part: Any) -> None:
         _check_values([*vars(part).values(), *part.encoder.features])
     elif isinstance(part, BaseModel) or is_dataclass(part):
         _check_values(list(vars(part).values()))
-    elif isinstance(part, list) and part and not isinstance(part[0], str):
+    elif isinstance(part, list):
         for item in part:
             _check_values(item)
     elif isinstance(part, float):
@@ -90,11 +90,14 @@ def _check_shapes(model: Model) -> None:
     _require(machine.bias.shape == (outputs,), "b does not fit the classes")
     _require(model.term_means.shape == model.term_deviations.shape == (width,), "the means do not fit the columns")
     _require(model.sample.shape == (len(model.sample_targets), width), "the sample does not fit the columns")
+    _require(model.sample_targets.ndim == 1 and len(model.sample_targets), "the sample has no targets")
     _require(model.trained_on.ndim == 1, "the fingerprints are not a list")
     for name, shape in {"sigmoids": (outputs, 2), "lowest": (width,), "highest": (width,)}.items():
         _require((array := getattr(task, name, None)) is None or array.shape == shape, f"{name} has a wrong shape")
     for scores in (model.held_out_scores, getattr(task, "out_of_fold", None)):
         _require(scores is None or (scores.shape[1] == 3 and np.isin(scores[:, 1], (0, 1)).all()), "wrong scores")
+    if baseline := model.baseline:
+        _require(baseline.counts.shape == (baseline.sizes.sum(),), "the drift counts do not fit their bins")
     if isinstance(machine, KernelMachine):
         _check_kernel(machine, width, outputs)
     else:
@@ -111,6 +114,7 @@ def _check_kernel(machine: KernelMachine, width: int, outputs: int) -> None:
     _require(len(counts) == 1 or len(counts) * each == 2 * outputs, "the support vectors do not fit the classes")
     if warp := machine.warp:
         _require(not is_sparse(machine.vectors) and warp.scales.shape == (width,), "the curves do not fit the columns")
+        _require(warp.bent.shape == warp.knots.shape[:1] and warp.knots.shape == warp.heights.shape, "a curve is cut")
 
 
 def _try_out(model: Model) -> None:

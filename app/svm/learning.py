@@ -19,10 +19,12 @@ from app.model.warp import Warp
 from app.svm import shaping
 from app.svm.fit import BLAS
 
-STEPS = 100
+STEPS = 300
 _BATCH = 400
 _RATE = 0.12
-_PRIOR = 0.3  # pulls each piece towards its first shape, as that many rows would
+# How firmly each weight and each piece is held to its first value: 1 over the variance of its logarithm.
+_WEIGHT_PRIOR = 10.0
+_PIECE_PRIOR = 10.0
 _SPLITS = 4
 _LOCAL = 0.5
 _SCREENED_FROM = 100  # terms
@@ -192,7 +194,8 @@ class _Space:
         by_weight = (by_place * placed).sum(axis=0)
         by_stretch = self._by_stretch(rows, by_place[:, self._first.bent])
         gradient = np.concatenate([by_weight, by_stretch, [by_signal, by_noise, by_smoothness, by_weight.sum()]])
-        gradient[: self._sizes[-1]] += _PRIOR * len(rows) / len(self._X) * self._parameters[: self._sizes[-1]]
+        priors = np.repeat([_WEIGHT_PRIOR, _PIECE_PRIOR], [len(by_weight), len(by_stretch)])
+        gradient[: self._sizes[-1]] += priors * len(rows) / len(self._X) * self._parameters[: self._sizes[-1]]
         return gradient
 
     def _by_stretch(self, rows: Ints, by_place: Floats) -> Floats:

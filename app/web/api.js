@@ -3,46 +3,64 @@
 export const hasKey = () => sessionStorage.getItem("key") !== null;
 let asking = null;
 
-export async function call(method, path, { query = {}, json, form, asBlob, onUpload, signal } = {}) {
+// With `raw` it gives the body as a blob, and the headers. `quietly` never asks for a key.
+export async function call(method, path, { query = {}, json, form, raw, quietly, onUpload, signal } = {}) {
   const given = Object.entries(query).filter(([, value]) => value != null);
   const url = given.length ? `${path}?${new URLSearchParams(given)}` : path;
-  let body = json && JSON.stringify(json);
-  if (form) {
-    body = new FormData();
-    for (const [name, value] of Object.entries(form)) body.append(name, value);
-  }
+  const body = form ? await formData(form) : json && JSON.stringify(json);
+  let key = sessionStorage.getItem("key");
   for (;;) {
-    const reply = await send(method, url, body, onUpload, signal);
-    if (reply.status < 300) return asBlob ? reply.response : JSON.parse((await reply.response?.text()) || "null");
+    const reply = await send(method, url, body, key, onUpload, signal);
     const isProblem = reply.getResponseHeader("Content-Type")?.includes("problem+json");
     const { code, detail } = isProblem ? JSON.parse(await reply.response.text()) : {};
-    const needsKey = code === "unauthorized" || code === "read_only_key";
-    if (!needsKey) throw Object.assign(new Error(detail ?? `The service answered with status ${reply.status}.`), { code });
-    if (!(await (asking ??= askForKey(code)))) throw new Error("This needs an API key. Try again to enter one.");
+    // A key is kept only once it has worked, so a mistyped one costs nothing.
+    if (key && code !== "unauthorized") sessionStorage.setItem("key", key);
+    if (reply.status < 300 && raw) return { blob: reply.response, header: (name) => reply.getResponseHeader(name) };
+    if (reply.status < 300) return JSON.parse((await reply.response?.text()) || "null");
+    if (quietly || (code !== "unauthorized" && code !== "read_only_key")) {
+      throw Object.assign(new Error(detail ?? `The service answered with status ${reply.status}.`), { code, status: reply.status });
+    }
+    key = await (asking ??= askForKey(code, key));
+    if (!key) throw Object.assign(new Error("This needs an API key. Try again to enter one."), { status: 401 });
   }
 }
 
+async function formData(fields) {
+  const body = new FormData();
+  for (const [name, value] of Object.entries(fields)) {
+    if (value instanceof Blob) {
+      await value.slice(0, 1).arrayBuffer().catch(() => {
+        throw new Error("The file has changed or moved since you chose it. Choose it again.");
+      });
+    }
+    if (value != null && value !== "") body.append(name, value);
+  }
+  return body;
+}
+
 // fetch cannot report the progress of an upload.
-function send(method, url, body, onUpload, signal) {
+function send(method, url, body, key, onUpload, signal) {
   return new Promise((resolve, reject) => {
+    const cancelled = () => reject(new Error("The upload was cancelled."));
+    if (signal?.aborted) return cancelled();
     const request = new XMLHttpRequest();
     request.open(method, url);
     request.responseType = "blob";
-    if (hasKey()) request.setRequestHeader("Authorization", `Bearer ${sessionStorage.getItem("key")}`);
+    if (key) request.setRequestHeader("Authorization", `Bearer ${key}`);
     if (typeof body === "string") request.setRequestHeader("Content-Type", "application/json");
     if (onUpload) request.upload.onprogress = (event) => onUpload(event.loaded / event.total);
     signal?.addEventListener("abort", () => request.abort());
     request.onload = () => resolve(request);
-    request.onabort = () => reject(new Error("The upload was cancelled."));
+    request.onabort = cancelled;
     request.onerror = () => reject(new Error("The service did not answer. Check that it is running."));
     request.send(body);
   });
 }
 
-function askForKey(code) {
+function askForKey(code, triedKey) {
   const dialog = document.querySelector("dialog");
   const form = dialog.querySelector("form");
-  let reason = hasKey() ? "That key was not accepted." : "It is kept in this tab until you close it.";
+  let reason = triedKey ? "That key was not accepted." : "It is kept in this tab until you close it.";
   if (code === "read_only_key") reason = "The key that you gave may only predict and read.";
   document.getElementById("key-reason").textContent = reason;
   form.reset();
@@ -50,9 +68,8 @@ function askForKey(code) {
   dialog.showModal();
   return new Promise((resolve) => {
     dialog.onclose = () => {
-      if (dialog.returnValue) sessionStorage.setItem("key", form.elements.key.value.trim());
       asking = null;
-      resolve(Boolean(dialog.returnValue));
+      resolve(dialog.returnValue && form.elements.key.value.trim());
     };
   });
 }

@@ -24,9 +24,8 @@ async function show(event) {
     }
   }
   if (visit !== visits) return;
-  for (const chart of Object.values(Chart.instances)) chart.destroy();
   fill(main, view);
-  view.dispatchEvent(new Event("shown"));
+  for (const chart of Object.values(Chart.instances)) if (!chart.canvas.isConnected) chart.destroy();
   if (event) {
     main.focus();
     scrollTo(0, 0);

@@ -1,16 +1,19 @@
-// The boundary plot, and bars that lean towards one of two classes.
+// Plots, and bars that lean towards one of two classes.
 
 import { el, fill, quiet } from "./dom.js";
+import { fixed, moment } from "./words.js";
 
 const MOST_BARS = 12;
 const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`);
+// Colours are functions, so that a change between light and dark needs only a redraw.
+const [ink, faint, line] = ["text", "quiet", "line"].map((name) => () => colour(name));
 
 export function signedBars(values, negative, positive, leading = []) {
   const largest = [...leading, ...values.toSorted((a, b) => Math.abs(b[1]) - Math.abs(a[1])).slice(0, MOST_BARS)];
   const reach = Math.max(...largest.map(([, value]) => Math.abs(value))) || 1;
   const bar = (value) => el(value < 0 ? "div.first" : "div.second", { style: { width: `${(50 * Math.abs(value)) / reach}%` } });
   const rows = largest.map(([name, value]) => [
-    el("span.name", { title: name }, name), el("div.axis", {}, bar(value)), el("span.number", {}, value.toFixed(2)),
+    el("span.name", { title: name }, name), el("div.axis", {}, bar(value)), el("span.number", {}, fixed(value)),
   ]);
   const key = el("div.sides", {}, el("span.first", {}, `← ${negative}`), el("span.second", {}, `${positive} →`));
   const rest = values.length > MOST_BARS && quiet(`The ${MOST_BARS} largest of ${values.length}.`);
@@ -18,14 +21,10 @@ export function signedBars(values, negative, positive, leading = []) {
 }
 
 export function boundaryChart(place, { classes, points, x_axis: xTitle, y_axis: yTitle }, caption) {
-  Chart.getChart(place.querySelector("canvas") ?? "")?.destroy();
-  const canvas = el("canvas", { role: "img", ariaLabel: `${classes.join(" against ")}. ${caption}` });
-  fill(place, el("div.plot", {}, canvas), quiet(caption));
+  place.firstChild?.chart?.destroy();
   const heights = points.map((point) => point.y);
   const spare = 0.06 * (Math.max(...heights) - Math.min(...heights)) || 1;
   const [min, max] = [Math.min(...heights) - spare, Math.max(...heights) + spare];
-  // Colours are functions, so that a change between light and dark needs only a redraw.
-  const [ink, faint, line] = ["text", "quiet", "line"].map((name) => () => colour(name));
   const rows = (label, k) => ({
     label, data: points.filter((point) => point.label === label), pointStyle: k ? "triangle" : "circle", pointRadius: 3 + k,
     backgroundColor: () => colour(k ? "second" : "first"), borderWidth: 0,
@@ -40,19 +39,32 @@ export function boundaryChart(place, { classes, points, x_axis: xTitle, y_axis: 
     upright("boundary", [0], { borderColor: ink, borderWidth: 2 }),
     upright("margins", [-1, 1], { borderColor: faint, borderWidth: 1, borderDash: [5, 4] }),
   ];
+  fill(place, xyChart(xTitle, yTitle, datasets, { y: { min, max }, label: `${classes.join(" against ")}. ${caption}` }), quiet(caption));
+}
+
+export function timeChart(title, periods, name) {
+  const data = periods.map((period) => ({ x: Date.parse(period.start), y: period[name] }));
+  return xyChart("", title, [{ label: title, data, showLine: true }], { x: { ticks: { color: faint, callback: moment, maxTicksLimit: 3 } } });
+}
+
+export function xyChart(xTitle, yTitle, datasets, { x, y, label = `${yTitle} against ${xTitle || "time"}` } = {}) {
+  const canvas = el("canvas", { role: "img", ariaLabel: label });
+  const plot = el("div.plot", {}, canvas);
   const axis = (text, more) => ({
     title: { display: true, text, color: faint }, ticks: { color: faint, includeBounds: false }, grid: { color: line }, border: { display: false }, ...more,
   });
-  new Chart(canvas, {
+  const tone = (k) => () => colour(k ? "second" : "first");
+  plot.chart = new Chart(canvas, {
     type: "scatter",
-    data: { datasets },
+    data: { datasets: datasets.map((own, k) => ({ backgroundColor: tone(k), borderColor: tone(k), ...own })) },
     options: {
       animation: false,
       maintainAspectRatio: false,
-      scales: { x: axis(xTitle), y: axis(yTitle, { min, max }) },
+      scales: { x: axis(xTitle, x), y: axis(yTitle, y) },
       plugins: { legend: { labels: { usePointStyle: true, boxHeight: 7, color: ink } } },
     },
   });
+  return plot;
 }
 
 Chart.defaults.font.family = getComputedStyle(document.body).fontFamily;

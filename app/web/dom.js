@@ -1,5 +1,7 @@
 // Building the page. Strings become text nodes, so users' names and labels are never parsed as HTML.
 
+import { inPageWords, percent } from "./words.js";
+
 export function el(selector, properties = {}, ...children) {
   const [tag, ...classes] = selector.split(".");
   const element = document.createElement(tag);
@@ -17,13 +19,23 @@ export function fill(element, ...children) {
 }
 
 // The API puts option names in backticks.
-const spell = (message) => message.split(/`(\w+)`/).map((part, k) => (k % 2 ? el("code", {}, part) : part));
+const spell = (message) => inPageWords(message).split(/`(\w+)`/).map((part, k) => (k % 2 ? el("code", {}, part) : part));
 
 export const card = (title, ...children) => el("section.card", {}, el("h2", {}, title), children);
 export const quiet = (...children) => el("p.quiet", {}, children);
 export const field = (name, control) => el("label", {}, el("span", {}, name), control);
 export const button = (text, onclick, kind = "plain") => el(`button.${kind}`, { type: "button", onclick }, text);
-export const problem = (error) => el("p.problem", { role: "alert" }, spell(error.message));
+export const problem = (error, role = "alert") => el("p.problem", { role }, spell(error.message));
+export const more = (title, ...children) => el("details", {}, el("summary", {}, title), el("div.stack", {}, children));
+
+export function meter(name, share, kind, ...marks) {
+  const track = el("div.track", {}, el(`div.${kind}`, { style: { width: percent(share) } }), marks);
+  return el("div.meter", {}, el("span", {}, name), el("span", {}, percent(share)), track);
+}
+
+export function nameInput(value) {
+  return el("input", { name: "model", value, required: true, pattern: "[A-Za-z0-9][A-Za-z0-9_.\\-]{0,63}", title: "Latin letters, digits, _ . and -" });
+}
 
 export function select(choices, properties = {}) {
   return el("select", properties, choices.map(([value, text]) => el("option", { value }, text)));
@@ -65,7 +77,3 @@ export function download(blob, name) {
   link.click();
   setTimeout(() => URL.revokeObjectURL(link.href), 60_000);
 }
-
-export const percent = (share) => `${(100 * share).toFixed(1)}%`;
-export const figure = (value) => value.toLocaleString("en", { maximumSignificantDigits: 3 });
-export const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;

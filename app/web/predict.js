@@ -1,47 +1,79 @@
-// Predicting with a model: one row from a form, or a whole file.
+// Predicting one row from a form, with the reasons and the same request for curl.
 
 import { call, hasKey } from "./api.js";
 import { signedBars } from "./charts.js";
-import { button, download, el, field, filePicker, fill, percent, quiet, reporting, warnings } from "./dom.js";
+import { button, el, field, fill, meter, quiet, reporting, warnings } from "./dom.js";
+import { figure, fixed, tidy } from "./words.js";
 
 const MOST_CLASSES_SHOWN = 4;
 const shellQuoted = (text) => `'${text.replaceAll("'", "'\\''")}'`;
 
-export function rowForm(model, schema) {
-  const inputs = model.features.map(({ name, type }, k) => {
-    const column = schema.properties[name];
-    const input = el("input", { value: schema.examples[0][name], required: !column.type.includes("null"), title: column.description ?? "" });
-    if (type === "number") return [Object.assign(input, { type: "number", step: "any" })];
-    input.setAttribute("list", `levels-${k}`);
-    return [input, el("datalist", { id: `levels-${k}` }, column.examples.map((value) => el("option", { value })))];
-  });
-  const valueOf = ([input]) => (input.value === "" ? null : input.type === "number" ? input.valueAsNumber : input.value);
-  const answer = el("div.stack", { ariaLive: "polite" });
-  const query = { model: model.model, version: model.version };
-  if (model.options.calibrate) query.probabilities = true;
-  if (model.W) query.explain = true;
-  const onsubmit = reporting(answer, async (event) => {
-    event.preventDefault();
-    const row = Object.fromEntries(model.features.map(({ name }, k) => [name, valueOf(inputs[k])]));
-    fill(answer, verdict(model, await call("POST", "predict", { query, json: row })), curlLine(query, row));
-  });
-  const fields = el("div.fields.many", {}, model.features.map(({ name }, k) => field(name, inputs[k])));
-  return el("form.stack", { onsubmit }, fields, el("div.actions", {}, el("button.primary", {}, "Predict")), answer);
+// What this version can add to an answer. Its intervals need ten calibration rows.
+export function extras({ task, options, rows }) {
+  if (!options.calibrate) return {};
+  return { classification: { probabilities: true }, regression: rows.train >= 20 ? { interval: 0.9 } : {}, anomaly: {} }[task];
 }
 
-function verdict(model, { label, score, probabilities = {}, explanation, warnings: notices }) {
+export function rowForm(model, schema) {
+  const example = schema.sample_row;
+  const types = new Map(model.features.map(({ name, type }) => [name, type]));
+  const inputs = Object.keys(example).map((name, k) => {
+    const column = schema.properties?.[name] ?? { type: ["number", "null"] };
+    const properties = { value: tidy(example[name]), required: !column.type.includes("null"), title: column.description ?? "" };
+    const input = el(types.get(name) === "text" ? "textarea" : "input", properties);
+    if (column.type.includes("number")) Object.assign(input, { type: "number", step: "any" });
+    const levels = column.examples && el("datalist", { id: `levels-${k}` }, column.examples.map((value) => el("option", { value })));
+    if (levels) input.setAttribute("list", levels.id);
+    return { name, input, levels };
+  });
+  const valueOf = (input) => (input.value === "" ? null : input.type === "number" ? input.valueAsNumber : input.value);
+  const answer = el("div.stack", { ariaLive: "polite" });
+  const query = { model: model.model, ...extras(model), explain: true };
+  let edits = 0;
+  const oninput = () => {
+    edits += 1;
+    fill(answer);
+  };
+  const onsubmit = reporting(answer, async (event) => {
+    event.preventDefault();
+    const turn = edits;
+    const row = Object.fromEntries(inputs.map(({ name, input }) => [name, valueOf(input)]));
+    const pinned = { ...query, version: model.version };
+    const reply = await call("POST", "predict", { query: pinned, json: row });
+    if (turn === edits) fill(answer, verdict(model, row, reply), curlLine(model.active ? query : pinned, row));
+  });
+  const fields = el("div.fields.many", {}, inputs.map(({ name, input, levels }) => field(name, [input, levels])));
+  return el("form.stack", { onsubmit, oninput }, fields, el("div.actions", {}, el("button.primary", {}, "Predict")), answer);
+}
+
+function verdict(model, row, { label, score, value, interval, percentile, probabilities = {}, explanation, warnings: notices }) {
   const likeliest = Object.entries(probabilities).sort((a, b) => b[1] - a[1]).slice(0, MOST_CLASSES_SHOWN);
-  const meters = likeliest.map(([name, share]) => el(
-    "div.meter", {}, el("span", {}, name), el("span", {}, percent(share)),
-    el("div.track", {}, el(name === label ? "div.value" : "div.baseline", { style: { width: percent(share) } })),
-  ));
-  const favoured = model.classes.length === 2 ? model.classes[1] : label;
-  const why = explanation && el(
-    "div.stack", {}, el("h3", {}, "Why"),
-    signedBars(Object.entries(explanation.contributions), explanation.against, favoured, [["(the average row)", explanation.base]]),
-    quiet(`Starting from the average training row, each column moves the score. It ends at ${score.toFixed(2)}.`),
+  const isSplit = model.classes.length > 2 && score < 0;
+  const result = el(
+    "div.stack", {}, el("h3", {}, "Prediction"), el("p.headline", {}, label ?? figure(value)),
+    interval && quiet(`Nine times in ten, the truth lies between ${figure(interval[0])} and ${figure(interval[1])}.`),
+    percentile != null && quiet(`Odder than ${Math.round(percentile)}% of the training rows.`),
+    isSplit && quiet(`The vote was split: ${label} won most of its contests, but lost the one with ${explanation.against}.`),
+    likeliest.map(([name, share]) => meter(name, share, name === label ? "value" : "baseline")),
+    Object.entries(explanation.words ?? {}).map(([name, words]) => highlighted(row[name] ?? "", words)),
   );
-  return [warnings(notices), el("div.pair", {}, el("div.stack", {}, el("h3", {}, "Prediction"), el("p.headline", {}, label), meters), why)];
+  const favoured = model.classes.length === 2 ? model.classes[1] : label;
+  const sides = { classification: [explanation.against, favoured], regression: ["lower", "higher"], anomaly: ["odd", "usual"] }[model.task];
+  const why = el(
+    "div.stack", {}, el("h3", {}, "Why"),
+    signedBars(Object.entries(explanation.contributions), ...sides, value == null ? [["(the average row)", explanation.base]] : []),
+    quiet(`The average training row gets ${fixed(explanation.base)}, and each column moves that. It ends at ${fixed(score ?? value)}.`),
+  );
+  return [warnings(notices), el("div.pair", {}, result, why)];
+}
+
+function highlighted(text, words) {
+  const weights = new Map(Object.entries(words));
+  const parts = text.split(/([\p{L}\p{N}_]+)/u).map((part) => {
+    const weight = weights.get(part.toLowerCase());
+    return weight ? el(weight < 0 ? "mark.first" : "mark.second", { title: fixed(weight) }, part) : part;
+  });
+  return el("p", {}, parts);
 }
 
 function curlLine(query, row) {
@@ -55,16 +87,4 @@ function curlLine(query, row) {
     copy.textContent = copied ? "Copied" : "Press Ctrl+C";
   }, "small");
   return el("div.command", {}, el("pre", {}, line), copy);
-}
-
-export function fileScorer({ model, version, options }) {
-  const status = el("div", { role: "status" });
-  const score = reporting(status, async (file) => {
-    fill(status, quiet(`Scoring ${file.name}…`));
-    const query = { model, version, probabilities: options.calibrate };
-    const name = `${file.name.replace(/\..*$/, "")}-scored.csv`;
-    download(await call("POST", "predict", { query, form: { file }, asBlob: true }), name);
-    fill(status, quiet(`Downloaded ${name}. Any row that could not be scored has its reason in prediction_error.`));
-  });
-  return [quiet("Send a CSV with the same columns, and get it back with a prediction on each row."), el("div.actions", {}, filePicker("Choose a file to score", score)), status];
 }

@@ -3,7 +3,7 @@
 import pytest
 
 from tests import datasets
-from tests.service import FLOWER
+from tests.service import FLOWER, codes
 
 # file: label, classes, features, rows
 FILES = {
@@ -39,7 +39,9 @@ def test_it_trains_with_no_options(server, name, file):
     assert model["solver"]["converged"]
     report = server.post("/accuracy", params={"model": name}, files={"file": table}).json()
     assert report["total"] == rows
-    assert report["balanced_accuracy"] > 1 / classes
+    # An unweighted linear SVM may give up on a rare class, and must then say so.
+    gave_up = codes(report) & {"below_baseline", "class_never_predicted", "rare_class_missed"}
+    assert report["balanced_accuracy"] > 1 / classes + 0.15 or gave_up
     assert len(server.post("/predict", params={"model": name}, files={"file": table}).text.splitlines()) == rows + 1
     if file.startswith("iris"):
         assert server.predict(FLOWER, model=name).json()["label"] == model["classes"][0]

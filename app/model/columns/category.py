@@ -144,6 +144,10 @@ class Category(Feature):
     def json_schema(self) -> tuple[dict[str, Any], Cell]:
         return {"type": "string", "examples": self.levels}, self.levels[self.commonest]
 
+    def decode(self, terms: Floats) -> Cell:
+        own = terms[: len(self.levels)]
+        return self.levels[int(own.argmax()) if own.any() else self.commonest]
+
     def to_onnx(self, graph: Graph, given: str) -> str:
         # ONNX cannot strip spaces, and folds case only by locale, so the likely spellings are listed.
         texts = (*self.levels, *GAPS, *_TRUTHS)

@@ -128,6 +128,10 @@ class Feature(BaseModel):
         """Its JSON Schema, and a typical value."""
         raise NotImplementedError
 
+    def decode(self, terms: Floats) -> Cell:
+        """A cell that has these terms, or else a typical one."""
+        return self.json_schema()[1]
+
     def details(self, cell: Any, contributions: Floats) -> dict[str, float]:
         """What inside one cell made its contribution, given what each term adds by being there."""
         return {}

@@ -144,6 +144,9 @@ class Number(Feature):
     def json_schema(self) -> tuple[dict[str, Any], Cell]:
         return {"type": "number", "description": f"From {self.low:g} to {self.high:g} in training."}, self.fill
 
+    def decode(self, terms: Floats) -> Cell:
+        return float(f"{round(terms[0] + self.centre / self.spread, 11) * self.spread:.9g}")
+
     def to_onnx(self, graph: Graph, given: str) -> str:
         filled = graph.add("Where", graph.add("IsNaN", given), self.fill, given)
         return graph.add("Div", graph.add("Sub", filled, self.centre), self.spread)
