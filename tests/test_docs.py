@@ -7,6 +7,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 from typer.main import get_command
 
@@ -15,7 +17,7 @@ from app.cli import cli
 from app.client import Client
 from app.main import create_app
 from app.settings import Settings
-from tests.service import COMMAND, ROOT, clean_environment
+from tests.service import COMMAND, ROOT, clean_environment, mixed_table
 
 PAGES = {path.name: path.read_text() for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
 SOURCE = "".join(path.read_text() for path in ROOT.glob("app/**/*.py"))
@@ -47,6 +49,33 @@ def test_the_other_examples_run(server, page, language):
     subprocess.run(
         [*(["sh", "-e"] if language == "sh" else [sys.executable]), "-c", code], check=True, cwd=ROOT, env=environment
     )
+
+
+def test_the_guide_runs(start, tmp_path):
+    server = start()
+    rng = np.random.default_rng(0)
+    frame = mixed_table(600)
+    left = np.where(frame["size"] + rng.normal(0, 1, 600) > 12.5, "yes", "no")
+    frame.drop(columns="label").assign(customer=frame.index // 3, left=left).to_csv(tmp_path / "churn.csv", index=False)
+    said = {"billing": "I was charged twice for order", "access": "cannot sign in since day"}
+    tickets = [(f"{text} {k}", team) for k in range(40) for team, text in said.items()]
+    pd.DataFrame(tickets, columns=["message", "team"]).to_csv(tmp_path / "tickets.csv", index=False)
+    houses = pd.DataFrame(
+        {"area": 9 * frame["size"], "town": frame["shop"], "sold": pd.date_range("2020", periods=600)}
+    )
+    houses.assign(price=3000 * houses["area"] + rng.normal(0, 9000, 600)).to_excel(
+        tmp_path / "houses.xlsx", index=False
+    )
+    frame[["size", "weight"]].to_csv(tmp_path / "readings.csv", index=False)
+    environment = clean_environment(url=server.url, PATH=f"{Path(COMMAND).parent}:{os.environ['PATH']}")
+    script = "\n".join(examples("guide.md", "sh"))
+    printed = subprocess.check_output(["sh", "-e", "-c", script], cwd=tmp_path, env=environment, text=True)
+    assert '"label":"billing"' in printed
+    assert "1 of 1 rows right" in printed
+    low, high = json.loads(re.search(r'"value":[\d.]+,"interval":(\[.*?\])', printed)[1])
+    assert low < 3000 * 85 < high
+    assert pd.read_excel(tmp_path / "priced.xlsx")["predicted_value"].notna().all()
+    assert 2 <= (pd.read_csv(tmp_path / "flagged.csv")["predicted_label"] == "anomaly").sum() <= 15
 
 
 def test_every_route_and_option_is_documented():

@@ -1,5 +1,6 @@
 """The page, in real Chromium. Set SCREENSHOTS to a folder to keep a picture of each state."""
 
+import codecs
 import json
 import os
 import subprocess
@@ -252,6 +253,7 @@ def test_a_quantity_is_scored_for_a_spreadsheet_moved_and_retrained(visit, serve
     expect(page.get_by_text("300 rows scored, 0 failed")).to_be_visible()
     snap(page, "regression")
     download.value.save_as(tmp_path / "scored.csv")
+    assert (tmp_path / "scored.csv").read_bytes().startswith(codecs.BOM_UTF8)  # by which Excel knows UTF-8
     convert = [
         program("soffice"),
         f"-env:UserInstallation={tmp_path.as_uri()}/own",
@@ -259,7 +261,7 @@ def test_a_quantity_is_scored_for_a_spreadsheet_moved_and_retrained(visit, serve
         "--convert-to",
         "xlsx",
     ]
-    subprocess.run([*convert, "scored.csv"], check=True, cwd=tmp_path, timeout=120)
+    subprocess.run([*convert, "--infilter=CSV:44,34,76", "scored.csv"], check=True, cwd=tmp_path, timeout=120)
     sheet = pd.read_excel(tmp_path / "scored.xlsx")
     assert {shop.lstrip("'") for shop in sheet["shop"]} == {"Zoë", "=1+1"}
     assert sheet["predicted_value"].corr(frame["size"]) > 0.7
