@@ -372,6 +372,7 @@ class FeedbackResult(BaseModel):
     matched: int
     unknown: int
     unknown_ids: list[str] = Field(description="The first 100.")
+    warnings: list[Notice] = []
 
 
 class PlotPoint(BaseModel):

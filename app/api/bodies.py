@@ -97,7 +97,7 @@ async def uploaded_table(
         options = validated(kind, fields)
         for name, upload in files:
             if not upload.size:
-                raise BadData("empty_file", f"The {name} is empty. Send a table with one row for each example.")
+                raise BadData("empty_file", f"The {name} is empty. Check that it was saved, and send it again.")
             if upload.size > settings.max_upload_mb * MB:
                 raise _upload_too_large(settings)
         test_file = by_name["test_file"].file if "test_file" in by_name else None

@@ -94,6 +94,7 @@ def drift(report: Drift) -> None:
 def feedback(result: FeedbackResult) -> None:
     named = f": {printable(quoted(result.unknown_ids))}" * bool(result.unknown)
     typer.echo(f"{result.matched:,} matched, {result.unknown:,} unknown{named}.")
+    warnings(result.warnings)
 
 
 def threshold(description: Description) -> None:

@@ -1,5 +1,6 @@
 """The DBOS queues that hand each job to one worker."""
 
+import contextvars
 from functools import cached_property
 
 import sqlalchemy as sa
@@ -49,7 +50,9 @@ class Queue:
         )
 
     def enqueue(self, connection: sa.Connection, job_id: str, lane: str, workflow: str) -> None:
-        self._client.enqueue_in_transaction(
+        # DBOS refuses this inside a workflow, lest a replay repeat it. The ledger's own guard rules that out.
+        contextvars.Context().run(
+            self._client.enqueue_in_transaction,
             connection,
             {
                 "workflow_name": WORKFLOW,

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from app.model.model import Model
+from app.model.tasks.classification import check_ranks_rows
 from app.model.tasks.task import Asked, Decided
 from app.options import Goal
 
@@ -21,6 +22,7 @@ def with_threshold(model: Model, goal: Goal) -> Model:
     facts.warnings = [notice for notice in facts.warnings if notice.code not in _OUTDATED]
     facts.cross_validation = None
     known = model.held_out_scores if model.held_out_scores is not None else getattr(task, "out_of_fold", None)
+    check_ranks_rows(model.machine.decide(model.sample)[:, 0])
     baseline = model.baseline
     if baseline and known is not None:
         baseline = baseline.with_predictions(task.answer(Decided(np.empty(0), None, known[:, :1]), Asked()))

@@ -5,7 +5,8 @@ from typing import Any
 from app.errors import NotFound
 from app.jobs.ledger import Ledger
 from app.model.model import Model
-from app.options import Goal, TrainOptions
+from app.model.names import match_names
+from app.options import Goal, TrainOptions, joined_list, split_list
 from app.services.models import ModelService
 
 _NOT_INHERITED = {"model", "like", "note", "test_file"}
@@ -23,9 +24,13 @@ def with_inherited(options: TrainOptions, models: ModelService, ledger: Ledger) 
             asked = _surely_asked(served.model)
         earlier = earlier | {k: v for k, v in asked.items() if k in TrainOptions.model_fields and _is_a_change(k, v)}
     replaced = _NOT_INHERITED | (set(Goal.model_fields) if options.goals else set())
-    if options.features or options.ignore:
-        replaced |= {"features", "ignore"}
+    if options.features:
+        replaced.add("ignore")
     kept = {name: value for name, value in earlier.items() if name not in replaced}
+    if options.ignore and "features" in kept:
+        names = split_list(kept["features"])
+        left_out = match_names(split_list(options.ignore), names)
+        kept["features"] = joined_list(name for place, name in enumerate(names) if place not in left_out)
     return kept | options.given | {"like": str(found.version)}
 
 

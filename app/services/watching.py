@@ -13,8 +13,7 @@ from app.errors import BadData, Conflict, ServiceError, quoted
 from app.model import drift
 from app.model.batch import Style, distinct
 from app.model.metrics import Tally, subset
-from app.model.numbers import is_number
-from app.schemas import Drift, DriftPeriod, FeedbackResult, Period
+from app.schemas import Drift, DriftPeriod, FeedbackResult, Notice, Period
 from app.services.models import ModelService
 from app.services.recorder import PAUSE, Recorder
 from app.services.served import Served
@@ -66,9 +65,15 @@ class WatchService:
             ]
 
     def feedback(self, served: Served, labels: dict[str, str]) -> FeedbackResult:
-        if not served.model.task.labels and (wrong := [key for key, text in labels.items() if not is_number(text)]):
-            detail = f"The value for the id {quoted(wrong[:1])} is {quoted([labels[wrong[0]]])}, and must be a number."
-            raise BadData("not_a_number", detail)
+        task = served.model.task
+        strangers: list[str] = []
+        y = task.read_targets(distinct(list(labels.values())), Style("."), strangers)
+        if np.isnan(y).any():
+            key = list(labels)[int(np.isnan(y).argmax())]
+            wanted = "a class" if task.labels else "a number"
+            detail = f"The feedback for the id {quoted([key])} is {quoted([labels[key]])}, and must be {wanted}."
+            raise BadData("invalid_label" if task.labels else "not_a_number", detail)
+        message = f"The model does not know {quoted(strangers)}, so those predictions count as wrong."
         self._recorder.flush()
         unknown = self._traffic.label(served.name, labels)
         if unknown:
@@ -79,6 +84,7 @@ class WatchService:
             matched=len(labels) - len(unknown),
             unknown=len(unknown),
             unknown_ids=unknown[:_MOST_NAMED],
+            warnings=[Notice(code="unknown_labels", message=message)] if strangers else [],
         )
 
     def accuracy(self, served: Served, since: float, until: float) -> dict[str, Any]:

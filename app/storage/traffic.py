@@ -25,11 +25,13 @@ class Traffic:
         self._lifetime = days * 86_400
         self._insert: Any = sqlite.insert if database.is_sqlite else postgresql.insert
 
-    def _upsert(self, table: sa.Table, changed: Sequence[str], rows: list[dict[str, Any]]) -> None:
+    def _upsert(self, table: sa.Table, changed: Sequence[str], rows: list[dict[str, Any]], only_if: Any = None) -> None:
         insert = self._insert(table)
         updates = {name: insert.excluded[name] for name in changed}
         with self._database.connect() as connection:
-            connection.execute(insert.on_conflict_do_update(index_elements=[*table.primary_key], set_=updates), rows)
+            connection.execute(
+                insert.on_conflict_do_update(index_elements=[*table.primary_key], set_=updates, where=only_if), rows
+            )
 
     def save_counts(self, model: str, version: int, period: int, writer: str, rows: int, counts: Floats) -> None:
         """Each writer replaces its own running totals, so a repeated write doubles nothing."""
@@ -52,9 +54,11 @@ class Traffic:
             return connection.scalars(query).all()
 
     def save_predictions(self, rows: list[dict[str, Any]]) -> None:
-        """A repeated id replaces that version's earlier answer, and keeps its label."""
+        """A repeated id replaces that version's earlier answer, unless that has had its feedback."""
         latest = {row["id"]: row for row in rows}
-        self._upsert(predictions, ["made_at", "answer"], [latest[key] for key in sorted(latest)])
+        self._upsert(
+            predictions, ["made_at", "answer"], [latest[key] for key in sorted(latest)], predictions.c.label.is_(None)
+        )
 
     def label(self, model: str, labels: dict[str, str]) -> list[str]:
         """Returns the ids that it does not know."""

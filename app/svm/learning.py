@@ -19,20 +19,16 @@ from app.model.warp import Warp
 from app.svm import shaping
 from app.svm.fit import BLAS
 
-STEPS = 300
+_STEPS = 300
 _BATCH = 400
 _RATE = 0.12
-# How firmly each weight and each piece is held to its first value: 1 over the variance of its logarithm.
-_WEIGHT_PRIOR = 10.0
-_PIECE_PRIOR = 10.0
+# A Student prior holds each weight and piece near its first value, and lets go of one that the rows pull far.
+_PRIOR = 15.0
 _SPLITS = 4
-_LOCAL = 0.5
 _SCREENED_FROM = 100  # terms
 
 
-def learn(
-    X: Matrix, targets: Floats, seed: int, check_in: Callable[[], None], steps: int = STEPS
-) -> tuple[Kernel, Warp | None]:
+def learn(X: Matrix, targets: Floats, seed: int, check_in: Callable[[], None]) -> tuple[Kernel, Warp | None]:
     """`targets` are standardised columns. `check_in` is called at every step, and may raise."""
     if not shaping.can_be_bent(X):
         return shaping.laplace(X)
@@ -43,9 +39,9 @@ def learn(
     X = X[:, kept]
     with BLAS.limit(limits=1):
         space = _Space(X, targets, np.random.default_rng(seed))
-        for step in range(steps):
+        for step in range(_STEPS):
             check_in()
-            space.improve(step, steps)
+            space.improve(step)
     warp = space.warp()
     scales = np.zeros(width)
     scales[kept] = warp.scales
@@ -140,7 +136,7 @@ class _Space:
     def _batch(self, step: int) -> Ints:
         """Random rows show the broad shape. Every other batch is a few neighbourhoods, which show the fine one."""
         count = len(self._X)
-        if count <= 2 * _BATCH or step % 2 == 0 or not _LOCAL or step < 10:
+        if count <= 2 * _BATCH or step % 2 == 0 or step < 10:
             return self._random.permutation(count)[:_BATCH]
         if step % 10 == 1 or not self._everywhere.size:
             self._everywhere = self._place(np.arange(count)).astype(np.float32)
@@ -149,7 +145,7 @@ class _Space:
         distances = self._lengths - 2 * centres @ self._everywhere.T
         return np.unique(np.argpartition(distances, _BATCH // 8, axis=1)[:, : _BATCH // 8])
 
-    def improve(self, step: int, steps: int) -> None:
+    def improve(self, step: int) -> None:
         gradient = self._gradient(self._batch(step))
         if gradient is None:
             self._parameters[-3] += 0.5  # more noise makes the matrix positive again
@@ -159,7 +155,7 @@ class _Space:
         direction = (
             self._momentum / (1 - 0.85 ** (step + 1)) / (np.sqrt(self._variance / (1 - 0.97 ** (step + 1))) + 0.02)
         )
-        self._parameters -= _RATE * min(1, 2.5 * (1 - step / steps)) * direction
+        self._parameters -= _RATE * min(1, 2.5 * (1 - step / _STEPS)) * direction
         self._parameters[-3] = max(self._parameters[-3], self._parameters[-4] - 8)
 
     def _gradient(self, rows: Ints) -> Floats | None:
@@ -194,8 +190,8 @@ class _Space:
         by_weight = (by_place * placed).sum(axis=0)
         by_stretch = self._by_stretch(rows, by_place[:, self._first.bent])
         gradient = np.concatenate([by_weight, by_stretch, [by_signal, by_noise, by_smoothness, by_weight.sum()]])
-        priors = np.repeat([_WEIGHT_PRIOR, _PIECE_PRIOR], [len(by_weight), len(by_stretch)])
-        gradient[: self._sizes[-1]] += priors * len(rows) / len(self._X) * self._parameters[: self._sizes[-1]]
+        moved = self._parameters[: self._sizes[-1]]
+        gradient[: self._sizes[-1]] += _PRIOR * len(rows) / len(self._X) * moved / (1 + moved**2)
         return gradient
 
     def _by_stretch(self, rows: Ints, by_place: Floats) -> Floats:

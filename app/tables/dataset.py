@@ -49,9 +49,8 @@ def load_dataset(
     y = np.full(loaded.rows, -1.0)
     if roles.target is not None:
         y = task.training_targets(roles.target)
-        notices += skipped_notices(
-            int(np.isnan(y).sum()), loaded.batch.where(int(np.isnan(y).argmax())), roles.target.name
-        )
+        lacks = np.isnan(y) if task.labels else np.isnan(roles.target.values)
+        notices += skipped_notices(int(lacks.sum()), loaded.batch.where(int(lacks.argmax())), roles.target.name)
     notices = loaded.table.notices + notices + role_notices(assigned)
     return Dataset(loaded, task, roles.target, y, features, roles.helpers, dropped, notices)
 

@@ -12,7 +12,7 @@ def find_marks(sample: list[list[str]], delimiter: str, usual: str | None) -> tu
     marks = numbers.count_marks(cell for row in rows for cell in row)
     # A comma in a comma-separated file is seldom a decimal mark.
     is_comma_likely = delimiter not in ",\0" and any("," in cell for cell in marks.either[:1])
-    default = usual if usual and (usual == "," or delimiter != ",") else "," if is_comma_likely else "."
+    default = usual if usual and delimiter != "," else "," if is_comma_likely else "."
     decimal = _proven(marks, default) or (default if marks.either else ".")
     others = {}
     if marks.points if decimal == "," else marks.commas:

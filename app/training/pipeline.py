@@ -18,6 +18,7 @@ from app.model.machine import KernelMachine
 from app.model.matrix import Floats, Ints, is_sparse, moments
 from app.model.metrics import Evidence, joined
 from app.model.model import Model
+from app.model.tasks.classification import check_ranks_rows
 from app.model.tasks.task import Asked, Task
 from app.options import TrainOptions
 from app.schemas import Certificate, Comparison, CrossValidation, Facts, Notice, RowCounts, Trial
@@ -112,6 +113,8 @@ class _Training:
             task = self._calibrated(setting, sample, fit, encoder)
         if options.calibrate:
             task = task.aimed(options)
+        if options.goals:
+            check_ranks_rows(fit.machine.decide(sample.X[:: 1 + len(sample.y) // 200])[:, 0])
         folds = None
         try:
             folds = self._cross_validate(setting, task, sample) if options.folds else None

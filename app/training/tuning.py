@@ -35,6 +35,7 @@ _GAMMA_FACTORS = (1.0, 0.1, 10.0, 0.01)  # times gamma=scale
 _TOLERANCE = 1e-2  # enough to rank settings; the winner is then solved exactly
 _LINEAR_TOLERANCE = 1e-3
 _MOST_ROWS = {"linear": 200_000, "kernel": 20_000}
+_COSTLY_ROWS = 5000
 _SHARE_OF_BUDGET = 0.35
 _USUAL_SECONDS = 120  # of a race on the most rows, with time to spare
 _AS_GOOD = 0.002  # a kernel must beat the linear model by more than this, and by more than one row
@@ -69,6 +70,8 @@ class Race:
     def run(self, progress: Progress) -> tuple[Setting | None, list[Trial]]:
         """The winner and every setting that was tried; nothing if the table is too small for folds."""
         folds = self._sample.splitter.folds(FOLDS)
+        if len(self._sample.y) >= 2 * _COSTLY_ROWS and self._runners[-1].setting.kernel != "linear":
+            folds = folds[:3]  # that many rows already tell settings apart
         progress = stopping_after(self._seconds, progress)
         racing = self._runners
         for number, fold in enumerate(folds):
@@ -99,6 +102,7 @@ class Race:
 
     def _climb(self, path: list[_Runner], train: Sample, test: Sample, progress: Progress) -> None:
         fit: Fit | None = None
+        is_costly = len(train.y) >= _COSTLY_ROWS and path[0].setting.kernel != "linear"
         for place, runner in enumerate(path):
             tolerance = (
                 _LINEAR_TOLERANCE if runner.setting.kernel == "linear" and not is_sparse(train.X) else _TOLERANCE
@@ -107,7 +111,8 @@ class Race:
             self._score(runner, fit, test)
             # A larger C costs more, and does not undo overfitting or a fit that ran out of steps.
             is_past_its_best = any(self._trails(runner, earlier) for earlier in path[:place])
-            if len(runner.folds) == 1 and (is_past_its_best or not fit.converged):
+            has_levelled = place > 0 and is_costly and runner.standing.merit <= path[place - 1].standing.merit
+            if len(runner.folds) == 1 and (is_past_its_best or has_levelled or not fit.converged):
                 break
 
     def _score(self, runner: _Runner, fit: Fit, test: Sample) -> None:

@@ -11,7 +11,7 @@ const GUESS = ["", "Detect"];
 
 // `onPreview` is told each new preview, or null while there is none to train on.
 export function fileReading(file, onPreview) {
-  const choices = { target: "", uses: new Map(), kinds: new Map(), found: [] };
+  const choices = { target: "", uses: new Map(), kinds: new Map(), found: [], detected: new Map() };
   const [facts, message, columnsPlace] = [el("p.quiet", {}, "Reading the file…"), el("div.stack"), el("div")];
   const label = el("select", { onchange() { choices.target = label.value; } });
   const classes = el("p.beside");
@@ -31,7 +31,7 @@ export function fileReading(file, onPreview) {
     "form.stack", { onchange: refresh, onsubmit: (event) => event.preventDefault() },
     facts, el("div.fields", {}, field(CONTROLS.target, label), task, classes), columnsPlace, message, overrides,
   );
-  const options = () => ({ ...Object.fromEntries(new FormData(view)), ...columnOptions(choices) });
+  const options = (split = {}) => ({ ...Object.fromEntries(new FormData(view)), ...columnOptions(choices, split) });
   let asked = 0;
 
   async function refresh() {
@@ -58,6 +58,7 @@ export function fileReading(file, onPreview) {
     const focused = view.contains(document.activeElement) && document.activeElement.id;
     const scrolled = columnsPlace.firstChild?.scrollTop ?? 0;
     choices.found = preview.columns;
+    for (const { name, type, role } of preview.columns) if (role === "feature" && !choices.kinds.has(name)) choices.detected.set(name, type);
     const none = preview.task === "anomaly" ? "No label" : "Choose a column";
     const names = preview.columns.map(({ name }) => [name, name]);
     const hasNone = preview.target === null || preview.task === "anomaly";
@@ -83,8 +84,9 @@ function describe({ rows, complete, columns, options: { format, delimiter, heade
   return [size, ...facts, decimal === "," && "decimal commas", encoding].filter(Boolean).join(", ");
 }
 
-function columnOptions({ target, uses, kinds, found }) {
-  const columns = found.filter(({ name }) => name !== target);
+// The columns that split the rows are not learned from.
+function columnOptions({ target, uses, kinds, found, detected }, { group, time }) {
+  const columns = found.filter(({ name }) => ![target, group, time].includes(name));
   const list = (some) => some.map(({ name }) => `"${name.replaceAll('"', '""')}"`).join(",");
   const isUsed = ({ name, role }) => uses.get(name)?.isUsed ?? role === "feature";
   const options = { target, ignore: list(columns.filter(({ name }) => uses.get(name)?.isUsed === false)), text: "auto", dates: "auto" };
@@ -93,7 +95,7 @@ function columnOptions({ target, uses, kinds, found }) {
     options.features = list(columns.filter((column) => isUsed(column) || (column.role === "label" && target)));
   }
   for (const [kind, option] of kinds.size ? Object.entries(KINDS) : []) {
-    const kindOf = ({ name, type }) => kinds.get(name) ?? (type === "category" ? null : type);
+    const kindOf = ({ name }) => kinds.get(name) ?? (detected.get(name) === "category" ? null : detected.get(name));
     options[option] = list(columns.filter((column) => isUsed(column) && kindOf(column) === kind));
   }
   return options;
@@ -111,7 +113,8 @@ function columnsTable(preview, choices) {
   const kind = ({ name, position, role, reason, type }) => {
     if (role === "dropped") return el("span.left-out", {}, reason.includes("`") ? "left out" : `left out: ${reason}`);
     if (role === "label") return type;
-    return select(["number", ...Object.keys(KINDS)].map((value) => [value, value]), {
+    const canBeNumber = choices.detected.get(name) === "number";
+    return select([...(canBeNumber || type === "number" ? ["number"] : []), ...Object.keys(KINDS)].map((value) => [value, value]), {
       id: `type-${position}`, className: "small", value: type, ariaLabel: `Type of ${name}`,
       onchange: (event) => choices.kinds.set(name, event.target.value),
     });

@@ -80,7 +80,8 @@ function trainingCard(file, readingOptions) {
     if (start.disabled) return;
     start.disabled = true;
     const { text, two, ...aimed } = aims.find((own) => own.text === aim.value);
-    await reporting(status, train)({ file, ...readingOptions(), ...aimed, ...Object.fromEntries(new FormData(form)) }, status);
+    const fields = Object.fromEntries(new FormData(form));
+    await reporting(status, train)({ file, ...readingOptions(fields), ...aimed, ...fields }, status);
     start.disabled = false;
   };
   const view = card("Train", form);

@@ -96,6 +96,9 @@ def test_like_reuses_what_was_asked_and_not_what_was_inferred(server, name):
     model = server.get(f"/models/{name}").json()
     assert model["given"] == {"model": name, "like": "1", "kernel": "rbf", "ignore": "shop", "C": 3, "threshold": 0.4}
     assert model["source"] == {"file": "spring.csv", "job": job["id"], "note": None}
+    server.train(other, model=name, like=2, features="size,colour")
+    server.train(other, model=name, like="active", ignore="Colour")
+    assert [feature["name"] for feature in server.get(f"/models/{name}").json()["features"]] == ["size"]
     problem(server.submit(IRIS, model=name, like=9), 404, "unknown_version")
 
 
@@ -143,6 +146,8 @@ def test_feedback_on_a_quantity(client, name):
     predicted = [client.predict([weight], model=name, id=k).value for k, weight in enumerate(frame["weight"][:20])]
     truth = frame["size"][:20]
     assert client.feedback(name, [{"id": float(k), "value": value} for k, value in enumerate(truth)]).matched == 20
+    client.predict([1e6], model=name, id=0)  # too late to change what was judged
+    client.feedback(name, {1: truth.iloc[1]})
     report = client.accuracy(model=name, on="feedback", hours=1)
     assert report.rmse == pytest.approx(metrics.root_mean_squared_error(truth, predicted))
     assert sum(period.total for period in report.periods) == 20

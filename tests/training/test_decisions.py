@@ -45,7 +45,7 @@ def test_a_goal_holds_on_new_rows_and_can_be_moved(goal, figure, names):
     assert accuracy(model, LATER.replace(names))["per_class"][positive][figure] == pytest.approx(0.8, abs=0.06)
     rows = predict(model, LATER[:2000].drop(columns="label"), probabilities=True)["predictions"]
     assert all((row["label"] == positive) == (row["probabilities"][positive] >= model.task.threshold) for row in rows)
-    moved = with_threshold(fit(RARE.replace(names)), Goal(**{goal: 0.8}))
+    moved = with_threshold(fit(RARE.replace(names), class_weight="balanced"), Goal(**{goal: 0.8}))
     assert (moved.task.cut, moved.held_out.confusion) == (model.task.cut, model.held_out.confusion)
     point = model.held_out.curve[40]
     at_point = with_threshold(model, Goal(threshold=point.threshold * (1 - 1e-9))).held_out.per_class[positive]

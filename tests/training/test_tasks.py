@@ -127,3 +127,33 @@ def test_a_label_only_scores_an_anomaly_model():
 def test_options_that_make_no_sense(table, options, words):
     with pytest.raises(BadData, match=words):
         fit(table, **options)
+
+
+def test_a_totals_row_with_no_label_is_skipped_and_a_far_price_is_named():
+    area = np.random.default_rng(0).uniform(30, 200, 300).round(1)
+    table = pd.DataFrame({"area": area, "price": (2500 * area + 9000 * np.sin(area)).round(2)})
+    summed = fit(pd.concat([table, table.sum().to_frame().T]), target="price")
+    assert summed.held_out.rmse == pytest.approx(fit(table, target="price").held_out.rmse, rel=0.01)
+    assert "Line 302" in messages(summed.facts.warnings, "totals_skipped")
+    table.loc[7, "price"] = 99_999_999
+    assert "Line 9: 'price' is 99,999,999" in messages(fit(table, target="price").facts.warnings, "far_target")
+    table["price"] = [f"{'$¥'[row % 2]}{price}" for row, price in enumerate(area)]
+    assert "'$', '¥'" in messages(fit(table, target="price").facts.warnings, "mixed_column")
+
+
+def test_a_goal_for_a_rare_class_is_not_chosen_from_a_flat_model():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.standard_normal((3000, 3)).round(3), columns=list("abc"))
+    table["label"] = np.where(table["a"] + rng.standard_normal(3000) > 2.5, "fraud", "fine")
+    own = fit(table, min_recall=0.8).held_out.per_class["fraud"]
+    assert own.recall > 0.65
+    assert own.precision > 0.1
+    with pytest.raises(BadData, match="class_weight=balanced"):
+        fit(table, min_recall=0.8, class_weight="none")
+
+
+def test_a_model_from_a_german_file_does_not_guess_at_thousands():
+    model = fit("fee;price\n" + "".join(f"{k}.500,5;{k},25\n" for k in range(1, 60)), task="regression")
+    with pytest.raises(BadData, match="reads two ways"):
+        predict(model, {"fee": "1.500"})
+    assert float(scored(model, "id,fee\n1,1500.500\n")["predicted_value"][0]) == pytest.approx(1.25, abs=2)

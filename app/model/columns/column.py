@@ -143,6 +143,12 @@ class Column:
         return names[:: max(1, len(names) // 200)]
 
     @property
+    def currency_signs(self) -> list[str]:
+        rows = np.arange(0, self.rows, 1 + self.rows // 1000)
+        texts = "".join(cell for cell in self.batch.cells(self.position, rows).values if isinstance(cell, str))
+        return [sign for sign in "$€£¥₹" if sign in texts]
+
+    @property
     def numbers(self) -> Floats:
         return self.values if self.number_count == self.rows else self.values[~np.isnan(self.values)]
 

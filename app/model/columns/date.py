@@ -137,12 +137,13 @@ class Date(Feature):
         return Notice(code="out_of_range", message=message)
 
     def watched(self, values: Floats, cells: Any) -> Floats:
-        """Only its gaps: time always moves on, and a day of traffic holds one weekday."""
-        return values * 0
+        """Time always moves on, and a day of traffic holds one weekday. So only far dates count, as unseen."""
+        low, high = self.usual_range
+        return np.where((values < low) | (values > high), -np.inf, values * 0)
 
     @property
     def watched_names(self) -> list[str]:
-        return ["a date"]
+        return ["dates near those of training"]
 
     def json_schema(self) -> tuple[dict[str, Any], Cell]:
         known = f"A date, from {dates.spelled(self.low)} to {dates.spelled(self.high)} in training."

@@ -1,6 +1,7 @@
 """The number kind: one scaled term, with gaps filled by the training median."""
 
 import math
+import re
 from functools import cached_property
 from typing import Any, ClassVar, Literal, Self
 
@@ -15,6 +16,7 @@ from app.model.matrix import Entries, Floats
 from app.schemas import Notice
 
 _MEDIAN_SAMPLE = 20_000
+_TWO_WAYS = re.compile(r"[-+]?[1-9]\d{0,2}\.\d{3}")  # for a model whose file grouped thousands with points
 _MOST_WORDS = 100
 _PLACEHOLDERS = (-99, -999, -9999, -99999, -999.9, -999.25, 999, 9999, 99999, 999999, 999.9)
 
@@ -74,6 +76,9 @@ class Number(Feature):
         if len(column.word_rows):
             advice = "Each counts as a gap; name the column in `categorical` to keep them."
             notices.append(Notice(code="stray_text", message=f"{mixed_with_words(column)} {advice}"))
+        if len(signs := column.currency_signs) > 1:
+            message = f"{column.name!r} mixes the currencies {quoted(signs)}, which were taken as one. Convert them."
+            notices.append(Notice(code="mixed_column", message=message))
         if (value := _placeholder(column.numbers)) is not None:
             message = (
                 f"{column.name!r} holds {value:g}, far from its other values. "
@@ -88,6 +93,8 @@ class Number(Feature):
     def _read(self, cell: Cell, style: Style) -> float | BadCell:
         text = text_of(cell)
         decimal = style.decimal or ("." if numbers.PLAIN.fullmatch(text) else self.decimal)
+        if style.decimal is None and self.decimal == "," and isinstance(cell, str) and _TWO_WAYS.fullmatch(text):
+            return BadCell("ambiguous_number", f"is {shown(cell)}, which reads two ways. Send a JSON number")
         value = read_number(cell, decimal, self.unit)
         if value is None and (self.gap_words is None or text in self._gap_words):
             return math.nan

@@ -28,6 +28,7 @@ from app.schemas import AnomalyScores, Measured, Notice
 from app.settings import TableLimits
 
 _LEAST_DENSITY = 1e-300
+_NO_BOUND = 1e300  # a model file holds only finite numbers
 _QUANTILES = 1001
 _UNSEEN_PENALTY = 3.0
 
@@ -99,8 +100,8 @@ class Anomaly(Task):
         has_range = np.repeat(is_measured, [feature.width for feature in encoder.features])
         settled = options.model_dump(include={"nu", "contamination"}) | {
             "metric": options.metric or "roc_auc",
-            "lowest": np.where(has_range, dense(X.min(axis=0)).ravel(), -np.inf),
-            "highest": np.where(has_range, dense(X.max(axis=0)).ravel(), np.inf),
+            "lowest": np.where(has_range, dense(X.min(axis=0)).ravel(), -_NO_BOUND),
+            "highest": np.where(has_range, dense(X.max(axis=0)).ravel(), _NO_BOUND),
             "starts": encoder.starts,
             "lengths": np.array([feature.squared_length for feature in encoder.features]),
         }

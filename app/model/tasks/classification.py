@@ -26,6 +26,7 @@ from app.settings import TableLimits
 
 _MOST_PAIRED_WEIGHTS = 2_000_000  # for LIBSVM files; past this, each class stands against the rest
 _RARE = 0.35
+_FLAT = 1e-3  # scores that vary less than this differ only by the solver's tolerance
 _MOST_KEPT = 50_000  # out-of-fold scores, from which a threshold can be chosen later
 
 
@@ -49,6 +50,21 @@ def class_problems(codes: Ints, n_classes: int, C: Floats, against_rest: bool = 
 def balanced_costs(codes: Ints, n_classes: int, weights: Floats | None) -> Floats:
     counts = np.bincount(codes, weights, n_classes)
     return np.asarray(counts.sum() / np.count_nonzero(counts) / np.where(counts > 0, counts, 1))
+
+
+def _wants_weights(y: Floats, options: TrainOptions) -> bool:
+    """Unweighted, an SVM often gives up on a rare class, and then ranks it badly."""
+    shares = np.bincount(y.astype(np.intp)) / len(y)
+    return bool(shares.min() < 2 * _RARE / len(shares)) and "class_weight" not in options.given
+
+
+def check_ranks_rows(scores: Floats) -> None:
+    if len(scores) >= 20 and np.std(scores) < _FLAT:
+        raise BadData(
+            "goal_unreachable",
+            "The model gives every row nearly the same score, so no threshold can divide them. "
+            "Train it with class_weight=balanced.",
+        )
 
 
 class Classification(Task):
@@ -175,7 +191,7 @@ class Classification(Task):
             "metric": metric,
             "commonest": int(counts.argmax()),
             "positive": int(counts[1] <= counts[0]),
-            "class_weight": options.class_weight,
+            "class_weight": "balanced" if options.goals and _wants_weights(y, options) else options.class_weight,
             "against_rest": count > 2 and (has_text or is_too_wide),
         }
         return self.model_copy(update=settled).about(options.positive)
@@ -194,11 +210,8 @@ class Classification(Task):
         return code
 
     def variants(self, y: Floats, options: TrainOptions) -> list[Self]:
-        """Unweighted, an SVM often gives up on a rare class, and then ranks it badly."""
-        shares = np.bincount(y.astype(np.intp)) / len(y)
-        is_rare = shares.min() < 2 * _RARE / len(shares)
-        if is_rare and self.metric != "accuracy" and "class_weight" not in options.given:
-            return [self, self.model_copy(update={"class_weight": "balanced"})]
+        if self.metric != "accuracy" and _wants_weights(y, options):
+            return [self.model_copy(update={"class_weight": weights}) for weights in ("none", "balanced")]
         return [self]
 
     @property

@@ -35,6 +35,33 @@ def tube_problems(targets: Floats, C: Floats, epsilon: float) -> Problems:
     return Problems(1, lambda _: problem)
 
 
+def _totals_row(values: Floats) -> int | None:
+    """A first or last value that is the sum of all the others, in a row that does not say so."""
+    known = np.flatnonzero(~np.isnan(values))
+    total = np.nansum(values)
+    if len(known) < 10 or abs(total) < 6 * np.median(np.abs(values[known])):
+        return None
+    is_sum = np.isclose(2 * values[known[[-1, 0]]], total, rtol=1e-5, atol=0)
+    return (
+        int(known[[-1, 0]][is_sum.argmax()]) if is_sum.any() and total and np.count_nonzero(values[known]) > 9 else None
+    )
+
+
+def _far_value_notices(target: Column) -> list[Notice]:
+    """The tube's width and the RMSE follow the standard deviation, which one wrong value can decide."""
+    values = target.values
+    is_total = (row := _totals_row(values)) is not None
+    distances = np.nan_to_num(values - np.nanmedian(values)) ** 2
+    row = int(distances.argmax()) if row is None else row
+    place = f"{target.batch.where(row)}{target.name!r} is {values[row]:,.10g}"
+    if is_total:
+        return [Notice(code="totals_skipped", message=f"{place}, the sum of all other rows, so that row was skipped.")]
+    if target.number_count < 20 or distances[row] < 0.8 * distances.sum():
+        return []
+    message = f"{place}, so far from all other values that it can spoil the model and its score. Mend or remove it."
+    return [Notice(code="far_target", message=message)]
+
+
 class Regression(Task):
     own_options: ClassVar[tuple[str, ...]] = ("epsilon", "tune", "C", "calibrate")
     metrics: ClassVar[tuple[str, ...]] = ("rmse", "mae")
@@ -69,7 +96,7 @@ class Regression(Task):
         notices = [notice for notice in Number.reading_notices(target) if notice.code != "stray_text"]
         if len(target.word_rows):
             notices.append(Notice(code="stray_text", message=f"{mixed_with_words(target)} Those rows are skipped."))
-        return cls(unit=target.unit), notices
+        return cls(unit=target.unit), notices + _far_value_notices(target)
 
     def read_targets(self, cells: Cells, style: Style, strangers: list[str]) -> Floats:
         found = [read_number(cell, style.decimal or ".", self.unit) for cell in cells.values]
@@ -78,7 +105,9 @@ class Regression(Task):
         return np.array(found, dtype=float)[cells.codes]
 
     def training_targets(self, target: Column) -> Floats:
-        return target.values  # the same numbers, without a look at each distinct cell
+        values = target.values  # the same numbers, without a look at each distinct cell
+        total = _totals_row(values)
+        return values if total is None else np.where(np.arange(len(values)) == total, np.nan, values)
 
     def leak_notices(self, values: Floats, encoder: Encoder, y: Floats) -> list[Notice]:
         """Name the few number columns from which the target can be computed."""
