@@ -25,6 +25,10 @@ ROUNDS, SECONDS, CONNECTIONS, RATE = 5, 2, 16, 500
 PINNED = ["taskset", "-c", "0"]
 WRK_SCRIPT = """
 wrk.method, wrk.body, wrk.headers["Content-Type"] = "POST", [==[%s]==], "application/json"
+if wrk.path:find("id=$") then
+  local path, count = wrk.path .. os.time() .. "-", 0
+  function request() count = count + 1; return wrk.format(nil, path .. count) end
+end
 function done(summary, latency)
   local failed = summary.errors.status + summary.errors.timeout + summary.errors.read
   io.write(summary.requests / summary.duration * 1e6, " ", latency:percentile(99) / 1e6, " ", failed)
@@ -126,6 +130,7 @@ def other_models():
         message = {"v1": test["v1"].iloc[0]}
         cases = {
             "Classification, linear": (f"{ours.url}/predict", FLOWER),
+            "The same, each with a new id": (f"{ours.url}/predict?id=", FLOWER),
             "Regression, linear": (f"{ours.url}/predict?model=regression", FLOWER),
             "Classification, RBF": (f"{ours.url}/predict?model=rbf", FLOWER),
             "Anomaly, RBF": (f"{ours.url}/predict?model=anomaly", FLOWER),

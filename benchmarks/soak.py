@@ -1,6 +1,8 @@
 """Random SIGKILLs under mixed load. Every accepted job must end once, and no prediction may be wrong."""
 
+import os
 import random
+import shutil
 import tempfile
 import threading
 import time
@@ -14,9 +16,10 @@ import httpx
 import psutil
 
 from benchmarks.measure import heading, row
+from tests.programs import Postgres
 from tests.service import FLOWER, IRIS, Server, noise
 
-KILLS = 100
+KILLS = int(os.environ.get("KILLS", 250))  # on each database
 VICTIMS = {"API process": "--multiprocessing-fork", "worker": "app.jobs.worker", "fit": "app.jobs.fit", "all": None}
 
 
@@ -42,10 +45,29 @@ def predict(server, done):
     return answers
 
 
+def change_and_label(server, done):
+    """Imports, thresholds and feedback. Returns what was acknowledged, and how many labels were sent."""
+    exported = server.get("/models/default/export?format=model").content
+    versions, labelled, sent = [], 0, 0
+    while not done.wait(0.3):
+        with suppress(httpx.TransportError):
+            for reply in (
+                server.post("/models/moved/import", files={"file": exported}),
+                server.post("/models/moved/threshold", json={"threshold": 0.4}),
+            ):
+                versions += [reply.json()["version"]] if reply.is_success else []
+            ids = [uuid.uuid4().hex for _ in range(5)]
+            server.predict({"instances": [FLOWER] * 5, "ids": ids})
+            sent += 5
+            items = [{"id": key, "label": "setosa"} for key in ids]
+            labelled += server.post("/models/default/feedback", json={"items": items}).json().get("matched", 0)
+    return versions, labelled, sent
+
+
 def kill_at_random(server):
     rng, kills = random.Random(0), Counter()
     while kills.total() < KILLS:
-        time.sleep(rng.uniform(0.2, 6))
+        time.sleep(rng.uniform(0.2, 3))
         victim = rng.choices(list(VICTIMS), [3, 3, 3, 1])[0]
         with suppress(psutil.NoSuchProcess):
             if victim == "all":
@@ -58,32 +80,60 @@ def kill_at_random(server):
 
 
 def soak():
+    heading(
+        "Database",
+        "Kills",
+        "Jobs",
+        "Imports and thresholds",
+        "Labels",
+        "Lost",
+        "Doubled",
+        "Stuck",
+        "Predictions",
+        "Wrong",
+    )
+    soak_on("SQLite")
+    postgres = Postgres(folder := tempfile.mkdtemp())
+    try:
+        postgres.start()
+        soak_on("PostgreSQL", database_url=postgres.url())
+    finally:
+        postgres.stop()
+        shutil.rmtree(folder)
+
+
+def soak_on(database, **settings):
     done, accepted = threading.Event(), {}
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor() as pool:
-        server = Server(Path(folder, "data"), "--workers", "2", "--demo", PROMETHEUS_MULTIPROC_DIR=folder).ready()
+        server = Server(
+            Path(folder, "data"), "--workers", "2", "--demo", PROMETHEUS_MULTIPROC_DIR=folder, **settings
+        ).ready()
         try:
             submitting, predicting = (
                 pool.submit(submit_jobs, server, done, accepted),
                 pool.submit(predict, server, done),
             )
+            changing = pool.submit(change_and_label, server, done)
             kills = kill_at_random(server)
             done.set()
             submitting.result()
             time.sleep(5)
-            deadline, outcomes, faults = time.monotonic() + 300, Counter(), Counter(lost=0, duplicated=0, stuck=0)
+            deadline, faults = time.monotonic() + 300, Counter(lost=0, duplicated=0, stuck=0)
             for name, job_id in accepted.items():
                 job = server.job(job_id, wait=min(120, max(0, deadline - time.monotonic())))
                 versions = server.get(f"/models/{name}/versions").json().get("total", 0)
                 succeeded = job["status"] == "succeeded"
-                outcomes[(job.get("error") or {}).get("code", job["status"])] += 1
                 faults["lost"] += "id" not in job or (succeeded and not server.get(f"/models/{name}").is_success)
                 faults["stuck"] += job["status"] in ("queued", "running")
                 faults["duplicated"] += versions > succeeded or server.get(f"/jobs?model={name}").json()["total"] > 1
+            made, labelled, sent = changing.result()
+            kept_labels = server.get("/accuracy?on=feedback").json()["total"]
+            faults["lost"] += max(labelled - kept_labels, 0)
+            faults["lost"] += sum(not server.get(f"/models/moved?version={version}").is_success for version in made)
+            faults["duplicated"] += max(kept_labels - sent, 0) + len(made) - len(set(made))
         finally:
             done.set()
             server.kill()
     answers = predicting.result()
-    heading("Kills", "Jobs accepted", "Lost", "Duplicated", "Stuck", "Predictions answered", "Wrong or failed")
-    row(kills.total(), len(accepted), *faults.values(), f"{answers.total():,}", answers[False])
-    print(f"\nKilled: {dict(kills)}. Jobs ended as: {dict(outcomes)}.")
+    row(database, kills.total(), len(accepted), len(made), labelled, *faults.values(), answers.total(), answers[False])
     assert not faults.total() + answers[False]

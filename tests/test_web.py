@@ -291,3 +291,12 @@ def test_a_wrong_guess_is_mended_and_odd_rows_are_shown(visit, server, name):
     choose(page, "later", as_csv(frame) + b"77,red,North\n", "Choose a file to score")
     expect(page.get_by_role("region", name="The oddest rows").locator("td").first).to_have_text("77")
     snap(page, "anomaly")
+
+
+def test_a_libsvm_file_trains_and_predicts(visit, server, name):
+    page = visit(server)
+    choose(page, f"{name}.txt", "".join(f"{k % 2} 1:{k % 2 + k / 100} 3:{k % 5}\n" for k in range(60)).encode())
+    press(page, "Train")
+    page.get_by_label("x1", exact=True).fill("1.4")
+    press(page, "Predict")
+    expect(page.locator("form .headline")).to_have_text("1")

@@ -27,6 +27,7 @@ from app.model.tasks.task import Answers
 from app.schemas import Notice
 from app.services import predictions
 from app.services.large_json import LongList, pieces_of
+from app.services.recorder import Recorder
 from app.services.served import Served
 
 router = APIRouter(prefix="/v2", tags=["Open Inference Protocol"])
@@ -132,7 +133,9 @@ def _infer(
     wanted = {output.name: output.parameters or {} for output in asked.outputs or ()} or {name: {} for name in names}
     if unknown := sorted(wanted.keys() - names):
         raise BadData("unknown_output", f"There is no output {quoted(unknown)}. The outputs are {quoted(names)}.")
-    results, notices = _results(context, served, asked.inputs, tensors.decode(asked.inputs, body[json_length:]), leash)
+    results, notices = _results(
+        context.recorder, served, asked.inputs, tensors.decode(asked.inputs, body[json_length:]), leash
+    )
     as_bytes = (asked.parameters or {}).get("binary_data_output", False)
     outputs = [
         tensors.encode(name, results[name], bool(given.get("binary_data", as_bytes))) for name, given in wanted.items()
@@ -161,7 +164,7 @@ def _request(fields: Any) -> InferenceRequest:
 
 
 def _results(
-    context: Context, served: Served, inputs: list[Tensor], values: list[Any], leash: Leash
+    recorder: Recorder, served: Served, inputs: list[Tensor], values: list[Any], leash: Leash
 ) -> tuple[dict[str, Any], list[Notice]]:
     model = served.model
     encoder = model.encoder
@@ -172,7 +175,7 @@ def _results(
         if len(values[0]) != count * width:
             raise BadData("wrong_feature_count", f"The input has the shape {inputs[0].shape}, not [-1, {width}].")
         if count == 1 and served.one_row and (quick := served.one_row.answer(_listed(values[0]))):
-            context.recorder.see_row(served, _listed(values[0]), None)
+            recorder.see_row(served, _listed(values[0]), None)
             return {name: [value] for name, value in quick.items()}, []
     elif uneven := [t.name for t, column in zip(inputs, values, strict=True) if not len(column) == t.shape[0] == count]:
         detail = f"Each column needs the shape [{count}] or [{count}, 1], unlike {quoted(uneven)}."
@@ -203,7 +206,7 @@ def _results(
         )
         rows = served.reader.read_batch(batch, doubts)
         parts.append(joined(list(predictions.checked_answers(model, rows, predictions.PLAIN))))
-        context.recorder.see(served, rows, parts[-1], None)
+        recorder.see(served, rows, parts[-1], None)
     results: dict[str, Any] = {name: np.concatenate([part[name] for part in parts]) for name in model.task.outputs}
     if "label" in results:
         results["label"] = np.array(model.task.labels, dtype=object)[results["label"]].tolist()

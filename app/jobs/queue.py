@@ -4,7 +4,7 @@ import contextvars
 from functools import cached_property
 
 import sqlalchemy as sa
-from dbos import DBOS, DBOSClient, DBOSPortableJSONSerializer
+from dbos import DBOS, DBOSClient, DBOSPortableJSONSerializer, EnqueueOptions
 
 from app.settings import Settings
 from app.storage import startup
@@ -50,15 +50,11 @@ class Queue:
         )
 
     def enqueue(self, connection: sa.Connection, job_id: str, lane: str, workflow: str) -> None:
+        entry: EnqueueOptions = {
+            "workflow_name": WORKFLOW,
+            "queue_name": lane,
+            "workflow_id": workflow,
+            "app_version": APPLICATION_VERSION,
+        }
         # DBOS refuses this inside a workflow, lest a replay repeat it. The ledger's own guard rules that out.
-        contextvars.Context().run(
-            self._client.enqueue_in_transaction,
-            connection,
-            {
-                "workflow_name": WORKFLOW,
-                "queue_name": lane,
-                "workflow_id": workflow,
-                "app_version": APPLICATION_VERSION,
-            },
-            job_id,
-        )
+        contextvars.Context().run(self._client.enqueue_in_transaction, connection, entry, job_id)

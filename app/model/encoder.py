@@ -219,7 +219,8 @@ class Doubts:
             )
             for k, count in sorted(self._gaps.items())
         ]
-        return found + [features[k].oddity(count, self._first[k], self._cells[k]) for k, count in self._unusual.items()]
+        found += [features[k].oddity(count, self._first[k], self._cells[k]) for k, count in self._unusual.items()]
+        return sorted(found, key=lambda notice: notice.code != "unseen_category")
 
 
 def fingerprints(rows: Rows) -> Hashes:

@@ -193,5 +193,5 @@ def _could_be_words(column: Column) -> bool:
 
 def _refuse_column_options(options: ColumnOptions) -> None:
     for option in ("features", "ignore", "text", "dates", "missing", *_HELPERS):
-        if getattr(options, option):
+        if getattr(options, option) not in (None, "", "auto"):
             raise BadData("invalid_option", f"`{option}` cannot be used with a LIBSVM file. Send the table as CSV.")

@@ -73,7 +73,7 @@ def test_bad_rows(server, body, code, words):
 def test_long_values_and_options_are_refused_plainly(server):
     problem(server.predict({"features": ["1" * 2_000_000 + "x", 1, 1, 1]}), 422, "not_a_number")
     assert "300,000 rows" in problem(server.predict({"instances": [{}] * 300_000}), 413, "batch_too_large")
-    problem(server.post("/preview", files={"file": IRIS}, data={"ignore": "a" * 200_000}), 422, "invalid_option")
+    problem(server.post("/preview", files={"file": IRIS}, data={"ignore": "a" * 200_000}), 422, "unknown_column")
 
 
 def test_a_number_finds_its_category(server, name):

@@ -80,7 +80,7 @@ def test_a_fit_that_keeps_crashing_fails_and_the_next_job_runs(start):
 
 def test_a_fit_that_outgrows_its_memory_fails_and_the_next_job_runs(start):
     server = start(fit_memory_mb=600)
-    wide = "a,b,c,y\n" + "".join(f"p{k % 199},q{k % 197},r{k % 193},{k % 2}\n" for k in range(400_000))
+    wide = "a,b,c,y\n" + "".join(f"p{k % 61},q{k % 59},r{k % 67},{k % 2}\n" for k in range(700_000))
     assert "SVM_FIT_MEMORY_MB" in problem(server.submit(wide.encode(), wait=120), 413, "out_of_memory")
     assert server.train(IRIS)["version"] == 1
 

@@ -14,6 +14,7 @@ from app.api.inputs import Tensor
 from app.leash import Leash
 from app.model import file
 from app.services.export import to_onnx
+from app.services.recorder import Recorder
 from app.services.served import Served
 from tests.tabular import accuracy, answers, fit, predict, scored
 
@@ -74,7 +75,7 @@ def test_training_tables_json_and_tensors_agree(case):
     assert [float(row[f"predicted_{figure}"]) for row in rows] == expected
     assert [predict(loaded, row)[figure] for row in inputs.replace({np.nan: None}).to_dict("records")] == expected
     if len(inputs.columns) > 1:
-        assert _results(Served("m", 1, loaded), *as_tensors(inputs), Leash())[0][figure] == expected
+        assert _results(Recorder(None), Served("m", 1, loaded), *as_tensors(inputs), Leash())[0][figure] == expected
     report = accuracy(loaded, frame)
     assert report["metric_value"] == pytest.approx(model.held_out.metric_value)
     if options["task"] == "classification":

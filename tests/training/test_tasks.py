@@ -156,4 +156,4 @@ def test_a_model_from_a_german_file_does_not_guess_at_thousands():
     model = fit("fee;price\n" + "".join(f"{k}.500,5;{k},25\n" for k in range(1, 60)), task="regression")
     with pytest.raises(BadData, match="reads two ways"):
         predict(model, {"fee": "1.500"})
-    assert float(scored(model, "id,fee\n1,1500.500\n")["predicted_value"][0]) == pytest.approx(1.25, abs=2)
+    assert float(scored(model, "id,fee\n1,1500.500\n")[0][0]["predicted_value"]) == pytest.approx(1.25, abs=2)
