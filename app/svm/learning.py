@@ -24,7 +24,9 @@ _BATCH = 400
 _RATE = 0.12
 # A Student prior holds each weight and piece near its first value, and lets go of one that the rows pull far.
 _PRIOR = 15.0
-_SPLITS = 4
+_SPLITS = 12
+_JUMP = 2.0  # the first height of a step, for each standard deviation by which the target jumps there
+_NEAR = 40  # rows
 _SCREENED_FROM = 100  # terms
 
 
@@ -85,6 +87,18 @@ def _split_points(values: Floats, targets: Floats) -> Floats:
     return np.concatenate([ordered[inner - 1], ordered[inner]])
 
 
+def _sharpness(values: Floats, targets: Floats, steps: Floats) -> Floats:
+    """How far the target jumps between the nearest rows on both sides of each value, beyond chance."""
+    order = np.argsort(values, kind="stable")
+    places = np.searchsorted(values[order], steps, "right")
+    jumps = np.zeros(len(steps))
+    for k, place in enumerate(places):
+        before, after = targets[order[max(place - _NEAR, 0) : place]], targets[order[place : place + _NEAR]]
+        by_chance = 2 * math.sqrt(1 / len(before) + 1 / len(after))
+        jumps[k] = math.sqrt(np.mean((after.mean(axis=0) - before.mean(axis=0)) ** 2)) - by_chance
+    return jumps.clip(0, 2)
+
+
 class _Space:
     """The parameters are logarithms: of each term's weight, each piece's stretch, the signal, and the noise."""
 
@@ -92,11 +106,15 @@ class _Space:
         self._X = X
         self._targets = targets.astype(np.float32)
         self._random = random
-        first = shaping.halfway_to_ranks(X, [_split_points(values, targets) for values in X.T])
+        splits = [_split_points(values, targets) for values in X.T]
+        first = shaping.halfway_to_ranks(X, splits)
         unit = shaping.median_distance(first.apply(X[:: 1 + len(X) // 500]))
         self._first = first
         self._scales = first.scales / unit
         self._rises = np.diff(first.heights) / unit
+        for rises, term, knots in zip(self._rises, first.bent, first.knots, strict=True):
+            below = splits[term][: len(splits[term]) // 2]
+            rises[np.searchsorted(knots, below)] += _JUMP * _sharpness(X[:, term], targets, below) / unit
         # Each row's piece in each curve, and how far along it lies.
         pieces = np.empty((len(X), len(first.bent)), dtype=np.intp)
         self._along = np.empty(pieces.shape)

@@ -67,7 +67,7 @@ class _Training:
         self, file: IO[bytes], test_file: IO[bytes] | None, options: TrainOptions, limits: TableLimits, report: Reporter
     ) -> None:
         tasks.check_options(options.task, options)
-        self.budget = Budget(options.budget)
+        self.budget = Budget(options.budget and min(options.budget, 0.8 * options.time_limit))
         self.options = options
         self.limits = limits
         self.test_file = test_file
