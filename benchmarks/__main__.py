@@ -1,11 +1,10 @@
-"""python -m benchmarks [NAME ...] prints Markdown tables. With no name, it runs them all and redraws the plot."""
+"""python -m benchmarks [NAME ...] prints Markdown tables. With no name, it runs them all."""
 
 import os
 import sys
 import warnings
 
 from benchmarks import files, footprint, quality, serving, soak, tasks, training, trees, wide
-from benchmarks.measure import draw
 
 BENCHMARKS = {
     "linear": training.linear,
@@ -41,9 +40,6 @@ if __name__ == "__main__":
     if "SVM_DATASETS" not in os.environ:
         sys.exit("Set SVM_DATASETS to the folder of public data sets.")
     warnings.simplefilter("ignore")  # peers warn that they did not converge; their objectives show it
-    ratios = {}
     for name in names:
         print(f"\n## {name}\n", flush=True)
-        ratios[name] = BENCHMARKS[name]()
-    if {"linear", "rbf"} <= set(names):
-        draw(ratios["linear"], ratios["rbf"])
+        BENCHMARKS[name]()

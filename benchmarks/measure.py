@@ -1,10 +1,7 @@
-"""Timing, tables and the plot."""
+"""Timing and tables."""
 
 import time
-from pathlib import Path
 from statistics import median
-
-import matplotlib.pyplot as plt
 
 from app.svm.warm_up import warm_up_steps
 
@@ -58,19 +55,3 @@ def duration(seconds):
 
 def times(ratio):
     return f"{ratio:.{2 if ratio < 3 else 1}f}\N{MULTIPLICATION SIGN}"
-
-
-def draw(linear, rbf):
-    figure, panels = plt.subplots(1, 2, figsize=(11, 3.8), layout="constrained")
-    titles = ("Linear: against the faster of LinearSVC (hinge) and ReHLine", "RBF: against scikit-learn-intelex")
-    for panel, title, ratios in zip(panels, titles, (linear, rbf), strict=True):
-        colours = ["#2f55d4" if ratio >= 1 else "#c62f36" for ratio in ratios.values()]
-        bars = panel.barh(list(ratios), [ratio - 1 for ratio in ratios.values()], left=1, color=colours)
-        panel.bar_label(bars, list(map(times, ratios.values())), padding=3)
-        panel.set(xscale="log", xlim=(0.5, 2 * max(ratios.values())), xlabel="times as fast (1 is a tie)")
-        panel.set_title(title, fontsize=11)
-        panel.xaxis.set_major_formatter("{x:g}")
-        panel.axvline(1, color="black", linewidth=1)
-        panel.invert_yaxis()
-        panel.spines[["top", "right"]].set_visible(False)
-    figure.savefig(Path(__file__).parents[1] / "docs/training-speed.png", dpi=110)

@@ -59,7 +59,6 @@ def linear():
         ratios[name] = min(seconds["hinge"], seconds["rehline"]) / seconds["ours"]
         row(name, duration(seconds["ours"]), f"{costs['ours']:.3f}", *peers, times(ratios[name]))
     print(f"\nGeometric mean: {times(geometric_mean(ratios.values()))}.")
-    return ratios
 
 
 def kernel_objective(peer, X, y, C):
@@ -115,4 +114,3 @@ def rbf():
     heading("Predicting 10,000 rows", "Ours", "`SVC.predict`", "Speed-up")
     for name, seconds in predictions:
         row(name, duration(seconds["ours"]), duration(seconds["svc"]), times(seconds["svc"] / seconds["ours"]))
-    return ratios

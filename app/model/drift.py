@@ -20,7 +20,7 @@ LEAST_ROWS = 100
 _MOVED = 0.1
 _SURE = 4.0  # standard deviations, so that many columns seldom raise a false alarm between them
 _POOLED_BELOW = 0.01
-_MOST_COUNTED = 2000  # rows of one batch; a larger one is sampled
+_MOST_COUNTED = 2000  # rows counted at once; more are sampled
 _random = np.random.default_rng(0)
 
 

@@ -28,7 +28,8 @@ from app.storage.traffic import AT_ONCE, PERIOD, Traffic
 
 PAUSE = 0.5  # seconds between two writes
 _MOST_QUEUED = 50_000  # small requests
-_MOST_CELLS_QUEUED = 200  # of a request that counts as small
+_SMALL_CELLS = 20_000
+_MOST_CELLS_QUEUED = 2_000_000
 _MOST_FIGURES = 5_000_000  # of answers and counts that wait for the database, each
 _EXPIRY_SECONDS = 60
 _log = structlog.get_logger()
@@ -72,7 +73,9 @@ class Recorder:
         self._single.append((served, cells, row_id))
 
     def see(self, served: Served, rows: Rows, answers: Answers, ids: Ids | None) -> None:
-        if rows.values.size <= _MOST_CELLS_QUEUED and not rows.kept:
+        # Batches that wait together are sampled together, which costs far less.
+        cells = rows.values.size
+        if 0 < cells <= _SMALL_CELLS and cells * len(self._small) <= _MOST_CELLS_QUEUED and not rows.kept:
             self._small.append((served, rows, answers, ids))
         elif len(rows):
             self._digest(served, rows, answers, ids)
@@ -116,7 +119,9 @@ class Recorder:
             for served, items in _by_model(self._small).items():
                 rows = Rows(np.concatenate([item[1].values for item in items]))
                 name = served.model.task.outputs[0]
-                ids = [row_id for _, some, _, own in items for row_id in own or [None] * len(some)]
+                ids = None
+                if any(own and any(own) for _, _, _, own in items):
+                    ids = [row_id for _, some, _, own in items for row_id in own or [None] * len(some)]
                 self._digest(served, rows, {name: np.concatenate([item[2][name] for item in items])}, ids)
 
     def _digest(self, served: Served, rows: Rows, answers: Answers, ids: Ids | None) -> None:

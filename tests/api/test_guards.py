@@ -1,5 +1,7 @@
 import gzip
+import re
 import socket
+from pathlib import Path
 
 import httpx
 import psutil
@@ -126,3 +128,21 @@ def test_serving_json_loads_neither_pandas_nor_numba(start):
     server.predict(FLOWER, probabilities=True, explain=True).raise_for_status()
     libraries = " ".join(region.path for region in server.process.memory_maps())
     assert ("/numpy/" in libraries, "/pandas/" in libraries, "/numba/" in libraries) == (True, False, False)
+
+
+def test_no_request_floods_the_api_process(start):
+    server = start("--demo")
+    status = Path(f"/proc/{server.process.pid}/status")
+
+    def peak_mb():
+        return int(re.search(r"VmHWM:\s+(\d+)", status.read_text())[1]) / 1024
+
+    server.post("/accuracy", files={"file": IRIS}).raise_for_status()
+    before = peak_mb()
+    header, first, _ = IRIS.split(b"\n", 2)
+    packed = gzip.compress(header + b"\n" + (first + b"\n") * 4_000_000, 1)
+    assert server.post("/accuracy", files={"file": packed}).json()["total"] == 4_000_000
+    assert server.post("/preview", files={"file": gzip.compress(b"\n" * 10**8, 1)}).status_code == 422
+    broken = b'{"instances": [' + b"[1,2,3,4]," * 3_000_000 + b"]}"
+    assert server.post("/predict", content=broken).status_code in (413, 422)
+    assert peak_mb() - before < 350

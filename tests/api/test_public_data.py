@@ -1,5 +1,7 @@
 """Public files, sent unedited."""
 
+import json
+
 import pytest
 
 from tests import datasets
@@ -70,3 +72,21 @@ def test_published_accuracy(server, name, train, test, options, expected):
     server.train(table, model=name, test_size=0, **options)
     report = server.post("/accuracy", params={"model": name}, files={"file": held_out}).json()
     assert report["accuracy"] == pytest.approx(expected, abs=0.005 if options.get("kernel") == "auto" else 0.003)
+
+
+@pytest.mark.parametrize(("file", "optimum"), [("a9a", 11433.39), ("w8a", 1486.82)])
+def test_a_raw_libsvm_upload_reaches_the_known_optimum(server, name, file, optimum):
+    server.train(datasets.path(f"sparse/{file}").read_bytes(), model=name, scale="none", test_size=0, calibrate=False)
+    assert server.get(f"/models/{name}").json()["solver"]["objective"] == pytest.approx(optimum, rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("file", "rows", "least"),
+    [("text/sms.tsv", 5574, 0.97), ("formats/credit-g.arff", 1000, 0.68), ("tables/titanic.csv", 891, 0.72)],
+)
+def test_every_row_is_read_and_scored(server, name, file, rows, least):
+    table = datasets.path(file).read_bytes()
+    job = server.train(table, model=name)
+    assert job["accuracy"] > least
+    counts = server.post("/predict", params={"model": name}, files={"file": table}).headers["X-Rows"]
+    assert json.loads(counts).items() >= {"total": rows, "failed": 0}.items()
