@@ -70,13 +70,16 @@ class LargeJson:
         start += len(text) - len(text.lstrip())
         end = start + len(inner)
         level = self._depths[start]
-        inside = self._depths[start : end - 1]
-        if inner[-1] != inner[0] + 2 or self._depths[end - 1] != level - 1 or ((inside < level) & (inside >= 0)).any():
+        opening, closing = inner[0], inner[-1]
+        del text, inner  # copies of the body, which each level of nesting would keep
+        # Without its sign, the mark of a string is the largest depth.
+        lowest = self._depths[start : end - 1].view(np.uint16).min()
+        if closing != opening + 2 or self._depths[end - 1] != level - 1 or lowest < level:
             raise BadData(
                 "invalid_json", f"The body is not JSON: the bracket at byte {start + 1} is not rightly closed."
             )
         count, cuts = self._commas(start, end - 1, level)
-        if inner[:1] == b"[":
+        if opening == ord("["):
             return LongList(count + 1, lambda: (self._items(first + 1, last) for first, last in pairwise(cuts)))
         if count > _MOST_KEYS:
             raise TooLarge("batch_too_large", f"An object in the JSON has more than {_MOST_KEYS:,} keys.")

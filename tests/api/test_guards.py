@@ -132,17 +132,21 @@ def test_serving_json_loads_neither_pandas_nor_numba(start):
 
 def test_no_request_floods_the_api_process(start):
     server = start("--demo")
-    status = Path(f"/proc/{server.process.pid}/status")
+    process = Path(f"/proc/{server.process.pid}")
 
-    def peak_mb():
-        return int(re.search(r"VmHWM:\s+(\d+)", status.read_text())[1]) / 1024
+    def memory_mb(field):
+        return int(re.search(rf"{field}:\s+(\d+)", (process / "status").read_text())[1]) / 1024
 
-    server.post("/accuracy", files={"file": IRIS}).raise_for_status()
-    before = peak_mb()
+    def post(path, **body):
+        (process / "clear_refs").write_text("5")  # resets the peak
+        before = memory_mb("VmRSS")
+        reply = server.post(path, **body)
+        assert memory_mb("VmHWM") - before < 330
+        return reply
+
+    post("/accuracy", files={"file": IRIS}).raise_for_status()
     header, first, _ = IRIS.split(b"\n", 2)
     packed = gzip.compress(header + b"\n" + (first + b"\n") * 4_000_000, 1)
-    assert server.post("/accuracy", files={"file": packed}).json()["total"] == 4_000_000
-    assert server.post("/preview", files={"file": gzip.compress(b"\n" * 10**8, 1)}).status_code == 422
-    broken = b'{"instances": [' + b"[1,2,3,4]," * 3_000_000 + b"]}"
-    assert server.post("/predict", content=broken).status_code in (413, 422)
-    assert peak_mb() - before < 350
+    assert post("/accuracy", files={"file": packed}).json()["total"] == 4_000_000
+    assert post("/preview", files={"file": gzip.compress(b"\n" * 10**8, 1)}).status_code == 422
+    assert post("/predict", content=b'{"instances": [' + b"[1,2,3,4]," * 3_000_000 + b"]}").status_code in (413, 422)

@@ -1,25 +1,30 @@
 """A large body is parsed in pieces, and must mean what it would mean whole."""
 
 import json
+import random
 from unittest.mock import patch
 
 import orjson
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from app.api import json_body
-from app.errors import BadData
+from app.errors import BadData, TooLarge
 from app.services import large_json
 from app.settings import Settings
 
 SETTINGS = Settings()
-TEXTS = st.text('a",\\[]{}:é', max_size=4)
-VALUES = st.recursive(
-    st.none() | st.integers(-99, 99) | TEXTS,
-    lambda inner: st.lists(inner) | st.dictionaries(TEXTS, inner),
-    max_leaves=40,
-)
+
+
+def random_value(rng, depth=0):
+    def text():
+        return "".join(rng.choices('a",\\[]{}:é', k=rng.randrange(5)))
+
+    kind = rng.randrange(5 if depth < 4 else 3)
+    if kind == 3:
+        return [random_value(rng, depth + 1) for _ in range(rng.randrange(6))]
+    if kind == 4:
+        return {text(): random_value(rng, depth + 1) for _ in range(rng.randrange(6))}
+    return [None, rng.randrange(-99, 99), text()][kind]
 
 
 def whole(value):
@@ -35,16 +40,21 @@ def in_pieces(body):
         return whole(json_body.parse_json(body, SETTINGS))
 
 
-@given(st.lists(VALUES, min_size=3), st.data())
-def test_pieces_agree_with_a_whole_parse(rows, data):
+def test_pieces_agree_with_a_whole_parse():
+    for seed in range(300):
+        check(random.Random(seed))
+
+
+def check(rng):
+    rows = [random_value(rng) for _ in range(8)]
     body = json.dumps({"instances": rows}).encode()
     assert in_pieces(body) == {"instances": rows}
-    at = data.draw(st.integers(0, len(body) - 1))
+    at = rng.randrange(len(body))
     cut = body[:at] + body[at + 1 :]
     try:
         expected = orjson.loads(cut)
     except orjson.JSONDecodeError:
-        with pytest.raises(BadData):
+        with pytest.raises((BadData, TooLarge)):  # without a quote, text can look like deep nesting
             in_pieces(cut)
     else:
         assert in_pieces(cut) == expected
