@@ -20,7 +20,8 @@ def configure(level: str) -> None:
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     for name, threshold in {"app": level.upper(), "uvicorn.error": level.upper(), "dbos": "WARNING"}.items():
         logger = logging.getLogger(name)
-        logger.handlers, logger.propagate = [handler], False
+        logger.handlers = [handler]
+        logger.propagate = False
         logger.setLevel(threshold)
     logging.getLogger("uvicorn.access").handlers.clear()  # the gate logs requests, with their ids
     logging.getLogger("uvicorn.access").propagate = False

@@ -40,7 +40,8 @@ from app.storage.database import Database
 from app.storage.registry import Registry
 from app.storage.traffic import Traffic
 
-_POLL_SECONDS, _DEMO_SECONDS = 0.25, 120
+_POLL_SECONDS = 0.25
+_DEMO_SECONDS = 120
 _log = structlog.get_logger()
 
 
@@ -86,7 +87,8 @@ async def _running(app: FastAPI, settings: Settings) -> AsyncIterator[None]:
     logs.configure(settings.log_level)
     _end_with_parent()
     os.environ["SVM_TEXT_ENCODER"] = settings.text_encoder  # a model reads it there, with or without a service
-    database, blobs = Database(settings), Blobs(settings)
+    database = Database(settings)
+    blobs = Blobs(settings)
     queue = Queue(database, settings)
     ledger = Ledger(database, queue, settings)
     await asyncio.to_thread(queue.migrate)

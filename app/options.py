@@ -13,7 +13,7 @@ NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$"
 DEFAULT_MODEL = "default"
 DEFAULT_URL = "http://127.0.0.1:8000"
 DEFAULT_TEXT_ENCODER = "Xenova/all-MiniLM-L6-v2"
-LIST_FIELDS = ("features", "ignore", "categorical", "text", "dates", "missing", "keep")
+LIST_FIELDS = ("features", "ignore", "categorical", "text", "dates", "missing", "keep", "unset")
 _SEPARATOR_NAMES = {
     "comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "pipe": "|", "space": " ", "whitespace": " ",
 }  # fmt: skip
@@ -155,6 +155,7 @@ class TrainOptions(Goal, ColumnOptions):
     like: str | None = Field(
         None, pattern=r"^(active|[1-9][0-9]{0,8})$", description="active, or a version whose options to start from."
     )
+    unset: str | None = Field(None, description="With `like`: comma-separated options that it should leave out.")
     note: str | None = Field(
         None, max_length=2000, pattern=r"^[^\x00]*$", description="Free text, kept with the version."
     )
@@ -178,6 +179,10 @@ class TrainOptions(Goal, ColumnOptions):
             raise ValueError(f"solver={self.solver} needs kernel=linear; use solver=auto")
         if self.solver == "step-search" and self.tune:
             raise ValueError("solver=step-search has no C to tune; use solver=auto")
+        if self.unset and not self.like:
+            raise ValueError("unset needs like")
+        if unknown := [name for name in split_list(self.unset) if name not in TrainOptions.model_fields]:
+            raise ValueError(f"unset names {unknown[0][:60]!r}, which is not an option")
         if self.goals and not self.calibrate:
             raise ValueError(f"{self.goals[0]} needs probabilities; use calibrate=true")
         return self

@@ -68,7 +68,8 @@ class Predictor(ABC):
         elif len(rows) and (isinstance(rows[0], str) or not hasattr(rows[0], "__len__")):
             body = {"features": rows}
         else:
-            body, kind = {"instances": rows}, Predictions
+            body = {"instances": rows}
+            kind = Predictions
         if (ids := options.pop("ids", None)) is not None:
             body["ids"] = ids
         return self._predict_rows(kind, json.dumps(plain(body)), options)

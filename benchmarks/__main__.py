@@ -4,7 +4,7 @@ import os
 import sys
 import warnings
 
-from benchmarks import files, footprint, quality, serving, soak, tasks, training, trees, wide
+from benchmarks import files, footprint, quality, serving, soak, tasks, training, trees, watching, wide
 
 BENCHMARKS = {
     "linear": training.linear,
@@ -26,10 +26,13 @@ BENCHMARKS = {
     "reading": files.reading,
     "scoring": files.scoring,
     "serving": serving.serving,
+    "release": serving.against_release,
     "models": serving.other_models,
     "loaded": serving.loaded,
     "busy": serving.busy,
     "reactions": serving.reactions,
+    "drift": watching.drift,
+    "life": watching.life,
     "soak": soak.soak,
 }
 

@@ -49,8 +49,13 @@ def duration(seconds):
     """With the range of its runs, if it had several."""
     scale, unit = (1000, "ms") if seconds < 0.9995 else (1, "s")
     runs = getattr(seconds, "runs", [])
-    spread = f" ({scale * min(runs):.3g} to {float(f'{scale * max(runs):.3g}'):g})" if len(runs) > 1 else ""
-    return f"{scale * seconds:.3g} {unit}{spread}"
+    ends = f" ({scale * min(runs):.3g} to {float(f'{scale * max(runs):.3g}'):g})" if len(runs) > 1 else ""
+    return f"{scale * seconds:.3g} {unit}{ends}"
+
+
+def spread(runs, form=",.0f"):
+    """The median and the range."""
+    return f"{median(runs):{form}} ({min(runs):{form}} to {max(runs):{form}})"
 
 
 def times(ratio):

@@ -17,11 +17,13 @@ import httpx
 import numpy as np
 
 from benchmarks.footprint import status_mb
-from benchmarks.measure import Seconds, duration, heading, race, row, times
+from benchmarks.measure import Seconds, duration, heading, race, row, spread, times
 from tests import datasets
 from tests.service import COMMAND, ENDLESS, FLOWER, IRIS, ROOT, Process, Server, as_csv, free_port, noise, until
 
 ROUNDS, SECONDS, CONNECTIONS, RATE = 5, 2, 16, 500
+RELEASE = "652043d"
+FLOWERS = [[float(cell) for cell in line.split(b",")[:4]] for line in IRIS.splitlines()[1:]]
 PINNED = ["taskset", "-c", "0"]
 WRK_SCRIPT = """
 wrk.method, wrk.body, wrk.headers["Content-Type"] = "POST", [==[%s]==], "application/json"
@@ -37,9 +39,9 @@ end
 
 
 @contextmanager
-def our_service(command=(COMMAND,)):
+def our_service(command=(COMMAND,), **settings):
     with tempfile.TemporaryDirectory() as folder:
-        server = Server(Path(folder, "data"), "--demo", command=command)
+        server = Server(Path(folder, "data"), "--demo", command=command, **settings)
         try:
             until(lambda: server.ready().log().count("solvers are warm") == 2, 300)
             yield server
@@ -81,17 +83,16 @@ def body_for(url, rows):
     return {"instances": rows} if len(rows) > 1 else FLOWER
 
 
-def wrk(url, body, folder):
+def wrk(url, body, folder, seconds=SECONDS):
     until(lambda: httpx.post(url, json=body, trust_env=False).is_success)
     (folder / "wrk.lua").write_text(WRK_SCRIPT % json.dumps(body))
-    command = ["taskset", "-c", "1", "wrk", "-t1", f"-c{CONNECTIONS}", f"-d{SECONDS}s", "-s", folder / "wrk.lua", url]
+    command = ["taskset", "-c", "1", "wrk", "-t1", f"-c{CONNECTIONS}", f"-d{seconds}s", "-s", folder / "wrk.lua", url]
     rate, p99, failed = map(float, subprocess.check_output(command, text=True).splitlines()[-1].split())
     assert not failed, f"{url} failed {failed:g} requests"
     return rate, p99
 
 
 def serving():
-    flowers = [[float(cell) for cell in line.split(b",")[:4]] for line in IRIS.splitlines()[1:]]
     with our_service([*PINNED, COMMAND]) as ours, ExitStack() as cleanup:
         folder, infer = ours.folder.parent, f"{ours.url}/v2/models/default/infer"
         services = {"Ours, `/predict`": (ours, *[f"{ours.url}/predict"] * 2), "Ours, `/v2`": (ours, infer, infer)}
@@ -100,17 +101,43 @@ def serving():
         for _ in range(ROUNDS):
             for name, (_, one, many) in services.items():
                 runs[name].append(
-                    [*wrk(one, body_for(one, flowers[:1]), folder), wrk(many, body_for(many, flowers * 10), folder)[0]]
+                    [*wrk(one, body_for(one, FLOWERS[:1]), folder), wrk(many, body_for(many, FLOWERS * 10), folder)[0]]
                 )
-        figures = {name: np.median(rounds, axis=0) for name, rounds in runs.items()}
-        usual = figures["Usual FastAPI service"]
-        heading("Service", "One row: requests a second", "p99", "1,000 rows: rows a second", "Memory")
-        for name, (rate, p99, batches) in figures.items():
-            single, batch = (
-                f"{rate:,.0f} ({times(rate / usual[0])})",
-                f"{1000 * batches:,.0f} ({times(batches / usual[2])})",
+        usual = np.median(runs["Usual FastAPI service"], axis=0)
+        heading("Service", "One row: requests a second", "p99", "1,000 rows: requests a second", "Memory")
+        for name, rounds in runs.items():
+            rates, tails, batches = np.transpose(rounds)
+            row(
+                name,
+                f"{spread(rates)}, {times(median(rates) / usual[0])}",
+                duration(Seconds(list(tails))),
+                f"{spread(batches)}, {times(median(batches) / usual[2])}",
+                f"{status_mb('VmRSS', services[name][0].process.pid):.0f} MB",
             )
-            row(name, single, duration(p99), batch, f"{status_mb('VmRSS', services[name][0].process.pid):.0f} MB")
+
+
+def against_release():
+    """Many short turns, each compared with the release's turn beside it, because the host's speed wanders."""
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        subprocess.run(["git", "archive", "-o", folder / "old.zip", RELEASE, "app", "data"], cwd=ROOT, check=True)
+        shutil.unpack_archive(folder / "old.zip", folder)
+        with our_service([*PINNED, COMMAND]) as ours, our_service([*PINNED, COMMAND], PYTHONPATH=folder) as old:
+            assert old.get("/models/default/drift").status_code == 404, "the release is not what is running"
+            cases = {
+                "One row": ("", FLOWER),
+                "One row, each with a new id": ("?id=", FLOWER),
+                "1,000 rows": ("", {"instances": FLOWERS * 10}),
+            }
+            heading("With drift on", "Requests a second", "The release's", "Ratio")
+            for case, (query, body) in cases.items():
+                turns = []
+                for _ in range(15):
+                    theirs = wrk(f"{old.url}/predict", body, folder, 1)[0]
+                    turns.append((wrk(f"{ours.url}/predict{query}", body, folder, 1)[0], theirs))
+                    ours.get("/models/default/drift")  # what we left to store must not slow the release's turn
+                own, theirs = np.transpose(turns)
+                row(case, spread(own), spread(theirs), spread(own / theirs, ".2f"))
 
 
 def other_models():
@@ -138,9 +165,9 @@ def other_models():
             "The same, scikit-learn behind FastAPI": (f"http://127.0.0.1:{port}/predict", message),
         }
         rates = np.array([[wrk(*case, folder)[0] for case in cases.values()] for _ in range(3)])
-    heading("One row", "Requests a second", "Range")
+    heading("One row", "Requests a second")
     for name, own in zip(cases, rates.T, strict=True):
-        row(name, f"{median(own):,.0f}", f"{own.min():,.0f} to {own.max():,.0f}")
+        row(name, spread(own))
 
 
 def paced_p99(server, done):

@@ -3,7 +3,7 @@
 import time
 from functools import partial
 from pathlib import Path
-from statistics import geometric_mean
+from statistics import geometric_mean, median
 
 import catboost
 import lightgbm
@@ -19,13 +19,14 @@ from sklearn.svm import SVC, SVR
 
 from app.svm import SVM
 from benchmarks.footprint import alone, status_mb
-from benchmarks.measure import duration, heading, race, row, times, warm_up
+from benchmarks.measure import duration, heading, race, row, spread, times, warm_up
 from tests import datasets
 from tests.tabular import as_file, fit
 
 CLASSIFICATION = ("adult", "bank", "Telco", "spambase", "magic04", "phoneme", "thyroid", "pendigits", "letter")
 REGRESSION = ("cal_housing", "abalone", "wine", "bike-hour")
 SETS = CLASSIFICATION + REGRESSION
+SPLITS = (5, 1, 3)  # the first test row of each
 TREE_SETTINGS = {
     "n_estimators": [100, 300, 1000],
     "learning_rate": [0.02, 0.05, 0.1],
@@ -35,9 +36,9 @@ TREE_SETTINGS = {
 }
 
 
-def automatic(name):
+def automatic(name, first=5):
     """Our error, kernel and seconds. An error is the RMSE, or the number of rows that are wrong."""
-    train, test = datasets.every_fifth(name)
+    train, test = datasets.every_fifth(name, first)
     task = "regression" if name in REGRESSION else "classification"
     started = time.perf_counter()
     model = fit(train, test_file=test, target="y", task=task, kernel="auto")
@@ -47,8 +48,8 @@ def automatic(name):
     return error, model.facts.options["kernel"], seconds
 
 
-def peer_error(name, estimator):
-    train, test = datasets.every_fifth(name)
+def peer_error(name, estimator, first=5):
+    train, test = datasets.every_fifth(name, first)
     X, X_test = datasets.encoded(train, test)
     predicted = estimator.fit(X, train["y"].tolist()).predict(X_test).ravel()
     truth = np.array(test["y"].tolist())
@@ -60,26 +61,26 @@ def light_gbm(name, **settings):
 
 
 def trees():
-    warm_up()
-    heading("Data", "Kernel", "Time", "Our error", "LightGBM's", "Ratio")
+    heading("Data", "Kernels chosen", "Our error", "LightGBM's", "Ratio")
     ratios = {}
     for name in SETS:
-        ours, kernel, seconds = automatic(name)
-        theirs = peer_error(name, light_gbm(name))
-        ratios[name] = ours / theirs
-        row(name, kernel, duration(seconds), f"{ours:.5g}", f"{theirs:.5g}", f"{ratios[name]:.2f}")
-    row("Geometric mean", "", "", "", "", f"{geometric_mean(ratios.values()):.3f}")
+        ours, kernels, _ = zip(*(automatic(name, first) for first in SPLITS), strict=True)
+        theirs = [peer_error(name, light_gbm(name), first) for first in SPLITS]
+        # No wrong row counts as one, so that there is a ratio.
+        ratios[name] = [(own or 1) / (other or 1) for own, other in zip(ours, theirs, strict=True)]
+        errors = (f"{median(side):.5g}" for side in (ours, theirs))
+        row(name, ", ".join(dict.fromkeys(kernels)), *errors, spread(ratios[name], ".2f"))
+    row("Geometric mean", "", "", "", spread(list(map(geometric_mean, zip(*ratios.values(), strict=True))), ".3f"))
     draw(ratios)
 
 
 def draw(ratios):
-    ratios = dict(sorted(ratios.items(), key=lambda item: item[1]))
+    names = sorted(ratios, key=lambda name: median(ratios[name]))
+    lowest, middle, highest = np.percentile([ratios[name] for name in names], [0, 50, 100], axis=1)
     figure, panel = plt.subplots(figsize=(8, 3.8), layout="constrained")
-    colours = ["#2f55d4" if ratio <= 1 else "#c62f36" for ratio in ratios.values()]
-    bars = panel.barh(list(ratios), [ratio - 1 for ratio in ratios.values()], left=1, color=colours)
-    panel.bar_label(bars, [f"{ratio:.2f}" for ratio in ratios.values()], padding=3)
-    panel.set(xlim=(min(ratios.values()) - 0.1, max(ratios.values()) + 0.1))
-    panel.set(xlabel="Test error of kernel=auto over that of default LightGBM (less is better)")
+    panel.barh(names, middle - 1, left=1, color=np.where(middle <= 1, "#2f55d4", "#c62f36"))
+    panel.errorbar(middle, names, xerr=[middle - lowest, highest - middle], fmt="none", color="black", capsize=3)
+    panel.set(xlabel="Test error of kernel=auto over that of default LightGBM: median and range (less is better)")
     panel.axvline(1, color="black", linewidth=1)
     panel.invert_yaxis()
     panel.spines[["top", "right"]].set_visible(False)
@@ -101,15 +102,15 @@ def tuned_light_gbm(name, seconds):
 
 def stronger_trees():
     warm_up()
-    heading("Our error over that of", "CatBoost", "LightGBM, tuned for as long")
+    heading("Data", "Our job", "Our error over CatBoost's", "Over that of LightGBM, tuned for as long")
     ratios = []
     for name in SETS:
         ours, _, seconds = automatic(name)
         kind = catboost.CatBoostRegressor if name in REGRESSION else catboost.CatBoostClassifier
         peers = kind(verbose=False, allow_writing_files=False), tuned_light_gbm(name, seconds)
         ratios.append([ours / peer_error(name, peer) for peer in peers])
-        row(name, *(f"{ratio:.2f}" for ratio in ratios[-1]))
-    row("Geometric mean", *(f"{geometric_mean(column):.3f}" for column in zip(*ratios, strict=True)))
+        row(name, duration(seconds), *(f"{ratio:.2f}" for ratio in ratios[-1]))
+    row("Geometric mean", "", *(f"{geometric_mean(column):.3f}" for column in zip(*ratios, strict=True)))
 
 
 def grid():

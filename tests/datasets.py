@@ -122,14 +122,14 @@ def frame(name):
     return table.rename(columns=lambda column: f"v{column}" if isinstance(column, int) else column).assign(y=y)
 
 
-def every_fifth(name):
-    """The training rows, and the 5th, 10th, 15th and so on to test with."""
+def every_fifth(name, first=5):
+    """The training rows, and every fifth row from the `first` on to test with."""
     if name == "banking77":
         return [
             pd.read_csv(path(f"text/{name}.{part}.csv")).set_axis(["v1", "y"], axis=1) for part in ("train", "test")
         ]
     table = frame(name)
-    is_test = np.arange(len(table)) % 5 == 4
+    is_test = np.arange(len(table)) % 5 == first - 1
     return table[~is_test], table[is_test]
 
 

@@ -17,7 +17,8 @@ _OPEN_FOLDERS = ("/static/", "/examples/", "/docs-files/")
 
 class Access:
     def __init__(self, settings: Settings) -> None:
-        self._full, self._read = _digest_of(settings.api_key), _digest_of(settings.read_api_key)
+        self._full = _digest_of(settings.api_key)
+        self._read = _digest_of(settings.read_api_key)
         self._origins = {origin.encode() for origin in settings.allowed_origins}
         self.has_keys = bool(self._full or self._read)
 
@@ -33,7 +34,8 @@ class Access:
         scheme, _, token = authorization.partition(b" ")
         # Digests have one length, so the comparison does not reveal the key's.
         offered = hashlib.sha256(token.strip()).digest()
-        is_full, is_read = hmac.compare_digest(offered, self._full), hmac.compare_digest(offered, self._read)
+        is_full = hmac.compare_digest(offered, self._full)
+        is_read = hmac.compare_digest(offered, self._read)
         if scheme.lower() != b"bearer" or not (is_full or is_read):
             raise Unauthorized("unauthorized", "The API key is missing or wrong. Send `Authorization: Bearer KEY`.")
         asks = path in ("/predict", "/accuracy") or bool(_ASKS.fullmatch(path))

@@ -28,7 +28,9 @@ _FORM_ALLOWANCE = 2**16  # for the boundaries and fields around a file
 
 async def read_body(receive: Receive, declared: bytes | str | None, settings: Settings) -> bytes:
     """A JSON or tensor body. `declared` is its Content-Length."""
-    chunks, size, most = [], 0, settings.max_json_mb * MB
+    chunks = []
+    size = 0
+    most = settings.max_json_mb * MB
     while int(declared or 0) <= most and size <= most:
         message = await receive()
         if message["type"] == "http.disconnect":

@@ -29,7 +29,8 @@ _ORIGIN = re.compile(rb"^https?://[^/]*/+")
 _INFER = re.compile(r"/v2/models/([^/]+)(?:/versions/([0-9]{1,18}))?/infer")
 _METHODS = {"GET", "HEAD", "POST", "PUT", "DELETE"}
 _POLLED = {"/health", "/ready", "/metrics", "/v2/health/live", "/v2/health/ready"}
-_JSON, _NO_SNIFFING = (b"content-type", b"application/json"), (b"x-content-type-options", b"nosniff")
+_JSON = (b"content-type", b"application/json")
+_NO_SNIFFING = (b"x-content-type-options", b"nosniff")
 _SENT_AT_ONCE = 2**20
 _LOGGED_PREDICTIONS = 10  # a second; a line costs more than a prediction
 _log = structlog.get_logger()
@@ -37,10 +38,14 @@ _log = structlog.get_logger()
 
 class Gate:
     def __init__(self, app: ASGIApp, settings: Settings, state: State) -> None:
-        self._app, self._state, self._access = app, state, Access(settings)
-        self._id_prefix, self._ids = secrets.token_hex(6).encode(), itertools.count(1)
+        self._app = app
+        self._state = state
+        self._access = Access(settings)
+        self._id_prefix = secrets.token_hex(6).encode()
+        self._ids = itertools.count(1)
         self._logs_everything = settings.log_level == "debug"
-        self._log_second, self._logged = 0, 0
+        self._log_second = 0
+        self._logged = 0
 
     @cached_property
     def _context(self) -> Context:
@@ -62,7 +67,7 @@ class Gate:
             request_id = b"%s-%d" % (self._id_prefix, next(self._ids))
         try:
             self._access.check(method, path, headers)
-            if (encoding := headers.get(b"content-encoding", b"identity").lower()) != b"identity":
+            if b"content-encoding" in headers and (encoding := headers[b"content-encoding"].lower()) != b"identity":
                 receive = Unpacking(receive, encoding)
             is_table = headers.get(b"content-type", b"").lower().startswith(TABLE_TYPES)
             if path == "/predict" and method == "POST" and not is_table:
@@ -88,7 +93,8 @@ class Gate:
         return None
 
     def _record(self, context: Context, scope: Scope, route: str, request_id: bytes, started: float) -> None:
-        seconds, status = time.perf_counter() - started, scope.get("status", 499)
+        seconds = time.perf_counter() - started
+        status = scope.get("status", 499)
         # Labels come from a fixed set, so that callers cannot make series without end.
         if "route" in scope:
             route = getattr(scope["route"], "path", route)
@@ -97,7 +103,8 @@ class Gate:
         if status == 200 and not self._logs_everything:
             if route == "/predict" or route.endswith("/infer"):
                 if int(started) != self._log_second:
-                    self._log_second, self._logged = int(started), 0
+                    self._log_second = int(started)
+                    self._logged = 0
                 self._logged += 1
                 if self._logged > _LOGGED_PREDICTIONS:
                     return
@@ -112,7 +119,7 @@ class Gate:
 
 
 async def _reply(scope: Scope, send: Send, parts: list[bytes], headers: list[tuple[bytes, bytes]]) -> None:
-    size = sum(map(len, parts))
+    size = len(parts[0]) if len(parts) == 1 else sum(map(len, parts))
     scope["status"] = 200
     headers.append((b"content-length", b"%d" % size))
     await send({"type": "http.response.start", "status": 200, "headers": headers})

@@ -49,7 +49,8 @@ async def train(request: Request, service: Service, idempotency_key: _RetryKey =
         job = await to_thread.run_sync(
             service.jobs.submit, upload.file, options, idempotency_key, upload.test_file, upload.name, sent
         )
-    headers, status = {"Location": f"{request.scope.get('root_path', '')}/jobs/{job.id}"}, 202
+    headers = {"Location": f"{request.scope.get('root_path', '')}/jobs/{job.id}"}
+    status = 202
     if asked.wait:
         job = await service.jobs.wait_after_submitting(job, asked.wait)
         if job.status == "failed":

@@ -23,7 +23,10 @@ def parse_json(body: bytes, settings: Settings) -> Any:
         return LargeJson(body, depths, lambda piece, start: _parse(piece, body, start)).value(0, len(body))
     if len(body) > 1024 or body.count(b"[") + body.count(b"{") > settings.max_json_depth:
         plain = body.replace(b"\\\\", b"").replace(b'\\"', b"") if b"\\" in body else body
-        _check_depth(int(depths_of(plain.translate(None, _NOT_STRUCTURE).replace(b'""', b"")).max(initial=0)), settings)
+        # Siblings are as deep as one of them alone, so a usual batch shrinks to a few brackets.
+        brackets = plain.translate(None, _NOT_STRUCTURE).replace(b'""', b"").replace(b"][", b"").replace(b"}{", b"")
+        if len(brackets) > settings.max_json_depth:
+            _check_depth(int(depths_of(brackets).max()), settings)
     return _parse(body, body, 0)
 
 

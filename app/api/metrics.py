@@ -20,12 +20,14 @@ _BUCKETS = (0.0001, 0.00025, 0.001, 0.0025, 0.01, 0.025, 0.1, 0.25, 1.0, 2.5, 10
 
 class _JobFigures(Collector):
     def __init__(self, ledger: Ledger, database: Database) -> None:
-        self._ledger, self._database = ledger, database
+        self._ledger = ledger
+        self._database = database
 
     def collect(self) -> Iterator[Metric]:
         reachable = 0
         with suppress(Unavailable):
-            waiting, counters = self._ledger.unfinished(), self._database.counters()
+            waiting = self._ledger.unfinished()
+            counters = self._database.counters()
             yield GaugeMetricFamily("svm_queue_depth", "Jobs waiting for a worker.", waiting["queued"])
             yield GaugeMetricFamily("svm_jobs_running", "Jobs being fitted.", waiting["running"])
             ended = CounterMetricFamily("svm_jobs", "Jobs ended, by outcome.", labels=["status"])
@@ -71,7 +73,8 @@ class Metrics:
         latency = Histogram("svm_request_seconds", "Time to answer.", ["route"], buckets=_BUCKETS, registry=own)
         predictions = Counter("svm_predictions", "Rows predicted.", ["model"], registry=own)
         # Finding a labelled series costs more than adding to it.
-        self._requests, self._latency = cache(requests.labels), cache(latency.labels)
+        self._requests = cache(requests.labels)
+        self._latency = cache(latency.labels)
         self._predictions = cache(predictions.labels)
 
     def count_request(self, method: str, route: str, status: int, seconds: float) -> None:

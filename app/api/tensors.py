@@ -22,7 +22,8 @@ _NUMBER_TYPES = {"BOOL": "?"} | {
 
 def decode(tensors: list[Tensor], binary: bytes) -> list[NDArray[Any] | list[Any]]:
     """Each tensor's values, flat. Those sent as bytes take them in turn."""
-    decoded, at = [], 0
+    decoded = []
+    at = 0
     for tensor in tensors:
         if tensor.datatype != "BYTES" and tensor.datatype not in _NUMBER_TYPES:
             raise _bad(tensor, f"has the unknown datatype {quoted([tensor.datatype])}")
@@ -31,7 +32,8 @@ def decode(tensors: list[Tensor], binary: bytes) -> list[NDArray[Any] | list[Any
         if size is None:
             values = _from_json(tensor)
         elif type(size) is int and 0 <= size <= len(binary) - at:
-            values, at = _from_bytes(tensor, binary[at : at + size]), at + size
+            values = _from_bytes(tensor, binary[at : at + size])
+            at = at + size
         else:
             raise _bad(tensor, f"has a binary_data_size that does not fit the {len(binary) - at} bytes left")
         if len(values) != math.prod(tensor.shape):

@@ -29,7 +29,7 @@ _ITEMS = openapi.json_body(openapi.reference(Feedback), one={"items": [{"id": "f
 @router.get("/{name}/drift", dependencies=[Depends(only_known_parameters)])
 def recent_drift(service: Service, name: Name, version: VersionNumber | None = None, hours: Hours = 24) -> Drift:
     """Recent inputs and predictions, against those of training."""
-    return service.watch.drift(service.models.find((name, version))[1], hours)
+    return service.watch.drift(service.models.served(name, version), hours)
 
 
 @router.post("/{name}/drift", openapi_extra=openapi.table_body(DriftOptions, ["version"]))

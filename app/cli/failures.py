@@ -9,7 +9,9 @@ import typer
 
 from app.errors import ServiceError
 
-REFUSED, UNREACHABLE, SOME_ROWS_FAILED = 1, 3, 4
+REFUSED = 1
+UNREACHABLE = 3
+SOME_ROWS_FAILED = 4
 
 
 @contextmanager

@@ -47,7 +47,8 @@ def _with_flags_for(options: type[BaseModel]) -> Callable[[Command], Command]:
     def add(command: Command) -> Command:
         parameters = list(inspect.signature(command).parameters.values())[:-1]
         for name, field in options.model_fields.items():
-            flag, is_switch = name.replace("_", "-"), field.annotation in (bool, bool | None)
+            flag = name.replace("_", "-")
+            is_switch = field.annotation in (bool, bool | None)
             choices = [choice for choice in getattr(field.annotation, "__args__", ()) if isinstance(choice, str)]
             option = typer.Option(
                 f"--{flag}/--no-{flag}" if is_switch else f"--{flag}",

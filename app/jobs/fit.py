@@ -121,7 +121,8 @@ class _Fitter:
 
     def _report(self, stage: str, fraction: float) -> None:
         if stage != self._stage or time.monotonic() - self._reported_at > _REPORT_SECONDS:
-            self._stage, self._reported_at = stage, time.monotonic()
+            self._stage = stage
+            self._reported_at = time.monotonic()
             self._send(Update(progress=JobProgress(stage=stage, fraction=fraction)))
             if time.process_time() - self._began > self._allowance:
                 raise _NotQuick

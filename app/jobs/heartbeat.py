@@ -15,7 +15,8 @@ from app.storage.schema import workers
 class Heartbeat:
     def __init__(self, database: Database, settings: Settings) -> None:
         self.worker = uuid.uuid4().hex
-        self._database, self._lease = database, settings.lease_seconds
+        self._database = database
+        self._lease = settings.lease_seconds
         self._beats: dict[str, tuple[int, float]] = {}  # each worker's last beat, and when it was first seen
         self._last_beat = time.monotonic()
         self._succeed_predecessor(settings)

@@ -11,13 +11,15 @@ from filelock import FileLock, Timeout
 
 from app.settings import Settings
 
-_CHECK_SECONDS, _LONGEST_PAUSE = 0.25, 10.0
+_CHECK_SECONDS = 0.25
+_LONGEST_PAUSE = 10.0
 _log = structlog.get_logger()
 
 
 class Supervisor:
     def __init__(self, settings: Settings) -> None:
-        self._settings, self._stopping = settings, threading.Event()
+        self._settings = settings
+        self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._supervise, daemon=True)
         self._thread.start()
 

@@ -25,7 +25,8 @@ from app.settings import Settings
 from app.storage.blobs import Blobs
 from app.storage.database import Database
 
-_TICK_SECONDS, _POLL_SECONDS = 0.025, 0.5
+_TICK_SECONDS = 0.025
+_POLL_SECONDS = 0.5
 _BRIEFLY: dict[str, Any] = {"load_input": False, "load_output": False}
 _log = structlog.get_logger()
 

@@ -15,7 +15,9 @@ from app.model.matrix import Floats, Ints
 from app.model.tasks.task import Answers
 
 MOST_COLUMNS = 2000
-GAP, UNSEEN, FIRST = 0, 1, 2
+GAP = 0
+UNSEEN = 1
+FIRST = 2
 _DECILES = np.linspace(0.1, 0.9, 9)
 _NO_EDGE = 1e300
 

@@ -138,7 +138,8 @@ def _split(text: str) -> tuple[str, float | None]:
 
 
 def _own_order(match: re.Match[str]) -> DateOrder | None:
-    first, second = int(match[1]), int(match[3])
+    first = int(match[1])
+    second = int(match[3])
     if second > 12 >= first:
         return "mdy"
     # Nobody puts the month first between dots.
@@ -151,7 +152,8 @@ def _day(text: str, order: DateOrder | None) -> datetime:
     if match := _MONTH_AND_YEAR.fullmatch(text):
         return datetime(int(match[2]), int(match[1]), 1)
     if match := _YEAR_LAST.fullmatch(text):
-        first, second = int(match[1]), int(match[3])
+        first = int(match[1])
+        second = int(match[3])
         order = order or _own_order(match)
         if order is None and first != second and max(first, second) <= 12:
             raise OrderUnknown(text)

@@ -31,7 +31,8 @@ def count(model: Model, rows: Rows, answers: Answers) -> Floats:
     total = len(rows)
     if total > _MOST_COUNTED:
         some = _random.choice(total, _MOST_COUNTED, replace=False)
-        rows, outputs = rows.take(some), outputs[some]
+        rows = rows.take(some)
+        outputs = outputs[some]
     values = np.column_stack([watched_inputs(model.encoder, rows), outputs])
     return baseline.count(values, 0) * (total / len(rows))
 
@@ -67,7 +68,8 @@ def _shift(name: str, names: list[str], noun: str, edges: Floats, before: Floats
         return Shift(name=name, distance=0.0, drifted=False, detail=f"{quoted([name])} has nothing to compare with.")
     rows = now.sum()
     chance = 1 / rows + 1 / before.sum()
-    before, now = before / before.sum(), now / rows
+    before = before / before.sum()
+    now = now / rows
     is_rare = (np.maximum(before, now / 5) < _POOLED_BELOW) & (np.arange(len(now)) >= FIRST) & bool(names)
     p, q = (np.append(shares[~is_rare], shares[is_rare].sum()) for shares in (now, before))
     floor = chance / 2 + 1e-4

@@ -85,7 +85,9 @@ def match_names(known: Sequence[str], sent: Sequence[str]) -> list[int | None]:
             if len(takers) != 1 or not offers:
                 continue
             if len(offers) > 1:
-                first, second, name = sent[offers[0]], sent[offers[1]], known[takers[0]]
+                first = sent[offers[0]]
+                second = sent[offers[1]]
+                name = known[takers[0]]
                 raise BadData("ambiguous_column", f"Both {first!r} and {second!r} could mean {name!r}. Keep one.")
             places[takers[0]] = offers[0]
             unused.remove(offers[0])

@@ -98,7 +98,9 @@ def fit_sigmoids(values: Floats, is_later: Flags, weights: Floats, outputs: Ints
         bends = (1 + _SQUARED * variances) * variances
         by_slope = total(pulls * x) + _PRIOR * (slope - 1)
         by_offset = total(pulls) + _PRIOR * offset
-        a, b, c = total(bends * x * x) + _PRIOR, total(bends * x), total(bends) + _PRIOR
+        a = total(bends * x * x) + _PRIOR
+        b = total(bends * x)
+        c = total(bends) + _PRIOR
         slope_step = (c * by_slope - b * by_offset) / (a * c - b * b)
         offset_step = (a * by_offset - b * by_slope) / (a * c - b * b)
         if (reach * (by_slope * slope_step + by_offset * offset_step)).max() < 1e-4:
@@ -124,7 +126,8 @@ def fit_softmax(decisions: Floats, codes: Ints, weights: Floats, with_offsets: b
     truth[rows, codes] += 1 - 1 / (len(codes) + 2)
     offsets = np.zeros(count)
     for _ in range(4 if with_offsets else 1):
-        low, high = 0.01, 100.0
+        low = 0.01
+        high = 100.0
         for _ in range(14):
             slope = (low * high) ** 0.5
             shares = softmax(slope * decisions + offsets)

@@ -77,7 +77,9 @@ def _check_values(part: Any) -> None:
 
 
 def _check_shapes(model: Model) -> None:
-    encoder, machine, task = model.encoder, model.machine, model.task
+    encoder = model.encoder
+    machine = model.machine
+    task = model.task
     width = encoder.width
     labels = task.labels
     _require(len(set(labels)) == len(labels) <= _MOST_CLASSES, "the classes are repeated or too many")
@@ -105,7 +107,8 @@ def _check_shapes(model: Model) -> None:
 
 
 def _check_kernel(machine: KernelMachine, width: int, outputs: int) -> None:
-    kernel, counts = machine.kernel, machine.counts
+    kernel = machine.kernel
+    counts = machine.counts
     _require(kernel.name in _KERNELS and kernel.gamma > 0 and kernel.degree in range(1, 11), "the kernel is unknown")
     _require(counts.dtype.kind == "i" and counts.min() >= 0, "a count of support vectors is wrong")
     _require(machine.vectors.shape == (counts.sum(), width), "the support vectors do not fit the columns")

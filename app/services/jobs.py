@@ -17,7 +17,8 @@ from app.storage.blobs import Blobs, upload_keys
 from app.storage.database import Database
 from app.storage.model_file import sha256_of
 
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.01, 0.2
+_FIRST_PAUSE = 0.01
+_LONGEST_PAUSE = 0.2
 
 
 class JobService:
@@ -75,7 +76,8 @@ class JobService:
 
     async def wait(self, job_id: str, seconds: float) -> Job:
         """The job as soon as it ends, or as it is when the time is up."""
-        deadline, pause = time.monotonic() + seconds, _FIRST_PAUSE
+        deadline = time.monotonic() + seconds
+        pause = _FIRST_PAUSE
         while True:
             job = await asyncio.to_thread(self.ledger.get, job_id)
             if job.status not in UNFINISHED or (left := deadline - time.monotonic()) <= 0:

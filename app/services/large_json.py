@@ -70,7 +70,8 @@ class LargeJson:
         start += len(text) - len(text.lstrip())
         end = start + len(inner)
         level = self._depths[start]
-        opening, closing = inner[0], inner[-1]
+        opening = inner[0]
+        closing = inner[-1]
         del text, inner  # copies of the body, which each level of nesting would keep
         # Without its sign, the mark of a string is the largest depth.
         lowest = self._depths[start : end - 1].view(np.uint16).min()

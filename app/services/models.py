@@ -126,6 +126,10 @@ class ModelService:
                 del self._names[wanted]
         return found
 
+    def served(self, name: str, version: int | None = None) -> Served:
+        """As `get`, for a caller in a thread."""
+        return self.find((name, version))[1]
+
     def find(self, wanted: _Name) -> tuple[Version, Served]:
         found = self._ask_registry(wanted)
         try:

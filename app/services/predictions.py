@@ -40,14 +40,15 @@ def predict(
             "invalid_body", 'Send an object: the columns by name, {"features": [...]} or {"instances": [ROW, ...]}.'
         )
     # A column may itself be called "instances" or "features", but it never holds a list.
-    if type(body.get("instances")) in _LISTS and body.keys() <= {"instances", "ids"}:
+    if "instances" in body and type(body["instances"]) in _LISTS and body.keys() <= {"instances", "ids"}:
         rows = body["instances"]
         check_batch(len(rows), max_rows)
         ids = _ids(body.get("ids"), len(rows), row_id)
         return _predict_batch(served, rows, asked, leash, recorder, ids), len(rows)
     row = body["features"] if len(body) == 1 and type(body.get("features")) in _LISTS else body
     model = served.model
-    row = _whole(row, model)
+    if type(row) is LongList:
+        row = _whole(row, model)
     reply = None
     warnings = []
     if asked is PLAIN and served.one_row:

@@ -69,7 +69,7 @@ class Recorder:
         self._writing = threading.Lock()
 
     def see_row(self, served: Served, cells: list[Any], row_id: str | None) -> None:
-        """A row of ordinary numbers, which are cheap to answer again."""
+        """A row of ordinary numbers. Answering many again in one step costs less than keeping each one's answer."""
         self._single.append((served, cells, row_id))
 
     def see(self, served: Served, rows: Rows, answers: Answers, ids: Ids | None) -> None:

@@ -9,7 +9,7 @@ from app.model.names import match_names
 from app.options import Goal, TrainOptions, joined_list, split_list
 from app.services.models import ModelService
 
-_NOT_INHERITED = {"model", "like", "note", "test_file"}
+_NOT_INHERITED = {"model", "like", "unset", "note", "test_file"}
 _INFERRED = {"delimiter", "decimal", "header", "encoding", "solver", "tolerance", "gamma"}
 
 
@@ -23,7 +23,7 @@ def with_inherited(options: TrainOptions, models: ModelService, ledger: Ledger) 
         except NotFound:
             asked = _surely_asked(served.model)
         earlier = earlier | {k: v for k, v in asked.items() if k in TrainOptions.model_fields and _is_a_change(k, v)}
-    replaced = _NOT_INHERITED | (set(Goal.model_fields) if options.goals else set())
+    replaced = _NOT_INHERITED | set(split_list(options.unset)) | (set(Goal.model_fields) if options.goals else set())
     if options.features:
         replaced.add("ignore")
     kept = {name: value for name, value in earlier.items() if name not in replaced}

@@ -30,8 +30,11 @@ class WatchService:
         self._traffic = traffic
         self._recorder = recorder
 
-    def drift(self, served: Served, hours: float, with_periods: bool = True) -> Drift:
+    def drift(self, served: Served, hours: float) -> Drift:
         self._recorder.flush()
+        return self._stored_drift(served, hours, with_periods=True)
+
+    def _stored_drift(self, served: Served, hours: float, with_periods: bool) -> Drift:
         step = _HOUR if hours <= 72 else _DAY
         rows: dict[int, int] = defaultdict(int)
         counts: dict[int, Any] = defaultdict(int)
@@ -51,18 +54,18 @@ class WatchService:
         found = []
         for name in self._traffic.busy_models(time.time() - _DAY):
             with suppress(ServiceError):
-                found.append(self.drift(self._models.find((name, None))[1], 24, with_periods=False))
+                found.append(self._stored_drift(self._models.served(name), 24, with_periods=False))
         return found
 
     def newest(self, name: str) -> Served:
         """The active version, or else the latest, says what sort of label a model takes."""
         try:
-            return self._models.find((name, None))[1]
+            return self._models.served(name)
         except Conflict:
-            total = self._models.registry.list_versions(name, 1, 0).total
-            return self._models.find((name, self._models.registry.list_versions(name, 1, total - 1).items[0].version))[
-                1
-            ]
+            registry = self._models.registry
+            total = registry.list_versions(name, 1, 0).total
+            (latest,) = registry.list_versions(name, 1, total - 1).items
+            return self._models.served(name, latest.version)
 
     def feedback(self, served: Served, labels: dict[str, str]) -> FeedbackResult:
         task = served.model.task

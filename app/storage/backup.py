@@ -23,8 +23,10 @@ def back_up(settings: Settings, folder: Path) -> int:
         raise BadData("no_data", f"There is no database at {database.url.database}. Give --data-dir.")
     if folder.exists() and any(folder.iterdir()):
         raise Conflict("not_empty", f"{folder} is not empty. Name a new folder.")
-    source, copy = Blobs(settings), Blobs(settings.model_copy(update={"data_dir": folder, "storage_url": None}))
-    partial, copied = folder / f"{FILE_NAME}.partial", set[str]()
+    source = Blobs(settings)
+    copy = Blobs(settings.model_copy(update={"data_dir": folder, "storage_url": None}))
+    partial = folder / f"{FILE_NAME}.partial"
+    copied = set[str]()
     # A job that ends, or a version that is deleted, takes away a file that the snapshot names. So try again.
     for _ in range(_TRIES):
         keys = source.written_before(datetime.max.replace(tzinfo=UTC))

@@ -19,7 +19,8 @@ from app.settings import Settings
 if TYPE_CHECKING:
     from obstore.store import RetryConfig
 
-UPLOADS, MODELS = "uploads", "models"
+UPLOADS = "uploads"
+MODELS = "models"
 _KEY = re.compile(rf"{UPLOADS}/([0-9a-f]{{32}})(?:-test)?|{MODELS}/([0-9a-f]{{32}})-[0-9a-f]{{16}}\.npz")
 # By default a whole request gets 30 s, however large the file. Only silence should end one.
 _TIMEOUTS = {"AWS_TIMEOUT": "1d", "AWS_READ_TIMEOUT": "30s"}

@@ -8,7 +8,8 @@ import sqlalchemy as sa
 class Moment(sa.TypeDecorator[datetime]):
     """A time in UTC. SQLite keeps no zone, and PostgreSQL answers in the session's."""
 
-    impl, cache_ok = sa.DateTime(timezone=True), True
+    impl = sa.DateTime(timezone=True)
+    cache_ok = True
 
     def process_result_value(self, value: datetime | None, dialect: sa.Dialect) -> datetime | None:
         if value is None:

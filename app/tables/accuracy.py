@@ -1,7 +1,8 @@
 """A model's report on a labelled file, which is read a batch at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,12 +11,19 @@ from app.model.batch import Batch
 from app.model.columns.column import Missing
 from app.model.encoder import Doubts, Rows
 from app.model.matrix import Floats, Ints
+from app.model.tasks.regression import Regression, totals_notice, totals_row
 from app.model.vocabulary import label_rank
 from app.options import LabelOptions
 from app.schemas import Measured, Notice
 from app.tables.binding import Binding
 from app.tables.dataset import skipped_notices
 from app.tables.roles import find_column
+
+
+class Usable(NamedTuple):
+    rows: Rows
+    y: Floats
+    places: Ints  # in their batch
 
 
 class LabelledRows:
@@ -30,9 +38,37 @@ class LabelledRows:
         self._failed = 0
         self._first_unlabelled = ""
         self.first_failure = ""
+        self._totals: list[Notice] = []
 
-    def read(self, batch: Batch) -> tuple[Rows, Floats, Ints]:
-        """The usable rows, their targets, and their places in the batch."""
+    def read_all(self, batches: Iterable[Batch]) -> Iterator[Usable]:
+        """Those that have usable rows, in any order."""
+        can_add_up = isinstance(self._binding.model.task, Regression)
+        targets = []
+        ends: list[tuple[Batch, Usable]] = []  # they wait until it is known whether one holds a total
+        for batch in batches:
+            if not len((usable := self.read(batch)).y):
+                continue
+            if not can_add_up:
+                yield usable
+                continue
+            targets.append(usable.y)
+            ends.append((batch, usable))
+            if len(ends) > 2:
+                yield ends.pop(1)[1]
+        if ends and (total := totals_row(np.concatenate(targets))) is not None:
+            end, kept = (0, slice(1, None)) if total == 0 else (-1, slice(-1))
+            batch, (rows, y, places) = ends[end]
+            self._totals = [totals_notice(batch.where(int(places[end])), self._target_name, y[end])]
+            ends[end] = batch, Usable(rows.take(kept), y[kept], places[kept])
+        yield from (usable for _, usable in ends if len(usable.y))
+
+    def read_whole(self, batch: Batch) -> Usable:
+        """For a batch that is all there is. It must have some usable rows."""
+        found = list(self.read_all([batch]))
+        self.check_some(sum(len(usable.y) for usable in found))
+        return found[0]
+
+    def read(self, batch: Batch) -> Usable:
         binding = self._binding
         y = np.full(len(batch), -1.0)
         if binding.target is not None:
@@ -50,11 +86,14 @@ class LabelledRows:
             is_usable[failed] = False
         self._doubts.add(rows, batch, binding.features, is_usable)
         usable = np.flatnonzero(is_usable)
-        return rows if is_usable.all() else rows.take(usable), y[usable], usable
+        return Usable(rows if is_usable.all() else rows.take(usable), y[usable], usable)
+
+    @property
+    def _target_name(self) -> str:
+        return self._binding.table.names[self._binding.target or 0]
 
     def notices(self) -> list[Notice]:
-        binding = self._binding
-        notices = skipped_notices(self._unlabelled, self._first_unlabelled, binding.table.names[binding.target or 0])
+        notices = self._totals + skipped_notices(self._unlabelled, self._first_unlabelled, self._target_name)
         if self._failed:
             message = f"Left out {counted(self._failed, 'row')} that cannot be scored. {self.first_failure}"
             notices.append(Notice(code="rows_failed", message=message))
@@ -64,9 +103,8 @@ class LabelledRows:
         if self._failed > count:
             raise BadData("not_a_number", f"Most rows cannot be scored. {self.first_failure}")
         if not count:
-            name = self._binding.table.names[self._binding.target or 0]
             found = f"holds only {quoted(self.strangers)}" if self.strangers else "is empty"
-            raise BadData("no_labels", f"{name!r} {found}, so there is nothing to compare with.")
+            raise BadData("no_labels", f"{self._target_name!r} {found}, so there is nothing to compare with.")
 
 
 def with_target(binding: Binding, options: LabelOptions) -> Binding:
@@ -91,8 +129,7 @@ def evaluate(binding: Binding, batches: Iterator[Batch]) -> Measured:
     model = binding.model
     labelled = LabelledRows(binding)
     tally = model.new_tally()
-    for batch in batches:
-        rows, y, _ = labelled.read(batch)
+    for rows, y, _ in labelled.read_all(batches):
         for evidence in model.evidence(rows, y):
             tally.add(evidence)
     labelled.check_some(tally.rows)

@@ -34,7 +34,8 @@ def read_labels(
         )
     labels = {}
     for batch in table.sound_batches():
-        ids, found = batch.cells(id_place), batch.cells(label_place)
+        ids = batch.cells(id_place)
+        found = batch.cells(label_place)
         texts = list(map(text_of, found.values))
         if not model.task.labels:
             decimal = batch.style.of_column(label_place).decimal or "."

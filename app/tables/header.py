@@ -221,7 +221,8 @@ def _check_top(
 
 def column_names(header: list[str]) -> tuple[list[str], list[Notice]]:
     names: dict[str, None] = {}
-    repeated, taken = [], set(header)
+    repeated = []
+    taken = set(header)
     for position, written in enumerate(header, 1):
         name = " ".join(written.split()) or f"x{position}"
         if name in names or (not written and name in taken):

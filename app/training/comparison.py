@@ -126,8 +126,6 @@ def compare(
 def _scored(binding: Binding, batch: Batch) -> tuple[Ints, Flags, Evidence]:
     """The rows that the model can score, which of them it did not train on, and its evidence."""
     model = binding.model
-    labelled = LabelledRows(binding)
-    rows, y, places = labelled.read(batch)
-    labelled.check_some(len(places))
+    rows, y, places = LabelledRows(binding).read_whole(batch)
     seen = times_among(fingerprints(rows), model.trained_on)
     return places, (seen == 0) | (seen >= _COMMON), joined(list(model.evidence(rows, y)))

@@ -14,6 +14,8 @@ from app.settings import TableLimits
 from app.svm import learning, shaping
 from app.svm.certificate import Progress
 from app.svm.fit import Fit, Setup, default_tolerance, fit_machine, scale_gamma
+from app.tables.dataset import Dataset
+from app.training.rows import ChosenRows
 from app.training.splits import Splitter
 
 
@@ -26,6 +28,10 @@ class Sample:
     weights: Floats | None
     splitter: Splitter
     rows: Ints  # their places in the table
+
+    @classmethod
+    def of(cls, X: Matrix, data: Dataset, chosen: ChosenRows, rows: Ints) -> "Sample":
+        return cls(X, data.y[rows], chosen.weights_of(rows), chosen.splitter.take(rows), rows)
 
     def take(self, rows: Ints) -> "Sample":
         if len(rows) == len(self.y):

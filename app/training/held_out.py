@@ -76,8 +76,7 @@ class HeldOut:
             return model
         labelled = LabelledRows(self.binding)
         try:
-            rows, y, places = labelled.read(self.batch)
-            labelled.check_some(len(y))
+            rows, y, places = labelled.read_whole(self.batch)
             tally = model.new_tally()
             for evidence in model.evidence(rows, y):
                 tally.add(evidence)

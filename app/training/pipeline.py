@@ -2,10 +2,8 @@
 
 import hashlib
 import math
-from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 
@@ -23,21 +21,20 @@ from app.model.tasks.task import Asked, Task
 from app.options import TrainOptions
 from app.schemas import Certificate, Comparison, CrossValidation, Facts, Notice, RowCounts, Trial
 from app.settings import TableLimits
-from app.svm.certificate import Progress
 from app.svm.fit import Fit, default_tolerance
 from app.tables.dataset import load_dataset
 from app.training import leaks
-from app.training.budget import Budget, OutOfTimeError, grow, refuse_if_hopeless, stopping_after
-from app.training.calibration import calibrate, calibrated_on, calibrated_on_unseen
+from app.training.budget import Budget, OutOfTimeError, stopping_after
 from app.training.comparison import Active, compare, replacement_notices
+from app.training.cross_validation import CrossValidator
 from app.training.encoding import encode, fit_encoder, read_rows
-from app.training.fitting import Fitter, Sample, Setting, decide_in_blocks
+from app.training.final_fit import ENOUGH_ROWS, FinalFit, Finished
+from app.training.fitting import Fitter, Sample, Setting
 from app.training.held_out import HeldOut
 from app.training.rows import choose_rows
-from app.training.stages import Reporter, Stages, part_of
+from app.training.stages import Reporter, Stages
 from app.training.tuning import Race
 
-_BUDGET_ROWS = 20_000  # enough to calibrate or score with
 _BASELINE_ROWS = 10_000
 _BASELINE_CELLS = 1_000_000
 _SAMPLE_PER_CLASS = 150
@@ -96,30 +93,23 @@ class _Training:
         }
 
     def run(self, active: Active | None) -> Trained:
-        options, data, rows = self.options, self.data, self.rows
+        options = self.options
+        data = self.data
+        rows = self.rows
         self.stages.begin("encoding")
         encoder = fit_encoder(data, rows.train, rows.weights_of(rows.train), options, self.limits)
         doubts = Doubts(encoder)
         X, fingerprints = encode(data, encoder, rows.train, self.limits, doubts)
-        sample = self._sample(X, rows.train)
+        sample = Sample.of(X, data, rows, rows.train)
         task = data.task.prepared(sample.y, sample.weights, encoder, X, options)
 
         setting, trials = self._choose(task, sample)
-        if options.budget:
-            sample, fit, task = self._fit_within_budget(setting, sample, encoder)
-        else:
-            refuse_if_hopeless(self.fitter, setting, sample, options.time_limit)
-            fit = self.fitter.fit(setting, sample, self.stages.begin("fitting"))
-            task = self._calibrated(setting, sample, fit, encoder)
+        sample, fit, task, _ = self._fit(setting, sample, encoder)
         if options.calibrate:
             task = task.aimed(options)
         if options.goals:
             check_ranks_rows(fit.machine.decide(sample.X[:: 1 + len(sample.y) // 200])[:, 0])
-        folds = None
-        try:
-            folds = self._cross_validate(setting, task, sample) if options.folds else None
-        except OutOfTimeError:
-            self.budget.cuts.append("`folds` was left out")
+        folds = self._cross_validate(replace(setting, task=task), sample)
 
         self.stages.begin("scoring")
         shown = _shown_rows(fit.support, sample)
@@ -163,9 +153,6 @@ class _Training:
             predicted = joined([answers for _, answers in model.answer_in_blocks(few, Asked())])
         return Baseline.of(model.encoder, rows, predicted, model.task.labels)
 
-    def _sample(self, X: Any, rows: Ints) -> Sample:
-        return Sample(X, self.data.y[rows], self.rows.weights_of(rows), self.rows.splitter.take(rows), rows)
-
     def _choose(self, task: Task, sample: Sample) -> tuple[Setting, list[Trial]]:
         """The setting as given, or as tuned."""
         options = self.options
@@ -179,95 +166,34 @@ class _Training:
             self.notices.append(Notice(code="not_tuned", message=message))
         return winner or given, trials
 
-    def _calibrated(self, setting: Setting, sample: Sample, fit: Fit, encoder: Encoder, can_stop: bool = False) -> Task:
-        if not self.options.calibrate:
-            return setting.task
-        progress = self.stages.begin("calibrating")
-        if can_stop:
-            progress = stopping_after(self.budget.left, progress)
-        return calibrate(self.fitter, setting, sample, fit, partial(self._values, encoder), progress)
+    def _fit(self, setting: Setting, sample: Sample, encoder: Encoder) -> Finished:
+        def read(rows: Ints) -> Floats:
+            return read_rows(self.data, encoder, rows).values
 
-    def _values(self, encoder: Encoder, rows: Ints) -> Floats:
-        return read_rows(self.data, encoder, rows).values
-
-    def _fit_within_budget(self, setting: Setting, sample: Sample, encoder: Encoder) -> tuple[Sample, Fit, Task]:
-        """The rows that the time allows, their fit, and the calibrated task."""
-        budget, test = self.budget, self.rows.test
-        decisions = _BUDGET_ROWS + (_BUDGET_ROWS if self.test_file else min(len(test), _BUDGET_ROWS))
-        progress = self.stages.begin("fitting")
-        attempts = grow(self.fitter, setting, sample, 0.95 * budget.left, min(decisions, len(sample.y)), progress)
-        used, fit, seconds_a_decision = attempts[-1]
-        if len(test) > _BUDGET_ROWS and len(test) * seconds_a_decision > budget.left / 2:
-            some = test[self.rows.splitter.take(test).sample(_BUDGET_ROWS)]
+        final = FinalFit(self.fitter, setting, self.options, self.stages, read)
+        if not self.options.budget:
+            return final.of_all_rows(sample)
+        test = self.rows.test
+        finished = final.within(self.budget, sample, ENOUGH_ROWS if self.test_file else len(test))
+        if finished.has_no_time_to_score_all:
+            some = test[self.rows.splitter.take(test).sample(ENOUGH_ROWS)]
             self.rows = replace(self.rows, test=some)
-            budget.cuts.append(f"{len(some):,} of the {len(test):,} held-out rows were scored")
-        if len(used.y) < len(sample.y):
-            budget.cuts.append(
-                f"the fit and its certificate cover {len(used.y):,} of the {len(sample.y):,} training rows, "
-                "drawn at random with `seed`"
-            )
-        if not self.options.calibrate or setting.task.knows_every_row:
-            return used, fit, self._calibrated(setting, used, fit, encoder)
-        if len(used.y) == len(sample.y):
-            with suppress(OutOfTimeError):
-                return used, fit, self._calibrated(setting, used, fit, encoder, can_stop=len(attempts) > 1)
-            budget.cuts.append("probabilities or intervals were calibrated on a smaller fit")
-        # The latest fit that left enough rows unseen stands in for the folds.
-        for attempt in reversed(attempts):
-            unseen = sample.take(sample.splitter.apart_from(np.isin(sample.rows, attempt.sample.rows)))
-            if len(unseen.y) >= min(_BUDGET_ROWS, len(sample.y)) / 10:
-                unseen = unseen.take(unseen.splitter.sample(_BUDGET_ROWS))
-                task = calibrated_on_unseen(setting.task, attempt.fit, unseen, partial(self._values, encoder))
-                return used, fit, task
-        small = used.take(used.splitter.sample(_BUDGET_ROWS // 4))
-        return used, fit, self._calibrated(setting, small, fit, encoder)
+            self.budget.cuts.append(f"{len(some):,} of the {len(test):,} held-out rows were scored")
+        return finished
 
-    def _cross_validate(self, setting: Setting, task: Task, sample: Sample) -> CrossValidation:
-        """The metric over folds of the training rows, with the encoder fitted anew for each."""
+    def _cross_validate(self, setting: Setting, sample: Sample) -> CrossValidation | None:
+        if not self.options.folds:
+            return None
         progress = stopping_after(self.budget.left, self.stages.begin("cross-validating"))
-        wanted = self.options.folds or 0
-        folds = sample.splitter.folds(wanted)
-        if len(folds) < wanted:
-            units = "training rows" if self.rows.split.kind in ("random", "test_file") else "groups or times"
-            raise BadData("too_many_folds", f"folds={wanted} is more than the {units} can fill.")
-        scored = [
-            self._fold_evidence(
-                setting, task, sample.rows[fold.train], sample.rows[fold.test], part_of(progress, k, wanted)
-            )
-            for k, fold in enumerate(folds)
-        ]
-        metric = task.metric
-        scores = [task.measure(metric, evidence) for evidence in scored]
-        if any(map(math.isnan, scores)):
-            metric = "flagged"  # with no labels, only the share that is flagged can be known
-            scores = [float(task.totals(evidence)[0]) / len(evidence["truth"]) for evidence in scored]
+        try:
+            folds = CrossValidator(self.data, self.rows, self.options, self.limits).run(setting, sample, progress)
+        except OutOfTimeError:
+            self.budget.cuts.append("`folds` was left out")
+            return None
         if self.is_tuned:
             message = "The settings were tuned on the rows of these folds, so trust the held-out score more."
             self.notices.append(Notice(code="folds_after_tuning", message=message))
-        has_accuracy = "accuracy" in task.metrics
-        return CrossValidation(
-            folds=wanted,
-            accuracy=float(np.mean([task.measure("accuracy", evidence) for evidence in scored]))
-            if has_accuracy
-            else None,
-            std=float(np.std(scores)),
-            scores=scores,
-            metric=metric,
-            metric_value=float(np.mean(scores)),
-        )
-
-    def _fold_evidence(self, setting: Setting, task: Task, train: Ints, test: Ints, progress: Progress) -> Any:
-        data, limits = self.data, self.limits
-        encoder = fit_encoder(data, train, self.rows.weights_of(train), self.options, limits)
-        own, held = (self._sample(encode(data, encoder, rows, limits).X, rows) for rows in (train, test))
-        if task.knows_every_row:
-            task = task.prepared(own.y, own.weights, encoder, own.X, self.options)
-        # A fitter of its own, because the shapes that the other one keeps are those of another encoder.
-        fit = Fitter(self.options, limits).fit(replace(setting, task=task), own, progress)
-        if task.knows_every_row:
-            task = calibrated_on(task, fit, own)
-        values = read_rows(data, encoder, test).values
-        return joined([task.evidence(*block) for block in decide_in_blocks(task, fit, held, values)])
+        return folds
 
     def _convergence_notices(self, setting: Setting, fit: Fit) -> list[Notice]:
         remedy = "Try scale=standard or a smaller C." if self.options.solver == "auto" else "Try solver=auto."
@@ -280,7 +206,8 @@ class _Training:
     def _facts(
         self, setting: Setting, fit: Fit, fitted: int, trials: list[Trial], folds: CrossValidation | None
     ) -> Facts:
-        data, rows = self.data, self.rows
+        data = self.data
+        rows = self.rows
         target = data.target.name if data.target else ""
         settled = setting.task.settled | {
             "target": target or None,

@@ -10,10 +10,12 @@ Reporter = Callable[[str, float], None]
 
 class Stages:
     def __init__(self, report: Reporter, weights: dict[str, float]) -> None:
-        self._report, self._weights = report, weights
+        self._report = report
+        self._weights = weights
 
     def begin(self, stage: str) -> Progress:
-        names, total = list(self._weights), sum(self._weights.values())
+        names = list(self._weights)
+        total = sum(self._weights.values())
         before = sum(self._weights[name] for name in names[: names.index(stage)])
 
         def progress(fraction: float) -> None:

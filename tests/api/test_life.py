@@ -99,6 +99,10 @@ def test_like_reuses_what_was_asked_and_not_what_was_inferred(server, name):
     server.train(other, model=name, like=2, features="size,colour")
     server.train(other, model=name, like="active", ignore="Colour")
     assert [feature["name"] for feature in server.get(f"/models/{name}").json()["features"]] == ["size"]
+    server.train(other, model=name, like=1, unset="min_recall,kernel")
+    model = server.get(f"/models/{name}").json()
+    assert (model["threshold"], model["options"]["kernel"], model["given"]["ignore"]) == (None, "linear", "shop")
+    assert "'colour'" in problem(server.submit(other, model=name, like=1, unset="colour"), 422, "invalid_option")
     problem(server.submit(IRIS, model=name, like=9), 404, "unknown_version")
 
 

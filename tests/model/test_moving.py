@@ -10,17 +10,13 @@ import pytest
 from sklearn.datasets import make_blobs
 
 from app.errors import BadData, TooLarge
-from app.leash import Leash
 from app.model import file as model_format
 from app.model import untrusted
-from app.options import ReadOptions
-from app.services import files
 from app.services.export import to_onnx
-from app.services.served import Served
-from app.settings import MB, TableLimits
-from tests import datasets
+from app.settings import MB
+from tests.drift_trials import drift_trials
 from tests.service import mixed_table
-from tests.tabular import answers, as_file, fit
+from tests.tabular import answers, fit
 
 
 def arrays_of(model):
@@ -69,25 +65,6 @@ def test_onnx_gives_the_services_probabilities(classes, kernel, class_weight):
 
 @pytest.mark.parametrize("name", ["bank", "Telco"])
 def test_drift_is_quiet_on_held_out_rows_and_names_a_moved_column(name):
-    table = datasets.frame(name).sample(frac=1, random_state=0)
-    train, test = table[:-1500], table[-1500:]
-    served = Served("m", 1, fit(train, target="y"))
-    rng = np.random.default_rng(0)
-
-    def drift(rows):
-        return files.drift_of(served, as_file(rows), ReadOptions(), TableLimits(), Leash())
-
-    false_alarms = found = 0
-    for seed in range(100):
-        rows = test.sample(1000, random_state=seed)
-        false_alarms += drift(rows).drifted
-        column = train.columns[seed % (train.shape[1] - 1)]
-        if pd.api.types.is_numeric_dtype(rows[column]):
-            rows[column] += rng.choice([-0.5, 0.5]) * train[column].std()
-        else:
-            value = rng.choice(train[column].value_counts(normalize=True).loc[lambda shares: shares < 0.75].index)
-            rows.loc[rows.index[rows[column] != value][:200], column] = value
-        worst = drift(rows).columns[0]
-        found += worst.drifted and worst.name == column
+    false_alarms, found = drift_trials(name)
     assert false_alarms <= 5
     assert found >= 95

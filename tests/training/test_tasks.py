@@ -135,6 +135,14 @@ def test_a_totals_row_with_no_label_is_skipped_and_a_far_price_is_named():
     summed = fit(pd.concat([table, table.sum().to_frame().T]), target="price")
     assert summed.held_out.rmse == pytest.approx(fit(table, target="price").held_out.rmse, rel=0.01)
     assert "Line 302" in messages(summed.facts.warnings, "totals_skipped")
+    clean = accuracy(summed, table)
+    for parts in ([table, table.sum().to_frame().T], [table.sum().to_frame().T, table]):
+        report = accuracy(summed, pd.concat(parts))
+        assert (report["total"], report["rmse"]) == (300, pytest.approx(clean["rmse"]))
+        assert "the sum of all other rows" in messages(report["warnings"], "totals_skipped")
+        assert fit(table, test_file=pd.concat(parts), target="price").held_out.total == 300
+    long = pd.concat([table] * 1000)
+    assert accuracy(summed, pd.concat([long, long.sum().to_frame().T]))["total"] == len(long)
     table.loc[7, "price"] = 99_999_999
     assert "Line 9: 'price' is 99,999,999" in messages(fit(table, target="price").facts.warnings, "far_target")
     table["price"] = [f"{'$¥'[row % 2]}{price}" for row, price in enumerate(area)]

@@ -153,7 +153,8 @@ def _baseline(model: Judged, shares: Floats) -> float:
 
 def _doubts(model: Judged, scores: Scores, counts: Ints) -> list[Notice]:
     notices = []
-    value, baseline = scores.metric_value, scores.metric_baseline or 0.0
+    value = scores.metric_value
+    baseline = scores.metric_baseline or 0.0
     # A threshold gives up accuracy on purpose.
     is_judged = value is not None and not (model.threshold and model.metric == "accuracy")
     if is_judged and merit(model.metric, value or 0.0) <= merit(model.metric, baseline):

@@ -18,7 +18,8 @@ def choose(
     """The threshold as a probability of the positive class, and as the score from which the second class wins."""
     sign = 1 if positive else -1
     if goal.threshold is not None:
-        low, high = -1e9, 1e9
+        low = -1e9
+        high = 1e9
         for _ in range(120):
             middle = (low + high) / 2
             low, high = (low, middle) if chance_of(np.array([sign * middle]))[0] >= goal.threshold else (middle, high)

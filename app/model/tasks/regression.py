@@ -35,30 +35,33 @@ def tube_problems(targets: Floats, C: Floats, epsilon: float) -> Problems:
     return Problems(1, lambda _: problem)
 
 
-def _totals_row(values: Floats) -> int | None:
+def totals_row(values: Floats) -> int | None:
     """A first or last value that is the sum of all the others, in a row that does not say so."""
     known = np.flatnonzero(~np.isnan(values))
     total = np.nansum(values)
-    if len(known) < 10 or abs(total) < 6 * np.median(np.abs(values[known])):
+    if not total or np.count_nonzero(values[known]) < 10 or abs(total) < 6 * np.median(np.abs(values[known])):
         return None
-    is_sum = np.isclose(2 * values[known[[-1, 0]]], total, rtol=1e-5, atol=0)
-    return (
-        int(known[[-1, 0]][is_sum.argmax()]) if is_sum.any() and total and np.count_nonzero(values[known]) > 9 else None
-    )
+    return next((int(row) for row in known[[-1, 0]] if math.isclose(2 * values[row], total, rel_tol=1e-5)), None)
+
+
+def totals_notice(where: str, name: str, value: float) -> Notice:
+    message = f"{where}{name!r} is {value:,.10g}, the sum of all other rows, so that row was skipped."
+    return Notice(code="totals_skipped", message=message)
 
 
 def _far_value_notices(target: Column) -> list[Notice]:
     """The tube's width and the RMSE follow the standard deviation, which one wrong value can decide."""
     values = target.values
-    is_total = (row := _totals_row(values)) is not None
+    if (row := totals_row(values)) is not None:
+        return [totals_notice(target.batch.where(row), target.name, values[row])]
     distances = np.nan_to_num(values - np.nanmedian(values)) ** 2
-    row = int(distances.argmax()) if row is None else row
-    place = f"{target.batch.where(row)}{target.name!r} is {values[row]:,.10g}"
-    if is_total:
-        return [Notice(code="totals_skipped", message=f"{place}, the sum of all other rows, so that row was skipped.")]
+    row = int(distances.argmax())
     if target.number_count < 20 or distances[row] < 0.8 * distances.sum():
         return []
-    message = f"{place}, so far from all other values that it can spoil the model and its score. Mend or remove it."
+    message = (
+        f"{target.batch.where(row)}{target.name!r} is {values[row]:,.10g}, so far from all other values "
+        "that it can spoil the model and its score. Mend or remove it."
+    )
     return [Notice(code="far_target", message=message)]
 
 
@@ -106,7 +109,7 @@ class Regression(Task):
 
     def training_targets(self, target: Column) -> Floats:
         values = target.values  # the same numbers, without a look at each distinct cell
-        total = _totals_row(values)
+        total = totals_row(values)
         return values if total is None else np.where(np.arange(len(values)) == total, np.nan, values)
 
     def leak_notices(self, values: Floats, encoder: Encoder, y: Floats) -> list[Notice]:

@@ -1,0 +1,37 @@
+"""How often drift is reported, with and without cause. A test and a benchmark share it."""
+
+import numpy as np
+import pandas as pd
+
+from app.leash import Leash
+from app.options import ReadOptions
+from app.services import files
+from app.services.served import Served
+from app.settings import TableLimits
+from tests import datasets
+from tests.tabular import as_file, fit
+
+
+def drift_trials(name):
+    """Of 100 samples of held-out rows: those flagged as they are, and those whose moved column is ranked first."""
+    table = datasets.frame(name).sample(frac=1, random_state=0)
+    train, test = table[:-1500], table[-1500:]
+    served = Served("m", 1, fit(train, target="y"))
+    rng = np.random.default_rng(0)
+
+    def drift(rows):
+        return files.drift_of(served, as_file(rows), ReadOptions(), TableLimits(), Leash())
+
+    false_alarms = found = 0
+    for seed in range(100):
+        rows = test.sample(1000, random_state=seed)
+        false_alarms += drift(rows).drifted
+        column = train.columns[seed % (train.shape[1] - 1)]
+        if pd.api.types.is_numeric_dtype(rows[column]):
+            rows[column] += rng.choice([-0.5, 0.5]) * train[column].std()
+        else:
+            value = rng.choice(train[column].value_counts(normalize=True).loc[lambda shares: shares < 0.75].index)
+            rows.loc[rows.index[rows[column] != value][:200], column] = value
+        worst = drift(rows).columns[0]
+        found += worst.drifted and worst.name == column
+    return false_alarms, found
