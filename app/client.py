@@ -140,8 +140,10 @@ class Client(Predictor):
             return self._ask(schemas.Drift, "POST", _path("models", model, "drift"), **form)
 
     def feedback(self, model: str, labels: Any, **options: Any) -> schemas.FeedbackResult:
-        """The true labels: a mapping from ids, a list of items with `id` and `label` or `value`, or a table."""
+        """The true labels: a mapping or Series by id, a list of items with `id` and `label` or `value`, or a table."""
         path = _path("models", model, "feedback")
+        if hasattr(labels, "dropna") and labels.ndim == 1:
+            labels = labels.dropna().to_dict()
         if isinstance(labels, Mapping):
             labels = [{"id": key, "label": label} for key, label in labels.items()]
         if isinstance(labels, list | tuple):

@@ -57,10 +57,13 @@ class Predictor(ABC):
     def predict(self, rows: Any, **options: Any) -> Any:
         """One row, a list of rows, or a table, which comes back as a DataFrame with the predictions added.
 
-        With `typed_labels=True`, a DataFrame's labels get the type of its own label column.
+        With `typed_labels=True`, a DataFrame's labels get the type of its own label column. If it has none, give a
+        Series of labels in place of True.
         """
         if isinstance(rows, str | os.PathLike | io.IOBase) or _is_frame(rows):
             return self._predict_table(rows, options)
+        if options.pop("typed_labels", False) is not False:
+            raise BadData("invalid_option", "typed_labels is for a DataFrame. A row's label is always text.")
         rows = rows.to_dict() if hasattr(rows, "to_dict") else rows
         kind: type[BaseModel] = Prediction
         if isinstance(rows, Mapping):
@@ -109,8 +112,10 @@ class Predictor(ABC):
         _warn_of(frame["prediction_error"].tolist(), scored.warnings)
         if not isinstance(table, pd.DataFrame):
             return frame
-        if typed_labels and "predicted_label" in added:
-            frame["predicted_label"] = _typed_like(table, self._target(scored), frame["predicted_label"])
+        is_series = isinstance(typed_labels, pd.Series)
+        if (is_series or typed_labels) and "predicted_label" in added:
+            own = typed_labels if is_series else _label_column(table, self._target(scored))
+            frame["predicted_label"] = _typed_like(own, frame["predicted_label"])
         return frame.set_axis(table.index) if keep else table.assign(**{name: frame[name].array for name in added})
 
 
@@ -171,14 +176,19 @@ def opened_table(table: Any, options: dict[str, Any]) -> Iterator[tuple[IO[bytes
         yield io.BytesIO(table) if isinstance(table, bytes) else table, options
 
 
-def _typed_like(table: "DataFrame", target: str, labels: Any) -> Any:
+def _label_column(table: "DataFrame", target: str) -> Any:
+    own = next((table[name] for name in table.columns if str(name) == target), None)
+    if own is None:
+        detail = f"typed_labels=True needs the label column {target!r}. Add it, or give a Series of labels instead."
+        raise BadData("missing_column", detail)
+    return own
+
+
+def _typed_like(own: Any, labels: Any) -> Any:
     import pandas as pd
 
     from app.model.names import level_key, truth_of
 
-    own = next((table[name] for name in table.columns if str(name) == target), None)
-    if own is None:
-        raise BadData("missing_column", f"typed_labels needs the label column {target!r} in the DataFrame.")
     is_categorical = isinstance(own.dtype, pd.CategoricalDtype)
     known = own.cat.categories if is_categorical else pd.Index(own.dropna().unique().tolist())
     by_key = {level_key(str(value)): value for value in known}

@@ -92,11 +92,13 @@ def soak():
         "Predictions",
         "Wrong",
     )
-    soak_on("SQLite")
     postgres = Postgres(folder := tempfile.mkdtemp())
     try:
         postgres.start()
-        soak_on("PostgreSQL", database_url=postgres.url())
+        with ThreadPoolExecutor() as pool:
+            runs = [pool.submit(soak_on, "SQLite"), pool.submit(soak_on, "PostgreSQL", database_url=postgres.url())]
+        for run in runs:
+            run.result()
     finally:
         postgres.stop()
         shutil.rmtree(folder)

@@ -74,7 +74,7 @@ def test_the_guide_runs(start, tmp_path):
     assert "1 of 1 rows right" in printed
     low, high = json.loads(re.search(r'"value":[\d.]+,"interval":(\[.*?\])', printed)[1])
     assert low < 3000 * 85 < high
-    assert pd.read_excel(tmp_path / "priced.xlsx")["predicted_value"].notna().all()
+    assert pd.read_excel(tmp_path / "priced.xlsx", engine="openpyxl")["predicted_value"].notna().all()
     assert 2 <= (pd.read_csv(tmp_path / "flagged.csv")["predicted_label"] == "anomaly").sum() <= 15
 
 

@@ -44,11 +44,12 @@ class AccuracyChoice(ModelChoice):
     hours: float | None = Field(None, gt=0, le=100_000, description="Feedback: only predictions this recent.")
     since: datetime | None = Field(None, description="Feedback: only predictions from this time on; UTC if no zone.")
     until: datetime | None = Field(None, description="Feedback: only predictions before this time.")
+    positive: str | None = Field(None, description="Feedback: the label that the report is about.")
 
     @model_validator(mode="after")
     def _period_needs_feedback(self) -> Self:
-        if self.on != "feedback" and (self.hours or self.since or self.until):
-            raise ValueError("hours, since and until need on=feedback")
+        if self.on != "feedback" and (self.hours or self.since or self.until or self.positive):
+            raise ValueError("hours, since, until and positive need on=feedback")
         return self
 
     @property

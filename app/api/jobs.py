@@ -43,7 +43,8 @@ async def train(request: Request, service: Service, idempotency_key: _RetryKey =
         asked = upload.options
         options = sent = TrainOptions(**asked.model_dump(exclude={"wait"}, exclude_unset=True))
         if sent.like:
-            fields = await to_thread.run_sync(with_inherited, sent, service.models, service.jobs.ledger)
+            inherit = partial(with_inherited, sent, upload.file, service.settings, service.models, service.jobs.ledger)
+            fields = await to_thread.run_sync(inherit, limiter=service.table_readers)
             options = validated(TrainOptions, fields)
         tasks.check_options(options.task, options)
         job = await to_thread.run_sync(

@@ -19,7 +19,7 @@ from app.api.inputs import ImportOptions, Paging, Promotion, ThresholdChange, Ve
 from app.api.json_body import parse_json
 from app.errors import BadData, Conflict, quoted
 from app.options import NAME_PATTERN
-from app.schemas import Description, ModelSummary, Page, Plot, VersionSummary
+from app.schemas import Description, ModelSummary, Notice, Page, Plot, VersionSummary
 from app.services import descriptions
 from app.services.served import Served
 from app.settings import MB
@@ -51,8 +51,12 @@ def describe_model(
     service: Service, name: Name, version: VersionNumber | None = None, weights: Weights = True
 ) -> Response:
     """How it was read and trained, its certificate, and for a linear model W and b in the file's own units."""
+    return _described(service, name, version, weights, [])
+
+
+def _described(service: Service, name: str, version: int | None, weights: bool, notices: list[Notice]) -> Response:
     found, served = service.models.find((name, version))
-    pieces = descriptions.describe(served, found, weights)
+    pieces = descriptions.describe(served, found, weights, notices)
     first = next(pieces)  # so that an error comes before the reply begins
     return StreamingResponse(chain([first], pieces), media_type="application/json")
 
@@ -162,5 +166,5 @@ async def import_version(
     async with uploaded_table(request, ImportOptions, service.settings) as (file, options, *_):
         most_bytes = int(service.settings.max_upload_mb * MB)
         work = partial(service.versions.import_file, name, file, most_bytes, options.activate in ("always", True))
-        version = await to_thread.run_sync(work, limiter=service.table_readers)
-    return await to_thread.run_sync(describe_model, service, name, version, options.weights)
+        version, notices = await to_thread.run_sync(work, limiter=service.table_readers)
+    return await to_thread.run_sync(_described, service, name, version, options.weights, notices)

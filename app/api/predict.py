@@ -144,7 +144,7 @@ async def held_out_accuracy(service: Service, choice: Annotated[AccuracyChoice, 
     """The score on the rows that training held out, or on predictions that have had feedback."""
     served = await service.models.to_answer_with(choice.model, choice.version)
     if choice.on == "feedback":
-        return await to_thread.run_sync(service.watch.accuracy, served, *choice.period)
+        return await to_thread.run_sync(service.watch.accuracy, served, choice.positive, *choice.period)
     return served.held_out_report()
 
 

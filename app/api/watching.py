@@ -48,12 +48,13 @@ async def feedback(request: Request, service: Service, name: Name) -> FeedbackRe
     if request.headers.get("content-type", "").lower().encode().startswith(TABLE_TYPES):
         async with uploaded_table(request, FeedbackOptions, service.settings) as upload:
             work = partial(files.feedback_labels, served, upload.file, upload.options, service.settings)
-            labels = await while_caller_waits(work, request.receive, service.table_readers)
+            labels, notices = await while_caller_waits(work, request.receive, service.table_readers)
     else:
         await only_known_parameters(request)
         body = await read_body(request.receive, request.headers.get("content-length"), service.settings)
         labels = await to_thread.run_sync(_labels_in, body, service.settings)
-    return await to_thread.run_sync(service.watch.feedback, served, labels)
+        notices = []
+    return await to_thread.run_sync(service.watch.feedback, served, labels, notices)
 
 
 def _labels_in(body: bytes, settings: Settings) -> dict[str, str]:

@@ -84,4 +84,6 @@ def _edges(values: Floats) -> Floats:
     slack = 1e-9 * np.abs(deciles) + 1e-12  # the last digits depend on how a number was spelled
     is_inner = (deciles > known[0]) & (deciles < known[-1])
     edges = np.concatenate([(deciles - slack)[is_inner | (shares >= 0.05)], (deciles + slack)[shares >= 0.05]])
-    return np.unique(edges) if len(edges) else deciles[:1]
+    # Values far outside the range have empty bins of their own, so that a few of them show.
+    reach = known[-1] - known[0] + slack.max()
+    return np.unique([known[0] - reach, *edges, known[-1] + reach])

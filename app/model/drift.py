@@ -97,8 +97,15 @@ def _largest_move(names: list[str], noun: str, edges: Floats, before: Floats, no
     else:
         below = [np.cumsum(shares[FIRST:]) for shares in (before, now)]
         for edge, was, has_become in zip(edges, below[0][:-1], below[1][:-1], strict=False):
-            shown = f"{round(edge, 9) + 0.0:,.6g}"
-            moves.append((f"{noun} below about {shown}", was, has_become))
-            moves.append((f"{noun} above about {shown}", below[0][-1] - was, below[1][-1] - has_become))
+            lower, higher = _sides_of(edge)
+            moves.append((f"{noun} {lower}", was, has_become))
+            moves.append((f"{noun} {higher}", below[0][-1] - was, below[1][-1] - has_become))
     what, was, has_become = max(moves, key=lambda move: abs(move[2] - move[1] + 1e-9))
     return f"{what} went from {was:.0%} to {has_become:.0%} of rows"
+
+
+def _sides_of(edge: float) -> tuple[str, str]:
+    """An edge lies just above or just below a value, which decides the side that has the value itself."""
+    value = float(f"{round(edge, 9):.6g}") + 0.0
+    shown = f"about {value:,.15g}"
+    return (f"of {shown} or less", f"above {shown}") if edge > value else (f"below {shown}", f"of {shown} or more")

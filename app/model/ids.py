@@ -10,8 +10,10 @@ _LONGEST_LABEL = 1000
 
 
 def id_text(cell: Cell) -> str | None:
-    """7, 7.0 and "7" are one id. None if it cannot be one."""
+    """7, 7.0, "7" and "7.0" are one id. None if it cannot be one."""
     text = text_of(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
+    if text.endswith(".0") and text[:-2].removeprefix("-").isdecimal():
+        text = text[:-2]  # as pandas writes a column of whole numbers that has a gap
     is_plain = not isinstance(cell, list | dict | bool | Nested)
     return text if is_plain and 0 < len(text) <= LONGEST and text.isprintable() else None
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import orjson
 
 from app.model import weights
-from app.schemas import Description, Facts, FeatureInfo, Source
+from app.schemas import Description, Facts, FeatureInfo, Notice, Source
 from app.services.served import Served
 from app.storage.registry import Version
 
@@ -17,7 +17,8 @@ def source_of(facts: Facts, found: Version) -> Source:
     return Source(job=found.job_id) if facts.source == Source() else facts.source
 
 
-def describe(served: Served, found: Version, with_weights: bool) -> Iterator[bytes]:
+def describe(served: Served, found: Version, with_weights: bool, notices: list[Notice]) -> Iterator[bytes]:
+    """`notices` join its own warnings."""
     model = served.model
     features = [
         {"name": name, "type": "number" if model.encoder.takes_vectors else feature.type}
@@ -27,7 +28,7 @@ def describe(served: Served, found: Version, with_weights: bool) -> Iterator[byt
     classes = model.facts.classes
     description = Description(
         **served.identity,
-        **dict(model.facts) | {"source": source_of(model.facts, found)},
+        **dict(model.facts) | {"source": source_of(model.facts, found), "warnings": model.facts.warnings + notices},
         **model.outcome(),
         active=found.active,
         created_at=found.created_at,

@@ -5,11 +5,13 @@ from dataclasses import dataclass, replace
 from itertools import chain
 from typing import IO, TYPE_CHECKING, Any
 
+from app.errors import counted
 from app.leash import Leash
 from app.model import drift
+from app.model.model import Model
 from app.model.tasks.task import Asked
 from app.options import ColumnOptions, FeedbackOptions, LabelOptions, ReadOptions, ScoringOptions
-from app.schemas import Drift, Preview
+from app.schemas import Drift, Notice, Preview
 from app.services.served import Served
 from app.settings import MB, TableLimits
 
@@ -41,7 +43,7 @@ def evaluate(served: Served, file: IO[bytes], options: LabelOptions, limits: Tab
 
 def feedback_labels(
     served: Served, file: IO[bytes], options: FeedbackOptions, limits: TableLimits, leash: Leash
-) -> dict[str, str]:
+) -> tuple[dict[str, str], list[Notice]]:
     from app.tables import feedback
 
     return feedback.read_labels(served.model, file, options, limits, leash)
@@ -60,8 +62,17 @@ def drift_of(served: Served, file: IO[bytes], options: ReadOptions, limits: Tabl
         for some, answers in model.answer_in_blocks(rows, Asked()):
             counts += drift.count(model, rows.take(some), answers)
         total += len(rows)
-    warnings = bound.table.notices + reader.notices()
-    return Drift(**served.identity, **drift.compare(model, counts, total), warnings=warnings)
+    report = Drift(**served.identity, **drift.compare(model, counts, total))
+    report.warnings = bound.table.notices + reader.notices()
+    if reader.failed:
+        report.detail += f" That leaves out {counted(reader.failed, 'row')} that cannot be read. {reader.first_failure}"
+    return report
+
+
+def outgrown_overrides(model: Model, file: IO[bytes], options: ReadOptions, limits: TableLimits) -> set[str]:
+    from app.tables import binding
+
+    return binding.outgrown_overrides(model, file, options, limits)
 
 
 def score(

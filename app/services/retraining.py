@@ -1,19 +1,23 @@
 """`like`: starting from the options that an earlier version was asked for, never from those that it inferred."""
 
-from typing import Any
+from typing import IO, Any
 
 from app.errors import NotFound
 from app.jobs.ledger import Ledger
 from app.model.model import Model
 from app.model.names import match_names
 from app.options import Goal, TrainOptions, joined_list, split_list
+from app.services import files
 from app.services.models import ModelService
+from app.settings import TableLimits
 
 _NOT_INHERITED = {"model", "like", "unset", "note", "test_file"}
 _INFERRED = {"delimiter", "decimal", "header", "encoding", "solver", "tolerance", "gamma"}
 
 
-def with_inherited(options: TrainOptions, models: ModelService, ledger: Ledger) -> dict[str, Any]:
+def with_inherited(
+    options: TrainOptions, file: IO[bytes], limits: TableLimits, models: ModelService, ledger: Ledger
+) -> dict[str, Any]:
     """The fields of the request, over those of the version that it names."""
     found, served = models.find((options.model, None if options.like == "active" else int(options.like or 0)))
     earlier = served.model.facts.given
@@ -24,6 +28,7 @@ def with_inherited(options: TrainOptions, models: ModelService, ledger: Ledger) 
             asked = _surely_asked(served.model)
         earlier = earlier | {k: v for k, v in asked.items() if k in TrainOptions.model_fields and _is_a_change(k, v)}
     replaced = _NOT_INHERITED | set(split_list(options.unset)) | (set(Goal.model_fields) if options.goals else set())
+    replaced |= files.outgrown_overrides(served.model, file, options, limits)
     if options.features:
         replaced.add("ignore")
     kept = {name: value for name, value in earlier.items() if name not in replaced}

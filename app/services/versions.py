@@ -1,15 +1,18 @@
 """Versions that are made without a job, and exported."""
 
+from contextlib import suppress
 from dataclasses import replace
 from typing import IO
 
+from app.errors import ServiceError
 from app.jobs.ledger import Ledger
 from app.model import file as model_format
 from app.model import untrusted
 from app.model.model import Model
+from app.model.replacing import replacement_notices
 from app.model.threshold import with_threshold
 from app.options import Goal
-from app.schemas import Versioned
+from app.schemas import Notice, Versioned
 from app.services.descriptions import source_of
 from app.services.models import ModelService
 from app.storage import model_file
@@ -34,8 +37,15 @@ class VersionService:
         source = source_of(facts, found).model_copy(update={"exported_from": origin})
         model_format.write(replace(served.model, facts=facts.model_copy(update={"source": source})), file)
 
-    def import_file(self, name: str, file: IO[bytes], most_bytes: int, activate: bool) -> int:
-        return self._add(name, untrusted.read(file, most_bytes), activate, None)
+    def import_file(self, name: str, file: IO[bytes], most_bytes: int, activate: bool) -> tuple[int, list[Notice]]:
+        """The new version, and warnings about the one that it replaces."""
+        model = untrusted.read(file, most_bytes)
+        notices = []
+        if activate:
+            with suppress(ServiceError):  # there may be none
+                old = self._models.served(name)
+                notices = replacement_notices(model, old.model, old.version)
+        return self._add(name, model, activate, None), notices
 
     def _add(self, name: str, model: Model, activate: bool, parent: int | None) -> int:
         own_id = self._ledger.new_id()

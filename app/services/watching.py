@@ -67,7 +67,8 @@ class WatchService:
             (latest,) = registry.list_versions(name, 1, total - 1).items
             return self._models.served(name, latest.version)
 
-    def feedback(self, served: Served, labels: dict[str, str]) -> FeedbackResult:
+    def feedback(self, served: Served, labels: dict[str, str], notices: list[Notice]) -> FeedbackResult:
+        """`notices` are those from reading the labels."""
         task = served.model.task
         strangers: list[str] = []
         y = task.read_targets(distinct(list(labels.values())), Style("."), strangers)
@@ -76,7 +77,9 @@ class WatchService:
             wanted = "a class" if task.labels else "a number"
             detail = f"The feedback for the id {quoted([key])} is {quoted([labels[key]])}, and must be {wanted}."
             raise BadData("invalid_label" if task.labels else "not_a_number", detail)
-        message = f"The model does not know {quoted(strangers)}, so those predictions count as wrong."
+        if strangers:
+            message = f"The model does not know {quoted(strangers)}, so those predictions count as wrong."
+            notices = [*notices, Notice(code="unknown_labels", message=message)]
         self._recorder.flush()
         unknown = self._traffic.label(served.name, labels)
         if unknown:
@@ -87,13 +90,13 @@ class WatchService:
             matched=len(labels) - len(unknown),
             unknown=len(unknown),
             unknown_ids=unknown[:_MOST_NAMED],
-            warnings=[Notice(code="unknown_labels", message=message)] if strangers else [],
+            warnings=notices,
         )
 
-    def accuracy(self, served: Served, since: float, until: float) -> dict[str, Any]:
-        task = served.model.task
-        tally = served.model.new_tally()
-        days: dict[int, Tally] = defaultdict(served.model.new_tally)
+    def accuracy(self, served: Served, positive: str | None, since: float, until: float) -> dict[str, Any]:
+        task = served.model.task.about(positive)
+        tally = Tally(task.totals)
+        days: dict[int, Tally] = defaultdict(lambda: Tally(task.totals))
         strangers: list[str] = []
         for records in self._traffic.labelled(served.name, served.version, since, until):
             made_at, texts, labels = zip(*records, strict=True)
@@ -113,6 +116,9 @@ class WatchService:
                 f"Predict with an id, and POST its label to /models/{served.name}/feedback.",
             )
         report = task.report(tally, strangers)
+        if report.metric_value is None and not report.warnings:
+            message = f"{task.metric} needs feedback of both sorts. Give `positive` if the labels are your own."
+            report.warnings.append(Notice(code="unknown_labels", message=message))
         report.periods = [
             Period(start=_moment(start), total=day.rows, metric_value=task.report(day, strangers).metric_value)
             for start, day in sorted(days.items())

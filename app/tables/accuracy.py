@@ -35,7 +35,7 @@ class LabelledRows:
         self._missing = Missing(binding.model.encoder.missing + binding.table.style.missing)
         self.strangers: list[str] = []
         self._unlabelled = 0
-        self._failed = 0
+        self.failed = 0
         self._first_unlabelled = ""
         self.first_failure = ""
         self._totals: list[Notice] = []
@@ -81,7 +81,7 @@ class LabelledRows:
             self._unlabelled += int((~is_usable).sum())
             self._first_unlabelled = self._first_unlabelled or batch.where(int(is_usable.argmin()))
         if failed := sorted(row for row in rows.errors if is_usable[row]):
-            self._failed += len(failed)
+            self.failed += len(failed)
             self.first_failure = self.first_failure or batch.where(failed[0]) + rows.errors[failed[0]].fault
             is_usable[failed] = False
         self._doubts.add(rows, batch, binding.features, is_usable)
@@ -94,13 +94,13 @@ class LabelledRows:
 
     def notices(self) -> list[Notice]:
         notices = self._totals + skipped_notices(self._unlabelled, self._first_unlabelled, self._target_name)
-        if self._failed:
-            message = f"Left out {counted(self._failed, 'row')} that cannot be scored. {self.first_failure}"
+        if self.failed:
+            message = f"Left out {counted(self.failed, 'row')} that cannot be scored. {self.first_failure}"
             notices.append(Notice(code="rows_failed", message=message))
         return notices + self._doubts.notices()
 
     def check_some(self, count: int) -> None:
-        if self._failed > count:
+        if self.failed > count:
             raise BadData("not_a_number", f"Most rows cannot be scored. {self.first_failure}")
         if not count:
             found = f"holds only {quoted(self.strangers)}" if self.strangers else "is empty"

@@ -6,7 +6,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from app.errors import BadData, counted, quoted
+from app.errors import BadData, ServiceError, counted, quoted
 from app.leash import Leash
 from app.model import numbers
 from app.model.batch import Batch, Style
@@ -61,6 +61,19 @@ def open_for(
             if has_names or (not model.facts.options["header"] and "skip_rows" not in overrides):
                 return bind(model, table)
     return bind(model, opened())
+
+
+def outgrown_overrides(model: Model, file: IO[bytes], options: ReadOptions, limits: TableLimits) -> set[str]:
+    """Those that the model was trained with, and that do not suit the way in which this file was saved."""
+    given = model.facts.given
+    names = given.keys() & {*_REMEMBERED, "decimal", "encoding"}
+    try:
+        table = open_for(model, file, options, limits).table if names else None
+    except ServiceError:
+        table = None  # its columns are new, so nothing shows how it should be read
+    file.seek(0)
+    used = table.options.model_dump() | table.resolved if table else given
+    return {name for name in names if used[name] != given[name]}
 
 
 def _hints(model: Model) -> Hints:

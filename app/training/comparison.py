@@ -1,18 +1,18 @@
-"""A new version against the active one: whether it can take its place, and whether it is better."""
+"""A new version against the active one: whether it is better."""
 
 import math
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from app.errors import BadData, Conflict, counted, quoted
+from app.errors import BadData, Conflict, counted
 from app.model.batch import Batch
 from app.model.encoder import fingerprints
 from app.model.matrix import Flags, Ints
 from app.model.metrics import Evidence, joined, merit, subset
 from app.model.model import Model
-from app.model.names import level_key, match_names
-from app.schemas import Comparison, Notice
+from app.model.replacing import breaking_changes
+from app.schemas import Comparison
 from app.tables.accuracy import LabelledRows
 from app.tables.binding import Binding, bind
 from app.training.lead import standing
@@ -27,36 +27,6 @@ _FEWEST_ROWS = 20
 class Active:
     version: int
     model: Model
-
-
-def breaking_changes(new: Model, old: Model) -> list[str]:
-    """What would break for callers of the old version."""
-    if new.task.name != old.task.name:
-        return [f"its task is {new.task.name}, not {old.task.name}, so its replies have other fields"]
-    found = []
-    targets = (new.facts.target, old.facts.target)
-    both_named = new.facts.options["header"] and old.facts.options["header"]
-    if new.task.needs_target and both_named and match_names(targets[:1], targets[1:]) != [0]:
-        found.append(f"it predicts {targets[0]!r}, not {targets[1]!r}")
-    if {*map(level_key, new.task.labels)} != {*map(level_key, old.task.labels)}:
-        found.append(f"its classes are {quoted(new.task.labels)}, not {quoted(old.task.labels)}")
-    if new.encoder.takes_vectors != old.encoder.takes_vectors:
-        return [*found, "only one of the two takes LIBSVM rows"]
-    places = new.locate(old.encoder.names)
-    if lacking := [feature.name for feature in new.encoder.features if places[feature.position] is None]:
-        found.append(f"it needs {quoted(lacking)}, which callers do not send")
-    return found
-
-
-def replacement_notices(new: Model, active: Active) -> list[Notice]:
-    changes = breaking_changes(new, active.model)
-    places = new.locate(active.model.encoder.names)
-    if not changes and [places[feature.position] for feature in new.encoder.features] != list(
-        range(len(active.model.encoder.names))
-    ):
-        changes = ["it takes fewer columns or another order, so rows sent as lists must change"]
-    message = f"This version replaces version {active.version}, whose callers may break: {'; '.join(changes)}."
-    return [Notice(code="breaking_change", message=message)] if changes else []
 
 
 def compare(

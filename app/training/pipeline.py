@@ -16,6 +16,7 @@ from app.model.machine import KernelMachine
 from app.model.matrix import Floats, Ints, is_sparse, moments
 from app.model.metrics import Evidence, joined
 from app.model.model import Model
+from app.model.replacing import replacement_notices
 from app.model.tasks.classification import check_ranks_rows
 from app.model.tasks.task import Asked, Task
 from app.options import TrainOptions
@@ -25,7 +26,7 @@ from app.svm.fit import Fit, default_tolerance
 from app.tables.dataset import load_dataset
 from app.training import leaks
 from app.training.budget import Budget, OutOfTimeError, stopping_after
-from app.training.comparison import Active, compare, replacement_notices
+from app.training.comparison import Active, compare
 from app.training.cross_validation import CrossValidator
 from app.training.encoding import encode, fit_encoder, read_rows
 from app.training.final_fit import ENOUGH_ROWS, FinalFit, Finished
@@ -138,7 +139,7 @@ class _Training:
         if active is None or options.activate == "never":
             return Trained(model, None, model.facts.warnings)
         if options.activate == "always":
-            return Trained(model, None, model.facts.warnings + replacement_notices(model, active))
+            return Trained(model, None, model.facts.warnings + replacement_notices(model, active.model, active.version))
         comparison = compare(held_out.binding, held_out.batch, held_out.groups, active, options.metric)
         return Trained(model, comparison, model.facts.warnings)
 

@@ -18,7 +18,10 @@ export async function call(method, path, { query = {}, json, form, raw, quietly,
     if (reply.status < 300 && raw) return { blob: reply.response, header: (name) => reply.getResponseHeader(name) };
     if (reply.status < 300) return JSON.parse((await reply.response?.text()) || "null");
     if (quietly || (code !== "unauthorized" && code !== "read_only_key")) {
-      throw Object.assign(new Error(detail ?? `The service answered with status ${reply.status}.`), { code, status: reply.status });
+      throw Object.assign(new Error(detail ?? `The service answered with status ${reply.status}.`), {
+        code,
+        status: reply.status,
+      });
     }
     key = await (asking ??= askForKey(code, key));
     if (!key) throw Object.assign(new Error("This needs an API key. Try again to enter one."), { status: 401 });
@@ -29,9 +32,12 @@ async function formData(fields) {
   const body = new FormData();
   for (const [name, value] of Object.entries(fields)) {
     if (value instanceof Blob) {
-      await value.slice(0, 1).arrayBuffer().catch(() => {
-        throw new Error("The file has changed or moved since you chose it. Choose it again.");
-      });
+      await value
+        .slice(0, 1)
+        .arrayBuffer()
+        .catch(() => {
+          throw new Error("The file has changed or moved since you chose it. Choose it again.");
+        });
     }
     if (value != null && value !== "") body.append(name, value);
   }

@@ -13,7 +13,8 @@ async function show(event) {
   const visit = ++visits;
   const [, section, name, version] = location.hash.split("/");
   const current = section === "models" ? "models" : "train";
-  for (const link of document.querySelectorAll("nav a")) link.ariaCurrent = link.dataset.view === current ? "page" : null;
+  for (const link of document.querySelectorAll("nav a"))
+    link.ariaCurrent = link.dataset.view === current ? "page" : null;
   let view = training;
   if (current === "models") {
     fill(main, quiet("Loading…"));

@@ -11,9 +11,12 @@ const [ink, faint, line] = ["text", "quiet", "line"].map((name) => () => colour(
 export function signedBars(values, negative, positive, leading = []) {
   const largest = [...leading, ...values.toSorted((a, b) => Math.abs(b[1]) - Math.abs(a[1])).slice(0, MOST_BARS)];
   const reach = Math.max(...largest.map(([, value]) => Math.abs(value))) || 1;
-  const bar = (value) => el(value < 0 ? "div.first" : "div.second", { style: { width: `${(50 * Math.abs(value)) / reach}%` } });
+  const bar = (value) =>
+    el(value < 0 ? "div.first" : "div.second", { style: { width: `${(50 * Math.abs(value)) / reach}%` } });
   const rows = largest.map(([name, value]) => [
-    el("span.name", { title: name }, name), el("div.axis", {}, bar(value)), el("span.number", {}, fixed(value)),
+    el("span.name", { title: name }, name),
+    el("div.axis", {}, bar(value)),
+    el("span.number", {}, fixed(value)),
   ]);
   const key = el("div.sides", {}, el("span.first", {}, `← ${negative}`), el("span.second", {}, `${positive} →`));
   const rest = values.length > MOST_BARS && quiet(`The ${MOST_BARS} largest of ${values.length}.`);
@@ -24,34 +27,64 @@ export function boundaryChart(place, { classes, points, x_axis: xTitle, y_axis: 
   place.firstChild?.chart?.destroy();
   const heights = points.map((point) => point.y);
   const spare = 0.06 * (Math.max(...heights) - Math.min(...heights)) || 1;
-  const [min, max] = [Math.min(...heights) - spare, Math.max(...heights) + spare];
+  const min = Math.min(...heights) - spare;
+  const max = Math.max(...heights) + spare;
   const rows = (label, k) => ({
-    label, data: points.filter((point) => point.label === label), pointStyle: k ? "triangle" : "circle", pointRadius: 3 + k,
-    backgroundColor: () => colour(k ? "second" : "first"), borderWidth: 0,
+    label,
+    data: points.filter((point) => point.label === label),
+    pointStyle: k ? "triangle" : "circle",
+    pointRadius: 3 + k,
+    backgroundColor: () => colour(k ? "second" : "first"),
+    borderWidth: 0,
   });
   const upright = (label, places, style) => ({
-    label, data: places.flatMap((x) => [{ x, y: min }, { x, y: max }, { x, y: null }]), showLine: true,
-    pointRadius: 0, pointHitRadius: 0, pointStyle: "line", ...style,
+    label,
+    data: places.flatMap((x) => [
+      { x, y: min },
+      { x, y: max },
+      { x, y: null },
+    ]),
+    showLine: true,
+    pointRadius: 0,
+    pointHitRadius: 0,
+    pointStyle: "line",
+    ...style,
   });
   const datasets = [
     ...classes.map(rows),
-    { label: "support vector", data: points.filter((point) => point.support), pointRadius: 6.5, backgroundColor: "transparent", borderColor: faint },
+    {
+      label: "support vector",
+      data: points.filter((point) => point.support),
+      pointRadius: 6.5,
+      backgroundColor: "transparent",
+      borderColor: faint,
+    },
     upright("boundary", [0], { borderColor: ink, borderWidth: 2 }),
     upright("margins", [-1, 1], { borderColor: faint, borderWidth: 1, borderDash: [5, 4] }),
   ];
-  fill(place, xyChart(xTitle, yTitle, datasets, { y: { min, max }, label: `${classes.join(" against ")}. ${caption}` }), quiet(caption));
+  fill(
+    place,
+    xyChart(xTitle, yTitle, datasets, { y: { min, max }, label: `${classes.join(" against ")}. ${caption}` }),
+    quiet(caption),
+  );
 }
 
 export function timeChart(title, periods, name) {
   const data = periods.map((period) => ({ x: Date.parse(period.start), y: period[name] }));
-  return xyChart("", title, [{ label: title, data, showLine: true }], { x: { ticks: { color: faint, callback: moment, maxTicksLimit: 3 } } });
+  return xyChart("", title, [{ label: title, data, showLine: true }], {
+    x: { ticks: { color: faint, callback: moment, maxTicksLimit: 3 } },
+  });
 }
 
 export function xyChart(xTitle, yTitle, datasets, { x, y, label = `${yTitle} against ${xTitle || "time"}` } = {}) {
   const canvas = el("canvas", { role: "img", ariaLabel: label });
   const plot = el("div.plot", {}, canvas);
   const axis = (text, more) => ({
-    title: { display: true, text, color: faint }, ticks: { color: faint, includeBounds: false }, grid: { color: line }, border: { display: false }, ...more,
+    title: { display: true, text, color: faint },
+    ticks: { color: faint, includeBounds: false },
+    grid: { color: line },
+    border: { display: false },
+    ...more,
   });
   const tone = (k) => () => colour(k ? "second" : "first");
   plot.chart = new Chart(canvas, {
@@ -68,4 +101,5 @@ export function xyChart(xTitle, yTitle, datasets, { x, y, label = `${yTitle} aga
 }
 
 Chart.defaults.font.family = getComputedStyle(document.body).fontFamily;
-matchMedia("(prefers-color-scheme: dark)").onchange = () => Object.values(Chart.instances).forEach((chart) => chart.update());
+matchMedia("(prefers-color-scheme: dark)").onchange = () =>
+  Object.values(Chart.instances).forEach((chart) => chart.update());

@@ -19,7 +19,10 @@ export function fill(element, ...children) {
 }
 
 // The API puts option names in backticks.
-const spell = (message) => inPageWords(message).split(/`(\w+)`/).map((part, k) => (k % 2 ? el("code", {}, part) : part));
+const spell = (message) =>
+  inPageWords(message)
+    .split(/`(\w+)`/)
+    .map((part, k) => (k % 2 ? el("code", {}, part) : part));
 
 export const card = (title, ...children) => el("section.card", {}, el("h2", {}, title), children);
 export const quiet = (...children) => el("p.quiet", {}, children);
@@ -34,22 +37,51 @@ export function meter(name, share, kind, ...marks) {
 }
 
 export function nameInput(value) {
-  return el("input", { name: "model", value, required: true, pattern: "[A-Za-z0-9][A-Za-z0-9_.\\-]{0,63}", title: "Latin letters, digits, _ . and -" });
+  return el("input", {
+    name: "model",
+    value,
+    required: true,
+    pattern: "[A-Za-z0-9][A-Za-z0-9_.\\-]{0,63}",
+    title: "Latin letters, digits, _ . and -",
+  });
 }
 
 export function select(choices, properties = {}) {
-  return el("select", properties, choices.map(([value, text]) => el("option", { value }, text)));
+  return el(
+    "select",
+    properties,
+    choices.map(([value, text]) => el("option", { value }, text)),
+  );
 }
 
 export function table(label, headings, rows) {
-  const head = el("thead", {}, el("tr", {}, headings.map((heading) => el("th", { scope: "col" }, heading))));
+  const head = el(
+    "thead",
+    {},
+    el(
+      "tr",
+      {},
+      headings.map((heading) => el("th", { scope: "col" }, heading)),
+    ),
+  );
   const cell = (value) => (value instanceof HTMLTableCellElement ? value : el("td", {}, value));
-  const body = el("tbody", {}, rows.map((row) => el("tr", {}, row.map(cell))));
+  const body = el(
+    "tbody",
+    {},
+    rows.map((row) => el("tr", {}, row.map(cell))),
+  );
   return el("div.scroll", { tabIndex: 0, role: "region", ariaLabel: label }, el("table", {}, head, body));
 }
 
 export function warnings(notices) {
-  return notices.length > 0 && el("ul.warnings", {}, notices.map((notice) => el("li", {}, spell(notice.message))));
+  return (
+    notices.length > 0 &&
+    el(
+      "ul.warnings",
+      {},
+      notices.map((notice) => el("li", {}, spell(notice.message))),
+    )
+  );
 }
 
 export function filePicker(text, onFile, kind = "plain") {
@@ -58,7 +90,12 @@ export function filePicker(text, onFile, kind = "plain") {
     if (input.files.length) onFile(input.files[0]);
     input.value = ""; // so that the same file can be chosen again
   };
-  return el("span", {}, button(text, () => input.click(), kind), input);
+  return el(
+    "span",
+    {},
+    button(text, () => input.click(), kind),
+    input,
+  );
 }
 
 // An event handler that shows its failure in `place`.

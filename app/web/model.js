@@ -2,7 +2,21 @@
 
 import { call, everyItem, modelLink, modelPath } from "./api.js";
 import { boundaryChart, signedBars } from "./charts.js";
-import { button, card, download, el, field, filePicker, fill, meter, problem, quiet, reporting, select, warnings } from "./dom.js";
+import {
+  button,
+  card,
+  download,
+  el,
+  field,
+  filePicker,
+  fill,
+  meter,
+  problem,
+  quiet,
+  reporting,
+  select,
+  warnings,
+} from "./dom.js";
 import { train } from "./jobs.js";
 import { versions } from "./models.js";
 import { rowForm } from "./predict.js";
@@ -23,17 +37,14 @@ export async function modelView(name, version, reload) {
   });
   // After a promotion or a deletion, the page follows what is being served.
   const showActive = () => (location.hash === modelLink(name) ? reload() : (location.hash = modelLink(name)));
-  const query = { model: name, version: model.version };
-  const [scores, form, versionTable] = await Promise.all([
-    Promise.resolve(model.rows.test > 0 && call("GET", "accuracy", { query })).then((report) => scoreCards(model, report)),
-    call("GET", `${path}/schema`, { query: { version: model.version } }).then((schema) => rowForm(model, schema)),
-    versions(name, showActive),
-  ].map((part) => part.catch(problem)));
-  const comparison = JSON.parse(sessionStorage.getItem(modelLink(name, model.version)));
+  // A part that fails shows its own error, and leaves the others standing.
+  const parts = [scoresOf(model), formFor(model), versions(name, showActive), verdictOn(model)];
+  const [scores, form, versionTable, verdict] = await Promise.all(parts.map((part) => part.catch(problem)));
   return el(
-    "div.stack", {},
+    "div.stack",
+    {},
     heading(model),
-    comparison?.promoted === model.active && quiet(comparison.detail),
+    verdict,
     scores,
     warnings(model.warnings),
     whatItLearned(model),
@@ -44,45 +55,99 @@ export async function modelView(name, version, reload) {
   );
 }
 
+async function scoresOf(model) {
+  const query = { model: model.model, version: model.version };
+  return scoreCards(model, model.rows.test > 0 && (await call("GET", "accuracy", { query })));
+}
+
+async function formFor(model) {
+  const query = { version: model.version };
+  return rowForm(model, await call("GET", `${modelPath(model.model)}/schema`, { query }));
+}
+
+// How its job compared it with the active version, for as long as the winner is still being served.
+async function verdictOn({ model, version }) {
+  const comparison = JSON.parse(sessionStorage.getItem(modelLink(model, version)));
+  if (!comparison) return null;
+  const winner = comparison.promoted ? version : comparison.active_version;
+  const items = await everyItem(`${modelPath(model)}/versions`);
+  return items.some((item) => item.active && item.version === winner) && quiet(comparison.detail);
+}
+
 function heading(model) {
   const job = model.task === "anomaly" ? "Finds odd rows" : `Predicts “${model.target}”`;
-  const facts = `${KERNELS[model.options.kernel]} boundary. ${job} from ${counted(model.features.length, "column")}, `
-    + `and learned from ${counted(model.rows.train, "row")}${model.source.file ? ` of ${model.source.file}` : ""}.`;
-  const state = el(model.active ? "span.badge" : "span.badge.off", {}, `version ${model.version}, ${model.active ? "active" : "not active"}`);
-  return el("div", {}, el("h1", {}, model.model, " ", state), quiet(facts), model.source.note && quiet(model.source.note));
+  const facts =
+    `${KERNELS[model.options.kernel]} boundary. ${job} from ${counted(model.features.length, "column")}, ` +
+    `and learned from ${counted(model.rows.train, "row")}${model.source.file ? ` of ${model.source.file}` : ""}.`;
+  const state = el(
+    model.active ? "span.badge" : "span.badge.off",
+    {},
+    `version ${model.version}, ${model.active ? "active" : "not active"}`,
+  );
+  return el(
+    "div",
+    {},
+    el("h1", {}, model.model, " ", state),
+    quiet(facts),
+    model.source.note && quiet(model.source.note),
+  );
 }
 
 function whatItLearned(model) {
-  const shares = model.importance.slice(0, MOST_COLUMNS_SHOWN).map(({ name, importance }) => meter(name, importance, "value"));
+  const shares = model.importance
+    .slice(0, MOST_COLUMNS_SHOWN)
+    .map(({ name, importance }) => meter(name, importance, "value"));
   const terms = el("div.stack");
   const importance = el("div.stack.importance", {}, el("h3", {}, "What counts most"), shares, terms);
   if (model.task !== "classification") return card("What it learned", importance);
   const { classes } = model;
   const plot = el("div.stack");
-  const picker = (value) => select(classes.map((name) => [name, name]), { value, onchange: (event) => draw(event.target) });
-  const [first, second] = [picker(classes[0]), picker(classes[1])];
+  const picker = (value) =>
+    select(
+      classes.map((name) => [name, name]),
+      { value, onchange: (event) => draw(event.target) },
+    );
+  const first = picker(classes[0]);
+  const second = picker(classes[1]);
   const draw = reporting(plot, async (changed) => {
-    if (first.value === second.value) (changed === first ? second : first).value = classes.find((name) => name !== first.value);
+    const other = changed === first ? second : first;
+    if (first.value === second.value) other.value = classes.find((name) => name !== first.value);
     const query = { version: model.version, first: first.value, second: second.value };
     const projection = await call("GET", `${modelPath(model.model)}/plot`, { query });
     if (query.first !== first.value || query.second !== second.value) return;
-    const exact = model.options.kernel === "linear" ? "Distances from the boundary are exact." : "The curved boundary is drawn straight, at score 0.";
-    boundaryChart(plot, projection, `Sample training rows by their score, against the main direction that is left. ${exact}`);
-    const [against, towards] = [first, second].map(({ value }) => (model.top_terms?.[value] ?? []).slice(0, 6));
-    const telling = [...against.map(({ term, weight }) => [term, -Math.abs(weight)]), ...towards.map(({ term, weight }) => [term, Math.abs(weight)])];
+    const exact =
+      model.options.kernel === "linear"
+        ? "Distances from the boundary are exact."
+        : "The curved boundary is drawn straight, at score 0.";
+    boundaryChart(
+      plot,
+      projection,
+      `Sample training rows by their score, against the main direction that is left. ${exact}`,
+    );
+    const telling = [...topTerms(model, first.value, -1), ...topTerms(model, second.value, 1)];
     fill(terms, telling.length > 0 && signedBars(telling, first.value, second.value));
   });
   draw();
   const choice = classes.length > 2 && el("div.fields", {}, field("Compare", first), field("with", second));
-  return card("What it learned", choice, el("div.pair.wide-first", {}, el("div", {}, el("h3", {}, "The boundary"), plot), importance));
+  return card(
+    "What it learned",
+    choice,
+    el("div.pair.wide-first", {}, el("div", {}, el("h3", {}, "The boundary"), plot), importance),
+  );
+}
+
+function topTerms(model, label, side) {
+  const terms = model.top_terms?.[label] ?? [];
+  return terms.slice(0, 6).map(({ term, weight }) => [term, side * Math.abs(weight)]);
 }
 
 function certificateCard({ model, version, solver }) {
   const message = el("div");
-  const save = (format) => reporting(message, async () => {
-    const { blob } = await call("GET", `${modelPath(model)}/export`, { query: { version, format }, raw: true });
-    download(blob, `${model}-${version}.${format}`);
-  });
+  const save = (format) =>
+    reporting(message, async () => {
+      const { blob } = await call("GET", `${modelPath(model)}/export`, { query: { version, format }, raw: true });
+      download(blob, `${model}-${version}.${format}`);
+    });
   const gap = `${(100 * solver.gap).toLocaleString("en", { maximumSignificantDigits: 1 })}%`;
   const verdict = solver.converged
     ? `No model with these settings has a training objective more than ${gap} lower.`

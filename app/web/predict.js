@@ -2,7 +2,7 @@
 
 import { call, hasKey } from "./api.js";
 import { signedBars } from "./charts.js";
-import { button, el, field, fill, meter, quiet, reporting, warnings } from "./dom.js";
+import { button, el, field, fill, meter, quiet, reporting, select, warnings } from "./dom.js";
 import { figure, fixed, tidy } from "./words.js";
 
 const MOST_CLASSES_SHOWN = 4;
@@ -11,22 +11,20 @@ const shellQuoted = (text) => `'${text.replaceAll("'", "'\\''")}'`;
 // What this version can add to an answer. Its intervals need ten calibration rows.
 export function extras({ task, options, rows }) {
   if (!options.calibrate) return {};
-  return { classification: { probabilities: true }, regression: rows.train >= 20 ? { interval: 0.9 } : {}, anomaly: {} }[task];
+  return {
+    classification: { probabilities: true },
+    regression: rows.train >= 20 ? { interval: 0.9 } : {},
+    anomaly: {},
+  }[task];
 }
 
 export function rowForm(model, schema) {
   const example = schema.sample_row;
   const types = new Map(model.features.map(({ name, type }) => [name, type]));
-  const inputs = Object.keys(example).map((name, k) => {
+  const inputs = Object.keys(example).map((name) => {
     const column = schema.properties?.[name] ?? { type: ["number", "null"] };
-    const properties = { value: tidy(example[name]), required: !column.type.includes("null"), title: column.description ?? "" };
-    const input = el(types.get(name) === "text" ? "textarea" : "input", properties);
-    if (column.type.includes("number")) Object.assign(input, { type: "number", step: "any" });
-    const levels = column.examples && el("datalist", { id: `levels-${k}` }, column.examples.map((value) => el("option", { value })));
-    if (levels) input.setAttribute("list", levels.id);
-    return { name, input, levels };
+    return { name, input: controlFor(types.get(name), column, example[name]) };
   });
-  const valueOf = (input) => (input.value === "" ? null : input.type === "number" ? input.valueAsNumber : input.value);
   const answer = el("div.stack", { ariaLive: "polite" });
   const query = { model: model.model, ...extras(model), explain: true };
   let edits = 0;
@@ -42,29 +40,76 @@ export function rowForm(model, schema) {
     const reply = await call("POST", "predict", { query: pinned, json: row });
     if (turn === edits) fill(answer, verdict(model, row, reply), curlLine(model.active ? query : pinned, row));
   });
-  const fields = el("div.fields.many", {}, inputs.map(({ name, input, levels }) => field(name, [input, levels])));
-  return el("form.stack", { onsubmit, oninput }, fields, el("div.actions", {}, el("button.primary", {}, "Predict")), answer);
+  const fields = el(
+    "div.fields.many",
+    {},
+    inputs.map(({ name, input }) => field(name, input)),
+  );
+  return el(
+    "form.stack",
+    { onsubmit, oninput },
+    fields,
+    el("div.actions", {}, el("button.primary", {}, "Predict")),
+    answer,
+  );
 }
 
-function verdict(model, row, { label, score, value, interval, percentile, probabilities = {}, explanation, warnings: notices }) {
-  const likeliest = Object.entries(probabilities).sort((a, b) => b[1] - a[1]).slice(0, MOST_CLASSES_SHOWN);
+function controlFor(type, column, value) {
+  const required = !column.type.includes("null");
+  if (type === "category") {
+    const levels = column.examples.toSorted(new Intl.Collator("en", { numeric: true }).compare);
+    const choices = levels.map((level) => [level, level]);
+    return select(required ? choices : [...choices, ["", "(not known)"]], { value });
+  }
+  const properties = { value: tidy(value), required, title: column.description ?? "" };
+  if (column.type.includes("number")) return el("input", { type: "number", step: "any", ...properties });
+  return el(type === "text" ? "textarea" : "input", properties);
+}
+
+function valueOf(input) {
+  if (input.value === "") return null;
+  return input.type === "number" ? input.valueAsNumber : input.value;
+}
+
+function verdict(model, row, reply) {
+  const { label, score, value, interval, percentile, probabilities = {}, explanation } = reply;
+  const likeliest = Object.entries(probabilities)
+    .sort((a, b) => b[1] - a[1])
+    .slice(0, MOST_CLASSES_SHOWN);
   const isSplit = model.classes.length > 2 && score < 0;
   const result = el(
-    "div.stack", {}, el("h3", {}, "Prediction"), el("p.headline", {}, label ?? figure(value)),
+    "div.stack",
+    {},
+    el("h3", {}, "Prediction"),
+    el("p.headline", {}, label ?? figure(value)),
     interval && quiet(`Nine times in ten, the truth lies between ${figure(interval[0])} and ${figure(interval[1])}.`),
     percentile != null && quiet(`Odder than ${Math.round(percentile)}% of the training rows.`),
-    isSplit && quiet(`The vote was split: ${label} won most of its contests, but lost the one with ${explanation.against}.`),
+    isSplit &&
+      quiet(`The vote was split: ${label} won most of its contests, but lost the one with ${explanation.against}.`),
     likeliest.map(([name, share]) => meter(name, share, name === label ? "value" : "baseline")),
     Object.entries(explanation.words ?? {}).map(([name, words]) => highlighted(row[name] ?? "", words)),
   );
   const favoured = model.classes.length === 2 ? model.classes[1] : label;
-  const sides = { classification: [explanation.against, favoured], regression: ["lower", "higher"], anomaly: ["odd", "usual"] }[model.task];
+  const sides = {
+    classification: [explanation.against, favoured],
+    regression: ["lower", "higher"],
+    anomaly: ["odd", "usual"],
+  }[model.task];
   const why = el(
-    "div.stack", {}, el("h3", {}, "Why"),
-    signedBars(Object.entries(explanation.contributions), ...sides, value == null ? [["(the average row)", explanation.base]] : []),
-    quiet(`The average training row gets ${fixed(explanation.base)}, and each column moves that. It ends at ${fixed(score ?? value)}.`),
+    "div.stack",
+    {},
+    el("h3", {}, "Why"),
+    signedBars(
+      Object.entries(explanation.contributions),
+      ...sides,
+      value == null ? [["(the average row)", explanation.base]] : [],
+    ),
+    quiet(
+      `The average training row gets ${fixed(explanation.base)}, and each column moves that. ` +
+        `It ends at ${fixed(score ?? value)}.`,
+    ),
   );
-  return [warnings(notices), el("div.pair", {}, result, why)];
+  return [warnings(reply.warnings), el("div.pair", {}, result, why)];
 }
 
 function highlighted(text, words) {
@@ -79,12 +124,23 @@ function highlighted(text, words) {
 function curlLine(query, row) {
   const url = new URL(`predict?${new URLSearchParams(query)}`, location.href);
   const key = hasKey() ? ' -H "Authorization: Bearer $SVM_API_KEY"' : "";
-  const line = el("code", {}, `curl ${shellQuoted(url.href)}${key} -H 'Content-Type: application/json' -d ${shellQuoted(JSON.stringify(row))}`);
-  const copy = button("Copy", async () => {
-    // The clipboard is closed to pages on plain HTTP, so the text is selected as well.
-    getSelection().selectAllChildren(line);
-    const copied = await navigator.clipboard?.writeText(line.textContent).then(() => true, () => false);
-    copy.textContent = copied ? "Copied" : "Press Ctrl+C";
-  }, "small");
+  const line = el(
+    "code",
+    {},
+    `curl ${shellQuoted(url.href)}${key} -H 'Content-Type: application/json' -d ${shellQuoted(JSON.stringify(row))}`,
+  );
+  const copy = button(
+    "Copy",
+    async () => {
+      // The clipboard is closed to pages on plain HTTP, so the text is selected as well.
+      getSelection().selectAllChildren(line);
+      const copied = await navigator.clipboard?.writeText(line.textContent).then(
+        () => true,
+        () => false,
+      );
+      copy.textContent = copied ? "Copied" : "Press Ctrl+C";
+    },
+    "small",
+  );
   return el("div.command", {}, el("pre", {}, line), copy);
 }

@@ -26,7 +26,8 @@ export function trainView() {
     choose(new File([(await call("GET", `examples/${name}`, { raw: true })).blob], name));
   });
   const zone = el(
-    "div.drop", {},
+    "div.drop",
+    {},
     el("strong", {}, "Drop a table here"),
     quiet("CSV, Excel, Parquet, JSON, ARFF or LIBSVM, with one row for each example."),
     el("div.actions", {}, filePicker("Choose a file", choose, "primary"), button("Try the iris flowers", useIris)),
@@ -42,17 +43,19 @@ export function trainView() {
     zone.classList.remove("over");
     if (zone.isConnected && event.dataTransfer.files.length) choose(event.dataTransfer.files[0]);
   });
-  const lead = quiet("You get a support vector machine that is provably optimal, honestly scored and already being served.");
+  const lead = quiet(
+    "You get a support vector machine that is provably optimal, honestly scored and already being served.",
+  );
   return el("div.stack", {}, el("div", {}, el("h1", {}, "Train a model on your table"), lead), zone, result, jobList());
 }
 
 function fileSteps(file) {
   const reading = fileReading(file, (preview) => training.offer(preview));
-  const training = trainingCard(file, reading.options);
+  const training = trainingCard(file, reading);
   return [card(`How ${file.name} was read`, reading.view), training.view];
 }
 
-function trainingCard(file, readingOptions) {
+function trainingCard(file, reading) {
   const choice = (name, choices = []) => field(CONTROLS[name], select(choices, { name }));
   const taken = el("div.quiet");
   const name = nameInput(modelNameFor(file.name));
@@ -62,18 +65,41 @@ function trainingCard(file, readingOptions) {
   const start = el("button.primary", {}, "Train");
   const odd = field(CONTROLS.positive, el("input", { name: "positive", placeholder: "The label of odd rows" }));
   const form = el(
-    "form.stack", {},
+    "form.stack",
+    {},
     el("div.fields", {}, field("Model name", name), field(CONTROLS.metric, aim), choice("kernel"), odd),
     taken,
-    more("Groups, time and serving", quiet("If rows share a customer, or follow in time, say so: the score is then honest for new customers, or for the future."), el(
-      "div.fields", {}, choice("group"), choice("time"),
-      field("Serve it", select([["always", "At once"], ["if_better", "If it beats the active one"], ["never", "Not yet"]], { name: "activate" })),
-      field(CONTROLS.budget, el("input", { name: "budget", type: "number", min: 1, placeholder: "No limit" })),
-      field("Note", el("input", { name: "note" })),
-    )),
+    more(
+      "Groups, time and serving",
+      quiet(
+        "If rows share a customer, or follow in time, say so: " +
+          "the score is then honest for new customers, or for the future.",
+      ),
+      el(
+        "div.fields",
+        {},
+        choice("group"),
+        choice("time"),
+        field(
+          "Serve it",
+          select(
+            [
+              ["always", "At once"],
+              ["if_better", "If it beats the active one"],
+              ["never", "Not yet"],
+            ],
+            { name: "activate" },
+          ),
+        ),
+        field(CONTROLS.budget, el("input", { name: "budget", type: "number", min: 1, placeholder: "No limit" })),
+        field("Note", el("input", { name: "note" })),
+      ),
+    ),
     el("div.actions", {}, start),
     status,
   );
+  const tellSplit = () => reading.splitBy({ group: form.elements.group.value, time: form.elements.time.value });
+  for (const option of ["group", "time"]) form.elements[option].onchange = tellSplit;
   let aims = [];
   form.onsubmit = async (event) => {
     event.preventDefault();
@@ -81,7 +107,7 @@ function trainingCard(file, readingOptions) {
     start.disabled = true;
     const { text, two, ...aimed } = aims.find((own) => own.text === aim.value);
     const fields = Object.fromEntries(new FormData(form));
-    await reporting(status, train)({ file, ...readingOptions(fields), ...aimed, ...fields }, status);
+    await reporting(status, train)({ file, ...reading.options(), ...aimed, ...fields }, status);
     start.disabled = false;
   };
   const view = card("Train", form);
@@ -91,11 +117,21 @@ function trainingCard(file, readingOptions) {
     if (!preview) return;
     const isAnomaly = preview.task === "anomaly";
     aims = AIMS[preview.task].filter(({ two }) => !two || preview.classes.length === 2);
-    refill(aim, aims.map(({ text }) => [text, text]));
-    const kernels = [["linear", "Straight (fastest)"], ["rbf", "Curved (RBF)"], ["auto", "Find the best (slower)"]];
+    refill(
+      aim,
+      aims.map(({ text }) => [text, text]),
+    );
+    const kernels = [
+      ["linear", "Straight (fastest)"],
+      ["rbf", "Curved (RBF)"],
+      ["auto", "Find the best (slower)"],
+    ];
     refill(form.elements.kernel, isAnomaly ? [kernels[1]] : kernels);
-    const columns = preview.columns.filter(({ role }) => role !== "label").map((column) => [column.name, `By ${column.name}`]);
+    const columns = preview.columns
+      .filter(({ role }) => role !== "label")
+      .map((column) => [column.name, `By ${column.name}`]);
     for (const option of ["group", "time"]) refill(form.elements[option], [["", "No"], ...columns]);
+    tellSplit();
     odd.hidden = form.elements.positive.disabled = !(isAnomaly && preview.target);
     sayIfTaken(name, taken);
   }
@@ -105,13 +141,23 @@ function trainingCard(file, readingOptions) {
 // Keeps the choice if it is still on offer.
 function refill(picker, choices) {
   const chosen = picker.value;
-  fill(picker, choices.map(([value, text]) => el("option", { value, selected: value === chosen }, text)));
+  fill(
+    picker,
+    choices.map(([value, text]) => el("option", { value, selected: value === chosen }, text)),
+  );
 }
 
 async function sayIfTaken(input, place) {
   const name = input.value;
-  const model = name && await call("GET", modelPath(name), { query: { weights: false }, quietly: true }).catch(() => null);
+  const model =
+    name && (await call("GET", modelPath(name), { query: { weights: false }, quietly: true }).catch(() => null));
   if (name !== input.value) return;
   const job = model?.target ? `predicts “${model.target}”` : "finds odd rows";
-  fill(place, model ? `This name is taken. Once served, the new version replaces version ${model.version}, which ${job} and is kept for a roll-back.` : null);
+  fill(
+    place,
+    model
+      ? `This name is taken. Once served, the new version replaces version ${model.version}, ` +
+          `which ${job} and is kept for a roll-back.`
+      : null,
+  );
 }

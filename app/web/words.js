@@ -1,25 +1,56 @@
 // How the page names things: numbers, measures, kernels, and the API's fields as the page's own controls.
 
 export const KERNELS = {
-  linear: "Straight", rbf: "Curved (RBF)", poly: "Curved (polynomial)", laplace: "Curved (Laplace)", learned: "Curved (learned)",
+  linear: "Straight",
+  rbf: "Curved (RBF)",
+  poly: "Curved (polynomial)",
+  laplace: "Curved (Laplace)",
+  learned: "Curved (learned)",
 };
 export const METRICS = {
-  accuracy: "Accuracy", balanced_accuracy: "Balanced accuracy", f1: "F1", roc_auc: "ROC AUC",
-  average_precision: "Average precision", log_loss: "Log loss", rmse: "Typical error (RMSE)", mae: "Mean error",
+  accuracy: "Accuracy",
+  balanced_accuracy: "Balanced accuracy",
+  f1: "F1",
+  roc_auc: "ROC AUC",
+  average_precision: "Average precision",
+  log_loss: "Log loss",
+  rmse: "Typical error (RMSE)",
+  mae: "Mean error",
 };
 export const CONTROLS = {
-  header: "First row", delimiter: "Separator", encoding: "Encoding", decimal: "Decimal mark", sheet: "Sheet",
-  skip_rows: "Rows above the header", missing: "Also a gap", date_order: "Dates", target: "Label to predict",
-  task: "Job", ignore: "Use", features: "Use", categorical: "Type", text: "Type", dates: "Type",
-  group: "Rows that belong together", time: "Rows in time order", class_weight: "What matters", metric: "What matters",
-  min_recall: "What matters", kernel: "Boundary", budget: "Seconds to spend", positive: "Odd value",
+  header: "First row",
+  delimiter: "Separator",
+  encoding: "Encoding",
+  decimal: "Decimal mark",
+  sheet: "Sheet",
+  skip_rows: "Rows above the header",
+  missing: "Also a gap",
+  date_order: "Dates",
+  target: "Label to predict",
+  task: "Job",
+  ignore: "Use",
+  features: "Use",
+  categorical: "Type",
+  text: "Type",
+  dates: "Type",
+  group: "Rows that belong together",
+  time: "Rows in time order",
+  class_weight: "What matters",
+  metric: "What matters",
+  min_recall: "What matters",
+  kernel: "Boundary",
+  budget: "Seconds to spend",
+  positive: "Odd value",
 };
 
 export function inPageWords(message) {
   const names = Object.keys(CONTROLS).join("|");
   return message
     .replace(new RegExp(`\`(${names})\``, "g"), (_, name) => `“${CONTROLS[name]}”`)
-    .replace(new RegExp(`\\b(${names})=([\\w-]+(?:\\.\\d+)?)`, "g"), (_, name, value) => `“${CONTROLS[name]}: ${value}”`)
+    .replace(
+      new RegExp(`\\b(${names})=([\\w-]+(?:\\.\\d+)?)`, "g"),
+      (_, name, value) => `“${CONTROLS[name]}: ${value}”`,
+    )
     .replace(/ (?:GET|POST|PUT) [^.]*\/\w[^.]*\./g, "");
 }
 
@@ -27,13 +58,23 @@ export function inPageWords(message) {
 export const fixed = (value) => (Number(value.toFixed(2)) + 0).toFixed(2);
 export const tidy = (value) => (typeof value === "number" ? Number(value.toPrecision(12)) + 0 : value);
 export const percent = (share) => `${(100 * share).toFixed(1)}%`;
-export const figure = (value) => (value + 0).toLocaleString("en", Math.abs(value) < 1000 ? { maximumSignificantDigits: 3 } : { maximumFractionDigits: 0 });
+export const figure = (value) =>
+  (value + 0).toLocaleString(
+    "en",
+    Math.abs(value) < 1000 ? { maximumSignificantDigits: 3 } : { maximumFractionDigits: 0 },
+  );
 export const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 export const moment = (text) => new Date(text).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
 export const measured = (metric, value) => (metric.endsWith("accuracy") ? percent(value) : figure(value));
-export const stem = (fileName) => fileName.replace(/(\.(csv|tsv|txt|data|xlsx|parquet|jsonl?|arff|model|npz))?(\.(gz|zip))?$/i, "");
+export const stem = (fileName) =>
+  fileName.replace(/(\.(csv|tsv|txt|data|xlsx|parquet|jsonl?|arff|model|npz))?(\.(gz|zip))?$/i, "");
 export function modelNameFor(fileName) {
   const plain = stem(fileName).normalize("NFKD").replace(/\p{M}/gu, "");
   // With letters that a name cannot hold, what is left could be anything, so the user is asked.
-  return /\p{L}/u.test(plain.replace(/[a-z]/gi, "")) ? "" : plain.replace(/[^\w.-]+/g, "-").replace(/^[_.-]+/, "").slice(0, 64);
+  return /\p{L}/u.test(plain.replace(/[a-z]/gi, ""))
+    ? ""
+    : plain
+        .replace(/[^\w.-]+/g, "-")
+        .replace(/^[_.-]+/, "")
+        .slice(0, 64);
 }

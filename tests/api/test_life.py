@@ -1,6 +1,7 @@
 """A model after training: moved, retrained, watched, and judged by feedback."""
 
 import io
+import re
 import shutil
 import sqlite3
 import subprocess
@@ -15,7 +16,7 @@ from sklearn import metrics
 
 import svm_service
 from app.client import Client
-from tests.service import FLOWER, IRIS, ROOT, as_csv, mixed_table, problem, until
+from tests.service import FLOWER, IRIS, ROOT, as_csv, codes, mixed_table, problem, until
 from tests.storage.make_fixture import RELEASES
 
 TABLE = mixed_table(900, classes=2)
@@ -61,6 +62,9 @@ def test_a_damaged_import_changes_nothing(server, name):
     problem(server.get(f"/models/{name}"), 404, "unknown_model")
     kept = server.post(f"/models/{name}/import", files={"file": whole}, data={"activate": "never"}).json()
     assert (kept["version"], kept["active"], kept["source"]["file"]) == (1, False, "iris.csv")
+    server.train(as_csv(TABLE), model=name)
+    assert "breaking_change" in codes(server.post(f"/models/{name}/import", files={"file": whole}).json())
+    assert "breaking_change" not in codes(server.post(f"/models/{name}/import", files={"file": whole}).json())
 
 
 def test_an_embedded_model_needs_no_server_and_lives_beside_another_app(server, tmp_path):
@@ -87,6 +91,8 @@ def test_labels_come_back_in_the_type_of_the_label_column(client, name, values):
     predicted = client.predict(frame, model=name, typed_labels=True)["predicted_label"]
     assert predicted.dtype == labels.dtype
     assert (predicted == labels).mean() > 0.97
+    unlabelled = client.predict(frame.drop(columns="label"), model=name, typed_labels=labels)
+    pd.testing.assert_series_equal(unlabelled["predicted_label"], predicted)
 
 
 def test_like_reuses_what_was_asked_and_not_what_was_inferred(server, name):
@@ -104,6 +110,15 @@ def test_like_reuses_what_was_asked_and_not_what_was_inferred(server, name):
     assert (model["threshold"], model["options"]["kernel"], model["given"]["ignore"]) == (None, "linear", "shop")
     assert "'colour'" in problem(server.submit(other, model=name, like=1, unset="colour"), 422, "invalid_option")
     problem(server.submit(IRIS, model=name, like=9), 404, "unknown_version")
+
+
+def test_like_keeps_only_the_reading_overrides_that_suit_the_new_file(server, name):
+    german = ("Bericht\n" + TABLE.to_csv(index=False, sep=";", decimal=",")).encode("cp1252")
+    overrides = {"delimiter": ";", "decimal": ",", "skip_rows": 1}
+    accuracy = server.train(german, model=name, **overrides)["accuracy"]
+    for file, kept in ((german, overrides), (as_csv(TABLE), {})):
+        assert server.train(file, model=name, like=1)["accuracy"] == accuracy
+        assert server.get(f"/models/{name}").json()["given"] == {"model": name, "like": "1"} | kept
 
 
 @pytest.mark.parametrize("database", ["sqlite", "postgres"])
@@ -131,7 +146,7 @@ def test_drift_and_feedback_add_up_over_processes_and_outlive_a_kill(start, requ
     drift = server.get("/models/default/drift").json()
     assert [column["name"] for column in drift["columns"] if column["drifted"]] == ["size"]
     assert (drift["rows"], drift["predictions"]["drifted"]) == (len(moved), True)
-    assert "'size': values above about" in drift["detail"]
+    assert re.match(r"'size': values (above about 1[\d.]+|of about 1[\d.]+ or more) went from", drift["detail"])
     assert 'svm_drifted{model="default"} 1.0' in server.get("/metrics").text
     live = server.get("/accuracy?on=feedback").json()
     offline = server.post("/accuracy", files={"file": as_csv(moved)}).json()
@@ -157,6 +172,45 @@ def test_feedback_on_a_quantity(client, name):
     assert sum(period.total for period in report.periods) == 20
     with pytest.raises(svm_service.ApiError, match="must be a number"):
         client.feedback(name, {0: "large"})
+
+
+def test_a_feedback_table_is_read_as_the_training_file_was(server, name):
+    table = pd.DataFrame({"value": np.arange(200) / 4, "price": 1000 + np.arange(200.0)})
+    options = {"task": "regression", "target": "price", "decimal": ",", "missing": "-999"}
+    server.train(table.to_csv(index=False, sep=";", decimal=",").encode(), model=name, **options)
+    server.post(f"/predict?model={name}&id_column=id", files={"file": b"id,value\n1.0,10\n,20\n3.0,30\n4.0,40"})
+
+    def send(text):
+        return server.post(f"/models/{name}/feedback", files={"file": text.replace(" / ", "\n").encode()})
+
+    result = send("id;value;price / 1;10;1.040 / 3;30;1.120 / 4;40;-999").json()
+    assert (result["matched"], result["unknown"], "ambiguous_number" in codes(result)) == (2, 0, True)
+    residuals = server.get(f"/accuracy?model={name}&on=feedback").json()["residuals"]
+    assert sorted(row["actual"] for row in residuals) == [1040, 1120]
+    assert "'label', 'price'" in problem(send("id,label,price / 1,5,6"), 422, "ambiguous_target")
+
+
+def test_feedback_on_anomalies_in_our_words_or_the_callers(client, name):
+    frame = TABLE[["size"]]
+    client.train(frame, model=name, task="anomaly")
+    is_odd = (frame["size"] - 10).abs() > 3
+    scores = client.predict(frame.assign(id=frame.index), model=name, id_column="id")["predicted_score"]
+    expected = pytest.approx(metrics.roc_auc_score(is_odd, -scores))
+    client.feedback(name, is_odd.map({True: "Anomaly", False: "normal"}))
+    assert client.accuracy(model=name, on="feedback").roc_auc == expected
+    client.feedback(name, is_odd.map({True: "fraud", False: "fine"}))
+    assert "`positive`" in client.accuracy(model=name, on="feedback").warnings[0].message
+    assert client.accuracy(model=name, on="feedback", positive="fraud").roc_auc == expected
+
+
+def test_drift_words_are_true_and_a_few_wild_or_broken_values_show(client, name):
+    frame = TABLE.assign(children=np.where(TABLE.index % 4, 0, 1 + TABLE.index % 3))
+    client.train(frame, model=name)
+    assert "'children': values of about 0 or less went from 7" in client.drift(name, frame.assign(children=0)).detail
+    wild = client.drift(name, frame.assign(size=frame["size"].mask(frame.index % 20 == 0, 1e6)))
+    assert [column.name for column in wild.columns if column.drifted] == ["size"]
+    broken = frame.assign(size=frame["size"].astype(str).mask(frame.index % 3 == 0, "USD?"))
+    assert "leaves out 300 rows that cannot be read" in client.drift(name, broken).detail
 
 
 def test_records_expire_and_a_locked_database_fails_no_prediction(start):

@@ -81,12 +81,16 @@ class Anomaly(Task):
         return self if positive is None else self.model_copy(update={"positive": positive})
 
     def read_targets(self, cells: Cells, style: Style, strangers: list[str]) -> Floats:
-        """1 for the odd value, 0 for another, and -1 where that is not known."""
+        """1 for the odd value, 0 for another, and -1 where that is not known. The reply's own labels always do."""
+        positive = self.positive or "anomaly"
 
         def read(text: str) -> int:
-            if self.positive is None or is_gap(text):
-                return -1
-            return level_key(text) == level_key(self.positive) or parse(text, ".") == parse(self.positive, ".")
+            key = level_key(text)
+            if key == level_key(positive) or parse(text, ".") == parse(positive, "."):
+                return 1
+            if key in self.labels:
+                return key == "anomaly" and level_key(positive) != "normal"
+            return -1 if self.positive is None or is_gap(text) else 0
 
         return np.array([read(text_of(cell)) for cell in cells.values], dtype=float)[cells.codes]
 
@@ -189,7 +193,7 @@ class Anomaly(Task):
         rows = tally.sample
         scores = AnomalyScores(total=tally.rows, flagged=int(tally.totals[0]), metric=self.metric, warnings=[])
         if not math.isnan(roc_auc := self.measure("roc_auc", rows)):
-            scores.positive = self.positive
+            scores.positive = self.positive or "anomaly"
             scores.roc_auc = roc_auc
             scores.average_precision = self.measure("average_precision", rows)
             scores.metric_value = getattr(scores, self.metric)

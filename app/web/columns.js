@@ -1,0 +1,71 @@
+// The table of a file's columns, and the fields that say what the user changed in it.
+
+import { el, select, table } from "./dom.js";
+
+const KINDS = { category: "categorical", text: "text", date: "dates" };
+
+// The columns that split the rows are not learned from.
+export function columnOptions({ target, uses, kinds, found, detected }, { group, time }) {
+  const columns = found.filter(({ name }) => ![target, group, time].includes(name));
+  const list = (some) => some.map(({ name }) => `"${name.replaceAll('"', '""')}"`).join(",");
+  const isUsed = ({ name, role }) => uses.get(name)?.isUsed ?? role === "feature";
+  const options = {
+    target,
+    ignore: list(columns.filter(({ name }) => uses.get(name)?.isUsed === false)),
+    text: "auto",
+    dates: "auto",
+  };
+  // Only `features` brings back a column that would be left out, and it must then name them all.
+  if (columns.some(({ name }) => uses.get(name)?.isRestored)) {
+    options.features = list(columns.filter((column) => isUsed(column) || (column.role === "label" && target)));
+  }
+  for (const [kind, option] of kinds.size ? Object.entries(KINDS) : []) {
+    const kindOf = ({ name }) => kinds.get(name) ?? (detected.get(name) === "category" ? null : detected.get(name));
+    options[option] = list(columns.filter((column) => isUsed(column) && kindOf(column) === kind));
+  }
+  return options;
+}
+
+export function columnsTable(preview, choices) {
+  const useBox = ({ name, position, role, reason }) =>
+    el("input", {
+      type: "checkbox",
+      id: `use-${position}`,
+      checked: role === "feature",
+      disabled: reason === "empty",
+      ariaLabel: `Use ${name}`,
+      onchange({ target: { checked } }) {
+        choices.target ||= preview.target ?? "";
+        const isFlawed = choices.uses.get(name)?.isFlawed ?? role === "dropped";
+        choices.uses.set(name, { isUsed: checked, isFlawed, isRestored: checked && isFlawed });
+      },
+    });
+  const kind = ({ name, position, role, reason, type }) => {
+    if (role === "dropped") return el("span.left-out", {}, reason.includes("`") ? "left out" : `left out: ${reason}`);
+    if (role === "label") return type;
+    const canBeNumber = choices.detected.get(name) === "number";
+    return select(
+      [...(canBeNumber || type === "number" ? ["number"] : []), ...Object.keys(KINDS)].map((value) => [value, value]),
+      {
+        id: `type-${position}`,
+        className: "small",
+        value: type,
+        ariaLabel: `Type of ${name}`,
+        onchange: (event) => choices.kinds.set(name, event.target.value),
+      },
+    );
+  };
+  const use = (column) => {
+    if (column.role === "label") return el("span.badge", {}, "label");
+    const part = Object.keys(choices.split).find((option) => choices.split[option] === column.name);
+    return part ? el("span.badge.off", {}, part) : useBox(column);
+  };
+  const rows = preview.columns.map((column) => [
+    use(column),
+    el("th", { scope: "row", title: column.name }, column.name),
+    el("td.kind", {}, kind(column)),
+    column.gaps ? column.gaps.toLocaleString("en") : "",
+    el("td.quiet", {}, column.examples.join("  ·  ")),
+  ]);
+  return table("Columns", ["Use", "Column", "Type", "Gaps", "Examples"], rows);
+}

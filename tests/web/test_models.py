@@ -1,0 +1,182 @@
+"""A model's page, and the list of models."""
+
+import codecs
+import json
+import subprocess
+
+import numpy as np
+import pandas as pd
+from playwright.sync_api import expect
+
+from tests.programs import program
+from tests.service import IRIS, ROOT, SWAPPED_IRIS, as_csv, mixed_table
+from tests.web.steps import choose, in_both_browsers, press, snap
+
+
+def test_the_key_an_empty_service_and_rolling_back(visit, start):
+    server = start(api_key="sesame")
+    server.http.headers["Authorization"] = "Bearer sesame"
+    page = visit(server, "/#/models")
+    for key, hint in (("wrong", "kept in this tab"), ("sesame", "not accepted")):
+        expect(page.get_by_role("dialog")).to_contain_text(hint)
+        snap(page, "key")
+        page.get_by_role("textbox", name="API key").fill(key)
+        press(page, "Continue")
+    expect(page.get_by_text("No models yet")).to_be_visible()
+    snap(page, "empty")
+    server.train(IRIS, kernel="rbf", test_size=0)
+    server.train(SWAPPED_IRIS)
+    page.reload()
+    press(page, "Roll back")
+    expect(page.get_by_role("button", name="Promote")).to_be_visible()
+    snap(page, "versions")
+    page.get_by_role("link", name="default").click()
+    expect(page.get_by_text("version 1, active")).to_be_visible()
+    expect(page.get_by_text("The curved boundary is drawn straight")).to_be_visible()
+    snap(page, "kernel")
+
+
+def test_the_api_page_works_offline(visit, server):
+    page = visit(server, "/docs#/Training/train_train_post")
+    page.locator(".opblock-summary-path", has_text="/train").wait_for()
+    if not page.get_by_role("button", name="Try it out").count():
+        page.locator(".opblock-summary-path", has_text="/train").click()
+    press(page, "Try it out")
+    page.locator("input[type=file]").first.set_input_files(ROOT / "data/iris.csv")
+    page.locator("tr[data-property-name=activate] select").select_option("never")
+    page.locator("tr[data-property-name=model] input[type=text]").fill("from-docs")
+    with page.expect_response("**/train*") as answer:
+        press(page, "Execute")
+    assert server.job(answer.value.json()["id"], wait=120)["accuracy"] == 1
+
+
+def test_text_a_threshold_a_roll_back_and_deleting(visit, server, name):
+    frame = mixed_table(classes=2)
+    frame["said"] = [
+        f"a {'lovely' if label == 'A' else 'dreadful'} visit, no. {k}" for k, label in enumerate(frame["label"])
+    ]
+    frame["floor"] = frame.index % 3
+    page = visit(server)
+    choose(page, name, as_csv(frame))
+    expect(page.get_by_label("Type of said")).to_have_value("text")
+    with page.expect_response("**/preview"):
+        page.get_by_label("Type of floor").select_option("category")
+    press(page, "Train")
+    page.locator("textarea").fill("a Dreadful visit")
+    press(page, "Predict")
+    expect(page.locator("mark.second", has_text="Dreadful")).to_be_visible()
+    assert "version=" not in page.locator(".command code").inner_text()
+    assert [f["type"] for f in server.get(f"/models/{name}").json()["features"]][-2:] == ["text", "category"]
+    snap(page, "text")
+    page.locator("textarea").fill("another")
+    expect(page.locator("form .headline")).to_have_count(0)
+    page.get_by_role("slider", name="Threshold").press("Home")
+    press(page, "Serve this threshold")
+    expect(page.get_by_text("version 2, active")).to_be_visible()
+    press(page, "Roll back")
+    expect(page.get_by_text("version 1, active")).to_be_visible()
+    page.on("dialog", lambda dialog: dialog.accept())
+    press(page, "Delete")
+    expect(page.get_by_role("link", name="Version 2")).to_have_count(0)
+    press(page, "Delete the model")
+    expect(page.get_by_role("heading", name="Models")).to_be_visible()
+    assert server.get(f"/models/{name}").status_code == 404
+
+
+def test_a_quantity_is_scored_for_a_spreadsheet_moved_and_retrained(visit, server, name, tmp_path):
+    frame = mixed_table().replace({"North": "Zoë", "South": "=1+1"})
+    server.train(as_csv(frame), model=name, target="size")
+    page = visit(server, f"/#/models/{name}")
+    expect(page.get_by_role("img", name="Predicted against Actual")).to_be_visible()
+    press(page, "Predict")
+    expect(page.get_by_text("Nine times in ten")).to_be_visible()
+    choose(page, "bad", as_csv(frame.assign(weight="heavy")), "Choose a file to score")
+    expect(page.get_by_role("alert")).to_contain_text("No row could be scored")
+    with page.expect_download() as download:
+        choose(page, "prices", as_csv(frame), "Choose a file to score")
+    expect(page.get_by_text("300 rows scored, 0 failed")).to_be_visible()
+    snap(page, "regression")
+    assert download.value.suggested_filename == "prices-scored.csv"
+    download.value.save_as(tmp_path / "scored.csv")
+    assert (tmp_path / "scored.csv").read_bytes().startswith(codecs.BOM_UTF8)  # by which Excel knows UTF-8
+    convert = [
+        program("soffice"),
+        f"-env:UserInstallation={tmp_path.as_uri()}/own",
+        "--headless",
+        "--convert-to",
+        "xlsx",
+    ]
+    subprocess.run([*convert, "--infilter=CSV:44,34,76", "scored.csv"], check=True, cwd=tmp_path, timeout=120)
+    sheet = pd.read_excel(tmp_path / "scored.xlsx", engine="openpyxl")
+    assert {shop.lstrip("'") for shop in sheet["shop"]} == {"Zoë", "=1+1"}
+    assert sheet["predicted_value"].corr(frame["size"]) > 0.7
+
+    with page.expect_download() as download:
+        press(page, "Export this version")
+    choose(page, "newer", as_csv(frame[:200]), "Retrain on a file")
+    expect(page.get_by_text("of newer.csv")).to_be_visible()
+    page.goto(f"{server.url}/#/models")
+    page.get_by_text("Import a model").click()
+    page.get_by_label("Import as").fill(f"{name}-copy")
+    choose(page, "moved.model", download.value.path().read_bytes(), "Choose its file")
+    expect(page.get_by_text("version 1, not active")).to_be_visible()
+
+
+@in_both_browsers
+def test_a_category_picker_offers_every_value_and_a_gap(visit, server, name):
+    server.train(as_csv(mixed_table()), model=name)
+    page = visit(server, f"/#/models/{name}")
+    expect(page.get_by_label("shop").locator("option")).to_have_text(["North", "South"])
+    for colour, sent in (("green", "green"), ("(not known)", None)):
+        page.get_by_label("colour").select_option(label=colour)
+        expect(page.locator("form .headline")).to_have_count(0)
+        press(page, "Predict")
+        row = json.loads(page.locator(".command code").inner_text().split("'")[-2])
+        assert row["colour"] == sent
+        expect(page.locator("form .headline")).to_have_text(server.predict(row, model=name).json()["label"])
+
+
+def test_many_long_classes_and_a_split_vote_can_be_read_on_a_phone(visit, server, name):
+    rng = np.random.default_rng(0)
+    labels = [f"a_rather_long_class_name_{k % 26:02}" for k in range(1300)]
+    frame = pd.DataFrame(rng.standard_normal((1300, 3)).round(2), columns=["a", "b", "c"])
+    server.train(as_csv(frame.assign(label=labels)), model=name)
+    replies = server.predict({"instances": frame.to_dict("records")}, model=name).json()["predictions"]
+    split = next(row for row, reply in enumerate(replies) if reply["score"] < 0)
+    page = visit(server, f"/#/models/{name}", viewport={"width": 360, "height": 700})
+    worst = server.get("/accuracy", params={"model": name}).json()["confusions"][0]
+    expect(page.get_by_role("region", name="Worst confusions").locator("td").nth(2)).to_have_text(str(worst["count"]))
+    for column, value in frame.iloc[split].items():
+        page.get_by_label(column, exact=True).fill(str(value))
+    press(page, "Predict")
+    expect(page.get_by_text(f"The vote was split: {replies[split]['label']} won")).to_be_visible()
+    snap(page, "many-classes")
+    cut_off = "(all) => all.filter((one) => one.scrollWidth > one.clientWidth + 1).map((one) => one.outerHTML)"
+    assert page.locator("html, .card, .scroll:has(td.name), .name, .meter, .fields").evaluate_all(cut_off) == []
+
+
+def test_a_verdict_ends_with_a_promotion_and_a_failed_request_hides_only_its_part(visit, server, name):
+    table = as_csv(mixed_table(600))
+    server.train(table, model=name)
+    page = visit(server, f"/#/models/{name}")
+    choose(page, "same", table, "Retrain on a file")
+    expect(page.get_by_text("Version 1 stays active")).to_be_visible()
+    press(page, "Promote")
+    expect(page.get_by_text("version 2, active")).to_be_visible()
+    expect(page.get_by_text("Version 1 stays active")).to_have_count(0)
+    page.route(f"**/models/{name}/versions*", lambda route: route.abort())
+    page.get_by_role("link", name="Models").click()
+    expect(page.get_by_role("alert")).to_have_count(1)
+    expect(page.get_by_role("region", name="Versions of default")).to_be_visible()
+
+
+def test_drift_and_the_live_score_are_shown(visit, server, name):
+    frame = mixed_table()
+    server.train(as_csv(frame), model=name)
+    moved = frame.assign(size=frame["size"] + 4, id=frame.index)
+    server.post(f"/predict?model={name}&id_column=id", files={"file": as_csv(moved)}).raise_for_status()
+    page = visit(server, f"/#/models/{name}")
+    expect(page.get_by_text("'size': values")).to_be_visible()
+    choose(page, "truth", as_csv(moved[["id", "label"]]), "Send true labels")
+    accuracy = server.post(f"/accuracy?model={name}", files={"file": as_csv(moved)}).json()["accuracy"]
+    expect(page.get_by_text(f"Accuracy {accuracy:.1%}, on 300 predictions with feedback")).to_be_visible()
