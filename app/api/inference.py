@@ -21,7 +21,7 @@ from app.api.work import while_caller_waits
 from app.errors import BadData, quoted
 from app.leash import Leash
 from app.model.batch import ListBatch, NumberBatch
-from app.model.encoder import Doubts
+from app.model.doubts import Doubts
 from app.model.metrics import joined
 from app.model.tasks.task import Answers
 from app.schemas import Notice

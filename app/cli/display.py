@@ -80,6 +80,7 @@ def promoted(description: Description) -> None:
 def imported(description: Description) -> None:
     state = "active" if description.active else "not active"
     typer.echo(f"Imported as version {description.version} of {description.model}; it is {state}.")
+    warnings(notice for notice in description.warnings if notice.code == "breaking_change")
 
 
 def drift(report: Drift) -> None:
@@ -112,7 +113,9 @@ def report(report: AnyReport) -> None:
     figures = {name: getattr(report, name, None) for name in names}
     figures[f"{report.metric} of guessing"] = report.metric_baseline
     if folds := report.cross_validation:
-        figures[f"{folds.metric} over {folds.folds} folds"] = folds.metric_value or folds.accuracy
+        figures[f"{folds.metric} over {folds.folds} folds"] = (
+            folds.accuracy if folds.metric_value is None else folds.metric_value
+        )
         figures["its standard deviation"] = folds.std
     _table(["measure", "value"], [(name, f"{value:.6g}") for name, value in figures.items() if value is not None])
     warnings(report.warnings)
@@ -175,3 +178,27 @@ def _table(headings: list[str], rows: list[Any], if_empty: str = "") -> None:
         table.add_row(*(Text("-" if cell is None else printable(str(cell))) for cell in row))
     console = Console()
     (console if console.is_terminal else Console(width=1000)).print(table)
+
+
+def as_prediction(row: dict[str, str]) -> dict[str, Any]:
+    """A scored CSV row in the shape of a JSON prediction."""
+    from app.predictor import TEXT_COLUMNS, added_from, unguarded
+
+    added = list(row)[added_from(list(row)) :]
+    if row["prediction_error"]:
+        empty = {name.removeprefix("predicted_"): None for name in added if name.startswith("predicted_")}
+        return empty | {"error": row["prediction_error"]}
+    figures = {name: float(row[name].replace(",", ".")) for name in added if name not in TEXT_COLUMNS}
+
+    def group(prefix: str) -> dict[str, float]:
+        return {name.removeprefix(prefix): value for name, value in figures.items() if name.startswith(prefix)}
+
+    explanation = {"base": figures.get("explanation_base"), "contributions": group("contribution_")}
+    label = {"label": unguarded(row["predicted_label"])} if "predicted_label" in added else {}
+    extras = {
+        "probabilities": group("probability_"),
+        "interval": list(group("interval_").values()),
+        "explanation": explanation["contributions"] and explanation,
+        "warning": row["prediction_warning"],
+    }
+    return label | group("predicted_") | {name: value for name, value in extras.items() if value}

@@ -1,22 +1,21 @@
 """Commands that are clients of a running service."""
 
 import csv
-import inspect
 import io
 import json
 import shutil
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Annotated, Any
 
 import typer
-from pydantic import BaseModel
 
 from app.cli import display
 from app.cli.failures import SOME_ROWS_FAILED, reported
+from app.cli.flags import with_flags_for
 from app.errors import BadData, counted
 from app.options import (
     DEFAULT_MODEL,
@@ -32,38 +31,12 @@ from app.options import (
 if TYPE_CHECKING:
     from app.client import Client
 
-Command = Callable[..., None]
 _TABLE = typer.Argument(exists=True, dir_okay=False, allow_dash=True, help="A CSV or other table; - is standard input.")
 Url = Annotated[str, typer.Option(envvar="SVM_URL", help="The service. Its key is taken from SVM_API_KEY.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 ModelName = Annotated[str, typer.Option("--model", help="The model's name.")]
 Hours = Annotated[float | None, typer.Option(help="How far back to look.")]
 Version = Annotated[int | None, typer.Option(help="By default, the active one.")]
-
-
-def _with_flags_for(options: type[BaseModel]) -> Callable[[Command], Command]:
-    """Give a command one flag for each field, in its **options. The service checks their values."""
-
-    def add(command: Command) -> Command:
-        parameters = list(inspect.signature(command).parameters.values())[:-1]
-        for name, field in options.model_fields.items():
-            flag = name.replace("_", "-")
-            is_switch = field.annotation in (bool, bool | None)
-            choices = [choice for choice in getattr(field.annotation, "__args__", ()) if isinstance(choice, str)]
-            option = typer.Option(
-                f"--{flag}/--no-{flag}" if is_switch else f"--{flag}",
-                help=field.description if field.default is None else f"{field.description} Default: {field.default}.",
-                metavar=None if is_switch else "|".join(choices) or "VALUE",
-            )
-            annotation = Annotated[bool | None, option] if is_switch else Annotated[str | None, option]
-            parameters.append(
-                inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
-            )
-        vars(command)["__signature__"] = inspect.Signature(parameters)
-        command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-        return command
-
-    return add
 
 
 @contextmanager
@@ -93,7 +66,7 @@ def _sending(path: Path) -> Iterator[IO[bytes]]:
         yield copy
 
 
-@_with_flags_for(TrainOptions)
+@with_flags_for(TrainOptions)
 def train(
     file: Annotated[Path, _TABLE],
     test_file: Annotated[Path | None, typer.Option(exists=True, dir_okay=False, help="The held-out rows.")] = None,
@@ -116,7 +89,7 @@ def train(
         display.show(job, as_json, display.job)
 
 
-@_with_flags_for(ScoringOptions)
+@with_flags_for(ScoringOptions)
 def predict(
     file: Annotated[Path, _TABLE],
     model: ModelName = DEFAULT_MODEL,
@@ -143,7 +116,7 @@ def predict(
         csv.field_size_limit(2**30)
         rows = csv.DictReader(io.TextIOWrapper(output, "utf-8-sig", newline=""), delimiter=scored.delimiter)
         if as_json:
-            answers = list(map(_prediction, rows))
+            answers = list(map(display.as_prediction, rows))
             notices = [notice.model_dump() for notice in scored.warnings]
             reply = {"predictions": answers, "model": scored.model, "version": scored.version, "warnings": notices}
             typer.echo(json.dumps(reply, indent=2))
@@ -155,31 +128,7 @@ def predict(
         raise typer.Exit(SOME_ROWS_FAILED)
 
 
-def _prediction(row: dict[str, str]) -> dict[str, Any]:
-    """A scored CSV row in the shape of a JSON prediction."""
-    from app.predictor import TEXT_COLUMNS, added_from, unguarded
-
-    added = list(row)[added_from(list(row)) :]
-    if row["prediction_error"]:
-        empty = {name.removeprefix("predicted_"): None for name in added if name.startswith("predicted_")}
-        return empty | {"error": row["prediction_error"]}
-    figures = {name: float(row[name].replace(",", ".")) for name in added if name not in TEXT_COLUMNS}
-
-    def group(prefix: str) -> dict[str, float]:
-        return {name.removeprefix(prefix): value for name, value in figures.items() if name.startswith(prefix)}
-
-    explanation = {"base": figures.get("explanation_base"), "contributions": group("contribution_")}
-    label = {"label": unguarded(row["predicted_label"])} if "predicted_label" in added else {}
-    extras = {
-        "probabilities": group("probability_"),
-        "interval": list(group("interval_").values()),
-        "explanation": explanation["contributions"] and explanation,
-        "warning": row["prediction_warning"],
-    }
-    return label | group("predicted_") | {name: value for name, value in extras.items() if value}
-
-
-@_with_flags_for(LabelOptions)
+@with_flags_for(LabelOptions)
 def accuracy(
     file: Annotated[Path | None, _TABLE] = None,
     model: ModelName = DEFAULT_MODEL,
@@ -220,7 +169,7 @@ def promote(name: str, version: int, url: Url = DEFAULT_URL, as_json: AsJson = F
         display.show(client.promote(name, version, weights=as_json), as_json, display.promoted)
 
 
-@_with_flags_for(Goal)
+@with_flags_for(Goal)
 def threshold(
     name: str,
     version: Version = None,
@@ -274,7 +223,7 @@ def import_(
         display.show(client.import_model(name, file, activate=activate, weights=as_json), as_json, display.imported)
 
 
-@_with_flags_for(ReadOptions)
+@with_flags_for(ReadOptions)
 def drift(
     name: str,
     file: Annotated[Path | None, _TABLE] = None,
@@ -289,7 +238,7 @@ def drift(
         display.show(client.drift(name, table, version=version, hours=hours, **options), as_json, display.drift)
 
 
-@_with_flags_for(FeedbackOptions)
+@with_flags_for(FeedbackOptions)
 def feedback(
     name: str, file: Annotated[Path, _TABLE], url: Url = DEFAULT_URL, as_json: AsJson = False, **options: Any
 ) -> None:

@@ -38,7 +38,7 @@ _TIME = re.compile(
     rf"(?: ?(?:{'|'.join(f'(?P<{zone}>{zone})' for zone in _ZONES)})(?![a-z]))?"
     r"(?: ?(?P<sign>[-+])(?P<zone_hours>\d\d?):?(?P<zone_minutes>\d\d)?)?"
 )
-_WEEKDAY = re.compile(r"^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,?|[a-z]{2,10}\.?,) +(?=\w)")
+_WEEKDAY = re.compile(r"^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,?|[a-z]{2,10}\.?,) +(?=\w)(?![\d ,]+$)")
 _YEAR_FIRST = re.compile(r"(\d{4}) ?[-/.年] ?(\d{1,2})(?: ?[-/.月] ?(\d{1,2})[日.]?|月)?")
 _YEAR_LAST = re.compile(r"(\d{1,2})([-/.]) ?(\d{1,2})[-/.] ?(\d{4}|\d\d)")
 _MONTH_AND_YEAR = re.compile(r"(\d{1,2})[-/](\d{4})")
@@ -125,7 +125,7 @@ def _split(text: str) -> tuple[str, float | None]:
         return _WEEKDAY.sub("", plain), None
     hour = int(match["hour"])
     minute = int(match["minute"] or 0)
-    if hour > (12 if match["half"] else 24) or minute > 59:
+    if hour > (12 if match["half"] else 24) or minute > 59 or (match["second"] or "") >= "61":
         return plain, None
     if match["half"]:
         hour = hour % 12 + 12 * (match["half"] == "p")

@@ -48,11 +48,10 @@ def compare(model: Model, counts: Floats | None, rows: int) -> dict[str, Any]:
     named = [(feature.name, feature.watched_names, feature.watched_as) for feature in features]
     named.append(("predictions", model.task.labels, "values"))
     if counts is not None and rows:
-        parts = zip(*(np.split(own, baseline.starts[1:]) for own in (baseline.counts, counts)), strict=True)
-        *columns, report["predictions"] = (
-            _shift(name, names, noun, edges, *own)
-            for (name, names, noun), edges, own in zip(named, baseline.edges, parts, strict=True)
-        )
+        before = np.split(baseline.counts, baseline.starts[1:])
+        now = np.split(counts, baseline.starts[1:])
+        columns = [_shift(*naming, baseline.edges[k], before[k], now[k]) for k, naming in enumerate(named)]
+        report["predictions"] = columns.pop()
         report["columns"] = sorted(columns, key=lambda shift: (not shift.drifted, -shift.distance))
     if rows < LEAST_ROWS:
         return report | {"status": "too_few_rows", "detail": f"Too few rows to judge: {rows:,} of {LEAST_ROWS} needed."}

@@ -4,7 +4,6 @@
 `encode` turns those into terms. Number columns take both steps as one block, which is only a shortcut.
 """
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -12,16 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from app.errors import counted
 from app.model.batch import Batch, Cells, Style, shown, text_of
-from app.model.columns import Feature, Number, vector
+from app.model.columns import Feature, Number, Text, vector
 from app.model.columns.column import Missing, read_number
 from app.model.columns.feature import BadCell
 from app.model.matrix import Entries, Flags, Floats, Hashes, Ints, Matrix, compressed
 from app.model.numbers import LARGEST
-from app.schemas import Notice
 
-_MOST_QUOTED = 1000
 _SPARSE_FROM = 200  # terms
 _SPARSE_BELOW = 0.1  # features for each term
 
@@ -54,6 +50,7 @@ class Encoder:
         self._numbers = [k for k, feature in enumerate(features) if isinstance(feature, Number)]
         self._others = [k for k, feature in enumerate(features) if not isinstance(feature, Number)]
         self.all_numbers = not self._others
+        self.has_text = any(isinstance(feature, Text) for feature in features)
         self.takes_vectors = isinstance(features[0], vector.Vector)
         is_mostly_zeros = self.width >= _SPARSE_FROM and len(features) < _SPARSE_BELOW * self.width
         self.is_sparse = is_mostly_zeros or any(feature.keeps_cells for feature in features)
@@ -174,53 +171,6 @@ def read_as_vectors(batch: Batch, places: Sequence[int], indices: Ints, owners: 
     rows = _vector_rows(compressed(entries, (count, vector.WIDEST)))
     rows.errors = errors
     return rows
-
-
-class Doubts:
-    """Gaps, unseen values and far ones, gathered over any number of batches."""
-
-    def __init__(self, encoder: Encoder) -> None:
-        self._encoder = encoder
-        self._gaps: Counter[int] = Counter()
-        self._unusual: Counter[int] = Counter()
-        self._first: dict[int, float] = {}
-        self._cells: dict[int, list[str]] = {}
-
-    def add_gaps(self, rows: Rows) -> None:
-        if not rows.is_ordinary:
-            self.count_gaps(np.isnan(rows.values).sum(axis=0))
-
-    def count_gaps(self, counts: Ints) -> None:
-        self._gaps.update({k: int(counts[k]) for k in np.flatnonzero(counts).tolist()})
-
-    def add(self, rows: Rows, batch: Batch, places: Sequence[int], counts: Flags | None = None) -> None:
-        """`counts` says which rows to speak of, if not all."""
-        if rows.is_ordinary:
-            return
-        is_unusual = self._encoder.is_unusual(rows)
-        if counts is not None and not counts.all():
-            is_unusual &= counts[:, None]
-            rows = Rows(np.where(counts[:, None], rows.values, 0.0))
-        self.add_gaps(rows)
-        for k in np.flatnonzero(is_unusual.any(axis=0)).tolist():
-            unusual = np.flatnonzero(is_unusual[:, k])
-            self._unusual[k] += len(unusual)
-            self._first.setdefault(k, rows.values[unusual[0], k])
-            if len(cells := self._cells.get(k, [])) < _MOST_QUOTED:
-                more = map(text_of, batch.cells(places[k], unusual[:_MOST_QUOTED]).values)
-                self._cells[k] = list(dict.fromkeys([*cells, *more]))
-
-    def notices(self) -> list[Notice]:
-        features = self._encoder.features
-        found = [
-            Notice(
-                code="gaps_filled",
-                message=f"{features[k].name!r}: filled {counted(count, 'gap')} with {features[k].filling()}.",
-            )
-            for k, count in sorted(self._gaps.items())
-        ]
-        found += [features[k].oddity(count, self._first[k], self._cells[k]) for k, count in self._unusual.items()]
-        return sorted(found, key=lambda notice: notice.code != "unseen_category")
 
 
 def fingerprints(rows: Rows) -> Hashes:

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from app.model.baseline import Baseline
-from app.model.columns import Text
 from app.model.encoder import Encoder, Rows
 from app.model.machine import Machine, rows_per_block
 from app.model.matrix import Floats, Hashes, Matrix, dense
@@ -80,7 +79,7 @@ class Model:
         answers: Answers = {"base": base, "contributions": np.add.reduceat(by_term, self.encoder.input_starts, axis=1)}
         if against is not None:
             answers["against"] = against
-        if any(isinstance(feature, Text) for feature in self.encoder.features):
+        if self.encoder.has_text:
             # What a term adds by being there, not by differing from the average row.
             with_value = by_term * np.divide(X, X - self.term_means, out=np.ones_like(X), where=self.term_means != X)
             answers["words"] = np.array([self._words(rows, row, terms) for row, terms in enumerate(with_value)])

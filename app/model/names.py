@@ -71,6 +71,11 @@ def _without_unit(name: str) -> str:
     return re.sub(r"(?<=.{4})(cm|mm|kg)$", "", _plain(name))
 
 
+def _units_agree(first: str, second: str) -> bool:
+    units = (_unit(first), _unit(second))
+    return None in units or units[0] == units[1]
+
+
 def match_names(known: Sequence[str], sent: Sequence[str]) -> list[int | None]:
     """For each known name, its place among the sent ones. Closer spellings are paired first."""
     places: list[int | None] = [None] * len(known)
@@ -81,7 +86,7 @@ def match_names(known: Sequence[str], sent: Sequence[str]) -> list[int | None]:
             break
         for spelling, offers in _group((key(sent[s]), s) for s in sorted(unused)).items():
             takers = wanted.get(spelling, [])
-            offers = [s for s in offers if takers and len({_unit(known[takers[0]]), _unit(sent[s])} - {None}) < 2]
+            offers = [s for s in offers if takers and _units_agree(known[takers[0]], sent[s])]
             if len(takers) != 1 or not offers:
                 continue
             if len(offers) > 1:

@@ -41,6 +41,7 @@ def json_text(model: Model, answers: Answers) -> bytes:
         return orjson.dumps(json_rows(model, answers))[1:-1]
     figures = [name for name in answers if name != "label"]
     count = len(answers[figures[0]])
+    # Keys and values take turns: `},{"label":"a","score":`, `1.5`, and so on. The first `},` is cut off.
     parts = [b""] * (2 * len(figures) * count)
     for k, name in enumerate(figures):
         keys = [b'%b"%b":' % (b"," if k else b"},{", name.encode())] * count

@@ -39,7 +39,7 @@ def read(file: IO[bytes], most_bytes: int) -> Model:
         raise
     except Exception as error:  # whatever a damaged file makes NumPy, zipfile or pydantic raise
         cause = str(error).partition("\n")[0][:200] or type(error).__name__
-        detail = f"The file is damaged, or is not from export?format=model ({cause})."
+        detail = f"The file is damaged, or is not an exported model ({cause})."
         raise BadData("invalid_model_file", detail) from None
     return model
 

@@ -49,8 +49,7 @@ def companions(model: Model) -> dict[str, Any]:
 def top_terms(model: Model) -> dict[str, list[Term]] | None:
     """The terms that speak most for each class, or for a higher and a lower value. Only for text and wide models."""
     encoder = model.encoder
-    has_text = any(isinstance(feature, Text) for feature in encoder.features)
-    if not isinstance(model.machine, LinearMachine) or (gives_weights(model) and not has_text):
+    if not isinstance(model.machine, LinearMachine) or (gives_weights(model) and not encoder.has_text):
         return None
     is_shown = np.ones(encoder.width, dtype=bool)
     for feature, start in zip(encoder.features, encoder.starts, strict=True):

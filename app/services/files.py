@@ -29,9 +29,9 @@ class Scoring:
 
 
 def preview(file: IO[bytes], options: ColumnOptions, limits: TableLimits, leash: Leash) -> Preview:
-    from app.tables import dataset
+    from app.tables.preview import preview_of
 
-    return dataset.preview(file, options, limits, leash)
+    return preview_of(file, options, limits, leash)
 
 
 def evaluate(served: Served, file: IO[bytes], options: LabelOptions, limits: TableLimits, leash: Leash) -> Any:

@@ -75,8 +75,12 @@ class ModelService:
 
     def forget(self, name: str, version: int | None) -> None:
         """Let go of a deleted version, or of all of a model's."""
+
+        def is_deleted(served: Served) -> bool:
+            return served.name == name and version in (None, served.version)
+
         with self._lock:
-            self._retain({key: kept for key, kept in self._loaded.items() if key != (name, version or kept.version)})
+            self._retain({key: served for key, served in self._loaded.items() if not is_deleted(served)})
 
     def notice_revision(self, revision: int) -> None:
         """Tell every process on this machine of a change, wherever it was made."""

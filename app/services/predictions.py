@@ -9,7 +9,8 @@ import orjson
 from app.errors import BadData, TooLarge
 from app.leash import Leash
 from app.model import replies
-from app.model.encoder import Doubts, Rows
+from app.model.doubts import Doubts
+from app.model.encoder import Rows
 from app.model.ids import checked_id
 from app.model.model import Model
 from app.model.tasks.task import Answers, Asked

@@ -9,7 +9,8 @@ import numpy as np
 from app.errors import BadData, counted, quoted
 from app.model.batch import Batch, ListBatch
 from app.model.columns.vector import index_in
-from app.model.encoder import Doubts, Rows, read_as_vectors
+from app.model.doubts import Doubts
+from app.model.encoder import Rows, read_as_vectors
 from app.model.model import Model
 
 Where = Callable[[int], str]  # how a message begins that is about a row, by its number

@@ -13,6 +13,7 @@ from app.errors import BadData, Conflict, ServiceError, quoted
 from app.model import drift
 from app.model.batch import Style, distinct
 from app.model.metrics import Tally, subset
+from app.model.tasks.task import Task
 from app.schemas import Drift, DriftPeriod, FeedbackResult, Notice, Period
 from app.services.models import ModelService
 from app.services.recorder import PAUSE, Recorder
@@ -120,10 +121,17 @@ class WatchService:
             message = f"{task.metric} needs feedback of both sorts. Give `positive` if the labels are your own."
             report.warnings.append(Notice(code="unknown_labels", message=message))
         report.periods = [
-            Period(start=_moment(start), total=day.rows, metric_value=task.report(day, strangers).metric_value)
+            Period(start=_moment(start), total=day.rows, metric_value=_metric_of(task, day, strangers))
             for start, day in sorted(days.items())
         ]
         return served.identity | report.model_dump()
+
+
+def _metric_of(task: Task, day: Tally, strangers: list[str]) -> float | None:
+    try:
+        return task.report(day, strangers).metric_value
+    except BadData:
+        return None  # that day had only labels that the model does not know
 
 
 def _moment(seconds: float) -> datetime:

@@ -1,1 +1,1 @@
-"""What outlives a process: the database, the stored files, and the model file format."""
+"""What outlives a process: the database and the stored files."""

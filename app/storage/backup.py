@@ -47,9 +47,13 @@ def _snapshot(database: Database, path: Path) -> set[str]:
         live.backup(snapshot)
         with snapshot:
             snapshot.execute("DELETE FROM workers")  # none of them works on the copy
-        unfinished = snapshot.execute("SELECT id, options FROM jobs WHERE finished_at IS NULL").fetchall()
-        uploads = (upload_keys(job)[: 1 + ("test_file" in json.loads(options))] for job, options in unfinished)
-        return {key for (key,) in snapshot.execute("SELECT key FROM versions")}.union(*uploads)
+        keys = {key for (key,) in snapshot.execute("SELECT key FROM versions")}
+        for job, options in snapshot.execute("SELECT id, options FROM jobs WHERE finished_at IS NULL"):
+            table, test_file = upload_keys(job)
+            keys.add(table)
+            if "test_file" in json.loads(options):
+                keys.add(test_file)
+        return keys
 
 
 def _copy(source: Blobs, copy: Blobs, keys: set[str]) -> set[str]:

@@ -19,6 +19,7 @@ from app.model.warp import Warp
 from app.svm import shaping
 from app.svm.fit import BLAS
 
+_SIGNAL, _NOISE, _SMOOTHNESS, _OVERALL = range(-4, 0)  # the places of the shared parameters
 _STEPS = 300
 _BATCH = 400
 _RATE = 0.12
@@ -100,7 +101,7 @@ def _sharpness(values: Floats, targets: Floats, steps: Floats) -> Floats:
 
 
 class _Space:
-    """The parameters are logarithms: of each term's weight, each piece's stretch, the signal, and the noise."""
+    """The parameters are logarithms: of each term's weight, of each piece's stretch, and four that are shared."""
 
     def __init__(self, X: Floats, targets: Floats, random: np.random.Generator) -> None:
         self._X = X
@@ -130,11 +131,11 @@ class _Space:
 
     @property
     def smoothness(self) -> float:
-        return 1 / (1 + math.exp(-self._parameters[-2]))
+        return 1 / (1 + math.exp(-self._parameters[_SMOOTHNESS]))
 
     def _weights_and_rises(self) -> tuple[Floats, Floats]:
         weights, stretches, _ = np.split(np.exp(self._parameters), self._sizes)
-        weights = weights * math.exp(self._parameters[-1])
+        weights = weights * math.exp(self._parameters[_OVERALL])
         return weights, self._rises * stretches.reshape(self._rises.shape) * weights[self._first.bent, None]
 
     def warp(self) -> Warp:
@@ -166,7 +167,7 @@ class _Space:
     def improve(self, step: int) -> None:
         gradient = self._gradient(self._batch(step))
         if gradient is None:
-            self._parameters[-3] += 0.5  # more noise makes the matrix positive again
+            self._parameters[_NOISE] += 0.5  # more noise makes the matrix positive again
             return
         self._momentum += 0.15 * (gradient - self._momentum)
         self._variance += 0.03 * (gradient**2 - self._variance)
@@ -174,11 +175,11 @@ class _Space:
             self._momentum / (1 - 0.85 ** (step + 1)) / (np.sqrt(self._variance / (1 - 0.97 ** (step + 1))) + 0.02)
         )
         self._parameters -= _RATE * min(1, 2.5 * (1 - step / _STEPS)) * direction
-        self._parameters[-3] = max(self._parameters[-3], self._parameters[-4] - 8)
+        self._parameters[_NOISE] = max(self._parameters[_NOISE], self._parameters[_SIGNAL] - 8)
 
     def _gradient(self, rows: Ints) -> Floats | None:
         """Of the negative log likelihood of a batch, for each target column."""
-        signal, noise = np.exp(self._parameters[-4:-2]).tolist()
+        signal, noise = np.exp(self._parameters[[_SIGNAL, _NOISE]]).tolist()
         smoothness = self.smoothness
         placed = self._place(rows)
         Z = (placed - placed.mean(axis=0)).astype(np.float32)

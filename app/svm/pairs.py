@@ -140,16 +140,16 @@ def _solve_class(
                 ready[missing] = True
                 continue
             _, _, gap, bias = working_set.survey(beta, g, low, high)
-            gain = loss = 0.0
+            gain = squared_norm = 0.0
             for k in range(size):
                 gain += beta[k] * y[k]
-                loss += beta[k] * (y[k] - g[k])
-            objective = gain - loss / 2 + gap
+                squared_norm += beta[k] * (y[k] - g[k])
+            objective = gain - squared_norm / 2 + gap
             if not gap > tolerance * objective or taken == 0 or steps > _MOST_STEPS * size:
                 break
-        proof = proofs[later - earlier - 1]
+        proof = proofs[later - earlier - 1]  # in the order of `Proofs`
         proof[0], proof[1], proof[2] = bias, objective, max(gap, 0.0) / objective
-        proof[3], proof[4] = np.sqrt(max(loss, 0.0)), steps
+        proof[3], proof[4] = np.sqrt(max(squared_norm, 0.0)), steps
         for k in range(own):
             coefficients[first + k, later - 1] = beta[k]
         for k in range(own, size):

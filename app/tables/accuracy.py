@@ -9,7 +9,8 @@ import numpy as np
 from app.errors import BadData, counted, quoted
 from app.model.batch import Batch
 from app.model.columns.column import Missing
-from app.model.encoder import Doubts, Rows
+from app.model.doubts import Doubts
+from app.model.encoder import Rows
 from app.model.matrix import Floats, Ints
 from app.model.tasks.regression import Regression, totals_notice, totals_row
 from app.model.vocabulary import label_rank
@@ -17,7 +18,7 @@ from app.options import LabelOptions
 from app.schemas import Measured, Notice
 from app.tables.binding import Binding
 from app.tables.dataset import skipped_notices
-from app.tables.roles import find_column
+from app.tables.lookup import find_column
 
 
 class Usable(NamedTuple):

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from app.errors import BadData
 from app.model.batch import NUMBER_TYPES, Batch, Cell, Cells, ListBatch, Style, nested
 from app.model.matrix import Floats, Ints, Matrix, stacked
 
@@ -222,3 +223,7 @@ def _as_floats(cells: Any, decimal: str) -> tuple[Any, bool]:
     plain = pc.if_else(pc.match_substring_regex(cells, _PLAIN.format(decimal)), cells, None)
     plain = pc.ascii_trim(plain, " ")
     return (plain if decimal == "." else pc.replace_substring(plain, ",", ".")).cast(pa.float64()), False
+
+
+def no_rows() -> BadData:
+    return BadData("no_rows", "The file has no rows of data.")

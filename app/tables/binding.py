@@ -52,12 +52,14 @@ def open_for(
         )
 
     remembered = {name: given[name] for name in _REMEMBERED if name in given and getattr(options, name) is None}
-    # Without a header, nothing would show that the skipped lines were rows.
-    without_skipping = {name: value for name, value in remembered.items() if name != "skip_rows"}
-    for overrides in filter(None, [remembered, without_skipping if without_skipping != remembered else {}]):
+    attempts = [remembered]
+    if "skip_rows" in remembered:
+        attempts.append({name: value for name, value in remembered.items() if name != "skip_rows"})
+    for overrides in filter(None, attempts):
         with suppress(BadData):
             table = opened(**overrides)
             has_names = table.header is not None and any(model.locate(table.names))
+            # Without a header, nothing would show that the skipped lines were rows.
             if has_names or (not model.facts.options["header"] and "skip_rows" not in overrides):
                 return bind(model, table)
     return bind(model, opened())

@@ -1,4 +1,4 @@
-"""A table ready to train on, and the preview of one."""
+"""A table ready to train on."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,20 +6,16 @@ from typing import IO
 
 import numpy as np
 
-from app.errors import BadData, ServiceError, counted
-from app.leash import Leash
-from app.model.columns import KINDS, Column, Feature, Vector
-from app.model.labels import likely_labels
+from app.errors import BadData, counted
+from app.model.columns import Column, Feature
 from app.model.matrix import Floats
 from app.model.tasks import Task
 from app.options import ColumnOptions
-from app.schemas import ColumnPreview, Dropped, Notice, Preview
+from app.schemas import Dropped, Notice
 from app.settings import TableLimits
 from app.tables.formats import open_table
 from app.tables.loaded import Loaded
-from app.tables.roles import Role, Roles, role_notices
-
-_PREVIEW_CELLS = 1_000_000
+from app.tables.roles import Roles, role_notices
 
 
 @dataclass(frozen=True)
@@ -58,51 +54,3 @@ def load_dataset(
 def skipped_notices(count: int, first: str, target: str) -> list[Notice]:
     message = f"Skipped {counted(count, 'row')} with no label in {target!r}, from {first[:-2].lower()}."
     return [Notice(code="rows_skipped", message=message)] if count else []
-
-
-def preview(file: IO[bytes], options: ColumnOptions, limits: TableLimits, leash: Leash) -> Preview:
-    """How training would read the file. A doubtful label is a warning here, so that one can be picked."""
-    loaded = Loaded(open_table(file, options, limits, leash=leash), most_cells=_PREVIEW_CELLS)
-    roles = Roles(loaded, options, limits)
-    task = None
-    try:
-        task, notices = roles.choose_task()
-    except ServiceError as error:
-        roles.target = None
-        notices = [Notice(code=error.code, message=error.detail)]
-    assigned = roles.assign(keeps_constants=bool(task and task.knows_every_row))
-    try:
-        notices += role_notices(assigned)
-    except BadData as error:
-        notices.append(Notice(code=error.code, message=error.detail))
-    plain = [column for column in loaded.columns if not Vector.recognises(column)]
-    return Preview(
-        rows=loaded.rows,
-        complete=loaded.is_complete,
-        options=loaded.table.resolved,
-        task=task and task.name,
-        target=roles.target and roles.target.name,
-        classes=task.labels if task and task.output_names() else [],
-        likely_targets=[column.name for column in likely_labels(plain, limits.max_classes)],
-        columns=[_describe(column, assigned.get(column), task, loaded.table.sample[:200]) for column in loaded.columns],
-        warnings=loaded.table.notices + notices,
-    )
-
-
-def _describe(column: Column, role: Role | None, task: Task | None, sample: list[list[str]]) -> ColumnPreview:
-    kind = "category" if task and task.labels else "number"
-    if role is not None:
-        kind = next(name for name, known in KINDS.items() if known is role.kind)
-    # Older clients know only these two kinds, and asked for no others.
-    is_plain = role is None or role.reason is None or not role.kind.left_out_as
-    cells = (row[column.position].strip()[:60] for row in sample if column.position < len(row))
-    return ColumnPreview(
-        name=column.name,
-        position=column.position + 1,
-        type=kind if is_plain else "number" if column.is_numbers else "category",
-        role="label" if role is None else "dropped" if role.reason else "feature",
-        reason=role and role.reason,
-        gaps=column.gaps,
-        distinct=column.distinct,
-        examples=list(dict.fromkeys(filter(None, cells)))[:3],
-    )

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from app.errors import BadData, quoted
 from app.model.columns import KINDS, Category, Column, Feature, Text, Vector, kind_of
 from app.model.columns.flaws import flaw_of, is_suspect
-from app.model.names import match_names
 from app.model.tasks import Classification, Regression, Task, task_named
 from app.model.vocabulary import names_identifier
-from app.options import ColumnOptions, joined_list, split_list
+from app.options import ColumnOptions, joined_list
 from app.schemas import Notice
 from app.settings import TableLimits
 from app.tables.loaded import Loaded
+from app.tables.lookup import find_column, listed_columns
 
 _HELPERS = ("weight", "group", "time")
 _NEVER_USED = ("empty", "nested")
@@ -22,34 +22,6 @@ class Role:
     kind: type[Feature]
     reason: str | None = None  # why it is left out
     is_asked: bool = False  # whether the user, and not a rule, decided
-
-
-def find_column(names: list[str], wanted: str, option: str) -> int:
-    """A column's place, by name or else by 1-based position."""
-    return find_columns(names, [wanted.strip()], option)[0]
-
-
-def find_columns(names: list[str], wanted: list[str], option: str) -> list[int]:
-    exact = {name: place for place, name in enumerate(names)}
-    places = []
-    for name in wanted:
-        place = exact[name] if name in exact else match_names([name], names)[0]
-        if place is None and name.isdecimal() and len(name) < 10 and 1 <= int(name) <= len(names):
-            place = int(name) - 1
-        if place is None:
-            raise BadData(
-                "unknown_column", f"`{option}` names {quoted([name])}, but the columns are {quoted(names, 30)}."
-            )
-        places.append(place)
-    return places
-
-
-def listed_columns(names: list[str], text: str | None, option: str) -> list[int]:
-    """A comma-separated option. A whole value that names a column is that column, commas and all."""
-    whole = " ".join((text or "").split()).casefold()
-    if found := [place for place, name in enumerate(names) if name.casefold() == whole and "," in name]:
-        return found[:1]
-    return find_columns(names, split_list(text), option)
 
 
 class Roles:
@@ -116,7 +88,7 @@ class Roles:
         task, remarks = kind.for_target(self.target, others, self._options, self._limits)
         return task, notices + remarks
 
-    def assign(self, keeps_constants: bool = False) -> dict[Column, Role]:
+    def assign(self, keeps_constants: bool) -> dict[Column, Role]:
         """The role of each column but the target."""
         roles = {column: self._role(column, keeps_constants) for column in self.columns if column is not self.target}
         if any(role.reason is None for role in roles.values()):

@@ -8,16 +8,17 @@ import pyarrow as pa
 
 from app.errors import BadData, quoted
 from app.model.columns import Number
-from app.model.encoder import Doubts, Rows
+from app.model.doubts import Doubts
+from app.model.encoder import Rows
 from app.model.ids import id_text
 from app.model.replies import table_columns
 from app.model.tasks.task import Answers, Asked
 from app.options import ScoringOptions
 from app.schemas import Notice
-from app.tables.batches import FileBatch
+from app.tables.batches import FileBatch, no_rows
 from app.tables.binding import Binding
+from app.tables.lookup import find_column, listed_columns
 from app.tables.odd_rows import HEADER_REPEAT
-from app.tables.roles import find_column, listed_columns
 from app.tables.writers import WRITERS, Part
 
 Watcher = Callable[[Rows, Answers, list[str | None] | None], None]  # told the rows that got an answer
@@ -59,9 +60,8 @@ class ScoredFile:
             errors = {row: batch.where(row) + error.fault for row, error in rows.errors.items()}
             swallowed: dict[int, str] = {}
             for line, fault in batch.faults.items():
-                (swallowed if fault.is_data else errors)[int(np.searchsorted(batch.lines, line))] = (
-                    f"{batch.unit} {line} {fault.text}."
-                )
+                told_in = swallowed if fault.is_data else errors
+                told_in[int(np.searchsorted(batch.lines, line))] = f"{batch.unit} {line} {fault.text}."
             has_answer = np.ones(len(batch), dtype=bool)
             has_answer[list(errors)] = False
             self._doubts.add(rows, batch, self._binding.features, has_answer)
@@ -91,7 +91,7 @@ class ScoredFile:
             self.failed += len(errors)
             self.warned += len(warnings.keys() - errors.keys())
         if not self.rows:
-            raise BadData("no_rows", "The file has no rows of data.")
+            raise no_rows()
 
     def _ids(self, batch: FileBatch, warnings: dict[int, str]) -> list[str | None] | None:
         if self._id_place is None:

@@ -15,7 +15,7 @@ from app.model import numbers
 from app.model.batch import Cell, Style
 from app.options import ReadOptions, split_list
 from app.schemas import Notice
-from app.tables.batches import Fault, FileBatch, ValueBatch, spelled
+from app.tables.batches import Fault, FileBatch, ValueBatch, no_rows, spelled
 from app.tables.header import HeaderJudge, Top, check_width, column_names, find_top
 from app.tables.marks import find_marks
 from app.tables.odd_rows import OddRows
@@ -151,7 +151,7 @@ class Table(ABC):
                 is_empty = False
                 yield batch
         if is_empty:
-            raise BadData("no_rows", "The file has no rows of data.")
+            raise no_rows()
 
     def note(self, notice: Notice) -> None:
         self._notices.append(notice)

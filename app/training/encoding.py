@@ -8,7 +8,8 @@ import numpy as np
 from app.errors import TooLarge
 from app.machine_limits import usable_cores
 from app.model.columns.feature import Fitting
-from app.model.encoder import Doubts, Encoder, Rows, fingerprints
+from app.model.doubts import Doubts
+from app.model.encoder import Encoder, Rows, fingerprints
 from app.model.matrix import Floats, Hashes, Ints, Matrix, stacked
 from app.options import TrainOptions, split_list
 from app.settings import MB, TableLimits

@@ -7,7 +7,8 @@ import numpy as np
 
 from app.errors import BadData, ServiceError, counted
 from app.model.batch import Batch, text_of
-from app.model.encoder import Doubts, fingerprints
+from app.model.doubts import Doubts
+from app.model.encoder import fingerprints
 from app.model.matrix import Ints
 from app.model.metrics import Evidence
 from app.model.model import Model

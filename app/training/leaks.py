@@ -32,7 +32,7 @@ def repeat_notices(repeats: Flags) -> list[Notice]:
 
 def unscored_notices(classes: list[str], y: Floats) -> list[Notice]:
     unscored = [name for code, name in enumerate(classes) if not (y == code).any()]
-    message = f"Too small to be scored: {quoted(unscored)}. No held-out row has such a class."
+    message = f"Not scored: {quoted(unscored)}. No held-out row has such a class, because it is small or by the split."
     return [Notice(code="class_too_small", message=message)] if unscored else []
 
 

@@ -11,7 +11,8 @@ from app.errors import BadData
 from app.model import tasks
 from app.model.baseline import Baseline
 from app.model.columns import Text
-from app.model.encoder import Doubts, Encoder
+from app.model.doubts import Doubts
+from app.model.encoder import Encoder
 from app.model.machine import KernelMachine
 from app.model.matrix import Floats, Ints, is_sparse, moments
 from app.model.metrics import Evidence, joined

@@ -62,7 +62,6 @@ class Race:
             most = int(affordable)
             budget.cuts.append(f"the settings were raced on {most:,} rows")
         self._fitter = fitter
-        self._task = task
         self._sample = sample.take(sample.splitter.sample(most))
         self._runners = [_Runner(setting) for setting in _grid(task, self._sample, options)]
         self._scored = np.empty(0, dtype=np.intp)  # the rows of the folds so far

@@ -23,7 +23,7 @@ export function signedBars(values, negative, positive, leading = []) {
   return [key, el("div.bars", {}, rows), rest];
 }
 
-export function boundaryChart(place, { classes, points, x_axis: xTitle, y_axis: yTitle }, caption) {
+export function boundaryChart(place, { classes, points, x_axis: xTitle }, caption) {
   place.firstChild?.chart?.destroy();
   const heights = points.map((point) => point.y);
   const spare = 0.06 * (Math.max(...heights) - Math.min(...heights)) || 1;
@@ -64,7 +64,10 @@ export function boundaryChart(place, { classes, points, x_axis: xTitle, y_axis: 
   ];
   fill(
     place,
-    xyChart(xTitle, yTitle, datasets, { y: { min, max }, label: `${classes.join(" against ")}. ${caption}` }),
+    xyChart(xTitle, "How else the rows differ most", datasets, {
+      y: { min, max },
+      label: `${classes.join(" against ")}. ${caption}`,
+    }),
     quiet(caption),
   );
 }

@@ -4,6 +4,17 @@ import { el, select, table } from "./dom.js";
 
 const KINDS = { category: "categorical", text: "text", date: "dates" };
 
+export function noChoices() {
+  return {
+    target: "",
+    split: {}, // the columns named as `group` and `time`
+    uses: new Map(), // by column, the ticks that the user changed
+    kinds: new Map(), // and the types
+    found: [], // the columns of the latest preview
+    detected: new Map(), // their types before any change
+  };
+}
+
 // The columns that split the rows are not learned from.
 export function columnOptions({ target, uses, kinds, found, detected }, { group, time }) {
   const columns = found.filter(({ name }) => ![target, group, time].includes(name));

@@ -19,11 +19,12 @@ import {
 } from "./dom.js";
 import { train } from "./jobs.js";
 import { versions } from "./models.js";
+import { laterFileForm } from "./overrides.js";
 import { rowForm } from "./predict.js";
 import { scoreCards } from "./scores.js";
 import { fileScorer } from "./scoring.js";
 import { trafficCard } from "./watching.js";
-import { KERNELS, counted } from "./words.js";
+import { KERNELS, METRICS, counted, inPageWords, measured } from "./words.js";
 
 const MOST_COLUMNS_SHOWN = 10;
 
@@ -40,18 +41,21 @@ export async function modelView(name, version, reload) {
   // A part that fails shows its own error, and leaves the others standing.
   const parts = [scoresOf(model), formFor(model), versions(name, showActive), verdictOn(model)];
   const [scores, form, versionTable, verdict] = await Promise.all(parts.map((part) => part.catch(problem)));
+  const files = laterFileForm();
+  const traffic = trafficCard(model, files);
   return el(
     "div.stack",
     {},
     heading(model),
     verdict,
     scores,
-    warnings(model.warnings),
+    model.warnings.length > 0 && card("Noted in training", warnings(model.warnings)),
     whatItLearned(model),
     card("Try it", form),
-    el("div.pair", {}, card("Score a file", fileScorer(model)), certificateCard(model)),
-    trafficCard(model),
-    card("Versions", versionTable, retrainer(model)),
+    card("Score a file", fileScorer(model, files, traffic.showDrift)),
+    traffic.view,
+    card("Versions", versionTable, retrainer(model, files)),
+    certificateCard(model),
   );
 }
 
@@ -71,7 +75,15 @@ async function verdictOn({ model, version }) {
   if (!comparison) return null;
   const winner = comparison.promoted ? version : comparison.active_version;
   const items = await everyItem(`${modelPath(model)}/versions`);
-  return items.some((item) => item.active && item.version === winner) && quiet(comparison.detail);
+  return items.some((item) => item.active && item.version === winner) && quiet(inWords(comparison));
+}
+
+function inWords({ metric, new_value: ours, active_value: theirs, active_version: other, ...comparison }) {
+  if (ours === null) return inPageWords(comparison.detail);
+  const figures = `${measured(metric, ours)} for this version, and ${measured(metric, theirs)} for version ${other}`;
+  const outcome = comparison.promoted ? "This version is better" : `Version ${other} stays active`;
+  const doubt = comparison.beyond_chance ? "" : ", though the difference may be chance";
+  return `${METRICS[metric]} on ${counted(comparison.rows, "row")} new to both: ${figures}. ${outcome}${doubt}.`;
 }
 
 function heading(model) {
@@ -122,7 +134,7 @@ function whatItLearned(model) {
     boundaryChart(
       plot,
       projection,
-      `Sample training rows by their score, against the main direction that is left. ${exact}`,
+      `Each point is a training row. The ringed ones, the support vectors, hold the boundary in place. ${exact}`,
     );
     const telling = [...topTerms(model, first.value, -1), ...topTerms(model, second.value, 1)];
     fill(terms, telling.length > 0 && signedBars(telling, first.value, second.value));
@@ -150,8 +162,8 @@ function certificateCard({ model, version, solver }) {
     });
   const gap = `${(100 * solver.gap).toLocaleString("en", { maximumSignificantDigits: 1 })}%`;
   const verdict = solver.converged
-    ? `No model with these settings has a training objective more than ${gap} lower.`
-    : `The solver stopped early: the training objective may be up to ${gap} above the best.`;
+    ? `It is proved that no model with these settings suits the training rows better by more than ${gap}.`
+    : `Training stopped early: a model with these settings may suit the training rows up to ${gap} better.`;
   return card(
     solver.converged ? "Certified optimal" : "Not certified",
     quiet(`${verdict} It rests on ${counted(solver.support_vectors, "support vector")}.`),
@@ -160,9 +172,11 @@ function certificateCard({ model, version, solver }) {
   );
 }
 
-function retrainer({ model, version }) {
+function retrainer({ model, version }, files) {
   const status = el("div.stack");
-  const retrain = reporting(status, (file) => train({ file, model, like: version, activate: "if_better" }, status));
+  const retrain = reporting(status, (file) =>
+    train({ file, model, like: version, activate: "if_better", ...files.withoutIds() }, status),
+  );
   const hint = quiet("Train again on a newer file, with this version's choices. It is served if it does better.");
   return [hint, el("div.actions", {}, filePicker("Retrain on a file", retrain)), status];
 }

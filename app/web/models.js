@@ -77,7 +77,7 @@ export async function versions(name, afterChange) {
           : `${METRICS[item.metric]} ${measured(item.metric, item.metric_value)}`,
       Predicts: (item) => (item.task === "anomaly" ? "odd rows" : item.target),
       Boundary: (item) => KERNELS[item.kernel],
-      C: (item) => figure(item.C),
+      "Cost of a mistake (C)": (item) => figure(item.C),
       Threshold: (item) => (item.threshold ? percent(item.threshold) : ""),
       Rows: (item) => item.train_rows.toLocaleString("en"),
       File: (item) => item.source.file ?? "",

@@ -3,7 +3,7 @@
 import { call, hasKey } from "./api.js";
 import { signedBars } from "./charts.js";
 import { button, el, field, fill, meter, quiet, reporting, select, warnings } from "./dom.js";
-import { figure, fixed, tidy } from "./words.js";
+import { figure, fixed, percent, tidy } from "./words.js";
 
 const MOST_CLASSES_SHOWN = 4;
 const shellQuoted = (text) => `'${text.replaceAll("'", "'\\''")}'`;
@@ -86,6 +86,7 @@ function verdict(model, row, reply) {
     percentile != null && quiet(`Odder than ${Math.round(percentile)}% of the training rows.`),
     isSplit &&
       quiet(`The vote was split: ${label} won most of its contests, but lost the one with ${explanation.against}.`),
+    model.threshold && quiet(`This version says ${model.positive} from a chance of ${percent(model.threshold)}.`),
     likeliest.map(([name, share]) => meter(name, share, name === label ? "value" : "baseline")),
     Object.entries(explanation.words ?? {}).map(([name, words]) => highlighted(row[name] ?? "", words)),
   );

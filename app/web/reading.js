@@ -1,24 +1,17 @@
 // How a file was read, with a control for everything that may have been guessed wrong.
 
 import { call } from "./api.js";
-import { columnOptions, columnsTable } from "./columns.js";
-import { el, field, fill, more, problem, select, warnings } from "./dom.js";
-import { CONTROLS, counted } from "./words.js";
+import { columnOptions, columnsTable, noChoices } from "./columns.js";
+import { el, field, fill, problem, warnings } from "./dom.js";
+import { guessed, readingOverrides } from "./overrides.js";
+import { CONTROLS, TASKS, counted } from "./words.js";
 
 const PREVIEW_BYTES = 40 * 2 ** 20; // more than the service reads for a preview
 const SEPARATORS = { ",": "commas", ";": "semicolons", "\t": "tabs", " ": "spaces", "|": "pipes" };
-const GUESS = ["", "Detect"];
 
 // `onPreview` is told each new preview, or null while there is none to train on.
 export function fileReading(file, onPreview) {
-  const choices = {
-    target: "",
-    split: {}, // the columns named as `group` and `time`
-    uses: new Map(), // by column, the ticks that the user changed
-    kinds: new Map(), // and the types
-    found: [], // the columns of the latest preview
-    detected: new Map(), // their types before any change
-  };
+  let choices = noChoices();
   const facts = el("p.quiet", {}, "Reading the file…");
   const message = el("div.stack");
   const columnsPlace = el("div");
@@ -28,43 +21,8 @@ export function fileReading(file, onPreview) {
     },
   });
   const classes = el("p.beside");
-  const choice = (name, values) => field(CONTROLS[name], select([GUESS, ...values], { name }));
-  const typed = (name, properties) => field(CONTROLS[name], el("input", { name, ...properties }));
-  const overrides = more(
-    "Not read as it should be?",
-    el(
-      "div.fields",
-      {},
-      choice("header", [
-        ["true", "Names the columns"],
-        ["false", "Is data"],
-      ]),
-      choice("delimiter", [
-        ["comma", "Comma"],
-        ["semicolon", "Semicolon"],
-        ["tab", "Tab"],
-        ["pipe", "Pipe"],
-        ["space", "Spaces"],
-      ]),
-      choice("decimal", [
-        [".", "Point"],
-        [",", "Comma"],
-      ]),
-      choice("date_order", [
-        ["dmy", "Day first"],
-        ["mdy", "Month first"],
-      ]),
-      typed("encoding", { placeholder: "utf-8, cp1252, …" }),
-      typed("sheet"),
-      typed("skip_rows", { type: "number", min: 0 }),
-      typed("missing", { placeholder: "-999" }),
-    ),
-  );
-  const task = choice("task", [
-    ["classification", "Choose a class"],
-    ["regression", "Predict a quantity"],
-    ["anomaly", "Find odd rows"],
-  ]);
+  const overrides = readingOverrides();
+  const task = guessed("task", TASKS);
   const view = el(
     "form.stack",
     { onchange: refresh, onsubmit: (event) => event.preventDefault() },
@@ -91,6 +49,10 @@ export function fileReading(file, onPreview) {
       if (turn === asked) draw(preview);
     } catch (error) {
       if (turn !== asked) return;
+      if (error.code === "unknown_column" && choices.found.length) {
+        choices = noChoices(); // read in the new way, the file has other columns
+        return refresh();
+      }
       fill(facts);
       fill(message, problem(error));
       overrides.open = true;

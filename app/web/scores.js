@@ -1,8 +1,8 @@
-// How good a version is, for each task, and the threshold that it could have instead.
+// How good a version is, for each task.
 
-import { call, modelLink, modelPath } from "./api.js";
 import { xyChart } from "./charts.js";
-import { button, card, el, field, fill, meter, more, quiet, reporting, table } from "./dom.js";
+import { card, el, meter, more, quiet, table } from "./dom.js";
+import { thresholdCard } from "./threshold.js";
 import { METRICS, counted, figure, measured, percent } from "./words.js";
 
 const MOST_CLASSES_IN_MATRIX = 8;
@@ -131,54 +131,4 @@ function confusionMatrix({ classes, confusion }) {
   const matrix = table("Confusion matrix", [el("span.unseen", {}, "True class"), ...classes], rows);
   matrix.classList.add("matrix");
   return [quiet("Each row is a true class; each column is what the model said."), matrix];
-}
-
-function thresholdCard(model, { curve, positive, per_class: scores, total }) {
-  const points = curve
-    .filter(({ threshold }) => threshold > 0 && threshold < 1)
-    .sort((a, b) => a.threshold - b.threshold);
-  if (points.length < 2) return null;
-  const place = ({ recall, precision }) => ({ x: 100 * recall, y: 100 * precision });
-  const plot = xyChart("Found, % (recall)", "Right when flagged, % (precision)", [
-    { label: "thresholds", data: points.map(place), showLine: true, pointRadius: 0 },
-    { label: "chosen", data: [], pointRadius: 7 },
-  ]);
-  const counts = el("p", { ariaLive: "polite" });
-  const message = el("div");
-  const now = points.findIndex(({ threshold }) => threshold >= (model.threshold ?? 0.5));
-  const slider = el("input", {
-    type: "range",
-    min: 0,
-    max: points.length - 1,
-    value: now < 0 ? points.length - 1 : now,
-    oninput: show,
-  });
-  function show() {
-    const point = points[slider.value];
-    const hits = Math.round(point.precision * point.flagged);
-    fill(
-      counts,
-      `From a chance of ${percent(point.threshold)}, ` +
-        `it flags ${point.flagged.toLocaleString("en")} of ${counted(total, "row")}: ` +
-        `it finds ${hits} of ${scores[positive].support}, with ${counted(point.flagged - hits, "false alarm")}.`,
-    );
-    slider.ariaValueText = percent(point.threshold);
-    plot.chart.data.datasets[1].data = [place(point)];
-    plot.chart.update();
-  }
-  show();
-  const use = reporting(message, async () => {
-    const json = { threshold: points[slider.value].threshold, version: model.version };
-    const made = await call("POST", `${modelPath(model.model)}/threshold`, { query: { weights: false }, json });
-    location.hash = modelLink(made.model, made.version);
-  });
-  const controls = el(
-    "div.stack",
-    {},
-    field("Threshold", slider),
-    counts,
-    el("div.actions", {}, button("Serve this threshold", use)),
-    message,
-  );
-  return card(`When to say “${positive}”`, el("div.pair", {}, plot, controls));
 }

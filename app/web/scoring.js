@@ -3,16 +3,18 @@
 import { call } from "./api.js";
 import { download, el, filePicker, fill, problem, quiet, reporting, table, warnings } from "./dom.js";
 import { extras } from "./predict.js";
-import { counted, stem } from "./words.js";
+import { counted, fixed, stem } from "./words.js";
 
 const MOST_BYTES_READ = 50 * 2 ** 20;
+const MOST_COLUMNS_SHOWN = 30;
 
-export function fileScorer(model) {
+export function fileScorer(model, files, afterScoring) {
   const status = el("div.stack", { ariaLive: "polite" });
   const score = reporting(status, async (file) => {
     fill(status, quiet(`Scoring ${file.name}…`));
     const query = { model: model.model, version: model.version, ...extras(model) };
-    const { blob, header } = await call("POST", "predict", { query, form: { file }, raw: true });
+    const { blob, header } = await call("POST", "predict", { query, form: { file, ...files.withIds() }, raw: true });
+    afterScoring();
     const [names, ...rows] = parseCsv(await blob.slice(0, MOST_BYTES_READ).text(), JSON.parse(header("X-Delimiter")));
     const filled = (name) => rows.map((row) => row[names.lastIndexOf(name)]).filter(Boolean);
     const failed = filled("prediction_error");
@@ -34,24 +36,23 @@ export function fileScorer(model) {
     );
   });
   const hint = quiet("Send a table with the same columns, and get it back with a prediction on each row.");
-  return [hint, el("div.actions", {}, filePicker("Choose a file to score", score)), status];
+  return [hint, files.view, el("div.actions", {}, filePicker("Choose a file to score", score)), status];
 }
 
 function oddest(names, rows) {
   const place = names.lastIndexOf("predicted_score");
-  const scoreOf = (row) => Number(row[place].replace(",", "."));
-  const inputs = Math.min(names.lastIndexOf("predicted_label"), 30);
-  const worst = rows
-    .filter((row) => row[place])
-    .sort((a, b) => scoreOf(a) - scoreOf(b))
+  const inputs = Math.min(names.lastIndexOf("predicted_label"), MOST_COLUMNS_SHOWN);
+  const scored = rows.map((cells, k) => ({ cells, number: k + 1, score: parseFloat(cells[place].replace(",", ".")) }));
+  const odd = scored.filter(({ score }) => score < 0);
+  const worst = scored
+    .filter(({ score }) => !Number.isNaN(score))
+    .sort((a, b) => a.score - b.score)
     .slice(0, 10);
+  const shown = worst.map(({ cells, number, score }) => [number, fixed(score), ...cells.slice(0, inputs)]);
   return [
     el("h3", {}, "The oddest rows"),
-    table(
-      "The oddest rows",
-      names.slice(0, inputs),
-      worst.map((row) => row.slice(0, inputs)),
-    ),
+    quiet(`${counted(odd.length, "row")} flagged as odd, with a score below 0.`),
+    table("The oddest rows", ["Row", "Score", ...names.slice(0, inputs)], shown),
   ];
 }
 

@@ -4,15 +4,15 @@ import { call, modelPath } from "./api.js";
 import { button, card, el, field, filePicker, fill, more, nameInput, quiet, reporting, select } from "./dom.js";
 import { jobList, train } from "./jobs.js";
 import { fileReading } from "./reading.js";
-import { CONTROLS, modelNameFor } from "./words.js";
+import { CHOICES, CONTROLS, modelNameFor } from "./words.js";
 
 // What matters, as the fields that say so. Those marked `two` need two classes.
 const AIMS = {
   classification: [
     { text: "Being right most often" },
-    { text: "Every class, however rare", class_weight: "balanced" },
-    { text: "Finding 80% of the rarer class", two: true, min_recall: 0.8 },
-    { text: "Ranking the rarer class first", two: true, metric: "average_precision", tune: true },
+    { text: CHOICES["class_weight=balanced"], class_weight: "balanced" },
+    { text: CHOICES["min_recall=0.8"], two: true, min_recall: 0.8 },
+    { text: CHOICES["metric=average_precision"], two: true, metric: "average_precision", tune: true },
   ],
   regression: [{ text: "Avoiding large errors" }, { text: "A small usual error", metric: "mae", tune: true }],
   anomaly: [{ text: "Flag the oddest 5%" }, { text: "Flag the oddest 1%", contamination: 0.01 }],
@@ -124,7 +124,7 @@ function trainingCard(file, reading) {
     const kernels = [
       ["linear", "Straight (fastest)"],
       ["rbf", "Curved (RBF)"],
-      ["auto", "Find the best (slower)"],
+      ["auto", CHOICES["kernel=auto"]],
     ];
     refill(form.elements.kernel, isAnomaly ? [kernels[1]] : kernels);
     const columns = preview.columns

@@ -41,16 +41,30 @@ export const CONTROLS = {
   kernel: "Boundary",
   budget: "Seconds to spend",
   positive: "Odd value",
+  id_column: "Column of ids",
+};
+
+export const TASKS = { classification: "Choose a class", regression: "Predict a quantity", anomaly: "Find odd rows" };
+// The settings that messages advise, as the choices that make them.
+export const CHOICES = {
+  "task=regression": TASKS.regression,
+  "task=anomaly": TASKS.anomaly,
+  "class_weight=balanced": "Every class, however rare",
+  "min_recall=0.8": "Finding 80% of the rarer class",
+  "metric=average_precision": "Ranking the rarer class first",
+  "kernel=auto": "Find the best (slower)",
+  "date_order=dmy": "Day first",
+  "date_order=mdy": "Month first",
 };
 
 export function inPageWords(message) {
   const names = Object.keys(CONTROLS).join("|");
+  const chosen = (setting, name, value) => `“${CONTROLS[name]}: ${CHOICES[setting] ?? value}”`;
   return message
+    .replace("tune=true with ", "")
+    .replace("activate=always", "Promoting it")
     .replace(new RegExp(`\`(${names})\``, "g"), (_, name) => `“${CONTROLS[name]}”`)
-    .replace(
-      new RegExp(`\\b(${names})=([\\w-]+(?:\\.\\d+)?)`, "g"),
-      (_, name, value) => `“${CONTROLS[name]}: ${value}”`,
-    )
+    .replace(new RegExp(`\\b(${names})=([\\w-]+(?:\\.\\d+)?|'[.,]')`, "g"), chosen)
     .replace(/ (?:GET|POST|PUT) [^.]*\/\w[^.]*\./g, "");
 }
 

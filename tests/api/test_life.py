@@ -213,6 +213,17 @@ def test_drift_words_are_true_and_a_few_wild_or_broken_values_show(client, name)
     assert "leaves out 300 rows that cannot be read" in client.drift(name, broken).detail
 
 
+def test_a_day_of_unknown_labels_leaves_the_other_days_readable(server, name):
+    server.train(IRIS, model=name)
+    server.predict({"instances": [FLOWER] * 2, "ids": ["old", "new"]}, model=name)
+    items = [{"id": "old", "label": "rose"}, {"id": "new", "label": "setosa"}]
+    server.post(f"/models/{name}/feedback", json={"items": items})
+    with closing(sqlite3.connect(server.folder / "svm.sqlite", timeout=30)) as database, database:
+        database.execute("UPDATE predictions SET made_at = made_at - 86400 WHERE model = ? AND id = 'old'", [name])
+    report = server.get(f"/accuracy?model={name}&on=feedback").json()
+    assert (report["accuracy"], [day["metric_value"] for day in report["periods"]]) == (0.5, [None, 1])
+
+
 def test_records_expire_and_a_locked_database_fails_no_prediction(start):
     server = start("--demo", feedback_days=8 / 86_400, api_key="full", read_api_key="read")
     server.http.headers["Authorization"] = "Bearer read"

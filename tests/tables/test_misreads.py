@@ -3,6 +3,7 @@
 import pytest
 
 from app.errors import BadData, ServiceError
+from app.model import dates
 from app.model.names import match_names
 from tests.tabular import accuracy, answers, fit, messages, predict, read, scored
 
@@ -128,3 +129,21 @@ def test_a_stray_word_means_the_same_everywhere():
 def test_a_line_past_the_limit_is_refused():
     with pytest.raises(ServiceError, match="4 MB"):
         read(b"x,y\n" + b"1,a\n" * 100 + b"2," + b"b" * (2**22 + 10) + b"\n")
+
+
+@pytest.mark.parametrize("labels", [("--1", "+-1"), ("1.2.3", "+")])
+def test_labels_that_only_look_like_numbers(labels):
+    rows = " / ".join(f"{k % 2 + k / 100},{labels[k % 2]}" for k in range(20))
+    assert labels[0] in read(f"x,label / {rows} / 5,other / 6,other").task.labels
+
+
+def test_a_month_before_a_comma_is_no_weekday_and_a_minute_has_no_99_seconds():
+    assert dates.spelled(dates.parse("March, 2020", None)) == "2020-03-01"
+    assert dates.spelled(dates.parse("mar, 3 mars 2020", None)) == "2020-03-03"
+    assert not dates.is_date("2020-03-03 10:00:99")
+
+
+def test_an_arff_comment_may_end_a_line():
+    head = "@relation r / @attribute x real % in cm / @attribute class {a,'5 % b'} % two / @data"
+    rows = " / ".join(f"{k},a % note / {k + 0.5},'5 % b'" for k in range(10))
+    assert read(f"{head} / {rows}").task.labels == ["5 % b", "a"]

@@ -1,6 +1,7 @@
 """A model's page, and the list of models."""
 
 import codecs
+import io
 import json
 import subprocess
 
@@ -70,9 +71,15 @@ def test_text_a_threshold_a_roll_back_and_deleting(visit, server, name):
     snap(page, "text")
     page.locator("textarea").fill("another")
     expect(page.locator("form .headline")).to_have_count(0)
+    report = server.get("/accuracy", params={"model": name}).json()
+    flagged = sum(row[report["classes"].index(report["positive"])] for row in report["confusion"])
+    expect(page.get_by_text(f"As it is now, it flags {flagged} of 60 rows")).to_be_visible()
+    expect(page.get_by_role("button", name="Serve this threshold")).to_be_disabled()
     page.get_by_role("slider", name="Threshold").press("Home")
     press(page, "Serve this threshold")
     expect(page.get_by_text("version 2, active")).to_be_visible()
+    press(page, "Predict")
+    expect(page.get_by_text(f"This version says {report['positive']} from a chance of")).to_be_visible()
     press(page, "Roll back")
     expect(page.get_by_text("version 1, active")).to_be_visible()
     page.on("dialog", lambda dialog: dialog.accept())
@@ -174,9 +181,16 @@ def test_drift_and_the_live_score_are_shown(visit, server, name):
     frame = mixed_table()
     server.train(as_csv(frame), model=name)
     moved = frame.assign(size=frame["size"] + 4, id=frame.index)
-    server.post(f"/predict?model={name}&id_column=id", files={"file": as_csv(moved)}).raise_for_status()
+    with pd.ExcelWriter(workbook := io.BytesIO(), engine="openpyxl") as writer:
+        frame.to_excel(writer, sheet_name="Past", index=False)
+        moved.to_excel(writer, sheet_name="New", index=False)
     page = visit(server, f"/#/models/{name}")
+    page.get_by_label("Column of ids").fill("id")
+    page.get_by_text("Not read as it should be?").click()
+    page.get_by_label("Sheet").fill("New")
+    choose(page, "rows.xlsx", workbook.getvalue(), "Choose a file to score")
     expect(page.get_by_text("'size': values")).to_be_visible()
+    page.get_by_label("Sheet").clear()
     choose(page, "truth", as_csv(moved[["id", "label"]]), "Send true labels")
     accuracy = server.post(f"/accuracy?model={name}", files={"file": as_csv(moved)}).json()["accuracy"]
     expect(page.get_by_text(f"Accuracy {accuracy:.1%}, on 300 predictions with feedback")).to_be_visible()

@@ -128,6 +128,7 @@ def test_a_wrong_guess_is_mended_and_odd_rows_are_shown(visit, server, name):
     frame = mixed_table()[["size", "colour", "shop"]]
     page = visit(server)
     choose(page, name, as_csv(frame))
+    page.get_by_label("Label to predict").select_option("shop")
     page.get_by_text("Not read as it should be?").click()
     page.get_by_label("First row").select_option("false")
     expect(page.get_by_text("with no header")).to_be_visible()
@@ -136,7 +137,7 @@ def test_a_wrong_guess_is_mended_and_odd_rows_are_shown(visit, server, name):
     expect(page.get_by_label("What matters")).to_have_value("Flag the oddest 5%")
     press(page, "Train")
     choose(page, "later", as_csv(frame) + b"77,red,North\n", "Choose a file to score")
-    expect(page.get_by_role("region", name="The oddest rows").locator("td").first).to_have_text("77")
+    expect(page.get_by_role("region", name="The oddest rows").locator("td").first).to_have_text("301")
     snap(page, "anomaly")
 
 
@@ -200,6 +201,7 @@ def test_a_changed_file_and_one_class_are_named_as_the_cause(visit, server, tmp_
     expect(page.get_by_role("alert")).to_contain_text("The file has changed")
     choose(page, "one", IRIS.replace(b"versicolor", b"setosa"))
     expect(page.locator(".warnings")).to_contain_text("only the class 'setosa'")
+    expect(page.locator(".warnings")).to_contain_text("“Job: Find odd rows”")
     expect(page.locator(".warnings")).not_to_contain_text("sepal")
 
 

@@ -145,9 +145,12 @@ class Anomaly(Task):
         cut -= 1e-9  # so that rounding does not flag the row on the line
         return self.model_copy(update={"penalty": penalty, "cut": cut, "quantiles": np.array(quantiles) - cut})
 
+    def _scores(self, decided: Decided) -> Floats:
+        return np.asarray(self.digest(decided, np.empty(0)) @ [1, -self.penalty] - self.cut)
+
     def answer(self, decided: Decided, asked: Asked) -> Answers:
         assert self.quantiles is not None
-        scores = self.digest(decided, np.empty(0)) @ [1, -self.penalty] - self.cut
+        scores = self._scores(decided)
         more_usual = _QUANTILES - np.searchsorted(self.quantiles, scores + 1e-9, side="right")
         return {"label": (scores >= 0).view(np.int8), "score": scores, "percentile": 100 * more_usual / _QUANTILES}
 
@@ -175,7 +178,7 @@ class Anomaly(Task):
         graph.add("Gather", np.array(self.labels, dtype=object), is_normal, output="label")
 
     def evidence(self, decided: Decided, y: Floats) -> Evidence:
-        scores = self.digest(decided, y) @ [1, -self.penalty] - self.cut
+        scores = self._scores(decided)
         return {"truth": y, "label": (scores >= 0).view(np.int8), "score": scores}
 
     def totals(self, evidence: Evidence) -> Floats:

@@ -1,6 +1,7 @@
 """Classification: a problem for each pair of classes, or for wide data one for each class against the rest."""
 
 import math
+import re
 from functools import cached_property
 from typing import Any, ClassVar, Literal, Self
 
@@ -9,7 +10,6 @@ import numpy as np
 from app.errors import BadData, TooLarge, quoted
 from app.model import labels, probability
 from app.model.batch import NUMBER_TYPES, Cell, Cells, Style, text_of
-from app.model.columns import Text
 from app.model.columns.column import Column
 from app.model.columns.feature import Graph
 from app.model.encoder import Encoder
@@ -18,13 +18,14 @@ from app.model.matrix import Floats, Ints, Matrix
 from app.model.metrics import Evidence, Tally
 from app.model.names import is_gap, level_key, truth_of
 from app.model.problem import Problem, Problems
-from app.model.tasks import class_report, onnx_probabilities, operating_point
+from app.model.tasks import class_onnx, class_report, operating_point
 from app.model.tasks.task import Answers, Asked, Decided, Explained, Task
 from app.options import ColumnOptions, Goal, TrainOptions, class_costs
 from app.schemas import Measured, Notice, Scores
 from app.settings import TableLimits
 
 _MOST_PAIRED_WEIGHTS = 2_000_000  # for LIBSVM files; past this, each class stands against the rest
+_DECIMAL = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)")
 _RARE = 0.35
 _FLAT = 1e-3  # scores that vary less than this differ only by the solver's tolerance
 _MOST_KEPT = 50_000  # out-of-fold scores, from which a threshold can be chosen later
@@ -138,13 +139,13 @@ class Classification(Task):
             codes = {("truth", truth_of(name)): code for code, name in enumerate(self.classes)}
         for code, name in enumerate(self.classes):
             codes[level_key(name)] = code
-            if name.lstrip("+-").replace(".", "", 1).isdecimal():
+            if _DECIMAL.fullmatch(name):
                 codes[float(name)] = code
         return codes
 
     def code_of(self, cell: Cell) -> int | None:
         text = text_of(cell)
-        is_number = type(cell) in NUMBER_TYPES or text.lstrip("+-").replace(".", "", 1).isdecimal()
+        is_number = type(cell) in NUMBER_TYPES or bool(_DECIMAL.fullmatch(text))
         keys = (level_key(text), float(text) if is_number and text else None, ("truth", truth_of(text)))
         return next((self._codes[key] for key in keys if key in self._codes), None)
 
@@ -185,14 +186,13 @@ class Classification(Task):
             raise BadData("invalid_option", f"`{needs_two[0]}` needs two classes, and there are {count}.")
         if metric == "log_loss" and not options.calibrate:
             raise BadData("invalid_option", "metric=log_loss needs probabilities; use calibrate=true.")
-        has_text = any(isinstance(feature, Text) for feature in encoder.features)
         is_too_wide = encoder.takes_vectors and encoder.width * count * (count - 1) / 2 > _MOST_PAIRED_WEIGHTS
         settled = {
             "metric": metric,
             "commonest": int(counts.argmax()),
             "positive": int(counts[1] <= counts[0]),
             "class_weight": "balanced" if options.goals and _wants_weights(y, options) else options.class_weight,
-            "against_rest": count > 2 and (has_text or is_too_wide),
+            "against_rest": count > 2 and (encoder.has_text or is_too_wide),
         }
         return self.model_copy(update=settled).about(options.positive)
 
@@ -231,7 +231,8 @@ class Classification(Task):
         )
 
     def numeric_targets(self, y: Floats) -> Floats:
-        members = np.equal.outer(y, np.arange(len(self.classes))[len(self.classes) == 2 :]) * 1.0
+        first = 1 if len(self.classes) == 2 else 0  # of two classes, one says it all
+        members = np.equal.outer(y, np.arange(first, len(self.classes))) * 1.0
         members -= members.mean(axis=0)
         return np.asarray(members / (members.std() or 1.0))
 
@@ -337,38 +338,7 @@ class Classification(Task):
         return [(self.classes[earlier], self.classes[later]) for earlier, later in class_pairs(len(self.classes))]
 
     def to_onnx(self, graph: Graph, X: str, decisions: str, asked: Asked) -> None:
-        scores = decisions
-        if len(self.classes) == 2:
-            winners = graph.add("Where", graph.add("Less", decisions, self.cut), 0, 1)
-        elif self.against_rest:
-            winners = graph.add("ArgMax", decisions, axis=1)
-            lead = graph.add("Sub", graph.add("GatherElements", decisions, winners, axis=1), decisions)
-            is_winner = graph.add("Equal", winners, np.arange(len(self.classes)))
-            scores = graph.add("ReduceMin", graph.add("Where", is_winner, np.inf, lead), axes=[1])
-        else:
-            pairs, signs = pairs_by_class(len(self.classes))
-            facing = graph.add("Gather", decisions, pairs, axis=1)  # rows x classes x other classes
-            wins = graph.cast(graph.add("Xor", graph.add("Less", facing, 0.0), signs > 0))
-            winners = graph.add("ArgMax", graph.add("ReduceSum", wins, [2], keepdims=0), axis=1)
-            weakest = graph.add("ReduceMin", graph.add("Mul", facing, signs), axes=[2], keepdims=0)
-            scores = graph.add("GatherElements", weakest, winners, axis=1)
-        graph.add("Gather", np.array(self.classes, dtype=object), graph.add("Squeeze", winners, [1]), output="label")
-        graph.add("Squeeze", scores, [1], output="score")
-        if asked.probabilities:
-            graph.add("Identity", self._onnx_probabilities(graph, decisions, winners), output="probabilities")
-
-    def _onnx_probabilities(self, graph: Graph, decisions: str, winners: str) -> str:
-        assert self.sigmoids is not None
-        count = len(self.classes)
-        is_unweighted = self.class_weight == "none"
-        if count == 2:
-            slope, offset = self.sigmoids[0]
-            return onnx_probabilities.two_classes(graph, decisions, slope, offset, is_unweighted)
-        if self.against_rest:
-            shares = onnx_probabilities.against_rest(graph, decisions, self.sigmoids)
-        else:
-            shares = onnx_probabilities.coupled(graph, decisions, self.sigmoids, count)
-        return onnx_probabilities.led_by(graph, shares, winners, count) if is_unweighted else shares
+        class_onnx.add_outputs(self, graph, decisions, asked.probabilities)
 
     @property
     def fullest(self) -> Asked:

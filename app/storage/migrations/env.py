@@ -1,4 +1,4 @@
-"""Alembic's entry point. Database.migrate supplies a connection that already holds the lock."""
+"""Alembic's entry point. The caller supplies a connection that already holds the lock."""
 
 from alembic import context
 

@@ -14,6 +14,7 @@ from app.tables.table import Table, first_rows
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _ATTRIBUTE = re.compile(rf"@attribute\s+({_QUOTED}|[^\s{{]+)\s*(.*)", re.IGNORECASE)
 _VALUE = re.compile(rf"\s*((?:\d+\s+)?(?:{_QUOTED})|[^,\t]*?)\s*(?:[,\t]|$)")
+_COMMENT = re.compile(rf"({_QUOTED})|\s%.*")
 _ESCAPES = {"n": "\n", "t": "\t", "r": "\r"}
 
 
@@ -55,7 +56,7 @@ class Arff(Table):
         return self.value_batches(self._rows())
 
     def _lines(self) -> Iterator[tuple[int, str]]:
-        lines = (line.strip() for chunk in self.source.chunks() for line in lines_of(chunk))
+        lines = (_without_comment(line) for chunk in self.source.chunks() for line in lines_of(chunk))
         return ((number, line) for number, line in enumerate(lines, 1) if line and not line.startswith("%"))
 
     def _rows(self) -> Iterator[tuple[int, list[Cell]]]:
@@ -85,6 +86,10 @@ class Arff(Table):
         if self._is_number[place] and PLAIN.fullmatch(value):
             return int(value) if value.isdecimal() and len(value) < 16 else float(value)
         return None if value == "?" else _unquoted(value)
+
+
+def _without_comment(line: str) -> str:
+    return (_COMMENT.sub(lambda match: match[1] or "", line) if "%" in line else line).strip()
 
 
 def _values(line: str) -> list[str]:

@@ -11,7 +11,7 @@ from app.errors import BadData, quoted
 from app.model.columns.vector import WIDEST
 from app.model.matrix import Entries, compressed
 from app.model.numbers import LARGEST
-from app.tables.batches import ArrowBatch, FileBatch
+from app.tables.batches import ArrowBatch, FileBatch, no_rows
 from app.tables.header import Top
 from app.tables.source import Source, lines_of
 from app.tables.table import Table
@@ -37,7 +37,7 @@ class Libsvm(Table):
         self.settle(Top(["label", "x"], 2, 1, [], []), decimal=".")
         first = next(self.read(), None)
         if first is None:
-            raise BadData("no_rows", "The file has no rows of data.")
+            raise no_rows()
         self.sample = [first.row(row, 2) for row in range(min(len(first), 20))]
 
     def read(self) -> Iterator[FileBatch]:

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 
 from app.errors import BadData, TooLarge
 from app.settings import MB
-from app.tables.batches import ArrowBatch, FileBatch, spelled
+from app.tables.batches import ArrowBatch, FileBatch, no_rows, spelled
 from app.tables.header import Top, check_width
 from app.tables.source import Source
 from app.tables.table import BATCH_CELLS, SAMPLE_ROWS, Table, only_text
@@ -41,7 +41,7 @@ class Parquet(Table):
             rows = min(SAMPLE_ROWS, max(5, BATCH_CELLS // max(len(self._kept), 1)))
             first = next(self._file.iter_batches(rows), None)
             if first is None or not self._kept:
-                raise BadData("no_rows", "The file has no rows of data.")
+                raise no_rows()
             batch = self._batch(first, 1)
             typed = list(zip(*map(batch.typed, range(len(self._kept))), strict=True))
         header = [plain.schema_arrow.names[k].strip() for k in self._kept]

@@ -1,4 +1,6 @@
-"""The steps of `app.model.probability`, as ONNX nodes."""
+"""A classifier's vote and the steps of `app.model.probability`, as ONNX nodes."""
+
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -6,6 +8,45 @@ from app.model import probability
 from app.model.columns.feature import Graph
 from app.model.machine import pairs_by_class
 from app.model.matrix import Floats
+
+if TYPE_CHECKING:
+    from app.model.tasks.classification import Classification
+
+
+def add_outputs(task: "Classification", graph: Graph, decisions: str, with_probabilities: bool) -> None:
+    scores = decisions
+    if len(task.classes) == 2:
+        winners = graph.add("Where", graph.add("Less", decisions, task.cut), 0, 1)
+    elif task.against_rest:
+        winners = graph.add("ArgMax", decisions, axis=1)
+        lead = graph.add("Sub", graph.add("GatherElements", decisions, winners, axis=1), decisions)
+        is_winner = graph.add("Equal", winners, np.arange(len(task.classes)))
+        scores = graph.add("ReduceMin", graph.add("Where", is_winner, np.inf, lead), axes=[1])
+    else:
+        pairs, signs = pairs_by_class(len(task.classes))
+        facing = graph.add("Gather", decisions, pairs, axis=1)  # rows x classes x other classes
+        wins = graph.cast(graph.add("Xor", graph.add("Less", facing, 0.0), signs > 0))
+        winners = graph.add("ArgMax", graph.add("ReduceSum", wins, [2], keepdims=0), axis=1)
+        weakest = graph.add("ReduceMin", graph.add("Mul", facing, signs), axes=[2], keepdims=0)
+        scores = graph.add("GatherElements", weakest, winners, axis=1)
+    graph.add("Gather", np.array(task.classes, dtype=object), graph.add("Squeeze", winners, [1]), output="label")
+    graph.add("Squeeze", scores, [1], output="score")
+    if with_probabilities:
+        graph.add("Identity", _probabilities(task, graph, decisions, winners), output="probabilities")
+
+
+def _probabilities(task: "Classification", graph: Graph, decisions: str, winners: str) -> str:
+    assert task.sigmoids is not None
+    count = len(task.classes)
+    is_unweighted = task.class_weight == "none"
+    if count == 2:
+        slope, offset = task.sigmoids[0]
+        return _two_classes(graph, decisions, slope, offset, is_unweighted)
+    if task.against_rest:
+        shares = _against_rest(graph, decisions, task.sigmoids)
+    else:
+        shares = _coupled(graph, decisions, task.sigmoids, count)
+    return _led_by(graph, shares, winners, count) if is_unweighted else shares
 
 
 def _logistic(graph: Graph, logits: str) -> str:
@@ -16,7 +57,7 @@ def _normalised(graph: Graph, shares: str) -> str:
     return graph.add("Div", shares, graph.add("ReduceSum", shares, [1]))
 
 
-def two_classes(graph: Graph, scores: str, slope: float, offset: float, even_at_zero: bool) -> str:
+def _two_classes(graph: Graph, scores: str, slope: float, offset: float, even_at_zero: bool) -> str:
     add = graph.add
     line = add("Mul", scores, slope)
     if even_at_zero and offset:
@@ -32,11 +73,11 @@ def two_classes(graph: Graph, scores: str, slope: float, offset: float, even_at_
     return _logistic(graph, add("Mul", flattened, [-1.0, 1.0]))
 
 
-def against_rest(graph: Graph, decisions: str, sigmoids: Floats) -> str:
+def _against_rest(graph: Graph, decisions: str, sigmoids: Floats) -> str:
     return graph.add("Softmax", graph.add("Add", graph.add("Mul", decisions, sigmoids[:, 0]), sigmoids[:, 1]), axis=1)
 
 
-def coupled(graph: Graph, decisions: str, sigmoids: Floats, count: int) -> str:
+def _coupled(graph: Graph, decisions: str, sigmoids: Floats, count: int) -> str:
     """ONNX has no solver, so the system is made positive definite and eliminated a column at a time."""
     add = graph.add
     later = _logistic(graph, add("Add", add("Mul", decisions, sigmoids[:, 0]), sigmoids[:, 1]))
@@ -57,7 +98,7 @@ def coupled(graph: Graph, decisions: str, sigmoids: Floats, count: int) -> str:
     return _normalised(graph, add("Max", add("Gather", system, count, axis=2), 0.0))
 
 
-def led_by(graph: Graph, shares: str, winners: str, count: int) -> str:
+def _led_by(graph: Graph, shares: str, winners: str, count: int) -> str:
     """The level of the nearest tie is the highest mean of the winner with all the classes from some share up."""
     add = graph.add
     is_winner = add("Equal", winners, np.arange(count))

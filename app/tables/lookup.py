@@ -1,0 +1,33 @@
+"""The columns that an option names."""
+
+from app.errors import BadData, quoted
+from app.model.names import match_names
+from app.options import split_list
+
+
+def find_column(names: list[str], wanted: str, option: str) -> int:
+    """A column's place, by name or else by 1-based position."""
+    return find_columns(names, [wanted.strip()], option)[0]
+
+
+def find_columns(names: list[str], wanted: list[str], option: str) -> list[int]:
+    exact = {name: place for place, name in enumerate(names)}
+    places = []
+    for name in wanted:
+        place = exact[name] if name in exact else match_names([name], names)[0]
+        if place is None and name.isdecimal() and len(name) < 10 and 1 <= int(name) <= len(names):
+            place = int(name) - 1
+        if place is None:
+            raise BadData(
+                "unknown_column", f"`{option}` names {quoted([name])}, but the columns are {quoted(names, 30)}."
+            )
+        places.append(place)
+    return places
+
+
+def listed_columns(names: list[str], text: str | None, option: str) -> list[int]:
+    """A comma-separated option. A whole value that names a column is that column, commas and all."""
+    whole = " ".join((text or "").split()).casefold()
+    if found := [place for place, name in enumerate(names) if name.casefold() == whole and "," in name]:
+        return found[:1]
+    return find_columns(names, split_list(text), option)
