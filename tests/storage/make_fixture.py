@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from tests.service import COMMAND, IRIS, IRIS3, Server, as_csv, mixed_table
+from tests.service import COMMAND, FLOWER, IRIS, IRIS3, Server, as_csv, mixed_table
 
 RELEASES = Path(__file__).with_name("releases")
 
@@ -49,6 +49,12 @@ def quirks():
     return pd.DataFrame(columns)
 
 
+def notes():
+    frame = mixed_table(120)
+    said = [f"visit {k} earned the mark {label}{label}{label}" for k, label in enumerate(frame["label"])]
+    return frame.assign(said=said, day=pd.date_range("2024-01-01", periods=len(frame)).astype(str))
+
+
 MODELS = {
     "default": (IRIS, {}),
     "unnamed": (IRIS3.partition(b"\n")[2], {"folds": 3}),
@@ -59,6 +65,12 @@ MODELS = {
     "many": (as_csv(many_classes()), {}),
     "many-rbf": (as_csv(many_classes()), {"kernel": "auto"}),
     "quirks": (as_csv(quirks()), {"categorical": "zip"}),
+    "learned": (as_csv(mixed_table(120)), {"kernel": "learned"}),
+    "threshold": (as_csv(rare_table(400)), {"min_recall": 0.8, "note": "kept"}),
+    "notes": (as_csv(notes()), {"text": "said", "dates": "day", "target": "label"}),
+    "regression": (as_csv(mixed_table(120)), {"target": "size", "kernel": "laplace"}),
+    "anomaly": (as_csv(mixed_table(120)), {"task": "anomaly"}),
+    "libsvm": ("".join(f"{k % 2} 1:{k % 2 + k / 100} 3:{k % 5}\n" for k in range(60)).encode(), {}),
 }
 
 
@@ -83,6 +95,21 @@ def record(server, model):
     return [[*request, ask(server, *request)] for request in requests]
 
 
+def record_traffic(server):
+    """Drift counts and feedback. They expire, so the test that reads them keeps them for a century."""
+    server.predict({"instances": [FLOWER] * 120, "ids": list(range(120))}, model="unnamed")
+    items = [{"id": key, "label": "setosa" if key % 4 else "virginica"} for key in range(100)]
+    server.post("/models/unnamed/feedback", json={"items": items}).raise_for_status()
+    paths = ("/models/unnamed/drift?hours=100000", "/accuracy?model=unnamed&on=feedback")
+    return [["GET", path, None, ask(server, "GET", path, None)] for path in paths]
+
+
+def record_all(server):
+    answers = [answer for model in MODELS for answer in record(server, model)]
+    # First, because asking the others again is more traffic.
+    return record_traffic(server) + answers
+
+
 def ask(server, method, path, body):
     if isinstance(body, str):
         reply = server.http.request(method, path, content=body, headers={"content-type": "text/csv"})
@@ -96,7 +123,7 @@ def ask(server, method, path, body):
 def main(name):
     with tempfile.TemporaryDirectory() as scratch:
         server = Server(Path(scratch, "data")).ready()
-        answers = [answer for model in MODELS for answer in record(server, model)]
+        answers = record_all(server)
         server.stop()
         server = Server(server.folder, "--no-worker").ready()
         server.submit(IRIS, model="waiting", kernel="linear", C=2, headers={"Idempotency-Key": "kept"})

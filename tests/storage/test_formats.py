@@ -46,9 +46,10 @@ def test_a_released_data_folder_opens_whole(start, tmp_path, release):
     assert (job["version"], 0 < job["comparison"]["rows"] < 10) == (3, True)
 
 
-def test_models_of_every_kind_answer_as_they_did(start, tmp_path):
-    shutil.unpack_archive(RELEASES / "652043d.zip", tmp_path / "data")
-    server = start()
+@pytest.mark.parametrize("release", ["652043d", "1.1.0"])
+def test_models_of_every_kind_answer_as_they_did(start, tmp_path, release):
+    shutil.unpack_archive(RELEASES / f"{release}.zip", tmp_path / "data")
+    server = start(feedback_days=36_500)
     for method, path, body, answer in json.loads((server.folder / "answers.json").read_text()):
         if "balanced" in path and "warnings" in answer:
             # It was wrongly called no better than guessing.
