@@ -39,11 +39,11 @@ end
 
 
 @contextmanager
-def our_service(command=(COMMAND,), **settings):
+def our_service(command=(COMMAND,), fit_processes=2, **settings):
     with tempfile.TemporaryDirectory() as folder:
         server = Server(Path(folder, "data"), "--demo", command=command, **settings)
         try:
-            until(lambda: server.ready().log().count("solvers are warm") == 2, 300)
+            until(lambda: server.ready().log().count("solvers are warm") == fit_processes, 300)
             yield server
         finally:
             server.kill()
@@ -122,7 +122,7 @@ def against_release():
         folder = Path(name)
         subprocess.run(["git", "archive", "-o", folder / "old.zip", RELEASE, "app", "data"], cwd=ROOT, check=True)
         shutil.unpack_archive(folder / "old.zip", folder)
-        with our_service([*PINNED, COMMAND]) as ours, our_service([*PINNED, COMMAND], PYTHONPATH=folder) as old:
+        with our_service([*PINNED, COMMAND]) as ours, our_service([*PINNED, COMMAND], 1, PYTHONPATH=folder) as old:
             assert old.get("/models/default/drift").status_code == 404, "the release is not what is running"
             cases = {
                 "One row": ("", FLOWER),

@@ -66,7 +66,8 @@ async def answer_json(context: Context, query: bytes, receive: Receive, length: 
     """The JSON forms of POST /predict, in pieces. The gate calls this directly."""
     row_id = None
     if b"id=" in query and (match := _ID.search(query)):  # taken out, so that the rest can be remembered
-        row_id = checked_id(unquote_plus(match[1].decode(errors="replace")), "")
+        text = match[1].decode(errors="replace")
+        row_id = checked_id(unquote_plus(text) if "%" in text or "+" in text else text, "")
         query = query[: match.start()] + query[match.end() :]
     options, asked = _options(query)
     models = context.models

@@ -1,13 +1,56 @@
-"""uvicorn's fast HTTP protocol, mended for clients that offer HTTP/2.
+"""uvicorn's fast HTTP protocol, with two changes.
 
-httptools stops at the head of any request with an `Upgrade` header, so its body would be lost.
+httptools stops at the head of any request with an `Upgrade` header, so the body of a client that offers HTTP/2 would
+be lost. And uvicorn writes a reply's head and its body apart, though one write costs as much as a prediction.
 """
+
+import asyncio
+from typing import Any, cast
 
 import httptools
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
+_MOST_JOINED = 2**16  # bytes; copying a larger body would cost more than a write
+
+
+class _JoiningTransport:
+    """Holds a reply's head until its body comes, or else until the event loop's next turn."""
+
+    def __init__(self, transport: asyncio.Transport, loop: asyncio.AbstractEventLoop) -> None:
+        self._transport = transport
+        self._loop = loop
+        self._head = b""
+        self.is_closing = transport.is_closing
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._transport, name)
+
+    def write(self, data: bytes) -> None:
+        if self._head and len(data) <= _MOST_JOINED:
+            self._transport.write(self._head + data)
+            self._head = b""
+        elif not self._head and data[:12] == b"HTTP/1.1 200":
+            self._head = bytes(data)
+            self._loop.call_soon(self._flush)
+        else:
+            self._flush()
+            self._transport.write(data)
+
+    def close(self) -> None:
+        self._flush()
+        self._transport.close()
+
+    def _flush(self) -> None:
+        if self._head and not self.is_closing():
+            self._transport.write(self._head)
+        self._head = b""
+
 
 class Protocol(HttpToolsProtocol):
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self.transport = cast(asyncio.Transport, _JoiningTransport(transport, self.loop))
+
     def _should_upgrade(self) -> bool:
         return True  # so that no answer is begun before the request is read again
 

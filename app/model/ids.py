@@ -7,6 +7,7 @@ from app.model.batch import Cell, Nested, shown, text_of
 
 LONGEST = 200
 _LONGEST_LABEL = 1000
+_NOT_PLAIN = (list, dict, bool, Nested)
 
 
 def id_text(cell: Cell) -> str | None:
@@ -14,7 +15,7 @@ def id_text(cell: Cell) -> str | None:
     text = text_of(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
     if text.endswith(".0") and text[:-2].removeprefix("-").isdecimal():
         text = text[:-2]  # as pandas writes a column of whole numbers that has a gap
-    is_plain = not isinstance(cell, list | dict | bool | Nested)
+    is_plain = not isinstance(cell, _NOT_PLAIN)
     return text if is_plain and 0 < len(text) <= LONGEST and text.isprintable() else None
 
 

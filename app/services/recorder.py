@@ -47,7 +47,7 @@ class _Answered(NamedTuple):
     model: str
     version: int
     made_at: float
-    ids: Ids
+    ids: list[str]
     answers: Answers
 
     @property
@@ -137,8 +137,9 @@ class Recorder:
         if not ids or not any(ids):
             return
         wanted = np.flatnonzero(list(map(bool, ids)))
+        given = list(filter(None, ids))
         for some, full in model.answer_in_blocks(rows.take(wanted), model.task.fullest):
-            answered = _Answered(served.name, served.version, now, [ids[row] for row in wanted[some].tolist()], full)
+            answered = _Answered(served.name, served.version, now, given[some], full)
             with self._lock:
                 if has_room := self._figures + answered.figures <= _MOST_FIGURES:
                     self._answered.append(answered)
@@ -162,13 +163,13 @@ class Recorder:
                     del self._totals[key]
 
     def _write_answers(self, answered: _Answered) -> None:
-        shared = {"model": answered.model, "version": answered.version, "made_at": answered.made_at}
+        names = list(answered.answers)
         for at in range(0, len(answered.ids), AT_ONCE):
-            columns = [values[at : at + AT_ONCE].tolist() for values in answered.answers.values()]
-            texts = (orjson.dumps(dict(zip(answered.answers, row, strict=True))) for row in zip(*columns, strict=True))
-            ids = answered.ids[at : at + AT_ONCE]
-            rows = [shared | {"id": row_id, "answer": text} for row_id, text in zip(ids, texts, strict=True)]
-            self._traffic.save_predictions(rows)
+            some = slice(at, at + AT_ONCE)
+            rows = zip(*(values[some].tolist() for values in answered.answers.values()), strict=True)
+            texts = [orjson.dumps(dict(zip(names, row, strict=True))) for row in rows]
+            by_id = dict(zip(answered.ids[some], texts, strict=True))
+            self._traffic.save_predictions(answered.model, answered.version, answered.made_at, by_id)
 
 
 def _by_model(queue: deque[Any]) -> dict[Served, list[Any]]:

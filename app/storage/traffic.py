@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import sqlalchemy as sa
-from sqlalchemy.dialects import postgresql, sqlite
 
 from app.model.matrix import Floats
 from app.storage.database import Database
@@ -15,6 +14,15 @@ from app.storage.schema import drift_counts, models, predictions
 
 PERIOD = 600  # seconds that share a row of counts
 AT_ONCE = 2000  # rows in one transaction, so that no other writer waits long
+_SAVE_COUNTS = """
+    INSERT INTO drift_counts (model, version, period, writer, "rows", counts) VALUES (?, ?, ?, ?, ?, ?)
+    ON CONFLICT (model, version, period, writer) DO UPDATE SET "rows" = excluded."rows", counts = excluded.counts
+"""
+_SAVE_PREDICTION = """
+    INSERT INTO predictions (model, id, version, made_at, answer) VALUES (?, ?, ?, ?, ?)
+    ON CONFLICT (model, id, version) DO UPDATE SET made_at = excluded.made_at, answer = excluded.answer
+    WHERE predictions.label IS NULL
+"""
 
 
 class Traffic:
@@ -23,21 +31,17 @@ class Traffic:
     def __init__(self, database: Database, days: float) -> None:
         self._database = database
         self._lifetime = days * 86_400
-        self._insert: Any = sqlite.insert if database.is_sqlite else postgresql.insert
+        self._mark = "?" if database.is_sqlite else "%s"
 
-    def _upsert(self, table: sa.Table, changed: Sequence[str], rows: list[dict[str, Any]], only_if: Any = None) -> None:
-        insert = self._insert(table)
-        updates = {name: insert.excluded[name] for name in changed}
+    def _write(self, statement: str, rows: Sequence[tuple[Any, ...]]) -> None:
+        """Straight to the driver, because SQLAlchemy would double the cost of a row."""
         with self._database.connect() as connection:
-            connection.execute(
-                insert.on_conflict_do_update(index_elements=[*table.primary_key], set_=updates, where=only_if), rows
-            )
+            connection.exec_driver_sql(statement.replace("?", self._mark), rows)
 
     def save_counts(self, model: str, version: int, period: int, writer: str, rows: int, counts: Floats) -> None:
         """Each writer replaces its own running totals, so a repeated write doubles nothing."""
-        key = {"model": model, "version": version, "period": period, "writer": writer}
         packed = zlib.compress(counts.astype("<f8").tobytes(), 1)
-        self._upsert(drift_counts, ["rows", "counts"], [key | {"rows": rows, "counts": packed}])
+        self._write(_SAVE_COUNTS, [(model, version, period, writer, rows, packed)])
 
     def counts(self, model: str, version: int, since: float) -> Iterator[tuple[int, int, Floats]]:
         """The start, the rows and the counts of each period that ends after `since`, for each writer."""
@@ -53,12 +57,10 @@ class Traffic:
             query = sa.select(models.c.name).where(is_active, drift_counts.c.period > since - PERIOD).distinct()
             return connection.scalars(query).all()
 
-    def save_predictions(self, rows: list[dict[str, Any]]) -> None:
-        """A repeated id replaces that version's earlier answer, unless that has had its feedback."""
-        latest = {row["id"]: row for row in rows}
-        self._upsert(
-            predictions, ["made_at", "answer"], [latest[key] for key in sorted(latest)], predictions.c.label.is_(None)
-        )
+    def save_predictions(self, model: str, version: int, made_at: float, answers: dict[str, bytes]) -> None:
+        """By id. A repeated id replaces that version's earlier answer, unless that has had its feedback."""
+        # In order, so that two writers cannot deadlock.
+        self._write(_SAVE_PREDICTION, [(model, key, version, made_at, answers[key]) for key in sorted(answers)])
 
     def label(self, model: str, labels: dict[str, str]) -> list[str]:
         """Returns the ids that it does not know."""

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import socket
 import subprocess
 import zlib
 
@@ -67,3 +68,20 @@ def test_behind_nginx(start, tmp_path, upstream_path):
                 assert reply.is_success == ("access-control-allow-origin" in reply.headers) == allowed
         finally:
             nginx.kill()
+
+
+def test_pipelined_replies_keep_their_order_and_a_head_needs_no_body(server):
+    body = json.dumps(FLOWER)
+    requests = [
+        "HEAD /health HTTP/1.1\r\nHost: x\r\n\r\n",
+        f"POST /predict HTTP/1.1\r\nHost: x\r\nContent-Length: {len(body)}\r\n\r\n{body}",
+        "GET /nowhere HTTP/1.1\r\nHost: x\r\n\r\n",
+        "HEAD /health HTTP/1.1\r\nHost: x\r\nConnection: close\r\n\r\n",
+    ]
+    with socket.create_connection(("127.0.0.1", server.port), timeout=60) as connection:
+        connection.sendall("".join(requests).encode())
+        replies = connection.makefile("rb").read().split(b"HTTP/1.1 ")[1:]
+    assert [reply[:3] for reply in replies] == [b"200", b"200", b"404", b"200"]
+    assert [reply.endswith(b"\r\n\r\n") for reply in replies] == [True, False, False, True]
+    assert b'"label":"setosa"' in replies[1]
+    assert server.http.head("/health").status_code == 200
