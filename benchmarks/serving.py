@@ -233,10 +233,7 @@ def reactions():
         time.sleep(30)
         heading("Measure", "Result")
         row("Processor use when idle, all processes", f"{(cpu_seconds() - before) / 30:.1%} of a core")
-        row(
-            "Iris, from upload to served; median",
-            duration(median(seconds_until(lambda: server.train(IRIS)) for _ in range(21))),
-        )
+        row("Iris, from upload to served", duration(race(21, iris=partial(server.train, IRIS))[0]["iris"]))
         # On the same database, but with a folder of its own: it learns of changes as another machine would.
         shared = {"database_url": f"sqlite:///{server.folder}/svm.sqlite", "storage_url": server.folder.as_uri()}
         replica, delays, stops = Server(server.folder.with_name("replica"), "--no-worker", **shared).ready(), [], []
@@ -244,10 +241,10 @@ def reactions():
             server.put("/models/default/active", json={"version": version})
             delays.append(seconds_until(lambda v=version: replica.predict(FLOWER).json()["version"] == v))
         replica.kill()
-        row("A promotion reaches another replica; worst of 20", duration(max(delays)))
+        row("A promotion reaches another replica", duration(Seconds(delays)))
         for _ in range(5):
             server.wait_until_fitting(job_id := server.submit(noise(), **ENDLESS).json()["id"])
             fit = server.child("app.jobs.fit")
             server.post(f"/jobs/{job_id}/cancel")
             stops.append(seconds_until(lambda fit=fit: not fit.is_running()))
-        row("A cancelled fit stops; worst of 5", duration(max(stops)))
+        row("A cancelled fit stops", duration(Seconds(stops)))

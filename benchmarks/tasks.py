@@ -12,7 +12,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import train_test_split
 
 from app.svm import SVR, OneClassSVM
-from benchmarks.measure import duration, heading, race, row, times, warm_up
+from benchmarks.measure import duration, heading, race, row, spread, times, warm_up
 from tests import datasets
 from tests.tabular import fit
 
@@ -104,9 +104,9 @@ def rare():
     heading("Data", "Recall at `min_recall=0.8`", "Precision", "Logistic's", "Average precision", "Logistic's")
     for name in ("bank", "Telco", "mammography"):
         table = datasets.frame(name)
-        goals = np.mean([rare_case(table, seed, False) for seed in range(10)], axis=0)
-        ranks = np.mean([rare_case(table, seed, True) for seed in range(3)], axis=0)
-        row(name, *(f"{figure:.3f}" for figure in (*goals, *ranks)))
+        goals = np.transpose([rare_case(table, seed, False) for seed in range(10)])
+        ranks = np.transpose([rare_case(table, seed, True) for seed in range(3)])
+        row(name, *(spread(runs, ".3f") for runs in (*goals, *ranks)))
 
 
 def chance():

@@ -135,7 +135,10 @@ def shapes():
         table = pd.DataFrame(X.round(3)).add_prefix("v").assign(y=y)
         ours = fit(table[:200], test_file=table[200:], kernel="auto", target="y").held_out.accuracy
         scores.append((ours, make_pipeline(SelectKBest(k=10), SVC()).fit(X[:200], y[:200]).score(X[200:], y[200:])))
-    row("200 x 5,000: accuracy, against the best 10 columns and `SVC`", *(f"{s:.1%}" for s in np.median(scores, 0)))
+    row(
+        "200 x 5,000: accuracy, against the best 10 columns and `SVC`",
+        *(spread(s, ".1%") for s in np.transpose(scores)),
+    )
     X, y = make_blobs(2560, 10, centers=256, cluster_std=2.0, random_state=0)
     table = pd.DataFrame(X.round(3)).add_prefix("v").assign(y=[f"c{code}" for code in y])
     peer = CalibratedClassifierCV(SVC(kernel="linear"), ensemble=False)

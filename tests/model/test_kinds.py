@@ -109,7 +109,7 @@ def test_what_is_no_date(cell):
 
 def test_dates_teach_the_weekday_and_keep_their_order():
     days = pd.date_range("2023-01-01", periods=400)
-    frame = pd.DataFrame({"day": days.strftime("%m/%d/%Y"), "y": np.where(days.dayofweek >= 5, "rest", "work")})
+    frame = pd.DataFrame({"day": days.strftime("%m/%d/%Y"), "y": np.where(days.day_of_week >= 5, "rest", "work")})
     model = fit(frame)
     assert (model.held_out.accuracy, model.encoder.features[0].cycles) == (1, ["month", "weekday"])
     assert answers(model, [["03/02/2024"], ["2024-02-02"]], "label") == ["rest", "work"]
