@@ -12,9 +12,12 @@ from typing import Literal, Self
 import numpy as np
 
 from app.model.matrix import Floats, Ints, Matrix, dense, is_sparse, squared_lengths
+from app.model.threads import on_spare_cores
 from app.model.warp import Warp
 
-_BLOCK_ROWS = 128
+_BLOCK_ROWS = 256
+_BLOCK_VALUES = 2**19
+_THREADED_FROM = 2**20  # kernel values
 
 
 @dataclass(frozen=True)
@@ -37,7 +40,7 @@ class Kernel:
             np.sqrt(np.maximum(argument, 0.0, out=argument), out=argument)
         argument *= -self.gamma
         # exp is many times slower where its result underflows.
-        np.clip(argument, -700.0, 0.0, out=argument)
+        argument.clip(-700.0, 0.0, out=argument)
         if self.name == "matern":
             return np.exp(argument) * (1 - self.coef0 * argument)
         return np.exp(argument, out=argument)
@@ -134,19 +137,34 @@ class KernelMachine:
         if self.kernel.name == "poly":
             return np.asarray(dense(X) @ self.vectors.T)
         centred = dense(X) - self._centre
-        lifted = np.column_stack([centred, np.ones(len(centred)), squared_lengths(centred)])
+        lifted = np.ones((len(centred), centred.shape[1] + 2))
+        lifted[:, :-2] = centred
+        lifted[:, -1] = squared_lengths(centred)
         return np.asarray(lifted @ self._lifted_vectors.T)
 
     def decide(self, X: Matrix) -> Floats:
         X = self.warp.apply(X) if self.warp else X
-        ends = np.cumsum(self.counts).tolist()
-        decisions = np.tile(self.bias, (X.shape[0], 1))
-        step = max(8, min(_BLOCK_ROWS, 2**19 // max(ends[-1], 1)))
-        for first in range(0, X.shape[0], step):
-            rows = slice(first, first + step)
-            values = self.kernel.of(self._arguments(X[rows]))
+        vectors = max(len(self.coefficients), 1)
+        step = max(8, min(_BLOCK_ROWS, _BLOCK_VALUES // vectors))
+        if X.shape[0] <= step:
+            return self._decide_block(X)
+        blocks = (X[first : first + step] for first in range(0, X.shape[0], step))
+        if X.shape[0] * vectors < _THREADED_FROM:
+            return np.concatenate(list(map(self._decide_block, blocks)))
+        # Most of the time goes to exp, which NumPy vectorises only for AVX-512, and runs without the interpreter lock.
+        return np.concatenate(on_spare_cores(self._decide_block, blocks))
+
+    def _decide_block(self, X: Matrix) -> Floats:
+        values = self.kernel.of(self._arguments(X))
+        decisions: Floats
+        if len(self.counts) == 1 or len(self.bias) == 1:
+            decisions = values @ self.coefficients
+        else:
+            decisions = np.zeros((len(values), len(self.bias)))
+            ends = np.cumsum(self.counts).tolist()
             for outputs, start, end in zip(self._outputs_of_group, [0, *ends], ends, strict=False):
-                decisions[rows, outputs] += values[:, start:end] @ self.coefficients[start:end]
+                decisions[:, outputs] += values[:, start:end] @ self.coefficients[start:end]
+        decisions += self.bias
         return decisions
 
     def explain(self, X: Floats, average: Floats, outputs: Ints) -> tuple[Floats, Floats]:

@@ -1,15 +1,18 @@
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 from joblib import Parallel, delayed
 from sklearn.datasets import load_digits, load_iris
+from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 from sklearn.utils.estimator_checks import check_dataframe_column_names_consistency, parametrize_with_checks
+from threadpoolctl import threadpool_info
 
 from app.errors import BadData
 from app.svm import SVM, SVR, OneClassSVM
@@ -131,3 +134,16 @@ def test_nothing_is_left_to_compile_after_the_warm_up():
     count, new = output.split(maxsplit=1)
     assert int(count) > 10
     assert new.strip() == "[]"
+
+
+def test_large_batches_from_several_callers_get_scikit_learns_kernel_sums():
+    rows, labels = synthetic(3000, 5)
+    model = SVM(kernel="rbf", gamma=0.3).fit(rows, labels)
+    machine = model.machine_
+    assert len(rows) * len(machine.vectors) > 2**20, "too small to be shared among threads"
+    expected = rbf_kernel(rows, machine.vectors, 0.3) @ machine.coefficients[:, 0] + machine.bias
+    before = threadpool_info()
+    with ThreadPoolExecutor(3) as pool:
+        for decisions in pool.map(model.decision_function, [rows] * 6):
+            assert decisions == pytest.approx(expected, abs=1e-9)
+    assert threadpool_info() == before

@@ -16,7 +16,7 @@ from app.model.columns.column import Column
 from app.model.columns.feature import Graph
 from app.model.encoder import Encoder
 from app.model.machine import Kernel, Machine
-from app.model.matrix import Floats, Ints, Matrix, dense, entries_of
+from app.model.matrix import Floats, Ints, Matrix, dense, entries_of, is_sparse
 from app.model.metrics import Evidence, Ranking, Tally
 from app.model.names import is_gap, level_key
 from app.model.numbers import parse
@@ -122,6 +122,10 @@ class Anomaly(Task):
         """For each row and feature: how far it lies outside the training range, and how much of it is unseen."""
         assert self.lowest is not None and self.highest is not None
         assert self.starts is not None and self.lengths is not None
+        if not is_sparse(X):
+            outside = np.log1p(np.maximum(np.maximum(self.lowest - X, X - self.highest), 0))
+            far, lengths = (np.add.reduceat(by_term, self.starts, axis=1) for by_term in (outside, X * X))
+            return far, np.maximum(self.lengths - lengths, 0)
         rows, terms, values = entries_of(X)
         shape = (X.shape[0], len(self.starts))
         cells = rows * shape[1] + np.searchsorted(self.starts, terms, side="right") - 1
