@@ -15,7 +15,7 @@ from app.model.batch import Batch, Cells, Style, shown, text_of
 from app.model.columns import Feature, Number, Text, vector
 from app.model.columns.column import Missing, read_number
 from app.model.columns.feature import BadCell
-from app.model.matrix import Entries, Flags, Floats, Hashes, Ints, Matrix, compressed
+from app.model.matrix import Entries, Flags, Floats, Hashes, Ints, Matrix, compressed, is_sparse, stacked
 from app.model.numbers import LARGEST
 
 _SPARSE_FROM = 200  # terms
@@ -37,6 +37,17 @@ class Rows:
     def take(self, rows: slice | Ints) -> "Rows":
         kept = {k: cells[rows] for k, cells in self.kept.items()}
         return Rows(self.values[rows], kept, is_ordinary=self.is_ordinary)
+
+    @property
+    def size(self) -> int:
+        """Its numbers and characters."""
+        kept = (cells.nnz if is_sparse(cells) else sum(map(len, cells)) for cells in self.kept.values())
+        return self.values.size + sum(kept)
+
+    @classmethod
+    def joined(cls, parts: Sequence["Rows"]) -> "Rows":
+        kept = {k: stacked([part.kept[k] for part in parts]) for k in parts[0].kept}
+        return cls(np.concatenate([part.values for part in parts]), kept)
 
 
 class Encoder:

@@ -74,8 +74,8 @@ class Recorder:
 
     def see(self, served: Served, rows: Rows, answers: Answers, ids: Ids | None) -> None:
         # Batches that wait together are sampled together, which costs far less.
-        cells = rows.values.size
-        if 0 < cells <= _SMALL_CELLS and cells * len(self._small) <= _MOST_CELLS_QUEUED and not rows.kept:
+        cells = rows.size
+        if 0 < cells <= _SMALL_CELLS and cells * len(self._small) <= _MOST_CELLS_QUEUED:
             self._small.append((served, rows, answers, ids))
         elif len(rows):
             self._digest(served, rows, answers, ids)
@@ -117,7 +117,7 @@ class Recorder:
                 answers = served.model.answer(rows, Asked())
                 self._digest(served, rows, answers, [row_id for _, _, row_id in items])
             for served, items in _by_model(self._small).items():
-                rows = Rows(np.concatenate([item[1].values for item in items]))
+                rows = Rows.joined([item[1] for item in items])
                 name = served.model.task.outputs[0]
                 ids = None
                 if any(own and any(own) for _, _, _, own in items):

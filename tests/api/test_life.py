@@ -213,6 +213,28 @@ def test_drift_words_are_true_and_a_few_wild_or_broken_values_show(client, name)
     assert "leaves out 300 rows that cannot be read" in client.drift(name, broken).detail
 
 
+@pytest.mark.parametrize("kind", ["text", "libsvm"])
+def test_single_sparse_rows_are_counted_and_remembered_as_a_batch_is(server, name, kind):
+    if kind == "text":
+        rows = RICH[["said"]][:120].to_dict("records")
+        table = as_csv(RICH[["said", "label"]])
+    else:
+        rows = [{f"x{1 + k % 7}": 1.0 + k % 3} for k in range(120)]
+        table = "".join(f"{k % 7 // 4} {1 + k % 7}:{1 + k % 3}\n" for k in range(300)).encode()
+    twin = f"{name}-twin"
+    for model in (name, twin):
+        server.train(table, model=model)
+    said = [server.predict(row, model=name, id=k).json()["label"] for k, row in enumerate(rows)]
+    server.predict({"instances": rows}, model=twin).raise_for_status()
+    single, batched = (server.get(f"/models/{model}/drift").json() for model in (name, twin))
+    assert single["rows"] == 120
+    assert (single["columns"], single["predictions"]) == (batched["columns"], batched["predictions"])
+    with Client(server.url) as client:
+        client.feedback(name, dict(enumerate(said)))
+    report = server.get("/accuracy", params={"model": name, "on": "feedback"}).json()
+    assert (report["correct"], report["total"]) == (120, 120)
+
+
 def test_a_day_of_unknown_labels_leaves_the_other_days_readable(server, name):
     server.train(IRIS, model=name)
     server.predict({"instances": [FLOWER] * 2, "ids": ["old", "new"]}, model=name)

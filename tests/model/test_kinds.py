@@ -57,6 +57,12 @@ def test_the_vocabulary_comes_from_the_training_rows_alone():
     assert len(numbers) == model.facts.rows.train < 150
 
 
+def test_texts_of_signs_alone_have_runs_but_no_words():
+    model = fit(pd.DataFrame({"m": [":-)", "", ":-("] * 8, "y": list("aab") * 8}), text="m")
+    assert model.encoder.features[0].words == []
+    assert answers(model, [[":-)"], [":-("]], "label") == ["a", "b"]
+
+
 def test_empty_huge_and_unseen_texts():
     model = fit(tickets())
     assert messages(predict(model, {"message": ""})["warnings"], "gaps_filled")

@@ -7,10 +7,11 @@ import math
 import re
 import unicodedata
 import zlib
-from collections import Counter
+from array import array
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, lru_cache
-from itertools import chain, pairwise
+from itertools import count, pairwise
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -20,7 +21,7 @@ from app.model import pretrained
 from app.model.batch import Cell, Nested, Style, shown, text_of
 from app.model.columns.column import Column
 from app.model.columns.feature import UNSEEN, BadCell, Feature, Fitting
-from app.model.matrix import Entries, Floats
+from app.model.matrix import Entries, Floats, Matrix
 from app.model.vocabulary import names_identifier
 from app.schemas import Notice
 
@@ -30,7 +31,7 @@ _SAMPLE_CHARACTERS = 4_000_000  # of training text, from which the vocabulary is
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
 _MARKS = "\u0300-\u036f\u0591-\u05c7\u064b-\u065f\u0900-\u0dff"
 # In a script without spaces, each character counts as a word.
-_WORD = re.compile(rf"[{_UNSPACED}]|(?:(?![{_UNSPACED}])[\w{_MARKS}])+")
+_WORD = re.compile(rf"(?:[^\W{_UNSPACED}]++|[{_MARKS}])++|[{_UNSPACED}]")
 _BESIDE_VECTORS = 0.5  # the weight of the n-grams beside a pretrained encoder's unit vector
 _MOST_DETAILS = 10
 
@@ -90,11 +91,11 @@ class Text(Feature):
         return {word: code for code, word in enumerate(self.words)}
 
     @cached_property
-    def _run_codes(self) -> Callable[[str], list[int]]:
+    def _run_codes(self) -> Callable[[str], "array[int]"]:
         code_of = {run: code for code, run in enumerate(self.runs, len(self.words))}
 
-        def look_up(token: str) -> list[int]:
-            return [code_of[run] for run in _runs_in(token) if run in code_of]
+        def look_up(token: str) -> "array[int]":
+            return _known(code_of, _runs_in(token))
 
         remembered = lru_cache(maxsize=50_000)(look_up)
         return lambda token: remembered(token) if len(token) < 30 else look_up(token)
@@ -116,7 +117,7 @@ class Text(Feature):
         found = [self._codes_in(_normal(cell)) for cell in cells]
         size = max(len(self.rarity), 1)
         keys = np.repeat(np.arange(len(found)) * size, list(map(len, found)))
-        keys += np.fromiter(chain.from_iterable(found), np.int64, len(keys))
+        keys += np.frombuffer(b"".join(found), np.intc)
         keys, counts = np.unique(keys, return_counts=True)
         rows, columns = np.divmod(keys, size)
         terms = (1 + np.log(counts)) * self.rarity[columns]
@@ -132,9 +133,8 @@ class Text(Feature):
             np.append(_BESIDE_VECTORS * terms, vectors),
         )
 
-    def _codes_in(self, text: str) -> list[int]:
-        word_codes = self._word_codes
-        codes = [word_codes[word] for word in _words_and_pairs(text) if word in word_codes]
+    def _codes_in(self, text: str) -> "array[int]":
+        codes = _known(self._word_codes, _words_and_pairs(text))
         for token in text.split():
             codes += self._run_codes(token)
         return codes
@@ -205,18 +205,29 @@ def _runs_in(token: str) -> list[str]:
     return [padded[at : at + size] for size in range(2, 6) for at in range(len(padded) - size + 1)]
 
 
+def _known(code_of: dict[str, int], terms: list[str]) -> "array[int]":
+    return array("i", [code for code in map(code_of.get, terms) if code is not None])
+
+
 def _commonest(
     texts: list[str], weights: Any, split: Callable[[str], list[str]], terms_in: Callable[[str], Iterable[str]]
 ) -> tuple[list[str], Floats]:
     """The terms that most texts hold, in alphabetical order, and how many texts hold each."""
-    code_of: dict[str, int] = {}
-
-    @lru_cache(maxsize=200_000)
-    def codes_of(token: str) -> list[int]:
-        return [code_of.setdefault(term, len(code_of)) for term in terms_in(token)]
-
-    held = [np.fromiter(set(chain.from_iterable(map(codes_of, split(text)))), np.int32) for text in texts]
-    counts = np.bincount(np.concatenate(held), np.repeat(weights, list(map(len, held))))
-    names = list(code_of)
+    tokens, tokens_of_texts = _holdings(map(split, texts))
+    names, terms_of_tokens = _holdings(map(terms_in, tokens))
+    counts = weights @ (tokens_of_texts @ terms_of_tokens)
     kept = sorted(np.argsort(-counts, kind="stable")[:_MOST_TERMS].tolist(), key=names.__getitem__)
     return [names[code] for code in kept], counts[kept].astype(float)
+
+
+def _holdings(holders: Iterable[Iterable[str]]) -> tuple[list[str], Matrix]:
+    """The distinct items, and a sparse matrix that is true where a holder has an item."""
+    from scipy.sparse import csr_array
+
+    code_of: dict[str, int] = defaultdict(count().__next__)
+    codes = array("i")
+    ends = [0]
+    for items in holders:
+        codes.extend(map(code_of.__getitem__, items))
+        ends.append(len(codes))
+    return list(code_of), csr_array((np.ones(len(codes), bool), codes, ends), (len(ends) - 1, len(code_of)))
