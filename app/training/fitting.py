@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from app.machine_limits import usable_cores
 from app.model.machine import Kernel, rows_per_block
 from app.model.matrix import Floats, Ints, Matrix
 from app.model.tasks.task import Decided, Task
@@ -52,6 +53,7 @@ class Fitter:
     def __init__(self, options: TrainOptions, limits: TableLimits) -> None:
         self._options = options
         self._limits = limits
+        self.threads = limits.fit_threads or usable_cores()
         self._shapes: dict[tuple[str, bytes], tuple[Kernel, Warp | None]] = {}
 
     def setup(self, setting: Setting, sample: Sample, progress: Progress, tolerance: float | None = None) -> Setup:
@@ -59,7 +61,7 @@ class Fitter:
         kernel, warp = self._kernel(setting, sample, progress)
         tolerance = tolerance or options.tolerance or default_tolerance(setting.kernel)
         solver = options.solver if setting.kernel == "linear" else "auto"
-        return Setup(kernel, tolerance, solver, warp, self._limits.fit_threads, self._limits.kernel_cache_mb)
+        return Setup(kernel, tolerance, solver, warp, self.threads, self._limits.kernel_cache_mb)
 
     def _kernel(self, setting: Setting, sample: Sample, progress: Progress) -> tuple[Kernel, Warp | None]:
         gamma = setting.gamma

@@ -1,6 +1,8 @@
 """One rising fraction for a whole job, made from the progress of its stages."""
 
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 from app.svm.certificate import Progress
 
@@ -27,3 +29,21 @@ class Stages:
 
 def part_of(progress: Progress, number: int, parts: int) -> Progress:
     return lambda fraction: progress((number + fraction) / parts)
+
+
+def run_together(parts: Sequence[Callable[[Progress], object]], threads: int, progress: Progress) -> None:
+    """The first error is raised once the parts that have begun are over."""
+    done = [0.0] * len(parts)
+    reporting = threading.Lock()
+
+    def run(number: int) -> None:
+        def report(fraction: float) -> None:
+            with reporting:
+                done[number] = max(done[number], fraction)
+                progress(sum(done) / len(parts))
+
+        parts[number](report)
+        done[number] = 1.0
+
+    with ThreadPoolExecutor(threads) as pool:
+        list(pool.map(run, range(len(parts))))

@@ -5,7 +5,9 @@ clearly behind the leader on the same rows drop out.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import groupby
 
 import numpy as np
@@ -16,13 +18,13 @@ from app.model.tasks.task import Task
 from app.options import TrainOptions
 from app.schemas import Trial
 from app.svm.certificate import Progress
-from app.svm.fit import Fit, scale_gamma
+from app.svm.fit import BLAS, Fit, scale_gamma
 from app.training.budget import Budget, OutOfTimeError, stopping_after
 from app.training.calibration import FOLDS, calibrated_on
 from app.training.fitting import Fitter, Sample, Setting, decide_in_blocks
 from app.training.lead import Standing, standing
 from app.training.splits import Fold
-from app.training.stages import part_of
+from app.training.stages import part_of, run_together
 
 _COSTS = {
     "linear": (0.01, 0.1, 1.0, 10.0, 100.0),
@@ -73,10 +75,10 @@ class Race:
             folds = folds[:3]  # that many rows already tell settings apart
         progress = stopping_after(self._seconds, progress)
         racing = self._runners
-        for number, fold in enumerate(folds):
+        for number in range(len(folds)):
             standings = [runner.standing for runner in racing]
             try:
-                self._run_fold(racing, fold, part_of(progress, number, len(folds)))
+                self._run_fold(racing, folds, number, part_of(progress, number, len(folds)))
             except OutOfTimeError:
                 self._budget.cuts.append(f"the race stopped in fold {number + 1} of {len(folds)}")
                 if number:  # only scores on the same rows can be compared
@@ -91,13 +93,21 @@ class Race:
         winner = self._winner(racing)
         return winner.setting, [self._trial(runner, runner is winner) for runner in self._runners if runner.folds]
 
-    def _run_fold(self, racing: list[_Runner], fold: Fold, progress: Progress) -> None:
+    def _run_fold(self, racing: list[_Runner], folds: list[Fold], number: int, progress: Progress) -> None:
+        fold = folds[number]
         self._scored = np.append(self._scored, fold.test)
         train = self._sample.take(fold.train)
         test = self._sample.take(fold.test)
         paths = [list(path) for _, path in groupby(racing, lambda runner: runner.path)]
-        for place, path in enumerate(paths):
-            self._climb(path, train, test, part_of(progress, place, len(paths)))
+        parts: list[Callable[[Progress], object]] = [partial(self._climb, path, train, test) for path in paths]
+        # A fit of few rows keeps only one core busy, and so does learning a kernel.
+        threads = self._fitter.threads if len(train.y) < _COSTLY_ROWS else 1
+        learned = [runner.setting for runner in racing if runner.setting.kernel == "learned"]
+        if threads > 1 and learned and number % 2 and number + 1 < len(folds):
+            # Few paths are left by now, so the next fold's kernel is learned meanwhile. The fitter keeps it.
+            parts.insert(0, partial(self._fitter.setup, learned[0], self._sample.take(folds[number + 1].train)))
+        with BLAS.limit(limits=1):
+            run_together(parts, threads, progress)
 
     def _climb(self, path: list[_Runner], train: Sample, test: Sample, progress: Progress) -> None:
         fit: Fit | None = None

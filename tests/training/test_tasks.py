@@ -72,6 +72,14 @@ def machines(rows=1000):
     return frame.assign(site=rng.choice(["A", "B", "C"], rows, p=[0.9, 0.09, 0.01]), mode="auto")
 
 
+def test_a_race_ends_the_same_on_any_number_of_threads():
+    rows = np.random.default_rng(0).uniform(-2, 2, (150, 3))
+    table = pd.DataFrame(rows, columns=list("abc")).assign(y=np.sin(3 * rows[:, 0]) + rows[:, 1])
+    alone, shared = (fit(table, {"fit_threads": threads}, kernel="auto").facts.tuning for threads in (1, 3))
+    assert alone == shared
+    assert [(trial.kernel, trial.folds) for trial in shared if trial.chosen] == [("learned", 5)]
+
+
 @pytest.mark.parametrize("kernel", ["rbf", "laplace"])
 @pytest.mark.parametrize("contamination", [0.01, 0.1])
 def test_contamination_sets_the_share_flagged(kernel, contamination):
