@@ -139,7 +139,8 @@ def main() -> None:
     # Ctrl-C reaches the whole process group, and would look like a crash. The worker decides.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
-    # A fit never interrupts a prediction, but gets a fair share of busy cores. At idle priority it would starve.
+    # A fit that wakes does not interrupt a prediction, but gets a fair share of busy cores.
+    # At idle priority it would starve.
     os.nice(_NICENESS)
     with suppress(AttributeError, OSError):
         os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))

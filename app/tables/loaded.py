@@ -30,7 +30,8 @@ class Loaded:
                     break
                 parts.append(part)
                 parsing.append(pool.submit(part.numbers, table.number_places))
-                cells += part.cost(width)
+                if most_cells < math.inf:  # weighing a part takes time
+                    cells += part.cost(width)
                 progress(table.source.share_read)
         self.batch = type(parts[0]).join(parts)
         self.rows = len(self.batch)

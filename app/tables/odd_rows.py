@@ -134,4 +134,7 @@ def _is_blank(batch: FileBatch, place: int) -> Flags:
 
 
 def _matches(batch: FileBatch, place: int, pattern: str) -> Flags:
-    return np.asarray(pc.match_substring_regex(batch.texts(place), pattern))
+    texts = batch.texts(place)
+    distinct = pc.unique(texts)  # often only a few, and a pattern costs more than a hash
+    matching = distinct.filter(pc.match_substring_regex(distinct, pattern))
+    return np.asarray(pc.is_in(texts, matching)) if len(matching) else np.zeros(len(texts), dtype=bool)

@@ -4,6 +4,7 @@ import codecs
 import gzip
 import re
 import tempfile
+import weakref
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -88,6 +89,7 @@ class Source:
             if self._unpacked() is self._file:
                 return self._file
         copy = tempfile.TemporaryFile()  # noqa: SIM115 - it goes with this object
+        weakref.finalize(self, copy.close)
         copy.writelines(self.pieces(MB))
         return copy
 
