@@ -140,6 +140,8 @@ def far_cell():
         (workbook(grid(FRAME))[:-30], "cannot be opened"),
         (b'{"x": 1, "y": "a"}\n{"x": 2, "y": a}\n', "Line 2 is not JSON"),
         (b'[{"x": 1, "y": "a"}, {"x": 2, "y": "b"}', "not JSON"),
+        (b'```json\n[\n {"x": 1, "y": "a"},\n {"x": 2, "y": "b"}\n]\n```', "fence"),
+        (b'// one\n/* two */\n{"x": 1, "y": "a"}\n{"x": 2, "y": "b"}\n', "starts with a comment"),
         (b'{"x": 1, "y": "a"}\n5\n', "Line 2 is not an object"),
         (b"@relation r\n@attribute x real\n@attribute y {a}\n@data\n1,a\n2\n", "Line 6 has 1 value"),
         (b"+1 1:2 3:1\n-1 2:1\n-1 1:5\n+1 2:x\n", "Line 4 has '2:x'"),

@@ -67,6 +67,8 @@ class Delimited(Table):
                 break
         if re.match(r"\s*<[?!h]", "".join(lines[:5])):
             raise BadData("not_a_table", "The file looks like XML or HTML, not a table. Send a CSV.")
+        if re.match(r'\s*((```|//|/\*).*+\s++)+(\[\s*)?\{\s*"', "\n".join(line[:200] for line in lines[:10])):
+            raise BadData("invalid_json", "The file starts with a comment or a ``` fence. Send only the JSON below it.")
         return lines
 
     def _delimiter_of_one_column(self, lines: list[str]) -> str | None:
