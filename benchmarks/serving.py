@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
@@ -248,3 +249,18 @@ def reactions():
             server.post(f"/jobs/{job_id}/cancel")
             stops.append(seconds_until(lambda fit=fit: not fit.is_running()))
         row("A cancelled fit stops", duration(Seconds(stops)))
+        broken = b'{"instances": [' + b"[5.1, 3.5, 1.4, 0.2]," * 1_500_000 + b"]}"
+        stalls = [slowest_health_during(server, partial(server.post, "/predict", content=broken)) for _ in range(5)]
+        row("The slowest `/health` while 31 MB of broken JSON is refused", duration(Seconds(stalls)))
+
+
+def slowest_health_during(server, request):
+    waits = []
+    with ThreadPoolExecutor(1) as pool:
+        reply = pool.submit(request)
+        while not (waits and reply.done()):
+            started = time.perf_counter()
+            server.get("/health").raise_for_status()
+            waits.append(time.perf_counter() - started)
+    assert reply.result().is_client_error
+    return max(waits)
