@@ -69,9 +69,16 @@ def _by_position(columns: list[Column], max_classes: int) -> Column:
             return first
         if has_far_fewer and not any(column.is_numbers for column in usable):
             return first
+    if first_can and last.is_continuous and _is_a_measure(first):
+        return last
     if last_can or first_can:
         return last if last_can else first
     return final if is_final_constant else last
+
+
+def _is_a_measure(column: Column) -> bool:
+    """Such as an age or an area. Codes for many classes start at 0 or 1."""
+    return column.heading is not None and column.is_numbers and column.distinct > FEW and column.numbers.min() > 1
 
 
 def read_classes(target: Column, columns: list[Column]) -> tuple[list[str], list[Notice]]:

@@ -1,5 +1,7 @@
 """Small tables that are easily misread, each with its right answer."""
 
+import numpy as np
+import pandas as pd
 import pytest
 
 from app.errors import BadData, ServiceError
@@ -147,3 +149,17 @@ def test_an_arff_comment_may_end_a_line():
     head = "@relation r / @attribute x real % in cm / @attribute class {a,'5 % b'} % two / @data"
     rows = " / ".join(f"{k},a % note / {k + 0.5},'5 % b'" for k in range(10))
     assert read(f"{head} / {rows}").task.labels == ["5 % b", "a"]
+
+
+@pytest.mark.parametrize("separator", [",", ";", "|", "\t"])
+@pytest.mark.parametrize("spelling", ["%Y-%m-%d %H:%M:%S", "%d.%m.%Y %H:%M", "%Y-%m-%d %H:%M:%S.%f+01:00", "%H:%M"])
+def test_a_table_that_starts_with_a_time_is_not_libsvm(spelling, separator):
+    times = pd.date_range("2026-09-01", periods=60, freq="7min").strftime(spelling)
+    frame = pd.DataFrame({"time": times, "heat": np.arange(60) % 7, "ok": ["y", "n"] * 30})
+    assert read(frame.to_csv(index=False, sep=separator)).loaded.table.names == ["time", "heat", "ok"]
+
+
+@pytest.mark.parametrize(("first", "target"), [(range(30, 70), "price"), (range(1, 41), "first")])
+def test_a_first_column_of_many_numbers_is_the_label_only_if_they_are_codes(first, target):
+    frame = pd.DataFrame({"first": np.repeat(first, 10), "rooms": np.arange(400) % 4})
+    assert read(frame.assign(price=np.random.default_rng(0).normal(3000, 500, 400))).target.name == target

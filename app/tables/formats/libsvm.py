@@ -19,6 +19,8 @@ from app.tables.table import Table
 _NUMBER = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
 _ENTRY = rf"\d{{1,10}}:{_NUMBER}"
 _LINE = re.compile(rf"(?:[^\s:,;]+|{_ENTRY})(?:\s+qid:\d+)?(?:\s+\d+:\S+)*")
+# "2026-09-01 08:00,71.0" looks like a label and an entry. This is the rest of such a time, and of its row.
+_AFTER_AN_HOUR = re.compile(r"[0-5]\d([^\d.eE].*)?")
 
 
 class Libsvm(Table):
@@ -29,8 +31,8 @@ class Libsvm(Table):
     def recognises(cls, source: Source) -> bool:
         lines = [line.partition("#")[0].strip() for line in source.first_text.split("\n", 50)[:50]]
         lines = list(filter(None, lines))
-        values = re.findall(r"(?:^|\s)\d+:(\S+)", "\n".join(lines)[:20_000])
-        are_times = all(re.fullmatch(r"[0-5]\d(:\d\d)?", value) for value in values)
+        values = re.findall(r"(?:^|\s)\d+:(\S+)", "\n".join(lines))
+        are_times = all(map(_AFTER_AN_HOUR.fullmatch, values))
         return not are_times and sum(bool(_LINE.fullmatch(line)) for line in lines) >= 0.6 * len(lines)
 
     def open(self) -> None:
