@@ -88,6 +88,11 @@ class Encoder:
         centres, spreads = zip(*(feature.units for feature in self.features), strict=True)
         return np.concatenate(centres), np.concatenate(spreads)
 
+    def for_kernel(self, kernel: str) -> "Encoder":
+        if kernel == "linear":
+            return self
+        return Encoder([feature.for_kernel() for feature in self.features], self.missing)
+
     def read(self, batch: Batch, places: Sequence[int]) -> Rows:
         """`places` holds each feature's column in the batch."""
         if self.takes_vectors:

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from app.model.model import Model
-from app.model.tasks.classification import check_ranks_rows
+from app.model.tasks.classification import GOAL_METRIC, check_ranks_rows
 from app.model.tasks.task import Asked, Decided
 from app.options import Goal
 
@@ -17,7 +17,9 @@ def with_threshold(model: Model, goal: Goal) -> Model:
     task = model.task.aimed(goal)
     asked = dict.fromkeys(Goal.model_fields) | {name: getattr(goal, name) for name in goal.goals}
     facts = model.facts.model_copy(deep=True)
-    facts.options |= asked
+    if "metric" not in facts.given:
+        task = task.model_copy(update={"metric": GOAL_METRIC})  # as if it had been trained for the goal
+    facts.options |= asked | {"metric": task.metric}
     facts.given = {name: value for name, value in (facts.given | asked).items() if value is not None}
     facts.warnings = [notice for notice in facts.warnings if notice.code not in _OUTDATED]
     facts.cross_validation = None

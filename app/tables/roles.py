@@ -39,7 +39,7 @@ class Roles:
         self._all_of: set[type[Feature]] = set()
         for kind in KINDS.values():
             text = getattr(options, kind.option) if kind.option else None
-            if kind.left_out_as and text and text.strip().lower() == "auto" and "auto" not in names:
+            if kind.left_out_as and text and text.strip().lower() == "auto":
                 self._all_of.add(kind)
                 continue
             for place in listed_columns(names, text, kind.option or ""):

@@ -59,6 +59,7 @@ class CrossValidator:
         data = self.data
         task = setting.task
         encoder = fit_encoder(data, train, self.rows.weights_of(train), self.options, self.limits)
+        encoder = encoder.for_kernel(setting.kernel)
         own = Sample.of(encode(data, encoder, train, self.limits).X, data, self.rows, train)
         held = Sample.of(encode(data, encoder, test, self.limits).X, data, self.rows, test)
         if task.knows_every_row:

@@ -28,7 +28,7 @@ def fit_encoder(
     data: Dataset, rows: Ints, weights: Floats | None, options: TrainOptions, limits: TableLimits
 ) -> Encoder:
     max_levels = options.max_levels or limits.max_levels
-    fitting = Fitting(rows, weights, options.scale, max_levels, not data.task.knows_every_row, options.embed)
+    fitting = Fitting(rows, weights, options.scale, max_levels, data.task.knows_every_row, options.embed)
     with ThreadPoolExecutor(_threads(rows, limits)) as pool:
         each = pool.map if len(rows) >= _LONG else map
         features = list(each(lambda column: data.features[column].fit(column, fitting), data.features))

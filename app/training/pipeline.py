@@ -106,6 +106,7 @@ class _Training:
         task = data.task.prepared(sample.y, sample.weights, encoder, X, options)
 
         setting, trials = self._choose(task, sample)
+        encoder = encoder.for_kernel(setting.kernel)
         sample, fit, task, _ = self._fit(setting, sample, encoder)
         if options.calibrate:
             task = task.aimed(options)
@@ -141,7 +142,9 @@ class _Training:
             return Trained(model, None, model.facts.warnings)
         if options.activate == "always":
             return Trained(model, None, model.facts.warnings + replacement_notices(model, active.model, active.version))
-        comparison = compare(held_out.binding, held_out.batch, held_out.groups, active, options.metric)
+        # Accuracy would judge a version with a goal by where its threshold happens to lie.
+        metric = model.task.metric if options.goals else options.metric
+        comparison = compare(held_out.binding, held_out.batch, held_out.groups, active, metric)
         return Trained(model, comparison, model.facts.warnings)
 
     def _baseline(self, model: Model, predicted: Evidence) -> Baseline:

@@ -69,7 +69,7 @@ export function inPageWords(message) {
 }
 
 // Adding 0 turns -0 into 0.
-export const fixed = (value) => (Number(value.toFixed(2)) + 0).toFixed(2);
+export const fixed = (value) => (Math.abs(value) < 1000 ? (Number(value.toFixed(2)) + 0).toFixed(2) : figure(value));
 export const tidy = (value) => (typeof value === "number" ? Number(value.toPrecision(12)) + 0 : value);
 export const percent = (share) => `${(100 * share).toFixed(1)}%`;
 export const figure = (value) =>

@@ -127,6 +127,39 @@ def test_dates_teach_the_weekday_and_keep_their_order():
     assert fit(frame[days.day <= 12], date_order="mdy").held_out.accuracy == 1
 
 
+@pytest.mark.parametrize("kernel", ["rbf", "laplace", "poly"])
+def test_a_kernel_model_keeps_working_on_later_dates(kernel):
+    x = np.random.default_rng(0).normal(size=(2, 600))
+    frame = pd.DataFrame({"x": x[0], "day": pd.date_range("2024-01-01", periods=600, freq="4h").astype(str)})
+    model = fit(frame.assign(y=x[0] > 0.5), kernel=kernel, dates="day", target="y")
+    for day in ("2024-05-20", "2031-02-03"):
+        report = accuracy(model, pd.DataFrame({"x": x[1], "day": day, "y": x[1] > 0.5}))
+        assert report["accuracy"] > 0.88
+
+
+def test_a_linear_model_carries_a_trend_on():
+    days = pd.date_range("2022-01-01", periods=1100)
+    frame = pd.DataFrame({"day": days.astype(str), "price": 100.0 + np.arange(1100)})
+    model = fit(frame[:730], target="price", task="regression")
+    assert answers(model, frame[["day"]][-1:], "value") == [pytest.approx(1199, rel=0.1)]
+
+
+def test_a_row_is_not_odd_for_being_later():
+    hours = pd.date_range("2026-01-01", periods=24 * 400, freq="h")
+    frame = pd.DataFrame({"time": hours.astype(str), "heat": np.random.default_rng(0).normal(70, 1, len(hours))})
+    model = fit(frame[: 24 * 90], task="anomaly", dates="auto")
+    for later in (frame[24 * 90 : 24 * 120], frame[-720:]):
+        assert 0.02 < answers(model, later, "label").count("anomaly") / 720 < 0.1
+    assert answers(model, frame[-1:].assign(heat=76), "label") == ["anomaly"]
+
+
+def test_auto_finds_text_and_dates_beside_a_column_of_that_name():
+    frame = tickets().assign(auto=["diesel", "petrol"] * 75)
+    for text, kinds in {"auto": ["text", "category"], '"auto"': ["text"]}.items():
+        model = fit(frame, text=text, dates="auto", target="topic")
+        assert [feature.type for feature in model.encoder.features] == kinds
+
+
 def libsvm(X, y):
     X = sparse.csr_matrix((X.data, X.indices.astype(np.int32), X.indptr.astype(np.int32)), X.shape)
     dump_svmlight_file(X, y, file := io.BytesIO(), zero_based=False)

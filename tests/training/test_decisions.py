@@ -157,6 +157,15 @@ def test_if_better_uses_the_active_versions_metric():
     assert not challenge(balanced, RARE, class_weight="balanced", C=2).comparison.beyond_chance
 
 
+def test_if_better_does_not_judge_a_goal_by_accuracy():
+    plain = fit(RARE, class_weight="none")
+    moved = with_threshold(plain, Goal(min_recall=0.9))
+    assert moved.summary()["metric"] == moved.held_out.metric == "average_precision"
+    for old, options in ((moved, {}), (plain, {"min_recall": 0.9})):
+        assert challenge(old, RARE, **options).comparison.metric == "average_precision"
+    assert with_threshold(fit(RARE, metric="f1"), Goal(min_recall=0.9)).task.metric == "f1"
+
+
 def test_if_better_decides_on_a_fair_share_of_the_rows_or_not_at_all():
     coarse = RARE[["a", "label"]].round(1)
     assert challenge(fit(coarse), coarse, C=2).comparison.rows > 700

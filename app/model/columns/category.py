@@ -51,7 +51,7 @@ class Category(Feature):
             levels=[*names, GAP_LEVEL] if learns_gaps else names,
             fill=len(names) if learns_gaps else commonest,
             commonest=commonest,
-            pooled=seen > fitting.max_levels and fitting.pools_rare_levels,
+            pooled=seen > fitting.max_levels and not fitting.is_for_anomalies,
         )
 
     @classmethod

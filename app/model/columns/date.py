@@ -11,7 +11,7 @@ from app.model.batch import Cell, DateOrder, Style, shown, text_of
 from app.model.columns.column import Column
 from app.model.columns.feature import BadCell, Feature, Fitting, reach
 from app.model.columns.number import scaling
-from app.model.matrix import Entries, Floats, Ints
+from app.model.matrix import Entries, Flags, Floats, Ints
 from app.model.numbers import is_number_gap
 from app.model.vocabulary import names_date
 from app.schemas import Notice
@@ -38,6 +38,8 @@ class Date(Feature):
     spread: float
     cycles: list[Literal["month", "weekday", "hour"]]
     gap_words: list[str] | None  # other cells that were gaps in training; None means that any is
+    has_trend: bool = True  # without one, its term is always 0
+    is_held: bool = False  # whether the trend stops at the ends of the training range
 
     @classmethod
     def recognises(cls, column: Column) -> bool:
@@ -56,6 +58,10 @@ class Date(Feature):
         fill = float(np.sort(known)[len(known) // 2]) if len(known) else 0.0
         values[np.isnan(values)] = fill
         centre, spread = scaling(values, fitting.weights, "minmax" if fitting.scale == "minmax" else "standard")
+        cycles = [cycle for cycle in _CYCLES if np.ptp(_step_in(cycle, values))]
+        # A row is not odd for being later, nor for being in a month that training did not reach.
+        if fitting.is_for_anomalies and "month" in cycles and len(np.unique(_step_in("month", values))) < 12:
+            cycles.remove("month")
         return cls(
             name=column.name,
             position=column.position,
@@ -66,7 +72,8 @@ class Date(Feature):
             high=values.max(),
             centre=centre,
             spread=max(spread, 1.0) if np.ptp(values) else dates.DAY,
-            cycles=[cycle for cycle in _CYCLES if np.ptp(_step_in(cycle, values))],
+            cycles=cycles,
+            has_trend=not fitting.is_for_anomalies,
             gap_words=words if len(words) <= _MOST_WORDS else None,
         )
 
@@ -102,15 +109,28 @@ class Date(Feature):
             how = f" in the order {order} (`date_order`)" if dates.orders_in([cell]) and order else ""
             return BadCell("not_a_date", f"must be a date{how}, not {shown(cell)}")
 
+    def for_kernel(self) -> Self:
+        """A kernel fades away from its training rows, and every date to come lies away from them."""
+        return self.model_copy(update={"is_held": True})
+
     def encode(self, values: Floats, cells: Any) -> Entries:
         values = np.where(np.isnan(values), self.fill, values)
         columns: list[Ints] = [np.zeros(len(values), dtype=np.intp)]
+        held = values.clip(self.low, self.high) if self.is_held else values
         start = 1
         for cycle in self.cycles:
-            columns.append(start + _step_in(cycle, values))
+            steps = _step_in(cycle, values)
+            if cycle == "month" and self.is_held:
+                steps = np.where(self._has_seen(steps), steps, _step_in(cycle, held))
+            columns.append(start + steps)
             start += len(_CYCLES[cycle])
-        terms = np.append((values - self.centre) / self.spread, np.ones(len(values) * len(self.cycles)))
+        trend = (held - self.centre) / self.spread * self.has_trend
+        terms = np.append(trend, np.ones(len(values) * len(self.cycles)))
         return Entries(np.tile(np.arange(len(values)), len(columns)), np.concatenate(columns), terms)
+
+    def _has_seen(self, months: Ints) -> Flags:
+        first, last = _months_since_1970(np.array([self.low, self.high]))
+        return np.asarray((months - first) % 12 <= last - first)
 
     @property
     def terms(self) -> list[str]:
@@ -126,7 +146,7 @@ class Date(Feature):
 
     @property
     def usual_range(self) -> tuple[float, float]:
-        return reach(self.low, self.high)
+        return reach(self.low, self.high) if self.has_trend else super().usual_range
 
     def filling(self) -> str:
         return f"the training median, {dates.spelled(self.fill)}"
@@ -177,7 +197,11 @@ def read_dates(column: Column) -> tuple[Floats, DateOrder | None, list[str]]:
 
 
 def _step_in(cycle: str, seconds: Floats) -> Ints:
-    whole = np.floor(seconds).astype(np.int64)
     if cycle == "month":
-        return whole.astype("datetime64[s]").astype("datetime64[M]").astype(np.int64) % 12
+        return _months_since_1970(seconds) % 12
+    whole = np.floor(seconds).astype(np.int64)
     return (whole // dates.DAY + 3) % 7 if cycle == "weekday" else whole % dates.DAY // 3600
+
+
+def _months_since_1970(seconds: Floats) -> Ints:
+    return np.floor(seconds).astype(np.int64).astype("datetime64[s]").astype("datetime64[M]").astype(np.int64)

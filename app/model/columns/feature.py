@@ -29,7 +29,7 @@ class Fitting:
     weights: Floats | None
     scale: str
     max_levels: int
-    pools_rare_levels: bool
+    is_for_anomalies: bool
     embed: bool
 
 
@@ -71,6 +71,10 @@ class Feature(BaseModel):
     def read(self, cells: list[Cell], style: Style) -> list[float | BadCell]:
         """Each cell as one number, or NaN for a gap. Training and every route read cells here."""
         raise NotImplementedError
+
+    def for_kernel(self) -> Self:
+        """As a model that is not linear needs it. The training rows' terms stay the same."""
+        return self
 
     def encode(self, values: Floats, cells: Any) -> Entries:
         """The terms of some rows, from what `read` gave."""

@@ -24,6 +24,7 @@ from app.options import ColumnOptions, Goal, TrainOptions, class_costs
 from app.schemas import Measured, Notice, Scores
 from app.settings import TableLimits
 
+GOAL_METRIC = "average_precision"  # it does not depend on the threshold
 _MOST_PAIRED_WEIGHTS = 2_000_000  # for LIBSVM files; past this, each class stands against the rest
 _DECIMAL = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)")
 _RARE = 0.35
@@ -179,7 +180,7 @@ class Classification(Task):
         count = len(self.classes)
         counts = np.bincount(y.astype(np.intp), weights, count)
         usual = "accuracy" if options.class_weight == "none" else "balanced_accuracy"
-        metric = options.metric or ("average_precision" if options.goals else usual)
+        metric = options.metric or (GOAL_METRIC if options.goals else usual)
         needs_two = [*options.goals, *(["positive"] if options.positive else [])]
         needs_two += [f"metric={metric}"] if metric in ("roc_auc", "average_precision") else []
         if needs_two and count > 2:
