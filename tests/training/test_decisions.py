@@ -52,6 +52,16 @@ def test_a_goal_holds_on_new_rows_and_can_be_moved(goal, figure, names):
     assert (at_point.precision, at_point.recall) == pytest.approx([point.precision, point.recall])
 
 
+@pytest.mark.parametrize("recall", [0.1, 0.3, 0.5])
+def test_a_goal_is_not_met_by_cutting_through_tied_scores(recall):
+    rng = np.random.default_rng(0)
+    is_shoe = rng.random(6000) < 0.3
+    is_returned = rng.random(6000) < np.where(is_shoe, 0.2, 0.005)
+    orders = pd.DataFrame({"kind": np.where(is_shoe, "shoe", "book"), "price": rng.normal(size=6000), "y": is_returned})
+    model = fit(orders[:4000], target="y", min_recall=recall)
+    assert np.array_equal(np.equal(answers(model, orders[4000:], "label"), "True"), is_shoe[4000:])
+
+
 def test_a_goal_out_of_reach_says_what_can_be_had():
     noisy = RARE.assign(label=np.random.default_rng(0).permutation(RARE["label"]))
     with pytest.raises(BadData, match=r"The best is 0\.\d+, at a recall of"):

@@ -1,5 +1,6 @@
 """Choosing where to draw the line between two classes, from scores on rows that their fit did not see."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -30,13 +31,15 @@ def choose(
             "This version has no out-of-fold scores of both classes. Give `threshold`, or train it again.",
         )
     scores, classes, weights = out_of_fold.T
-    ranking = Ranking.of(classes == positive, sign * scores, weights)
+    # Many rows can share a score but for the solver's last digits, and a cut among them would not hold.
+    decimals = max(3, math.ceil(2 - math.log10(scores.std() or 1)))
+    ranking = Ranking.of(classes == positive, sign * scores.round(decimals), weights)
     if goal.min_recall is not None:
         place = int(np.argmax(ranking.recall >= goal.min_recall - 1e-12))
     else:
         place = _lowest_with_precision(ranking, goal.min_precision or 0)
     # Halfway to the next score, so that rounding cannot move a row across.
-    cut = sign * float(np.append(ranking.scores, ranking.scores[-1] - 1e-6)[place : place + 2].mean())
+    cut = sign * float(np.append(ranking.scores, ranking.scores[-1] - 10.0**-decimals)[place : place + 2].mean())
     return float(chance_of(np.array([cut]))[0]), cut
 
 
