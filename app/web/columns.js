@@ -15,9 +15,13 @@ export function noChoices() {
   };
 }
 
-// The columns that split the rows are not learned from.
-export function columnOptions({ target, uses, kinds, found, detected }, { group, time }) {
-  const columns = found.filter(({ name }) => ![target, group, time].includes(name));
+const isDate = ({ found }, column) => found.some(({ name, type }) => name === column && type === "date");
+
+// The columns that split the rows are not learned from, but for a date: a forecast needs its season and trend.
+export function columnOptions(choices, { group, time }) {
+  const { target, uses, kinds, found, detected } = choices;
+  const learnsTime = isDate(choices, time);
+  const columns = found.filter(({ name }) => ![target, group, !learnsTime && time].includes(name));
   const list = (some) => some.map(({ name }) => `"${name.replaceAll('"', '""')}"`).join(",");
   const isUsed = ({ name, role }) => uses.get(name)?.isUsed ?? role === "feature";
   const options = {
@@ -30,7 +34,7 @@ export function columnOptions({ target, uses, kinds, found, detected }, { group,
   if (columns.some(({ name }) => uses.get(name)?.isRestored)) {
     options.features = list(columns.filter((column) => isUsed(column) || (column.role === "label" && target)));
   }
-  for (const [kind, option] of kinds.size ? Object.entries(KINDS) : []) {
+  for (const [kind, option] of kinds.size || learnsTime ? Object.entries(KINDS) : []) {
     const kindOf = ({ name }) => kinds.get(name) ?? (detected.get(name) === "category" ? null : detected.get(name));
     options[option] = list(columns.filter((column) => isUsed(column) && kindOf(column) === kind));
   }
@@ -69,7 +73,8 @@ export function columnsTable(preview, choices) {
   const use = (column) => {
     if (column.role === "label") return el("span.badge", {}, "label");
     const part = Object.keys(choices.split).find((option) => choices.split[option] === column.name);
-    return part ? el("span.badge.off", {}, part) : useBox(column);
+    const isLearned = !part || (part === "time" && isDate(choices, column.name));
+    return isLearned ? useBox(column) : el("span.badge.off", {}, part);
   };
   const rows = preview.columns.map((column) => [
     use(column),

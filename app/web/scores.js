@@ -12,7 +12,7 @@ const WORST_SHOWN = 5;
 export function scoreCards(model, report) {
   if (!report) return card("Score", quiet("Every row was used for training, so none was left to score it on."));
   const cards = {
-    classification: [accuracyCard, mistakesCard],
+    classification: [model.threshold ? (own) => goalCard(model, own) : accuracyCard, mistakesCard],
     regression: [errorCard, residualsCard],
     anomaly: [flaggedCard],
   };
@@ -45,6 +45,18 @@ function accuracyCard(report) {
     report.metric !== "accuracy" &&
       report.metric_value !== null &&
       quiet(`${METRICS[report.metric]}: ${measured(report.metric, report.metric_value)}.`),
+  );
+}
+
+// A model with a threshold gives up accuracy on purpose, so that is not what it is judged by.
+function goalCard({ positive }, { per_class, accuracy, total }) {
+  const { recall, precision } = per_class[positive] ?? {};
+  return card(
+    `Finding “${positive}”`,
+    el("p.headline", {}, percent(recall ?? 0)),
+    quiet(`of them were found, among ${counted(total, "row")} kept out of training.`),
+    meter(`Flagged rows that really are “${positive}”`, precision ?? 0, "value"),
+    meter("All rows that are right", accuracy, "baseline"),
   );
 }
 

@@ -220,7 +220,7 @@ def test_groups_and_time_hold_after_a_change_of_type(visit, server, name):
     page.get_by_text("Groups, time and serving").click()
     page.get_by_label("Rows that belong together").select_option("customer")
     page.get_by_label("Rows in time order").select_option("day")
-    expect(page.get_by_role("region", name="Columns").locator(".badge")).to_have_text(["label", "group", "time"])
+    expect(page.get_by_role("region", name="Columns").locator(".badge")).to_have_text(["label", "group"])
     page.get_by_label("What matters").select_option("Every class, however rare")
     press(page, "Train")
     expect(page.get_by_text("version 1, active")).to_be_visible()
@@ -230,4 +230,19 @@ def test_groups_and_time_hold_after_a_change_of_type(visit, server, name):
         "day",
         "balanced_accuracy",
     )
-    assert model["features"][-2:] == [{"name": "said", "type": "text"}, {"name": "floor", "type": "category"}]
+    kinds = [(feature["name"], feature["type"]) for feature in model["features"][-3:]]
+    assert kinds == [("said", "text"), ("floor", "category"), ("day", "date")]
+
+
+def test_a_forecast_split_by_time_still_learns_from_its_dates(visit, server, name):
+    days = pd.date_range("2024-01-01", periods=400)
+    sales = pd.DataFrame({"day": days, "sold": 50 + days.day / 100 + 30 * (days.day_of_week > 4)})
+    page = visit(server)
+    choose(page, name, as_csv(sales))
+    page.get_by_text("Groups, time and serving").click()
+    page.get_by_label("Rows in time order").select_option("day")
+    expect(page.get_by_label("Use day")).to_be_checked()
+    press(page, "Train")
+    expect(page.get_by_text("Typical error (RMSE)").first).to_be_visible()
+    assert server.get(f"/models/{name}").json()["split"]["kind"] == "time"
+    assert server.get("/accuracy", params={"model": name}).json()["rmse"] < 5
