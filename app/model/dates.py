@@ -39,6 +39,7 @@ _TIME = re.compile(
     r"(?: ?(?P<sign>[-+])(?P<zone_hours>\d\d?):?(?P<zone_minutes>\d\d)?)?"
 )
 _WEEKDAY = re.compile(r"^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,?|[a-z]{2,10}\.?,) +(?=\w)(?![\d ,]+$)")
+_SERVER_LOG = re.compile(r"^\[?(\d\d?/[a-z]{3}/\d{4}):([^\]]+)\]?$")  # [26/dec/2025:10:00:00 +0000]
 _YEAR_FIRST = re.compile(r"(\d{4}) ?[-/.年] ?(\d{1,2})(?: ?[-/.月] ?(\d{1,2})[日.]?|月)?")
 _YEAR_LAST = re.compile(r"(\d{1,2})([-/.]) ?(\d{1,2})[-/.] ?(\d{4}|\d\d)")
 _MONTH_AND_YEAR = re.compile(r"(\d{1,2})[-/](\d{4})")
@@ -120,6 +121,7 @@ def _split(text: str) -> tuple[str, float | None]:
     """The day as text, and the time of day in seconds."""
     plain = unicodedata.normalize("NFKD", narrow(text).lower())
     plain = " ".join("".join(sign for sign in plain if not unicodedata.combining(sign)).split())
+    plain = _SERVER_LOG.sub(r"\1 \2", plain)
     match = _TIME.search(plain)
     if match is None:
         return _WEEKDAY.sub("", plain), None

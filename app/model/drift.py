@@ -4,7 +4,7 @@ The distance is the population stability index, less what chance alone adds to i
 """
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,6 +22,13 @@ _SURE = 4.0  # standard deviations, so that many columns seldom raise a false al
 _POOLED_BELOW = 0.01
 _MOST_COUNTED = 2000  # rows counted at once; more are sampled
 _random = np.random.default_rng(0)
+
+
+class _Wording(NamedTuple):
+    column: str
+    names: list[str]  # of its values, if they are codes
+    noun: str = "values"
+    unseen: str = "unseen values"
 
 
 def count(model: Model, rows: Rows, answers: Answers) -> Floats:
@@ -45,12 +52,12 @@ def compare(model: Model, counts: Floats | None, rows: int) -> dict[str, Any]:
         detail = "This version was trained by a release that kept no drift baseline. Train it again to watch it."
         return report | {"status": "no_baseline", "detail": detail}
     features = model.encoder.features[:MOST_COLUMNS]
-    named = [(feature.name, feature.watched_names, feature.watched_as) for feature in features]
-    named.append(("predictions", model.task.labels, "values"))
+    named = [_Wording(own.name, own.watched_names, own.watched_as, own.unseen_as) for own in features]
+    named.append(_Wording("predictions", model.task.labels))
     if counts is not None and rows:
         before = np.split(baseline.counts, baseline.starts[1:])
         now = np.split(counts, baseline.starts[1:])
-        columns = [_shift(*naming, baseline.edges[k], before[k], now[k]) for k, naming in enumerate(named)]
+        columns = [_shift(wording, baseline.edges[k], before[k], now[k]) for k, wording in enumerate(named)]
         report["predictions"] = columns.pop()
         report["columns"] = sorted(columns, key=lambda shift: (not shift.drifted, -shift.distance))
     if rows < LEAST_ROWS:
@@ -62,14 +69,15 @@ def compare(model: Model, counts: Floats | None, rows: int) -> dict[str, Any]:
     return report | {"status": "drifted" if moved else "steady", "drifted": bool(moved), "detail": detail}
 
 
-def _shift(name: str, names: list[str], noun: str, edges: Floats, before: Floats, now: Floats) -> Shift:
+def _shift(wording: _Wording, edges: Floats, before: Floats, now: Floats) -> Shift:
+    name = wording.column
     if not before.sum():
         return Shift(name=name, distance=0.0, drifted=False, detail=f"{quoted([name])} has nothing to compare with.")
     rows = now.sum()
     chance = 1 / rows + 1 / before.sum()
     before = before / before.sum()
     now = now / rows
-    is_rare = (np.maximum(before, now / 5) < _POOLED_BELOW) & (np.arange(len(now)) >= FIRST) & bool(names)
+    is_rare = (np.maximum(before, now / 5) < _POOLED_BELOW) & (np.arange(len(now)) >= FIRST) & bool(wording.names)
     p, q = (np.append(shares[~is_rare], shares[is_rare].sum()) for shares in (now, before))
     floor = chance / 2 + 1e-4
     index = float((p - q) @ np.log((p + floor) / (q + floor)))
@@ -81,14 +89,15 @@ def _shift(name: str, names: list[str], noun: str, edges: Floats, before: Floats
         name=name,
         distance=distance,
         drifted=bool(round(rows) >= LEAST_ROWS and distance > _MOVED and index > by_chance),
-        detail=f"{quoted([name])}: {_largest_move(names, noun, edges, before, now)}.",
+        detail=f"{quoted([name])}: {_largest_move(wording, edges, before, now)}.",
         gaps=float(now[GAP]),
         unseen=float(now[UNSEEN]),
     )
 
 
-def _largest_move(names: list[str], noun: str, edges: Floats, before: Floats, now: Floats) -> str:
-    moves = [("gaps", before[GAP], now[GAP]), ("unseen values", before[UNSEEN], now[UNSEEN])]
+def _largest_move(wording: _Wording, edges: Floats, before: Floats, now: Floats) -> str:
+    _, names, noun, unseen = wording
+    moves = [("gaps", before[GAP], now[GAP]), (unseen, before[UNSEEN], now[UNSEEN])]
     if names:
         # On a tie, the value that rose says more than the one that made room for it.
         code = int(np.abs(now - before + 1e-9)[FIRST:].argmax())

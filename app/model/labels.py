@@ -8,6 +8,7 @@ from app.errors import quoted
 from app.model import numbers
 from app.model.batch import text_of
 from app.model.columns import kind_of
+from app.model.columns.clocks import is_clock
 from app.model.columns.column import Column, Levels
 from app.model.columns.flaws import flaw_of
 from app.model.names import SPREADSHEET_ERRORS, is_gap
@@ -60,7 +61,7 @@ def _by_position(columns: list[Column], max_classes: int) -> Column:
     is_final_constant = flaw_of(final) == "constant"
     if is_final_constant and not final.is_numbers:
         return final  # one class: saying so is better than training on some other column
-    first_can = could_be_label(first, max_classes)
+    first_can = could_be_label(first, max_classes) and not is_clock(first)
     last_can = could_be_label(last, max_classes)
     if first_can and last_can and last.distinct > 2:
         is_only_text = [column for column in usable if not column.is_numbers] == [first]

@@ -15,6 +15,9 @@ _THINGS_WITH_IDS = {
     "order", "product", "item", "record", "row", "sample", "case", "account", "transaction",
 }  # fmt: skip
 _DATE_WORDS = {"date", "timestamp", "datetime"}
+MOMENT_WORDS = {"at", "time", "ts", "epoch", "unix", "created", "updated", "modified"}
+YEAR_WORDS = {"year", "yr", "jahr", "annee", "ano", "anno", "jaar"}
+MONTH_WORDS = {"month", "monat", "mois", "mes", "mese", "maand"}
 
 
 def label_rank(name: str) -> int | None:

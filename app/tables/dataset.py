@@ -36,7 +36,7 @@ def load_dataset(
     loaded = Loaded(open_table(file, options, limits), progress)
     roles = Roles(loaded, options, limits)
     task, notices = roles.choose_task()
-    assigned = roles.assign(keeps_constants=task.knows_every_row)
+    assigned = roles.assign(is_for_anomalies=task.knows_every_row)
     features = {column: role.kind for column, role in assigned.items() if role.reason is None}
     dropped = [Dropped(name=column.name, reason=role.reason) for column, role in assigned.items() if role.reason]
     if not features:

@@ -27,7 +27,7 @@ def preview_of(file: IO[bytes], options: ColumnOptions, limits: TableLimits, lea
     except ServiceError as error:
         roles.target = None
         notices = [Notice(code=error.code, message=error.detail)]
-    assigned = roles.assign(keeps_constants=bool(task and task.knows_every_row))
+    assigned = roles.assign(is_for_anomalies=bool(task and task.knows_every_row))
     try:
         notices += role_notices(assigned)
     except BadData as error:

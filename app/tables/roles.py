@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 from app.errors import BadData, quoted
-from app.model.columns import KINDS, Category, Column, Feature, Text, Vector, kind_of
+from app.model.columns import KINDS, Category, Column, Date, Feature, Number, Text, Vector, kind_of
+from app.model.columns.clocks import is_clock, is_unix_time
 from app.model.columns.flaws import flaw_of, is_suspect
 from app.model.tasks import Classification, Regression, Task, task_named
 from app.model.vocabulary import names_identifier
@@ -88,9 +89,9 @@ class Roles:
         task, remarks = kind.for_target(self.target, others, self._options, self._limits)
         return task, notices + remarks
 
-    def assign(self, keeps_constants: bool) -> dict[Column, Role]:
+    def assign(self, is_for_anomalies: bool) -> dict[Column, Role]:
         """The role of each column but the target."""
-        roles = {column: self._role(column, keeps_constants) for column in self.columns if column is not self.target}
+        roles = {column: self._role(column, is_for_anomalies) for column in self.columns if column is not self.target}
         if any(role.reason is None for role in roles.values()):
             return roles
         # With nothing else to learn from: a measurement that counts upwards, or else text and dates.
@@ -101,9 +102,11 @@ class Roles:
         }
         return roles | {column: Role(kind) for column, kind in (counters or optional or short_texts).items()}
 
-    def _role(self, column: Column, keeps_constants: bool) -> Role:
+    def _role(self, column: Column, is_for_anomalies: bool) -> Role:
         place = column.position
         kind = self._named.get(place) or (Category if place in self._declared else kind_of(column))
+        if kind is Number and Date in self._all_of and is_unix_time(column):
+            kind = Date
         is_named = place in self._wanted or (place in self._named and (not self._wanted or kind.left_out_as))
         if kind is Vector:
             return Role(kind)
@@ -121,8 +124,10 @@ class Roles:
             return Role(kind, "not named in `features`", is_asked=True)
         if column.batch.vectors() is not None:
             return Role(kind, "the label of a LIBSVM file", is_asked=True)
+        if is_for_anomalies and kind is Number and is_clock(column):
+            return Role(kind, "a time, by which every later row would be odd")
         if flaw == "constant":
-            return Role(kind, None if keeps_constants and not kind.left_out_as else flaw)
+            return Role(kind, None if is_for_anomalies and not kind.left_out_as else flaw)
         return Role(kind, kind.left_out_as or flaw)
 
 

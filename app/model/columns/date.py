@@ -28,6 +28,7 @@ _ASK_FOR_ORDER = "Give date_order=dmy or date_order=mdy"
 class Date(Feature):
     option: ClassVar[str | None] = "dates"
     left_out_as: ClassVar[str | None] = "date"
+    unseen_as: ClassVar[str] = "dates far from those of training"
 
     type: Literal["date"] = "date"
     order: DateOrder | None

@@ -47,6 +47,7 @@ class Feature(BaseModel):
     option: ClassVar[str | None] = None  # the training field that names columns of this kind
     left_out_as: ClassVar[str | None] = None  # set for a kind that is used only when asked for
     watched_as: ClassVar[str] = "values"  # what `watched` gives, in words
+    unseen_as: ClassVar[str] = "unseen values"  # and what it gives as unseen
     keeps_cells: ClassVar[bool] = False  # whether `encode` needs more than one number for each row
     is_textual: ClassVar[bool] = True  # as a tensor
 

@@ -10,6 +10,7 @@ import numpy as np
 from app.errors import counted, quoted
 from app.model import numbers
 from app.model.batch import NUMBER_TYPES, Cell, Style, shown, text_of
+from app.model.columns.clocks import is_clock
 from app.model.columns.column import Column, read_number
 from app.model.columns.feature import BadCell, Feature, Fitting, Graph, reach
 from app.model.matrix import Entries, Floats
@@ -85,6 +86,12 @@ class Number(Feature):
                 f"If that stands for a missing value, give missing={value:g}."
             )
             notices.append(Notice(code="possible_placeholder", message=message))
+        if is_clock(column):
+            message = (
+                f"{column.name!r} tells the time, but is used as a plain number, so later rows will lie outside its "
+                "range and show as drift. Leave it out with `ignore`, or learn from whole dates with `dates`."
+            )
+            notices.append(Notice(code="time_as_number", message=message))
         return notices
 
     def read(self, cells: list[Cell], style: Style) -> list[float | BadCell]:
