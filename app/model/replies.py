@@ -30,7 +30,7 @@ def _by_input(model: Model, contributions: NDArray[Any]) -> dict[str, float]:
     inputs = model.encoder.inputs
     if not model.encoder.takes_vectors or len(inputs) <= 1000:
         return dict(zip(inputs, contributions.tolist(), strict=True))
-    largest = np.argsort(-np.abs(contributions))[:100].tolist()
+    largest = np.argsort(-np.abs(contributions), kind="stable")[:100].tolist()
     named = {inputs[k]: float(contributions[k]) for k in largest}
     return named | {"(other)": float(contributions.sum()) - sum(named.values())}
 

@@ -62,9 +62,11 @@ def top_terms(model: Model) -> dict[str, list[Term]] | None:
         signs = np.array([(name == high) - (name == low) for low, high in sides], dtype=float)
         own = np.flatnonzero(signs)
         weights = signs[own] @ model.machine.weights[own] / len(own) * is_shown
-        best = np.argpartition(-weights, min(_TOP_TERMS, len(weights) - 1))[:_TOP_TERMS]
-        ranked = best[np.argsort(-weights[best])]
-        top[name] = [Term(term=terms[k], weight=weights[k]) for k in ranked if weights[k] > 0]
+        least = np.sort(weights)[-_TOP_TERMS:][0]
+        best = np.flatnonzero((weights >= least) & (weights > 0))
+        # Words that always come together tie, and only a stable sort orders them alike on every processor.
+        ranked = best[np.argsort(-weights[best], kind="stable")][:_TOP_TERMS]
+        top[name] = [Term(term=terms[k], weight=weights[k]) for k in ranked]
     return top
 
 

@@ -51,6 +51,14 @@ def test_text_alone_just_works_in_any_script():
         to_onnx(model, "m")
 
 
+def test_top_terms_that_tie_are_in_alphabetical_order():
+    slogan = " ".join(f"word{k}" for k in range(100, 200))
+    frame = pd.DataFrame({"m": [slogan, "something else"] * 10, "y": list("ab") * 10})
+    listed = [top.term for top in weights.top_terms(fit(frame, text="m"))["a"]]
+    assert listed[:3] == ["m:word100", "m:word100 word101", "m:word101"]
+    assert listed == sorted(listed)
+
+
 def test_the_vocabulary_comes_from_the_training_rows_alone():
     model = fit(tickets())
     numbers = [word for word in model.encoder.features[0].words if word.isdecimal()]
