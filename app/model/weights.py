@@ -57,15 +57,16 @@ def top_terms(model: Model) -> dict[str, list[Term]] | None:
             is_shown[start + len(feature.words) : start + feature.width] = False  # runs of letters say little
     sides = model.task.output_names() or [("lower", "higher")]
     terms = encoder.terms
+    most = min(_TOP_TERMS, encoder.width)
     top = {}
     for name in model.task.labels or sides[0]:
         signs = np.array([(name == high) - (name == low) for low, high in sides], dtype=float)
         own = np.flatnonzero(signs)
         weights = signs[own] @ model.machine.weights[own] / len(own) * is_shown
-        least = np.sort(weights)[-_TOP_TERMS:][0]
+        least = np.partition(weights, -most)[-most]
         best = np.flatnonzero((weights >= least) & (weights > 0))
         # Words that always come together tie, and only a stable sort orders them alike on every processor.
-        ranked = best[np.argsort(-weights[best], kind="stable")][:_TOP_TERMS]
+        ranked = best[np.argsort(-weights[best], kind="stable")][:most]
         top[name] = [Term(term=terms[k], weight=weights[k]) for k in ranked]
     return top
 

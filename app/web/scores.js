@@ -12,7 +12,7 @@ const WORST_SHOWN = 5;
 export function scoreCards(model, report) {
   if (!report) return card("Score", quiet("Every row was used for training, so none was left to score it on."));
   const cards = {
-    classification: [model.threshold ? (own) => goalCard(model, own) : accuracyCard, mistakesCard],
+    classification: [model.threshold ? goalCard : accuracyCard, mistakesCard],
     regression: [errorCard, residualsCard],
     anomaly: [flaggedCard],
   };
@@ -49,7 +49,7 @@ function accuracyCard(report) {
 }
 
 // A model with a threshold gives up accuracy on purpose, so that is not what it is judged by.
-function goalCard({ positive }, { per_class, accuracy, total }) {
+function goalCard({ positive, per_class, accuracy, total }) {
   const { recall, precision } = per_class[positive] ?? {};
   return card(
     `Finding “${positive}”`,
