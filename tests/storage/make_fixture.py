@@ -55,6 +55,7 @@ def notes():
     return frame.assign(said=said, day=pd.date_range("2024-01-01", periods=len(frame)).astype(str))
 
 
+LIBSVM = "".join(f"{k % 2} 1:{k % 2 + k / 100} 3:{k % 5}\n" for k in range(60)).encode()
 MODELS = {
     "default": (IRIS, {}),
     "unnamed": (IRIS3.partition(b"\n")[2], {"folds": 3}),
@@ -70,7 +71,13 @@ MODELS = {
     "notes": (as_csv(notes()), {"text": "said", "dates": "day", "target": "label"}),
     "regression": (as_csv(mixed_table(120)), {"target": "size", "kernel": "laplace"}),
     "anomaly": (as_csv(mixed_table(120)), {"task": "anomaly"}),
-    "libsvm": ("".join(f"{k % 2} 1:{k % 2 + k / 100} 3:{k % 5}\n" for k in range(60)).encode(), {}),
+    "libsvm": (LIBSVM, {}),
+    "libsvm-rbf": (LIBSVM, {"kernel": "rbf"}),
+    "notes-rbf": (as_csv(notes()), {"text": "said", "dates": "day", "target": "label", "kernel": "rbf"}),
+    "linear-regression": (as_csv(mixed_table(400)), {"target": "size"}),
+    "poly-regression": (as_csv(mixed_table(120)), {"target": "size", "kernel": "poly", "coef0": 1}),
+    "learned-regression": (as_csv(mixed_table(120)), {"target": "size", "kernel": "learned"}),
+    "laplace-anomaly": (as_csv(notes()), {"task": "anomaly", "kernel": "laplace", "dates": "day", "target": "shop"}),
 }
 
 
@@ -80,7 +87,7 @@ def record(server, model):
     job = server.train(table, model=model, **options)
     some_rows = b"".join(table.splitlines(keepends=True)[:40]).decode()
     example = server.get(f"/models/{model}/schema").json()["examples"][0]
-    explain = "kernel" not in options
+    extra = {"classification": "probabilities=true", "regression": "interval=0.8", "anomaly": ""}[job["task"]]
     requests = [
         ("GET", f"/jobs/{job['id']}", None),
         ("GET", f"/models/{model}", None),
@@ -88,7 +95,7 @@ def record(server, model):
         ("GET", f"/models/{model}/versions", None),
         ("GET", f"/v2/models/{model}", None),
         ("GET", f"/accuracy?model={model}", None),
-        ("POST", f"/predict?model={model}&explain={explain}", example),
+        ("POST", f"/predict?model={model}&explain=true&{extra}", example),
         ("POST", f"/predict?model={model}", some_rows),
         ("POST", f"/accuracy?model={model}", some_rows),
     ]
@@ -127,6 +134,7 @@ def main(name):
         server.stop()
         server = Server(server.folder, "--no-worker").ready()
         server.submit(IRIS, model="waiting", kernel="linear", C=2, headers={"Idempotency-Key": "kept"})
+        server.submit(IRIS3, model="quick")  # a small job behind another waits in the quick lane
         subprocess.run([COMMAND, "backup", f"{scratch}/copy", "--data-dir", server.folder], check=True)
         server.stop()
         Path(scratch, "copy/answers.json").write_text(json.dumps(answers))

@@ -46,7 +46,7 @@ def test_a_released_data_folder_opens_whole(start, tmp_path, release):
     assert (job["version"], 0 < job["comparison"]["rows"] < 10) == (3, True)
 
 
-@pytest.mark.parametrize("release", ["652043d", "1.1.0"])
+@pytest.mark.parametrize("release", ["652043d", "1.1.0", "4be0415"])
 def test_models_of_every_kind_answer_as_they_did(start, tmp_path, release):
     shutil.unpack_archive(RELEASES / f"{release}.zip", tmp_path / "data")
     server = start(feedback_days=36_500)
@@ -57,6 +57,8 @@ def test_models_of_every_kind_answer_as_they_did(start, tmp_path, release):
         assert_holds(ask(server, method, path, body), answer)
     again = server.submit(IRIS, wait=120, model="waiting", kernel="linear", C=2, headers={"Idempotency-Key": "kept"})
     assert (again.json()["version"], server.get("/jobs", params={"model": "waiting"}).json()["total"]) == (1, 1)
+    jobs = server.get("/jobs", params={"limit": 2}).json()["items"]
+    assert [server.job(job["id"], wait=120)["status"] for job in jobs] == ["succeeded"] * 2  # in either lane
 
 
 def test_the_migrations_make_the_tables_that_the_code_expects(tmp_path):
