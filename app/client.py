@@ -13,7 +13,8 @@ import httpx
 from pydantic import BaseModel, RootModel, ValidationError
 
 from app import schemas
-from app.errors import ServiceError
+from app.codes.errors import LocalErrors
+from app.errors import Columns, Options, ServiceError
 from app.options import DEFAULT_MODEL, DEFAULT_URL
 from app.predictor import Cell as Cell
 from app.predictor import Predictor, opened_table, plain, spelled
@@ -35,10 +36,10 @@ _OUTAGE_SECONDS = 60
 
 
 class ApiError(ServiceError):
-    """The service refused. `code` and `detail` are those of its problem JSON."""
+    """The service refused. `code`, `detail`, `columns` and `options` are those of its problem JSON."""
 
-    def __init__(self, status: int, code: str, detail: str) -> None:
-        super().__init__(code, detail)
+    def __init__(self, status: int, code: str, detail: str, columns: Columns = (), options: Options = ()) -> None:
+        super().__init__(code, detail, columns, options)
         self.status = status
 
 
@@ -46,8 +47,8 @@ class JobFailed(ServiceError):
     """A job failed or was cancelled."""
 
     def __init__(self, job: Job) -> None:
-        error = job.error or schemas.JobError(code="cancelled", detail=f"Job {job.id} was cancelled.")
-        super().__init__(error.code, error.detail)
+        error = job.error or schemas.JobError(code=LocalErrors.cancelled.name, detail=f"Job {job.id} was cancelled.")
+        super().__init__(error.code, error.detail, error.columns, error.options)
         self.job = job
 
 
@@ -106,7 +107,9 @@ class Client(Predictor):
                 if isinstance(error, ApiError) and error.status < 500:
                     raise
                 if time.monotonic() > deadline:
-                    raise Unreachable("unreachable", f"{error.detail} Job {job_id} is kept, and will go on.") from error
+                    raise Unreachable(
+                        LocalErrors.unreachable.name, f"{error.detail} Job {job_id} is kept, and will go on."
+                    ) from error
                 time.sleep(1)
 
     def preview(self, table: "Table", **options: Any) -> Preview:
@@ -215,7 +218,7 @@ class Client(Predictor):
             try:
                 return kind.model_validate_json(response.read())
             except ValidationError:
-                raise self._stranger(response) from None
+                raise self._unexpected_reply(response) from None
 
     @contextmanager
     def _request(self, method: str, path: str, query: Any = None, **request: Any) -> Iterator[httpx.Response]:
@@ -223,18 +226,20 @@ class Client(Predictor):
             with self._http.stream(method, path, params=spelled(query or {}), **request) as response:
                 if not response.is_success:
                     if "problem+json" not in response.headers.get("content-type", ""):
-                        raise self._stranger(response)
+                        raise self._unexpected_reply(response)
                     problem = json.loads(response.read())
-                    raise ApiError(response.status_code, problem["code"], problem["detail"])
+                    about = problem.get("columns", ()), problem.get("options", ())
+                    raise ApiError(response.status_code, problem["code"], problem["detail"], *about)
                 yield response
         except httpx.TransportError as error:
             raise Unreachable(
-                "unreachable", f"No service answered at {self.url} ({error}). Start one with `svm-service serve`."
+                LocalErrors.unreachable.name,
+                f"No service answered at {self.url} ({error}). Start one with `svm-service serve`.",
             ) from error
 
-    def _stranger(self, response: httpx.Response) -> ApiError:
+    def _unexpected_reply(self, response: httpx.Response) -> ApiError:
         detail = f"{self.url} answered {response.status_code}, but not as svm-service does. Check the URL."
-        return ApiError(response.status_code, "unexpected_reply", detail)
+        return ApiError(response.status_code, LocalErrors.unexpected_reply.name, detail)
 
 
 def _path(*parts: str) -> str:

@@ -8,14 +8,14 @@ import orjson
 from pydantic import BaseModel, ValidationError
 
 from app.api.inputs import PredictOptions
-from app.errors import BadData
-from app.leash import Leash
+from app.cancellation import Cancellation
+from app.codes.errors import Errors
 from app.model import untrusted
 from app.model.model import Model
 from app.options import DEFAULT_MODEL
 from app.predictor import Predictor, Scored, opened_table, spelled
 from app.services import files, predictions
-from app.services.served import Served
+from app.services.served import ServedModel
 from app.settings import MB, TableLimits
 
 Reply = TypeVar("Reply", bound=BaseModel)
@@ -34,23 +34,23 @@ class EmbeddedModel(Predictor):
         origin = model.facts.source.exported_from
         self.model = origin.model if origin else DEFAULT_MODEL
         self.version = origin.version if origin else 1
-        self._served = Served(self.model, self.version, model)
+        self._served = ServedModel(self.model, self.version, model)
 
     def predict_csv(self, table: Any, output: IO[bytes], output_format: str | None = None, **options: Any) -> Scored:
         with opened_table(table, options | {"output": output_format}) as (file, options):
             checked = _checked(options)
-            scoring = files.score(self._served, file, checked, checked.asked, TableLimits(), Leash())
+            scoring = files.score(self._served, file, checked, checked.extras, TableLimits(), Cancellation())
             output.writelines(scoring.blocks)
         scored = scoring.file
         return Scored(self.model, self.version, scored.writer.delimiter, scored.notices, scored.failed)
 
     def _predict_rows(self, kind: type[Reply], body: str, options: dict[str, Any]) -> Reply:
-        asked = _checked(options).asked if options else predictions.PLAIN
+        extras = _checked(options).extras if options else predictions.PLAIN
         try:
             rows = orjson.loads(body)
         except orjson.JSONDecodeError:
-            raise BadData("not_finite", "The rows hold a value that is infinite, or text that is not valid.") from None
-        parts, _ = predictions.predict(self._served, rows, asked, 2**31, Leash())
+            raise Errors.not_finite("The rows hold a value that is infinite, or text that is not valid.") from None
+        parts, _ = predictions.predict(self._served, rows, extras, 2**31, Cancellation())
         return kind.model_validate_json(b"".join(parts))
 
     def _target(self, scored: Scored) -> str:
@@ -62,4 +62,6 @@ def _checked(options: dict[str, Any]) -> PredictOptions:
         return PredictOptions.model_validate(spelled(options))
     except ValidationError as error:
         fault = error.errors()[0]
-        raise BadData("invalid_option", f"`{'.'.join(map(str, fault['loc']))}`: {fault['msg']}.") from None
+        raise Errors.invalid_option(
+            f"`{'.'.join(map(str, fault['loc']))}`: {fault['msg']}.", options=map(str, fault["loc"][:1])
+        ) from None

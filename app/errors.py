@@ -1,13 +1,26 @@
-"""Every failure that a user can be told about. `code` is stable; `detail` names cause and remedy."""
+"""The kinds of failure that a user can be told about. Their codes are declared in `app.codes`."""
 
+from collections.abc import Iterable, Mapping
+from itertools import islice
 from typing import Any
+
+_MOST_NAMES = 100
+_LONGEST_NAME = 1000
+
+
+Columns = Iterable[str]
+Options = Iterable[str] | Mapping[str, str | None]  # by name, or with the value that is advised for each
 
 
 class ServiceError(Exception):
-    def __init__(self, code: str, detail: str) -> None:
+    """`code` is stable, and `detail` names cause and remedy. `columns` and `options` are those that it is about."""
+
+    def __init__(self, code: str, detail: str, columns: Columns = (), options: Options = ()) -> None:
         super().__init__(detail)
         self.code = code
         self.detail = detail
+        self.columns = listed_names(columns)
+        self.options = advised_values(options)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Subclasses take other arguments than `args` holds, and joblib pickles errors between its processes.
@@ -24,6 +37,10 @@ class TooLarge(ServiceError):
 
 class NotFound(ServiceError):
     """No such model, version or job."""
+
+
+class WrongMethod(ServiceError):
+    """The route exists, but not for this HTTP method."""
 
 
 class Conflict(ServiceError):
@@ -50,6 +67,15 @@ class Forbidden(ServiceError):
     """The caller is not allowed to do this."""
 
 
+def listed_names(columns: Columns) -> list[str]:
+    """Cut short, so that a request with very many or very long names cannot make a vast reply."""
+    return [name[:_LONGEST_NAME] for name in islice(columns, _MOST_NAMES)]
+
+
+def advised_values(options: Options) -> dict[str, str | None]:
+    return dict(options) if isinstance(options, Mapping) else dict.fromkeys(options)
+
+
 def quoted(values: "list[str] | tuple[str, ...]", most: int = 8) -> str:
     """Some of a user's own words for a message, kept short."""
     shown = ", ".join(repr(value if len(value) <= 60 else value[:57] + "...") for value in values[:most])
@@ -58,3 +84,7 @@ def quoted(values: "list[str] | tuple[str, ...]", most: int = 8) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def located(location: str, sentence: str) -> str:
+    return f"{location}: {sentence}" if location else sentence

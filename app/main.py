@@ -35,8 +35,8 @@ from app.services.recorder import Recorder
 from app.services.versions import VersionService
 from app.services.watching import WatchService
 from app.settings import Settings
-from app.storage.blobs import Blobs
 from app.storage.database import Database
+from app.storage.file_store import FileStore
 from app.storage.registry import Registry
 from app.storage.traffic import Traffic
 
@@ -88,12 +88,12 @@ async def _running(app: FastAPI, settings: Settings) -> AsyncIterator[None]:
     _end_with_parent()
     os.environ["SVM_TEXT_ENCODER"] = settings.text_encoder  # a model reads it there, with or without a service
     database = Database(settings)
-    blobs = Blobs(settings)
+    file_store = FileStore(settings)
     queue = Queue(database, settings)
     ledger = Ledger(database, queue, settings)
     await asyncio.to_thread(queue.migrate)
-    model_service = ModelService(Registry(database), blobs, settings)
-    job_service = JobService(ledger, database, blobs, model_service)
+    model_service = ModelService(Registry(database), file_store, settings)
+    job_service = JobService(ledger, database, file_store, model_service)
     database.watch_revision(model_service.notice_revision)
     traffic = Traffic(database, settings.feedback_days)
     recorder = Recorder(traffic)
@@ -102,7 +102,7 @@ async def _running(app: FastAPI, settings: Settings) -> AsyncIterator[None]:
         settings=settings,
         models=model_service,
         jobs=job_service,
-        versions=VersionService(model_service, ledger, blobs),
+        versions=VersionService(model_service, ledger, file_store),
         recorder=recorder,
         watch=watch,
         metrics=Metrics(ledger, database, watch),

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
-from app.errors import BadData
+from app.codes.errors import Errors
 
 NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$"
 DEFAULT_MODEL = "default"
@@ -219,4 +219,4 @@ def split_list(text: str | None) -> list[str]:
     try:
         return [item.strip() for row in rows for item in row if item.strip()]
     except csv.Error as error:
-        raise BadData("invalid_option", f"A list of columns cannot be read: {error}.") from None
+        raise Errors.invalid_option(f"A list of columns cannot be read: {error}.") from None

@@ -14,7 +14,8 @@ from typing import IO, TYPE_CHECKING, Any, TypeVar, overload
 
 from pydantic import BaseModel
 
-from app.errors import BadData
+from app.codes.errors import Errors
+from app.codes.warnings import Warnings
 from app.options import joined_list
 from app.schemas import Notice, Prediction, Predictions
 
@@ -25,7 +26,9 @@ Reply = TypeVar("Reply", bound=BaseModel)
 Cell = float | str | None
 TEXT_COLUMNS = ("predicted_label", "explanation_words", "prediction_error", "prediction_warning")
 _NUMBER_KINDS = ("integer", "floating", "mixed-integer-float")
-_TOLD_IN_ROWS = ("gaps_filled", "unseen_category", "unseen_text", "out_of_range")
+_TOLD_IN_ROWS = {
+    code.name for code in (Warnings.gaps_filled, Warnings.unseen_category, Warnings.unseen_text, Warnings.out_of_range)
+}
 
 
 class RowsFailed(UserWarning):
@@ -63,7 +66,9 @@ class Predictor(ABC):
         if isinstance(rows, str | os.PathLike | io.IOBase) or _is_frame(rows):
             return self._predict_table(rows, options)
         if options.pop("typed_labels", False) is not False:
-            raise BadData("invalid_option", "typed_labels is for a DataFrame. A row's label is always text.")
+            raise Errors.invalid_option(
+                "typed_labels is for a DataFrame. A row's label is always text.", options=["typed_labels"]
+            )
         rows = rows.to_dict() if hasattr(rows, "to_dict") else rows
         kind: type[BaseModel] = Prediction
         if isinstance(rows, Mapping):
@@ -180,14 +185,14 @@ def _label_column(table: "DataFrame", target: str) -> Any:
     own = next((table[name] for name in table.columns if str(name) == target), None)
     if own is None:
         detail = f"typed_labels=True needs the label column {target!r}. Add it, or give a Series of labels instead."
-        raise BadData("missing_column", detail)
+        raise Errors.missing_column(detail, columns=[target], options=["typed_labels"])
     return own
 
 
 def _typed_like(own: Any, labels: Any) -> Any:
     import pandas as pd
 
-    from app.model.names import level_key, truth_of
+    from app.cells.levels import level_key, truth_of
 
     is_categorical = isinstance(own.dtype, pd.CategoricalDtype)
     known = own.cat.categories if is_categorical else pd.Index(own.dropna().unique().tolist())

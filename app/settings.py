@@ -1,8 +1,9 @@
 """Settings, each read from an environment variable named SVM_ plus its name in capitals."""
 
+import math
 import re
 from pathlib import Path
-from typing import Literal
+from typing import ClassVar, Literal
 
 from pydantic import BaseModel, Field, PositiveFloat, PositiveInt, SecretStr, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
@@ -15,6 +16,9 @@ MB = 2**20
 class TableLimits(BaseModel):
     """The limits that reading and training enforce."""
 
+    # Bytes, for a file that cannot be read a piece at a time. A fit has `fit_memory_mb` instead.
+    whole_file_memory: ClassVar[float] = math.inf
+
     max_upload_mb: PositiveFloat = 1024
     max_columns: PositiveInt = 25_000
     max_encoded_width: PositiveInt = 50_000
@@ -23,6 +27,12 @@ class TableLimits(BaseModel):
     fit_memory_mb: PositiveInt | None = None
     fit_threads: PositiveInt | None = None
     kernel_cache_mb: PositiveInt = 256
+
+
+class RequestLimits(TableLimits):
+    """For a table that is read in an API process, which many requests share."""
+
+    whole_file_memory: ClassVar[float] = 150 * MB
 
 
 class Settings(BaseSettings, TableLimits):
@@ -70,6 +80,10 @@ class Settings(BaseSettings, TableLimits):
     @property
     def allowed_origins(self) -> list[str]:
         return [origin.rstrip("/") for origin in self.cors_origins.lower().replace(",", " ").split()]
+
+    @property
+    def request_limits(self) -> RequestLimits:
+        return RequestLimits(**self.model_dump(include=set(TableLimits.model_fields)))
 
     @property
     def run_dir(self) -> Path:

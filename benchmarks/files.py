@@ -10,10 +10,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from app.dataset.dataset import load_dataset
+from app.dataset.encoding import encode, fit_encoder
 from app.options import TrainOptions
 from app.settings import MB, TableLimits
-from app.tables.dataset import load_dataset
-from app.training.encoding import encode, fit_encoder
 from benchmarks.footprint import alone, extra_mb, status_mb
 from benchmarks.measure import duration, heading, race, row, times
 from benchmarks.serving import our_service, paced_p99

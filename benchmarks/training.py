@@ -10,9 +10,9 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC, LinearSVC
 from sklearnex.svm import SVC as IntelSVC
 
-from app.model.machine import class_pairs
 from app.svm import SVM
-from app.svm.fit import scale_gamma
+from app.svm.kernels import scale_gamma
+from app.svm.one_vs_one import class_pairs
 from benchmarks.measure import duration, heading, race, row, times, warm_up
 from tests import datasets
 

@@ -51,8 +51,10 @@ def wide_rows(rows=100_000, columns=200_000, entries=50):
 def categories(values, rows=20_000):
     rng = np.random.default_rng(0)
     codes = rng.integers(values, size=(rows, 10))
-    merit = rng.standard_normal((values, 10))[codes, np.arange(10)].sum(axis=1) + rng.standard_normal(rows)
-    return as_csv(pd.DataFrame(codes).map("v{}".format).add_prefix("c").assign(label=np.where(merit > 0, "p", "q")))
+    signed_metric = rng.standard_normal((values, 10))[codes, np.arange(10)].sum(axis=1) + rng.standard_normal(rows)
+    return as_csv(
+        pd.DataFrame(codes).map("v{}".format).add_prefix("c").assign(label=np.where(signed_metric > 0, "p", "q"))
+    )
 
 
 def wide():

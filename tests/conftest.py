@@ -6,6 +6,7 @@ from hypothesis import HealthCheck, settings
 pytest.register_assert_rewrite("tests.service")
 pytest_plugins = ["tests.programs"]
 
+from app.client import Client  # noqa: E402
 from tests.service import Process, Server  # noqa: E402
 
 settings.register_profile(
@@ -46,3 +47,9 @@ def start(tmp_path):
         if isinstance(process, Server):
             process.http.close()
         print(process.log()[-6000:])
+
+
+@pytest.fixture
+def client(server):
+    with Client(server.url) as client:
+        yield client

@@ -3,10 +3,10 @@
 import numpy as np
 import pandas as pd
 
-from app.leash import Leash
+from app.cancellation import Cancellation
 from app.options import ReadOptions
 from app.services import files
-from app.services.served import Served
+from app.services.served import ServedModel
 from app.settings import TableLimits
 from tests import datasets
 from tests.tabular import as_file, fit
@@ -16,11 +16,11 @@ def drift_trials(name):
     """Of 100 samples of held-out rows: those flagged as they are, and those whose moved column is ranked first."""
     table = datasets.frame(name).sample(frac=1, random_state=0)
     train, test = table[:-1500], table[-1500:]
-    served = Served("m", 1, fit(train, target="y"))
+    served = ServedModel("m", 1, fit(train, target="y"))
     rng = np.random.default_rng(0)
 
     def drift(rows):
-        return files.drift_of(served, as_file(rows), ReadOptions(), TableLimits(), Leash())
+        return files.drift_of(served, as_file(rows), ReadOptions(), TableLimits(), Cancellation())
 
     false_alarms = found = 0
     for seed in range(100):

@@ -1,7 +1,9 @@
 """A real service in its own processes. Benchmarks use it too."""
 
+import itertools
 import json
 import os
+import re
 import socket
 import sys
 import time
@@ -12,6 +14,8 @@ import httpx
 import numpy as np
 import pandas as pd
 import psutil
+
+from app.options import TrainOptions
 
 ROOT = Path(__file__).parents[1]
 COMMAND = str(Path(sys.executable).with_name("svm-service"))
@@ -158,7 +162,14 @@ def problem(reply, status, code):
     """Check that a reply is this problem, and return its detail."""
     assert (reply.status_code, reply.headers["content-type"]) == (status, "application/problem+json"), reply.text
     assert (reply.json()["code"], reply.json()["status"]) == (code, status), reply.text
+    check_names_its_options(reply.json()["detail"], reply.json().get("options", {}))
     return reply.json()["detail"]
+
+
+def check_names_its_options(sentence, options):
+    """Whatever a sentence advises, a program can find in the fields beside it."""
+    advised = re.findall(r"(?:[Gg]ive|[Uu]se|[Tt]ry|out with|it with|it in|one in) (?:`(\w+)`|(\w+)=\S)", sentence)
+    assert {*itertools.chain(*advised)} & {*TrainOptions.model_fields} <= {*options}, (sentence, options)
 
 
 def codes(reply):

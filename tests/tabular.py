@@ -6,15 +6,16 @@ import io
 import numpy as np
 import orjson
 
-from app.leash import Leash
+from app.cancellation import Cancellation
+from app.dataset.dataset import load_dataset
 from app.model import weights
-from app.model.tasks.task import Asked
 from app.options import LabelOptions, ScoringOptions, TrainOptions
 from app.services import files, predictions
-from app.services.served import Served
+from app.services.served import ServedModel
 from app.settings import TableLimits
-from app.tables.dataset import load_dataset
+from app.tasks.answerer import Extras
 from app.training.pipeline import train
+from tests.service import check_names_its_options
 
 
 def as_file(table):
@@ -37,8 +38,10 @@ def predict(model, rows, **asked):
     if hasattr(rows, "to_json"):
         rows = orjson.loads(rows.to_json(orient="records", double_precision=15, date_format="iso"))
     body = rows if isinstance(rows, dict) else {"instances": rows.tolist() if hasattr(rows, "tolist") else rows}
-    asked = Asked(**asked) if asked else predictions.PLAIN
-    return orjson.loads(b"".join(predictions.predict(Served("m", 1, model), body, asked, 10**6, Leash())[0]))
+    asked = Extras(**asked) if asked else predictions.PLAIN
+    return orjson.loads(
+        b"".join(predictions.predict(ServedModel("m", 1, model), body, asked, 10**6, Cancellation())[0])
+    )
 
 
 def answers(model, rows, field, **asked):
@@ -46,8 +49,10 @@ def answers(model, rows, field, **asked):
 
 
 def scored_bytes(model, table, asked=None, **options):
-    served = Served("m", 1, model)
-    scoring = files.score(served, as_file(table), ScoringOptions(**options), asked or Asked(), TableLimits(), Leash())
+    served = ServedModel("m", 1, model)
+    scoring = files.score(
+        served, as_file(table), ScoringOptions(**options), asked or Extras(), TableLimits(), Cancellation()
+    )
     return b"".join(scoring.blocks), scoring.file
 
 
@@ -59,14 +64,18 @@ def scored(model, table, asked=None, **options):
 
 
 def accuracy(model, table, **options):
-    return files.evaluate(Served("m", 1, model), as_file(table), LabelOptions(**options), TableLimits(), Leash())
+    return files.evaluate(
+        ServedModel("m", 1, model), as_file(table), LabelOptions(**options), TableLimits(), Cancellation()
+    )
 
 
 def plane(model):
     """W and b side by side, in the file's own units."""
-    return np.column_stack([np.concatenate(list(weights.weight_blocks(model))), weights.companions(model)["b"]])
+    return np.column_stack([np.concatenate(list(weights.weight_blocks(model))), weights.weight_fields(model)["b"]])
 
 
 def messages(notices, code):
     notices = [notice if isinstance(notice, dict) else notice.model_dump() for notice in notices]
+    for notice in notices:
+        check_names_its_options(notice["message"], notice.get("options", {}))
     return " ".join(notice["message"] for notice in notices if notice["code"] == code)

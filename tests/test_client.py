@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from app.client import ApiError, Client, JobFailed, Unreachable
+from tests.samples import TABLE
 from tests.service import FLOWER, ROOT, free_port, mixed_table
 
 IRIS_PATH = ROOT / "data/iris.csv"
@@ -81,3 +82,15 @@ def test_errors_are_exceptions(client, name):
     assert (failure.value.code, failure.value.job.status) == ("one_class", "failed")
     with pytest.raises(Unreachable, match="svm-service serve"), Client(f"127.0.0.1:{free_port()}") as nobody:
         nobody.models()
+
+
+@pytest.mark.parametrize("values", [[3, 7], [False, True], [0.0, 1.0], pd.Categorical([10, 20]), ["007", "x"]])
+def test_labels_come_back_in_the_type_of_the_label_column(client, name, values):
+    labels = pd.Series(values).take((TABLE["size"] > 10).astype(int)).reset_index(drop=True)
+    frame = TABLE.assign(label=labels)
+    client.train(frame, model=name)
+    predicted = client.predict(frame, model=name, typed_labels=True)["predicted_label"]
+    assert predicted.dtype == labels.dtype
+    assert (predicted == labels).mean() > 0.97
+    unlabelled = client.predict(frame.drop(columns="label"), model=name, typed_labels=labels)
+    pd.testing.assert_series_equal(unlabelled["predicted_label"], predicted)

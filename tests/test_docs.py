@@ -17,10 +17,10 @@ from app.cli import cli
 from app.client import Client
 from app.main import create_app
 from app.settings import Settings
+from tests.codes.page import PAGE
 from tests.service import COMMAND, ROOT, clean_environment, mixed_table
 
 PAGES = {path.name: path.read_text() for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
-SOURCE = "".join(path.read_text() for path in ROOT.glob("app/**/*.py"))
 
 
 def examples(page, language):
@@ -97,12 +97,20 @@ def test_every_setting_is_documented_with_its_default():
     ] == []
 
 
-def test_every_command_method_and_warning_is_documented():
+def test_every_command_and_method_is_documented():
     assert missing("clients.md", [f"svm-service {name}" for name in get_command(cli).commands]) == []
     assert [
         name for name in vars(Client) if name[0] != "_" and name != "close" and name not in PAGES["clients.md"]
     ] == []
-    assert missing("tables.md", re.findall(r'Notice\(\s*code="(\w+)"', SOURCE)) == []
+
+
+def test_the_list_of_codes_is_that_of_their_declarations():
+    assert PAGES["codes.md"] == PAGE, "run scripts/list-codes"
+
+
+def test_every_folder_says_its_subject_in_one_line():
+    for path in ROOT.glob("app/**/__init__.py"):
+        assert re.match(r'""".+\.("""|\n)', path.read_text()), path
 
 
 def test_links_lead_somewhere():

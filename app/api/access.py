@@ -6,7 +6,7 @@ import re
 
 from pydantic import SecretStr
 
-from app.errors import Forbidden, Unauthorized
+from app.codes.errors import Errors
 from app.settings import Settings
 
 _READS = ("GET", "HEAD")
@@ -26,7 +26,7 @@ class Access:
         if self.has_keys:
             self._check_key(method, path, headers.get(b"authorization", b""))
         elif _is_cross_site(headers) and method not in _READS and not self._origins & {b"*", headers.get(b"origin")}:
-            raise Forbidden("cross_site", "A page from another site may not send this. List it in SVM_CORS_ORIGINS.")
+            raise Errors.cross_site("A page from another site may not send this. List it in SVM_CORS_ORIGINS.")
 
     def _check_key(self, method: str, path: str, authorization: bytes) -> None:
         if method in _READS and (path in _OPEN or path.startswith(_OPEN_FOLDERS)):
@@ -37,10 +37,10 @@ class Access:
         is_full = hmac.compare_digest(offered, self._full)
         is_read = hmac.compare_digest(offered, self._read)
         if scheme.lower() != b"bearer" or not (is_full or is_read):
-            raise Unauthorized("unauthorized", "The API key is missing or wrong. Send `Authorization: Bearer KEY`.")
+            raise Errors.unauthorized("The API key is missing or wrong. Send `Authorization: Bearer KEY`.")
         asks = path in ("/predict", "/accuracy") or bool(_ASKS.fullmatch(path))
         if not (is_full or method in _READS or (method == "POST" and asks)):
-            raise Forbidden("read_only_key", "This key may only predict and read. Use the one in SVM_API_KEY.")
+            raise Errors.read_only_key("This key may only predict and read. Use the one in SVM_API_KEY.")
 
 
 def _digest_of(key: SecretStr | None) -> bytes:

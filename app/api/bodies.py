@@ -14,11 +14,12 @@ from starlette.types import Message, Receive
 
 from app.api.openapi import PARQUET, XLSX
 from app.api.problems import invalid_options
-from app.errors import BadData, TooLarge
+from app.codes.errors import Errors
+from app.errors import ServiceError
 from app.options import LIST_FIELDS
 from app.settings import MB, Settings
 
-Options = TypeVar("Options", bound=BaseModel)
+OptionsT = TypeVar("OptionsT", bound=BaseModel)
 TABLE_TYPES = (
     b"multipart/form-data", b"text/csv", b"text/tab-separated-values", b"application/gzip", b"application/zip",
     b"application/x-ndjson", b"application/jsonl", b"application/x-parquet", XLSX.encode(), PARQUET.encode(),
@@ -39,13 +40,12 @@ async def read_body(receive: Receive, declared: bytes | str | None, settings: Se
         size += len(chunk)
         if not message.get("more_body") and size <= most:
             return b"".join(chunks)
-    raise TooLarge(
-        "body_too_large",
-        f"The body is larger than {settings.max_json_mb:g} MB (SVM_MAX_JSON_MB). Send fewer rows, or a CSV.",
+    raise Errors.body_too_large(
+        f"The body is larger than {settings.max_json_mb:g} MB (SVM_MAX_JSON_MB). Send fewer rows, or a CSV."
     )
 
 
-def validated(kind: type[Options], fields: Any) -> Options:
+def validated(kind: type[OptionsT], fields: Any) -> OptionsT:
     try:
         return kind.model_validate(fields)
     except ValidationError as error:
@@ -59,21 +59,21 @@ def as_fields(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         if name in fields and name in LIST_FIELDS:
             fields[name] = f"{fields[name]},{value}"
         elif value != "" and fields.setdefault(name, value) != value:
-            raise BadData("invalid_option", f"`{name[:60]}` is given twice, with different values.")
+            raise Errors.invalid_option(f"`{name[:60]}` is given twice, with different values.", options=[name[:60]])
     return fields
 
 
-class Upload(NamedTuple, Generic[Options]):
+class Upload(NamedTuple, Generic[OptionsT]):
     file: IO[bytes]
-    options: Options
+    options: OptionsT
     test_file: IO[bytes] | None
     name: str | None
 
 
 @asynccontextmanager
 async def uploaded_table(
-    request: Request, kind: type[Options], settings: Settings, takes_test_file: bool = False
-) -> AsyncIterator[Upload[Options]]:
+    request: Request, kind: type[OptionsT], settings: Settings, takes_test_file: bool = False
+) -> AsyncIterator[Upload[OptionsT]]:
     """The multipart `file`, or else the body itself, with options from the form and the query."""
     names = ("file", "test_file") if takes_test_file else ("file",)
     request = Request(request.scope, _within_upload_limit(request, settings, len(names)))
@@ -99,7 +99,9 @@ async def uploaded_table(
         options = validated(kind, fields)
         for name, upload in files:
             if not upload.size:
-                raise BadData("empty_file", f"The {name} is empty. Check that it was saved, and send it again.")
+                raise Errors.empty_file(
+                    f"The {name} is empty. Check that it was saved, and send it again.", options=[name]
+                )
             if upload.size > settings.max_upload_mb * MB:
                 raise _upload_too_large(settings)
         test_file = by_name["test_file"].file if "test_file" in by_name else None
@@ -114,7 +116,7 @@ async def _form_parts(request: Request, files: int) -> list[tuple[str, Any]]:
     try:
         return (await request.form(max_files=files, max_fields=128)).multi_items()
     except HTTPException as error:
-        raise BadData("invalid_form", f"The multipart body cannot be read: {error.detail}") from None
+        raise Errors.invalid_form(f"The multipart body cannot be read: {error.detail}") from None
 
 
 def _within_upload_limit(request: Request, settings: Settings, files: int) -> Receive:
@@ -132,12 +134,12 @@ def _within_upload_limit(request: Request, settings: Settings, files: int) -> Re
     return receive
 
 
-def _upload_too_large(settings: Settings) -> TooLarge:
-    return TooLarge("upload_too_large", f"The file is larger than {settings.max_upload_mb:g} MB (SVM_MAX_UPLOAD_MB).")
+def _upload_too_large(settings: Settings) -> ServiceError:
+    return Errors.upload_too_large(f"The file is larger than {settings.max_upload_mb:g} MB (SVM_MAX_UPLOAD_MB).")
 
 
-def _no_file(name: str) -> BadData:
+def _no_file(name: str) -> ServiceError:
     as_body = ", or with Content-Type: text/csv" * (name == "file")
-    return BadData(
-        "missing_file", f"Send the table as the multipart field `{name}` (curl -F {name}=@table.csv){as_body}."
+    return Errors.missing_file(
+        f"Send the table as the multipart field `{name}` (curl -F {name}=@table.csv){as_body}.", options=[name]
     )

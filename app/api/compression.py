@@ -5,7 +5,8 @@ import zlib
 
 from starlette.types import Message, Receive
 
-from app.errors import BadData, Unsupported
+from app.codes.errors import Errors
+from app.errors import ServiceError
 
 _PIECE = 2**18
 _GZIP_OR_ZLIB = 47
@@ -14,7 +15,7 @@ _GZIP_OR_ZLIB = 47
 class Unpacking:
     def __init__(self, receive: Receive, encoding: bytes) -> None:
         if encoding not in (b"gzip", b"x-gzip", b"deflate"):
-            raise Unsupported("unknown_encoding", "Content-Encoding may be gzip or deflate, or be left out.")
+            raise Errors.unknown_encoding("Content-Encoding may be gzip or deflate, or be left out.")
         self._receive = receive
         self._unpacker = zlib.decompressobj(_GZIP_OR_ZLIB)
         self._packed = b""
@@ -50,5 +51,5 @@ class Unpacking:
         return piece
 
 
-def _broken(cause: str) -> BadData:
-    return BadData("broken_gzip", f"The body does not match its Content-Encoding: {cause}.")
+def _broken(cause: str) -> ServiceError:
+    return Errors.broken_gzip(f"The body does not match its Content-Encoding: {cause}.")

@@ -21,7 +21,7 @@ from app.api.bodies import TABLE_TYPES
 from app.api.compression import Unpacking
 from app.api.context import Context
 from app.api.predict import answer_json
-from app.leash import Abandoned
+from app.cancellation import Cancelled
 from app.settings import Settings
 
 _CALLERS_ID = re.compile(rb"[\w.:=/+-]{1,128}")
@@ -82,7 +82,7 @@ class Gate:
                 await _reply(scope, send, parts, [*(own or [_JSON]), (b"x-request-id", request_id), _NO_SNIFFING])
             else:
                 await self._app(scope, receive, _stamping(scope, send, request_id))
-        except (ClientDisconnect, Abandoned):
+        except (ClientDisconnect, Cancelled):
             pass
         except Exception as error:
             if "status" in scope:

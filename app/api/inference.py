@@ -16,19 +16,20 @@ from app.api.context import Context, Service
 from app.api.inputs import InferenceRequest, Tensor
 from app.api.json_body import parse_json
 from app.api.models import Name
-from app.api.predict import UNLEASHED, is_quick
+from app.api.predict import NEVER_CANCELLED, is_quick
 from app.api.work import while_caller_waits
-from app.errors import BadData, quoted
-from app.leash import Leash
-from app.model.batch import ListBatch, NumberBatch
-from app.model.doubts import Doubts
-from app.model.metrics import joined
-from app.model.tasks.task import Answers
+from app.cancellation import Cancellation
+from app.cells.batch import ListBatch, NumberBatch
+from app.codes.errors import Errors
+from app.columns.input_warnings import InputWarnings
+from app.errors import quoted
 from app.schemas import Notice
 from app.services import predictions
 from app.services.large_json import LongList, pieces_of
 from app.services.recorder import Recorder
-from app.services.served import Served
+from app.services.served import ServedModel
+from app.tasks.answerer import Answers
+from app.tasks.metrics import joined
 
 router = APIRouter(prefix="/v2", tags=["Open Inference Protocol"])
 Headers = list[tuple[bytes, bytes]]
@@ -42,11 +43,11 @@ _INFER: dict[str, Any] = {
 _JSON_LENGTH = b"inference-header-content-length"
 
 
-async def _active(service: Service, name: Name) -> Served:
+async def _active(service: Service, name: Name) -> ServedModel:
     return await service.models.get(name, None)
 
 
-async def _pinned(service: Service, name: Name, version: int) -> Served:
+async def _pinned(service: Service, name: Name, version: int) -> ServedModel:
     return await service.models.get(name, version)
 
 
@@ -70,10 +71,10 @@ def _add_model_routes(path: str, choose: Any) -> None:
     """The protocol has each model route twice: with a version, and without."""
 
     @router.get(path)
-    def model_metadata(service: Service, served: Annotated[Served, Depends(choose)]) -> dict[str, Any]:
+    def model_metadata(service: Service, served: Annotated[ServedModel, Depends(choose)]) -> dict[str, Any]:
         encoder = served.model.encoder
         inputs = [_described(feature.name, feature.is_textual) for feature in encoder.features]
-        if encoder.all_numbers or encoder.takes_vectors:
+        if encoder.takes_matrix:
             inputs = [{"name": "input", "datatype": "FP64", "shape": [-1, encoder.width]}]
         versions = [
             str(v.version) for v in service.models.registry.list_versions(served.name, _LISTED_VERSIONS, 0).items
@@ -83,21 +84,21 @@ def _add_model_routes(path: str, choose: Any) -> None:
             "versions": versions,
             "platform": "svm-service",
             "inputs": inputs,
-            "outputs": [_described(name, name == "label") for name in served.model.task.outputs],
+            "outputs": [_described(name, name == "label") for name in served.model.answerer.fields],
         }
 
     @router.get(f"{path}/ready")
-    async def model_ready(served: Annotated[Served, Depends(choose)]) -> dict[str, Any]:
+    async def model_ready(served: Annotated[ServedModel, Depends(choose)]) -> dict[str, Any]:
         return {"name": served.name, "ready": True}
 
     @router.post(f"{path}/infer", **_INFER)
     async def infer(
-        served: Annotated[Served, Depends(choose)],
+        served: Annotated[ServedModel, Depends(choose)],
         inference_header_content_length: Annotated[int | None, Header(ge=0)] = None,
     ) -> Response:
         """An all-number model takes one [-1, d] tensor; any model takes one tensor for each column."""
         # The gate answers every sound request itself. This route describes it, and words the errors of the others.
-        raise BadData("invalid_option", "The version and Inference-Header-Content-Length must be plain numbers.")
+        raise Errors.invalid_option("The version and Inference-Header-Content-Length must be plain numbers.")
 
 
 _add_model_routes("/models/{name}", _active)
@@ -116,25 +117,25 @@ async def answer(
     body = await read_body(receive, headers.get(b"content-length"), context.settings)
     json_length = headers.get(_JSON_LENGTH, b"0")
     if not json_length.isdigit() or len(json_length) > 18:
-        raise BadData("invalid_option", "Inference-Header-Content-Length must be a number of bytes.")
+        raise Errors.invalid_option("Inference-Header-Content-Length must be a number of bytes.")
     arguments = (context, served, body, int(json_length) or len(body))
     if is_quick(served, body):
-        return _infer(*arguments, UNLEASHED)
+        return _infer(*arguments, NEVER_CANCELLED)
     return await while_caller_waits(partial(_infer, *arguments), receive, context.big_batches)
 
 
 def _infer(
-    context: Context, served: Served, body: bytes, json_length: int, leash: Leash
+    context: Context, served: ServedModel, body: bytes, json_length: int, cancellation: Cancellation
 ) -> tuple[list[bytes], Headers | None]:
     asked = _request(parse_json(body[:json_length], context.settings))
     count = max(tensor.shape[0] for tensor in asked.inputs)
     predictions.check_batch(count, context.settings.max_batch_rows)
-    names = served.model.task.outputs
+    names = served.model.answerer.fields
     wanted = {output.name: output.parameters or {} for output in asked.outputs or ()} or {name: {} for name in names}
     if unknown := sorted(wanted.keys() - names):
-        raise BadData("unknown_output", f"There is no output {quoted(unknown)}. The outputs are {quoted(names)}.")
+        raise Errors.unknown_output(f"There is no output {quoted(unknown)}. The outputs are {quoted(names)}.")
     results, notices = _results(
-        context.recorder, served, asked.inputs, tensors.decode(asked.inputs, body[json_length:]), leash
+        context.recorder, served, asked.inputs, tensors.decode(asked.inputs, body[json_length:]), cancellation
     )
     as_bytes = (asked.parameters or {}).get("binary_data_output", False)
     outputs = [
@@ -160,34 +161,34 @@ def _request(fields: Any) -> InferenceRequest:
         return InferenceRequest.model_validate(fields)
     except ValidationError as error:
         fault = error.errors()[0]
-        raise BadData("invalid_body", f"`{'.'.join(map(str, fault['loc'])) or 'body'}`: {fault['msg']}.") from None
+        raise Errors.invalid_body(f"`{'.'.join(map(str, fault['loc'])) or 'body'}`: {fault['msg']}.") from None
 
 
 def _results(
-    recorder: Recorder, served: Served, inputs: list[Tensor], values: list[Any], leash: Leash
+    recorder: Recorder, served: ServedModel, inputs: list[Tensor], values: list[Any], cancellation: Cancellation
 ) -> tuple[dict[str, Any], list[Notice]]:
     model = served.model
     encoder = model.encoder
     width = len(encoder.inputs)
     count = inputs[0].shape[0]
-    is_matrix = len(inputs) == 1 and (encoder.all_numbers or encoder.takes_vectors or inputs[0].shape[1:] == [width])
+    is_matrix = len(inputs) == 1 and (encoder.takes_matrix or inputs[0].shape[1:] == [width])
     if is_matrix:
         if len(values[0]) != count * width:
-            raise BadData("wrong_feature_count", f"The input has the shape {inputs[0].shape}, not [-1, {width}].")
+            raise Errors.wrong_feature_count(f"The input has the shape {inputs[0].shape}, not [-1, {width}].")
         if count == 1 and served.one_row and (quick := served.one_row.answer(_listed(values[0]))):
-            recorder.see_row(served, _listed(values[0]), None)
+            recorder.record_row(served, _listed(values[0]), None)
             return {name: [value] for name, value in quick.items()}, []
     elif uneven := [t.name for t, column in zip(inputs, values, strict=True) if not len(column) == t.shape[0] == count]:
         detail = f"Each column needs the shape [{count}] or [{count}, 1], unlike {quoted(uneven)}."
-        raise BadData("invalid_tensor", detail)
+        raise Errors.invalid_tensor(detail, columns=uneven)
     else:
         values = [values[at] for at in served.reader.places_of([tensor.name for tensor in inputs])]
-    doubts = Doubts(encoder)
+    input_warnings = InputWarnings(encoder)
     parts: list[Answers] = []
     step = max(1, _CELLS_AT_ONCE // width)
     for at in range(0, count, step):
-        leash.check()
-        where = partial(_where, at)
+        cancellation.check()
+        location = partial(_location, at)
         if is_matrix:
             cells = values[0][at * width : (at + step) * width]
         else:
@@ -196,25 +197,23 @@ def _results(
                 for row in zip(*(_listed(column[at : at + step]) for column in values), strict=True)
                 for cell in row
             ]
-        is_numbers = (
-            isinstance(cells, np.ndarray) and cells.dtype != object and (encoder.all_numbers or encoder.takes_vectors)
-        )
+        is_numbers = isinstance(cells, np.ndarray) and cells.dtype != object and encoder.takes_matrix
         batch = (
-            NumberBatch(cells.astype(float).reshape(-1, width), where)
+            NumberBatch(cells.astype(float).reshape(-1, width), location)
             if is_numbers
-            else ListBatch(_listed(cells), width, where)
+            else ListBatch(_listed(cells), width, location)
         )
-        rows = served.reader.read_batch(batch, doubts)
+        rows = served.reader.read_batch(batch, input_warnings)
         parts.append(joined(list(predictions.checked_answers(model, rows, predictions.PLAIN))))
-        recorder.see(served, rows, parts[-1], None)
-    results: dict[str, Any] = {name: np.concatenate([part[name] for part in parts]) for name in model.task.outputs}
+        recorder.record(served, rows, parts[-1], None)
+    results: dict[str, Any] = {name: np.concatenate([part[name] for part in parts]) for name in model.answerer.fields}
     if "label" in results:
         results["label"] = np.array(model.task.labels, dtype=object)[results["label"]].tolist()
-    return results, doubts.notices()
+    return results, input_warnings.notices()
 
 
-def _where(first: int, row: int) -> str:
-    return f"Row {first + row}: "
+def _location(first: int, row: int) -> str:
+    return f"Row {first + row}"
 
 
 def _listed(values: Any) -> list[Any]:

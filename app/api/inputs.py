@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from app.model.tasks.task import Asked
 from app.options import DEFAULT_MODEL, Goal, LabelOptions, ReadOptions, ScoringOptions, TrainOptions
+from app.tasks.answerer import Extras
 
 VersionNumber = Annotated[int, Field(ge=1, description="A version; by default, the active one.")]
 Seconds = Annotated[
@@ -31,8 +31,8 @@ class PredictOptions(ModelChoice, ScoringOptions):
     id: str | None = Field(None, description="One JSON row's id, by which feedback can be sent later.")
 
     @property
-    def asked(self) -> Asked:
-        return Asked(self.probabilities, self.explain, self.interval)
+    def extras(self) -> Extras:
+        return Extras(self.probabilities, self.explain, self.interval)
 
 
 class AccuracyOptions(ModelChoice, LabelOptions):

@@ -11,11 +11,11 @@ from app.api.bodies import uploaded_table, validated
 from app.api.context import Service
 from app.api.inputs import Paging, Seconds, TrainRequest
 from app.api.work import while_caller_waits
-from app.model import tasks
 from app.options import NAME_PATTERN, ColumnOptions, TrainOptions
 from app.schemas import UNFINISHED, Job, JobStatus, Page, Preview
 from app.services import files
 from app.services.retraining import with_inherited
+from app.tasks.registry import check_task_options
 
 router = APIRouter(tags=["Training"])
 _RetryKey = Annotated[
@@ -46,7 +46,7 @@ async def train(request: Request, service: Service, idempotency_key: _RetryKey =
             inherit = partial(with_inherited, sent, upload.file, service.settings, service.models, service.jobs.ledger)
             fields = await to_thread.run_sync(inherit, limiter=service.table_readers)
             options = validated(TrainOptions, fields)
-        tasks.check_options(options.task, options)
+        check_task_options(options.task, options)
         job = await to_thread.run_sync(
             service.jobs.submit, upload.file, options, idempotency_key, upload.test_file, upload.name, sent
         )
@@ -66,7 +66,7 @@ async def train(request: Request, service: Service, idempotency_key: _RetryKey =
 async def preview(request: Request, service: Service) -> Preview:
     """How /train would read a table: its columns, their types, the label, and what is left out."""
     async with uploaded_table(request, ColumnOptions, service.settings) as (file, options, *_):
-        work = partial(files.preview, file, options, service.settings)
+        work = partial(files.preview, file, options, service.settings.request_limits)
         return await while_caller_waits(work, request.receive, service.table_readers)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import orjson
 
-from app.errors import BadData, TooLarge
+from app.codes.errors import Errors
 from app.services.large_json import LARGE, LargeJson, depths_of
 from app.settings import Settings
 
@@ -32,7 +32,7 @@ def parse_json(body: bytes, settings: Settings) -> Any:
 
 def _check_depth(depth: int, settings: Settings) -> None:
     if depth > (most := settings.max_json_depth):
-        raise TooLarge("json_too_deep", f"The JSON nests more than {most} levels deep (SVM_MAX_JSON_DEPTH).")
+        raise Errors.json_too_deep(f"The JSON nests more than {most} levels deep (SVM_MAX_JSON_DEPTH).")
 
 
 def _parse(piece: bytes, body: bytes, start: int) -> Any:
@@ -44,9 +44,9 @@ def _parse(piece: bytes, body: bytes, start: int) -> Any:
         place = _place(body, at)
         if len(piece) <= 2 * LARGE and (field := _first_non_finite(piece)):
             subject = field if piece is body else f"The number at {place}"
-            raise BadData("not_finite", f"{subject} is NaN or infinite. Send a finite number.") from None
+            raise Errors.not_finite(f"{subject} is NaN or infinite. Send a finite number.") from None
         detail = f"The body is not JSON: {error.msg} at {place}. A table needs Content-Type: text/csv."
-        raise BadData("invalid_json", detail) from None
+        raise Errors.invalid_json(detail) from None
 
 
 def _place(body: bytes, at: int) -> str:

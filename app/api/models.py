@@ -17,11 +17,12 @@ from app.api.bodies import read_body, uploaded_table, validated
 from app.api.context import Service
 from app.api.inputs import ImportOptions, Paging, Promotion, ThresholdChange, VersionNumber
 from app.api.json_body import parse_json
-from app.errors import BadData, Conflict, quoted
+from app.codes.errors import Errors
+from app.errors import quoted
 from app.options import NAME_PATTERN
 from app.schemas import Description, ModelSummary, Notice, Page, Plot, VersionSummary
 from app.services import descriptions
-from app.services.served import Served
+from app.services.served import ServedModel
 from app.settings import MB
 
 
@@ -31,7 +32,10 @@ async def only_known_parameters(request: Request) -> None:
     known = [name for p in parameters for name in getattr(p.field_info.annotation, "model_fields", [p.name])]
     if unknown := [name for name in request.query_params if name not in known]:
         takes = quoted(known) or "none; a version is deleted at /models/NAME/versions/VERSION"
-        raise BadData("invalid_option", f"{quoted(unknown)} is not a query parameter here. This route takes {takes}.")
+        raise Errors.invalid_option(
+            f"{quoted(unknown)} is not a query parameter here. This route takes {takes}.",
+            options=[name[:60] for name in unknown[:8]],
+        )
 
 
 router = APIRouter(prefix="/models", tags=["Models"], dependencies=[Depends(only_known_parameters)])
@@ -148,10 +152,10 @@ async def export(
     return StreamingResponse(blocks, headers=headers, media_type=_BYTES, background=BackgroundTask(file.close))
 
 
-def _to_onnx(served: Served, probabilities: bool) -> bytes:
+def _to_onnx(served: ServedModel, probabilities: bool) -> bytes:
     if find_spec("onnx") is None:
-        raise Conflict("onnx_not_installed", "The server lacks the onnx package. Install svm-service[onnx] there.")
-    from app.services.export import to_onnx
+        raise Errors.onnx_not_installed("The server lacks the onnx package. Install svm-service[onnx] there.")
+    from app.export.model import to_onnx
 
     return to_onnx(served.model, served.name, served.version, probabilities)
 

@@ -18,16 +18,16 @@ from app.api.context import Context, Service
 from app.api.inputs import AccuracyChoice, AccuracyOptions, Batch, IrisFeatures, ModelChoice, PredictOptions, Vector
 from app.api.json_body import parse_json
 from app.api.work import while_caller_waits
-from app.errors import BadData
-from app.leash import Leash
-from app.model.ids import checked_id
-from app.model.tasks.task import Asked
+from app.cancellation import Cancellation
+from app.cells.ids import checked_id
+from app.codes.errors import Errors
 from app.schemas import AnyReport, Notice, Prediction, Predictions
 from app.services import files, predictions
-from app.services.served import Served
+from app.services.served import ServedModel
+from app.tasks.answerer import Extras
 
 router = APIRouter(tags=["Predicting"])
-UNLEASHED = Leash()
+NEVER_CANCELLED = Cancellation()
 _ID = re.compile(rb"(?:^|&)id=([^&]+)")
 _INLINE_BYTES = 2**18
 _INLINE_WORK = 5_000_000
@@ -43,23 +43,23 @@ _ROWS = openapi.json_body(
 _TABLES = {"text/csv": {"schema": {"type": "string"}}, openapi.XLSX: {}, openapi.PARQUET: {}}
 
 
-def is_quick(served: Served, body: bytes) -> bool:
+def is_quick(served: ServedModel, body: bytes) -> bool:
     """Whether to answer on the event loop. A thread costs more than a small request does."""
     return len(body) < _INLINE_BYTES and served.work_for(len(body)) < _INLINE_WORK
 
 
-def _asked(options: PredictOptions) -> Asked:
-    return predictions.PLAIN if options.asked == predictions.PLAIN else options.asked
+def _extras(options: PredictOptions) -> Extras:
+    return predictions.PLAIN if options.extras == predictions.PLAIN else options.extras
 
 
 @lru_cache(maxsize=256)
-def _options(query: bytes) -> tuple[PredictOptions, Asked]:
+def _options(query: bytes) -> tuple[PredictOptions, Extras]:
     options = validated(PredictOptions, as_fields(parse_qsl(query.decode(errors="replace"))))
     if options.id_column or options.id:
-        raise BadData(
-            "invalid_id", 'Give one `id` for one JSON row, "ids" beside `instances`, or a table\'s id_column.'
+        raise Errors.invalid_id(
+            'Give one `id` for one JSON row, "ids" beside `instances`, or a table\'s id_column.', options=["id"]
         )
-    return options, _asked(options)
+    return options, _extras(options)
 
 
 async def answer_json(context: Context, query: bytes, receive: Receive, length: bytes | None) -> list[bytes]:
@@ -69,25 +69,25 @@ async def answer_json(context: Context, query: bytes, receive: Receive, length: 
         text = match[1].decode(errors="replace")
         row_id = checked_id(unquote_plus(text) if "%" in text or "+" in text else text, "")
         query = query[: match.start()] + query[match.end() :]
-    options, asked = _options(query)
+    options, extras = _options(query)
     models = context.models
     body = await read_body(receive, length, context.settings)
     served = models.in_memory(options.model, options.version) or await models.to_answer_with(
         options.model, options.version
     )
-    if is_quick(served, body) and (asked is predictions.PLAIN or (len(body) < 1000 and served.is_small)):
-        return _answer(context, served, body, asked, row_id, UNLEASHED)
+    if is_quick(served, body) and (extras is predictions.PLAIN or (len(body) < 1000 and served.is_small)):
+        return _answer(context, served, body, extras, row_id, NEVER_CANCELLED)
     return await while_caller_waits(
-        partial(_answer, context, served, body, asked, row_id), receive, context.big_batches
+        partial(_answer, context, served, body, extras, row_id), receive, context.big_batches
     )
 
 
 def _answer(
-    context: Context, served: Served, body: bytes, asked: Asked, row_id: str | None, leash: Leash
+    context: Context, served: ServedModel, body: bytes, extras: Extras, row_id: str | None, cancellation: Cancellation
 ) -> list[bytes]:
     settings = context.settings
     reply, rows = predictions.predict(
-        served, parse_json(body, settings), asked, settings.max_batch_rows, leash, context.recorder, row_id
+        served, parse_json(body, settings), extras, settings.max_batch_rows, cancellation, context.recorder, row_id
     )
     context.metrics.count_predictions(served.name, rows)
     return reply
@@ -112,9 +112,11 @@ async def predict(
     file, options = upload
     served = await service.models.to_answer_with(options.model, options.version)
     if options.id:
-        raise BadData("invalid_id", "`id` is for one JSON row. For a table, give `id_column`.")
-    watcher = partial(service.recorder.see, served)
-    work = partial(files.score, served, file, options, _asked(options), service.settings, watcher=watcher)
+        raise Errors.invalid_id("`id` is for one JSON row. For a table, give `id_column`.", options=["id", "id_column"])
+    watcher = partial(service.recorder.record, served)
+    work = partial(
+        files.score, served, file, options, _extras(options), service.settings.request_limits, watcher=watcher
+    )
     scoring = await while_caller_waits(work, request.receive, service.table_readers)
     scored = scoring.file
 
@@ -156,5 +158,5 @@ async def accuracy_on_a_file(request: Request, service: Service) -> Any:
     """The score on a labelled table."""
     async with uploaded_table(request, AccuracyOptions, service.settings) as (file, options, *_):
         served = await service.models.to_answer_with(options.model, options.version)
-        work = partial(files.evaluate, served, file, options, service.settings)
+        work = partial(files.evaluate, served, file, options, service.settings.request_limits)
         return await while_caller_waits(work, request.receive, service.table_readers)

@@ -5,18 +5,21 @@ from http import HTTPStatus
 
 import structlog
 from fastapi.exceptions import RequestValidationError
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError
 from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse
 from starlette.types import Scope
 
 from app import errors
+from app.codes.errors import Errors
+from app.schemas import About
 
 MEDIA_TYPE = "application/problem+json"
-_STATUS = {
+STATUS = {
     errors.Unauthorized: 401,
     errors.Forbidden: 403,
     errors.NotFound: 404,
+    errors.WrongMethod: 405,
     errors.Conflict: 409,
     errors.TooLarge: 413,
     errors.Unsupported: 415,
@@ -29,7 +32,7 @@ _MOST_FAULTS = 5
 _log = structlog.get_logger()
 
 
-class Problem(BaseModel):
+class Problem(About):
     type: str = "about:blank"
     title: str
     status: int
@@ -38,17 +41,18 @@ class Problem(BaseModel):
 
 
 def respond(error: Exception, scope: Scope, headers: Mapping[str, str] | None = None) -> JSONResponse:
-    status, code, detail = _describe(error)
-    scope["error_code"] = code
+    refusal = _as_service_error(error)
+    status = error.status_code if isinstance(error, HTTPException) else STATUS.get(type(refusal), 500)
+    scope["error_code"] = refusal.code
     headers = {**_HEADERS.get(status, {}), **(getattr(error, "headers", None) or {}), **(headers or {})}
     if scope["path"].removeprefix(scope.get("root_path", "")).startswith("/v2"):
         # The Open Inference Protocol has its own shape for errors.
-        return JSONResponse({"error": detail}, 400 if status == 422 else status, headers)
-    problem = Problem(title=HTTPStatus(status).phrase, status=status, code=code, detail=detail)
+        return JSONResponse({"error": refusal.detail}, 400 if status == 422 else status, headers)
+    problem = Problem(title=HTTPStatus(status).phrase, status=status, **vars(refusal))
     return JSONResponse(problem.model_dump(), status, headers, MEDIA_TYPE)
 
 
-def invalid_options(error: ValidationError | RequestValidationError, known: Iterable[str] = ()) -> errors.BadData:
+def invalid_options(error: ValidationError | RequestValidationError, known: Iterable[str] = ()) -> errors.ServiceError:
     faults: dict[str, str] = {}
     for fault in error.errors():
         path = [str(part)[:60] for part in fault["loc"]]
@@ -59,18 +63,18 @@ def invalid_options(error: ValidationError | RequestValidationError, known: Iter
         # A field of several types has a complaint for each.
         faults[name] = f"{faults[name]}, or {message[0].lower()}{message[1:]}" if name in faults else message
     shown = [f"`{name}`: {message}." if name else f"{message}." for name, message in faults.items()]
-    return errors.BadData("invalid_option", " ".join(shown[:_MOST_FAULTS]))
+    return Errors.invalid_option(" ".join(shown[:_MOST_FAULTS]), options=filter(None, list(faults)[:_MOST_FAULTS]))
 
 
-def _describe(error: Exception) -> tuple[int, str, str]:
-    if isinstance(error, RequestValidationError):
-        error = invalid_options(error)
+def _as_service_error(error: Exception) -> errors.ServiceError:
     if isinstance(error, errors.ServiceError):
-        return _STATUS.get(type(error), 500), error.code, error.detail
+        return error
+    if isinstance(error, RequestValidationError):
+        return invalid_options(error)
     if isinstance(error, HTTPException):
-        status = HTTPStatus(error.status_code)
-        return status, status.name.lower(), f"{error.detail}. /docs lists the routes and their methods."
+        code = {404: Errors.not_found, 405: Errors.method_not_allowed}.get(error.status_code, Errors.invalid_body)
+        return code(f"{error.detail}. /docs lists the routes and their methods.")
     if isinstance(error, OSError):
-        return 503, "storage_unavailable", f"The server's disk cannot be used ({error.strerror}). Try again later."
+        return Errors.storage_unavailable(f"The server's disk cannot be used ({error.strerror}). Try again later.")
     _log.error("request failed", exc_info=error)
-    return 500, "internal_error", "The service failed unexpectedly. Its log has the cause."
+    return Errors.internal_error("The service failed unexpectedly. Its log has the cause.")

@@ -9,8 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from app.api.inputs import Tensor
-from app.errors import BadData, quoted
-from app.model.batch import NUMBER_TYPES
+from app.cells.batch import NUMBER_TYPES
+from app.codes.errors import Errors
+from app.errors import ServiceError, quoted
 from app.services.large_json import LongList, pieces_of
 
 _NUMBER_TYPES = {"BOOL": "?"} | {
@@ -40,7 +41,7 @@ def decode(tensors: list[Tensor], binary: bytes) -> list[NDArray[Any] | list[Any
             raise _bad(tensor, f"has {len(values)} values, which do not fill the shape {tensor.shape}")
         decoded.append(values)
     if at != len(binary):
-        raise BadData("invalid_tensor", f"The body ends with {len(binary) - at} bytes that belong to no input.")
+        raise Errors.invalid_tensor(f"The body ends with {len(binary) - at} bytes that belong to no input.")
     return decoded
 
 
@@ -107,5 +108,5 @@ def encode(name: str, values: Any, as_bytes: bool) -> tuple[dict[str, Any], byte
     return tensor | {"parameters": {"binary_data_size": len(data)}}, data
 
 
-def _bad(tensor: Tensor, fault: str) -> BadData:
-    return BadData("invalid_tensor", f"The input {quoted([tensor.name])} {fault}.")
+def _bad(tensor: Tensor, fault: str) -> ServiceError:
+    return Errors.invalid_tensor(f"The input {quoted([tensor.name])} {fault}.")

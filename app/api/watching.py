@@ -13,8 +13,8 @@ from app.api.inputs import DriftOptions, Feedback, VersionNumber
 from app.api.json_body import parse_json
 from app.api.models import Name, only_known_parameters
 from app.api.work import while_caller_waits
-from app.errors import BadData
-from app.model.ids import checked_id, checked_label
+from app.cells.ids import checked_id, checked_label
+from app.codes.errors import Errors
 from app.options import FeedbackOptions
 from app.schemas import Drift, FeedbackResult
 from app.services import files, predictions
@@ -37,7 +37,7 @@ async def drift_of_a_file(request: Request, service: Service, name: Name) -> Dri
     """A table's rows and their predictions, against those of training. Nothing is recorded."""
     async with uploaded_table(request, DriftOptions, service.settings) as upload:
         served = await service.models.get(name, upload.options.version)
-        work = partial(files.drift_of, served, upload.file, upload.options, service.settings)
+        work = partial(files.drift_of, served, upload.file, upload.options, service.settings.request_limits)
         return await while_caller_waits(work, request.receive, service.table_readers)
 
 
@@ -47,7 +47,7 @@ async def feedback(request: Request, service: Service, name: Name) -> FeedbackRe
     served = await to_thread.run_sync(service.watch.newest, name)
     if request.headers.get("content-type", "").lower().encode().startswith(TABLE_TYPES):
         async with uploaded_table(request, FeedbackOptions, service.settings) as upload:
-            work = partial(files.feedback_labels, served, upload.file, upload.options, service.settings)
+            work = partial(files.feedback_labels, served, upload.file, upload.options, service.settings.request_limits)
             labels, notices = await while_caller_waits(work, request.receive, service.table_readers)
     else:
         await only_known_parameters(request)
@@ -60,12 +60,12 @@ async def feedback(request: Request, service: Service, name: Name) -> FeedbackRe
 def _labels_in(body: bytes, settings: Settings) -> dict[str, str]:
     fields: Any = parse_json(body, settings)
     if type(fields) is not dict or list(fields) != ["items"] or type(fields["items"]) not in (list, LongList):
-        raise BadData("invalid_body", 'Send {"items": [{"id": ID, "label": LABEL}, ...]}, or a table of those columns.')
+        raise Errors.invalid_body('Send {"items": [{"id": ID, "label": LABEL}, ...]}, or a table of those columns.')
     predictions.check_batch(len(fields["items"]), settings.max_batch_rows)
     labels = {}
     for number, item in enumerate(item for piece in pieces_of(fields["items"]) for item in piece):
-        where = f"items[{number}]: "
+        location = f"items[{number}]"
         if type(item) is not dict or item.keys() not in ({"id", "label"}, {"id", "value"}):
-            raise BadData("invalid_body", f"{where}Give `id`, and `label` or for regression `value`.")
-        labels[checked_id(item["id"], where)] = checked_label(item.get("label", item.get("value")), where)
+            raise Errors.invalid_body(f"{location}: Give `id`, and `label` or for regression `value`.", options=["id"])
+        labels[checked_id(item["id"], location)] = checked_label(item.get("label", item.get("value")), location)
     return labels

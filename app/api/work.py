@@ -7,24 +7,24 @@ from typing import TypeVar
 from anyio import CapacityLimiter, to_thread
 from starlette.types import Receive
 
-from app.leash import Leash
-from app.settings import MB
+from app.cancellation import Cancellation
 
-_ROOM = 150 * MB
 Result = TypeVar("Result")
 
 
-async def while_caller_waits(work: Callable[[Leash], Result], receive: Receive, limiter: CapacityLimiter) -> Result:
+async def while_caller_waits(
+    work: Callable[[Cancellation], Result], receive: Receive, limiter: CapacityLimiter
+) -> Result:
     """The request's body must have been read."""
-    leash = Leash(_ROOM)
+    cancellation = Cancellation()
 
     async def watch() -> None:
         while (await receive())["type"] != "http.disconnect":
             pass
-        leash.is_abandoned = True
+        cancellation.is_cancelled = True
 
     watcher = asyncio.ensure_future(watch())
     try:
-        return await to_thread.run_sync(work, leash, limiter=limiter)
+        return await to_thread.run_sync(work, cancellation, limiter=limiter)
     finally:
         watcher.cancel()

@@ -13,6 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 from app.cli.failures import printable
+from app.codes.warnings import Warnings
 from app.errors import quoted
 from app.schemas import (
     AnyReport,
@@ -80,7 +81,7 @@ def promoted(description: Description) -> None:
 def imported(description: Description) -> None:
     state = "active" if description.active else "not active"
     typer.echo(f"Imported as version {description.version} of {description.model}; it is {state}.")
-    warnings(notice for notice in description.warnings if notice.code == "breaking_change")
+    warnings(notice for notice in description.warnings if notice.code == Warnings.breaking_change.name)
 
 
 def drift(report: Drift) -> None:
@@ -110,7 +111,7 @@ def report(report: AnyReport) -> None:
     else:
         typer.secho(f"{report.model}, version {report.version}: {report.task}, {report.total:,} rows", bold=True)
     names = ("rmse", "mae", "r2", "coverage", "flagged", "roc_auc", "average_precision", "f1", "log_loss", "brier")
-    figures = {name: getattr(report, name, None) for name in names}
+    figures = {name: dict(report).get(name) for name in names}
     figures[f"{report.metric} of guessing"] = report.metric_baseline
     if folds := report.cross_validation:
         figures[f"{folds.metric} over {folds.folds} folds"] = (

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 import typer
 
+from app.codes.errors import LocalErrors
 from app.errors import ServiceError
 
 REFUSED = 1
@@ -20,7 +21,7 @@ def reported() -> Iterator[None]:
         yield
     except ServiceError as error:
         typer.echo(f"Error: {printable(error.detail)} [{error.code}]", err=True)
-        raise typer.Exit(UNREACHABLE if error.code == "unreachable" else REFUSED) from None
+        raise typer.Exit(UNREACHABLE if error.code == LocalErrors.unreachable.name else REFUSED) from None
     except BrokenPipeError:
         # The reader, such as `head`, has had enough. Python would complain again as it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from app.cli.failures import reported
-from app.errors import BadData
+from app.codes.errors import LocalErrors
 
 if TYPE_CHECKING:
     from app.settings import Settings
@@ -42,15 +42,15 @@ def serve(
 
         from app import logs
         from app.jobs.queue import Queue
-        from app.storage.blobs import Blobs
         from app.storage.database import Database
+        from app.storage.file_store import FileStore
 
         logs.configure(settings.log_level)
         # Here, so that a fault is one clear line and not a crash in each process.
         database = Database(settings)
         Queue(database, settings).migrate()
         database.engine.dispose()
-        Blobs(settings)
+        FileStore(settings)
         is_loopback = host in ("localhost", "::1") or host.startswith("127.")
         if not (is_loopback or settings.api_key or settings.read_api_key):
             warning = "no API key is set, so anyone who can reach this address can train and delete; set SVM_API_KEY"
@@ -101,7 +101,7 @@ def _settings(**flags: Any) -> "Settings":
         return Settings(**{name: value for name, value in flags.items() if value is not None})
     except ValidationError as error:
         faults = [f"SVM_{str(fault['loc'][0]).upper()}: {fault['msg']}." for fault in error.errors()]
-        raise BadData("invalid_setting", " ".join(faults)) from None
+        raise LocalErrors.invalid_setting(" ".join(faults)) from None
 
 
 COMMANDS = (serve, worker, backup)

@@ -16,7 +16,8 @@ import typer
 from app.cli import display
 from app.cli.failures import SOME_ROWS_FAILED, reported
 from app.cli.flags import with_flags_for
-from app.errors import BadData, counted
+from app.codes.errors import LocalErrors
+from app.errors import counted
 from app.options import (
     DEFAULT_MODEL,
     DEFAULT_URL,
@@ -50,7 +51,7 @@ def _connected(url: str) -> Iterator["Client"]:
             with Client(url) as client:
                 yield client
         except InvalidURL as error:
-            raise BadData("invalid_url", f"{url!r} is not a URL: {error}.") from None
+            raise LocalErrors.invalid_url(f"{url!r} is not a URL: {error}.") from None
 
 
 @contextmanager

@@ -15,14 +15,15 @@ import numpy as np
 import structlog
 
 from app import logs
-from app.errors import BadData, ServiceError, TooLarge, Unavailable
+from app.codes.errors import Errors
+from app.errors import ServiceError, Unavailable
 from app.jobs.lanes import QUICK_LANE
-from app.jobs.messages import NOT_QUICK, Failure, Fitted, Order, Update
+from app.jobs.messages import NOT_QUICK, Failure, FitOutput, FitRequest, Update
 from app.options import TrainOptions
 from app.schemas import Comparison, JobProgress, Source
 from app.settings import Settings
 from app.storage import model_file
-from app.storage.blobs import Blobs, upload_keys
+from app.storage.file_store import FileStore, upload_keys
 from app.svm.warm_up import warm_up_steps
 from app.training.comparison import Active
 from app.training.pipeline import train
@@ -37,11 +38,11 @@ class _NotQuick(Exception):
     """A job in the quick lane has had its share."""
 
 
-class _Fitter:
+class _FitLoop:
     def __init__(self, settings: Settings, worker: Connection, lane: str) -> None:
         self._settings = settings
         self._worker = worker
-        self._blobs = Blobs(settings)
+        self._file_store = FileStore(settings)
         self._allowance = _QUICK_SECONDS if lane == QUICK_LANE else math.inf
         self._sending = threading.Lock()  # class pairs report from several threads
         self._stage = ""
@@ -49,10 +50,10 @@ class _Fitter:
         self._began = 0.0
 
     def serve(self) -> None:
-        orders: SimpleQueue[Order] = SimpleQueue()
+        orders: SimpleQueue[FitRequest] = SimpleQueue()
         threading.Thread(target=self._listen, args=[orders], daemon=True).start()
         # The commonest job comes first, and a waiting job goes ahead of the steps that are left.
-        steps = [self._rehearse, *warm_up_steps()]
+        steps = [self._warm_up_pipeline, *warm_up_steps()]
         while True:
             while steps and orders.empty():
                 steps.pop(0)()
@@ -60,64 +61,64 @@ class _Fitter:
                     _log.info("solvers are warm")
             self._send(self._attempt(orders.get()))
 
-    def _listen(self, orders: "SimpleQueue[Order]") -> None:
+    def _listen(self, orders: "SimpleQueue[FitRequest]") -> None:
         try:
             while True:
-                orders.put(Order.model_validate_json(self._worker.recv_bytes()))
+                orders.put(FitRequest.model_validate_json(self._worker.recv_bytes()))
         finally:
             os._exit(0)  # the worker is gone
 
-    def _rehearse(self) -> None:
+    def _warm_up_pipeline(self) -> None:
         rows = np.random.default_rng(0).standard_normal((60, 2))
         table = "x,z,label\n" + "".join(f"{x:.2f},{z:.2f},{x > z}\n" for x, z in rows)
         train(io.BytesIO(table.encode()), TrainOptions(), Settings.model_construct())
 
-    def _attempt(self, order: Order) -> Update:
+    def _attempt(self, request: FitRequest) -> Update:
         error: ServiceError
         try:
-            return Update(fitted=self._fit(order))
+            return Update(output=self._fit(request))
         except _NotQuick:
             return Update(failure=NOT_QUICK)
         except ServiceError as refusal:
             error = refusal
         except MemoryError:
-            error = TooLarge("out_of_memory", "The fit ran out of memory. Use fewer rows or columns.")
+            error = Errors.out_of_memory("The fit ran out of memory. Use fewer rows or columns.")
         except FileNotFoundError:
-            error = BadData("upload_missing", "The stored upload is gone. Send the file again.")
+            error = Errors.upload_missing("The stored upload is gone. Send the file again.")
         except Exception:
-            _log.exception("fit failed", job=order.job_id)
-            error = ServiceError("internal_error", "Training failed unexpectedly. The worker's log has the cause.")
+            _log.exception("fit failed", job=request.job_id)
+            error = Errors.internal_error("Training failed unexpectedly. The worker's log has the cause.")
         return Update(failure=Failure.of(error))
 
-    def _fit(self, order: Order) -> Fitted:
+    def _fit(self, request: FitRequest) -> FitOutput:
         self._stage = ""
         self._began = time.process_time()
         self._report("reading", 0.0)
-        options = order.training_options
-        active, failure = self._active(order)
-        table_key, test_key = upload_keys(order.job_id)
-        test_upload = self._blobs.open(test_key) if "test_file" in order.options else nullcontext()
-        with self._blobs.open(table_key) as table, test_upload as test_file:
+        options = request.training_options
+        active, failure = self._active(request)
+        table_key, test_key = upload_keys(request.job_id)
+        test_upload = self._file_store.open(test_key) if "test_file" in request.options else nullcontext()
+        with self._file_store.open(table_key) as table, test_upload as test_file:
             trained = train(table, options, self._settings, self._report, active, test_file)
-        trained.model.facts.source = Source(file=order.file, job=order.job_id, note=options.note)
+        trained.model.facts.source = Source(file=request.file, job=request.job_id, note=options.note)
         self._report("saving", 0.99)
-        key, sha256 = model_file.save(self._blobs, order.job_id, trained.model)
+        key, sha256 = model_file.save(self._file_store, request.job_id, trained.model)
         comparison = trained.comparison or (failure if options.activate == "if_better" else None)
-        return Fitted(
+        return FitOutput(
             key=key, sha256=sha256, summary=trained.model.summary(), warnings=trained.warnings, comparison=comparison
         )
 
-    def _active(self, order: Order) -> tuple[Active | None, Comparison | None]:
+    def _active(self, request: FitRequest) -> tuple[Active | None, Comparison | None]:
         """The active version, or why it cannot be compared with."""
-        if order.active is None or order.training_options.activate == "never":
+        if request.active is None or request.training_options.activate == "never":
             return None, None
         try:
-            return Active(order.active.version, model_file.load(self._blobs, order.active)), None
+            return Active(request.active.version, model_file.load(self._file_store, request.active)), None
         except Unavailable as error:
-            if error.code == "storage_unavailable":
+            if error.code == Errors.storage_unavailable.name:
                 raise
             detail = f"Could not compare. {error.detail}"
-            return None, Comparison(promoted=False, active_version=order.active.version, detail=detail)
+            return None, Comparison(promoted=False, active_version=request.active.version, detail=detail)
 
     def _report(self, stage: str, fraction: float) -> None:
         if stage != self._stage or time.monotonic() - self._reported_at > _REPORT_SECONDS:
@@ -146,7 +147,7 @@ def main() -> None:
         os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     settings = Settings()
     logs.configure(settings.log_level)
-    _Fitter(settings, Connection(int(sys.argv[1])), sys.argv[2]).serve()
+    _FitLoop(settings, Connection(int(sys.argv[1])), sys.argv[2]).serve()
 
 
 if __name__ == "__main__":

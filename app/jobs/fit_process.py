@@ -13,9 +13,9 @@ from pathlib import Path
 import psutil
 import structlog
 
-from app.errors import BadData, TooLarge
+from app.codes.errors import Errors
 from app.jobs.lanes import QUICK_LANE
-from app.jobs.messages import NOT_QUICK, Failure, Fitted, Order, Update
+from app.jobs.messages import NOT_QUICK, Failure, FitOutput, FitRequest, Update
 from app.machine_limits import usable_memory
 from app.schemas import JobProgress
 from app.settings import MB, Settings
@@ -27,11 +27,11 @@ _log = structlog.get_logger()
 
 
 class FitProcess:
-    """The main lane's process is given the quick one as `guest`. They share one limit, and the guest goes first."""
+    """The main lane's process knows the quick lane's, which it kills if the two pass the memory limit."""
 
-    def __init__(self, settings: Settings, lane: str, guest: "FitProcess | None" = None) -> None:
+    def __init__(self, settings: Settings, lane: str, quick_lane: "FitProcess | None" = None) -> None:
         self.lane = lane
-        self._guest = guest
+        self._quick_lane = quick_lane
         self._environment = os.environ | settings.as_environment()
         # numba keeps compiled code beside the source, and fails if it can write nowhere.
         if not os.access(Path(__file__).parents[1] / "svm", os.W_OK):
@@ -39,7 +39,7 @@ class FitProcess:
         self._memory_mb = settings.fit_memory_mb or int(0.75 * usable_memory() / MB)
         self._child: subprocess.Popen[bytes] | None = None
         self._pipe: Connection
-        self.crowded_out = threading.Event()
+        self.evicted = threading.Event()
 
     def keep_alive(self) -> None:
         if self._child is not None and self._child.poll() is None:
@@ -57,57 +57,59 @@ class FitProcess:
             self._child.kill()
             self._child.wait()
 
-    def run(self, order: Order, carry_on: Callable[[JobProgress], bool]) -> Fitted | Failure | None:
-        """None means that the process died, or was killed because `carry_on` said no."""
-        if self.crowded_out.is_set():
+    def run(self, request: FitRequest, should_continue: Callable[[JobProgress], bool]) -> FitOutput | Failure | None:
+        """None means that the process died, or was killed because `should_continue` said no."""
+        if self.evicted.is_set():
             return NOT_QUICK
         self.keep_alive()
         try:
-            self._pipe.send_bytes(order.model_dump_json().encode())
-            return self._follow(order, carry_on)
+            self._pipe.send_bytes(request.model_dump_json().encode())
+            return self._follow(request, should_continue)
         except (EOFError, OSError):
             self.kill()
-            if self.crowded_out.is_set():
+            if self.evicted.is_set():
                 return NOT_QUICK
-            _log.warning("the fit process died", job=order.job_id, exit_code=self._child and self._child.returncode)
+            _log.warning("the fit process died", job=request.job_id, exit_code=self._child and self._child.returncode)
             return None
         finally:
-            if self._guest:
-                self._guest.crowded_out.clear()
+            if self._quick_lane:
+                self._quick_lane.evicted.clear()
 
-    def _follow(self, order: Order, carry_on: Callable[[JobProgress], bool]) -> Fitted | Failure | None:
+    def _follow(
+        self, request: FitRequest, should_continue: Callable[[JobProgress], bool]
+    ) -> FitOutput | Failure | None:
         progress = JobProgress(stage="starting", fraction=0.0)
         began = None
-        while carry_on(progress):
+        while should_continue(progress):
             if self._pipe.poll(_CHECK_SECONDS):
                 update = Update.model_validate_json(self._pipe.recv_bytes())
                 if update.progress is None:
                     if self.used_mb() > min(_IDLE_MB, 0.9 * self._memory_mb):
                         self.kill()
-                    return update.fitted or update.failure
+                    return update.output or update.failure
                 progress = update.progress
                 began = began or time.monotonic()
-            if began and (failure := self._past_a_limit(order, progress, time.monotonic() - began)):
+            if began and (failure := self._past_a_limit(request, progress, time.monotonic() - began)):
                 self.kill()
                 return failure
         self.kill()
         return None
 
-    def _past_a_limit(self, order: Order, progress: JobProgress, seconds: float) -> Failure | None:
+    def _past_a_limit(self, request: FitRequest, progress: JobProgress, seconds: float) -> Failure | None:
         where = f"while {progress.stage}, with {progress.fraction:.0%} of the job done"
-        time_limit = order.training_options.time_limit
+        time_limit = request.training_options.time_limit
         if seconds > time_limit:
             detail = f"The job reached its time_limit of {time_limit:g} s {where}. Raise time_limit, or give `budget`."
-            return Failure.of(BadData("time_limit", detail))
+            return Failure.of(Errors.time_limit(detail))
         used = self.used_mb()
         if self.lane == QUICK_LANE and (seconds > _QUICK_SECONDS or used > self._memory_mb / 2):
             return NOT_QUICK
-        if self._guest and used + self._guest.used_mb() > self._memory_mb:
-            self._guest.crowded_out.set()
-            self._guest.kill()
+        if self._quick_lane and used + self._quick_lane.used_mb() > self._memory_mb:
+            self._quick_lane.evicted.set()
+            self._quick_lane.kill()
         if used > self._memory_mb:
             detail = f"The fit outgrew its memory limit of {self._memory_mb:,} MB (SVM_FIT_MEMORY_MB) {where}."
-            return Failure.of(TooLarge("out_of_memory", detail))
+            return Failure.of(Errors.out_of_memory(detail))
         return None
 
     def used_mb(self) -> float:

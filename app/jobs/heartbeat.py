@@ -19,10 +19,10 @@ class Heartbeat:
         self._lease = settings.lease_seconds
         self._beats: dict[str, tuple[int, float]] = {}  # each worker's last beat, and when it was first seen
         self._last_beat = time.monotonic()
-        self._succeed_predecessor(settings)
+        self._retire_predecessor(settings)
         self.beat()
 
-    def _succeed_predecessor(self, settings: Settings) -> None:
+    def _retire_predecessor(self, settings: Settings) -> None:
         """The last holder of a free lock on this machine is dead, so its job need not wait out the lease."""
         for slot in itertools.count():
             self._slot = FileLock(settings.run_dir / f"worker-{slot}.lock", blocking=False)

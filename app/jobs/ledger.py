@@ -10,18 +10,20 @@ from typing import Any
 import sqlalchemy as sa
 from pydantic import ValidationError
 
-from app.errors import BadData, Conflict, NotFound, QueueFull, ServiceError, Unavailable, quoted
+from app.codes.errors import Errors
+from app.codes.warnings import Warnings
+from app.errors import ServiceError, quoted
 from app.jobs import ids
 from app.jobs.lanes import MAIN_LANE, QUICK_LANE
-from app.jobs.messages import Failure, Fitted, Order
+from app.jobs.messages import Failure, FitOutput, FitRequest
 from app.jobs.queue import Queue
 from app.jobs.waiting import waiting_for
 from app.options import DEFAULT_MODEL
 from app.schemas import UNFINISHED, Comparison, Job, JobProgress, JobStatus, Outcome, Page
 from app.settings import Settings
 from app.storage import registry
-from app.storage.blobs import upload_keys
 from app.storage.database import Database, count_rows, raise_counter
+from app.storage.file_store import upload_keys
 from app.storage.schema import jobs, versions
 
 _SMALL_UPLOAD = 2**18  # bytes
@@ -74,8 +76,8 @@ class Ledger:
 
     def _check_room(self, connection: sa.Connection) -> None:
         if _count(connection, "queued") >= (most := self._settings.max_queued_jobs):
-            raise QueueFull(
-                "queue_full", f"The queue holds its limit of {most} (SVM_MAX_QUEUED_JOBS). Try later, or cancel a job."
+            raise Errors.queue_full(
+                f"The queue holds its limit of {most} (SVM_MAX_QUEUED_JOBS). Try later, or cancel a job."
             )
 
     def add(
@@ -91,9 +93,8 @@ class Ledger:
         with self._database.write() as connection:
             if key and (earlier := connection.execute(sa.select(jobs).filter_by(idempotency_key=key)).first()):
                 if earlier.request_sha256 != request_sha256:
-                    raise BadData(
-                        "idempotency_key_reused",
-                        f"This Idempotency-Key belongs to job {earlier.id}, which had another file or other options.",
+                    raise Errors.idempotency_key_reused(
+                        f"This Idempotency-Key belongs to job {earlier.id}, which had another file or other options."
                     )
                 return _job(connection, earlier)
             self._check_room(connection)
@@ -158,7 +159,7 @@ class Ledger:
             if status in UNFINISHED:
                 _end(connection, job_id, "cancelled", {})
             elif status != "cancelled":
-                raise Conflict("job_finished", f"Job {job_id} has already {status}, so it cannot be cancelled.")
+                raise Errors.job_finished(f"Job {job_id} has already {status}, so it cannot be cancelled.")
             return _job(connection, _row(connection, job_id))
 
     def delete_model(self, name: str) -> Sequence[str]:
@@ -172,14 +173,14 @@ class Ledger:
                 key for job in cancelled for key in upload_keys(job)
             ]
 
-    def claim(self, job_id: str, worker: str, lane: str) -> Order | None:
+    def claim(self, job_id: str, worker: str, lane: str) -> FitRequest | None:
         """Start a try, unless the job has ended, has changed lanes, or cannot be done."""
         with self._database.write() as connection:
             row = connection.execute(sa.select(jobs).filter_by(id=job_id)).first()
             if row is None or row.status not in UNFINISHED or row.lane != lane:
                 return None
             has_active = registry.active_version(connection, row.model) is not None
-            order = Order(
+            request = FitRequest(
                 job_id=job_id,
                 options=row.options,
                 file=row.file,
@@ -187,30 +188,29 @@ class Ledger:
                 is_last_try=row.tries + 1 >= self._settings.job_tries,
             )
             try:
-                self._check_can_start(row, order)
+                self._check_can_start(row, request)
             except ServiceError as error:
                 _end(connection, job_id, "failed", {"error": Failure.of(error).model_dump()})
                 return None
             started = {"status": "running", "stage": "starting", "fraction": 0.0, "worker": worker}
             again = {"tries": row.tries + 1, "started_at": row.started_at or datetime.now(UTC)}
             connection.execute(sa.update(jobs).filter_by(id=job_id).values(started | again))
-            return order
+            return request
 
-    def _check_can_start(self, row: sa.Row[Any], order: Order) -> None:
+    def _check_can_start(self, row: sa.Row[Any], request: FitRequest) -> None:
         if row.tries >= self._settings.job_tries:
-            raise Unavailable(
-                "fit_crashed",
+            raise Errors.fit_crashed(
                 f"The fit crashed or was killed on each of its {row.tries} tries, last while {row.stage}. "
-                "The machine may be short of memory; the worker's log says more.",
+                "The machine may be short of memory; the worker's log says more."
             )
         try:
-            order.training_options  # noqa: B018 - it validates them
+            request.training_options  # noqa: B018 - it validates them
         except ValidationError as error:
             names = [str(fault["loc"][0]) for fault in error.errors() if fault["loc"]] or list(row.options)
-            raise Unavailable(
-                "newer_job",
+            raise Errors.newer_job(
                 f"The worker does not know what this job asks for in {quoted(names)}. "
                 "Upgrade the workers, and send it again.",
+                options=names,
             ) from None
 
     def report(self, job_id: str, worker: str, progress: JobProgress) -> bool:
@@ -230,32 +230,32 @@ class Ledger:
             if count_rows(connection, sa.select(jobs.c.id).where(_held(job_id, worker))):
                 _end(connection, job_id, "failed", {"error": failure.model_dump()})
 
-    def publish(self, order: Order, worker: str, fitted: Fitted) -> None:
+    def publish(self, request: FitRequest, worker: str, output: FitOutput) -> None:
         """Register the version and end the job, both or neither."""
-        options = order.training_options
+        options = request.training_options
         name = options.model
-        comparison = fitted.comparison
+        comparison = output.comparison
         with self._database.write() as connection:
-            if not count_rows(connection, sa.select(jobs.c.id).where(_held(order.job_id, worker))):
+            if not count_rows(connection, sa.select(jobs.c.id).where(_held(request.job_id, worker))):
                 return
             activated = options.activate == "always"
-            if activated and (later := _active_from_later_job(connection, order.job_id)):
+            if activated and (later := _active_from_later_job(connection, request.job_id)):
                 detail = f"Version {later} was asked for after this one and was ready first, so it stays active."
                 comparison = Comparison(promoted=False, active_version=later, detail=detail)
                 activated = False
             if options.activate == "if_better":
                 comparison = _still_true(comparison, registry.active_version(connection, name))
                 activated = comparison.promoted
-            columns = fitted.model_dump(include={"key", "sha256", "summary"})
-            version = registry.add_version(connection, name, job_id=order.job_id, **columns)
+            columns = output.model_dump(include={"key", "sha256", "summary"})
+            version = registry.add_version(connection, name, job_id=request.job_id, **columns)
             if activated:
                 registry.activate(connection, name, version)
-            result = {name: fitted.summary[name] for name in ("accuracy", *Outcome.model_fields)}
+            result = {name: output.summary[name] for name in ("accuracy", *Outcome.model_fields)}
             result |= {"version": version, "activated": activated}
-            result |= fitted.model_dump(include={"warnings"}) | {"comparison": comparison and comparison.model_dump()}
+            result |= output.model_dump(include={"warnings"}) | {"comparison": comparison and comparison.model_dump()}
             if comparison and not activated:
-                result["warnings"].append({"code": "not_promoted", "message": comparison.detail})
-            _end(connection, order.job_id, "succeeded", result, stage="done", fraction=1.0)
+                result["warnings"].append(Warnings.not_promoted(comparison.detail).model_dump())
+            _end(connection, request.job_id, "succeeded", result, stage="done", fraction=1.0)
 
 
 def _active_from_later_job(connection: sa.Connection, job_id: str) -> int | None:
@@ -299,7 +299,7 @@ def _row(connection: sa.Connection, job_id: str) -> sa.Row[Any]:
         row := connection.execute(sa.select(jobs).filter_by(id=job_id)).first()
     ):
         return row
-    raise NotFound("unknown_job", f"There is no job {quoted([job_id])}. GET /jobs lists them.")
+    raise Errors.unknown_job(f"There is no job {quoted([job_id])}. GET /jobs lists them.")
 
 
 def _job(connection: sa.Connection, row: sa.Row[Any]) -> Job:

@@ -6,11 +6,11 @@ from pydantic import BaseModel
 
 from app import errors
 from app.options import TrainOptions
-from app.schemas import Comparison, JobProgress, Notice
+from app.schemas import Comparison, JobError, JobProgress, Notice
 from app.storage.model_file import ModelFile
 
 
-class Order(BaseModel):
+class FitRequest(BaseModel):
     job_id: str
     options: dict[str, Any]  # as they are stored, so that it still shows which were given
     file: str | None = None
@@ -22,7 +22,7 @@ class Order(BaseModel):
         return TrainOptions.model_validate({name: value for name, value in self.options.items() if name != "test_file"})
 
 
-class Fitted(BaseModel):
+class FitOutput(BaseModel):
     key: str
     sha256: str
     summary: dict[str, Any]
@@ -30,18 +30,22 @@ class Fitted(BaseModel):
     comparison: Comparison | None
 
 
-class Failure(BaseModel):
+class Failure(JobError):
     kind: str  # the name of a class in app.errors
-    code: str
-    detail: str
 
     @classmethod
     def of(cls, error: errors.ServiceError) -> "Failure":
-        return cls(kind=type(error).__name__, code=error.code, detail=error.detail)
+        return cls(
+            kind=type(error).__name__,
+            code=error.code,
+            detail=error.detail,
+            columns=error.columns,
+            options=error.options,
+        )
 
     def as_error(self) -> errors.ServiceError:
         kind: type[errors.ServiceError] = getattr(errors, self.kind, errors.ServiceError)
-        return kind(self.code, self.detail)
+        return kind(self.code, self.detail, self.columns, self.options)
 
 
 NOT_QUICK = Failure(kind="ServiceError", code="not_quick", detail="The job belongs in the main lane.")
@@ -51,5 +55,5 @@ class Update(BaseModel):
     """From the fit process; one field is set."""
 
     progress: JobProgress | None = None
-    fitted: Fitted | None = None
+    output: FitOutput | None = None
     failure: Failure | None = None

@@ -8,14 +8,15 @@ from typing import TypeVar
 
 import structlog
 
+from app.codes.errors import Errors
 from app.errors import NotFound, Unavailable
 from app.jobs.fit_process import FitProcess
 from app.jobs.lanes import QUICK_LANE
 from app.jobs.ledger import Ledger
-from app.jobs.messages import NOT_QUICK, Failure, Fitted, Order
+from app.jobs.messages import NOT_QUICK, Failure, FitOutput, FitRequest
 from app.jobs.waiting import STORE_STAGE
 from app.schemas import UNFINISHED, JobProgress
-from app.storage.blobs import Blobs
+from app.storage.file_store import FileStore
 
 _REPORT_SECONDS = 0.2
 _RETRY_SECONDS = 2.0
@@ -31,10 +32,12 @@ class Stopped(Exception):
 class Runner:
     """One lane of a worker."""
 
-    def __init__(self, worker: str, ledger: Ledger, blobs: Blobs, fit: FitProcess, stopping: threading.Event) -> None:
+    def __init__(
+        self, worker: str, ledger: Ledger, file_store: FileStore, fit: FitProcess, stopping: threading.Event
+    ) -> None:
         self._worker = worker
         self._ledger = ledger
-        self._blobs = blobs
+        self._file_store = file_store
         self._stopping = stopping
         self.fit = fit
         self.busy = threading.Lock()
@@ -44,8 +47,8 @@ class Runner:
         with self.busy:
             if self.fit.lane == QUICK_LANE:
                 self._wait_for_turn(job_id)
-            while order := self.retried(lambda: self._claim(job_id)):
-                if not self._try(order):
+            while request := self.retried(lambda: self._claim(job_id)):
+                if not self._try(request):
                     break
             self._tidy_up(job_id)
             self.idle_since = time.monotonic()
@@ -56,18 +59,18 @@ class Runner:
         while time.monotonic() < deadline and self.retried(lambda: self._ledger.follows_another(job_id)):
             time.sleep(0.02)
 
-    def _claim(self, job_id: str) -> Order | None:
+    def _claim(self, job_id: str) -> FitRequest | None:
         if self._stopping.is_set():
             raise Stopped
         return self._ledger.claim(job_id, self._worker, self.fit.lane)
 
-    def _try(self, order: Order) -> bool:
+    def _try(self, request: FitRequest) -> bool:
         """Fit once. Returns whether to try again."""
-        job_id = order.job_id
+        job_id = request.job_id
         held = True
         reported_at = time.monotonic()
 
-        def carry_on(progress: JobProgress) -> bool:
+        def should_continue(progress: JobProgress) -> bool:
             nonlocal held, reported_at
             if time.monotonic() - reported_at > _REPORT_SECONDS:
                 with suppress(Unavailable):
@@ -75,29 +78,29 @@ class Runner:
                 reported_at = time.monotonic()
             return held and not self._stopping.is_set()
 
-        _log.info("job started", job=job_id, model=order.training_options.model)
-        outcome = self.fit.run(order, carry_on)
-        if isinstance(outcome, Fitted):
-            self.retried(lambda: self._ledger.publish(order, self._worker, outcome))
+        _log.info("job started", job=job_id, model=request.training_options.model)
+        outcome = self.fit.run(request, should_continue)
+        if isinstance(outcome, FitOutput):
+            self.retried(lambda: self._ledger.publish(request, self._worker, outcome))
             return False
         if outcome is not None:
-            return self._after_failure(order, outcome)
+            return self._after_failure(request, outcome)
         if self._stopping.is_set():
             self.retried(lambda: self._ledger.release(job_id, self._worker, "queued"))
         return held
 
-    def _after_failure(self, order: Order, failure: Failure) -> bool:
-        job_id = order.job_id
+    def _after_failure(self, request: FitRequest, failure: Failure) -> bool:
+        job_id = request.job_id
         if failure.code == NOT_QUICK.code:
             self.retried(lambda: self._ledger.move_to_main_lane(job_id, self._worker))
             return False
-        if failure.code == "storage_unavailable":
+        if failure.code == Errors.storage_unavailable.name:
             # An outage is waited out. Where the store works for all but this job, its tries run out.
-            if not self._blobs.is_writable(job_id):
+            if not self._file_store.is_writable(job_id):
                 self.retried(lambda: self._ledger.release(job_id, self._worker, STORE_STAGE))
                 self._stopping.wait(_RETRY_SECONDS)
                 return True
-            if not order.is_last_try:
+            if not request.is_last_try:
                 return True
         self.retried(lambda: self._ledger.fail(job_id, self._worker, failure))
         return False
@@ -106,7 +109,7 @@ class Runner:
         with suppress(NotFound, Unavailable):
             job = self._ledger.get(job_id)
             if job.status not in UNFINISHED:
-                self._blobs.discard_uploads(job_id)
+                self._file_store.discard_uploads(job_id)
                 code = job.error and job.error.code
                 _log.info("job ended", job=job_id, model=job.model, status=job.status, code=code)
 

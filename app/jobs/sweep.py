@@ -7,20 +7,20 @@ from dbos import DBOS
 
 from app.jobs import ids
 from app.settings import Settings
-from app.storage.blobs import UPLOADS, Blobs, job_of
 from app.storage.database import Database
+from app.storage.file_store import UPLOADS, FileStore, job_of
 from app.storage.schema import jobs, versions
 
 _JOBS_AT_ONCE = 200
 
 
-def sweep(database: Database, blobs: Blobs, settings: Settings) -> None:
+def sweep(database: Database, file_store: FileStore, settings: Settings) -> None:
     """A file is removed only if its name holds the id of one of this service's jobs."""
     now = datetime.now(UTC)
     settled = now - timedelta(seconds=settings.orphan_seconds)
     # Files first, then jobs, then versions: whatever changes meanwhile can only look more in use.
-    partial = blobs.partial_writes(settled)
-    keys = blobs.written_before(settled)
+    partial = file_store.partial_writes(settled)
+    keys = file_store.written_before(settled)
     identity = database.counters()["identity"]
     with database.connect() as connection:
         rows = connection.execute(sa.select(jobs.c.id, jobs.c.finished_at))
@@ -37,7 +37,7 @@ def sweep(database: Database, blobs: Blobs, settings: Settings) -> None:
         # A model file of a job that this database never knew is kept: the database may be an old backup.
         never_queued = key.startswith(UPLOADS) and ids.is_marked(job_id, identity)
         if key not in registered and ended.get(job_id, never_queued):
-            blobs.discard(key)
+            file_store.discard(key)
     if expired:
         workflows = DBOS.list_workflows(workflow_id_prefix=expired, load_input=False, load_output=False)
         DBOS.delete_workflows([workflow.workflow_id for workflow in workflows])

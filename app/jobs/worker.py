@@ -22,8 +22,8 @@ from app.jobs.queue import APPLICATION, APPLICATION_VERSION, WORKFLOW, Queue
 from app.jobs.runner import Runner, Stopped
 from app.jobs.sweep import sweep
 from app.settings import Settings
-from app.storage.blobs import Blobs
 from app.storage.database import Database
+from app.storage.file_store import FileStore
 
 _TICK_SECONDS = 0.025
 _POLL_SECONDS = 0.5
@@ -36,15 +36,16 @@ class Worker:
         self._settings = settings
         self._stopping = stopping
         self._database = Database(settings)
-        self._blobs = Blobs(settings)
+        self._file_store = FileStore(settings)
         self._queue = Queue(self._database, settings)
         self._queue.migrate()
         self._ledger = Ledger(self._database, self._queue, settings)
         self._heartbeat = Heartbeat(self._database, settings)
         quick = FitProcess(settings, QUICK_LANE)
-        main = FitProcess(settings, MAIN_LANE, guest=quick)
+        main = FitProcess(settings, MAIN_LANE, quick_lane=quick)
         self._lanes = {
-            fit.lane: Runner(self._heartbeat.worker, self._ledger, self._blobs, fit, stopping) for fit in (main, quick)
+            fit.lane: Runner(self._heartbeat.worker, self._ledger, self._file_store, fit, stopping)
+            for fit in (main, quick)
         }
         self._recovered_at = time.monotonic()
 
@@ -55,7 +56,7 @@ class Worker:
         self._launch()
         self._repeat(self._take_over, min(2.0, settings.lease_seconds / 5))
         self._repeat(self._requeue_stranded, min(5.0, settings.lease_seconds))
-        self._repeat(lambda: sweep(self._database, self._blobs, settings), min(600.0, settings.orphan_seconds / 2))
+        self._repeat(lambda: sweep(self._database, self._file_store, settings), min(600.0, settings.orphan_seconds / 2))
         _log.info("worker started", worker=self._heartbeat.worker)
         seen = b""
         while not self._stopping.wait(_TICK_SECONDS):
@@ -129,7 +130,7 @@ class Worker:
 
     def _keep_fits_warm(self) -> None:
         for runner in self._lanes.values():
-            if not runner.fit.crowded_out.is_set() and runner.busy.acquire(blocking=False):
+            if not runner.fit.evicted.is_set() and runner.busy.acquire(blocking=False):
                 try:
                     runner.fit.keep_alive()
                 finally:

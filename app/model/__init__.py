@@ -1,1 +1,1 @@
-"""The trained model and all it needs to answer. Imports numpy, never numba or pandas."""
+"""A trained model, which never changes, and its file."""

@@ -10,14 +10,13 @@ from typing import Self
 
 import numpy as np
 
-from app.model.encoder import Encoder, Rows
-from app.model.matrix import Floats, Ints
-from app.model.tasks.task import Answers
+from app.arrays import Floats, Ints
+from app.columns.encoder import Encoder, Rows
 
 MOST_COLUMNS = 2000
-GAP = 0
-UNSEEN = 1
-FIRST = 2
+GAP_BIN = 0
+UNSEEN_BIN = 1
+FIRST_BIN = 2  # of a column's own bins
 _DECILES = np.linspace(0.1, 0.9, 9)
 _NO_EDGE = 1e300
 
@@ -29,15 +28,15 @@ class Baseline:
     counts: Floats
 
     @classmethod
-    def of(cls, encoder: Encoder, rows: Rows, predicted: Answers, labels: list[str]) -> Self:
-        inputs = watched_inputs(encoder, rows)
-        outputs = watched_outputs(predicted)
-        named = [len(feature.watched_names) for feature in encoder.features[:MOST_COLUMNS]] + [len(labels)]
+    def of(cls, encoder: Encoder, rows: Rows, outputs: Floats, labels: list[str]) -> Self:
+        """`outputs` are the `drift_values` of some predictions."""
+        inputs = drift_inputs(encoder, rows)
+        named = [len(feature.drift_names) for feature in encoder.features[:MOST_COLUMNS]] + [len(labels)]
         own = [np.empty(0) if count else _edges(v) for count, v in zip(named, [*inputs.T, outputs], strict=True)]
         edges = np.full((len(own), max(map(len, own))), _NO_EDGE)
         for padded, some in zip(edges, own, strict=True):
             padded[: len(some)] = some
-        sizes = np.array([FIRST + (count or len(some) + 1) for count, some in zip(named, own, strict=True)])
+        sizes = np.array([FIRST_BIN + (count or len(some) + 1) for count, some in zip(named, own, strict=True)])
         empty = cls(edges, sizes, np.zeros(sizes.sum()))
         return replace(empty, counts=empty.count(inputs, 0) + empty.count(outputs[:, None], len(own) - 1))
 
@@ -53,25 +52,25 @@ class Baseline:
         for edge in edges.T:
             places += values >= edge
         is_named = (edges == _NO_EDGE).all(axis=1)
-        codes = np.where(is_named, np.nan_to_num(values).clip(0, self.sizes[columns] - FIRST - 1), places)
-        bins = np.where(np.isnan(values), GAP, np.where(values == -np.inf, UNSEEN, FIRST + codes.astype(np.intp)))
+        codes = np.where(is_named, np.nan_to_num(values).clip(0, self.sizes[columns] - FIRST_BIN - 1), places)
+        bins = np.where(
+            np.isnan(values), GAP_BIN, np.where(values == -np.inf, UNSEEN_BIN, FIRST_BIN + codes.astype(np.intp))
+        )
         return np.bincount((bins + self.starts[columns]).ravel(), minlength=len(self.counts)).astype(float)
 
-    def with_predictions(self, predicted: Answers) -> Self:
-        counts = self.count(watched_outputs(predicted)[:, None], len(self.sizes) - 1)
+    def with_predictions(self, outputs: Floats) -> Self:
+        counts = self.count(outputs[:, None], len(self.sizes) - 1)
         counts[: self.starts[-1]] = self.counts[: self.starts[-1]]
         return replace(self, counts=counts)
 
 
-def watched_inputs(encoder: Encoder, rows: Rows) -> Floats:
+def drift_inputs(encoder: Encoder, rows: Rows) -> Floats:
     if encoder.all_numbers:
         return rows.values[:, :MOST_COLUMNS]
     features = enumerate(encoder.features[:MOST_COLUMNS])
-    return np.column_stack([feature.watched(rows.values[:, k], rows.kept.get(k)) for k, feature in features])
-
-
-def watched_outputs(answers: Answers) -> Floats:
-    return np.asarray(answers["label" if "label" in answers else "value"], dtype=float)
+    return np.column_stack(
+        [feature.drift_values(rows.values[:, k], rows.cells_by_feature.get(k)) for k, feature in features]
+    )
 
 
 def _edges(values: Floats) -> Floats:

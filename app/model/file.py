@@ -7,16 +7,17 @@ import numpy as np
 import orjson
 from pydantic import BaseModel
 
-from app.errors import Unavailable
-from app.model import first_format
+from app.codes.errors import Errors
+from app.columns.encoder import Encoder
+from app.columns.kinds import KINDS, encoder_for
+from app.model import format_1
 from app.model.baseline import Baseline
-from app.model.columns import KINDS
-from app.model.encoder import Encoder
-from app.model.machine import Kernel, KernelMachine, LinearMachine, Machine
 from app.model.model import Model
-from app.model.tasks import TASKS
-from app.model.warp import Warp
 from app.schemas import Facts
+from app.svm.kernels import Kernel
+from app.svm.machine import KernelMachine, LinearMachine, Machine
+from app.svm.warp import Warp
+from app.tasks.registry import TASKS, reporter_of
 
 FORMAT = 2
 
@@ -35,7 +36,7 @@ def write(model: Model, file: IO[bytes]) -> None:
         if isinstance(value, Encoder):
             return {"features": value.features, "missing": value.missing}
         if isinstance(value, BaseModel):
-            return {name: getattr(value, name) for name in type(value).model_fields}
+            return {field.alias or name: getattr(value, name) for name, field in type(value).model_fields.items()}
         if is_dataclass(value):
             return {field.name: getattr(value, field.name) for field in fields(value)}
         return value.item()  # a NumPy scalar
@@ -49,18 +50,18 @@ def read(file: IO[bytes]) -> Model:
         arrays = dict(archive)
         manifest = orjson.loads(arrays.pop("manifest").tobytes())
         if manifest["format"] > FORMAT:
-            raise Unavailable("newer_format", "The model was written by a newer release. Upgrade to serve it.")
+            raise Errors.newer_format("The model was written by a newer release. Upgrade to serve it.")
         if manifest["format"] == 1:
-            manifest = first_format.upgraded(manifest, list(arrays))
+            manifest = format_1.upgraded(manifest, list(arrays))
         # Options hold users' text, and never an array.
         parts = {name: part if name == "facts" else _restored(part, arrays) for name, part in manifest.items()}
     del parts["format"]
-    task = TASKS[parts["task"]["name"]].model_validate(parts["task"])
+    task = TASKS[parts["task"]["name"]].record.model_validate(parts["task"])
     features = [KINDS[feature["type"]].model_validate(feature) for feature in parts["encoder"]["features"]]
     built: dict[str, Any] = {
         "facts": Facts.model_validate(parts["facts"]),
-        "held_out": parts["held_out"] and task.scores.model_validate(parts["held_out"]),
-        "encoder": Encoder(features, parts["encoder"]["missing"]),
+        "held_out": parts["held_out"] and reporter_of(task).report_type.model_validate(parts["held_out"]),
+        "encoder": encoder_for(features, parts["encoder"]["missing"]),
         "machine": _machine(parts["machine"]),
         "task": task,
         "baseline": Baseline(**parts["baseline"]) if parts.get("baseline") else None,

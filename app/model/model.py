@@ -7,14 +7,17 @@ from typing import Any
 
 import numpy as np
 
+from app.arrays import Floats, Hashes, Matrix, dense
+from app.cells.names import IRIS_NAMES, match_names
+from app.columns.encoder import Encoder, Rows
 from app.model.baseline import Baseline
-from app.model.encoder import Encoder, Rows
-from app.model.machine import Machine, rows_per_block
-from app.model.matrix import Floats, Hashes, Matrix, dense
-from app.model.metrics import Evidence, Tally
-from app.model.names import IRIS_NAMES, match_names
-from app.model.tasks.task import Answers, Asked, Decided, Task
-from app.schemas import Facts, Measured
+from app.schemas import Facts, Measured, Scores
+from app.svm.machine import Machine, rows_per_block
+from app.tasks.answerer import Answerer, Answers, Extras, RowBlock
+from app.tasks.metrics import Results
+from app.tasks.registry import answerer_of, results_of
+from app.tasks.target import Targets
+from app.tasks.task import Task
 
 _BLOCK_CELLS = 2**20
 _SPARSE_BLOCK_ROWS = 1024
@@ -31,55 +34,54 @@ class Model:
     term_means: Floats  # of the encoded training rows
     term_deviations: Floats
     sample: Matrix  # some encoded training rows, for plots and importance
-    sample_targets: Floats
+    sample_targets: Targets
     trained_on: Hashes  # the sorted fingerprints of the training rows
     held_out_scores: Floats | None = None  # with two classes, rows of a score, a class and a group
     baseline: Baseline | None = None  # None for a file of format 1
 
-    def block_rows(self, asked: Asked) -> int:
+    @cached_property
+    def answerer(self) -> Answerer[Task]:
+        return answerer_of(self.task)
+
+    def block_rows(self, extras: Extras) -> int:
         """How many rows to answer at once, in bounded memory."""
-        is_sparse = self.encoder.is_sparse and not asked.explain
+        is_sparse = self.encoder.is_sparse and not extras.explain
         most = _SPARSE_BLOCK_ROWS if is_sparse else _BLOCK_CELLS // self.encoder.width
-        if asked.explain:
-            most = min(most, _BLOCK_CELLS // self.support_vectors)
+        if extras.explain:
+            most = min(most, _BLOCK_CELLS // self.machine.comparisons)
         return max(1, min(rows_per_block(self.machine), most))
 
-    @cached_property
-    def support_vectors(self) -> int:
-        """How many a row is compared with; 1 for a linear model."""
-        return max(1, len(getattr(self.machine, "coefficients", ())))
-
-    def decide(self, rows: Rows) -> Decided:
+    def decide(self, rows: Rows) -> RowBlock:
         X = self.encoder.encode(rows)
-        return Decided(rows.values, X, self.machine.decide(X))
+        return RowBlock(rows.values, X, self.machine.decide(X))
 
-    def answer(self, rows: Rows, asked: Asked) -> Answers:
+    def answer(self, rows: Rows, extras: Extras) -> Answers:
         """One block of rows. A row that is too large to score gets NaN in place of its figures."""
         with np.errstate(all="ignore"):
-            decided = self.decide(rows)
-            is_lost = ~np.isfinite(decided.decisions.sum(axis=1))
-            if has_lost := is_lost.any():
-                decided.decisions[is_lost] = 0.0
-            answers = self.task.answer(decided, asked)
-            if asked.explain:
-                answers |= self._explanation(rows, decided)
-        if has_lost:
-            answers[self.task.outputs[-1]] = np.where(is_lost, np.nan, answers[self.task.outputs[-1]])
+            block = self.decide(rows)
+            has_overflowed = ~np.isfinite(block.decisions.sum(axis=1))
+            if any_overflowed := has_overflowed.any():
+                block.decisions[has_overflowed] = 0.0
+            answers = self.answerer.answer(block, extras)
+            if extras.explain:
+                answers |= self._explanation(rows, block)
+        if any_overflowed:
+            answers[self.answerer.score_field][has_overflowed] = np.nan
         return answers
 
-    def answer_in_blocks(self, rows: Rows, asked: Asked) -> Iterator[tuple[slice, Answers]]:
-        step = self.block_rows(asked)
+    def answer_in_blocks(self, rows: Rows, extras: Extras) -> Iterator[tuple[slice, Answers]]:
+        step = self.block_rows(extras)
         for at in range(0, len(rows), step):
             some = slice(at, at + step)
-            yield some, self.answer(rows if len(rows) <= step else rows.take(some), asked)
+            yield some, self.answer(rows if len(rows) <= step else rows.take(some), extras)
 
-    def _explanation(self, rows: Rows, decided: Decided) -> Answers:
-        X = dense(decided.X)
-        base, by_term, against = self.task.explain(self.machine, X, decided.decisions, self.term_means)
+    def _explanation(self, rows: Rows, block: RowBlock) -> Answers:
+        X = dense(block.X)
+        base, by_term, against = self.answerer.explain(self.machine, X, block.decisions, self.term_means)
         answers: Answers = {"base": base, "contributions": np.add.reduceat(by_term, self.encoder.input_starts, axis=1)}
         if against is not None:
             answers["against"] = against
-        if self.encoder.has_text:
+        if self.encoder.has_vocabulary:
             # What a term adds by being there, not by differing from the average row.
             with_value = by_term * np.divide(X, X - self.term_means, out=np.ones_like(X), where=self.term_means != X)
             answers["words"] = np.array([self._words(rows, row, terms) for row, terms in enumerate(with_value)])
@@ -89,17 +91,17 @@ class Model:
         features = self.encoder.features
         return {
             features[k].name: features[k].details(cells[row], terms[self.encoder.starts[k] :])
-            for k, cells in rows.kept.items()
+            for k, cells in rows.cells_by_feature.items()
         }
 
-    def evidence(self, rows: Rows, y: Floats) -> Iterator[Evidence]:
-        step = self.block_rows(Asked())
+    def results(self, rows: Rows, y: Targets) -> Iterator[Results]:
+        step = self.block_rows(Extras())
         for at in range(0, len(rows), step):
             some = slice(at, at + step)
             with np.errstate(all="ignore"):
-                decided = self.decide(rows.take(some))
-                np.nan_to_num(decided.decisions, copy=False, posinf=1e150, neginf=-1e150)
-                yield self.task.evidence(decided, y[some])
+                block = self.decide(rows.take(some))
+                np.nan_to_num(block.decisions, copy=False, posinf=1e150, neginf=-1e150)
+                yield results_of(self.task, block, y[some])
 
     def outcome(self) -> dict[str, Any]:
         value = self.held_out and self.held_out.metric_value
@@ -113,13 +115,15 @@ class Model:
             "C": facts.options["C"],
             "target": facts.target,
             "train_rows": facts.rows.train,
-            "accuracy": getattr(self.held_out, "accuracy", None),
-            "threshold": getattr(self.task, "threshold", None),
+            "accuracy": self.held_out.accuracy if isinstance(self.held_out, Scores) else None,
+            "threshold": self.task.operating_point["threshold"],
             "source": facts.source.model_dump(),
         }
 
-    def new_tally(self) -> Tally:
-        return Tally(self.task.totals)
+    def row_schema(self) -> dict[str, Any]:
+        """The JSON Schema of one row, with a typical row as its example, and a training row as `sample_row`."""
+        schema = {"$schema": "https://json-schema.org/draft/2020-12/schema", "type": "object"}
+        return schema | {"sample_row": self.encoder.decode(dense(self.sample[:1])[0])} | self.encoder.row_schema()
 
     def locate(self, names: Sequence[str]) -> list[int | None]:
         """For each training column, its place among the names that a caller sent."""
@@ -135,26 +139,3 @@ class Model:
         features = self.encoder.features
         is_like_iris = self.encoder.all_numbers and len(features) == len(IRIS_NAMES)
         return is_like_iris and all(feature.name == f"x{feature.position + 1}" for feature in features)
-
-    def row_schema(self) -> dict[str, Any]:
-        """The JSON Schema of one row, with a typical row as its example, and a training row as `sample_row`."""
-        schema: dict[str, Any] = {"$schema": "https://json-schema.org/draft/2020-12/schema", "type": "object"}
-        schema["sample_row"] = self._sample_row()
-        if self.encoder.takes_vectors:
-            details, typical = self.encoder.features[0].json_schema()
-            return schema | {"patternProperties": {r"^x\d+$": details}, "examples": [{self.encoder.inputs[0]: typical}]}
-        properties = {}
-        example = {}
-        for feature in self.encoder.features:
-            details, example[feature.name] = feature.json_schema()
-            properties[feature.name] = details | ({"type": [details["type"], "null"]} if feature.has_gaps else {})
-        return schema | {"properties": properties, "required": self.encoder.names, "examples": [example]}
-
-    def _sample_row(self) -> dict[str, Any]:
-        encoder = self.encoder
-        terms = dense(self.sample[:1])[0]
-        if encoder.takes_vectors:
-            values = terms * encoder.units[1]
-            return {encoder.inputs[k]: float(f"{values[k]:.9g}") for k in np.flatnonzero(terms)[:200].tolist() or [0]}
-        parts = np.split(terms, encoder.starts[1:])
-        return {feature.name: feature.decode(own) for feature, own in zip(encoder.features, parts, strict=True)}

@@ -4,22 +4,26 @@ from typing import Any
 
 import numpy as np
 
-from app.errors import BadData, quoted
-from app.model.machine import LinearMachine
-from app.model.matrix import dense
+from app.arrays import dense
+from app.codes.errors import Errors
+from app.errors import quoted
 from app.model.model import Model
 from app.schemas import PlotPoint
+from app.svm.machine import LinearMachine
+from app.tasks.classification.record import Classification
 
 _ON_MARGIN = 1e-3
 
 
 def project(model: Model, first: str | None, second: str | None) -> dict[str, Any]:
-    outputs = model.task.output_names()
+    outputs = model.answerer.class_pairs
     classes = model.task.labels
-    if not outputs:
-        raise BadData("no_classes", f"A plot shows two classes, and this model's task is {model.task.name}.")
+    if not isinstance(model.task, Classification):
+        raise Errors.no_classes(f"A plot shows two classes, and this model's task is {model.task.name}.")
     if unknown := [name for name in (first, second) if name is not None and name not in classes]:
-        raise BadData("unknown_class", f"{quoted(unknown)} is not among the classes {quoted(classes)}.")
+        raise Errors.unknown_class(
+            f"{quoted(unknown)} is not among the classes {quoted(classes)}.", options=["first", "second"]
+        )
     # The first classes stand in for any that were not named.
     named = [classes.index(name) for name in (first, second) if name is not None]
     earlier, later = sorted(list(dict.fromkeys([*named, 0, 1]))[:2])

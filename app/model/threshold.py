@@ -4,37 +4,63 @@ from dataclasses import replace
 
 import numpy as np
 
+from app.arrays import Floats, Ints
+from app.codes.warnings import Warnings
 from app.model.model import Model
-from app.model.tasks.classification import GOAL_METRIC, check_ranks_rows
-from app.model.tasks.task import Asked, Decided
 from app.options import Goal
+from app.tasks.answerer import Extras, RowBlock
+from app.tasks.classification.record import Classification
+from app.tasks.classification.threshold import check_not_flat
+from app.tasks.classification.trainer import GOAL_METRIC
+from app.tasks.metrics import Results, Tally
+from app.tasks.registry import answerer_of, reporter_of, results_of, trainer_of
+from app.tasks.task import Task
 
+_MOST_KEPT = 200_000
 # These speak of the old operating point, and the new report says them again if they still hold.
-_OUTDATED = {"below_baseline", "class_never_predicted", "rare_class_missed"}
+_OUTDATED = {
+    code.name for code in (Warnings.below_baseline, Warnings.class_never_predicted, Warnings.rare_class_missed)
+}
 
 
 def with_threshold(model: Model, goal: Goal) -> Model:
-    task = model.task.aimed(goal)
-    asked = dict.fromkeys(Goal.model_fields) | {name: getattr(goal, name) for name in goal.goals}
+    task = trainer_of(model.task).with_goal(goal)
+    assert isinstance(task, Classification)
+    goal_options = dict.fromkeys(Goal.model_fields) | {name: getattr(goal, name) for name in goal.goals}
     facts = model.facts.model_copy(deep=True)
     if "metric" not in facts.given:
         task = task.model_copy(update={"metric": GOAL_METRIC})  # as if it had been trained for the goal
-    facts.options |= asked | {"metric": task.metric}
-    facts.given = {name: value for name, value in (facts.given | asked).items() if value is not None}
+    facts.options |= goal_options | {"metric": task.metric}
+    facts.given = {name: value for name, value in (facts.given | goal_options).items() if value is not None}
     facts.warnings = [notice for notice in facts.warnings if notice.code not in _OUTDATED]
     facts.cross_validation = None
-    known = model.held_out_scores if model.held_out_scores is not None else getattr(task, "out_of_fold", None)
-    check_ranks_rows(model.machine.decide(model.sample)[:, 0])
+    known = model.held_out_scores if model.held_out_scores is not None else task.out_of_fold
+    check_not_flat(model.machine.decide(model.sample)[:, 0])
     baseline = model.baseline
     if baseline and known is not None:
-        baseline = baseline.with_predictions(task.answer(Decided(np.empty(0), None, known[:, :1]), Asked()))
+        answerer = answerer_of(task)
+        baseline = baseline.with_predictions(answerer.drift_values(answerer.answer(_block_of(known[:, 0]), Extras())))
     moved = replace(model, task=task, facts=facts, held_out=None, baseline=baseline)
     if model.held_out is None or model.held_out_scores is None:
         return moved
     scores, y, groups = model.held_out_scores.T
-    tally = moved.new_tally()
-    tally.add(task.evidence(Decided(np.empty(0), None, scores[:, None]), y))
-    report = task.report(tally, [], None if groups.max() < 0 else groups.astype(np.intp))
+    reporter = reporter_of(task)
+    tally = Tally(reporter.totals)
+    tally.add(results_of(task, _block_of(scores), y))
+    report = reporter.report(tally, [], None if groups.max() < 0 else groups.astype(np.intp))
     facts.warnings += report.warnings
     report.warnings += [notice for notice in model.held_out.warnings if notice.code not in _OUTDATED]
     return replace(moved, held_out=report)
+
+
+def scores_to_keep(task: Task, results: Results, groups: Ints | None) -> Floats | None:
+    """What `with_threshold` needs of the held-out rows to report on them again: see `Model.held_out_scores`."""
+    if not isinstance(task, Classification) or len(task.classes) != 2:
+        return None
+    count = len(results["truth"])
+    owners = np.full(count, -1) if groups is None else groups
+    return np.column_stack([results["score"], results["truth"], owners])[:: 1 + count // _MOST_KEPT].astype(float)
+
+
+def _block_of(scores: Floats) -> RowBlock:
+    return RowBlock(np.empty(0), None, scores[:, None])

@@ -7,22 +7,25 @@ from typing import IO, Any
 import numpy as np
 from pydantic import BaseModel
 
-from app.errors import BadData, ServiceError, TooLarge, Unavailable
-from app.model import drift, weights
+from app.arrays import is_sparse
+from app.cells.batch import Cells, Style
+from app.codes.errors import Errors
+from app.columns.text import Text
+from app.errors import BadData, ServiceError, Unavailable
 from app.model import file as model_format
-from app.model.batch import ListBatch
-from app.model.encoder import read_as_vectors
-from app.model.machine import KernelMachine
-from app.model.matrix import is_sparse
+from app.model import weights
+from app.model.baseline import FIRST_BIN, MOST_COLUMNS, drift_inputs
 from app.model.model import Model
-from app.model.tasks.task import Asked
 from app.options import TrainOptions
 from app.settings import MB
+from app.svm.machine import KernelMachine
+from app.tasks.answerer import Extras
+from app.tasks.classification.record import are_two_class_scores
+from app.tasks.registry import target_of
 
 _MOST_MANIFEST_BYTES = 64 * MB
 _MOST_MEMBERS = 10_000
 _MOST_CLASSES = 2048
-_KERNELS = ("rbf", "poly", "laplace", "matern")
 
 
 def read(file: IO[bytes], most_bytes: int) -> Model:
@@ -34,13 +37,14 @@ def read(file: IO[bytes], most_bytes: int) -> Model:
         _check_shapes(model)
         _try_out(model)
     except Unavailable:
-        raise BadData("newer_format", "The model file was written by a newer release. Upgrade to use it.") from None
+        detail = "The model file was written by a newer release. Upgrade to use it."
+        raise BadData(Errors.newer_format.name, detail) from None  # the fault is the caller's, not the store's
     except ServiceError:
         raise
     except Exception as error:  # whatever a damaged file makes NumPy, zipfile or pydantic raise
         cause = str(error).partition("\n")[0][:200] or type(error).__name__
         detail = f"The file is damaged, or is not an exported model ({cause})."
-        raise BadData("invalid_model_file", detail) from None
+        raise Errors.invalid_model_file(detail) from None
     return model
 
 
@@ -55,7 +59,7 @@ def _check_sizes(file: IO[bytes], most_bytes: int) -> None:
         manifest = archive.getinfo("manifest.npy")
     too_large = sum(member.file_size for member in members) > most_bytes or len(members) > _MOST_MEMBERS
     if too_large or manifest.file_size > _MOST_MANIFEST_BYTES:
-        raise TooLarge("model_too_large", f"Unpacked, the model file is over {most_bytes / MB:g} MB, or its list is.")
+        raise Errors.model_too_large(f"Unpacked, the model file is over {most_bytes / MB:g} MB, or its list is.")
 
 
 def _check_values(part: Any) -> None:
@@ -83,23 +87,28 @@ def _check_shapes(model: Model) -> None:
     width = encoder.width
     labels = task.labels
     _require(len(set(labels)) == len(labels) <= _MOST_CLASSES, "the classes are repeated or too many")
-    _require(not task.needs_target or labels == model.facts.classes, "two lists of classes differ")
+    _require(target_of(task).classes == model.facts.classes, "two lists of classes differ")
     _require(all(isinstance(name, str) for name in model.columns), "a column has no name")
     _require(all(0 <= feature.position < len(model.columns) for feature in encoder.features), "a column is missing")
     _require(not model.facts.target or model.facts.target in model.columns, "the target is missing")
     _require((encoder.units[1] > 0).all(), "a column's spread is not above 0")
-    outputs = len(task.output_names()) or 1
+    outputs = model.answerer.output_count
     _require(machine.bias.shape == (outputs,), "b does not fit the classes")
     _require(model.term_means.shape == model.term_deviations.shape == (width,), "the means do not fit the columns")
     _require(model.sample.shape == (len(model.sample_targets), width), "the sample does not fit the columns")
-    _require(model.sample_targets.ndim == 1 and len(model.sample_targets), "the sample has no targets")
+    _require(len(model.sample_targets), "the sample has no targets")
+    no_cells = Cells([], np.empty(0, dtype=np.intp))
+    target_shape = target_of(task).read(no_cells, Style(), []).shape[1:]
+    _require(model.sample_targets.shape[1:] == target_shape, "the sample's targets do not fit the task")
     _require(model.trained_on.ndim == 1, "the fingerprints are not a list")
-    for name, shape in {"sigmoids": (outputs, 2), "lowest": (width,), "highest": (width,)}.items():
-        _require((array := getattr(task, name, None)) is None or array.shape == shape, f"{name} has a wrong shape")
-    for scores in (model.held_out_scores, getattr(task, "out_of_fold", None)):
-        _require(scores is None or (scores.shape[1] == 3 and np.isin(scores[:, 1], (0, 1)).all()), "wrong scores")
+    _require(task.arrays_fit(outputs, width), "an array of the task has a wrong shape")
+    _require(are_two_class_scores(model.held_out_scores), "wrong scores")
     if baseline := model.baseline:
         _require(baseline.counts.shape == (baseline.sizes.sum(),), "the drift counts do not fit their bins")
+        names = [*(feature.drift_names for feature in encoder.features[:MOST_COLUMNS]), labels]
+        _require(len(names) == len(baseline.sizes), "the drift bins do not fit the columns")
+        for size, own in zip(baseline.sizes, names, strict=True):
+            _require(size == FIRST_BIN + len(own) if own else size > FIRST_BIN, "the drift bins do not fit their names")
     if isinstance(machine, KernelMachine):
         _check_kernel(machine, width, outputs)
     else:
@@ -109,7 +118,7 @@ def _check_shapes(model: Model) -> None:
 def _check_kernel(machine: KernelMachine, width: int, outputs: int) -> None:
     kernel = machine.kernel
     counts = machine.counts
-    _require(kernel.name in _KERNELS and kernel.gamma > 0 and kernel.degree in range(1, 11), "the kernel is unknown")
+    _require(kernel.name != "linear" and kernel.gamma > 0 and kernel.degree in range(1, 11), "the kernel is unknown")
     _require(counts.dtype.kind == "i" and counts.min() >= 0, "a count of support vectors is wrong")
     _require(machine.vectors.shape == (counts.sum(), width), "the support vectors do not fit the columns")
     each = len(counts) - 1 or outputs
@@ -127,15 +136,11 @@ def _try_out(model: Model) -> None:
     TrainOptions(kernel=options["kernel"], C=options["C"])
     model.row_schema()
     weights.importance(model)
-    if any(getattr(feature, "encoder", None) for feature in encoder.features):
+    if any(isinstance(feature, Text) and feature.encoder for feature in encoder.features):
         return  # its pretrained encoder may be installed later
-    if encoder.takes_vectors:
-        rows = read_as_vectors(ListBatch([1.0], 1, str), [0], np.ones((1, 1), int), np.zeros((1, 1), int), 1)
-    else:
-        typical = [feature.json_schema()[1] for feature in encoder.features]
-        rows = encoder.read(ListBatch(typical, len(typical), str), range(len(typical)))
-    answers = model.answer(rows, model.task.fullest)
-    _require(np.isfinite(answers[model.task.outputs[-1]]).all(), "it gives no answer for a typical row")
-    model.answer(rows, Asked(explain=True))
+    rows = encoder.typical_row()
+    answers = model.answer(rows, model.answerer.report_extras)
+    _require(np.isfinite(answers[model.answerer.score_field]).all(), "it gives no answer for a typical row")
+    model.answer(rows, Extras(explain=True))
     if model.baseline:
-        drift.compare(model, drift.count(model, rows, answers), 1)
+        model.baseline.count(np.column_stack([drift_inputs(encoder, rows), model.answerer.drift_values(answers)]), 0)

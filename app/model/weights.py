@@ -5,17 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from app.model.columns import Text
-from app.model.machine import LinearMachine
-from app.model.matrix import Floats, dense
+from app.arrays import Floats, dense
 from app.model.model import Model
-from app.model.tasks.task import Asked
 from app.schemas import Importance, Term
+from app.svm.machine import LinearMachine
+from app.tasks.answerer import Extras
+from app.tasks.classification.record import Classification
 
 _MOST_WEIGHTS = 1_000_000
 _TOP_TERMS = 20
 _IMPORTANCE_ROWS = 300
-_MOST_RANKED = 1000
 
 
 def gives_weights(model: Model) -> bool:
@@ -23,7 +22,7 @@ def gives_weights(model: Model) -> bool:
     if not isinstance(model.machine, LinearMachine):
         return False
     is_plain = all(feature.type in ("number", "category") for feature in model.encoder.features)
-    return model.machine.weights.size <= _MOST_WEIGHTS or (is_plain and bool(model.task.output_names()))
+    return model.machine.weights.size <= _MOST_WEIGHTS or (is_plain and isinstance(model.task, Classification))
 
 
 def weight_blocks(model: Model) -> Iterator[Floats]:
@@ -35,8 +34,8 @@ def weight_blocks(model: Model) -> Iterator[Floats]:
         yield np.ascontiguousarray(model.machine.weights[at : at + step] / spreads)
 
 
-def companions(model: Model) -> dict[str, Any]:
-    """What goes with W."""
+def weight_fields(model: Model) -> dict[str, Any]:
+    """The description's other fields about W: its columns' names, b, and each term's standard deviation."""
     assert isinstance(model.machine, LinearMachine)
     centres, spreads = model.encoder.units
     return {
@@ -49,18 +48,15 @@ def companions(model: Model) -> dict[str, Any]:
 def top_terms(model: Model) -> dict[str, list[Term]] | None:
     """The terms that speak most for each class, or for a higher and a lower value. Only for text and wide models."""
     encoder = model.encoder
-    if not isinstance(model.machine, LinearMachine) or (gives_weights(model) and not encoder.has_text):
+    if not isinstance(model.machine, LinearMachine) or (gives_weights(model) and not encoder.has_vocabulary):
         return None
     is_shown = np.ones(encoder.width, dtype=bool)
     for feature, start in zip(encoder.features, encoder.starts, strict=True):
-        if isinstance(feature, Text):
-            is_shown[start + len(feature.words) : start + feature.width] = False  # runs of letters say little
-    sides = model.task.output_names() or [("lower", "higher")]
+        is_shown[start + feature.readable_width : start + feature.width] = False
     terms = encoder.terms
     most = min(_TOP_TERMS, encoder.width)
     top = {}
-    for name in model.task.labels or sides[0]:
-        signs = np.array([(name == high) - (name == low) for low, high in sides], dtype=float)
+    for name, signs in model.answerer.directions().items():
         own = np.flatnonzero(signs)
         weights = signs[own] @ model.machine.weights[own] / len(own) * is_shown
         least = np.partition(weights, -most)[-most]
@@ -78,12 +74,14 @@ def importance(model: Model) -> list[Importance]:
         return [Importance(name=encoder.inputs[0], importance=1.0)]
     most = max(10, min(_IMPORTANCE_ROWS, 2**24 // encoder.width))
     sample = model.sample[:: 1 + model.sample.shape[0] // most]
-    step = model.block_rows(Asked(explain=True))
+    step = model.block_rows(Extras(explain=True))
     sizes = np.zeros(len(encoder.inputs))
     for at in range(0, sample.shape[0], step):
         X = sample[at : at + step]
-        by_term = model.task.explain(model.machine, dense(X), model.machine.decide(X), model.term_means).contributions
+        by_term = model.answerer.explain(
+            model.machine, dense(X), model.machine.decide(X), model.term_means
+        ).contributions
         sizes += np.abs(np.add.reduceat(by_term, encoder.input_starts, axis=1)).sum(axis=0)
     shares = np.nan_to_num(sizes / (sizes.sum() or 1.0))
-    ranked = np.argsort(-shares, kind="stable")[: _MOST_RANKED if encoder.takes_vectors else None]
+    ranked = np.argsort(-shares, kind="stable")[: encoder.most_listed]
     return [Importance(name=encoder.inputs[k], importance=shares[k]) for k in ranked]

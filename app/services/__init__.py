@@ -1,1 +1,1 @@
-"""What the service does, apart from how it is asked."""
+"""The operations behind the routes, which join models to storage and know nothing of HTTP."""

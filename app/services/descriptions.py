@@ -6,7 +6,7 @@ import orjson
 
 from app.model import weights
 from app.schemas import Description, Facts, FeatureInfo, Notice, Source
-from app.services.served import Served
+from app.services.served import ServedModel
 from app.storage.registry import Version
 
 _MOST_LISTED = 100_000  # columns of a LIBSVM file
@@ -17,15 +17,14 @@ def source_of(facts: Facts, found: Version) -> Source:
     return Source(job=found.job_id) if facts.source == Source() else facts.source
 
 
-def describe(served: Served, found: Version, with_weights: bool, notices: list[Notice]) -> Iterator[bytes]:
+def describe(served: ServedModel, found: Version, with_weights: bool, notices: list[Notice]) -> Iterator[bytes]:
     """`notices` join its own warnings."""
     model = served.model
     features = [
-        {"name": name, "type": "number" if model.encoder.takes_vectors else feature.type}
+        {"name": name, "type": feature.input_type}
         for feature in model.encoder.features
         for name in feature.inputs[:_MOST_LISTED]
     ]
-    classes = model.facts.classes
     description = Description(
         **served.identity,
         **dict(model.facts) | {"source": source_of(model.facts, found), "warnings": model.facts.warnings + notices},
@@ -33,9 +32,8 @@ def describe(served: Served, found: Version, with_weights: bool, notices: list[N
         active=found.active,
         created_at=found.created_at,
         features=[FeatureInfo(**feature) for feature in features],
-        pairs=model.task.output_names(),
-        positive=classes[model.task.positive] if len(classes) == 2 else None,  # type: ignore[attr-defined]
-        threshold=getattr(model.task, "threshold", None),
+        pairs=model.answerer.class_pairs,
+        **model.task.operating_point,
         importance=served.importance,
         top_terms=served.top_terms,
     )
@@ -43,7 +41,7 @@ def describe(served: Served, found: Version, with_weights: bool, notices: list[N
     if not (with_weights and weights.gives_weights(model)):
         yield text
         return
-    yield b'%b,%b,"W":' % (text[:-1], orjson.dumps(weights.companions(model))[1:-1])
+    yield b'%b,%b,"W":' % (text[:-1], orjson.dumps(weights.weight_fields(model))[1:-1])
     opening = b"["
     for block in weights.weight_blocks(model):
         yield opening + orjson.dumps(block, option=orjson.OPT_SERIALIZE_NUMPY)[1:-1]

@@ -5,18 +5,18 @@ from dataclasses import dataclass, replace
 from itertools import chain
 from typing import IO, TYPE_CHECKING, Any
 
+from app.cancellation import Cancellation
 from app.errors import counted
-from app.leash import Leash
-from app.model import drift
 from app.model.model import Model
-from app.model.tasks.task import Asked
+from app.monitoring import drift
 from app.options import ColumnOptions, FeedbackOptions, LabelOptions, ReadOptions, ScoringOptions
 from app.schemas import Drift, Notice, Preview
-from app.services.served import Served
+from app.services.served import ServedModel
 from app.settings import MB, TableLimits
+from app.tasks.answerer import Extras
 
 if TYPE_CHECKING:
-    from app.tables.scoring import ScoredFile, Watcher
+    from app.scoring.scored_file import AnswerListener, ScoredFile
 
 _HELD_BACK = 8 * MB
 
@@ -28,38 +28,42 @@ class Scoring:
     is_done: bool  # whether every row is already scored
 
 
-def preview(file: IO[bytes], options: ColumnOptions, limits: TableLimits, leash: Leash) -> Preview:
-    from app.tables.preview import preview_of
+def preview(file: IO[bytes], options: ColumnOptions, limits: TableLimits, cancellation: Cancellation) -> Preview:
+    from app.dataset.preview import preview_of
 
-    return preview_of(file, options, limits, leash)
+    return preview_of(file, options, limits, cancellation)
 
 
-def evaluate(served: Served, file: IO[bytes], options: LabelOptions, limits: TableLimits, leash: Leash) -> Any:
-    from app.tables import accuracy, binding
+def evaluate(
+    served: ServedModel, file: IO[bytes], options: LabelOptions, limits: TableLimits, cancellation: Cancellation
+) -> Any:
+    from app.scoring import accuracy, opening
 
-    bound = accuracy.with_target(binding.open_for(served.model, file, options, limits, leash), options)
-    return served.identity | accuracy.evaluate(bound, bound.table.sound_batches()).model_dump()
+    bound = accuracy.with_target(opening.open_for(served.model, file, options, limits, cancellation), options)
+    return served.identity | accuracy.evaluate(bound, bound.table.data_batches()).model_dump()
 
 
 def feedback_labels(
-    served: Served, file: IO[bytes], options: FeedbackOptions, limits: TableLimits, leash: Leash
+    served: ServedModel, file: IO[bytes], options: FeedbackOptions, limits: TableLimits, cancellation: Cancellation
 ) -> tuple[dict[str, str], list[Notice]]:
-    from app.tables import feedback
+    from app.monitoring import feedback
 
-    return feedback.read_labels(served.model, file, options, limits, leash)
+    return feedback.read_labels(served.model, file, options, limits, cancellation)
 
 
-def drift_of(served: Served, file: IO[bytes], options: ReadOptions, limits: TableLimits, leash: Leash) -> Drift:
-    from app.tables import accuracy, binding
+def drift_of(
+    served: ServedModel, file: IO[bytes], options: ReadOptions, limits: TableLimits, cancellation: Cancellation
+) -> Drift:
+    from app.scoring import accuracy, opening
 
     model = served.model
-    bound = replace(binding.open_for(model, file, options, limits, leash), target=None)
+    bound = replace(opening.open_for(model, file, options, limits, cancellation), target=None)
     reader = accuracy.LabelledRows(bound)
     counts: Any = 0
     total = 0
-    for batch in bound.table.sound_batches() if model.baseline else ():
+    for batch in bound.table.data_batches() if model.baseline else ():
         rows, _, _ = reader.read(batch)
-        for some, answers in model.answer_in_blocks(rows, Asked()):
+        for some, answers in model.answer_in_blocks(rows, Extras()):
             counts += drift.count(model, rows.take(some), answers)
         total += len(rows)
     report = Drift(**served.identity, **drift.compare(model, counts, total))
@@ -69,26 +73,27 @@ def drift_of(served: Served, file: IO[bytes], options: ReadOptions, limits: Tabl
     return report
 
 
-def outgrown_overrides(model: Model, file: IO[bytes], options: ReadOptions, limits: TableLimits) -> set[str]:
-    from app.tables import binding
+def unsuitable_overrides(model: Model, file: IO[bytes], options: ReadOptions, limits: TableLimits) -> set[str]:
+    from app.scoring import opening
 
-    return binding.outgrown_overrides(model, file, options, limits)
+    return opening.unsuitable_overrides(model, file, options, limits)
 
 
 def score(
-    served: Served,
+    served: ServedModel,
     file: IO[bytes],
     options: ScoringOptions,
-    asked: Asked,
+    extras: Extras,
     limits: TableLimits,
-    leash: Leash,
-    watcher: "Watcher | None" = None,
+    cancellation: Cancellation,
+    watcher: "AnswerListener | None" = None,
 ) -> Scoring:
     """The start of the reply is held back, so that a short file's errors and counts come before its first byte."""
-    from app.tables import binding, scoring
+    from app.scoring import opening
+    from app.scoring.scored_file import ScoredFile
 
-    bound = binding.open_for(served.model, file, options, limits, leash)
-    scored = scoring.ScoredFile(bound, options, asked, watcher)
+    bound = opening.open_for(served.model, file, options, limits, cancellation)
+    scored = ScoredFile(bound, options, extras, watcher)
     blocks = iter(scored)
     first = []
     size = 0

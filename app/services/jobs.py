@@ -13,8 +13,8 @@ from app.jobs.ledger import Ledger
 from app.options import DEFAULT_MODEL, TrainOptions
 from app.schemas import UNFINISHED, Job
 from app.services.models import ModelService
-from app.storage.blobs import Blobs, upload_keys
 from app.storage.database import Database
+from app.storage.file_store import FileStore, upload_keys
 from app.storage.model_file import sha256_of
 
 _FIRST_PAUSE = 0.01
@@ -22,10 +22,10 @@ _LONGEST_PAUSE = 0.2
 
 
 class JobService:
-    def __init__(self, ledger: Ledger, database: Database, blobs: Blobs, models: ModelService) -> None:
+    def __init__(self, ledger: Ledger, database: Database, file_store: FileStore, models: ModelService) -> None:
         self.ledger = ledger
         self._database = database
-        self._blobs = blobs
+        self._file_store = file_store
         self._models = models
 
     def submit(
@@ -49,17 +49,17 @@ class JobService:
         for key, upload in zip(upload_keys(job_id), filter(None, [file, test_file]), strict=False):
             size += upload.seek(0, os.SEEK_END)
             upload.seek(0)
-            self._blobs.put(key, upload)
+            self._file_store.put(key, upload)
         # Only what was asked for, so that an older worker can take any job that needs nothing new.
         asked = options.given | ({"test_file": True} if test_file else {})
         try:
             job = self.ledger.add(job_id, asked, size, idempotency_key or None, digest, file_name)
         except (BadData, QueueFull):
             # After any other error the job may exist all the same, so its upload is left to the sweep.
-            self._blobs.discard_uploads(job_id)
+            self._file_store.discard_uploads(job_id)
             raise
         if job.id != job_id:
-            self._blobs.discard_uploads(job_id)
+            self._file_store.discard_uploads(job_id)
         return job
 
     def submit_demo(self) -> Job | None:
@@ -94,7 +94,7 @@ class JobService:
     def cancel(self, job_id: str) -> Job:
         def cancel() -> Job:
             job = self.ledger.cancel(job_id)
-            self._blobs.discard_uploads(job_id)
+            self._file_store.discard_uploads(job_id)
             return job
 
         return self._database.with_reserve(cancel)
@@ -107,6 +107,6 @@ class JobService:
             keys = self.ledger.delete_model(name) if version is None else registry.delete_version(name, version)
             self._models.forget(name, version)
             for key in keys:
-                self._blobs.discard(key)
+                self._file_store.discard(key)
 
         self._database.with_reserve(delete)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from app.errors import BadData, TooLarge
+from app.codes.errors import Errors
 
 LARGE = 2**19  # bytes
 _MOST_KEYS = 200_000
@@ -76,14 +76,12 @@ class LargeJson:
         # Without its sign, the mark of a string is the largest depth.
         lowest = self._depths[start : end - 1].view(np.uint16).min()
         if closing != opening + 2 or self._depths[end - 1] != level - 1 or lowest < level:
-            raise BadData(
-                "invalid_json", f"The body is not JSON: the bracket at byte {start + 1} is not rightly closed."
-            )
+            raise Errors.invalid_json(f"The body is not JSON: the bracket at byte {start + 1} is not rightly closed.")
         count, cuts = self._commas(start, end - 1, level)
         if opening == ord("["):
             return LongList(count + 1, lambda: (self._items(first + 1, last) for first, last in pairwise(cuts)))
         if count > _MOST_KEYS:
-            raise TooLarge("batch_too_large", f"An object in the JSON has more than {_MOST_KEYS:,} keys.")
+            raise Errors.batch_too_large(f"An object in the JSON has more than {_MOST_KEYS:,} keys.")
         return {key: value for first, last in pairwise(cuts) for key, value in self._members(first + 1, last).items()}
 
     def _commas(self, start: int, end: int, level: int) -> tuple[int, list[int]]:

@@ -17,14 +17,14 @@ import orjson
 import structlog
 from sqlalchemy.exc import IntegrityError
 
+from app.arrays import Floats
+from app.cells.batch import ListBatch
+from app.columns.encoder import Rows
 from app.errors import Unavailable
-from app.model import drift
-from app.model.batch import ListBatch
-from app.model.encoder import Rows
-from app.model.matrix import Floats
-from app.model.tasks.task import Answers, Asked
-from app.services.served import Served
+from app.monitoring import drift
+from app.services.served import ServedModel
 from app.storage.traffic import AT_ONCE, PERIOD, Traffic
+from app.tasks.answerer import Answers, Extras
 
 PAUSE = 0.5  # seconds between two writes
 _MOST_QUEUED = 50_000  # small requests
@@ -59,35 +59,35 @@ class Recorder:
     def __init__(self, traffic: Traffic) -> None:
         self._traffic = traffic
         self._writer = secrets.token_hex(8)
-        self._single: deque[tuple[Served, list[Any], str | None]] = deque(maxlen=_MOST_QUEUED)
-        self._small: deque[tuple[Served, Rows, Answers, Ids | None]] = deque(maxlen=_MOST_QUEUED)
+        self._single: deque[tuple[ServedModel, list[Any], str | None]] = deque(maxlen=_MOST_QUEUED)
+        self._small: deque[tuple[ServedModel, Rows, Answers, Ids | None]] = deque(maxlen=_MOST_QUEUED)
         self._totals: dict[tuple[str, int, int], _Totals] = {}
         self._answered: deque[_Answered] = deque()
         self._figures = 0
         self._lock = threading.Lock()  # for the three above
-        self._digesting = threading.Lock()
+        self._counting = threading.Lock()
         self._writing = threading.Lock()
 
-    def see_row(self, served: Served, cells: list[Any], row_id: str | None) -> None:
+    def record_row(self, served: ServedModel, cells: list[Any], row_id: str | None) -> None:
         """A row of ordinary numbers. Answering many again in one step costs less than keeping each one's answer."""
         self._single.append((served, cells, row_id))
 
-    def see(self, served: Served, rows: Rows, answers: Answers, ids: Ids | None) -> None:
+    def record(self, served: ServedModel, rows: Rows, answers: Answers, ids: Ids | None) -> None:
         # Batches that wait together are sampled together, which costs far less.
         cells = rows.size
         if 0 < cells <= _SMALL_CELLS and cells * len(self._small) <= _MOST_CELLS_QUEUED:
             self._small.append((served, rows, answers, ids))
         elif len(rows):
-            self._digest(served, rows, answers, ids)
+            self._count(served, rows, answers, ids)
 
     def start(self, stopping: threading.Event) -> None:
         """Two threads, so that a database that hangs keeps no row waiting in memory."""
-        for loop in (self._keep_digesting, self._keep_writing):
+        for loop in (self._keep_counting, self._keep_writing):
             threading.Thread(target=loop, args=[stopping], daemon=True).start()
 
-    def _keep_digesting(self, stopping: threading.Event) -> None:
+    def _keep_counting(self, stopping: threading.Event) -> None:
         while not stopping.wait(PAUSE / 5):
-            self._digest_queues()
+            self._count_queued()
 
     def _keep_writing(self, stopping: threading.Event) -> None:
         next_expiry = 0.0
@@ -99,7 +99,7 @@ class Recorder:
 
     def flush(self) -> None:
         """Store all that this process has seen so far."""
-        self._digest_queues()
+        self._count_queued()
         with self._writing:
             self._write_counts()
             for _ in range(len(self._answered)):
@@ -108,23 +108,23 @@ class Recorder:
                 with self._lock:
                     self._figures -= self._answered.popleft().figures
 
-    def _digest_queues(self) -> None:
-        with self._digesting:
+    def _count_queued(self) -> None:
+        with self._counting:
             for served, items in _by_model(self._single).items():
                 cells = [cell for _, row, _ in items for cell in row]
                 width = len(cells) // len(items)
-                rows = Rows(ListBatch(cells, width, str).numbers(range(width)), is_ordinary=True)
-                answers = served.model.answer(rows, Asked())
-                self._digest(served, rows, answers, [row_id for _, _, row_id in items])
+                rows = Rows(ListBatch(cells, width, str).numbers(range(width)), is_in_range=True)
+                answers = served.model.answer(rows, Extras())
+                self._count(served, rows, answers, [row_id for _, _, row_id in items])
             for served, items in _by_model(self._small).items():
                 rows = Rows.joined([item[1] for item in items])
-                name = served.model.task.outputs[0]
+                name = served.model.answerer.prediction_field
                 ids = None
                 if any(own and any(own) for _, _, _, own in items):
                     ids = [row_id for _, some, _, own in items for row_id in own or [None] * len(some)]
-                self._digest(served, rows, {name: np.concatenate([item[2][name] for item in items])}, ids)
+                self._count(served, rows, {name: np.concatenate([item[2][name] for item in items])}, ids)
 
-    def _digest(self, served: Served, rows: Rows, answers: Answers, ids: Ids | None) -> None:
+    def _count(self, served: ServedModel, rows: Rows, answers: Answers, ids: Ids | None) -> None:
         model = served.model
         now = time.time()
         if model.baseline:
@@ -138,7 +138,7 @@ class Recorder:
             return
         wanted = np.flatnonzero(list(map(bool, ids)))
         given = list(filter(None, ids))
-        for some, full in model.answer_in_blocks(rows.take(wanted), model.task.fullest):
+        for some, full in model.answer_in_blocks(rows.take(wanted), model.answerer.report_extras):
             answered = _Answered(served.name, served.version, now, given[some], full)
             with self._lock:
                 if has_room := self._figures + answered.figures <= _MOST_FIGURES:
@@ -172,9 +172,9 @@ class Recorder:
             self._traffic.save_predictions(answered.model, answered.version, answered.made_at, by_id)
 
 
-def _by_model(queue: deque[Any]) -> dict[Served, list[Any]]:
+def _by_model(queue: deque[Any]) -> dict[ServedModel, list[Any]]:
     """Empties the queue."""
-    found: dict[Served, list[Any]] = {}
+    found: dict[ServedModel, list[Any]] = {}
     for _ in range(len(queue)):
         item = queue.popleft()
         found.setdefault(item[0], []).append(item)

@@ -2,10 +2,10 @@
 
 from typing import IO, Any
 
+from app.cells.names import match_names
 from app.errors import NotFound
 from app.jobs.ledger import Ledger
 from app.model.model import Model
-from app.model.names import match_names
 from app.options import Goal, TrainOptions, joined_list, split_list
 from app.services import files
 from app.services.models import ModelService
@@ -28,7 +28,7 @@ def with_inherited(
             asked = _surely_asked(served.model)
         earlier = earlier | {k: v for k, v in asked.items() if k in TrainOptions.model_fields and _is_a_change(k, v)}
     replaced = _NOT_INHERITED | set(split_list(options.unset)) | (set(Goal.model_fields) if options.goals else set())
-    replaced |= files.outgrown_overrides(served.model, file, options, limits)
+    replaced |= files.unsuitable_overrides(served.model, file, options, limits)
     if options.features:
         replaced.add("ignore")
     kept = {name: value for name, value in earlier.items() if name not in replaced}

@@ -4,29 +4,25 @@ import time
 from functools import cached_property
 from typing import Any
 
-from app.errors import Conflict
+from app.codes.errors import Errors
 from app.model import plot, weights
-from app.model.columns import Text
-from app.model.machine import KernelMachine
 from app.model.model import Model
-from app.model.one_row import OneRow
 from app.schemas import Importance, Plot, Term
-from app.services.rows import RowReader
+from app.scoring.numbered_columns import row_reader_for
+from app.scoring.one_row import OneRow
+from app.svm.machine import KernelMachine
 
 # Names, statistics and look-up tables.
 _BYTES_PER_COLUMN = 2000
 _BYTES_PER_TERM = 200
-# In multiplications, for each byte of a request.
-_TEXT_WORK = 1000
-_EMBEDDING_WORK = 10**6
 
 
-class Served:
+class ServedModel:
     def __init__(self, name: str, version: int, model: Model) -> None:
         self.name = name
         self.version = version
         self.model = model
-        self.reader = RowReader(model)
+        self.reader = row_reader_for(model)
         self.one_row = OneRow.of(model)
         self.used_at = time.monotonic()
         machine = model.machine
@@ -36,12 +32,10 @@ class Served:
             arrays.append(machine.vectors)  # it keeps a second, lifted copy
         self.size = sum(map(_bytes_in, arrays)) + _BYTES_PER_COLUMN * (len(model.columns) + 10)
         self.size += _BYTES_PER_TERM * encoder.width
-        comparisons = model.support_vectors + len(machine.bias)
+        comparisons = machine.comparisons + len(machine.bias)
         self._work_per_row = comparisons * (len(encoder.features) if encoder.is_sparse else encoder.width)
         self._work_per_byte = self._work_per_row / (4 * len(encoder.features))
-        for feature in encoder.features:
-            if isinstance(feature, Text):
-                self._work_per_byte += _EMBEDDING_WORK if feature.encoder else _TEXT_WORK + 5 * comparisons
+        self._work_per_byte += sum(feature.work_per_byte(comparisons) for feature in encoder.features)
         self.is_small = encoder.width * comparisons < 10**6
 
     def work_for(self, body_size: int) -> float:
@@ -61,9 +55,8 @@ class Served:
 
     def held_out_report(self) -> dict[str, Any]:
         if self.model.held_out is None:
-            raise Conflict(
-                "no_held_out_rows",
-                f"Version {self.version} of {self.name!r} has no held-out rows. POST a labelled table to /accuracy.",
+            raise Errors.no_held_out_rows(
+                f"Version {self.version} of {self.name!r} has no held-out rows. POST a labelled table to /accuracy."
             )
         return self.identity | self.model.held_out.model_dump()
 

@@ -8,22 +8,22 @@ from app.errors import ServiceError
 from app.jobs.ledger import Ledger
 from app.model import file as model_format
 from app.model import untrusted
+from app.model.compatibility import replacement_notices
 from app.model.model import Model
-from app.model.replacing import replacement_notices
 from app.model.threshold import with_threshold
 from app.options import Goal
 from app.schemas import Notice, Versioned
 from app.services.descriptions import source_of
 from app.services.models import ModelService
 from app.storage import model_file
-from app.storage.blobs import Blobs
+from app.storage.file_store import FileStore
 
 
 class VersionService:
-    def __init__(self, models: ModelService, ledger: Ledger, blobs: Blobs) -> None:
+    def __init__(self, models: ModelService, ledger: Ledger, file_store: FileStore) -> None:
         self._models = models
         self._ledger = ledger
-        self._blobs = blobs
+        self._file_store = file_store
 
     def move_threshold(self, name: str, version: int | None, goal: Goal, activate: bool) -> int:
         found, served = self._models.find((name, version))
@@ -49,6 +49,6 @@ class VersionService:
 
     def _add(self, name: str, model: Model, activate: bool, parent: int | None) -> int:
         own_id = self._ledger.new_id()
-        key, sha256 = model_file.save(self._blobs, own_id, model)
+        key, sha256 = model_file.save(self._file_store, own_id, model)
         columns = {"job_id": own_id, "key": key, "sha256": sha256, "summary": model.summary()}
         return self._models.registry.add(name, columns, activate, parent)

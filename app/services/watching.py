@@ -9,16 +9,20 @@ from typing import Any
 import numpy as np
 import orjson
 
+from app.arrays import rows_with_nan
+from app.cells.batch import Style, distinct
+from app.codes.errors import Errors
+from app.codes.warnings import Warnings
 from app.errors import BadData, Conflict, ServiceError, quoted
-from app.model import drift
-from app.model.batch import Style, distinct
-from app.model.metrics import Tally, subset
-from app.model.tasks.task import Task
+from app.monitoring import drift
 from app.schemas import Drift, DriftPeriod, FeedbackResult, Notice, Period
 from app.services.models import ModelService
 from app.services.recorder import PAUSE, Recorder
-from app.services.served import Served
+from app.services.served import ServedModel
 from app.storage.traffic import Traffic
+from app.tasks.metrics import Tally, subset
+from app.tasks.registry import reporter_of, target_of
+from app.tasks.task import Task
 
 _HOUR = 3600
 _DAY = 86_400
@@ -31,11 +35,11 @@ class WatchService:
         self._traffic = traffic
         self._recorder = recorder
 
-    def drift(self, served: Served, hours: float) -> Drift:
+    def drift(self, served: ServedModel, hours: float) -> Drift:
         self._recorder.flush()
         return self._stored_drift(served, hours, with_periods=True)
 
-    def _stored_drift(self, served: Served, hours: float, with_periods: bool) -> Drift:
+    def _stored_drift(self, served: ServedModel, hours: float, with_periods: bool) -> Drift:
         step = _HOUR if hours <= 72 else _DAY
         rows: dict[int, int] = defaultdict(int)
         counts: dict[int, Any] = defaultdict(int)
@@ -58,7 +62,7 @@ class WatchService:
                 found.append(self._stored_drift(self._models.served(name), 24, with_periods=False))
         return found
 
-    def newest(self, name: str) -> Served:
+    def newest(self, name: str) -> ServedModel:
         """The active version, or else the latest, says what sort of label a model takes."""
         try:
             return self._models.served(name)
@@ -68,19 +72,17 @@ class WatchService:
             (latest,) = registry.list_versions(name, 1, total - 1).items
             return self._models.served(name, latest.version)
 
-    def feedback(self, served: Served, labels: dict[str, str], notices: list[Notice]) -> FeedbackResult:
+    def feedback(self, served: ServedModel, labels: dict[str, str], notices: list[Notice]) -> FeedbackResult:
         """`notices` are those from reading the labels."""
-        task = served.model.task
-        strangers: list[str] = []
-        y = task.read_targets(distinct(list(labels.values())), Style("."), strangers)
-        if np.isnan(y).any():
-            key = list(labels)[int(np.isnan(y).argmax())]
-            wanted = "a class" if task.labels else "a number"
-            detail = f"The feedback for the id {quoted([key])} is {quoted([labels[key]])}, and must be {wanted}."
-            raise BadData("invalid_label" if task.labels else "not_a_number", detail)
-        if strangers:
-            message = f"The model does not know {quoted(strangers)}, so those predictions count as wrong."
-            notices = [*notices, Notice(code="unknown_labels", message=message)]
+        target = target_of(served.model.task)
+        unknown_labels: list[str] = []
+        y = target.read(distinct(list(labels.values())), Style("."), unknown_labels)
+        if (is_unreadable := rows_with_nan(y)).any():
+            key = list(labels)[int(is_unreadable.argmax())]
+            raise target.feedback_error(f"The feedback for the id {quoted([key])} is {quoted([labels[key]])}")
+        if unknown_labels:
+            message = f"The model does not know {quoted(unknown_labels)}, so those predictions count as wrong."
+            notices = [*notices, Warnings.unknown_labels(message)]
         self._recorder.flush()
         unknown = self._traffic.label(served.name, labels)
         if unknown:
@@ -94,42 +96,42 @@ class WatchService:
             warnings=notices,
         )
 
-    def accuracy(self, served: Served, positive: str | None, since: float, until: float) -> dict[str, Any]:
-        task = served.model.task.about(positive)
-        tally = Tally(task.totals)
-        days: dict[int, Tally] = defaultdict(lambda: Tally(task.totals))
-        strangers: list[str] = []
+    def accuracy(self, served: ServedModel, positive: str | None, since: float, until: float) -> dict[str, Any]:
+        task = served.model.task.with_positive(positive)
+        reporter = reporter_of(task)
+        tally = Tally(reporter.totals)
+        days: dict[int, Tally] = defaultdict(lambda: Tally(reporter.totals))
+        unknown_labels: list[str] = []
         for records in self._traffic.labelled(served.name, served.version, since, until):
             made_at, texts, labels = zip(*records, strict=True)
             rows = list(map(orjson.loads, texts))
-            y = task.read_targets(distinct(labels), Style("."), strangers)
-            is_known = ~np.isnan(y)
+            y = target_of(task).read(distinct(labels), Style("."), unknown_labels)
+            is_known = ~rows_with_nan(y)
             answers = {name: np.array([row[name] for row in rows])[is_known] for name in rows[0]}
-            evidence = task.judged(answers, y[is_known])
-            tally.add(evidence)
+            results = reporter.results(answers, y[is_known])
+            tally.add(results)
             starts = np.array(made_at)[is_known] // _DAY * _DAY
             for start in np.unique(starts).tolist():
-                days[int(start)].add(subset(evidence, starts == start))
+                days[int(start)].add(subset(results, starts == start))
         if not tally.rows:
-            raise Conflict(
-                "no_feedback",
+            raise Errors.no_feedback(
                 f"No prediction of version {served.version} of {served.name!r} in that period has had feedback. "
-                f"Predict with an id, and POST its label to /models/{served.name}/feedback.",
+                f"Predict with an id, and POST its label to /models/{served.name}/feedback."
             )
-        report = task.report(tally, strangers)
+        report = reporter.report(tally, unknown_labels)
         if report.metric_value is None and not report.warnings:
             message = f"{task.metric} needs feedback of both sorts. Give `positive` if the labels are your own."
-            report.warnings.append(Notice(code="unknown_labels", message=message))
+            report.warnings.append(Warnings.unknown_labels(message, options=["positive"]))
         report.periods = [
-            Period(start=_moment(start), total=day.rows, metric_value=_metric_of(task, day, strangers))
+            Period(start=_moment(start), total=day.rows, metric_value=_metric_of(task, day, unknown_labels))
             for start, day in sorted(days.items())
         ]
         return served.identity | report.model_dump()
 
 
-def _metric_of(task: Task, day: Tally, strangers: list[str]) -> float | None:
+def _metric_of(task: Task, day: Tally, unknown_labels: list[str]) -> float | None:
     try:
-        return task.report(day, strangers).metric_value
+        return reporter_of(task).report(day, unknown_labels).metric_value
     except BadData:
         return None  # that day had only labels that the model does not know
 

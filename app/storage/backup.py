@@ -6,10 +6,10 @@ from contextlib import closing, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
-from app.errors import BadData, Conflict
+from app.codes.errors import LocalErrors
 from app.settings import Settings
-from app.storage.blobs import Blobs, upload_keys
 from app.storage.database import FILE_NAME, Database
+from app.storage.file_store import FileStore, upload_keys
 
 _TRIES = 3
 
@@ -18,13 +18,13 @@ def back_up(settings: Settings, folder: Path) -> int:
     """Returns the number of files copied beside the database."""
     database = Database(settings)
     if not database.is_sqlite:
-        raise BadData("not_sqlite", "This command copies SQLite. For PostgreSQL, use pg_dump and copy the bucket.")
+        raise LocalErrors.not_sqlite("This command copies SQLite. For PostgreSQL, use pg_dump and copy the bucket.")
     if not Path(database.url.database or "").is_file():
-        raise BadData("no_data", f"There is no database at {database.url.database}. Give --data-dir.")
+        raise LocalErrors.no_data(f"There is no database at {database.url.database}. Give --data-dir.")
     if folder.exists() and any(folder.iterdir()):
-        raise Conflict("not_empty", f"{folder} is not empty. Name a new folder.")
-    source = Blobs(settings)
-    copy = Blobs(settings.model_copy(update={"data_dir": folder, "storage_url": None}))
+        raise LocalErrors.not_empty(f"{folder} is not empty. Name a new folder.")
+    source = FileStore(settings)
+    copy = FileStore(settings.model_copy(update={"data_dir": folder, "storage_url": None}))
     partial = folder / f"{FILE_NAME}.partial"
     copied = set[str]()
     # A job that ends, or a version that is deleted, takes away a file that the snapshot names. So try again.
@@ -38,7 +38,7 @@ def back_up(settings: Settings, folder: Path) -> int:
                 copy.discard(key)
             partial.rename(folder / FILE_NAME)
             return len(needed)
-    raise Conflict("files_missing", f"The backup is not whole: {min(needed - copied)} is missing from the store.")
+    raise LocalErrors.files_missing(f"The backup is not whole: {min(needed - copied)} is missing from the store.")
 
 
 def _snapshot(database: Database, path: Path) -> set[str]:
@@ -56,7 +56,7 @@ def _snapshot(database: Database, path: Path) -> set[str]:
         return keys
 
 
-def _copy(source: Blobs, copy: Blobs, keys: set[str]) -> set[str]:
+def _copy(source: FileStore, copy: FileStore, keys: set[str]) -> set[str]:
     done = set()
     for key in keys:
         with suppress(FileNotFoundError), source.open(key) as content:

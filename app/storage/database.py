@@ -8,7 +8,8 @@ from typing import Any, TypeVar
 import sqlalchemy as sa
 import structlog
 
-from app.errors import BadData, Unavailable
+from app.codes.errors import Errors, LocalErrors
+from app.errors import Unavailable
 from app.settings import MB, Settings
 from app.storage.schema import counters
 
@@ -31,7 +32,7 @@ class Database:
                 self.url = sa.make_url(settings.database_url.get_secret_value())
             except (ValueError, sa.exc.ArgumentError):
                 detail = "SVM_DATABASE_URL is not a URL. Check its port, and percent-encode signs in the password."
-                raise BadData("invalid_setting", detail) from None
+                raise LocalErrors.invalid_setting(detail) from None
         self.is_sqlite = self.url.drivername.startswith("sqlite")
         if not self.is_sqlite:
             self.url = self.url.set(drivername="postgresql+psycopg")
@@ -62,7 +63,7 @@ class Database:
             _log.debug("database error", cause=cause)
             # PostgreSQL's messages name hosts and users, which are not for callers.
             why = f" ({cause})" if self.is_sqlite else ""
-            raise Unavailable("storage_unavailable", f"The database cannot be used{why}. Try again later.") from error
+            raise Errors.storage_unavailable(f"The database cannot be used{why}. Try again later.") from error
 
     @contextmanager
     def write(self) -> Iterator[sa.Connection]:

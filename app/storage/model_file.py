@@ -8,11 +8,12 @@ from typing import IO
 
 from pydantic import BaseModel
 
-from app.errors import Unavailable
+from app.codes.errors import Errors
+from app.errors import ServiceError
 from app.model import file as model_format
 from app.model.model import Model
 from app.settings import MB
-from app.storage.blobs import Blobs, model_key
+from app.storage.file_store import FileStore, model_key
 
 
 class ModelFile(BaseModel):
@@ -31,20 +32,20 @@ def sha256_of(file: IO[bytes]) -> str:
     return str(digest.hexdigest())
 
 
-def save(blobs: Blobs, job_id: str, model: Model) -> tuple[str, str]:
+def save(file_store: FileStore, job_id: str, model: Model) -> tuple[str, str]:
     """Returns the file's key and its SHA-256."""
     with tempfile.SpooledTemporaryFile(32 * MB) as file:
         model_format.write(model, file)
         sha256 = sha256_of(file)
         key = model_key(job_id, sha256)
-        blobs.put(key, file)
+        file_store.put(key, file)
     return key, sha256
 
 
 @contextmanager
-def opened(blobs: Blobs, stored: ModelFile) -> Iterator[IO[bytes]]:
+def opened(file_store: FileStore, stored: ModelFile) -> Iterator[IO[bytes]]:
     try:
-        with blobs.open(stored.key) as file:
+        with file_store.open(stored.key) as file:
             if sha256_of(file) != stored.sha256:
                 raise _damaged(stored, "fails its checksum")
             yield file
@@ -52,14 +53,13 @@ def opened(blobs: Blobs, stored: ModelFile) -> Iterator[IO[bytes]]:
         raise _damaged(stored, "is missing") from None
 
 
-def load(blobs: Blobs, stored: ModelFile) -> Model:
-    with opened(blobs, stored) as file:
+def load(file_store: FileStore, stored: ModelFile) -> Model:
+    with opened(file_store, stored) as file:
         return model_format.read(file)
 
 
-def _damaged(stored: ModelFile, fault: str) -> Unavailable:
-    return Unavailable(
-        "model_damaged",
+def _damaged(stored: ModelFile, fault: str) -> ServiceError:
+    return Errors.model_damaged(
         f"The file of version {stored.version} of {stored.model!r} ({stored.key}) {fault}. "
-        "Restore it from a backup, promote another version, or train again.",
+        "Restore it from a backup, promote another version, or train again."
     )

@@ -6,7 +6,8 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from app.errors import Conflict, NotFound, quoted
+from app.codes.errors import Errors
+from app.errors import ServiceError, quoted
 from app.options import DEFAULT_MODEL, NAME_PATTERN
 from app.schemas import ModelSummary, Page, VersionSummary
 from app.storage.database import Database, count_rows, raise_counter
@@ -76,9 +77,8 @@ class Registry:
         with self._database.write() as connection:
             found = find_version(connection, name, version)
             if found.active:
-                raise Conflict(
-                    "version_active",
-                    f"Version {version} of {name!r} is active. Promote another first, or delete the whole model.",
+                raise Errors.version_active(
+                    f"Version {version} of {name!r} is active. Promote another first, or delete the whole model."
                 )
             connection.execute(sa.delete(versions).filter_by(model=name, version=version))
             raise_counter(connection, "revision")
@@ -102,11 +102,10 @@ def find_version(connection: sa.Connection, name: str, version: int | None) -> V
     if not count_rows(connection, query):
         raise _unknown_model(name)
     if version is None:
-        raise Conflict(
-            "no_active_version",
-            f"No version of {name!r} is active. Promote one with PUT /models/{name}/active, or ask for ?version=.",
+        raise Errors.no_active_version(
+            f"No version of {name!r} is active. Promote one with PUT /models/{name}/active, or ask for ?version=."
         )
-    raise NotFound("unknown_version", f"{name!r} has no version {version}. GET /models/{name}/versions lists them.")
+    raise Errors.unknown_version(f"{name!r} has no version {version}. GET /models/{name}/versions lists them.")
 
 
 def active_version(connection: sa.Connection, name: str) -> int | None:
@@ -148,6 +147,6 @@ def _versions_of(name: str) -> sa.Select[Any]:
     return every.where(versions.c.model == checked_name(name))
 
 
-def _unknown_model(name: str) -> NotFound:
+def _unknown_model(name: str) -> ServiceError:
     remedy = "POST a CSV to /train first" if name == DEFAULT_MODEL else "GET /models lists them"
-    return NotFound("unknown_model", f"There is no model {quoted([name])}. {remedy}.")
+    return Errors.unknown_model(f"There is no model {quoted([name])}. {remedy}.")

@@ -13,7 +13,7 @@ from alembic.runtime.migration import MigrationContext
 from alembic.script import ScriptDirectory
 from filelock import FileLock
 
-from app.errors import Unavailable
+from app.codes.errors import Errors, LocalErrors
 from app.storage.database import Database
 
 _MIGRATION_LOCK = 0x53564D
@@ -32,10 +32,9 @@ _REMEDIES = {
 def migrate(database: Database) -> None:
     """Bring the service's tables up to date. Any number of processes may do so at once."""
     if database.is_sqlite and sqlite3.sqlite_version_info < _OLDEST_SQLITE:
-        raise Unavailable(
-            "database_unusable",
+        raise LocalErrors.database_unusable(
             f"This Python has SQLite {sqlite3.sqlite_version}, and 3.35 or later is needed. "
-            "Use a newer Python, or PostgreSQL.",
+            "Use a newer Python, or PostgreSQL."
         )
     database.run_dir.mkdir(parents=True, exist_ok=True)
     config = Config()
@@ -58,9 +57,9 @@ def _check_revision(connection: sa.Connection, known: set[str]) -> None:
         return
     if re.fullmatch(r"\d{4}", found[0]) and found[0] not in known:
         writer = "a newer release of svm-service" if has_our_tables else "a newer release, or by another program"
-        raise Unavailable("newer_format", f"The data was written by {writer} (schema {found[0]}). Upgrade to open it.")
-    raise Unavailable(
-        "database_unusable", f"The table alembic_version belongs to another program (at {found[0]}). {_OWN_SCHEMA}"
+        raise Errors.newer_format(f"The data was written by {writer} (schema {found[0]}). Upgrade to open it.")
+    raise LocalErrors.database_unusable(
+        f"The table alembic_version belongs to another program (at {found[0]}). {_OWN_SCHEMA}"
     )
 
 
@@ -73,4 +72,4 @@ def explained() -> Iterator[None]:
         cause = str(error.orig).strip().partition("\n")[0]
         remedies = (remedy for sign, remedy in _REMEDIES.items() if sign in cause)
         remedy = next(remedies, "Check SVM_DATABASE_URL, and that the database is running.")
-        raise Unavailable("storage_unavailable", f"The database cannot be used: {cause}. {remedy}") from None
+        raise Errors.storage_unavailable(f"The database cannot be used: {cause}. {remedy}") from None

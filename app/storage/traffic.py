@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import sqlalchemy as sa
 
-from app.model.matrix import Floats
+from app.arrays import Floats
 from app.storage.database import Database
 from app.storage.schema import drift_counts, models, predictions
 

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from app.model.matrix import Floats
-from app.model.problem import Problem
+from app.arrays import Floats
+from app.svm.problem import Problem
 
 # Told the share of the work that is done. It may raise to stop the solver.
 Progress = Callable[[float], None]

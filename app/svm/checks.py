@@ -9,8 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from app.errors import BadData
-from app.model.matrix import Floats, Matrix
+from app.arrays import Floats, Matrix
+from app.codes.errors import LocalErrors
+from app.errors import BadData, ServiceError
 
 
 class ConvergenceWarning(UserWarning):
@@ -29,7 +30,7 @@ class NotFitted(BadData, AttributeError):
 
 
 def not_fitted(detail: str) -> NotFitted:
-    return _with_twin(NotFitted, "NotFittedError", "sklearn" in sys.modules)("not_fitted", detail)  # type: ignore[no-any-return]
+    return _with_twin(NotFitted, "NotFittedError", "sklearn" in sys.modules)(LocalErrors.not_fitted.name, detail)  # type: ignore[no-any-return]
 
 
 @cache
@@ -42,8 +43,8 @@ def _with_twin(own: type, name: str, has_scikit_learn: bool) -> Any:
     return type(own.__name__, (own, getattr(exceptions, name)), {})
 
 
-def invalid(detail: str) -> BadData:
-    return BadData("invalid_data", detail)
+def invalid(detail: str) -> ServiceError:
+    return LocalErrors.invalid_data(detail)
 
 
 def as_matrix(values: Any) -> Matrix:

@@ -7,22 +7,21 @@ After `fit`: `intercept_`, `coef_` (linear kernel), `support_`, `objective_`, `g
 import inspect
 import warnings
 from collections.abc import Mapping
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from app.errors import BadData
-from app.model.machine import Kernel, LinearMachine, pairs_by_class, rows_per_block, vote
-from app.model.matrix import Floats, Matrix
-from app.model.problem import Problems
-from app.model.tasks.anomaly import one_class_problems
-from app.model.tasks.classification import balanced_costs, class_problems
-from app.model.tasks.regression import tube_problems
+from app.arrays import Floats, Matrix
+from app.codes.errors import Errors
 from app.svm import checks
 from app.svm.certificate import Progress, no_progress
 from app.svm.checks import ConvergenceWarning
-from app.svm.fit import Fit, Setup, default_tolerance, fit_machine, scale_gamma
+from app.svm.fit import Fit, SolverConfig, fit_machine
+from app.svm.kernels import KERNELS, Kernel
+from app.svm.machine import LinearMachine, rows_per_block
+from app.svm.one_vs_one import pairs_by_class, vote
+from app.svm.problem import Problems, balanced_costs, class_problems, one_class_problems, svr_problems
 
 __all__ = ["SVM", "SVR", "ConvergenceWarning", "OneClassSVM"]
 KernelName = Literal["linear", "rbf", "poly", "laplace"]
@@ -43,7 +42,7 @@ class _Estimator:
 
     def set_params(self, **params: Any) -> Self:
         if unknown := sorted(params.keys() - self.get_params().keys()):
-            raise BadData("invalid_option", f"{type(self).__name__} has no parameter {unknown[0]!r}.")
+            raise Errors.invalid_option(f"{type(self).__name__} has no parameter {unknown[0]!r}.", options=unknown)
         vars(self).update(params)
         return self
 
@@ -81,10 +80,10 @@ class _Estimator:
     def _solve(
         self, X: Matrix, weights: Floats, problems: Problems, progress: Progress, start: Fit | None = None
     ) -> Fit:
-        setup = self._setup(X, weights)
-        fit = fit_machine(X, problems, setup, progress, start)
-        self.kernel_ = setup.kernel
-        self.tolerance_ = setup.tolerance
+        config = self._config(X, weights)
+        fit = fit_machine(X, problems, config, progress, start)
+        self.kernel_ = config.kernel
+        self.tolerance_ = config.tolerance
         self.machine_ = fit.machine
         self.intercept_ = fit.machine.bias
         self.support_ = fit.support
@@ -99,26 +98,24 @@ class _Estimator:
             warnings.warn(f"The solver stopped at a duality gap of {fit.gap:.2g}.", ConvergenceWarning, 3)
         return fit
 
-    def _setup(self, X: Matrix, weights: Floats) -> Setup:
+    def _config(self, X: Matrix, weights: Floats) -> SolverConfig:
         is_linear = self.kernel == "linear"
         solver = getattr(self, "solver", "auto")
-        tolerance = default_tolerance(self.kernel) if self.tolerance is None else self.tolerance
-        gamma = self.gamma
-        if gamma in ("auto", "scale"):
-            gamma = 1 / X.shape[1] if gamma == "auto" or is_linear else scale_gamma(X, weights)
-            gamma **= 0.5 if self.kernel == "laplace" else 1  # it multiplies a distance, not its square
+        _require(self.kernel in get_args(KernelName), "kernel must be linear, rbf, poly or laplace")
+        kernel_type = KERNELS[self.kernel]
+        tolerance = kernel_type.tolerance if self.tolerance is None else self.tolerance
+        gamma = kernel_type.gamma_for(str(self.gamma), X, weights) if self.gamma in ("auto", "scale") else self.gamma
         _require(not isinstance(gamma, str) and gamma > 0, "gamma must be positive, 'scale' or 'auto'")
         _require(0 < getattr(self, "C", 1) < np.inf, "C must be positive and finite")
         _require(self.degree == int(self.degree) >= 1, "degree must be a whole number from 1")
         _require(self.coef0 >= 0, "coef0 must not be negative, or the problem is not convex")
         _require(0 < tolerance < 1, "tolerance must lie between 0 and 1")
-        _require(self.kernel in ("linear", "rbf", "poly", "laplace"), "kernel must be linear, rbf, poly or laplace")
         _require(
             solver in ("auto", "smo") or (is_linear and solver in ("newton", "step-search")),
             "solver must be auto or smo, or with the linear kernel newton or step-search",
         )
         kernel = Kernel(self.kernel, float(gamma), int(self.degree), float(self.coef0))
-        return Setup(kernel, tolerance, solver, threads=self.threads, cache_mb=self.cache_mb)
+        return SolverConfig(kernel, tolerance, solver, threads=self.threads, cache_mb=self.cache_mb)
 
     def _blocks(self, values: Any) -> Any:
         """The decision values, a block of rows at a time."""
@@ -257,7 +254,7 @@ class SVR(_Estimator):
         weights = checks.as_weights(sample_weight, X.shape[0])
         _require(0 <= self.epsilon < np.inf, "epsilon must be finite and not negative")
         _require(str(self.solver) != "step-search", "solver must be auto, smo or newton")
-        self._solve(X, weights, tube_problems(targets, self.C * weights, self.epsilon), progress)
+        self._solve(X, weights, svr_problems(targets, self.C * weights, self.epsilon), progress)
         return self
 
     def predict(self, X: Any) -> Floats:
@@ -323,4 +320,4 @@ class OneClassSVM(_Estimator):
 
 def _require(holds: Any, rule: str) -> None:
     if not holds:
-        raise BadData("invalid_option", f"{rule}.")
+        raise Errors.invalid_option(f"{rule}.")

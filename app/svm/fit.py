@@ -1,4 +1,4 @@
-"""Solving a task's problems, on several threads, and putting their solutions together as one machine."""
+"""Solving a machine's problems, on several threads, and putting their solutions together as one machine."""
 
 import math
 import time
@@ -6,25 +6,26 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
-from app.errors import BadData
+from app.arrays import Floats, Ints, Matrix, dense, is_sparse
+from app.codes.errors import Errors
 from app.machine_limits import usable_cores
-from app.model.machine import Kernel, KernelMachine, LinearMachine, Machine, class_pairs
-from app.model.matrix import Floats, Ints, Matrix, dense, is_sparse, moments
-from app.model.problem import Problem, Problems
-from app.model.warp import Warp
-from app.svm import coordinate, newton, pairs, smo, step_search
 from app.svm.certificate import Primal, Progress, Solution, no_progress
+from app.svm.kernels import Kernel
+from app.svm.machine import KernelMachine, LinearMachine, Machine
+from app.svm.one_vs_one import class_pairs
+from app.svm.problem import Problem, Problems
+from app.svm.solvers import coordinate, newton, small_pairs, smo, step_search
+from app.svm.threads import blas
+from app.svm.warp import Warp
 
-BLAS = ThreadpoolController()
 _NEWTON_MOST_SIDE = 4000  # Newton factorises a square matrix on a dense table's shorter side
 _NEWTON_MOST_SPARSE_WIDTH = 500
 _DENSE_FOR_KERNELS = (3000, 2**28)  # sparse rows within this many terms and cells are faster as dense ones
 
 
 @dataclass(frozen=True)
-class Setup:
+class SolverConfig:
     kernel: Kernel
     tolerance: float
     solver: str = "auto"
@@ -49,41 +50,30 @@ class Fit:
     solutions: list[Solution]  # from which a later fit of the same rows can start
 
 
-def default_tolerance(kernel: str) -> float:
-    return 1e-6 if kernel == "linear" else 1e-4
-
-
-def scale_gamma(X: Matrix, weights: Floats | None = None) -> float:
-    """scikit-learn's gamma='scale': 1 / (columns * variance of all cells)."""
-    means, variances = moments(X, weights)
-    variance = float(variances.mean() + means.var())
-    return 1 / (X.shape[1] * variance) if 0 < variance < np.inf else 1.0
-
-
 def fit_machine(
-    X: Matrix, problems: Problems, setup: Setup, progress: Progress = no_progress, start: Fit | None = None
+    X: Matrix, problems: Problems, config: SolverConfig, progress: Progress = no_progress, start: Fit | None = None
 ) -> Fit:
     started = time.perf_counter()
-    if setup.warp:
-        X = setup.warp.apply(X)
-    solver = _choose_solver(X, problems, setup)
+    if config.warp:
+        X = config.warp.apply(X)
+    solver = _choose_solver(X, problems, config)
     is_narrow = X.shape[1] <= _DENSE_FOR_KERNELS[0] and math.prod(X.shape) <= _DENSE_FOR_KERNELS[1]
     if solver == "step-search" or (solver == "smo" and is_narrow):
         X = dense(X)
-    if setup.solver in ("auto", "smo") and (fit := _fit_small_pairs(X, problems, setup, progress, started)):
+    if config.solver in ("auto", "smo") and (fit := _fit_small_pairs(X, problems, config, progress, started)):
         return fit
     # The matrices are small or thin, so BLAS threads would only compete with ours.
-    with BLAS.limit(limits=1), np.errstate(all="ignore"):
-        solutions, weights = _solve_all(X, problems, replace(setup, solver=solver), progress, start)
+    with blas().limit(limits=1), np.errstate(all="ignore"):
+        solutions, weights = _solve_all(X, problems, replace(config, solver=solver), progress, start)
     objective = sum(solution.primal.objective for solution in solutions)
     if not np.isfinite(objective):
-        raise BadData("overflow", "The values are too large to compute with. Scale the columns.")
+        raise Errors.overflow("The values are too large to compute with. Scale the columns.")
     bias = np.array([solution.primal.bias for solution in solutions])
     signed = [_signed(problems.make(number), solution, X.shape[0]) for number, solution in enumerate(solutions)]
     support = np.unique(np.concatenate([rows for rows, _ in signed]))
     machine: Machine
     if weights is None:
-        machine = _kernel_machine(X, problems, setup, signed, support, bias)
+        machine = _kernel_machine(X, problems, config, signed, support, bias)
     else:
         machine = LinearMachine(weights, bias)
     gap = max(solution.gap for solution in solutions)
@@ -93,7 +83,7 @@ def fit_machine(
         solver=solver,
         objective=objective,
         gap=gap,
-        converged=gap <= setup.tolerance,
+        converged=gap <= config.tolerance,
         iterations=sum(solution.iterations for solution in solutions),
         margin=2 / norm if norm > 0 else math.inf,
         support=support,
@@ -102,52 +92,58 @@ def fit_machine(
     )
 
 
-def _fit_small_pairs(X: Matrix, problems: Problems, setup: Setup, progress: Progress, started: float) -> Fit | None:
-    if not pairs.suits(X, problems, setup.kernel):
+def _fit_small_pairs(
+    X: Matrix, problems: Problems, config: SolverConfig, progress: Progress, started: float
+) -> Fit | None:
+    if not small_pairs.suits(X, problems, config.kernel):
         return None
     with np.errstate(all="ignore"):
-        solved = pairs.solve(X, problems, setup.kernel, setup.tolerance, progress, setup.threads or usable_cores())
+        solved = small_pairs.solve(
+            X, problems, config.kernel, config.tolerance, progress, config.threads or usable_cores()
+        )
     if solved is None:
         return None
-    machine, support, proofs = solved
+    machine, support, certificates = solved
     progress(1.0)
     return Fit(
-        machine=replace(machine, warp=setup.warp) if isinstance(machine, KernelMachine) else machine,
+        machine=replace(machine, warp=config.warp) if isinstance(machine, KernelMachine) else machine,
         solver="smo",
-        objective=float(proofs.objective.sum()),
-        gap=float(proofs.gap.max()),
+        objective=float(certificates.objective.sum()),
+        gap=float(certificates.gap.max()),
         converged=True,
-        iterations=int(proofs.steps.sum()),
-        margin=2 / float(proofs.norm.max()) if proofs.norm.any() else math.inf,
+        iterations=int(certificates.steps.sum()),
+        margin=2 / float(certificates.norm.max()) if certificates.norm.any() else math.inf,
         support=support,
         seconds=time.perf_counter() - started,
         solutions=[],
     )
 
 
-def _choose_solver(X: Matrix, problems: Problems, setup: Setup) -> str:
-    if setup.solver == "step-search" and problems.count > 1:
-        raise BadData("invalid_option", "step-search takes two classes, and there are more. Use solver=auto.")
-    if setup.kernel.name != "linear" or problems.make(0).total:
+def _choose_solver(X: Matrix, problems: Problems, config: SolverConfig) -> str:
+    if config.solver == "step-search" and problems.count > 1:
+        raise Errors.invalid_option(
+            "step-search takes two classes, and there are more. Use solver=auto.", options={"solver": "auto"}
+        )
+    if config.kernel.name != "linear" or problems.make(0).total:
         return "smo"
-    if setup.solver != "auto":
-        return setup.solver
+    if config.solver != "auto":
+        return config.solver
     if is_sparse(X):
         return "newton" if X.shape[1] <= _NEWTON_MOST_SPARSE_WIDTH else "coordinate"
     return "newton" if min(X.shape) <= _NEWTON_MOST_SIDE else "smo"
 
 
 def _solve_all(
-    X: Matrix, problems: Problems, setup: Setup, progress: Progress, start: Fit | None
+    X: Matrix, problems: Problems, config: SolverConfig, progress: Progress, start: Fit | None
 ) -> tuple[list[Solution], Floats | None]:
     count = problems.count
-    threads = setup.threads or usable_cores()
+    threads = config.threads or usable_cores()
     # Newton's short steps hold the interpreter lock too often to gain from threads.
-    is_short = setup.solver == "newton" and X.shape[0] < 5000 * max(problems.n_classes, 2)
+    is_short = config.solver == "newton" and X.shape[0] < 5000 * max(problems.n_classes, 2)
     at_once = 1 if is_short else min(threads, count)
-    own_setup = replace(setup, threads=threads, cache_mb=setup.cache_mb // at_once)
+    own_config = replace(config, threads=threads, cache_mb=config.cache_mb // at_once)
     weights = None
-    if setup.kernel.name == "linear":
+    if config.kernel.name == "linear":
         weights = np.empty((count, X.shape[1]), order="F" if is_sparse(X) else "C")  # as its products read it
     done = np.zeros(count)
     total_done = 0.0
@@ -162,7 +158,7 @@ def _solve_all(
         guess = start.solutions[number] if start and start.solutions else None
         if start and guess and isinstance(start.machine, LinearMachine):
             guess = replace(guess, weights=start.machine.weights[number])
-        solution = _solve(X, problems.make(number), own_setup, report, guess)
+        solution = _solve(X, problems.make(number), own_config, report, guess)
         if weights is not None:
             weights[number] = solution.weights
         report(1.0)
@@ -177,22 +173,22 @@ def _solve_all(
     return solutions, weights
 
 
-def _solve(X: Matrix, problem: Problem, setup: Setup, progress: Progress, start: Solution | None) -> Solution:
+def _solve(X: Matrix, problem: Problem, config: SolverConfig, progress: Progress, start: Solution | None) -> Solution:
     is_positive = problem.y > 0
     if problem.total == 0 and not (problem.C @ is_positive > 0 and problem.C @ ~is_positive > 0):
         # A split can leave a class with no rows. The other side then always wins.
         bias = float(np.sign(problem.C @ problem.y))
         return Solution(Primal(1.0, bias, 0.0, 0.0), np.zeros(len(problem.y)), np.zeros(X.shape[1]), 0.0, 0)
     alpha = None if start is None else start.alpha
-    if setup.solver == "coordinate":
-        return coordinate.solve(X, problem, setup.tolerance, progress, alpha)
-    if setup.solver == "step-search":
+    if config.solver == "coordinate":
+        return coordinate.solve(X, problem, config.tolerance, progress, alpha)
+    if config.solver == "step-search":
         return step_search.solve(X, problem, progress)
-    if setup.solver == "smo":
-        cache_bytes = setup.cache_mb * 2**20
-        return smo.solve(X, problem, setup.kernel, setup.tolerance, progress, alpha, setup.threads or 1, cache_bytes)
+    if config.solver == "smo":
+        cache_bytes = config.cache_mb * 2**20
+        return smo.solve(X, problem, config.kernel, config.tolerance, progress, alpha, config.threads or 1, cache_bytes)
     guess = None if start is None or start.weights is None else np.append(start.weights, start.primal.bias)
-    return newton.solve(X, problem, setup.tolerance, progress, guess)
+    return newton.solve(X, problem, config.tolerance, progress, guess)
 
 
 def _signed(problem: Problem, solution: Solution, count: int) -> tuple[Ints, Floats]:
@@ -205,7 +201,7 @@ def _signed(problem: Problem, solution: Solution, count: int) -> tuple[Ints, Flo
 
 
 def _kernel_machine(
-    X: Matrix, problems: Problems, setup: Setup, signed: list[tuple[Ints, Floats]], support: Ints, bias: Floats
+    X: Matrix, problems: Problems, config: SolverConfig, signed: list[tuple[Ints, Floats]], support: Ints, bias: Floats
 ) -> KernelMachine:
     classes = np.zeros(X.shape[0], dtype=np.intp) if problems.classes is None else problems.classes
     kept = support[np.argsort(classes[support], kind="stable")]
@@ -220,4 +216,4 @@ def _kernel_machine(
         for (earlier, later), (rows, values) in zip(class_pairs(problems.n_classes), signed, strict=True):
             coefficients[place[rows], np.where(values > 0, earlier, later - 1)] = values
     counts = np.bincount(classes[kept], minlength=problems.n_classes)
-    return KernelMachine(setup.kernel, X[kept], counts, coefficients, bias, setup.warp)
+    return KernelMachine(config.kernel, X[kept], counts, coefficients, bias, config.warp)

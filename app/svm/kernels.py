@@ -1,201 +1,146 @@
-"""Kernel values, computed a tile of rows at a time so that every loop vectorises.
+"""The kernels. Each is one record in `KERNELS`: its formula, its rule for gamma, and the grid that tuning tries.
 
-Rows are stored column-major in tiles. A kernel row reads only the columns in which its own point
-is not zero, so one-hot and mostly-zero tables cost what their filled cells cost.
+Compiled code (`solvers/tiles.py`) and ONNX (`app/export/machines.py`) need the formula in forms of their own.
+A test over `KERNELS` holds them equal.
 """
 
-import math
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
-from numba import types
-from numba.extending import overload
-from numpy.typing import NDArray
 
-from app.model.machine import Kernel
-from app.model.matrix import Floats, Ints
-from app.svm.compiler import compiled_in_order
+from app.arrays import Floats, Matrix, moments
+from app.svm.warp import KernelSpace
 
-TILE = 256
-# In place of a polynomial's degree.
-RBF = 0
-MATERN = -1
-Reals = NDArray[np.floating[Any]]  # float32 or float64
+LOWEST_EXPONENT = -700.0
 
 
-class Points(NamedTuple):
-    """Rows rescaled so that K(x, z) = f(x . z + offset(x) + offset(z)).
+@dataclass(frozen=True)
+class Kernel:
+    """A kernel with its parameters, as a model file stores it."""
 
-    f is 2^t for RBF, (1 + bump * s) 2^-s with s = sqrt(-t) for MATERN, and else t^degree.
-    """
+    name: str = "linear"  # a `KernelType.stored_name`
+    gamma: float = 1.0
+    degree: int = 3
+    coef0: float = 0.0  # for matern, the smoothness: from 0 as Laplace to 1 as Matern 3/2
 
-    X: Floats
-    offsets: Floats
-    diagonal: Floats
-    degree: int
-    bump: float
+    def __post_init__(self) -> None:
+        if self.name not in _BY_STORED_NAME:
+            raise ValueError(f"there is no kernel {self.name!r}; the kernels are {', '.join(_BY_STORED_NAME)}")
 
+    @property
+    def type(self) -> "KernelType":
+        return _BY_STORED_NAME[self.name]
 
-class Tiles(NamedTuple):
-    values: Reals  # tiles x columns x TILE
-    offsets: Reals  # tiles x TILE
-
-
-def as_points(X: Floats, kernel: Kernel) -> Points:
-    if kernel.name == "poly":
-        X = X * math.sqrt(kernel.gamma)
-        diagonal = (np.einsum("ij,ij->i", X, X) + kernel.coef0) ** kernel.degree
-        return Points(X, np.full(len(X), kernel.coef0 / 2), diagonal, kernel.degree, 0.0)
-    X = X - centre_of(X)
-    if kernel.name == "linear":
-        return Points(X, np.zeros(len(X)), np.einsum("ij,ij->i", X, X), 1, 0.0)
-    rate = kernel.gamma / math.log(2)
-    X *= math.sqrt(2 * rate) if kernel.name == "rbf" else math.sqrt(2) * rate
-    shape = RBF if kernel.name == "rbf" else MATERN
-    bump = math.log(2) * kernel.coef0 if kernel.name == "matern" else 0.0
-    return Points(X, np.einsum("ij,ij->i", X, X) / -2, np.ones(len(X)), shape, bump)
+    def apply(self, arguments: Floats) -> Floats:
+        """The kernel's values, from squared distances if it is radial and else from dot products. Overwrites them."""
+        return self.type.formula(self, arguments)
 
 
-def centre_of(X: Floats) -> Floats:
-    """A sample's median. Moving it to the origin keeps digits, and turns a usual value into zero."""
-    sample = np.sort(X[:: max(1, len(X) // 64)], axis=0)
-    middle: Floats = sample[len(sample) // 2]
-    return middle
+# Given the rows, their standardised targets, a seed, and a function to call now and then, which may raise.
+SpaceFitter = Callable[[Matrix, Callable[[], Floats], int, Callable[[], None]], KernelSpace]
 
 
-def exp2(t: float) -> float:
-    """2^t for t <= 0. Compiled code gets the version below: libm's would not vectorise."""
-    return math.exp2(t)
+@dataclass(frozen=True)
+class KernelType:
+    stored_name: str
+    formula: Callable[[Kernel, Floats], Floats]
+    is_radial: bool  # a function of the squared distance between two rows, and not of their dot product
+    parameters: tuple[str, ...]  # those of gamma, degree and coef0 that a user may set
+    gamma_power: float  # of scikit-learn's gamma: 1 where gamma multiplies a squared distance, 1/2 for a distance
+    C_grid: tuple[float, ...]
+    gamma_grid: tuple[float, ...] = ()  # factors on gamma=scale
+    tolerance: float = 1e-4  # the default relative duality gap
+    fit_space: SpaceFitter | None = None  # for a kernel that warps the rows and finds its own gamma there
+
+    def gamma_for(self, rule: str, X: Matrix, weights: Floats | None) -> float:
+        """By scikit-learn's rule `scale` or `auto`, for rows that are not warped."""
+        uses_variance = rule == "scale" and "gamma" in self.parameters
+        return float((scale_gamma(X, weights) if uses_variance else 1 / X.shape[1]) ** self.gamma_power)
 
 
-@overload(exp2, jit_options={"fastmath": {"contract", "nsz"}})  # type: ignore[untyped-decorator]
-def _exp2_by_polynomial(t: Any) -> Any:
-    bits: Any
-    real, bits, mantissa, floor, order = (
-        (np.float32, np.int32, 23, -60, 6) if t == types.float32 else (np.float64, np.int64, 52, -500, 12)
-    )
-    taylor = tuple(real(math.log(2) ** k / math.factorial(k)) for k in range(order, -1, -1))
-    # Adding this rounds to an integer, and leaves that integer in the low bits.
-    rounder = real(1.5 * 2**mantissa)
-
-    def implementation(t: Any) -> Any:
-        t = t if t > real(floor) else real(floor)
-        rounded = real(t + rounder)
-        fraction = t - (rounded - rounder)
-        value = taylor[0]
-        for k in range(1, order + 1):
-            value = value * fraction + taylor[k]
-        return bits(real(value).view(bits) + bits(rounded.view(bits) << mantissa)).view(real)
-
-    return implementation
+def scale_gamma(X: Matrix, weights: Floats | None = None) -> float:
+    """scikit-learn's gamma='scale': 1 / (columns * variance of all cells)."""
+    means, variances = moments(X, weights)
+    variance = float(variances.mean() + means.var())
+    return 1 / (X.shape[1] * variance) if 0 < variance < np.inf else 1.0
 
 
-@compiled_in_order
-def make_tiles(points: Points, index: Ints, like: Reals) -> Tiles:
-    """Some rows in the precision of `like`, padded with zeros to whole tiles."""
-    count, X = (len(index) + TILE - 1) // TILE, points.X
-    values = np.zeros((count, X.shape[1], TILE), like.dtype)
-    offsets = np.zeros((count, TILE), like.dtype)
-    for k in range(len(index)):
-        tile, place, row = np.uint64(k // TILE), np.uint64(k % TILE), np.uint64(index[k])
-        offsets[tile, place] = points.offsets[row]
-        for column in range(X.shape[1]):
-            values[tile, column, place] = X[row, column]
-    return Tiles(values, offsets)
+def _linear(kernel: Kernel, products: Floats) -> Floats:
+    return products
 
 
-class _Filled(NamedTuple):
-    """The cells of some points that are not zero, padded to a multiple of four."""
-
-    counts: Ints
-    columns: Ints
-    values: Reals
-    offsets: Reals
-
-
-@compiled_in_order
-def _filled_cells(points: Points, index: Ints, like: Reals) -> _Filled:
-    X = points.X
-    shape = (len(index), X.shape[1] + 4)
-    counts, offsets = np.empty(len(index), np.int64), np.empty(len(index), like.dtype)
-    columns, values = np.zeros(shape, np.uint32), np.zeros(shape, like.dtype)
-    for k in range(len(index)):
-        count = 0
-        for column in range(X.shape[1]):
-            columns[k, count], values[k, count] = column, X[index[k], column]
-            count += X[index[k], column] != 0
-        counts[k], offsets[k] = count, points.offsets[index[k]]
-    return _Filled(counts, columns, values, offsets)
+def _polynomial(kernel: Kernel, products: Floats) -> Floats:
+    products *= kernel.gamma
+    products += kernel.coef0
+    power = np.ones_like(products)
+    for _ in range(kernel.degree):
+        power *= products
+    return power
 
 
-@compiled_in_order
-def add_rows(
-    points: Points, sources: Ints, weights: Floats, tiles: Tiles, first: int, last: int,
-    totals: Floats, cache: Reals, slots: Ints,
-) -> None:  # fmt: skip
-    """totals += sum_k weights[k] * K(sources[k], tile rows), over the tiles from first to last.
-
-    Where slots[k] is not negative, that kernel row is also written to cache[slots[k]].
-    """
-    T, tile_offsets, degree = tiles.values, tiles.offsets, points.degree
-    counts, columns, values, offsets = _filled_cells(points, sources, cache)
-    row, partial = np.empty(TILE, T.dtype), np.empty(TILE, T.dtype)
-    zero, one, bump = np.array([0.0, 1.0, points.bump]).astype(T.dtype)
-    rounded_weights = weights.astype(T.dtype)
-    for t in range(np.uint64(first), np.uint64(last)):
-        for i in range(TILE):
-            partial[i] = 0
-        for k in range(len(sources)):
-            offset, weight = offsets[k], rounded_weights[k]
-            a, b, c, d = columns[k, 0], columns[k, 1], columns[k, 2], columns[k, 3]
-            p, q, r, s = values[k, 0], values[k, 1], values[k, 2], values[k, 3]
-            for i in range(TILE):
-                row[i] = tile_offsets[t, i] + offset + p * T[t, a, i] + q * T[t, b, i] + r * T[t, c, i] + s * T[t, d, i]
-            for j in range(4, counts[k], 4):
-                a, b, c, d = columns[k, j], columns[k, j + 1], columns[k, j + 2], columns[k, j + 3]
-                p, q, r, s = values[k, j], values[k, j + 1], values[k, j + 2], values[k, j + 3]
-                for i in range(TILE):
-                    row[i] = row[i] + p * T[t, a, i] + q * T[t, b, i] + r * T[t, c, i] + s * T[t, d, i]
-            if degree == RBF:
-                for i in range(TILE):
-                    value = exp2(row[i])
-                    row[i] = value
-                    partial[i] += weight * value
-            elif degree == MATERN:
-                for i in range(TILE):
-                    distance = np.sqrt(max(-row[i], zero))
-                    value = exp2(-distance) * (one + bump * distance)
-                    row[i] = value
-                    partial[i] += weight * value
-            else:
-                for i in range(TILE):
-                    value = row[i]
-                    for _ in range(degree - 1):
-                        value *= row[i]
-                    row[i] = value
-                    partial[i] += weight * value
-            if slots[k] >= 0:
-                slot = np.uint64(slots[k])
-                for i in range(TILE):
-                    cache[slot, t, i] = row[i]
-        for i in range(TILE):
-            totals[t, i] += partial[i]
+def _rbf(kernel: Kernel, squared_distances: Floats) -> Floats:
+    exponents = _exponents(kernel, squared_distances)
+    return np.exp(exponents, out=exponents)
 
 
-@compiled_in_order
-def add_cached_rows(cache: Reals, slots: Ints, weights: Floats, first: int, last: int, totals: Floats) -> None:
-    for k in range(len(slots)):
-        slot, weight = np.uint64(slots[k]), weights[k]
-        for t in range(np.uint64(first), np.uint64(last)):
-            for i in range(TILE):
-                totals[t, i] += weight * cache[slot, t, i]
+def _laplace(kernel: Kernel, squared_distances: Floats) -> Floats:
+    exponents = _exponents(kernel, _roots(squared_distances))
+    return np.exp(exponents, out=exponents)
 
 
-@compiled_in_order
-def square_block(points: Points, index: Ints, block: Reals) -> None:
-    """Fill block[k] with the kernel values between row index[k] and all the rows in `index`."""
-    tiles = make_tiles(points, index, block)
-    count = len(tiles.offsets)
-    unused = np.zeros((count, TILE))
-    first: Any = np.int64(0)  # a literal 0 would be compiled as a case of its own
-    add_rows(points, index, np.zeros(len(index)), tiles, first, count, unused, block, np.arange(len(index)))
+def _matern(kernel: Kernel, squared_distances: Floats) -> Floats:
+    exponents = _exponents(kernel, _roots(squared_distances))
+    return np.exp(exponents) * (1 - kernel.coef0 * exponents)
+
+
+def _roots(squares: Floats) -> Floats:
+    return np.sqrt(np.maximum(squares, 0.0, out=squares), out=squares)
+
+
+def _exponents(kernel: Kernel, distances: Floats) -> Floats:
+    distances *= -kernel.gamma
+    # exp is many times slower where its result underflows.
+    return distances.clip(LOWEST_EXPONENT, 0.0, out=distances)
+
+
+# These two import on first use, because predicting needs no SciPy.
+def _rank_space(X: Matrix, targets: Callable[[], Floats], seed: int, heartbeat: Callable[[], None]) -> KernelSpace:
+    from app.svm import rank_warp
+
+    return rank_warp.laplace_space(X)
+
+
+def _learned_space(X: Matrix, targets: Callable[[], Floats], seed: int, heartbeat: Callable[[], None]) -> KernelSpace:
+    from app.svm import kernel_learning
+
+    return kernel_learning.learn(X, targets(), seed, heartbeat)
+
+
+_C_GRID = (0.1, 1.0, 10.0, 100.0, 1000.0)
+_GAMMA_GRID = (1.0, 0.1, 10.0, 0.01)
+
+# By the name that the option `kernel` gives.
+KERNELS = {
+    "linear": KernelType(
+        "linear", _linear, is_radial=False, parameters=(), gamma_power=1,
+        C_grid=(0.01, 0.1, 1.0, 10.0, 100.0), tolerance=1e-6,
+    ),
+    "rbf": KernelType(
+        "rbf", _rbf, is_radial=True, parameters=("gamma",), gamma_power=1,
+        C_grid=_C_GRID, gamma_grid=_GAMMA_GRID,
+    ),
+    "poly": KernelType(
+        "poly", _polynomial, is_radial=False, parameters=("gamma", "degree", "coef0"), gamma_power=1,
+        C_grid=_C_GRID, gamma_grid=_GAMMA_GRID,
+    ),
+    "laplace": KernelType(
+        "laplace", _laplace, is_radial=True, parameters=("gamma",), gamma_power=0.5,
+        C_grid=(1.0, 4.0, 16.0, 64.0), fit_space=_rank_space,
+    ),
+    "learned": KernelType(
+        "matern", _matern, is_radial=True, parameters=("gamma",), gamma_power=0.5,
+        C_grid=(0.25, 1.0, 4.0, 16.0, 64.0), fit_space=_learned_space,
+    ),
+}  # fmt: skip
+_BY_STORED_NAME = {kernel.stored_name: kernel for kernel in KERNELS.values()}

@@ -1,1 +1,1 @@
-"""Bytes in, typed columns out. One reader serves training, accuracy, previews and scoring."""
+"""Files to batches of cells, and back."""

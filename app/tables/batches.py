@@ -11,18 +11,20 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from app.errors import BadData
-from app.model.batch import NUMBER_TYPES, Batch, Cell, Cells, ListBatch, Style, nested
-from app.model.matrix import Floats, Ints, Matrix, stacked
+from app.arrays import Floats, Ints, Matrix, stacked
+from app.cells.batch import NUMBER_TYPES, Batch, Cell, Cells, ListBatch, Style, nested
+from app.codes.errors import Errors
+from app.codes.warnings import Warnings
+from app.errors import ServiceError
 
 _PLAIN = r"^ *[+-]?(\d+(\{0}\d*)?|\{0}\d+)([eE][+-]?\d+)? *$"
 
 
-class Fault(NamedTuple):
+class RowIssue(NamedTuple):
     """Why a row is not as the others. With a code it is a warning; without, the row cannot be read."""
 
     text: str  # follows the line's number
-    code: str | None = None
+    code: Warnings | None = None
     is_data: bool = False
 
 
@@ -31,8 +33,8 @@ class FileBatch(Batch):
         self.lines = lines
         self.style = style
         self.unit = unit  # what `lines` counts
-        self.faults: dict[int, Fault] = {}  # by line
-        self.where = lambda row: f"{unit} {lines[row]}: "
+        self.issues: dict[int, RowIssue] = {}  # by line
+        self.location = lambda row: f"{unit} {lines[row]}"
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -69,7 +71,7 @@ class ValueBatch(FileBatch):
 
     def __init__(self, values: list[Cell], width: int, lines: Ints, style: Style, unit: str) -> None:
         super().__init__(lines, style, unit)
-        self._list = ListBatch(values, width, self.where)
+        self._list = ListBatch(values, width, self.location)
 
     def numbers(self, places: Sequence[int]) -> Floats:
         return self._list.numbers(places)
@@ -111,7 +113,7 @@ class ArrowBatch(FileBatch):
         """Columns of one type are cast together, so that a wide table costs no more than a long one."""
         alike: dict[tuple[Any, str | None], list[int]] = {}
         for k, place in enumerate(places):
-            mark = self.style.other_marks.get(place, self.style.decimal)
+            mark = self.style.decimal_by_column.get(place, self.style.decimal)
             alike.setdefault((self.columns[place].type, mark), []).append(k)
         found = np.empty((len(places), len(self)))
         for (_, mark), group in alike.items():
@@ -131,7 +133,7 @@ class ArrowBatch(FileBatch):
     def cells(self, place: int, rows: Ints | None = None) -> Cells:
         column = self.columns[place] if rows is None else self.columns[place].take(rows)
         if pa.types.is_nested(column.type):
-            return ListBatch(column.to_pylist(), 1, self.where).cells(0)
+            return ListBatch(column.to_pylist(), 1, self.location).cells(0)
         if pa.types.is_null(column.type):
             return Cells([None], np.zeros(len(column), dtype=np.int32))
         coded = pa.chunked_array(_chunks(column)).dictionary_encode().combine_chunks()
@@ -225,5 +227,5 @@ def _as_floats(cells: Any, decimal: str) -> tuple[Any, bool]:
     return (plain if decimal == "." else pc.replace_substring(plain, ",", ".")).cast(pa.float64()), False
 
 
-def no_rows() -> BadData:
-    return BadData("no_rows", "The file has no rows of data.")
+def no_rows() -> ServiceError:
+    return Errors.no_rows("The file has no rows of data.")

@@ -2,7 +2,7 @@
 
 import re
 
-from app.model import dates, numbers
+from app.cells import dates, numbers
 from app.tables.header import MAX_TITLE_ROWS, check_width, usual_length
 from app.tables.records import SPACES, Dialect, read_records, used_width
 

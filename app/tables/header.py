@@ -6,10 +6,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
 
-from app.errors import BadData, TooLarge, counted, quoted
-from app.model import numbers
-from app.model.names import is_gap
-from app.model.vocabulary import label_rank
+from app.cells import numbers
+from app.cells.gaps import is_gap, is_number_gap
+from app.cells.name_hints import label_rank
+from app.codes.errors import Errors
+from app.codes.warnings import Warnings
+from app.errors import counted, quoted
 from app.options import ReadOptions
 from app.schemas import Notice
 from app.tables.records import Record, used_width
@@ -21,7 +23,7 @@ HeaderJudge = Callable[[list[str]], bool | None]
 
 
 @dataclass(frozen=True)
-class Top:
+class TableHead:
     header: list[str] | None  # as written in the file
     width: int
     first_line: int  # of the data
@@ -29,11 +31,11 @@ class Top:
     notices: list[Notice]
 
 
-def find_top(records: list[Record], options: ReadOptions, max_columns: int, judge: HeaderJudge | None) -> Top:
+def find_head(records: list[Record], options: ReadOptions, max_columns: int, judge: HeaderJudge | None) -> TableHead:
     """`records` are the first rows that are not empty."""
     records = [record for record in records if record.line > (options.skip_rows or 0)]
     if not records:
-        raise BadData("empty_file", "The file has no rows. Send a table with one example on each line.")
+        raise Errors.empty_file("The file has no rows. Send a table with one example on each line.")
     length = usual_length(records)
     width = max(used_width(record.cells) for record in records if len(record.cells) == length)
     check_width(width, max_columns)
@@ -48,30 +50,30 @@ def find_top(records: list[Record], options: ReadOptions, max_columns: int, judg
         has_header = judge(top)
     if has_header is None:
         has_header = len(top) != len(first.cells) or _looks_like_header(top[:width], body)
-    _check_top(records[:start], first, top, width, has_header, options)
+    _check_head(records[:start], first, top, width, has_header, options)
     notices = _title_notices(records[:start])
     if not has_header:
         if options.header is None:
             message = f"Read line {first.line} as data, not as column names. Give `header` to change that."
-            notices.insert(0, Notice(code="header_guessed", message=message))
-        return Top(None, width, first.line, [top[:width], *body] if len(top) >= width else body, notices)
+            notices.insert(0, Warnings.header_guessed(message))
+        return TableHead(None, width, first.line, [top[:width], *body] if len(top) >= width else body, notices)
     if not rest:
-        raise BadData("no_rows", f"The file has a header on line {first.line}, but no rows below it.")
+        raise Errors.no_rows(f"The file has a header on line {first.line}, but no rows below it.")
     header = [cell.strip() for cell in top[: max(width, used_width(top))]]
     body = [row for row in body if not repeats(header, row)]
     if len(top) > len(cells):
         message = "The header is one name short, so the first column was taken for row names, as R writes them."
-        notices.append(Notice(code="row_names_guessed", message=message))
+        notices.append(Warnings.row_names_guessed(message))
     if len(rest) > 2 and body and body[0] == rest[0].cells[:width] and _is_second_header(body[0], body[1:]):
         message = f"Skipped line {rest[0].line}, which looks like a second header: {quoted(body[0], 4)}."
-        notices.append(Notice(code="second_header_skipped", message=message))
-        return Top(header, len(header), rest[1].line, body[1:], notices)
-    return Top(header, len(header), rest[0].line, body, notices)
+        notices.append(Warnings.second_header_skipped(message))
+        return TableHead(header, len(header), rest[1].line, body[1:], notices)
+    return TableHead(header, len(header), rest[0].line, body, notices)
 
 
 def check_width(count: int, most: int) -> None:
     if count > most:
-        raise TooLarge("too_many_columns", f"The file has {count:,} columns; the limit is {most:,} (SVM_MAX_COLUMNS).")
+        raise Errors.too_many_columns(f"The file has {count:,} columns; the limit is {most:,} (SVM_MAX_COLUMNS).")
 
 
 def repeats(header: list[str], cells: list[str]) -> bool:
@@ -83,7 +85,7 @@ def _title_notices(titles: list[Record]) -> list[Notice]:
         return []
     text = quoted([" ".join(titles[0].cells).strip()])
     message = f"Skipped {counted(len(titles), 'line')} above the table, from line {titles[0].line}: {text}."
-    return [Notice(code="title_skipped", message=message)]
+    return [Warnings.title_skipped(message)]
 
 
 def _is_second_header(cells: list[str], body: list[list[str]]) -> bool:
@@ -92,8 +94,8 @@ def _is_second_header(cells: list[str], body: list[list[str]]) -> bool:
         return False
     above_numbers = 0
     for place, cell in enumerate(cells[:200]):
-        below = [row[place].strip() for row in body[:500] if not numbers.is_number_gap(row[place])]
-        if not numbers.is_number_gap(cell):
+        below = [row[place].strip() for row in body[:500] if not is_number_gap(row[place])]
+        if not is_number_gap(cell):
             if cell.strip() in below:
                 return False
             above_numbers += bool(below) and all(map(numbers.is_number, below[:50]))
@@ -180,7 +182,7 @@ def _looks_like_header(cells: list[str], body: list[list[str]]) -> bool:
     rising = len(steps) > 1 and steps == sorted(set(steps))
     evidence = 0.0
     for place, cell in enumerate(cells[:200]):
-        below = [row[place].strip() for row in body[:500] if not numbers.is_number_gap(row[place])]
+        below = [row[place].strip() for row in body[:500] if not is_number_gap(row[place])]
         if not below or is_gap(cell):
             continue
         if cell in below and not numbers.is_number(cell):
@@ -189,7 +191,7 @@ def _looks_like_header(cells: list[str], body: list[list[str]]) -> bool:
             evidence += len(cells)
         elif sum(map(numbers.is_quantity, below[:50])) > len(below[:50]) / 2:
             if not numbers.is_quantity(cell):
-                evidence += not numbers.is_number_gap(cell)
+                evidence += not is_number_gap(cell)
             elif not (rising and cell.isdecimal() and _far_from(float(cell), below)):
                 evidence -= 0.5
         elif len(set(below)) <= len(below) / 2:
@@ -202,7 +204,7 @@ def _far_from(value: float, cells: list[str]) -> bool:
     return len(values) > 2 and abs(value - max(values)) > 10 * (max(values) - min(values)) > 0
 
 
-def _check_top(
+def _check_head(
     titles: list[Record], first: Record, top: list[str], width: int, has_header: bool, options: ReadOptions
 ) -> None:
     """Refuse a header that does not match its rows: the columns would get the wrong names."""
@@ -212,10 +214,10 @@ def _check_top(
         wrong = titles[-1] if titles and options.header is None and _filled(titles[-1].cells) > 1 else None
     if wrong is not None:
         cause = wrong.fault or f"has {counted(used_width(wrong.cells), 'field')}, but the rows below have {width}"
-        raise BadData(
-            "broken_row",
+        raise Errors.broken_row(
             f"Line {wrong.line} {cause}. Mend that line, quote any values that hold the separator, "
             "or give `delimiter` or `header`.",
+            options=["delimiter", "header"],
         )
 
 
@@ -231,4 +233,4 @@ def column_names(header: list[str]) -> tuple[list[str], list[Notice]]:
                 name += f"_{position}"
         names[name] = None
     message = f"More than one column is named {quoted(repeated)}, so the later ones carry their position."
-    return list(names), [Notice(code="repeated_name", message=message)] if repeated else []
+    return list(names), [Warnings.repeated_name(message, columns=repeated)] if repeated else []

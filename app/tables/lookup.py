@@ -1,7 +1,8 @@
 """The columns that an option names."""
 
-from app.errors import BadData, quoted
-from app.model.names import match_names
+from app.cells.names import match_names
+from app.codes.errors import Errors
+from app.errors import quoted
 from app.options import split_list
 
 
@@ -18,8 +19,10 @@ def find_columns(names: list[str], wanted: list[str], option: str) -> list[int]:
         if place is None and name.isdecimal() and len(name) < 10 and 1 <= int(name) <= len(names):
             place = int(name) - 1
         if place is None:
-            raise BadData(
-                "unknown_column", f"`{option}` names {quoted([name])}, but the columns are {quoted(names, 30)}."
+            raise Errors.unknown_column(
+                f"`{option}` names {quoted([name])}, but the columns are {quoted(names, 30)}.",
+                columns=[name],
+                options=[option],
             )
         places.append(place)
     return places

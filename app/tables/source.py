@@ -16,8 +16,9 @@ from typing import IO, cast
 import chardet
 import numpy as np
 
-from app.errors import BadData, TooLarge, quoted
-from app.leash import Leash
+from app.cancellation import Cancellation
+from app.codes.errors import Errors
+from app.errors import ServiceError, quoted
 from app.settings import MB, TableLimits
 
 LONGEST_LINE = 4 * MB
@@ -31,18 +32,23 @@ _REFUSED = {
 
 class Source:
     def __init__(
-        self, file: IO[bytes], limits: TableLimits, encoding: str | None, usual_encoding: str | None, leash: Leash
+        self,
+        file: IO[bytes],
+        limits: TableLimits,
+        encoding: str | None,
+        usual_encoding: str | None,
+        cancellation: Cancellation,
     ) -> None:
         self._file = file
         self.limits = limits
-        self.leash = leash
+        self.cancellation = cancellation
         self.encoding = encoding  # None until a byte needs one
         self._usual_encoding = usual_encoding
         self.packed_size = file.seek(0, 2)
         self.head = next(self.pieces(_HEAD), b"")
         for signature, kind in _REFUSED.items():
             if self.head.startswith(signature):
-                raise BadData("not_text", f"The file is {kind}.")
+                raise Errors.not_text(f"The file is {kind}.")
 
     @property
     def share_read(self) -> float:
@@ -75,12 +81,12 @@ class Source:
                 piece += stream.readline(size)  # so that a sample of UTF-8 ends with a whole character
                 total += len(piece)
                 self.check_size(total)
-                self.leash.check()
+                self.cancellation.check()
                 yield piece
 
     def check_size(self, unpacked: float) -> None:
         if unpacked > (most := self.limits.max_upload_mb) * MB:
-            raise TooLarge("upload_too_large", f"The file unpacks to more than {most:g} MB (SVM_MAX_UPLOAD_MB).")
+            raise Errors.upload_too_large(f"The file unpacks to more than {most:g} MB (SVM_MAX_UPLOAD_MB).")
 
     @cached_property
     def seekable(self) -> IO[bytes]:
@@ -127,12 +133,12 @@ class Source:
             detail = (
                 "The file is binary, or not in UTF-8, UTF-16 or Windows-1252. Send a table, or give its `encoding`."
             )
-            raise BadData("not_text", detail)
+            raise Errors.not_text(detail, options=["encoding"])
         return name
 
-    def _not_text(self, line: int) -> BadData:
+    def _not_text(self, line: int) -> ServiceError:
         cause = f"holds binary data, or text that is not {self.encoding}"
-        return BadData("not_text", f"Line {line} {cause}. Mend it, or give the right `encoding`.")
+        return Errors.not_text(f"Line {line} {cause}. Mend it, or give the right `encoding`.", options=["encoding"])
 
     def chunks(self, size: int = MB // 2) -> Iterator[bytes]:
         """The text as UTF-8, in whole lines that each end with a newline."""
@@ -144,7 +150,7 @@ class Source:
                 piece = piece.removesuffix(held).replace(b"\r\n", b"\n").replace(b"\r", b"\n")
             end = piece.rfind(b"\n") + 1
             if max(piece.find(b"\n"), len(piece) - end) > LONGEST_LINE:
-                raise TooLarge("line_too_long", f"The file has a line of over {LONGEST_LINE // MB} MB. Is it a table?")
+                raise Errors.line_too_long(f"The file has a line of over {LONGEST_LINE // MB} MB. Is it a table?")
             rest = piece[end:] + held
             if end:
                 yield piece[:end]
@@ -171,14 +177,14 @@ def unpacking() -> Iterator[None]:
     try:
         yield
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise BadData("broken_gzip", f"The gzip or zip file is damaged or cut short: {error}.") from None
+        raise Errors.broken_gzip(f"The gzip or zip file is damaged or cut short: {error}.") from None
     except (zipfile.BadZipFile, NotImplementedError) as error:
-        raise BadData("broken_zip", f"The zip archive or Excel workbook cannot be opened: {error}.") from None
+        raise Errors.broken_zip(f"The zip archive or Excel workbook cannot be opened: {error}.") from None
 
 
 def _only_member(archive: zipfile.ZipFile) -> zipfile.ZipInfo:
     if "mimetype" in archive.namelist():
-        raise BadData("not_a_table", "The file is an OpenDocument file (.ods). Save it as .xlsx or CSV.")
+        raise Errors.not_a_table("The file is an OpenDocument file (.ods). Save it as .xlsx or CSV.")
     # A Mac adds hidden files of its own.
     members = [
         member
@@ -187,7 +193,7 @@ def _only_member(archive: zipfile.ZipFile) -> zipfile.ZipInfo:
     ]
     if len(members) != 1:
         held = quoted([member.filename for member in members]) or "nothing"
-        raise BadData("not_one_table", f"A zip must hold one table, and this one holds {held}.")
+        raise Errors.not_one_table(f"A zip must hold one table, and this one holds {held}.")
     if members[0].flag_bits & 1:
-        raise BadData("broken_zip", "The zip archive has a password. Send the table without one.")
+        raise Errors.broken_zip("The zip archive has a password. Send the table without one.")
     return members[0]

@@ -15,9 +15,9 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import xlsxwriter
 
-from app.errors import TooLarge
-from app.model import numbers
-from app.model.batch import NUMBER_TYPES, Cell
+from app.cells import numbers
+from app.cells.batch import NUMBER_TYPES, Cell
+from app.codes.errors import Errors
 from app.settings import MB
 from app.tables.batches import ArrowBatch, FileBatch, spelled
 from app.tables.table import Table
@@ -108,8 +108,8 @@ class CsvWriter(Writer):
 def guarded(cell: str) -> str:
     """With an apostrophe before it, if a spreadsheet could run it as a formula."""
     text = cell.strip()
-    is_suspect = cell.startswith(("\t", "\r")) or text.startswith(("=", "@", "+", "-"))
-    return f"'{cell}" if is_suspect and not (_HARMLESS.fullmatch(text) or numbers.is_number(text)) else cell
+    looks_like_formula = cell.startswith(("\t", "\r")) or text.startswith(("=", "@", "+", "-"))
+    return f"'{cell}" if looks_like_formula and not (_HARMLESS.fullmatch(text) or numbers.is_number(text)) else cell
 
 
 class XlsxWriter(Writer):
@@ -123,7 +123,9 @@ class XlsxWriter(Writer):
             styles = {kind: workbook.add_format({"num_format": shape}) for kind, shape in _TIME_FORMATS.items()}
             for number, cells in enumerate(self._rows(parts)):
                 if number >= _SHEET_SIZE[0] or len(cells) > _SHEET_SIZE[1]:
-                    raise TooLarge("output_too_large", "The table has more rows or columns than a sheet. See `output`.")
+                    raise Errors.output_too_large(
+                        "The table has more rows or columns than a sheet. See `output`.", options=["output"]
+                    )
                 for place, cell in enumerate(cells):
                     if type(cell) in NUMBER_TYPES and math.isfinite(cell) and (type(cell) is float or abs(cell) < 1e15):
                         sheet.write_number(number, place, cell)
@@ -132,7 +134,9 @@ class XlsxWriter(Writer):
                     elif type(cell) in styles and not getattr(cell, "tzinfo", None):
                         sheet.write_datetime(number, place, cell, styles[type(cell)])
                     elif (text := spelled(cell)) and sheet.write_string(number, place, text):
-                        raise TooLarge("output_too_large", "A cell is longer than a sheet's can be. See `keep`.")
+                        raise Errors.output_too_large(
+                            "A cell is longer than a sheet's can be. See `keep`.", options=["keep"]
+                        )
             workbook.close()
             file.seek(0)
             yield from iter(partial(file.read, MB), b"")

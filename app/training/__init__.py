@@ -1,1 +1,1 @@
-"""A table in, an evaluated model out."""
+"""From a dataset to a scored model: tuning, fitting, calibration and evaluation."""

@@ -7,11 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from app.errors import BadData
+from app.codes.errors import Errors
+from app.codes.warnings import Warnings
 from app.schemas import Notice
 from app.svm.certificate import Progress, no_progress
 from app.svm.fit import Fit
-from app.training.fitting import Fitter, Sample, Setting, decide_in_blocks
+from app.training.fitting import Candidate, Fitter, Sample, decide_in_blocks
 
 _FIRST_ROWS = 2000
 _GROWTH = 3
@@ -40,7 +41,7 @@ class Budget:
         if not self.cuts:
             return []
         message = f"To end in about {self.seconds:g} s, {'; '.join(self.cuts)}. A larger `budget` cuts less."
-        return [Notice(code="budget_cut", message=message)]
+        return [Warnings.budget_cut(message)]
 
 
 def stopping_after(seconds: float, progress: Progress) -> Progress:
@@ -54,7 +55,7 @@ def stopping_after(seconds: float, progress: Progress) -> Progress:
     return watched
 
 
-class Attempt(NamedTuple):
+class TimedFit(NamedTuple):
     """A timed fit of some of the rows."""
 
     sample: Sample
@@ -67,28 +68,28 @@ class Attempt(NamedTuple):
         return float(self.fit.seconds * growth**power + decisions * self.seconds_a_decision * growth ** (power > 1.2))
 
 
-def _attempt(fitter: Fitter, setting: Setting, sample: Sample, rows: int, progress: Progress) -> Attempt:
+def _attempt(fitter: Fitter, candidate: Candidate, sample: Sample, rows: int, progress: Progress) -> TimedFit:
     some = sample.take(sample.splitter.sample(rows))
-    fit = fitter.fit(setting, some, progress)
+    fit = fitter.fit(candidate, some, progress)
     probe = some.take(np.arange(min(_PROBED_ROWS, len(some.y))))
     started = time.perf_counter()
-    for _ in decide_in_blocks(setting.task, fit, probe):
+    for _ in decide_in_blocks(candidate.task, fit, probe):
         pass
-    return Attempt(some, fit, (time.perf_counter() - started) / len(probe.y))
+    return TimedFit(some, fit, (time.perf_counter() - started) / len(probe.y))
 
 
 def grow(
-    fitter: Fitter, setting: Setting, sample: Sample, seconds: float, decisions: int, progress: Progress
-) -> list[Attempt]:
+    fitter: Fitter, candidate: Candidate, sample: Sample, seconds: float, decisions: int, progress: Progress
+) -> list[TimedFit]:
     """Fits of ever more rows, up to all of them or the most that time allows. The first is always finished."""
     end = time.monotonic() + seconds
     total = len(sample.y)
-    power = 1.1 if setting.kernel == "linear" else 2.0
+    power = 1.1 if candidate.kernel == "linear" else 2.0
 
     def report(fraction: float) -> None:
         progress(min(max(1 - (end - time.monotonic()) / max(seconds, 1e-3), 0.0), 1.0))
 
-    attempts = [_attempt(fitter, setting, sample, _FIRST_ROWS, report)]
+    attempts = [_attempt(fitter, candidate, sample, _FIRST_ROWS, report)]
     while (rows := len(attempts[-1].sample.y)) < total:
         left = end - time.monotonic()
         affordable = _most(lambda n: attempts[-1].cost(n, decisions, power) < 0.85 * left, rows, total)  # noqa: B023
@@ -97,7 +98,7 @@ def grow(
         # A long jump is forecast badly, so a cheap step comes first.
         wanted = affordable if affordable <= 2 * _GROWTH * rows else _GROWTH * rows
         try:
-            attempts.append(_attempt(fitter, setting, sample, wanted, stopping_after(1.1 * left, report)))
+            attempts.append(_attempt(fitter, candidate, sample, wanted, stopping_after(1.1 * left, report)))
         except OutOfTimeError:
             break
         if len(attempts[-1].sample.y) <= rows:
@@ -112,16 +113,15 @@ def _most(is_affordable: Callable[[int], bool], low: int, high: int) -> int:
     return low
 
 
-def refuse_if_hopeless(fitter: Fitter, setting: Setting, sample: Sample, time_limit: float) -> None:
+def check_forecast(fitter: Fitter, candidate: Candidate, sample: Sample, time_limit: float) -> None:
     """Two small fits forecast a large kernel fit, which is not begun if it would take twice its limit."""
-    if setting.kernel == "linear" or len(sample.y) < _FORECAST_FROM:
+    if candidate.kernel == "linear" or len(sample.y) < _FORECAST_FROM:
         return
-    small, large = (_attempt(fitter, setting, sample, rows, no_progress) for rows in (3000, 12_000))
+    small, large = (_attempt(fitter, candidate, sample, rows, no_progress) for rows in (3000, 12_000))
     power = min(max(math.log(large.fit.seconds / small.fit.seconds, 4), 1.0), 2.0)
     forecast = large.cost(len(sample.y), 0, power)
     if forecast > 2 * time_limit:
-        raise BadData(
-            "time_limit",
-            f"Fitting all {len(sample.y):,} rows with kernel={setting.kernel} would take about {forecast:,.0f} s, "
-            f"and time_limit is {time_limit:g} s. Give `budget` for the best model in that time, or raise time_limit.",
+        raise Errors.time_limit(
+            f"Fitting all {len(sample.y):,} rows with kernel={candidate.kernel} would take about {forecast:,.0f} s, "
+            f"and time_limit is {time_limit:g} s. Give `budget` for the best model in that time, or raise time_limit."
         )

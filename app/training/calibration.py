@@ -4,14 +4,14 @@ from collections.abc import Callable
 
 import numpy as np
 
+from app.arrays import Floats, Ints
 from app.errors import BadData
-from app.model.machine import Kernel
-from app.model.matrix import Floats, Ints
-from app.model.tasks.task import Task
 from app.svm.certificate import Progress
 from app.svm.fit import Fit
+from app.tasks.registry import trainer_of
+from app.tasks.task import Task
 from app.training.budget import OutOfTimeError
-from app.training.fitting import Fitter, Sample, Setting, decide_in_blocks
+from app.training.fitting import Candidate, Fitter, Sample, decide_in_blocks
 from app.training.stages import part_of
 
 FOLDS = 5
@@ -21,47 +21,45 @@ _MOST_ROWS = 50_000  # of one fold
 
 
 def calibrate(
-    fitter: Fitter, setting: Setting, sample: Sample, final: Fit, read: Callable[[Ints], Floats], progress: Progress
+    fitter: Fitter, candidate: Candidate, sample: Sample, final: Fit, read: Callable[[Ints], Floats], progress: Progress
 ) -> Task:
     """`read` gives the values of some of the table's rows."""
-    task = setting.task
-    if task.knows_every_row:
+    task = candidate.task
+    trainer = trainer_of(task)
+    if trainer.calibrates_on_training_rows:
         return calibrated_on(task, final, sample)
     tolerance = _WIDE_TOLERANCE if final.solver == "coordinate" else _TOLERANCE
     folds = sample.splitter.folds(FOLDS)
-    digests: list[Floats] = []
+    inputs: list[Floats] = []
     seen = np.empty(0, dtype=np.intp)
     for number, fold in enumerate(folds):
-        if not task.wants_more_folds(sample.y[seen]):
+        if not trainer.needs_more_calibration_rows(sample.y[seen]):
             break
         try:
-            fit = fitter.fit(setting, sample.take(fold.train), part_of(progress, number, len(folds)), tolerance)
+            fit = fitter.fit(candidate, sample.take(fold.train), part_of(progress, number, len(folds)), tolerance)
         except OutOfTimeError:
-            if not digests:
+            if not inputs:
                 raise
             break
         except BadData:
             continue  # step-search may find nothing on a fold
         test = fold.test[:: 1 + len(fold.test) // _MOST_ROWS]
         held = sample.take(test)
-        digests += [task.digest(decided, y) for decided, y in decide_in_blocks(task, fit, held, read(held.rows))]
+        inputs += [_inputs_of(task, fit, held, read(held.rows))]
         seen = np.append(seen, test)
-    if not digests:
+    if not inputs:
         # With no fold to spare, the task gets no rows, and falls back on what it would assume.
-        decided, y = next(decide_in_blocks(task, final, sample, read(sample.rows)))
-        digests = [task.digest(decided, y)[:0]]
+        block, y = next(decide_in_blocks(task, final, sample, read(sample.rows)))
+        inputs = [trainer.calibration_inputs(block, y)[:0]]
     weights = None if sample.weights is None else sample.weights[seen]
-    return task.calibrated(np.concatenate(digests), sample.y[seen], weights, Kernel())
+    return trainer.calibrate(np.concatenate(inputs), sample.y[seen], weights, final.machine)
 
 
-def calibrated_on_unseen(task: Task, fit: Fit, unseen: Sample, read: Callable[[Ints], Floats]) -> Task:
-    """From training rows that a budget kept out of the fit."""
-    blocks = decide_in_blocks(task, fit, unseen, read(unseen.rows))
-    digest = np.concatenate([task.digest(decided, y) for decided, y in blocks])
-    return task.calibrated(digest, unseen.y, unseen.weights, Kernel())
+def calibrated_on(task: Task, fit: Fit, sample: Sample, values: Floats | None = None) -> Task:
+    """From the decisions of one fit on one sample. `values` are its rows as they were read."""
+    return trainer_of(task).calibrate(_inputs_of(task, fit, sample, values), sample.y, sample.weights, fit.machine)
 
 
-def calibrated_on(task: Task, fit: Fit, sample: Sample) -> Task:
-    """From the rows that the fit itself is given."""
-    digest = np.concatenate([task.digest(decided, y) for decided, y in decide_in_blocks(task, fit, sample)])
-    return task.calibrated(digest, sample.y, sample.weights, getattr(fit.machine, "kernel", Kernel()))
+def _inputs_of(task: Task, fit: Fit, sample: Sample, values: Floats | None) -> Floats:
+    blocks = decide_in_blocks(task, fit, sample, values)
+    return np.concatenate([trainer_of(task).calibration_inputs(block, y) for block, y in blocks])

@@ -1,72 +1,68 @@
 """`folds`: the metric over folds of the training rows, with the encoder fitted anew for each."""
 
-import math
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from app.errors import BadData
-from app.model.matrix import Ints
-from app.model.metrics import Evidence, joined
+from app.arrays import Ints
+from app.codes.errors import Errors
+from app.dataset.dataset import Dataset
+from app.dataset.encoding import encode, fit_encoder, read_rows
+from app.dataset.selection import RowSelection
 from app.options import TrainOptions
 from app.schemas import CrossValidation
 from app.settings import TableLimits
 from app.svm.certificate import Progress
-from app.tables.dataset import Dataset
+from app.tasks.metrics import Results, joined
+from app.tasks.registry import reporter_of, results_of, trainer_of
 from app.training.calibration import calibrated_on
-from app.training.encoding import encode, fit_encoder, read_rows
-from app.training.fitting import Fitter, Sample, Setting, decide_in_blocks
-from app.training.rows import ChosenRows
+from app.training.fitting import Candidate, Fitter, Sample, decide_in_blocks
 from app.training.stages import part_of
 
 
 @dataclass(frozen=True)
 class CrossValidator:
     data: Dataset
-    rows: ChosenRows
+    rows: RowSelection
     options: TrainOptions
     limits: TableLimits
 
-    def run(self, setting: Setting, sample: Sample, progress: Progress) -> CrossValidation:
-        task = setting.task
+    def run(self, candidate: Candidate, sample: Sample, progress: Progress) -> CrossValidation:
+        task = candidate.task
         wanted = self.options.folds or 0
         folds = sample.splitter.folds(wanted)
         if len(folds) < wanted:
             units = "training rows" if self.rows.split.kind in ("random", "test_file") else "groups or times"
-            raise BadData("too_many_folds", f"folds={wanted} is more than the {units} can fill.")
+            raise Errors.too_many_folds(f"folds={wanted} is more than the {units} can fill.")
         scored = [
-            self._evidence(setting, sample.rows[fold.train], sample.rows[fold.test], part_of(progress, k, wanted))
+            self._results(candidate, sample.rows[fold.train], sample.rows[fold.test], part_of(progress, k, wanted))
             for k, fold in enumerate(folds)
         ]
-        metric = task.metric
-        scores = [task.measure(metric, evidence) for evidence in scored]
-        if any(map(math.isnan, scores)):
-            metric = "flagged"  # with no labels, only the share that is flagged can be known
-            scores = [float(task.totals(evidence)[0]) / len(evidence["truth"]) for evidence in scored]
-        accuracy = None
-        if "accuracy" in task.metrics:
-            accuracy = float(np.mean([task.measure("accuracy", evidence) for evidence in scored]))
+        reporter = reporter_of(task)
+        metric, scores = reporter.fold_scores(scored)
+        accuracies = [value for results in scored if (value := reporter.accuracy(results)) is not None]
         return CrossValidation(
             folds=wanted,
-            accuracy=accuracy,
+            accuracy=float(np.mean(accuracies)) if accuracies else None,
             std=float(np.std(scores)),
             scores=scores,
             metric=metric,
             metric_value=float(np.mean(scores)),
         )
 
-    def _evidence(self, setting: Setting, train: Ints, test: Ints, progress: Progress) -> Evidence:
+    def _results(self, candidate: Candidate, train: Ints, test: Ints, progress: Progress) -> Results:
         data = self.data
-        task = setting.task
+        task = candidate.task
         encoder = fit_encoder(data, train, self.rows.weights_of(train), self.options, self.limits)
-        encoder = encoder.for_kernel(setting.kernel)
+        encoder = encoder.for_kernel(candidate.kernel)
         own = Sample.of(encode(data, encoder, train, self.limits).X, data, self.rows, train)
         held = Sample.of(encode(data, encoder, test, self.limits).X, data, self.rows, test)
-        if task.knows_every_row:
-            task = task.prepared(own.y, own.weights, encoder, own.X, self.options)
-        # A fitter of its own, because the shapes that another one keeps are those of another encoder.
-        fit = Fitter(self.options, self.limits).fit(replace(setting, task=task), own, progress)
-        if task.knows_every_row:
+        trainer = trainer_of(task)
+        if trainer.calibrates_on_training_rows:
+            task = trainer.prepare(own.y, own.weights, encoder, own.X, self.options)
+        # A fitter of its own, because the kernel spaces that another one keeps are those of another encoder.
+        fit = Fitter(self.options, self.limits).fit(replace(candidate, task=task), own, progress)
+        if trainer.calibrates_on_training_rows:
             task = calibrated_on(task, fit, own)
         values = read_rows(data, encoder, test).values
-        return joined([task.evidence(*block) for block in decide_in_blocks(task, fit, held, values)])
+        return joined([results_of(task, *block) for block in decide_in_blocks(task, fit, held, values)])

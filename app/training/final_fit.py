@@ -6,19 +6,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from app.model.matrix import Floats, Ints
-from app.model.tasks.task import Task
+from app.arrays import Floats, Ints
 from app.options import TrainOptions
 from app.svm.fit import Fit
-from app.training.budget import Attempt, Budget, OutOfTimeError, grow, refuse_if_hopeless, stopping_after
-from app.training.calibration import calibrate, calibrated_on_unseen
-from app.training.fitting import Fitter, Sample, Setting
+from app.tasks.registry import trainer_of
+from app.tasks.task import Task
+from app.training.budget import Budget, OutOfTimeError, TimedFit, check_forecast, grow, stopping_after
+from app.training.calibration import calibrate, calibrated_on
+from app.training.fitting import Candidate, Fitter, Sample
 from app.training.stages import Stages
 
 ENOUGH_ROWS = 20_000  # to calibrate or score with
 
 
-class Finished(NamedTuple):
+class FittedTask(NamedTuple):
     sample: Sample  # the rows that were fitted
     fit: Fit
     task: Task
@@ -27,24 +28,29 @@ class Finished(NamedTuple):
 
 class FinalFit:
     def __init__(
-        self, fitter: Fitter, setting: Setting, options: TrainOptions, stages: Stages, read: Callable[[Ints], Floats]
+        self,
+        fitter: Fitter,
+        candidate: Candidate,
+        options: TrainOptions,
+        stages: Stages,
+        read: Callable[[Ints], Floats],
     ) -> None:
         """`read` gives the values of some of the table's rows."""
         self._fitter = fitter
-        self._setting = setting
+        self._candidate = candidate
         self._options = options
         self._stages = stages
         self._read = read
 
-    def of_all_rows(self, sample: Sample) -> Finished:
-        refuse_if_hopeless(self._fitter, self._setting, sample, self._options.time_limit)
-        fit = self._fitter.fit(self._setting, sample, self._stages.begin("fitting"))
-        return Finished(sample, fit, self._calibrated(sample, fit))
+    def of_all_rows(self, sample: Sample) -> FittedTask:
+        check_forecast(self._fitter, self._candidate, sample, self._options.time_limit)
+        fit = self._fitter.fit(self._candidate, sample, self._stages.begin("fitting"))
+        return FittedTask(sample, fit, self._calibrated(sample, fit))
 
-    def within(self, budget: Budget, sample: Sample, test_rows: int) -> Finished:
+    def within(self, budget: Budget, sample: Sample, test_rows: int) -> FittedTask:
         decisions = min(ENOUGH_ROWS + min(test_rows, ENOUGH_ROWS), len(sample.y))
         progress = self._stages.begin("fitting")
-        attempts = grow(self._fitter, self._setting, sample, 0.95 * budget.left, decisions, progress)
+        attempts = grow(self._fitter, self._candidate, sample, 0.95 * budget.left, decisions, progress)
         used, fit, seconds_a_decision = attempts[-1]
         is_late = test_rows > ENOUGH_ROWS and test_rows * seconds_a_decision > budget.left / 2
         if len(used.y) < len(sample.y):
@@ -52,20 +58,20 @@ class FinalFit:
                 f"the fit and its certificate cover {len(used.y):,} of the {len(sample.y):,} training rows, "
                 "drawn at random with `seed`"
             )
-        return Finished(used, fit, self._calibrated_within(budget, sample, attempts), is_late)
+        return FittedTask(used, fit, self._calibrated_within(budget, sample, attempts), is_late)
 
     def _calibrated(self, sample: Sample, fit: Fit, seconds: float | None = None) -> Task:
         if not self._options.calibrate:
-            return self._setting.task
+            return self._candidate.task
         progress = self._stages.begin("calibrating")
         if seconds is not None:
             progress = stopping_after(seconds, progress)
-        return calibrate(self._fitter, self._setting, sample, fit, self._read, progress)
+        return calibrate(self._fitter, self._candidate, sample, fit, self._read, progress)
 
-    def _calibrated_within(self, budget: Budget, sample: Sample, attempts: list[Attempt]) -> Task:
+    def _calibrated_within(self, budget: Budget, sample: Sample, attempts: list[TimedFit]) -> Task:
         used, fit, _ = attempts[-1]
-        task = self._setting.task
-        if not self._options.calibrate or task.knows_every_row:
+        task = self._candidate.task
+        if not self._options.calibrate or trainer_of(task).calibrates_on_training_rows:
             return self._calibrated(used, fit)
         if len(used.y) == len(sample.y):
             with suppress(OutOfTimeError):
@@ -76,5 +82,5 @@ class FinalFit:
             unseen = sample.take(sample.splitter.apart_from(np.isin(sample.rows, attempt.sample.rows)))
             if len(unseen.y) >= min(ENOUGH_ROWS, len(sample.y)) / 10:
                 unseen = unseen.take(unseen.splitter.sample(ENOUGH_ROWS))
-                return calibrated_on_unseen(task, attempt.fit, unseen, self._read)
+                return calibrated_on(task, attempt.fit, unseen, self._read(unseen.rows))
         return self._calibrated(used.take(used.splitter.sample(ENOUGH_ROWS // 4)), fit)

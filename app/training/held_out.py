@@ -1,28 +1,28 @@
 """Scoring a new model on its held-out rows or its test file, by the same steps as any later file."""
 
 from dataclasses import replace
-from typing import IO, Any
+from typing import IO
 
-import numpy as np
-
+from app.arrays import Ints
+from app.cells.batch import Batch, text_of
+from app.cells.levels import level_key
+from app.codes.warnings import Warnings
+from app.columns.encoder import fingerprints
+from app.columns.input_warnings import InputWarnings
+from app.dataset.dataset import Dataset
+from app.dataset.selection import RowSelection
 from app.errors import BadData, ServiceError, counted
-from app.model.batch import Batch, text_of
-from app.model.doubts import Doubts
-from app.model.encoder import fingerprints
-from app.model.matrix import Ints
-from app.model.metrics import Evidence
 from app.model.model import Model
-from app.model.names import level_key
+from app.model.threshold import scores_to_keep
 from app.options import LabelOptions, ReadOptions, TrainOptions
 from app.schemas import Notice
+from app.scoring.accuracy import LabelledRows, with_target
+from app.scoring.binding import Binding
+from app.scoring.opening import open_for
 from app.settings import TableLimits
-from app.tables.accuracy import LabelledRows, with_target
-from app.tables.binding import Binding, open_for
-from app.tables.dataset import Dataset
+from app.tasks.metrics import Results, Tally
+from app.tasks.registry import reporter_of
 from app.training import leaks
-from app.training.rows import ChosenRows
-
-_MOST_KEPT = 200_000  # held-out scores, with which a later threshold is judged
 
 
 class HeldOut:
@@ -30,7 +30,7 @@ class HeldOut:
         self,
         model: Model,
         data: Dataset,
-        rows: ChosenRows,
+        rows: RowSelection,
         test_file: IO[bytes] | None,
         options: TrainOptions,
         limits: TableLimits,
@@ -41,7 +41,7 @@ class HeldOut:
         self._wants_a_score = bool(options.test_size)
         self.batch: Batch | None = None
         self.groups: Ints | None = None
-        self.predicted: Evidence = {}
+        self.predicted: Results = {}
         self._overlaps: list[Notice] = []
         if test_file is not None:
             self._open(model, test_file, options, limits)
@@ -56,52 +56,61 @@ class HeldOut:
         try:
             binding = open_for(model, file, ReadOptions(date_order=options.date_order), limits)
             self.binding = with_target(binding, LabelOptions())
-            parts = list(binding.table.sound_batches())
+            parts = list(binding.table.data_batches())
         except ServiceError as error:
-            raise type(error)(error.code, f"In `test_file`: {error.detail}") from None
+            raise _in_test_file(error) from None
         self.batch = type(parts[0]).join(parts)
-        group = self._data.helpers.get("group")
+        group = self._data.auxiliary_columns.get("group")
         if group and (place := model.locate(binding.table.names)[group.position]) is not None:
             values, self.groups = self.batch.cells(place)
             known = set(map(level_key, group.levels.names))
             if count := sum(level_key(text_of(value)) in known for value in values):
                 message = f"`test_file` shares {counted(count, 'value')} of {group.name!r} with the training rows."
-                self._overlaps.append(Notice(code="possible_group_leak", message=message))
+                self._overlaps.append(
+                    Warnings.possible_group_leak(message, columns=[group.name], options=["test_file"])
+                )
 
-    def scored(self, doubts: Doubts, column_leaks: list[Notice]) -> Model:
+    def scored(self, input_warnings: InputWarnings, column_leaks: list[Notice]) -> Model:
         """The model with its report, and with the warnings about that in its facts."""
         model = self.binding.model
-        classes = model.facts.classes
+        reporter = reporter_of(model.task)
         if self.batch is None:
-            model.facts.warnings += leaks.unscored_notices(classes, np.empty(0)) * self._wants_a_score + column_leaks
+            model.facts.warnings += reporter.unscored_notices(self._data.y[:0]) * self._wants_a_score + column_leaks
             return model
         labelled = LabelledRows(self.binding)
         try:
             rows, y, places = labelled.read_whole(self.batch)
-            tally = model.new_tally()
-            for evidence in model.evidence(rows, y):
-                tally.add(evidence)
+            tally = Tally(reporter.totals)
+            for results in model.results(rows, y):
+                tally.add(results)
             groups = None if self.groups is None or len(tally.sample["truth"]) < len(y) else self.groups[places]
-            scores = model.task.report(tally, labelled.strangers, groups)
+            scores = reporter.report(tally, labelled.unknown_labels, groups)
         except BadData as error:
-            raise BadData(error.code, "In `test_file`: " * self._is_a_file + error.detail) from None
+            raise (_in_test_file(error) if self._is_a_file else error) from None
         self.predicted = tally.sample
         scores.cross_validation = model.facts.cross_validation
-        scores.warnings += leaks.unscored_notices(classes, y)
-        scores.warnings += leaks.repeat_notices(leaks.times_among(fingerprints(rows), model.trained_on) > 0)
+        scores.warnings += reporter.unscored_notices(y)
+        scores.warnings += leaks.repeat_notices(leaks.occurrences(fingerprints(rows), model.trained_on) > 0)
         scores.warnings += column_leaks + self._overlaps
         if self._is_a_file:
             own = self.binding.table.notices + labelled.notices()
-            scores.warnings[:0] = [Notice(code=n.code, message=f"In `test_file`: {n.message}") for n in own]
+            scores.warnings[:0] = list(map(_about_test_file, own))
         else:
-            doubts.add_gaps(rows)
-            if "group" not in self._data.helpers:
+            input_warnings.add_gaps(rows)
+            if "group" not in self._data.auxiliary_columns:
                 scores.warnings += leaks.group_leak_notices(self._data, self._rows.train, self._rows.test)
         model.facts.rows.test = len(y)
         model.facts.warnings += scores.warnings
-        kept: Any = None
-        if len(classes) == 2 and not labelled.strangers:
-            sample = tally.sample
-            owners = np.full(len(sample["truth"]), -1) if groups is None else groups
-            kept = np.column_stack([sample["score"], sample["truth"], owners])[:: 1 + len(owners) // _MOST_KEPT]
+        kept = None if labelled.unknown_labels else scores_to_keep(model.task, tally.sample, groups)
         return replace(model, held_out=scores, held_out_scores=kept)
+
+
+def _in_test_file(error: ServiceError) -> ServiceError:
+    return type(error)(
+        error.code, f"In `test_file`: {error.detail}", error.columns, error.options | {"test_file": None}
+    )
+
+
+def _about_test_file(notice: Notice) -> Notice:
+    fields = {"message": f"In `test_file`: {notice.message}", "options": notice.options | {"test_file": None}}
+    return notice.model_copy(update=fields)

@@ -2,14 +2,17 @@
 
 import numpy as np
 
-from app.errors import counted, quoted
-from app.model.columns import Column, Text, Vector
-from app.model.encoder import Encoder
-from app.model.matrix import Flags, Floats, Hashes, Ints
-from app.model.vocabulary import names_identifier
+from app.arrays import Flags, Hashes, Ints
+from app.cells.name_hints import names_identifier
+from app.codes.warnings import Warnings
+from app.columns.column import Column
+from app.columns.encoder import Encoder
+from app.columns.text import Text
+from app.dataset.dataset import Dataset
+from app.dataset.encoding import read_rows
+from app.errors import counted
 from app.schemas import Notice
-from app.tables.dataset import Dataset
-from app.training.encoding import read_rows
+from app.tasks.registry import target_of
 
 _SAMPLE = 5000
 _FEWEST_ROWS = 20
@@ -17,7 +20,7 @@ _FEWEST_ENTITIES = 20
 _MOST_SUSPECTS = 200
 
 
-def times_among(hashes: Hashes, ordered: Hashes) -> Ints:
+def occurrences(hashes: Hashes, ordered: Hashes) -> Ints:
     return np.searchsorted(ordered, hashes, "right") - np.searchsorted(ordered, hashes, "left")
 
 
@@ -27,13 +30,7 @@ def repeat_notices(repeats: Flags) -> list[Notice]:
         f"{count:,} of the {counted(len(repeats), 'held-out row')} ({count / max(len(repeats), 1):.1%}) repeat a "
         "training row, which can flatter the score."
     )
-    return [Notice(code="duplicate_rows", message=message)] if count else []
-
-
-def unscored_notices(classes: list[str], y: Floats) -> list[Notice]:
-    unscored = [name for code, name in enumerate(classes) if not (y == code).any()]
-    message = f"Not scored: {quoted(unscored)}. No held-out row has such a class, because it is small or by the split."
-    return [Notice(code="class_too_small", message=message)] if unscored else []
+    return [Warnings.duplicate_rows(message)] if count else []
 
 
 def column_leak_notices(data: Dataset, encoder: Encoder, train: Ints) -> list[Notice]:
@@ -44,14 +41,14 @@ def column_leak_notices(data: Dataset, encoder: Encoder, train: Ints) -> list[No
     rows = np.sort(rng.choice(train, count, replace=False))
     # Shuffled, so that rows with equal values are not neighbours merely by file order.
     order = rng.permutation(count)
-    return data.task.leak_notices(read_rows(data, encoder, rows).values[order], encoder, data.y[rows][order])
+    return target_of(data.task).leak_notices(read_rows(data, encoder, rows).values[order], encoder, data.y[rows][order])
 
 
 def group_leak_notices(data: Dataset, train: Ints, test: Ints) -> list[Notice]:
     """Name the column that is most like an entity, such as a customer, whose rows share their target."""
-    if data.target is None or not data.task.needs_target or len(test) < 10:
+    if data.target is None or not target_of(data.task).is_required or len(test) < 10:
         return []
-    columns = [column for column in data.loaded.columns if column is not data.target and not Vector.recognises(column)]
+    columns = [column for column in data.loaded.possible_targets if column is not data.target]
     # The likeliest names first, and then the columns that the model does not use.
     columns.sort(key=lambda column: (not names_identifier(column.name), column.is_numbers, column in data.features))
     for column in columns[:_MOST_SUSPECTS]:
@@ -61,13 +58,13 @@ def group_leak_notices(data: Dataset, train: Ints, test: Ints) -> list[Notice]:
                 f"of the held-out rows have such a row in training. If new values of it will come, the score "
                 f"flatters: give group={column.name}."
             )
-            return [Notice(code="possible_group_leak", message=message)]
+            return [Warnings.possible_group_leak(message, columns=[column.name], options={"group": column.name})]
     return []
 
 
 def _could_be_entity(column: Column, data: Dataset) -> bool:
     if column.is_numbers:
-        return column.is_whole and column.glance_distinct >= _FEWEST_ENTITIES and not column.unit
+        return column.is_integer and column.sample_distinct >= _FEWEST_ENTITIES and not column.unit
     return column.distinct >= _FEWEST_ENTITIES and data.features.get(column) is not Text
 
 
@@ -83,8 +80,7 @@ def _share_given_away(column: Column, data: Dataset, train: Ints, test: Ints) ->
         return 0.0
 
     def distance(rows: Ints, others: Ints) -> float:
-        differences = data.y[rows] - data.y[others]
-        return float(np.mean(differences != 0 if data.task.labels else differences**2))
+        return target_of(data.task).distance(data.y[rows], data.y[others])
 
     by_chance = distance(train, np.random.default_rng(0).permutation(train))
     if distance(test[has_mate], mates[has_mate]) >= 0.2 * by_chance:

@@ -7,34 +7,37 @@ from typing import IO
 
 import numpy as np
 
-from app.errors import BadData
-from app.model import tasks
+from app.arrays import Floats, Ints, is_sparse, moments
+from app.codes.errors import Errors
+from app.codes.warnings import Warnings
+from app.columns.encoder import Encoder
+from app.columns.input_warnings import InputWarnings
+from app.columns.text import Text
+from app.dataset.dataset import load_dataset
+from app.dataset.encoding import encode, fit_encoder, read_rows
+from app.dataset.selection import select_rows
 from app.model.baseline import Baseline
-from app.model.columns import Text
-from app.model.doubts import Doubts
-from app.model.encoder import Encoder
-from app.model.machine import KernelMachine
-from app.model.matrix import Floats, Ints, is_sparse, moments
-from app.model.metrics import Evidence, joined
+from app.model.compatibility import replacement_notices
 from app.model.model import Model
-from app.model.replacing import replacement_notices
-from app.model.tasks.classification import check_ranks_rows
-from app.model.tasks.task import Asked, Task
 from app.options import TrainOptions
 from app.schemas import Certificate, Comparison, CrossValidation, Facts, Notice, RowCounts, Trial
 from app.settings import TableLimits
-from app.svm.fit import Fit, default_tolerance
-from app.tables.dataset import load_dataset
+from app.svm.fit import Fit
+from app.svm.kernels import KERNELS
+from app.svm.machine import KernelMachine
+from app.tasks.answerer import Extras
+from app.tasks.classification.threshold import check_not_flat
+from app.tasks.metrics import Results, joined
+from app.tasks.registry import TASKS, check_task_options, target_of, trainer_of
+from app.tasks.task import Task
 from app.training import leaks
 from app.training.budget import Budget, OutOfTimeError, stopping_after
 from app.training.comparison import Active, compare
 from app.training.cross_validation import CrossValidator
-from app.training.encoding import encode, fit_encoder, read_rows
-from app.training.final_fit import ENOUGH_ROWS, FinalFit, Finished
-from app.training.fitting import Fitter, Sample, Setting
+from app.training.final_fit import ENOUGH_ROWS, FinalFit, FittedTask
+from app.training.fitting import Candidate, Fitter, Sample
 from app.training.held_out import HeldOut
-from app.training.rows import choose_rows
-from app.training.stages import Reporter, Stages
+from app.training.stages import StageListener, Stages
 from app.training.tuning import Race
 
 _BASELINE_ROWS = 10_000
@@ -54,7 +57,7 @@ def train(
     file: IO[bytes],
     options: TrainOptions,
     limits: TableLimits,
-    report: Reporter = lambda stage, fraction: None,
+    report: StageListener = lambda stage, fraction: None,
     active: Active | None = None,
     test_file: IO[bytes] | None = None,
 ) -> Trained:
@@ -63,9 +66,14 @@ def train(
 
 class _Training:
     def __init__(
-        self, file: IO[bytes], test_file: IO[bytes] | None, options: TrainOptions, limits: TableLimits, report: Reporter
+        self,
+        file: IO[bytes],
+        test_file: IO[bytes] | None,
+        options: TrainOptions,
+        limits: TableLimits,
+        report: StageListener,
     ) -> None:
-        tasks.check_options(options.task, options)
+        check_task_options(options.task, options)
         self.budget = Budget(options.budget and min(options.budget, 0.8 * options.time_limit))
         self.options = options
         self.limits = limits
@@ -73,12 +81,14 @@ class _Training:
         self.is_tuned = options.tune or options.kernel == "auto"
         self.stages = Stages(report, self._stage_weights())
         self.data = load_dataset(file, options, limits, self.stages.begin("reading"))
-        tasks.check_options(self.data.task.name, options)
+        check_task_options(self.data.task.name, options)
         if options.embed and Text not in self.data.features.values():
-            raise BadData("invalid_option", "embed=true needs a text column. Name one in `text`.")
+            raise Errors.invalid_option(
+                "embed=true needs a text column. Name one in `text`.", options={"text": None, "embed": "true"}
+            )
         file.seek(0)
         self.sha256 = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
-        self.rows = choose_rows(self.data, options, test_file is not None)
+        self.rows = select_rows(self.data, options, test_file is not None)
         self.notices = self.data.notices + self.rows.notices
         self.fitter = Fitter(options, limits)
 
@@ -100,28 +110,28 @@ class _Training:
         rows = self.rows
         self.stages.begin("encoding")
         encoder = fit_encoder(data, rows.train, rows.weights_of(rows.train), options, self.limits)
-        doubts = Doubts(encoder)
-        X, fingerprints = encode(data, encoder, rows.train, self.limits, doubts)
+        input_warnings = InputWarnings(encoder)
+        X, fingerprints = encode(data, encoder, rows.train, self.limits, input_warnings)
         sample = Sample.of(X, data, rows, rows.train)
-        task = data.task.prepared(sample.y, sample.weights, encoder, X, options)
+        task = trainer_of(data.task).prepare(sample.y, sample.weights, encoder, X, options)
 
-        setting, trials = self._choose(task, sample)
-        encoder = encoder.for_kernel(setting.kernel)
-        sample, fit, task, _ = self._fit(setting, sample, encoder)
+        candidate, trials = self._choose(task, sample)
+        encoder = encoder.for_kernel(candidate.kernel)
+        sample, fit, task, _ = self._fit(candidate, sample, encoder)
         if options.calibrate:
-            task = task.aimed(options)
+            task = trainer_of(task).with_goal(options)
         if options.goals:
-            check_ranks_rows(fit.machine.decide(sample.X[:: 1 + len(sample.y) // 200])[:, 0])
-        folds = self._cross_validate(replace(setting, task=task), sample)
+            check_not_flat(fit.machine.decide(sample.X[:: 1 + len(sample.y) // 200])[:, 0])
+        folds = self._cross_validate(replace(candidate, task=task), sample)
 
         self.stages.begin("scoring")
         shown = _shown_rows(fit.support, sample)
         means, variances = moments(X, sample.weights)
         model = Model(
-            facts=self._facts(setting, fit, len(sample.y), trials, folds),
+            facts=self._facts(candidate, fit, len(sample.y), trials, folds),
             held_out=None,
             encoder=encoder,
-            machine=task.in_own_units(fit.machine),
+            machine=trainer_of(task).in_target_units(fit.machine),
             task=task,
             columns=data.loaded.table.names,
             term_means=means,
@@ -131,11 +141,11 @@ class _Training:
             trained_on=np.sort(fingerprints),
         )
         held_out = HeldOut(model, data, self.rows, self.test_file, options, self.limits)
-        model = held_out.scored(doubts, leaks.column_leak_notices(data, encoder, rows.train))
+        model = held_out.scored(input_warnings, leaks.column_leak_notices(data, encoder, rows.train))
         model = replace(model, baseline=self._baseline(model, held_out.predicted))
         own_notices = [notice for feature in encoder.features for notice in feature.training_notices()]
         model.facts.warnings[:0] = (
-            self.notices + doubts.notices() + own_notices + self._convergence_notices(setting, fit)
+            self.notices + input_warnings.notices() + own_notices + self._convergence_notices(candidate, fit)
         )
         model.facts.warnings += self.budget.notices()
         if active is None or options.activate == "never":
@@ -147,7 +157,7 @@ class _Training:
         comparison = compare(held_out.binding, held_out.batch, held_out.groups, active, metric)
         return Trained(model, comparison, model.facts.warnings)
 
-    def _baseline(self, model: Model, predicted: Evidence) -> Baseline:
+    def _baseline(self, model: Model, predicted: Results) -> Baseline:
         """Predictions are taken from held-out rows if there are enough: on its own rows a model is too often right."""
         train = self.rows.train
         count = min(len(train), _BASELINE_ROWS, max(500, _BASELINE_CELLS // len(model.encoder.features)))
@@ -155,27 +165,28 @@ class _Training:
         rows = read_rows(self.data, model.encoder, np.sort(some))
         if len(predicted.get("truth", ())) < 200:
             few = read_rows(self.data, model.encoder, np.sort(some[:1000]))
-            predicted = joined([answers for _, answers in model.answer_in_blocks(few, Asked())])
-        return Baseline.of(model.encoder, rows, predicted, model.task.labels)
+            predicted = joined([answers for _, answers in model.answer_in_blocks(few, Extras())])
+        return Baseline.of(model.encoder, rows, model.answerer.drift_values(predicted), model.task.labels)
 
-    def _choose(self, task: Task, sample: Sample) -> tuple[Setting, list[Trial]]:
+    def _choose(self, task: Task, sample: Sample) -> tuple[Candidate, list[Trial]]:
         """The setting as given, or as tuned."""
         options = self.options
-        kernel = options.kernel if options.kernel in task.kernels and options.kernel != "auto" else task.kernels[0]
-        given = Setting(task, kernel, options.gamma, options.C)
+        kernels = TASKS[task.name].kernels
+        kernel = options.kernel if options.kernel in kernels and options.kernel != "auto" else kernels[0]
+        given = Candidate(task, kernel, options.gamma, options.C)
         if not self.is_tuned:
             return given, []
         winner, trials = Race(self.fitter, task, sample, options, self.budget).run(self.stages.begin("tuning"))
         if winner is None and not self.budget.cuts:
             message = "There are too few rows to tune on, so nothing was tuned."
-            self.notices.append(Notice(code="not_tuned", message=message))
+            self.notices.append(Warnings.not_tuned(message))
         return winner or given, trials
 
-    def _fit(self, setting: Setting, sample: Sample, encoder: Encoder) -> Finished:
+    def _fit(self, candidate: Candidate, sample: Sample, encoder: Encoder) -> FittedTask:
         def read(rows: Ints) -> Floats:
             return read_rows(self.data, encoder, rows).values
 
-        final = FinalFit(self.fitter, setting, self.options, self.stages, read)
+        final = FinalFit(self.fitter, candidate, self.options, self.stages, read)
         if not self.options.budget:
             return final.of_all_rows(sample)
         test = self.rows.test
@@ -186,51 +197,60 @@ class _Training:
             self.budget.cuts.append(f"{len(some):,} of the {len(test):,} held-out rows were scored")
         return finished
 
-    def _cross_validate(self, setting: Setting, sample: Sample) -> CrossValidation | None:
+    def _cross_validate(self, candidate: Candidate, sample: Sample) -> CrossValidation | None:
         if not self.options.folds:
             return None
         progress = stopping_after(self.budget.left, self.stages.begin("cross-validating"))
         try:
-            folds = CrossValidator(self.data, self.rows, self.options, self.limits).run(setting, sample, progress)
+            folds = CrossValidator(self.data, self.rows, self.options, self.limits).run(candidate, sample, progress)
         except OutOfTimeError:
             self.budget.cuts.append("`folds` was left out")
             return None
         if self.is_tuned:
             message = "The settings were tuned on the rows of these folds, so trust the held-out score more."
-            self.notices.append(Notice(code="folds_after_tuning", message=message))
+            self.notices.append(Warnings.folds_after_tuning(message))
         return folds
 
-    def _convergence_notices(self, setting: Setting, fit: Fit) -> list[Notice]:
+    def _convergence_notices(self, candidate: Candidate, fit: Fit) -> list[Notice]:
         remedy = "Try scale=standard or a smaller C." if self.options.solver == "auto" else "Try solver=auto."
-        tolerance = self.options.tolerance or default_tolerance(setting.kernel)
+        tolerance = self.options.tolerance or KERNELS[candidate.kernel].tolerance
         message = (
             f"The solver stopped at a duality gap of {fit.gap:.2g}, above the tolerance of {tolerance:g}. {remedy}"
         )
-        return [] if fit.converged else [Notice(code="not_converged", message=message)]
+        return (
+            []
+            if fit.converged
+            else [
+                Warnings.not_converged(
+                    message,
+                    options={"scale": "standard", "C": None} if self.options.solver == "auto" else {"solver": "auto"},
+                )
+            ]
+        )
 
     def _facts(
-        self, setting: Setting, fit: Fit, fitted: int, trials: list[Trial], folds: CrossValidation | None
+        self, candidate: Candidate, fit: Fit, fitted: int, trials: list[Trial], folds: CrossValidation | None
     ) -> Facts:
         data = self.data
         rows = self.rows
         target = data.target.name if data.target else ""
-        settled = setting.task.settled | {
+        resolved = trainer_of(candidate.task).resolved_options | {
             "target": target or None,
-            "kernel": setting.kernel,
-            "C": setting.C,
+            "kernel": candidate.kernel,
+            "C": candidate.C,
             "tune": self.is_tuned,
             "solver": fit.solver,
-            "tolerance": self.options.tolerance or default_tolerance(setting.kernel),
+            "tolerance": self.options.tolerance or KERNELS[candidate.kernel].tolerance,
         }
         if isinstance(fit.machine, KernelMachine):
-            settled["gamma"] = fit.machine.kernel.gamma
+            resolved["gamma"] = fit.machine.kernel.gamma
         used = fitted + len(rows.test)
         return Facts(
             target=target,
-            classes=setting.task.labels if setting.task.needs_target else [],
+            classes=target_of(candidate.task).classes,
             dropped=data.dropped,
             rows=RowCounts(train=fitted, test=len(rows.test), skipped=data.loaded.rows - used),
-            options=self.options.model_dump() | data.loaded.table.resolved | settled,
+            options=self.options.model_dump() | data.loaded.table.resolved | resolved,
             given=self.options.given,
             split=rows.split,
             data_sha256=self.sha256,

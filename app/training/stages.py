@@ -7,11 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 from app.svm.certificate import Progress
 
 # Told the stage's name and the share of the whole job that is done.
-Reporter = Callable[[str, float], None]
+StageListener = Callable[[str, float], None]
 
 
 class Stages:
-    def __init__(self, report: Reporter, weights: dict[str, float]) -> None:
+    def __init__(self, report: StageListener, weights: dict[str, float]) -> None:
         self._report = report
         self._weights = weights
 

@@ -3,6 +3,8 @@
 export const hasKey = () => sessionStorage.getItem("key") !== null;
 let asking = null;
 
+export const asError = ({ code, detail, options }) => Object.assign(new Error(detail), { code, options });
+
 // With `raw` it gives the body as a blob, and the headers. `quietly` never asks for a key.
 export async function call(method, path, { query = {}, json, form, raw, quietly, onUpload, signal } = {}) {
   const given = Object.entries(query).filter(([, value]) => value != null);
@@ -12,16 +14,14 @@ export async function call(method, path, { query = {}, json, form, raw, quietly,
   for (;;) {
     const reply = await send(method, url, body, key, onUpload, signal);
     const isProblem = reply.getResponseHeader("Content-Type")?.includes("problem+json");
-    const { code, detail } = isProblem ? JSON.parse(await reply.response.text()) : {};
+    const { code, detail, options } = isProblem ? JSON.parse(await reply.response.text()) : {};
     // A key is kept only once it has worked, so a mistyped one costs nothing.
     if (key && code !== "unauthorized") sessionStorage.setItem("key", key);
     if (reply.status < 300 && raw) return { blob: reply.response, header: (name) => reply.getResponseHeader(name) };
     if (reply.status < 300) return JSON.parse((await reply.response?.text()) || "null");
     if (quietly || (code !== "unauthorized" && code !== "read_only_key")) {
-      throw Object.assign(new Error(detail ?? `The service answered with status ${reply.status}.`), {
-        code,
-        status: reply.status,
-      });
+      const error = asError({ code, detail: detail ?? `The service answered with status ${reply.status}.`, options });
+      throw Object.assign(error, { status: reply.status });
     }
     key = await (asking ??= askForKey(code, key));
     if (!key) throw Object.assign(new Error("This needs an API key. Try again to enter one."), { status: 401 });

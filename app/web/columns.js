@@ -2,6 +2,8 @@
 
 import { el, select, table } from "./dom.js";
 
+// The reasons for leaving a column out that only repeat what the user chose.
+const ASKED = new Set(["ignored", "not_in_features", "auxiliary"]);
 const KINDS = { category: "categorical", text: "text", date: "dates" };
 
 export function noChoices() {
@@ -42,12 +44,12 @@ export function columnOptions(choices, { group, time }) {
 }
 
 export function columnsTable(preview, choices) {
-  const useBox = ({ name, position, role, reason }) =>
+  const useBox = ({ name, position, role, reason_code: reasonCode }) =>
     el("input", {
       type: "checkbox",
       id: `use-${position}`,
       checked: role === "feature",
-      disabled: reason === "empty",
+      disabled: reasonCode === "empty",
       ariaLabel: `Use ${name}`,
       onchange({ target: { checked } }) {
         choices.target ||= preview.target ?? "";
@@ -55,8 +57,8 @@ export function columnsTable(preview, choices) {
         choices.uses.set(name, { isUsed: checked, isFlawed, isRestored: checked && isFlawed });
       },
     });
-  const kind = ({ name, position, role, reason, type }) => {
-    if (role === "dropped") return el("span.left-out", {}, reason.includes("`") ? "left out" : `left out: ${reason}`);
+  const kind = ({ name, position, role, reason, reason_code: reasonCode, type }) => {
+    if (role === "dropped") return el("span.left-out", {}, ASKED.has(reasonCode) ? "left out" : `left out: ${reason}`);
     if (role === "label") return type;
     const canBeNumber = choices.detected.get(name) === "number";
     return select(

@@ -1,6 +1,6 @@
 // Building the page. Strings become text nodes, so users' names and labels are never parsed as HTML.
 
-import { inPageWords, percent } from "./words.js";
+import { controlsFor, percent } from "./words.js";
 
 export function el(selector, properties = {}, ...children) {
   const [tag, ...classes] = selector.split(".");
@@ -18,17 +18,20 @@ export function fill(element, ...children) {
   element.replaceChildren(...children.flat(Infinity).filter((child) => child != null && child !== false));
 }
 
-// The API puts option names in backticks.
-const spell = (message) =>
-  inPageWords(message)
-    .split(/`(\w+)`/)
-    .map((part, k) => (k % 2 ? el("code", {}, part) : part));
+// The service's own sentence, with what it puts in backticks as code, and then the controls that it is about.
+function sentence(notice) {
+  const controls = controlsFor(notice);
+  return [
+    notice.message.split(/`(\w+)`/).map((part, k) => (k % 2 ? el("code", {}, part) : part)),
+    controls.length > 0 && el("span.quiet", {}, ` On this page: ${controls.join(", ")}.`),
+  ];
+}
 
 export const card = (title, ...children) => el("section.card", {}, el("h2", {}, title), children);
 export const quiet = (...children) => el("p.quiet", {}, children);
 export const field = (name, control) => el("label", {}, el("span", {}, name), control);
 export const button = (text, onclick, kind = "plain") => el(`button.${kind}`, { type: "button", onclick }, text);
-export const problem = (error, role = "alert") => el("p.problem", { role }, spell(error.message));
+export const problem = (error, role = "alert") => el("p.problem", { role }, sentence(error));
 export const more = (title, ...children) => el("details", {}, el("summary", {}, title), el("div.stack", {}, children));
 
 export function meter(name, share, kind, ...marks) {
@@ -79,7 +82,7 @@ export function warnings(notices) {
     el(
       "ul.warnings",
       {},
-      notices.map((notice) => el("li", {}, spell(notice.message))),
+      notices.map((notice) => el("li", {}, sentence(notice))),
     )
   );
 }

@@ -1,6 +1,6 @@
 // Training jobs: sending one, following it, and the list of the latest. They live in the service, not in the page.
 
-import { call, modelLink } from "./api.js";
+import { asError, call, modelLink } from "./api.js";
 import { button, card, el, fill, problem, quiet, reporting } from "./dom.js";
 
 const IN_FLIGHT_BYTES = 16 * 2 ** 20; // so much may already have arrived, whatever the progress says
@@ -39,7 +39,7 @@ export async function train(form, status) {
       else await pause(1000);
     }
   }
-  if (job.error) throw new Error(job.error.detail);
+  if (job.error) throw asError(job.error);
   if (job.status === "cancelled") return fill(status, quiet("Training was cancelled."));
   fill(status, quiet(isCancelled ? "Too late to cancel: it had already made " : "Trained ", resultLink(job), "."));
   if (job.comparison) sessionStorage.setItem(modelLink(job.model, job.version), JSON.stringify(job.comparison));
@@ -106,5 +106,5 @@ function stateOf(job) {
 
 function outcomeOf(job) {
   if (job.version) return resultLink(job);
-  return job.error && problem(new Error(job.error.detail), null);
+  return job.error && problem(asError(job.error), null);
 }

@@ -24,7 +24,7 @@ import { rowForm } from "./predict.js";
 import { scoreCards } from "./scores.js";
 import { fileScorer } from "./scoring.js";
 import { trafficCard } from "./watching.js";
-import { KERNELS, METRICS, counted, inPageWords, measured } from "./words.js";
+import { KERNELS, METRICS, counted, measured } from "./words.js";
 
 const MOST_COLUMNS_SHOWN = 10;
 
@@ -79,7 +79,7 @@ async function verdictOn({ model, version }) {
 }
 
 function inWords({ metric, new_value: ours, active_value: theirs, active_version: other, ...comparison }) {
-  if (ours === null) return inPageWords(comparison.detail);
+  if (ours === null) return comparison.detail;
   const figures = `${measured(metric, ours)} for this version, and ${measured(metric, theirs)} for version ${other}`;
   const outcome = comparison.promoted ? "This version is better" : `Version ${other} stays active`;
   const doubt = comparison.beyond_chance ? "" : ", though the difference may be chance";

@@ -45,7 +45,7 @@ export const CONTROLS = {
 };
 
 export const TASKS = { classification: "Choose a class", regression: "Predict a quantity", anomaly: "Find odd rows" };
-// The settings that messages advise, as the choices that make them.
+// The values that warnings and errors advise, as the choices that make them.
 export const CHOICES = {
   "task=regression": TASKS.regression,
   "task=anomaly": TASKS.anomaly,
@@ -57,15 +57,13 @@ export const CHOICES = {
   "date_order=mdy": "Month first",
 };
 
-export function inPageWords(message) {
-  const names = Object.keys(CONTROLS).join("|");
-  const chosen = (setting, name, value) => `“${CONTROLS[name]}: ${CHOICES[setting] ?? value}”`;
-  return message
-    .replace("tune=true with ", "")
-    .replace("activate=always", "Promoting it")
-    .replace(new RegExp(`\`(${names})\``, "g"), (_, name) => `“${CONTROLS[name]}”`)
-    .replace(new RegExp(`\\b(${names})=([\\w-]+(?:\\.\\d+)?|'[.,]')`, "g"), chosen)
-    .replace(/ (?:GET|POST|PUT) [^.]*\/\w[^.]*\./g, "");
+// The page's controls for the options that a warning or an error is about, each with the choice that it advises.
+export function controlsFor({ options = {} }) {
+  const known = Object.entries(options).filter(([name]) => name in CONTROLS);
+  const named = known.map(([name, value]) =>
+    value === null ? `“${CONTROLS[name]}”` : `“${CONTROLS[name]}: ${CHOICES[`${name}=${value}`] ?? value}”`,
+  );
+  return [...new Set(named)];
 }
 
 // Adding 0 turns -0 into 0.

@@ -14,16 +14,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from tests.samples import rare_table
 from tests.service import COMMAND, FLOWER, IRIS, IRIS3, Server, as_csv, mixed_table
 
 RELEASES = Path(__file__).with_name("releases")
-
-
-def rare_table(rows=1500, seed=2):
-    rng = np.random.default_rng(seed)
-    frame = pd.DataFrame(rng.standard_normal((rows, 3)).round(3), columns=list("abc"))
-    is_rare = frame["a"] + frame["b"] + rng.standard_normal(rows) > 2
-    return frame.assign(label=np.where(is_rare, "yes", "no"))
 
 
 def many_classes(rows=480, classes=12):

@@ -12,8 +12,8 @@ from app.errors import Unavailable
 from app.machine_limits import usable_cores, usable_memory
 from app.settings import Settings
 from app.storage import startup
-from app.storage.blobs import Blobs
 from app.storage.database import Database
+from app.storage.file_store import FileStore
 from tests.programs import program
 from tests.service import COMMAND, FLOWER, IRIS, clean_environment, free_port, until
 
@@ -87,9 +87,13 @@ def test_a_store_that_refuses_access_says_so(monkeypatch):
             monkeypatch.setenv(name, "dummy")
         monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{store.server_port}")
         monkeypatch.setenv("AWS_ALLOW_HTTP", "true")
-        with pytest.raises(Unavailable, match="refuses access"), Blobs(Settings(storage_url="s3://svm")).open("key"):
+        with (
+            pytest.raises(Unavailable, match="refuses access") as caught,
+            FileStore(Settings(storage_url="s3://svm")).open("key"),
+        ):
             pass
         store.shutdown()
+    assert caught.value.code == "storage_denied"
 
 
 @pytest.mark.parametrize(

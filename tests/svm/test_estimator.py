@@ -103,11 +103,12 @@ def test_bad_input(rows, labels, options, words):
 AFTER_WARM_UP = """
 import numpy as np, warnings
 from scipy import sparse
-from app.svm import SVM, SVR, OneClassSVM, coordinate, kernels, newton, rows, working_set
+from app.svm import SVM, SVR, OneClassSVM
+from app.svm.solvers import coordinate, newton, row_products, small_pairs, tiles, working_set
 from app.svm.warm_up import warm_up_steps
 
 def compiled():
-    return {(name, str(s)) for m in (coordinate, kernels, newton, rows, working_set)
+    return {(name, str(s)) for m in (coordinate, newton, row_products, small_pairs, tiles, working_set)
             for name, f in vars(m).items() for s in getattr(f, "signatures", ())}
 
 for step in warm_up_steps():

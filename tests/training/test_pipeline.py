@@ -5,10 +5,10 @@ import pandas as pd
 import pytest
 from sklearn.datasets import make_circles
 
+from app.dataset.splits import Splitter
 from app.options import TrainOptions
 from app.settings import TableLimits
 from app.training.pipeline import train
-from app.training.splits import Splitter
 from tests.datasets import synthetic
 from tests.service import IRIS, IRIS3, as_csv, mixed_table, noise
 from tests.tabular import answers, fit, messages, plane

@@ -3,8 +3,8 @@
 from collections import deque
 from typing import IO
 
-from app.errors import BadData
-from app.leash import Leash
+from app.cancellation import Cancellation
+from app.codes.errors import Errors
 from app.options import ReadOptions
 from app.settings import MB, TableLimits
 from app.tables.formats.arff import Arff
@@ -26,13 +26,15 @@ def open_table(
     limits: TableLimits,
     hints: Hints | None = None,
     usual_encoding: str | None = None,
-    leash: Leash | None = None,
+    cancellation: Cancellation | None = None,
 ) -> Table:
     """`hints` come with a later file, whose bytes are checked first: a streamed reply cannot report them."""
     named = [kind for kind in FORMATS if kind.format == options.format]
     if options.format and not named:
-        raise BadData("invalid_option", f"`format`: give one of {', '.join(kind.format for kind in FORMATS)}.")
-    source = Source(file, limits, options.encoding, usual_encoding, leash or Leash())
+        raise Errors.invalid_option(
+            f"`format`: give one of {', '.join(kind.format for kind in FORMATS)}.", options=["format"]
+        )
+    source = Source(file, limits, options.encoding, usual_encoding, cancellation or Cancellation())
     kind = named[0] if named else next(kind for kind in FORMATS if kind.recognises(source))
     if hints and kind.is_text:
         deque(source.decoded(MB) if kind is JsonRows else source.chunks(), maxlen=0)

@@ -3,11 +3,12 @@
 import re
 from collections.abc import Iterator
 
-from app.errors import BadData, counted
-from app.model.batch import Cell
-from app.model.numbers import PLAIN
+from app.cells.batch import Cell
+from app.cells.numbers import PLAIN
+from app.codes.errors import Errors
+from app.errors import counted
 from app.tables.batches import FileBatch, spelled
-from app.tables.header import Top
+from app.tables.header import TableHead
 from app.tables.source import Source, lines_of
 from app.tables.table import Table, first_rows
 
@@ -20,7 +21,7 @@ _ESCAPES = {"n": "\n", "t": "\t", "r": "\r"}
 
 class Arff(Table):
     format = "arff"
-    is_typed_by_hand = False
+    may_have_notes = False
 
     @classmethod
     def recognises(cls, source: Source) -> bool:
@@ -39,18 +40,18 @@ class Arff(Table):
             if match := _ATTRIBUTE.match(line):
                 kind = match[2].lower()
                 if kind.startswith("relational"):
-                    raise BadData("not_a_table", f"Line {number}: a relational attribute nests a table in a cell.")
+                    raise Errors.not_a_table(f"Line {number}: a relational attribute nests a table in a cell.")
                 if kind.startswith("{"):
                     self.category_places = {*self.category_places, len(header)}
                 header.append(_unquoted(match[1]))
                 self._is_number.append(kind.startswith(("numeric", "real", "integer")))
                 self._zeros.append(_unquoted(_values(match[2][1:].rstrip("} "))[0]) if kind.startswith("{") else 0)
         else:
-            raise BadData("no_rows", "The ARFF file has no @data line.")
+            raise Errors.no_rows("The ARFF file has no @data line.")
         if not header:
-            raise BadData("no_rows", "The ARFF file has no @attribute line.")
+            raise Errors.no_rows("The ARFF file has no @attribute line.")
         sample = [list(map(spelled, cells)) for _, cells in first_rows(self._rows())]
-        self.settle(Top(header, len(header), self.first_line, sample, []), decimal=".")
+        self.settle(TableHead(header, len(header), self.first_line, sample, []), decimal=".")
 
     def read(self) -> Iterator[FileBatch]:
         return self.value_batches(self._rows())
@@ -70,7 +71,7 @@ class Arff(Table):
             values = _values(line)
             if len(values) != width:
                 count = counted(len(values), "value")
-                raise BadData("broken_row", f"Line {number} has {count}, but there are {width} attributes.")
+                raise Errors.broken_row(f"Line {number} has {count}, but there are {width} attributes.")
             yield number, [self._cell(place, value) for place, value in enumerate(values)]
 
     def _sparse_row(self, number: int, line: str) -> list[Cell]:
@@ -78,7 +79,7 @@ class Arff(Table):
         for entry in filter(None, _values(line[1:].removesuffix("}"))):
             match = re.fullmatch(r"(?s)(\d{1,9})\s+(.+)", entry)
             if not match or int(match[1]) >= len(cells):
-                raise BadData("broken_row", f"Line {number} has {entry[:60]!r}, not an attribute's index and value.")
+                raise Errors.broken_row(f"Line {number} has {entry[:60]!r}, not an attribute's index and value.")
             cells[int(match[1])] = self._cell(int(match[1]), match[2])
         return cells
 

@@ -12,14 +12,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from app.errors import BadData, counted
+from app.cells.names import match_names
+from app.codes.errors import Errors
+from app.codes.warnings import Warnings
+from app.errors import counted
 from app.machine_limits import usable_cores
-from app.model.names import match_names
-from app.schemas import Notice
 from app.settings import MB
-from app.tables.batches import ArrowBatch, Fault, FileBatch
+from app.tables.batches import ArrowBatch, FileBatch, RowIssue
 from app.tables.dialect import DELIMITERS, find_dialect
-from app.tables.header import find_top
+from app.tables.header import find_head
 from app.tables.records import SPACES, Record, read_records, used_width
 from app.tables.source import Source, count_of, lines_of
 from app.tables.table import BATCH_CELLS, Table
@@ -27,8 +28,8 @@ from app.tables.table import BATCH_CELLS, Table
 _SAMPLE_BYTES = 2**16
 _SAMPLE_LINES = 30
 _MOST_SAMPLE_BYTES = 4 * MB
-_SWALLOWED = Fault(
-    "has a quoted cell that runs over lines that look like rows; check for a stray quote", "rows_in_quotes", True
+_SWALLOWED = RowIssue(
+    "has a quoted cell that runs over lines that look like rows; check for a stray quote", Warnings.rows_in_quotes, True
 )
 
 
@@ -48,27 +49,27 @@ class Delimited(Table):
         self.delimiter = self._dialect.delimiter
         if delimiter is None and self.delimiter != ",":
             message = f"Split the columns at {DELIMITERS[self.delimiter]}. Give `delimiter` to change that."
-            self.note(Notice(code="delimiter_guessed", message=message))
+            self.note(Warnings.delimiter_guessed(message))
         first = len(lines) - len(below_skipped) + 1
         records = read_records(below_skipped, first, self._dialect, lambda: lines_of(next(chunks, b"")))
         sampled = list(islice(records, min(len(below_skipped), 2000)))
-        self.settle(find_top(sampled, self.options, self.source.limits.max_columns, self.hints.judge))
+        self.settle(find_head(sampled, self.options, self.source.limits.max_columns, self.hints.judge))
 
     def _first_lines(self, chunks: Iterator[bytes]) -> list[str]:
         lines: list[str] = []
         size = 0
         for chunk in chunks:
             if len(re.findall(rb"[\x01-\x08\x0e-\x19]", chunk)) > len(chunk) / 100:
-                raise BadData("not_text", "The file is binary, not a text table. Send a CSV.")
+                raise Errors.not_text("The file is binary, not a text table. Send a CSV.")
             lines += lines_of(chunk)
             size += len(chunk)
             is_enough = sum(map(bool, lines[self.options.skip_rows or 0 :])) >= _SAMPLE_LINES
             if is_enough or size > _MOST_SAMPLE_BYTES:
                 break
         if re.match(r"\s*<[?!h]", "".join(lines[:5])):
-            raise BadData("not_a_table", "The file looks like XML or HTML, not a table. Send a CSV.")
+            raise Errors.not_a_table("The file looks like XML or HTML, not a table. Send a CSV.")
         if re.match(r'\s*((```|//|/\*).*+\s++)+(\[\s*)?\{\s*"', "\n".join(line[:200] for line in lines[:10])):
-            raise BadData("invalid_json", "The file starts with a comment or a ``` fence. Send only the JSON below it.")
+            raise Errors.invalid_json("The file starts with a comment or a ``` fence. Send only the JSON below it.")
         return lines
 
     def _delimiter_of_one_column(self, lines: list[str]) -> str | None:
@@ -150,10 +151,10 @@ class Delimited(Table):
     def _from_records(self, records: list[Record]) -> FileBatch:
         width = len(self.names)
         cells: list[str] = []
-        faults = {}
+        issues = {}
         for line, row, fault, last_line in records:
             if last_line > line and any(map(self._holds_rows, row)):
-                faults[line] = _SWALLOWED
+                issues[line] = _SWALLOWED
             if len(row) != width:
                 count = max(used_width(row), min(len(row), width))
                 if count != width:
@@ -162,12 +163,12 @@ class Delimited(Table):
                 last = self.delimiter.join(row[width - 1 : count])
                 row = [*row[: width - 1], *[""] * (width - 1 - len(row)), last]
             if fault:
-                faults[line] = Fault(fault)
+                issues[line] = RowIssue(fault)
             cells += row
         by_column = pa.array(cells, pa.string()).take(np.arange(len(cells)).reshape(-1, width).T.ravel())
         columns = [by_column.slice(place * len(records), len(records)) for place in range(width)]
         batch = ArrowBatch(columns, np.array([record.line for record in records]), self.style, self.unit)
-        batch.faults = faults
+        batch.issues = issues
         return batch
 
     def _holds_rows(self, cell: str) -> bool:

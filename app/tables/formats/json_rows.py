@@ -5,10 +5,10 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from app.errors import BadData, TooLarge
-from app.model.batch import Cell
+from app.cells.batch import Cell
+from app.codes.errors import Errors
 from app.tables.batches import FileBatch, spelled
-from app.tables.header import Top, check_width
+from app.tables.header import TableHead, check_width
 from app.tables.source import LONGEST_LINE, Source
 from app.tables.table import Table, first_rows, only_text
 
@@ -47,11 +47,11 @@ class JsonRows(Table):
                     taken.add(place)
                 check_width(len(header), self.source.limits.max_columns)
         if not header:
-            raise BadData("no_rows", "The JSON has no rows. Send a list of objects, or one object on each line.")
+            raise Errors.no_rows("The JSON has no rows. Send a list of objects, or one object on each line.")
         self._width = len(header)
         first = [cells for _, cells in first_rows(self._rows())]
-        top = Top(header, len(header), 1, [list(map(spelled, cells)) for cells in first], [])
-        self.settle(top, list(map(only_text, first)))
+        head = TableHead(header, len(header), 1, [list(map(spelled, cells)) for cells in first], [])
+        self.settle(head, list(map(only_text, first)))
 
     def read(self) -> Iterator[FileBatch]:
         return self.value_batches(self._rows())
@@ -61,7 +61,7 @@ class JsonRows(Table):
         for number, row in self._values():
             if type(row) is not (dict if places else list):
                 kind = "an object" if places else "a list"
-                raise BadData("broken_row", f"{self.unit} {number} is not {kind}, as the other rows are.")
+                raise Errors.broken_row(f"{self.unit} {number} is not {kind}, as the other rows are.")
             if isinstance(row, dict):
                 cells: list[Cell] = [None] * self._width
                 for key, cell in row.items():
@@ -82,7 +82,7 @@ class JsonRows(Table):
             line += text.count("\n", at, start)
             if opening and text.startswith("]", start):
                 if (text[start + 1 :] + next(pieces, b"").decode()).strip() != "}" * bool(opening[1]):
-                    raise BadData("invalid_json", f"Line {line}: more follows the list of rows. Send only that list.")
+                    raise Errors.invalid_json(f"Line {line}: more follows the list of rows. Send only that list.")
                 return
             try:
                 row, at = _DECODER.raw_decode(text, start)
@@ -93,10 +93,10 @@ class JsonRows(Table):
                 if piece is None or getattr(error, "pos", 0) < text.rfind("\n") - 2**16:
                     place = line + text.count("\n", start, getattr(error, "pos", start))
                     cause = getattr(error, "msg", "It nests too deeply, or a number is too long")
-                    raise BadData("invalid_json", f"Line {place} is not JSON: {cause}.") from None
+                    raise Errors.invalid_json(f"Line {place} is not JSON: {cause}.") from None
                 if len(text) - start > LONGEST_LINE:
                     detail = f"The row on line {line} is not JSON, or is longer than {LONGEST_LINE // 2**20} MB."
-                    raise TooLarge("line_too_long", detail) from None
+                    raise Errors.line_too_long(detail) from None
                 text = text[start:] + piece.decode()
                 at = 0
                 continue

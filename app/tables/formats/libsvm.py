@@ -7,12 +7,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from app.errors import BadData, quoted
-from app.model.columns.vector import WIDEST
-from app.model.matrix import Entries, compressed
-from app.model.numbers import LARGEST
+from app.arrays import Entries, compressed
+from app.cells.batch import WIDEST
+from app.cells.numbers import LARGEST
+from app.codes.errors import Errors
+from app.errors import quoted
 from app.tables.batches import ArrowBatch, FileBatch, no_rows
-from app.tables.header import Top
+from app.tables.header import TableHead
 from app.tables.source import Source, lines_of
 from app.tables.table import Table
 
@@ -25,7 +26,8 @@ _AFTER_AN_HOUR = re.compile(r"[0-5]\d([^\d.eE].*)?")
 
 class Libsvm(Table):
     format = "libsvm"
-    is_typed_by_hand = False
+    may_have_notes = False
+    label_place = 0
 
     @classmethod
     def recognises(cls, source: Source) -> bool:
@@ -36,7 +38,7 @@ class Libsvm(Table):
         return not are_times and sum(bool(_LINE.fullmatch(line)) for line in lines) >= 0.6 * len(lines)
 
     def open(self) -> None:
-        self.settle(Top(["label", "x"], 2, 1, [], []), decimal=".")
+        self.settle(TableHead(["label", "x"], 2, 1, [], []), decimal=".")
         first = next(self.read(), None)
         if first is None:
             raise no_rows()
@@ -67,7 +69,7 @@ class Libsvm(Table):
         def refuse(is_bad: np.ndarray, cause: str) -> None:
             if is_bad.any():
                 at = int(is_bad.argmax())
-                raise BadData("broken_row", f"Line {lines[rows[at]]} has {quoted([tokens[at].as_py()])}, {cause}.")
+                raise Errors.broken_row(f"Line {lines[rows[at]]} has {quoted([tokens[at].as_py()])}, {cause}.")
 
         refuse(~np.asarray(pc.match_substring_regex(tokens, f"^{_ENTRY}$")), "which is not INDEX:NUMBER")
         halves = np.asarray(pc.split_pattern(tokens, ":").flatten().cast(pa.float64()))

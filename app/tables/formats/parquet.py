@@ -8,10 +8,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from app.errors import BadData, TooLarge
+from app.codes.errors import Errors
 from app.settings import MB
 from app.tables.batches import ArrowBatch, FileBatch, no_rows, spelled
-from app.tables.header import Top, check_width
+from app.tables.header import TableHead, check_width
 from app.tables.source import Source
 from app.tables.table import BATCH_CELLS, SAMPLE_ROWS, Table, only_text
 
@@ -20,7 +20,7 @@ class Parquet(Table):
     format = "parquet"
     unit = "Row"
     is_text = False
-    is_typed_by_hand = False
+    may_have_notes = False
 
     @classmethod
     def recognises(cls, source: Source) -> bool:
@@ -45,8 +45,8 @@ class Parquet(Table):
             batch = self._batch(first, 1)
             typed = list(zip(*map(batch.typed, range(len(self._kept))), strict=True))
         header = [plain.schema_arrow.names[k].strip() for k in self._kept]
-        top = Top(header, len(header), 1, [list(map(spelled, row)) for row in typed], [])
-        self.settle(top, [only_text(list(row)) for row in typed])
+        head = TableHead(header, len(header), 1, [list(map(spelled, row)) for row in typed], [])
+        self.settle(head, [only_text(list(row)) for row in typed])
 
     def read(self) -> Iterator[FileBatch]:
         row = 1
@@ -62,8 +62,8 @@ class Parquet(Table):
 
     def _batch(self, part: pa.RecordBatch, first_row: int) -> ArrowBatch:
         columns = [part.column(k) for k in self._kept]
-        if sum(map(_decoded_size, columns)) > min(self.source.leash.room, 1024 * MB):
-            raise TooLarge("upload_too_large", "A few rows of the Parquet file unpack to more than can be held.")
+        if sum(map(_decoded_size, columns)) > min(self.source.limits.whole_file_memory, 1024 * MB):
+            raise Errors.upload_too_large("A few rows of the Parquet file unpack to more than can be held.")
         columns = [column.dictionary_decode() if pa.types.is_dictionary(column.type) else column for column in columns]
         columns = [column.cast(pa.string()) if _is_text(column.type) else column for column in columns]
         return ArrowBatch(columns, np.arange(first_row, first_row + part.num_rows), ArrowBatch.style, self.unit)
@@ -85,4 +85,4 @@ def _reading() -> Iterator[None]:
         yield
     except (pa.ArrowException, OSError, OverflowError) as error:
         cause = str(error).partition("\n")[0][:200]
-        raise BadData("broken_file", f"The Parquet file is damaged or cut short: {cause}") from None
+        raise Errors.broken_file(f"The Parquet file is damaged or cut short: {cause}") from None

@@ -9,10 +9,11 @@ from typing import Any
 
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
-from app.errors import BadData, TooLarge, quoted
-from app.model.batch import Cell
-from app.model.names import match_names
-from app.schemas import Notice
+from app.cells.batch import Cell
+from app.cells.names import match_names
+from app.codes.errors import Errors
+from app.codes.warnings import Warnings
+from app.errors import quoted
 from app.settings import MB
 from app.tables.batches import FileBatch
 from app.tables.source import Source, unpacking
@@ -42,7 +43,7 @@ class Xlsx(Table):
         gaps = [k for k in range(2, len(is_blank) - 2) if is_blank[k] and not any(row[k] for row in self.sample)]
         if gaps:
             message = f"Column {gaps[0] + 1} is empty, so this may be two tables side by side. They were read as one."
-            self.note(Notice(code="several_tables", message=message))
+            self.note(Warnings.several_tables(message))
 
     def read(self) -> Iterator[FileBatch]:
         with _reading():
@@ -57,17 +58,16 @@ class Xlsx(Table):
         with unpacking():
             archive = zipfile.ZipFile(self.source.seekable)
             if "xl/workbook.xml" not in archive.namelist():
-                raise BadData("not_a_table", "The file is not an .xlsx workbook. Save it as .xlsx or CSV.")
+                raise Errors.not_a_table("The file is not an .xlsx workbook. Save it as .xlsx or CSV.")
             self.source.check_size(sum(member.file_size for member in archive.infolist()))
             needed = 0
             for member in archive.infolist():
                 if member.filename.endswith(".xml"):
                     needed = max(needed, member.file_size, _BYTES_PER_CELL * _extent(archive, member))
-        if needed > (most := min(self.source.leash.room, self.source.limits.max_upload_mb * MB * 2)):
-            raise TooLarge(
-                "upload_too_large",
+        if needed > (most := min(self.source.limits.whole_file_memory, self.source.limits.max_upload_mb * MB * 2)):
+            raise Errors.upload_too_large(
                 f"A sheet needs {needed / MB:,.0f} MB to read, and {most / MB:,.0f} MB is the most here. "
-                "Delete any cells far from the table, or save it as CSV or Parquet.",
+                "Delete any cells far from the table, or save it as CSV or Parquet."
             )
 
     def _choose_sheet(self, workbook: CalamineWorkbook) -> CalamineSheet:
@@ -77,7 +77,7 @@ class Xlsx(Table):
             if place is None and wanted.isdecimal() and 1 <= int(wanted[:9]) <= len(names):
                 place = int(wanted) - 1
             if place is None:
-                raise BadData("unknown_sheet", f"`sheet` names {quoted([wanted])}, but the sheets are {quoted(names)}.")
+                raise Errors.unknown_sheet(f"`sheet` names {quoted([wanted])}, but the sheets are {quoted(names)}.")
             return workbook.get_sheet_by_index(place)
         shown = [
             sheet.name
@@ -91,7 +91,7 @@ class Xlsx(Table):
             shown = [name for name in tables if depths[name] > 5 or max(depths.values()) < 20] or shown
             if others := [name for name in tables if name != shown[0]]:
                 message = f"Read the sheet {shown[0]!r}, though there is a table on {quoted(others)} too. See `sheet`."
-                self.note(Notice(code="several_tables", message=message))
+                self.note(Warnings.several_tables(message, options=["sheet"]))
         return workbook.get_sheet_by_name(shown[0])
 
 
@@ -133,4 +133,4 @@ def _reading() -> Iterator[None]:
     try:
         yield
     except CalamineError as error:
-        raise BadData("broken_file", f"The Excel workbook cannot be read: {str(error)[:200]}.") from None
+        raise Errors.broken_file(f"The Excel workbook cannot be read: {str(error)[:200]}.") from None

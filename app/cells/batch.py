@@ -1,0 +1,139 @@
+"""A batch: rows of cells from any file, JSON body or tensor. Nothing after it knows which it was."""
+
+import json
+import math
+import re
+import struct
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from app.arrays import Floats, Ints, Matrix
+from app.errors import located
+
+Cell = Any  # text, a number, a boolean, a date or a time, Nested, or None
+DateOrder = Literal["dmy", "mdy"]
+WIDEST = 2**31 - 1  # columns of the matrix that `Batch.vectors` gives
+NUMBER_TYPES = {float, int}
+# Names a row for a message, such as "Line 4" or "instances[3]". A row that was sent alone has no name.
+Locator = Callable[[int], str]
+
+
+class Nested(str):
+    """A list or an object where one value belongs, as its JSON."""
+
+
+class Cells(NamedTuple):
+    """A column's distinct cells, and which one each row has."""
+
+    values: list[Cell]
+    codes: Ints
+
+
+@dataclass(frozen=True)
+class Style:
+    """How the text in a batch was written."""
+
+    decimal: str | None = None  # None for JSON, which has no mark of its own
+    decimal_by_column: Mapping[int, str] = field(default_factory=dict)  # by column
+    date_order: DateOrder | None = None
+    missing: tuple[str, ...] = ()
+    fills_any_gap: bool = False  # a file's gaps are filled, but a caller's null may be a mistake
+
+    def of_column(self, place: int) -> "Style":
+        return replace(self, decimal=self.decimal_by_column[place]) if place in self.decimal_by_column else self
+
+
+class Batch(ABC):
+    style = Style()
+    location: Locator
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def numbers(self, places: Sequence[int]) -> Floats:
+        """A new array of rows x places, with NaN wherever a cell is not plainly a number. A shortcut only."""
+
+    @abstractmethod
+    def cells(self, place: int, rows: Ints | None = None) -> Cells: ...
+
+    def about_row(self, row: int, sentence: str) -> str:
+        return located(self.location(row), sentence)
+
+    def vectors(self) -> Matrix | None:
+        """The rows of a batch that lists only its cells that are not zero."""
+        return None
+
+
+class ListBatch(Batch):
+    """Python values, row after row in one list."""
+
+    def __init__(self, values: list[Cell], width: int, location: Locator) -> None:
+        self.values = values
+        self.width = width
+        self.location = location
+
+    def __len__(self) -> int:
+        return len(self.values) // self.width
+
+    def numbers(self, places: Sequence[int]) -> Floats:
+        values = self.values
+        if not NUMBER_TYPES.issuperset(map(type, values)):
+            values = [value if type(value) in NUMBER_TYPES else math.nan for value in values]
+        try:
+            packed = struct.pack(f"{len(values)}d", *values)  # faster than np.array
+        except struct.error:
+            return np.full((len(self), len(places)), np.nan)  # an integer beyond any float
+        return np.frombuffer(packed).reshape(-1, self.width).take(places, axis=1)
+
+    def cells(self, place: int, rows: Ints | None = None) -> Cells:
+        column = self.values[place :: self.width]
+        return distinct(column if rows is None else [column[row] for row in rows.tolist()])
+
+
+class NumberBatch(Batch):
+    """A tensor. NaN is a gap."""
+
+    def __init__(self, matrix: Floats, location: Locator) -> None:
+        self._matrix = matrix
+        self.location = location
+
+    def __len__(self) -> int:
+        return len(self._matrix)
+
+    def numbers(self, places: Sequence[int]) -> Floats:
+        return self._matrix.take(places, axis=1)
+
+    def cells(self, place: int, rows: Ints | None = None) -> Cells:
+        values, codes = np.unique(self._matrix[slice(None) if rows is None else rows, place], return_inverse=True)
+        return Cells(values.tolist(), codes)
+
+
+def distinct(column: Sequence[Cell]) -> Cells:
+    # With its type, because Python holds 1, 1.0 and True equal.
+    keys = [(type(cell), cell) if cell.__hash__ else (Nested, nested(cell)) for cell in column]
+    code_of = {key: code for code, key in enumerate(dict.fromkeys(keys))}
+    return Cells([cell for _, cell in code_of], np.fromiter(map(code_of.__getitem__, keys), np.int32, len(keys)))
+
+
+def nested(value: Any) -> Nested:
+    return Nested(json.dumps(value, ensure_ascii=False, default=str))
+
+
+def text_of(cell: Cell) -> str:
+    if isinstance(cell, str):
+        return cell.strip()
+    return "" if cell is None or cell != cell else str(cell)
+
+
+def shown(cell: Cell) -> str:
+    """A cell, for a message."""
+    if isinstance(cell, Nested):
+        return "a list" if cell.startswith("[") else "an object"
+    if isinstance(cell, bool):
+        return str(cell).lower()
+    return repr(re.sub(r"(?s)(?<=^.{57}).{4,}", "...", text_of(cell)))

@@ -1,0 +1,53 @@
+"""When two spellings mean the same category or class. Each distinct one is a level."""
+
+import re
+import unicodedata
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from app.arrays import Ints
+from app.cells.batch import Cells, text_of
+from app.cells.gaps import is_gap
+from app.cells.names import half_width
+
+
+def level_key(text: str) -> str:
+    """Categories and labels ignore outer spaces and case, but single letters are often codes."""
+    text = half_width(unicodedata.normalize("NFC", text.strip()))
+    if text.endswith("0") and (whole := re.fullmatch(r"(-?\d+)[.,]0{1,2}", text)):
+        return whole[1]
+    return text.casefold() if len(text) > 1 else text
+
+
+def truth_of(text: str) -> bool | None:
+    """What a yes or a no means in any usual spelling, and None for other texts."""
+    key = level_key(text).casefold()
+    if key in ("true", "t", "yes", "y", "1", "on"):
+        return True
+    return False if key in ("false", "f", "no", "n", "0", "off") else None
+
+
+@dataclass(frozen=True)
+class Levels:
+    """A column's values with equivalent spellings merged. A gap has the code -1."""
+
+    codes: Ints
+    names: list[str]  # the commonest spelling of each level
+    merged: list[list[str]]  # the groups that had more than one spelling
+
+    @classmethod
+    def of(cls, cells: Cells, means_gap: Callable[[str], bool] = is_gap) -> "Levels":
+        texts = list(map(text_of, cells.values))
+        counts = np.bincount(cells.codes, minlength=len(texts)).tolist()
+        keys = [None if means_gap(text) else level_key(text) for text in texts]
+        groups: dict[str, dict[str, int]] = {}
+        for key, text, count in zip(keys, texts, counts, strict=True):
+            if key is not None:
+                spellings = groups.setdefault(key, {})
+                spellings[text] = spellings.get(text, 0) + count
+        code_of = {key: code for code, key in enumerate(sorted(groups))}
+        codes = np.array([-1 if key is None else code_of[key] for key in keys], dtype=np.int32)
+        names = [max(groups[key], key=groups[key].__getitem__) for key in code_of]
+        return cls(codes[cells.codes], names, [list(group) for group in groups.values() if len(group) > 1])

@@ -1,0 +1,44 @@
+"""What column names usually mean."""
+
+from app.cells.names import words
+
+# From the surest to the least sure.
+_LABEL_NAMES = (
+    {"label", "labels", "target", "targets", "class", "classes", "classlabel", "classname"},
+    {"species", "diagnosis", "outcome", "churn", "survived", "variety"},
+    {"y"},
+)
+_IDENTIFIER_WORDS = {"id", "uuid", "guid", "identifier"}
+_COUNTER_NAMES = {"index", "idx", "row", "rowname", "rownames", "rownumber", "rownum", "no", "nr", "serial"}
+_THINGS_WITH_IDS = {
+    "customer", "client", "user", "member", "patient", "passenger", "employee", "student", "person",
+    "order", "product", "item", "record", "row", "sample", "case", "account", "transaction",
+}  # fmt: skip
+_DATE_WORDS = {"date", "timestamp", "datetime"}
+MOMENT_WORDS = {"at", "time", "ts", "epoch", "unix", "created", "updated", "modified"}
+YEAR_WORDS = {"year", "yr", "jahr", "annee", "ano", "anno", "jaar"}
+MONTH_WORDS = {"month", "monat", "mois", "mes", "mese", "maand"}
+
+
+def label_rank(name: str) -> int | None:
+    """0 for the surest names of a label column, more for less sure ones, None for other names."""
+    plain = "".join(words(name))
+    return next((rank for rank, names in enumerate(_LABEL_NAMES) if plain in names), None)
+
+
+def names_identifier(name: str) -> bool:
+    parts = words(name)
+    if not parts:
+        return False
+    return (
+        bool({parts[0], parts[-1]} & _IDENTIFIER_WORDS)
+        or "".join(parts) in _COUNTER_NAMES | {"phone", "telephone", "ssn", "account"}
+        or (parts[-1].endswith("id") and parts[-1][:-2] in _THINGS_WITH_IDS)
+        or parts[0] == "unnamed"
+        or (len(parts) > 1 and parts[-1] in ("number", "no", "key"))
+    )
+
+
+def names_date(name: str) -> bool:
+    parts = words(name)
+    return bool(set(parts) & _DATE_WORDS) and parts[-2:] != ["to", "date"]  # sales to date are an amount

@@ -1,0 +1,101 @@
+"""When two spellings mean the same column name or unit."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+
+from app.codes.errors import Errors
+
+IRIS_NAMES = ("sepal_length", "sepal_width", "petal_length", "petal_width")
+_SIGN = re.compile(r"[+<>=≤≥±]|-(?![^\W_]|\s*[^\W_])|(?<![^\W_])(?<!\w )-(?=\w)")
+_HALF_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
+_UNITS = frozenset({
+    "mm", "cm", "m", "km", "in", "inch", "inches", "ft", "mg", "g", "kg", "lb", "lbs", "oz", "ml", "l",
+    "ms", "s", "sec", "secs", "seconds", "minutes", "hours", "days", "years", "usd", "eur", "gbp",
+    "pct", "percent", "hz", "khz", "kwh", "kw", "mph", "kmh", "mmhg", "bpm",
+})  # fmt: skip
+UNITS = _UNITS - {"seconds"} | {"h", "min", "hour", "day", "week", "month", "year", "km/h", "m/s", "m2", "mb", "gb"}
+_SAME_UNIT = {
+    "inch": "in", "inches": "in", "lbs": "lb", "sec": "s", "secs": "s", "seconds": "s", "percent": "pct",
+    "%": "pct", "$": "usd", "€": "eur", "£": "gbp",
+}  # fmt: skip
+
+
+def half_width(text: str) -> str:
+    """Full-width letters and digits as plain ones. NFKC would also turn 10² into 102."""
+    return text if text.isascii() else text.translate(_HALF_WIDTH)
+
+
+def words(name: str) -> list[str]:
+    """`SepalLengthCm` and `sepal length (cm)` both give sepal, length, cm."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", unicodedata.normalize("NFKC", name))
+    # A vowel mark is part of its word, though it is no letter.
+    kept = (sign if sign.isalnum() or unicodedata.category(sign)[0] == "M" else " " for sign in spaced.casefold())
+    return "".join(kept).split()
+
+
+def unit_key(unit: str) -> str:
+    key = unicodedata.normalize("NFKC", unit).casefold().rstrip(".")
+    key = _SAME_UNIT.get(key, key)
+    return key.removesuffix("s") if len(key) > 2 and "/" not in key else key
+
+
+def _signs(name: str) -> str:
+    """What tells `CD4+` from `CD4-`, and `age<30` from `age>30`. A hyphen between words does not."""
+    return "".join(_SIGN.findall(unicodedata.normalize("NFKC", name).replace("\N{MINUS SIGN}", "-")))
+
+
+def _plain(name: str) -> str:
+    return "".join(words(name)) + _signs(name) or name
+
+
+def _unit(name: str) -> str | None:
+    """A unit may be left off a name, but never swapped for another."""
+    if symbol := next((symbol for symbol in "%$€£" if symbol in name), None):
+        return _SAME_UNIT[symbol]
+    parts = words(name)
+    return _SAME_UNIT.get(parts[-1], parts[-1]) if len(parts) > 1 and parts[-1] in _UNITS else None
+
+
+def _without_unit(name: str) -> str:
+    parts = words(name)
+    if len(parts) > 1 and parts[-1] in _UNITS:
+        return "".join(parts[:-1]) + _signs(name)
+    return re.sub(r"(?<=.{4})(cm|mm|kg)$", "", _plain(name))
+
+
+def _units_agree(first: str, second: str) -> bool:
+    units = (_unit(first), _unit(second))
+    return None in units or units[0] == units[1]
+
+
+def match_names(known: Sequence[str], sent: Sequence[str]) -> list[int | None]:
+    """For each known name, its place among the sent ones. Closer spellings are paired first."""
+    places: list[int | None] = [None] * len(known)
+    unused = set(range(len(sent)))
+    for key in (str, str.casefold, _plain, _without_unit):
+        wanted = _group((key(known[k]), k) for k, place in enumerate(places) if place is None)
+        if not wanted:
+            break
+        for spelling, offers in _group((key(sent[s]), s) for s in sorted(unused)).items():
+            takers = wanted.get(spelling, [])
+            offers = [s for s in offers if takers and _units_agree(known[takers[0]], sent[s])]
+            if len(takers) != 1 or not offers:
+                continue
+            if len(offers) > 1:
+                first = sent[offers[0]]
+                second = sent[offers[1]]
+                name = known[takers[0]]
+                raise Errors.ambiguous_column(
+                    f"Both {first!r} and {second!r} could mean {name!r}. Keep one.", columns=[first, second]
+                )
+            places[takers[0]] = offers[0]
+            unused.remove(offers[0])
+    return places
+
+
+def _group(items: Iterable[tuple[str, int]]) -> dict[str, list[int]]:
+    groups: dict[str, list[int]] = {}
+    for key, item in items:
+        groups.setdefault(key, []).append(item)
+    return groups

@@ -1,0 +1,94 @@
+"""The warning codes. Each has its meaning, and any options that it is always about.
+
+Calling one makes the notice that a reply lists under `warnings`: `Warnings.gaps_filled(message, columns=[name])`.
+"""
+
+from enum import Enum
+
+from app.errors import Columns, Options, ServiceError, advised_values, listed_names
+from app.schemas import Notice
+
+
+class Warnings(Enum):
+    # Guesses in reading a file
+    encoding_guessed = "The text is not UTF-8", "encoding"
+    delimiter_guessed = "The separator is not a comma", "delimiter"
+    decimal_guessed = "Commas were read as decimal marks", "decimal"
+    header_guessed = "The first row was read as data", "header"
+    ambiguous_number = "A number such as 1,234 reads two ways", "decimal"
+    date_order_guessed = "The order of day and month was inferred", "date_order"
+    target_guessed = "The label column, or its anomalous value, was inferred"
+    row_names_guessed = "The first column was taken for R's row names"
+    repeated_name = "Columns of one name were renamed"
+    matched_by_position = "Columns were matched to the model's by their order"
+    several_tables = "The sheet or workbook seems to hold more than one table"
+    rows_in_quotes = "A stray quote may have swallowed rows"
+
+    # Rows that were not used
+    title_skipped = "A title or a note stands above or among the rows"
+    footer_skipped = "A note stands below the rows"
+    header_repeated = "A row repeats the header"
+    second_header_skipped = "A row of longer names or units stands below the header"
+    totals_skipped = "A row holds totals"
+    rows_skipped = "Rows have no label, or fall on no side of the split"
+    rows_failed = "Rows could not be scored"
+
+    # Columns
+    column_dropped = "Columns were left out"
+    stray_text = "A few cells among numbers or dates are words"
+    mixed_column = "A column holds both numbers and words, or several currencies"
+    possible_placeholder = "A number such as -999 may stand for a gap", "missing"
+    time_as_number = (
+        "A year, a month or Unix time is used as a number, which later rows will outgrow",
+        "ignore",
+        "dates",
+    )
+    percent_signs = "70% was read as 70"
+    unit_read = "Numbers were read with a unit"
+    gaps_filled = "Gaps were filled in"
+    levels_merged = "Categories that differ only in spelling were merged"
+    levels_pooled = "The rarest categories share one term", "max_levels"
+
+    # The target
+    labels_merged = "Classes that differ only in spelling were merged"
+    similar_labels = "Two classes differ only by a final dot"
+    numeric_classes = "The classes may be a quantity"
+    far_target = "One target value outweighs all others"
+
+    # Values unlike those of training
+    unseen_category = "A category is new to the model"
+    unseen_text = "A text has no word that the model knows"
+    out_of_range = "A number or a date lies far outside the training range"
+    unknown_labels = "Labels are new to the model, or too few sorts of them are there to rank"
+
+    # The model may be of no use
+    below_baseline = "It does no better than guessing"
+    class_never_predicted = "It never predicts some class"
+    rare_class_missed = "It finds under half of a rare class"
+
+    # The score may flatter, or say too little
+    duplicate_rows = "Held-out rows repeat training rows"
+    possible_leak = "A column may give the target away"
+    possible_group_leak = "Rows of one customer or the like are on both sides of the split"
+    folds_after_tuning = "The folds were also used for tuning", "folds"
+    class_too_small = "A class has no held-out row"
+
+    # The job
+    not_converged = "The solver stopped above its tolerance"
+    not_tuned = "There were too few rows to tune on", "tune"
+    budget_cut = "Work was left out to keep the budget", "budget"
+    not_promoted = "The new version did not become active", "activate"
+    breaking_change = "Callers of the version that it replaces may fail with this one"
+
+    def __init__(self, meaning: str, *options: str) -> None:
+        self.meaning = meaning
+        self.options = options
+
+    def __call__(self, message: str, columns: Columns = (), options: Options = ()) -> Notice:
+        advised = advised_values(self.options) | advised_values(options)
+        return Notice(code=self.name, message=message, columns=listed_names(columns), options=advised)
+
+
+def as_notice(error: ServiceError) -> Notice:
+    """For a preview, which warns of what training would refuse."""
+    return Notice(code=error.code, message=error.detail, columns=error.columns, options=error.options)

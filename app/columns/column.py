@@ -1,0 +1,147 @@
+"""One column of a training table, seen whole: its numbers, its words and its distinct values."""
+
+from collections import Counter
+from functools import cached_property
+
+import numpy as np
+
+from app.arrays import Floats, Ints
+from app.cells import numbers
+from app.cells.batch import Batch, Cells, Nested, text_of
+from app.cells.custom_gaps import CustomGaps
+from app.cells.gaps import is_number_gap
+from app.cells.levels import Levels
+from app.cells.numbers import read_number
+
+_SAMPLE_SIZE = 2000
+
+
+class Column:
+    """`plain` holds the cells that are plainly numbers, and NaN for the rest."""
+
+    def __init__(self, batch: Batch, position: int, name: str, heading: str | None, plain: Floats) -> None:
+        self.batch = batch
+        self.position = position
+        self.name = name
+        self.heading = heading  # as written; None if the table has no header
+        self.style = batch.style.of_column(position)
+        self.rows = len(plain)
+        self.plain = plain
+        self.values = plain  # NaN wherever a cell is not a number
+        self.word_rows: Ints = np.empty(0, dtype=np.intp)  # where a cell is neither a number nor a gap
+        self.words: list[str] = []
+        self.unit = ""
+        self.is_categorical = False  # whether it was named as categories, whatever it holds
+        self.has_percent_signs = False
+        self._missing = CustomGaps(self.style.missing)
+        is_odd = ~(np.abs(plain) <= numbers.LARGEST)
+        if self._missing.numbers:
+            is_odd |= np.isin(plain, self._missing.numbers)
+        self.number_count = self.rows
+        if is_odd.any():
+            self._read_the_rest(np.flatnonzero(is_odd))
+
+    def _read_the_rest(self, rows: Ints) -> None:
+        decimal = self.style.decimal or "."
+        cells = self.cells if len(rows) == self.rows else self._cells_at(rows)
+        some = [text_of(cell) for cell in cells.values[:: max(1, len(cells.values) // 200)]]
+        self.unit = _usual_unit(some)
+        self.has_percent_signs = any(text.endswith("%") and numbers.is_number(text) for text in some)
+        found = [read_number(cell, decimal, self.unit) for cell in cells.values]
+        self.values = self.plain.copy()
+        self.values[rows] = np.array(found, dtype=float)[cells.codes]
+        self.word_rows = rows[np.array([value is None for value in found])[cells.codes]]
+        self.words = [text_of(cell) for cell, value in zip(cells.values, found, strict=True) if value is None]
+        self.number_count = self.rows - int(np.count_nonzero(np.isnan(self.values)))
+
+    def _cells_at(self, rows: Ints | None) -> Cells:
+        return self._missing.blank(self.batch.cells(self.position, rows), self.style.decimal)
+
+    @cached_property
+    def cells(self) -> Cells:
+        return self._cells_at(None)
+
+    def text_at(self, row: int) -> str:
+        return text_of(self.batch.cells(self.position, np.array([row])).values[0])
+
+    @cached_property
+    def is_numbers(self) -> bool:
+        word_count = len(self.word_rows)
+        if word_count == 0 or self.number_count <= word_count:
+            return word_count == 0 and self.number_count > 0
+        # Sizes such as 1, 2, 3, 4+ are categories, and so are codes of which many have letters.
+        is_measurement = self.sample_distinct > 20 and (word_count <= 0.1 * self.rows or len(self.words) <= 5)
+        return word_count <= max(1, 0.02 * self.rows) or is_measurement
+
+    @property
+    def is_nested(self) -> bool:
+        return not self.is_numbers and any(isinstance(cell, Nested) for cell in self.cells.values)
+
+    @cached_property
+    def levels(self) -> Levels:
+        return Levels.of(self.cells)
+
+    @property
+    def some_names(self) -> list[str]:
+        names = self.levels.names
+        return names[:: max(1, len(names) // 200)]
+
+    @property
+    def currency_signs(self) -> list[str]:
+        rows = np.arange(0, self.rows, 1 + self.rows // 1000)
+        texts = "".join(cell for cell in self.batch.cells(self.position, rows).values if isinstance(cell, str))
+        return [sign for sign in "$€£¥₹" if sign in texts]
+
+    @property
+    def numbers(self) -> Floats:
+        return self.values if self.number_count == self.rows else self.values[~np.isnan(self.values)]
+
+    @cached_property
+    def sample(self) -> Floats:
+        """An even sample of the numbers, which settles most questions without a pass over every row."""
+        known = self.numbers
+        return known[:: max(1, len(known) // _SAMPLE_SIZE)].copy()
+
+    @cached_property
+    def sample_distinct(self) -> int:
+        return len(np.unique(self.sample))
+
+    @cached_property
+    def distinct(self) -> int:
+        return len(np.unique(self.numbers)) if self.is_numbers else len(self.levels.names)
+
+    @cached_property
+    def gaps(self) -> int:
+        return self.rows - self.number_count if self.is_numbers else int((self.levels.codes < 0).sum())
+
+    @cached_property
+    def is_integer(self) -> bool:
+        return self.is_numbers and _all_integers(self.sample) and _all_integers(self.numbers)
+
+    @property
+    def is_continuous(self) -> bool:
+        """Whether it holds a quantity. Up to ten distinct numbers can be classes, whatever they look like."""
+        if not self.is_numbers:
+            return False
+        if not self.is_integer:
+            return self.distinct > min(10, self.number_count / 2)
+        return self.distinct > max(10, self.number_count / 5)
+
+    @property
+    def identities(self) -> Ints:
+        """The same code for rows with the same value, and -1 for a gap."""
+        if not self.is_numbers or self.word_rows.size or np.abs(self.numbers).max() > 2**53:
+            return self.levels.codes
+        return np.where(np.isnan(self.values), -1, np.unique(self.values, return_inverse=True)[1])
+
+
+def _all_integers(values: Floats) -> bool:
+    return bool((values == np.rint(values)).all())
+
+
+def _usual_unit(texts: list[str]) -> str:
+    """The unit that nearly all of a column's words carry, if there is one."""
+    words = [text for text in texts if not (is_number_gap(text) or numbers.is_number(text))]
+    units = Counter(unit for digits, unit in map(numbers.split_unit, words) if unit and numbers.is_number(digits))
+    unit, count = units.most_common(1)[0] if units else ("", 0)
+    return unit if count >= max(2, 0.8 * len(words)) else ""

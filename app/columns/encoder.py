@@ -1,0 +1,203 @@
+"""From a batch's cells to the solver's matrix, in two steps.
+
+`read` turns each cell into one number: a number as it is, a category's code, a date's seconds, NaN for a gap.
+`encode` turns those into terms. Number columns take both steps as one block, which is only a shortcut.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from app.arrays import Entries, Flags, Floats, Hashes, Ints, Matrix, compressed, is_sparse, stacked
+from app.cells.batch import Batch, Cells, ListBatch, Style, text_of
+from app.cells.custom_gaps import CustomGaps
+from app.cells.numbers import LARGEST
+from app.codes.errors import Errors
+from app.columns.feature import BadCell, Feature, RowError
+from app.columns.number import Number
+
+_SPARSE_FROM = 200  # terms
+_SPARSE_BELOW = 0.1  # features for each term
+
+
+@dataclass
+class Rows:
+    """Rows that have been read."""
+
+    values: Floats  # rows x features
+    cells_by_feature: dict[int, Any] = field(default_factory=dict)  # for the features that need their cells
+    errors: dict[int, RowError] = field(default_factory=dict)  # the first of each row that has any
+    is_in_range: bool = False  # known to have no gap, and nothing outside its usual range
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def take(self, rows: slice | Ints) -> "Rows":
+        cells_by_feature = {k: cells[rows] for k, cells in self.cells_by_feature.items()}
+        return Rows(self.values[rows], cells_by_feature, is_in_range=self.is_in_range)
+
+    @property
+    def size(self) -> int:
+        """Its numbers and characters."""
+        cells_by_feature = (
+            cells.nnz if is_sparse(cells) else sum(map(len, cells)) for cells in self.cells_by_feature.values()
+        )
+        return self.values.size + sum(cells_by_feature)
+
+    @classmethod
+    def joined(cls, parts: Sequence["Rows"]) -> "Rows":
+        cells_by_feature = {k: stacked([part.cells_by_feature[k] for part in parts]) for k in parts[0].cells_by_feature}
+        return cls(np.concatenate([part.values for part in parts]), cells_by_feature)
+
+
+class Encoder:
+    def __init__(self, features: Sequence[Feature], missing: Sequence[str] = ()) -> None:
+        self.features = list(features)
+        self.missing = tuple(missing)
+        self.names = [feature.name for feature in features]
+        widths = [feature.width for feature in features]
+        self.width = sum(widths)
+        self.starts = np.cumsum([0, *widths[:-1]])  # each feature's first term
+        self._numbers = [k for k, feature in enumerate(features) if isinstance(feature, Number)]
+        self._others = [k for k, feature in enumerate(features) if not isinstance(feature, Number)]
+        self.all_numbers = not self._others
+        self.takes_matrix = not any(feature.is_textual for feature in features)  # every input is a number
+        self.has_vocabulary = any(feature.has_vocabulary for feature in features)
+        is_mostly_zeros = self.width >= _SPARSE_FROM and len(features) < _SPARSE_BELOW * self.width
+        self.is_sparse = is_mostly_zeros or any(feature.needs_cells for feature in features)
+        numbers = [feature for feature in features if isinstance(feature, Number)]
+        self.fill = np.array([feature.fill for feature in numbers])
+        self.centre = np.array([feature.centre for feature in numbers])
+        self.spread = np.array([feature.spread for feature in numbers])
+        self.lowest, self.highest = np.array([feature.usual_range for feature in features], dtype=float).T.copy()
+
+    @property
+    def terms(self) -> list[str]:
+        return [term for feature in self.features for term in feature.terms]
+
+    @cached_property
+    def inputs(self) -> list[str]:
+        return [name for feature in self.features for name in feature.inputs]
+
+    @property
+    def input_starts(self) -> Ints:
+        """Each input's first term."""
+        return self.starts
+
+    @property
+    def most_listed(self) -> int:
+        """How many inputs a reply may list one by one."""
+        return len(self.features)
+
+    @property
+    def units(self) -> tuple[Floats, Floats]:
+        centres, spreads = zip(*(feature.units for feature in self.features), strict=True)
+        return np.concatenate(centres), np.concatenate(spreads)
+
+    def for_kernel(self, kernel: str) -> "Encoder":
+        if kernel == "linear":
+            return self
+        return type(self)([feature.for_kernel() for feature in self.features], self.missing)
+
+    def read(self, batch: Batch, places: Sequence[int]) -> Rows:
+        """`places` holds each feature's column in the batch."""
+        missing = CustomGaps(self.missing + batch.style.missing)
+        if self.all_numbers:
+            rows = Rows(batch.numbers(places))
+            if not missing.numbers and ((self.lowest <= rows.values) & (rows.values <= self.highest)).all():
+                rows.is_in_range = True
+                return rows
+        else:
+            rows = Rows(np.full((len(batch), len(places)), np.nan))
+            if self._numbers:
+                rows.values[:, self._numbers] = batch.numbers([places[k] for k in self._numbers])
+        is_unread = ~(np.abs(rows.values) <= LARGEST)
+        if missing.numbers:
+            is_unread |= np.isin(rows.values, missing.numbers)
+        for k in np.flatnonzero(is_unread.any(axis=0)).tolist():
+            unread = np.flatnonzero(is_unread[:, k])
+            style = batch.style.of_column(places[k])
+            cells = batch.cells(places[k], None if len(unread) == len(batch) else unread)
+            self._read_cells(rows, k, unread, missing.blank(cells, style.decimal), style)
+        return rows
+
+    def _read_cells(self, rows: Rows, k: int, unread: Ints, cells: Cells, style: Style) -> None:
+        feature = self.features[k]
+        found = feature.read(cells.values, style)
+        if not (feature.has_gaps or style.fills_any_gap):
+            absent = BadCell(Errors.missing_value, "has no value. It had no gaps in training, so it is not filled in")
+            is_absent = [
+                cell is None or cell != cell or (cell == "" and not feature.is_textual) for cell in cells.values
+            ]
+            found = [absent if lacks else value for lacks, value in zip(is_absent, found, strict=True)]
+        bad = {code: value for code, value in enumerate(found) if isinstance(value, BadCell)}
+        rows.values[unread, k] = np.array([np.nan if code in bad else v for code, v in enumerate(found)])[cells.codes]
+        for at in np.flatnonzero(np.isin(cells.codes, list(bad))).tolist() if bad else ():
+            code, fault = bad[int(cells.codes[at])]
+            rows.errors.setdefault(int(unread[at]), RowError(code, feature.name, f"{feature.name!r} {fault}."))
+        if feature.needs_cells:
+            rows.cells_by_feature[k] = np.array(list(map(text_of, cells.values)), dtype=object)[cells.codes]
+
+    def encode(self, rows: Rows) -> Matrix:
+        numbers = rows.values if self.all_numbers else rows.values[:, self._numbers]
+        if not rows.is_in_range:
+            numbers = np.where(np.isnan(numbers), self.fill, numbers)
+        scaled = numbers - self.centre
+        scaled /= self.spread
+        if self.all_numbers:
+            return scaled
+        parts = []
+        for k in self._others:
+            own = self.features[k].encode(rows.values[:, k], rows.cells_by_feature.get(k))
+            parts.append(Entries(own.rows, own.columns + self.starts[k], own.values))
+        if not self.is_sparse:
+            X = np.zeros((len(rows), self.width))
+            X[:, self.starts[self._numbers]] = scaled
+            for part in parts:
+                X[part.rows, part.columns] = part.values
+            return X
+        if self._numbers:
+            places = np.indices(scaled.shape).reshape(2, -1)
+            parts.append(Entries(places[0], self.starts[self._numbers][places[1]], scaled.ravel()))
+        X = compressed(Entries(*map(np.concatenate, zip(*parts, strict=True))), (len(rows), self.width))
+        X.sort_indices()
+        return X
+
+    def row_schema(self) -> dict[str, Any]:
+        """The part of a row's JSON Schema that describes its fields, with a typical row as the example."""
+        properties = {}
+        example = {}
+        for feature in self.features:
+            details, example[feature.name] = feature.json_schema()
+            properties[feature.name] = details | ({"type": [details["type"], "null"]} if feature.has_gaps else {})
+        return {"properties": properties, "required": self.names, "examples": [example]}
+
+    def typical_row(self) -> Rows:
+        cells = [feature.json_schema()[1] for feature in self.features]
+        return self.read(ListBatch(cells, len(cells), str), range(len(cells)))
+
+    def decode(self, terms: Floats) -> dict[str, Any]:
+        """A JSON row that would be encoded as these terms, or as near as the column kinds can tell."""
+        parts = np.split(terms, self.starts[1:])
+        return {feature.name: feature.decode(own) for feature, own in zip(self.features, parts, strict=True)}
+
+    def is_unusual(self, rows: Rows) -> Flags:
+        return np.asarray((rows.values < self.lowest) | (rows.values > self.highest))
+
+
+def fingerprints(rows: Rows) -> Hashes:
+    """A 64-bit hash of each row. Model files store these, so the recipe must not change."""
+    values = rows.values + 0.0 if rows.is_in_range else np.where(np.isnan(rows.values), np.inf, rows.values + 0.0)
+    cells = values.view(np.uint64)
+    # The last bits depend on how a number was spelled, so they are rounded away.
+    cells += np.uint64(2048)
+    cells >>= np.uint64(12)
+    cells += np.arange(1, values.shape[1] + 1, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    for multiplier in (0xBF58476D1CE4E5B9, 0x94D049BB133111EB):
+        cells ^= cells >> np.uint64(31)
+        cells *= np.uint64(multiplier)
+    hashes: Hashes = (cells ^ (cells >> np.uint64(31))).sum(axis=1, dtype=np.uint64)
+    return hashes

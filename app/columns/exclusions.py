@@ -1,0 +1,86 @@
+"""Why a column may be left out of a model, and the rules that find row numbers, identifiers and constants."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from app.cells.name_hints import names_identifier
+from app.columns.column import Column
+from app.columns.feature import Feature
+
+MIN_ROWS_TO_JUDGE = 10  # in fewer rows, all values differ by chance
+
+
+class Exclusion(NamedTuple):
+    code: str  # for programs
+    reason: str  # for people
+
+
+EMPTY = Exclusion("empty", "empty")
+NESTED = Exclusion("nested", "nested values (give each its own column)")
+CONSTANT = Exclusion("constant", "constant")
+ROW_NUMBER = Exclusion("row_number", "row number")
+IDENTIFIER = Exclusion("identifier", "identifier")
+TIME_LIKE = Exclusion("time_like", "a time, by which every later row would be odd")
+IGNORED = Exclusion("ignored", "named in `ignore`")
+NOT_IN_FEATURES = Exclusion("not_in_features", "not named in `features`")
+FORMAT_LABEL = Exclusion("format_label", "the label of a LIBSVM file")
+
+
+def named_in(option: str) -> Exclusion:
+    """For the column of weights, groups or times."""
+    return Exclusion("auxiliary", f"named in `{option}`")
+
+
+def not_requested(kind: type[Feature]) -> Exclusion | None:
+    """For a kind of column that is used only when asked for."""
+    return Exclusion("not_requested", kind.opt_in_name) if kind.opt_in_name else None
+
+
+def default_exclusion(column: Column) -> Exclusion | None:
+    if column.gaps == column.rows:
+        return EMPTY
+    if column.is_nested:
+        return NESTED
+    return _number_exclusion(column) if column.is_numbers else _text_exclusion(column)
+
+
+def could_be_identifier(column: Column) -> bool:
+    """Whether its name or its place is that of an identifier."""
+    return names_identifier(column.name) or (column.position == 0 and not column.heading)
+
+
+def _number_exclusion(column: Column) -> Exclusion | None:
+    numbers = column.numbers
+    if column.sample_distinct == 1 and numbers.min() == numbers.max():
+        return None if column.gaps > 1 and numbers[0] else CONSTANT  # a 1 or nothing is a tick box
+    suspect = could_be_identifier(column)
+    if not column.is_integer or (not suspect and column.sample_distinct < 0.9 * len(column.sample)):
+        return None
+    is_unique = column.distinct == len(numbers)
+    low = numbers.min()
+    if is_unique and numbers.max() - low + 1 == len(numbers):
+        counts_rows = bool((np.diff(numbers) == 1).all()) or low in (0, 1)
+        if counts_rows and (suspect or len(numbers) >= MIN_ROWS_TO_JUDGE):
+            return ROW_NUMBER
+    if names_identifier(column.name) and column.distinct > 0.5 * len(numbers):
+        return IDENTIFIER
+    if suspect and len(numbers) >= 2 * MIN_ROWS_TO_JUDGE:
+        # An unnamed first column: an index that lost some rows, or long serial numbers.
+        is_first_under_header = column.position == 0 and column.heading is not None
+        if is_unique and (is_first_under_header or (np.diff(numbers) > 0).all()):
+            return ROW_NUMBER
+        if column.distinct >= 0.9 * len(numbers) and low >= 10_000:
+            return IDENTIFIER
+    return None
+
+
+def _text_exclusion(column: Column) -> Exclusion | None:
+    filled = column.rows - column.gaps
+    if column.distinct == 1:
+        return None if column.gaps > 1 else CONSTANT  # an X or nothing is a tick box
+    if column.distinct == filled and (names_identifier(column.name) or column.heading == ""):
+        return IDENTIFIER
+    if filled >= MIN_ROWS_TO_JUDGE and column.distinct > (0.9 if filled < 100 else 0.5) * filled:
+        return IDENTIFIER
+    return None

@@ -1,0 +1,169 @@
+"""What every column kind provides. A feature is a column kind fitted to one column's training rows."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict
+
+from app.arrays import Entries, Floats, Ints
+from app.cells.batch import Cell, Style
+from app.codes.errors import Errors
+from app.columns.column import Column
+from app.schemas import Notice
+
+UNSEEN = -1.0  # what `read` gives for a value that training did not see
+
+
+class BadCell(NamedTuple):
+    code: Errors
+    fault: str  # ends a sentence that begins with the column's name
+
+
+@dataclass(frozen=True)
+class FitContext:
+    """What a column kind is told when it is fitted: the training rows, and the options that bear on columns."""
+
+    rows: Ints
+    weights: Floats | None
+    scale: str
+    max_levels: int
+    detects_novelty: bool
+    embed: bool
+
+
+class Feature(BaseModel):
+    # An alias is the name under which model files store a field.
+    model_config = ConfigDict(arbitrary_types_allowed=True, validate_by_name=True)
+
+    option: ClassVar[str | None] = None  # the training option that names columns of this kind
+    opt_in_name: ClassVar[str | None] = None  # for a kind that is left out unless asked for: what warnings call it
+    is_textual: ClassVar[bool] = True  # whether a tensor carries it as strings
+    needs_cells: ClassVar[bool] = False  # whether `encode` needs the cells themselves, beside what `read` gave
+    has_range: ClassVar[bool] = True  # whether its terms are measurements, and not marks of what is present
+    has_vocabulary: ClassVar[bool] = False  # whether its terms are parts of a cell, which an explanation can name
+    # Words for messages.
+    drift_noun: ClassVar[str] = "values"  # what `drift_values` gives
+    unseen_noun: ClassVar[str] = "unseen values"  # and what it marks as unseen
+    unusual_phrase: ClassVar[str] = "Far out of range in"  # before the column's name, in a scored table
+
+    name: str
+    type: str
+    position: int  # in the training file, from 0
+    has_gaps: bool
+
+    @classmethod
+    def recognises(cls, column: Column) -> bool:
+        raise NotImplementedError
+
+    @classmethod
+    def fit(cls, column: Column, context: FitContext) -> Self:
+        raise NotImplementedError
+
+    @classmethod
+    def reading_notices(cls, column: Column) -> list[Notice]:
+        """Warnings for cells that are not taken as they were written."""
+        return []
+
+    def read(self, cells: list[Cell], style: Style) -> list[float | BadCell]:
+        """Each cell as one number, or NaN for a gap. Training and every route read cells here."""
+        raise NotImplementedError
+
+    def for_kernel(self) -> Self:
+        """As a model that is not linear needs it. The training rows' terms stay the same."""
+        return self
+
+    def encode(self, values: Floats, cells: Any) -> Entries:
+        """The terms of some rows, from what `read` gave."""
+        raise NotImplementedError
+
+    @property
+    def terms(self) -> list[str]:
+        raise NotImplementedError
+
+    @property
+    def width(self) -> int:
+        return len(self.terms)
+
+    @property
+    def inputs(self) -> list[str]:
+        """The names under which callers send it."""
+        return [self.name]
+
+    @property
+    def input_type(self) -> str:
+        """The type that a description gives for each of `inputs`."""
+        return self.type
+
+    @property
+    def readable_width(self) -> int:
+        """How many of its first terms mean something to a person."""
+        return self.width
+
+    def needs_one_vs_rest(self, class_pairs: int) -> bool:
+        """Whether it has too many terms for a row of W for each pair of classes."""
+        return False
+
+    def work_per_byte(self, comparisons: int) -> float:
+        """The multiplications that a byte of a request costs beyond those of a number."""
+        return 0.0
+
+    @property
+    def units(self) -> tuple[Floats, Floats]:
+        """For each term, the centre and the spread that turn it back into the file's own units."""
+        return np.zeros(self.width), np.ones(self.width)
+
+    @property
+    def squared_length(self) -> float:
+        """The sum of its squared terms for any familiar cell, or 0 if that varies."""
+        return 0.0
+
+    @property
+    def usual_range(self) -> tuple[float, float]:
+        """A value from `read` outside this gets a warning."""
+        return -math.inf, math.inf
+
+    def filling(self) -> str:
+        """What a gap is filled with, in words."""
+        raise NotImplementedError
+
+    def unusual_notice(self, count: int, first: float, cells: list[str]) -> Notice:
+        """The warning for cells outside the usual range."""
+        raise NotImplementedError
+
+    def drift_values(self, values: Floats, cells: Any) -> Floats:
+        """One number for each row, whose spread is watched for drift: NaN for a gap, and -inf for an unseen value."""
+        return values
+
+    @property
+    def drift_names(self) -> list[str]:
+        """What each of the `drift_values` stands for, if they are codes."""
+        return []
+
+    def training_notices(self) -> list[Notice]:
+        return []
+
+    def json_schema(self) -> tuple[dict[str, Any], Cell]:
+        """Its JSON Schema, and a typical value."""
+        raise NotImplementedError
+
+    def decode(self, terms: Floats) -> Cell:
+        """A cell that has these terms, or else a typical one."""
+        return self.json_schema()[1]
+
+    def details(self, cell: Any, contributions: Floats) -> dict[str, float]:
+        """What inside one cell made its contribution, given what each term adds by being there."""
+        return {}
+
+
+class RowError(NamedTuple):
+    code: Errors
+    column: str
+    message: str
+
+
+def widened_range(low: float, high: float) -> tuple[float, float]:
+    """A training range, widened by one and a half times its width. A column that never varied has none."""
+    spare = 1.5 * (high - low) if high > low else math.inf
+    return low - spare, high + spare

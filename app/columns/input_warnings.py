@@ -1,0 +1,64 @@
+"""What a reply should say of the rows that were read."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from app.arrays import Flags, Ints
+from app.cells.batch import Batch, text_of
+from app.codes.warnings import Warnings
+from app.columns.encoder import Encoder, Rows
+from app.errors import counted
+from app.schemas import Notice
+
+_MOST_QUOTED = 1000
+
+
+class InputWarnings:
+    """Gaps, unseen values and far ones, gathered over any number of batches."""
+
+    def __init__(self, encoder: Encoder) -> None:
+        self._encoder = encoder
+        self._gaps: Counter[int] = Counter()
+        self._unusual: Counter[int] = Counter()
+        self._first: dict[int, float] = {}
+        self._cells: dict[int, list[str]] = {}
+
+    def add_gaps(self, rows: Rows) -> None:
+        if not rows.is_in_range:
+            self.count_gaps(np.isnan(rows.values).sum(axis=0))
+
+    def count_gaps(self, counts: Ints) -> None:
+        self._gaps.update({k: int(counts[k]) for k in np.flatnonzero(counts).tolist()})
+
+    def add(self, rows: Rows, batch: Batch, places: Sequence[int], counts: Flags | None = None) -> None:
+        """`counts` says which rows to speak of, if not all."""
+        if rows.is_in_range:
+            return
+        is_unusual = self._encoder.is_unusual(rows)
+        if counts is not None and not counts.all():
+            is_unusual &= counts[:, None]
+            rows = Rows(np.where(counts[:, None], rows.values, 0.0))
+        self.add_gaps(rows)
+        for k in np.flatnonzero(is_unusual.any(axis=0)).tolist():
+            unusual = np.flatnonzero(is_unusual[:, k])
+            self._unusual[k] += len(unusual)
+            self._first.setdefault(k, rows.values[unusual[0], k])
+            if len(cells := self._cells.get(k, [])) < _MOST_QUOTED:
+                more = map(text_of, batch.cells(places[k], unusual[:_MOST_QUOTED]).values)
+                self._cells[k] = list(dict.fromkeys([*cells, *more]))
+
+    def notices(self) -> list[Notice]:
+        features = self._encoder.features
+        found = [
+            Warnings.gaps_filled(
+                f"{features[k].name!r}: filled {counted(count, 'gap')} with {features[k].filling()}.",
+                columns=[features[k].name],
+            )
+            for k, count in sorted(self._gaps.items())
+        ]
+        found += [
+            features[k].unusual_notice(count, self._first[k], self._cells[k]) for k, count in self._unusual.items()
+        ]
+        return sorted(found, key=lambda notice: notice.code != Warnings.unseen_category.name)

@@ -1,0 +1,213 @@
+"""The number kind: one scaled term, with gaps filled by the training median."""
+
+import math
+import re
+from functools import cached_property
+from typing import Any, ClassVar, Literal, Self
+
+import numpy as np
+
+from app.arrays import Entries, Floats
+from app.cells import numbers
+from app.cells.batch import NUMBER_TYPES, Cell, Style, shown, text_of
+from app.cells.numbers import read_number
+from app.codes.errors import Errors
+from app.codes.warnings import Warnings
+from app.columns.column import Column
+from app.columns.feature import BadCell, Feature, FitContext, widened_range
+from app.columns.time_like import is_time_like
+from app.errors import counted, quoted
+from app.schemas import Notice
+
+_MEDIAN_SAMPLE = 20_000
+_TWO_WAYS = re.compile(r"[-+]?[1-9]\d{0,2}\.\d{3}")  # for a model whose file grouped thousands with points
+_MOST_WORDS = 100
+_PLACEHOLDERS = (-99, -999, -9999, -99999, -999.9, -999.25, 999, 9999, 99999, 999999, 999.9)
+
+
+class Number(Feature):
+    is_textual: ClassVar[bool] = False
+
+    type: Literal["number"] = "number"
+    fill: float
+    low: float = 0.0
+    high: float = 0.0
+    centre: float = 0.0
+    spread: float = 1.0
+    percent: bool = False  # whether its values were written as 70%
+    ticks: bool = False  # whether it held one number or nothing, so that a gap means 0
+    unit: str = ""
+    decimal: str = "."
+    gap_words: list[str] | None  # stray words that were gaps in training; None means that any word is
+
+    @classmethod
+    def recognises(cls, column: Column) -> bool:
+        return column.is_numbers
+
+    @classmethod
+    def fit(cls, column: Column, context: FitContext) -> Self:
+        values = column.values[context.rows]
+        is_known = ~np.isnan(values) if column.gaps else slice(None)
+        known = values[is_known]
+        weights = context.weights
+        fill = _median(known, None if weights is None else weights[is_known], exactly=column.gaps > 0)
+        ticks = bool(column.gaps > 1 and fill and known.min() == known.max())
+        fill = 0.0 if ticks else fill
+        if column.gaps:
+            values[np.isnan(values)] = fill
+        low = float(values.min())
+        high = float(values.max())
+        centre, spread = scaling(values, weights, context.scale)
+        return cls(
+            name=column.name,
+            position=column.position,
+            has_gaps=column.gaps > 0,
+            fill=fill,
+            low=low,
+            high=high,
+            centre=centre,
+            spread=spread if high > low and spread > 1e-100 else 1.0,
+            percent=column.has_percent_signs,
+            ticks=ticks,
+            unit=column.unit,
+            decimal=column.style.decimal or ".",
+            gap_words=sorted(column.words) if len(column.words) <= _MOST_WORDS else None,
+        )
+
+    @classmethod
+    def reading_notices(cls, column: Column) -> list[Notice]:
+        notices = []
+        if len(column.word_rows):
+            advice = "Each counts as a gap; name the column in `categorical` to keep them."
+            notices.append(
+                Warnings.stray_text(
+                    f"{mixed_with_words(column)} {advice}", columns=[column.name], options=["categorical"]
+                )
+            )
+        if len(signs := column.currency_signs) > 1:
+            message = f"{column.name!r} mixes the currencies {quoted(signs)}, which were taken as one. Convert them."
+            notices.append(Warnings.mixed_column(message, columns=[column.name]))
+        if (value := _placeholder(column.numbers)) is not None:
+            message = (
+                f"{column.name!r} holds {value:g}, far from its other values. "
+                f"If that stands for a missing value, give missing={value:g}."
+            )
+            notices.append(
+                Warnings.possible_placeholder(message, columns=[column.name], options={"missing": f"{value:g}"})
+            )
+        if is_time_like(column):
+            message = (
+                f"{column.name!r} tells the time, but is used as a plain number, so later rows will lie outside its "
+                "range and show as drift. Leave it out with `ignore`, or learn from whole dates with `dates`."
+            )
+            notices.append(Warnings.time_as_number(message, columns=[column.name]))
+        return notices
+
+    def read(self, cells: list[Cell], style: Style) -> list[float | BadCell]:
+        return [self._read(cell, style) for cell in cells]
+
+    def _read(self, cell: Cell, style: Style) -> float | BadCell:
+        text = text_of(cell)
+        decimal = style.decimal or ("." if numbers.PLAIN.fullmatch(text) else self.decimal)
+        if style.decimal is None and self.decimal == "," and isinstance(cell, str) and _TWO_WAYS.fullmatch(text):
+            return BadCell(Errors.ambiguous_number, f"is {shown(cell)}, which reads two ways. Send a JSON number")
+        value = read_number(cell, decimal, self.unit)
+        if value is None and (self.gap_words is None or text in self._gap_words):
+            return math.nan
+        if value is None and (type(cell) in NUMBER_TYPES or numbers.is_number(text, decimal)):
+            return BadCell(Errors.not_finite, f"is {text[:30]}, which is too large")
+        is_unwanted_gap = value != value and text and not (self.has_gaps or style.fills_any_gap)
+        if value is None or is_unwanted_gap:
+            return BadCell(
+                Errors.not_a_number, f"must be a number{f' in {self.unit}' * bool(self.unit)}, not {shown(cell)}"
+            )
+        return value
+
+    @cached_property
+    def _gap_words(self) -> set[str]:
+        return set(self.gap_words or ())
+
+    def encode(self, values: Floats, cells: Any) -> Entries:
+        scaled = (np.where(np.isnan(values), self.fill, values) - self.centre) / self.spread
+        return Entries(np.arange(len(values)), np.zeros(len(values), dtype=np.intp), scaled)
+
+    @property
+    def terms(self) -> list[str]:
+        return [self.name]
+
+    @property
+    def units(self) -> tuple[Floats, Floats]:
+        return np.array([self.centre]), np.array([self.spread])
+
+    @property
+    def usual_range(self) -> tuple[float, float]:
+        low, high = widened_range(self.low, self.high)
+        if self.percent and self.low > 2:
+            low = max(low, 1.001)  # a spreadsheet saves 70% as 0.7 once the cell's format changes
+        return max(low, -numbers.LARGEST), min(high, numbers.LARGEST)
+
+    def filling(self) -> str:
+        return "0, as an empty tick box" if self.ticks else f"the training median, {self.fill:g}"
+
+    def unusual_notice(self, count: int, first: float, cells: list[str]) -> Notice:
+        others = f" (and {count - 1:,} more)" if count > 1 else ""
+        message = (
+            f"{self.name!r} is {first:g}{others}, far outside its training range of "
+            f"{self.low:g} to {self.high:g}. Check the unit."
+        )
+        return Warnings.out_of_range(message, columns=[self.name])
+
+    def training_notices(self) -> list[Notice]:
+        if self.percent:
+            message = f"{self.name!r}: read 70% as 70. Send later values the same way, not as 0.7."
+            return [Warnings.percent_signs(message, columns=[self.name])]
+        if self.unit:
+            message = f"{self.name!r}: read as numbers in {quoted([self.unit])}. Another unit will be refused."
+            return [Warnings.unit_read(message, columns=[self.name])]
+        return []
+
+    def json_schema(self) -> tuple[dict[str, Any], Cell]:
+        return {"type": "number", "description": f"From {self.low:g} to {self.high:g} in training."}, self.fill
+
+    def decode(self, terms: Floats) -> Cell:
+        return float(f"{round(terms[0] + self.centre / self.spread, 11) * self.spread:.9g}")
+
+
+def scaling(values: Floats, weights: Floats | None, scale: str) -> tuple[float, float]:
+    """The centre and the spread."""
+    if scale == "minmax":
+        return float(values.min() + values.max()) / 2, float(values.max() - values.min()) / 2
+    if scale == "none":
+        return 0.0, 1.0
+    centre = float(np.average(values, weights=weights))
+    offsets = values - centre
+    variance = offsets @ offsets / len(values) if weights is None else np.average(offsets**2, weights=weights)
+    return centre, math.sqrt(variance)
+
+
+def mixed_with_words(column: Column) -> str:
+    rows = column.word_rows
+    places = (f"{quoted([column.text_at(row)])} on {column.batch.location(row).lower()}" for row in rows[:3])
+    return f"{column.name!r} holds numbers, and {counted(len(rows), 'other value')}: {', '.join(places)}."
+
+
+def _median(values: Floats, weights: Floats | None, exactly: bool) -> float:
+    if not len(values):
+        return 0.0
+    if weights is None:
+        # Where nothing needs filling yet, the median of an even sample will do for later gaps.
+        return float(np.median(values if exactly else values[:: max(1, len(values) // _MEDIAN_SAMPLE)]))
+    order = np.argsort(values)
+    reached = np.cumsum(weights[order])
+    middle = np.searchsorted(reached, reached[-1] / 2 * np.array([1 - 1e-12, 1 + 1e-12]))
+    return float(values[order[middle]].mean())
+
+
+def _placeholder(values: Floats) -> float | None:
+    """A usual stand-in for a missing value, if one lies far from all the others."""
+    for extreme in (values.min(), values.max()) if len(values) else ():
+        if extreme in _PLACEHOLDERS and len(rest := values[values != extreme]) > 2:
+            distance = np.abs(rest - extreme).min()
+            if distance > 2 * np.ptp(rest) or extreme < 0 <= rest.min():
+                return float(extreme)
+    return None

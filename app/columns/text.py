@@ -1,0 +1,257 @@
+"""The text kind: sublinear TF-IDF of words and word pairs, and of character 2- to 5-grams inside words.
+
+Each half is scaled to unit length. The n-grams need no word splitter, so any script will do.
+"""
+
+import math
+import re
+import unicodedata
+import zlib
+from array import array
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property, lru_cache
+from itertools import count, pairwise
+from typing import Any, ClassVar, Literal, Self
+
+import numpy as np
+from pydantic import BaseModel, Field
+
+from app.arrays import Entries, Floats, Matrix
+from app.cells.batch import Cell, Nested, Style, shown, text_of
+from app.cells.name_hints import names_identifier
+from app.codes.errors import Errors
+from app.codes.warnings import Warnings
+from app.columns import sentence_encoder
+from app.columns.column import Column
+from app.columns.feature import UNSEEN, BadCell, Feature, FitContext
+from app.schemas import Notice
+
+LONGEST = 20_000  # characters of a cell that are read
+_MOST_TERMS = 100_000  # of each half
+_SAMPLE_CHARACTERS = 4_000_000  # of training text, from which the vocabulary is chosen
+_UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
+_MARKS = "\u0300-\u036f\u0591-\u05c7\u064b-\u065f\u0900-\u0dff"
+# In a script without spaces, each character counts as a word.
+_WORD = re.compile(rf"(?:[^\W{_UNSPACED}]++|[{_MARKS}])++|[{_UNSPACED}]")
+_WEIGHT_BESIDE_EMBEDDING = 0.5  # the weight of the n-grams beside a pretrained encoder's unit vector
+_MOST_DETAILS = 10
+# In multiplications, for each byte of text.
+_TOKENISING_WORK = 1000
+_EMBEDDING_WORK = 10**6
+
+
+class EncoderId(BaseModel):
+    name: str
+    sha256: str
+    width: int
+
+
+class Text(Feature):
+    option: ClassVar[str | None] = "text"
+    opt_in_name: ClassVar[str | None] = "free text"
+    drift_noun: ClassVar[str] = "lengths"
+    unusual_phrase: ClassVar[str] = "No known word in"
+    needs_cells: ClassVar[bool] = True
+    has_range: ClassVar[bool] = False
+    has_vocabulary: ClassVar[bool] = True
+
+    type: Literal["text"] = "text"
+    words: list[str]
+    char_ngrams: list[str] = Field(alias="runs")
+    idf: Floats = Field(alias="rarity")  # the inverse document frequency of each word, then of each n-gram
+    encoder: EncoderId | None = None
+
+    @classmethod
+    def recognises(cls, column: Column) -> bool:
+        filled = column.rows - column.gaps
+        if column.is_numbers or filled < 10 or column.distinct <= 0.5 * filled or names_identifier(column.name):
+            return False
+        some = column.some_names
+        unspaced = sum(len(re.findall(f"[{_UNSPACED}]", name[:200])) for name in some)
+        is_all_different = column.distinct > (0.9 if filled < 100 else 0.5) * filled
+        has_sentences = unspaced >= 5 * len(some) and is_all_different
+        return has_sentences or sum(name.count(" ") for name in some) >= 2 * len(some)
+
+    @classmethod
+    def fit(cls, column: Column, context: FitContext) -> Self:
+        cells = column.cells
+        counts = np.bincount(cells.codes[context.rows], context.weights)
+        seen = np.flatnonzero(counts)
+        lengths = sum(min(len(text_of(cells.values[code])), LONGEST) for code in seen.tolist())
+        seen = seen[:: 1 + lengths // _SAMPLE_CHARACTERS]
+        texts = [_normalised(cells.values[code]) for code in seen.tolist()]
+        words, word_counts = _commonest(texts, counts[seen], _words_and_pairs, lambda word: (word,))
+        char_ngrams, ngram_counts = _commonest(texts, counts[seen], str.split, _char_ngrams_in)
+        encoder = sentence_encoder.current() if context.embed else None
+        return cls(
+            name=column.name,
+            position=column.position,
+            has_gaps=True,  # an empty text is still a text
+            words=words,
+            char_ngrams=char_ngrams,
+            idf=np.log((1 + counts[seen].sum()) / (1 + np.append(word_counts, ngram_counts))) + 1,
+            encoder=encoder and EncoderId(name=encoder.name, sha256=encoder.sha256, width=encoder.width),
+        )
+
+    @cached_property
+    def _word_codes(self) -> dict[str, int]:
+        return {word: code for code, word in enumerate(self.words)}
+
+    @cached_property
+    def _ngram_codes(self) -> Callable[[str], "array[int]"]:
+        code_of = {ngram: code for code, ngram in enumerate(self.char_ngrams, len(self.words))}
+
+        def look_up(token: str) -> "array[int]":
+            return _known(code_of, _char_ngrams_in(token))
+
+        remembered = lru_cache(maxsize=50_000)(look_up)
+        return lambda token: remembered(token) if len(token) < 30 else look_up(token)
+
+    def read(self, cells: list[Cell], style: Style) -> list[float | BadCell]:
+        return [self._read(cell) for cell in cells]
+
+    def _read(self, cell: Cell) -> float | BadCell:
+        """A hash, which lets a repeated row be recognised. It is negative for a text with no known word."""
+        if isinstance(cell, Nested):
+            return BadCell(Errors.invalid_row, f"must be text, not {shown(cell)}")
+        text = _normalised(cell)
+        if not text:
+            return math.nan
+        is_known = any(word[0] in self._word_codes for word in _WORD.finditer(text))
+        return (1 if is_known else UNSEEN) * (1.0 + zlib.crc32(text.encode(errors="replace")))
+
+    def encode(self, values: Floats, cells: Any) -> Entries:
+        found = [self._codes_in(_normalised(cell)) for cell in cells]
+        size = max(len(self.idf), 1)
+        keys = np.repeat(np.arange(len(found)) * size, list(map(len, found)))
+        keys += np.frombuffer(b"".join(found), np.intc)
+        keys, counts = np.unique(keys, return_counts=True)
+        rows, columns = np.divmod(keys, size)
+        terms = (1 + np.log(counts)) * self.idf[columns]
+        halves = 2 * rows + (columns >= len(self.words))
+        terms /= np.sqrt(np.bincount(halves, terms * terms))[halves]
+        if self.encoder is None:
+            return Entries(rows, columns, terms)
+        vectors = sentence_encoder.matching(self.encoder.name, self.encoder.sha256).embed(list(map(text_of, cells)))
+        places = np.indices(vectors.shape).reshape(2, -1)
+        return Entries(
+            np.append(rows, places[0]),
+            np.append(columns, len(self.idf) + places[1]),
+            np.append(_WEIGHT_BESIDE_EMBEDDING * terms, vectors),
+        )
+
+    def _codes_in(self, text: str) -> "array[int]":
+        codes = _known(self._word_codes, _words_and_pairs(text))
+        for token in text.split():
+            codes += self._ngram_codes(token)
+        return codes
+
+    @property
+    def terms(self) -> list[str]:
+        vector = [f"{self.name}#{place}" for place in range(self.encoder.width if self.encoder else 0)]
+        return (
+            [f"{self.name}:{word}" for word in self.words]
+            + [f"{self.name}~{ngram}" for ngram in self.char_ngrams]
+            + vector
+        )
+
+    @property
+    def width(self) -> int:
+        return len(self.idf) + (self.encoder.width if self.encoder else 0)
+
+    @property
+    def readable_width(self) -> int:
+        return len(self.words)
+
+    def needs_one_vs_rest(self, class_pairs: int) -> bool:
+        return True
+
+    def work_per_byte(self, comparisons: int) -> float:
+        return _EMBEDDING_WORK if self.encoder else _TOKENISING_WORK + 5 * comparisons
+
+    @property
+    def squared_length(self) -> float:
+        return 1 + 2 * _WEIGHT_BESIDE_EMBEDDING**2 if self.encoder else 2.0
+
+    @property
+    def usual_range(self) -> tuple[float, float]:
+        return (-math.inf if self.encoder else 0), math.inf
+
+    def filling(self) -> str:
+        return "an empty text"
+
+    def unusual_notice(self, count: int, first: float, cells: list[str]) -> Notice:
+        message = f"{self.name!r} has no word that was seen in training, so the answer says little about it."
+        return Warnings.unseen_text(message, columns=[self.name])
+
+    def drift_values(self, values: Floats, cells: Any) -> Floats:
+        return np.where(values < 0, -np.inf, values * 0 + list(map(len, cells)))
+
+    def json_schema(self) -> tuple[dict[str, Any], Cell]:
+        common = [self.words[code] for code in np.argsort(self.idf[: len(self.words)], kind="stable")[:3]]
+        return {"type": "string", "description": "Free text."}, " ".join(common)
+
+    def details(self, cell: Any, contributions: Floats) -> dict[str, float]:
+        """The words that weigh most. A pair's or an n-gram's part is shared among the words that hold it."""
+        text = _normalised(cell)
+        counts = Counter(self._codes_in(text))
+        shares: dict[str, float] = {}
+
+        def credit(words: Sequence[str], code: int | None) -> None:
+            if code is not None:
+                for word in words:
+                    shares[word] = shares.get(word, 0.0) + contributions[code] / counts[code] / len(words)
+
+        for phrase in _words_and_pairs(text):
+            credit(phrase.split(), self._word_codes.get(phrase))
+        for token in text.split():
+            for code in self._ngram_codes(token):
+                own = _WORD.findall(
+                    self.char_ngrams[code - len(self.words)] if re.search(f"[{_UNSPACED}]", token) else token
+                )
+                credit(own or [token], code)
+        strongest = sorted(shares, key=lambda word: -abs(shares[word]))[:_MOST_DETAILS]
+        return {word: float(shares[word]) for word in strongest}
+
+
+def _normalised(cell: Cell) -> str:
+    return unicodedata.normalize("NFKC", text_of(cell)[:LONGEST]).casefold()
+
+
+def _words_and_pairs(text: str) -> list[str]:
+    words = _WORD.findall(text)
+    return words + list(map(" ".join, pairwise(words)))
+
+
+def _char_ngrams_in(token: str) -> list[str]:
+    padded = f" {token} "
+    return [padded[at : at + size] for size in range(2, 6) for at in range(len(padded) - size + 1)]
+
+
+def _known(code_of: dict[str, int], terms: list[str]) -> "array[int]":
+    return array("i", [code for code in map(code_of.get, terms) if code is not None])
+
+
+def _commonest(
+    texts: list[str], weights: Any, split: Callable[[str], list[str]], terms_in: Callable[[str], Iterable[str]]
+) -> tuple[list[str], Floats]:
+    """The terms that most texts hold, in alphabetical order, and how many texts hold each."""
+    tokens, tokens_of_texts = _incidence(map(split, texts))
+    names, terms_of_tokens = _incidence(map(terms_in, tokens))
+    counts = weights @ (tokens_of_texts @ terms_of_tokens)
+    kept = sorted(np.argsort(-counts, kind="stable")[:_MOST_TERMS].tolist(), key=names.__getitem__)
+    return [names[code] for code in kept], counts[kept].astype(float)
+
+
+def _incidence(lists: Iterable[Iterable[str]]) -> tuple[list[str], Matrix]:
+    """The distinct items, and a sparse matrix with a row for each list that is true for the items in it."""
+    from scipy.sparse import csr_array
+
+    code_of: dict[str, int] = defaultdict(count().__next__)
+    codes = array("i")
+    ends = [0]
+    for items in lists:
+        codes.extend(map(code_of.__getitem__, items))
+        ends.append(len(codes))
+    return list(code_of), csr_array((np.ones(len(codes), bool), codes, ends), (len(ends) - 1, len(code_of)))

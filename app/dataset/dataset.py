@@ -1,0 +1,56 @@
+"""Reading a file into its task, its targets and its feature columns."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import IO
+
+from app.codes.errors import Errors
+from app.columns.column import Column
+from app.columns.feature import Feature
+from app.dataset.loaded import LoadedTable
+from app.dataset.role_notices import role_notices
+from app.dataset.roles import Roles
+from app.options import ColumnOptions
+from app.schemas import Dropped, Notice
+from app.settings import TableLimits
+from app.tables.formats import open_table
+from app.tasks.registry import TASKS, target_of
+from app.tasks.target import Targets, no_targets
+from app.tasks.task import Task
+
+
+@dataclass(frozen=True)
+class Dataset:
+    loaded: LoadedTable
+    task: Task
+    target: Column | None
+    y: Targets
+    features: dict[Column, type[Feature]]
+    auxiliary_columns: dict[str, Column]  # by option: weight, group and time
+    dropped: list[Dropped]
+    notices: list[Notice]
+
+
+def load_dataset(
+    file: IO[bytes], options: ColumnOptions, limits: TableLimits, progress: Callable[[float], None] = lambda _: None
+) -> Dataset:
+    loaded = LoadedTable(open_table(file, options, limits), progress)
+    roles = Roles(loaded, options, limits)
+    task, notices = roles.choose_task()
+    assigned = roles.assign(TASKS[task.name].detects_novelty)
+    features = {column: role.kind for column, role in assigned.items() if role.exclusion is None}
+    dropped = [
+        Dropped(name=column.name, **role.exclusion._asdict()) for column, role in assigned.items() if role.exclusion
+    ]
+    if not features:
+        why = "; ".join(f"{column.name!r}: {column.reason}" for column in dropped[:8])
+        raise Errors.no_features(
+            f"No column is left to learn from ({why}). Name one in `features`.",
+            columns=[column.name for column in dropped],
+        )
+    y = no_targets(loaded.rows)
+    if roles.target is not None:
+        y, skipped = target_of(task).read_training(roles.target)
+        notices += skipped
+    notices = loaded.table.notices + notices + role_notices(assigned)
+    return Dataset(loaded, task, roles.target, y, features, roles.auxiliary_columns, dropped, notices)

@@ -1,0 +1,96 @@
+"""A whole table in memory, column by column."""
+
+import math
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from app.arrays import Floats, Ints, Matrix
+from app.cells.batch import Batch, Cells
+from app.columns.column import Column
+from app.machine_limits import usable_cores
+from app.tables.table import Table
+
+
+class LoadedTable:
+    def __init__(
+        self, table: Table, progress: Callable[[float], None] = lambda _: None, most_cells: float = math.inf
+    ) -> None:
+        self.table = table
+        self.is_complete = True
+        width = len(table.names)
+        parts = []
+        parsing = []
+        cells = 0
+        with ThreadPoolExecutor(usable_cores()) as pool:
+            for part in table.data_batches():
+                if cells > most_cells:
+                    self.is_complete = False
+                    break
+                parts.append(part)
+                parsing.append(pool.submit(part.numbers, table.number_places))
+                if most_cells < math.inf:  # weighing a part takes time
+                    cells += part.cost(width)
+                progress(table.source.share_read)
+        self.batch = type(parts[0]).join(parts)
+        self.rows = len(self.batch)
+        # One row for each number column, and a last one of NaN for all the others.
+        self._plain = np.empty((len(table.number_places) + 1, self.rows))
+        self._plain[-1] = np.nan
+        start = 0
+        parsing.reverse()
+        for part in parts:
+            self._plain[:-1, start : start + len(part)] = parsing.pop().result().T
+            start += len(part)
+        self._slots = np.full(width, -1)
+        self._slots[table.number_places] = np.arange(len(table.number_places))
+        headings: Sequence[str | None] = table.header or (None,) * width
+        self.columns = [
+            Column(self.batch, place, name, heading, self._plain[self._slots[place]])
+            for place, (name, heading) in enumerate(zip(table.names, headings, strict=True))
+        ]
+
+    @property
+    def possible_targets(self) -> list[Column]:
+        """The columns that could be a target or a group."""
+        label = self.table.label_place
+        return self.columns if label is None else [self.columns[label]]
+
+    def numbers(self, places: Sequence[int], rows: Ints) -> Floats:
+        found = np.empty((len(places), len(rows)))
+        for k, slot in enumerate(self._slots[list(places)].tolist()):
+            self._plain[slot].take(rows, out=found[k], mode="clip")
+        return found.T
+
+    def some(self, rows: Ints) -> Batch:
+        return _SomeRows(self, rows)
+
+
+class _SomeRows(Batch):
+    """Answers from what the columns have already parsed."""
+
+    def __init__(self, loaded: LoadedTable, rows: Ints) -> None:
+        self._loaded = loaded
+        self._rows = rows
+        self.style = loaded.batch.style
+        self.location = lambda row: loaded.batch.location(rows[row])
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def numbers(self, places: Sequence[int]) -> Floats:
+        return self._loaded.numbers(places, self._rows)
+
+    def cells(self, place: int, rows: Ints | None = None) -> Cells:
+        column = self._loaded.columns[place]
+        wanted = self._rows if rows is None else self._rows[rows]
+        if rows is not None and column.is_numbers:
+            return self._loaded.batch.cells(place, wanted)
+        values, codes = column.cells
+        used, codes = np.unique(codes[wanted], return_inverse=True)
+        return Cells([values[code] for code in used.tolist()], codes)
+
+    def vectors(self) -> Matrix | None:
+        vectors = self._loaded.batch.vectors()
+        return None if vectors is None else vectors[self._rows]

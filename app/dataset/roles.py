@@ -1,0 +1,179 @@
+"""Which column of a table plays which part: the target, the features, and what is left out."""
+
+from dataclasses import dataclass
+
+from app.cells.name_hints import names_identifier
+from app.codes.errors import Errors
+from app.columns.category import Category
+from app.columns.column import Column
+from app.columns.date import Date
+from app.columns.exclusions import (
+    CONSTANT,
+    EMPTY,
+    FORMAT_LABEL,
+    IDENTIFIER,
+    IGNORED,
+    NESTED,
+    NOT_IN_FEATURES,
+    ROW_NUMBER,
+    TIME_LIKE,
+    Exclusion,
+    could_be_identifier,
+    default_exclusion,
+    named_in,
+    not_requested,
+)
+from app.columns.feature import Feature
+from app.columns.kinds import KINDS, kind_of
+from app.columns.number import Number
+from app.columns.text import Text
+from app.columns.time_like import is_time_like, is_unix_time
+from app.dataset.loaded import LoadedTable
+from app.errors import quoted
+from app.options import ColumnOptions
+from app.schemas import Notice
+from app.settings import TableLimits
+from app.tables.lookup import find_column, listed_columns
+from app.tasks.registry import TASKS, task_named
+from app.tasks.task import Task
+
+_AUXILIARY_OPTIONS = ("weight", "group", "time")
+
+
+@dataclass(frozen=True)
+class Role:
+    kind: type[Feature]
+    exclusion: Exclusion | None = None  # None for a feature
+    is_asked: bool = False  # whether the user, and not a rule, decided
+
+
+class Roles:
+    def __init__(self, loaded: LoadedTable, options: ColumnOptions, limits: TableLimits) -> None:
+        self._options = options
+        self._limits = limits
+        self.columns = loaded.columns
+        names = loaded.table.names
+        self._possible_targets = loaded.possible_targets
+        self._format_label = loaded.table.label_place
+        if self._format_label is not None:
+            _refuse_column_options(options)
+        self._wanted = set(listed_columns(names, options.features, "features"))
+        self._ignored = set(listed_columns(names, options.ignore, "ignore"))
+        self._declared = loaded.table.category_places
+        self._named: dict[int, type[Feature]] = {}
+        self._all_of: set[type[Feature]] = set()
+        for kind in KINDS.values():
+            text = getattr(options, kind.option) if kind.option else None
+            if kind.opt_in_name and text and text.strip().lower() == "auto":
+                self._all_of.add(kind)
+                continue
+            for place in listed_columns(names, text, kind.option or ""):
+                if self._named.setdefault(place, kind) is not kind:
+                    raise Errors.invalid_option(
+                        f"{names[place]!r} is given two kinds of column. Choose one.",
+                        columns=[names[place]],
+                        options=[own.option for own in (self._named[place], kind) if own.option],
+                    )
+        self.auxiliary_columns = {
+            option: self.columns[find_column(names, name, option)]
+            for option in _AUXILIARY_OPTIONS
+            if (name := getattr(options, option))
+        }
+        self.target = self.columns[find_column(names, options.target, "target")] if options.target else None
+        self._check_no_two_parts()
+
+    def _check_no_two_parts(self) -> None:
+        apart = {column.position for option, column in self.auxiliary_columns.items() if option != "time"}
+        target = {self.target.position} if self.target else set()
+        inputs = self._wanted | {place for place, kind in self._named.items() if kind.opt_in_name}
+        auxiliary_columns = {column.position for column in self.auxiliary_columns.values()}
+        if both := (inputs & (self._ignored | target | apart)) | (target & auxiliary_columns):
+            names = [self.columns[place].name for place in sorted(both)]
+            raise Errors.invalid_option(
+                f"{quoted(names)} cannot be in `features` and also be ignored or the label. "
+                "Nor can `weight` or `group`.",
+                columns=names,
+                options=["features", "weight", "group"],
+            )
+
+    def choose_task(self) -> tuple[Task, list[Notice]]:
+        """Sets `target` too, if the user named none."""
+        task_type = task_named(self._options.task) if self._options.task else None
+        needs_target = task_type is None or task_type.target.is_required
+        notices: list[Notice] = []
+        if len(self.columns) < 2 and needs_target:
+            detail = "The file has one column, but training needs features and a label. Check the `delimiter`."
+            raise Errors.one_column(detail)
+        if self.target is None:
+            taken = self._wanted | self._ignored | {column.position for column in self.auxiliary_columns.values()}
+            taken |= {place for place, named in self._named.items() if named.opt_in_name}
+            free = [column for column in self._possible_targets if column.position not in taken]
+            if not free and needs_target:
+                raise Errors.invalid_option(
+                    "`features` and `ignore` leave no column to be the label.", options=["features", "ignore"]
+                )
+            self.target, notices = (task_type or TASKS["classification"]).target.guess_column(free, self._limits)
+        if self.target is not None:
+            place = self.target.position
+            self.target.is_categorical = self._named.get(place) is Category or place in self._declared
+            is_quantity = self.target.is_continuous and not self.target.is_categorical
+            task_type = task_type or TASKS["regression" if is_quantity else "classification"]
+        assert task_type is not None
+        task, remarks = task_type.target.new_task(self.target, self._possible_targets, self._options, self._limits)
+        return task, notices + remarks
+
+    def assign(self, detects_novelty: bool) -> dict[Column, Role]:
+        """The role of each column but the target."""
+        roles = {column: self._role(column, detects_novelty) for column in self.columns if column is not self.target}
+        if any(role.exclusion is None for role in roles.values()):
+            return roles
+        # With nothing else to learn from: a measurement that counts upwards, or else text and dates.
+        counters = {c: r.kind for c, r in roles.items() if r.exclusion is ROW_NUMBER and not could_be_identifier(c)}
+        opt_in = {c: r.kind for c, r in roles.items() if r.exclusion == not_requested(r.kind)}
+        short_texts: dict[Column, type[Feature]] = {
+            c: Text for c, r in roles.items() if r.exclusion is IDENTIFIER and _could_be_words(c)
+        }
+        return roles | {column: Role(kind) for column, kind in (counters or opt_in or short_texts).items()}
+
+    def _role(self, column: Column, detects_novelty: bool) -> Role:
+        place = column.position
+        kind = self._named.get(place) or (Category if place in self._declared else kind_of(column))
+        if kind is Number and Date in self._all_of and is_unix_time(column):
+            kind = Date
+        is_named = place in self._wanted or (place in self._named and (not self._wanted or kind.opt_in_name))
+        if self._format_label not in (None, place):
+            return Role(kind)
+        if place in self._ignored:
+            return Role(kind, IGNORED, is_asked=True)
+        for option, auxiliary in self.auxiliary_columns.items():
+            if auxiliary is column and not (option == "time" and is_named):
+                return Role(kind, named_in(option), is_asked=True)
+        exclusion = default_exclusion(column)
+        if exclusion in (EMPTY, NESTED):
+            return Role(kind, exclusion)
+        if is_named or (kind in self._all_of and exclusion is not CONSTANT):
+            return Role(kind, is_asked=place in self._named)
+        if self._wanted:
+            return Role(kind, NOT_IN_FEATURES, is_asked=True)
+        if place == self._format_label:
+            return Role(kind, FORMAT_LABEL, is_asked=True)
+        if detects_novelty and kind is Number and is_time_like(column):
+            return Role(kind, TIME_LIKE)
+        if exclusion is CONSTANT:
+            return Role(kind, None if detects_novelty and not kind.opt_in_name else exclusion)
+        return Role(kind, not_requested(kind) or exclusion)
+
+
+def _could_be_words(column: Column) -> bool:
+    if column.is_numbers or names_identifier(column.name):
+        return False
+    text = "".join(column.some_names)
+    return sum(map(str.isdigit, text)) < len(text) / 5
+
+
+def _refuse_column_options(options: ColumnOptions) -> None:
+    for option in ("features", "ignore", "text", "dates", "missing", *_AUXILIARY_OPTIONS):
+        if getattr(options, option) not in (None, "", "auto"):
+            raise Errors.invalid_option(
+                f"`{option}` cannot be used with a LIBSVM file. Send the table as CSV.", options=[option]
+            )

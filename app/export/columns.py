@@ -1,0 +1,105 @@
+"""A model's inputs, and their encoding as terms, as ONNX nodes."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from onnx import TensorProto, helper
+
+from app.cells.batch import Style
+from app.cells.custom_gaps import CustomGaps
+from app.cells.gaps import GAPS
+from app.codes.errors import Errors
+from app.columns.category import Category
+from app.columns.encoder import Encoder
+from app.columns.feature import UNSEEN
+from app.columns.number import Number
+from app.columns.vector import Vector
+from app.export.graph import Graph
+from app.svm.machine import Machine
+
+_MOST_NUMBERS = 10_000_000
+_TRUTHS = ("true", "false", "yes", "no", "t", "f", "y", "n", "1", "0", "1.0", "0.0", "on", "off")
+
+
+def add_inputs(graph: Graph, encoder: Encoder, machine: Machine) -> tuple[list[Any], str]:
+    """The graph's inputs, and the name of the encoded matrix."""
+    features = encoder.features
+    if unreadable := next((feature for feature in features if feature.type not in _ENCODERS), None):
+        detail = f"ONNX cannot read {unreadable.name!r}, a {unreadable.type} column, as the service does."
+        raise Errors.not_exportable(detail, columns=[unreadable.name])
+    if encoder.takes_matrix:
+        given = helper.make_tensor_value_info(graph.unused_name("input"), TensorProto.DOUBLE, ["rows", encoder.width])
+        return [given], _matrix(graph, given.name, encoder, machine)
+    inputs = []
+    for feature in features:
+        kind = TensorProto.STRING if feature.is_textual else TensorProto.DOUBLE
+        inputs.append(helper.make_tensor_value_info(graph.unused_name(feature.name), kind, ["rows", 1]))
+    parts = [
+        _ENCODERS[feature.type](feature, graph, _with_gaps(graph, given.name, feature.is_textual, encoder.missing))
+        for feature, given in zip(features, inputs, strict=True)
+    ]
+    return inputs, graph.add("Concat", *parts, axis=1)
+
+
+def _matrix(graph: Graph, given: str, encoder: Encoder, machine: Machine) -> str:
+    if encoder.all_numbers:
+        values = _with_gaps(graph, given, False, encoder.missing)
+        filled = graph.add("Where", graph.add("IsNaN", values), encoder.fill, values)
+        return graph.add("Div", graph.add("Sub", filled, encoder.centre), encoder.spread)
+    if encoder.width * max(machine.comparisons, len(machine.bias)) > _MOST_NUMBERS:
+        raise Errors.not_exportable(f"ONNX has no sparse rows, so it would hold over {_MOST_NUMBERS:,} numbers.")
+    (feature,) = encoder.features
+    return _ENCODERS[feature.type](feature, graph, given)
+
+
+def _with_gaps(graph: Graph, given: str, is_textual: bool, missing: tuple[str, ...]) -> str:
+    """The user's own spellings of a gap, as ordinary gaps."""
+    if is_textual and missing:
+        keys = sorted({form for text in missing for form in (text, text.lower(), text.upper(), text.title())})
+        found = graph.add(
+            "LabelEncoder",
+            given,
+            domain="ai.onnx.ml",
+            keys_strings=keys,
+            values_int64s=[1] * len(keys),
+            default_int64=0,
+        )
+        return graph.add("Where", graph.add("Equal", found, 1), np.array([""], dtype=object), given)
+    for number in CustomGaps(missing).numbers:
+        given = graph.add("Where", graph.add("Equal", given, number), np.nan, given)
+    return given
+
+
+def _number(feature: Number, graph: Graph, given: str) -> str:
+    filled = graph.add("Where", graph.add("IsNaN", given), feature.fill, given)
+    return graph.add("Div", graph.add("Sub", filled, feature.centre), feature.spread)
+
+
+def _category(feature: Category, graph: Graph, given: str) -> str:
+    # ONNX cannot strip spaces, and folds case only by locale, so the likely spellings are listed.
+    texts = (*feature.levels, *GAPS, *_TRUTHS)
+    cased = {form for text in texts for form in (text, text.lower(), text.upper(), text.title())}
+    spellings = sorted({f"{before}{text}{after}" for text in cased for before in ("", " ") for after in ("", " ")})
+    codes = {
+        text: code
+        for text, code in zip(spellings, feature.read(list(spellings), Style()), strict=True)
+        if code != UNSEEN
+    }
+    found = graph.add(
+        "LabelEncoder",
+        given,
+        domain="ai.onnx.ml",
+        keys_strings=list(codes),
+        values_int64s=[code if isinstance(code, int) else feature.fill for code in codes.values()],
+        default_int64=len(feature.levels),  # the pooled term, if there is one
+    )
+    return graph.cast(graph.add("Equal", found, np.arange(feature.width)))
+
+
+def _vector(feature: Vector, graph: Graph, given: str) -> str:
+    return graph.add("Div", given, feature.spreads)
+
+
+# By column kind. A model with any other kind is refused.
+_ENCODERS: dict[str, Callable[[Any, Graph, str], str]] = {"number": _number, "category": _category, "vector": _vector}

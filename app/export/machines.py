@@ -1,0 +1,87 @@
+"""A machine's decision values as ONNX nodes."""
+
+import numpy as np
+
+from app.arrays import Floats, dense
+from app.export.graph import Graph
+from app.svm.kernels import LOWEST_EXPONENT, Kernel
+from app.svm.machine import KernelMachine, LinearMachine, Machine
+from app.svm.one_vs_one import class_pairs
+from app.svm.warp import Warp
+
+
+def add_decisions(graph: Graph, X: str, machine: Machine) -> str:
+    if isinstance(machine, LinearMachine):
+        sums = graph.add("MatMul", X, machine.weights.T)
+    else:
+        sums = _kernel_sums(graph, _warped(graph, X, machine.warp) if machine.warp else X, machine)
+    return graph.add("Add", sums, machine.bias)
+
+
+def _warped(graph: Graph, X: str, warp: Warp) -> str:
+    """A curve is its term's straight line, plus a change of slope at each knot."""
+    warped = graph.add("Mul", X, warp.scales)
+    if not len(warp.bent):
+        return warped
+    own = warp.scales[warp.bent, None]
+    steps = np.diff(warp.knots)
+    slopes = np.where(steps > 0, np.diff(warp.heights) / np.where(steps > 0, steps, 1), 0.0)
+    changes = np.diff(np.hstack([own, slopes, own]))
+    values = graph.add("Unsqueeze", graph.add("Gather", X, warp.bent, axis=1), [2])
+    past_knots = graph.add("Max", graph.add("Sub", values, warp.knots), 0.0)
+    bends = graph.add("ReduceSum", graph.add("Mul", past_knots, changes), [2], keepdims=0)
+    bends = graph.add("Add", bends, warp.heights[:, 0] - own[:, 0] * warp.knots[:, 0])
+    sources = np.full(len(warp.scales), len(warp.bent))
+    sources[warp.bent] = np.arange(len(warp.bent))
+    return graph.add("Add", warped, graph.add("Gather", graph.add("Pad", bends, [0, 0, 0, 1]), sources, axis=1))
+
+
+def kernel_values(graph: Graph, X: str, kernel: Kernel, vectors: Floats) -> str:
+    """Between each row and each vector."""
+
+    def exponents(distances: str) -> str:
+        return graph.add("Max", graph.add("Mul", distances, -kernel.gamma), LOWEST_EXPONENT)
+
+    def distances() -> str:
+        return graph.add("Sqrt", graph.add("Max", _squared_distances(graph, X, vectors), 0.0))
+
+    match kernel.name:
+        case "linear":
+            return graph.add("MatMul", X, vectors.T)
+        case "poly":
+            products = graph.add("Add", graph.add("MatMul", X, kernel.gamma * vectors.T), kernel.coef0)
+            return graph.add("Pow", products, float(kernel.degree))
+        case "rbf":
+            return graph.add("Exp", exponents(_squared_distances(graph, X, vectors)))
+        case "laplace":
+            return graph.add("Exp", exponents(distances()))
+        case "matern":
+            powers = exponents(distances())
+            decay = graph.add("Exp", powers)
+            return graph.add("Mul", decay, graph.add("Sub", 1.0, graph.add("Mul", powers, kernel.coef0)))
+    raise NotImplementedError(f"the kernel {kernel.name!r} has no ONNX form")
+
+
+def _squared_distances(graph: Graph, X: str, vectors: Floats) -> str:
+    centre = vectors.sum(axis=0) / max(len(vectors), 1)  # distances lose fewer digits near the origin
+    X = graph.add("Sub", X, centre)
+    vectors = vectors - centre
+    lengths = graph.add("Add", graph.add("ReduceSumSquare", X, axes=[1]), (vectors**2).sum(axis=1))
+    return graph.add("Sub", lengths, graph.add("MatMul", X, 2 * vectors.T))
+
+
+def _kernel_sums(graph: Graph, X: str, machine: KernelMachine) -> str:
+    K = kernel_values(graph, X, machine.kernel, dense(machine.vectors))
+    k = len(machine.counts)
+    if k == 1:
+        return graph.add("MatMul", K, machine.coefficients)
+    ends = np.cumsum(machine.counts).tolist()
+    by_class = [
+        graph.add("MatMul", graph.add("Slice", K, [start], [end], [1]), machine.coefficients[start:end])
+        for start, end in zip([0, *ends], ends, strict=False)
+    ]
+    # Column own * (k - 1) + r holds what one class's vectors add against the r-th other class.
+    shares = graph.add("Concat", *by_class, axis=1)
+    earlier = graph.add("Gather", shares, [a * (k - 1) + b - 1 for a, b in class_pairs(k)], axis=1)
+    later = graph.add("Gather", shares, [b * (k - 1) + a for a, b in class_pairs(k)], axis=1)
+    return graph.add("Add", earlier, later)

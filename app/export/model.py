@@ -1,0 +1,43 @@
+"""The whole graph, in double precision: inputs, encoding, machine and answers."""
+
+import json
+
+from onnx import TensorProto, helper
+
+from app import __version__
+from app.export.columns import add_inputs
+from app.export.graph import Graph
+from app.export.machines import add_decisions
+from app.export.tasks import add_outputs
+from app.model.model import Model
+from app.tasks.answerer import Extras
+
+_OPSETS = {"": 17, "ai.onnx.ml": 3}
+_IR_VERSION = 8
+
+
+def to_onnx(model: Model, name: str, version: int = 1, probabilities: bool = False) -> bytes:
+    extras = Extras(probabilities=probabilities)
+    model.answerer.check_supports(extras)
+    encoder = model.encoder
+    graph = Graph({*model.answerer.fields} | ({"probabilities"} if probabilities else set()))
+    inputs, X = add_inputs(graph, encoder, model.machine)
+    add_outputs(graph, model.task, X, add_decisions(graph, X, model.machine), extras)
+    outputs = [
+        helper.make_tensor_value_info(output, TensorProto.STRING if output == "label" else TensorProto.DOUBLE, ["rows"])
+        for output in model.answerer.fields
+    ]
+    if probabilities:
+        shape: list[str | int] = ["rows", len(model.task.labels)]
+        outputs.append(helper.make_tensor_value_info("probabilities", TensorProto.DOUBLE, shape))
+    exported = helper.make_model(
+        helper.make_graph(graph.nodes, name, inputs, outputs, graph.constants),
+        opset_imports=[helper.make_opsetid(*opset) for opset in _OPSETS.items()],
+        ir_version=_IR_VERSION,
+        producer_name="svm-service",
+        producer_version=__version__,
+        model_version=version,
+    )
+    lists = {"features": json.dumps(encoder.inputs), "classes": json.dumps(model.facts.classes)}
+    helper.set_model_props(exported, lists | {"model": name, "version": str(version)})
+    return bytes(exported.SerializeToString())

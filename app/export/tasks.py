@@ -1,0 +1,47 @@
+"""Each task's answers as ONNX nodes."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from app.codes.errors import Errors
+from app.export.classification import add_class_outputs
+from app.export.graph import Graph
+from app.tasks.anomaly.answerer import LEAST_DENSITY
+from app.tasks.anomaly.record import Anomaly
+from app.tasks.answerer import Extras
+from app.tasks.regression.record import Regression
+from app.tasks.task import Task
+
+
+def add_outputs(graph: Graph, task: Task, X: str, decisions: str, extras: Extras) -> None:
+    """One for each of the answerer's `fields`, and `probabilities` if they are asked for."""
+    if task.name not in _OUTPUTS:
+        raise Errors.not_exportable(f"ONNX cannot answer for task={task.name} as the service does.", options=["task"])
+    _OUTPUTS[task.name](task, graph, X, decisions, extras)
+
+
+def _regression(task: Regression, graph: Graph, X: str, decisions: str, extras: Extras) -> None:
+    graph.add("Squeeze", decisions, [1], output="value")
+
+
+def _anomaly(task: Anomaly, graph: Graph, X: str, decisions: str, extras: Extras) -> None:
+    assert task.lowest is not None and task.starts is not None
+    beyond = graph.add("Max", graph.add("Sub", task.lowest, X), graph.add("Sub", X, task.highest), 0.0)
+    far = graph.add("ReduceSum", graph.add("Log", graph.add("Add", beyond, 1.0)), [1])
+    owners = np.searchsorted(task.starts, np.arange(len(task.lowest)), side="right") - 1
+    lengths = graph.add("MatMul", graph.add("Mul", X, X), np.equal.outer(owners, np.unique(owners)) * 1.0)
+    unseen = graph.add("ReduceSum", graph.add("Max", graph.add("Sub", task.lengths, lengths), 0.0), [1])
+    penalty = graph.add("Add", graph.add("Add", far, graph.add("Mul", unseen, task.penalty)), task.cut)
+    scores = graph.add("Sub", graph.add("Log", graph.add("Max", decisions, LEAST_DENSITY)), penalty)
+    scores = graph.add("Squeeze", scores, [1], output="score")
+    is_normal = graph.add("Where", graph.add("Less", scores, 0.0), 0, 1)
+    graph.add("Gather", np.array(task.labels, dtype=object), is_normal, output="label")
+
+
+_OUTPUTS: dict[str, Callable[[Any, Graph, str, str, Extras], None]] = {
+    "classification": add_class_outputs,
+    "regression": _regression,
+    "anomaly": _anomaly,
+}

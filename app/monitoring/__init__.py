@@ -1,0 +1,1 @@
+"""How a model fares in use: drift of its inputs, and accuracy from feedback."""

@@ -1,0 +1,119 @@
+"""Comparing recent counts with a model's baseline, and saying in words what moved.
+
+The distance is the population stability index, less what chance alone adds to it at these numbers of rows.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from app.arrays import Floats
+from app.columns.encoder import Rows
+from app.errors import quoted
+from app.model.baseline import FIRST_BIN, GAP_BIN, MOST_COLUMNS, UNSEEN_BIN, drift_inputs
+from app.model.model import Model
+from app.schemas import Shift
+from app.tasks.answerer import Answers
+
+LEAST_ROWS = 100
+_MOVED = 0.1
+_SURE = 4.0  # standard deviations, so that many columns seldom raise a false alarm between them
+_POOLED_BELOW = 0.01
+_MOST_COUNTED = 2000  # rows counted at once; more are sampled
+_random = np.random.default_rng(0)
+
+
+class _Wording(NamedTuple):
+    column: str
+    names: list[str]  # of its values, if they are codes
+    noun: str = "values"
+    unseen: str = "unseen values"
+
+
+def count(model: Model, rows: Rows, answers: Answers) -> Floats:
+    baseline = model.baseline
+    assert baseline is not None
+    outputs = model.answerer.drift_values(answers)
+    total = len(rows)
+    if total > _MOST_COUNTED:
+        some = _random.choice(total, _MOST_COUNTED, replace=False)
+        rows = rows.take(some)
+        outputs = outputs[some]
+    values = np.column_stack([drift_inputs(model.encoder, rows), outputs])
+    return baseline.count(values, 0) * (total / len(rows))
+
+
+def compare(model: Model, counts: Floats | None, rows: int) -> dict[str, Any]:
+    """The fields of a drift report."""
+    baseline = model.baseline
+    report: dict[str, Any] = {"rows": rows, "drifted": False, "columns": [], "predictions": None}
+    if baseline is None:
+        detail = "This version was trained by a release that kept no drift baseline. Train it again to watch it."
+        return report | {"status": "no_baseline", "detail": detail}
+    features = model.encoder.features[:MOST_COLUMNS]
+    named = [_Wording(own.name, own.drift_names, own.drift_noun, own.unseen_noun) for own in features]
+    named.append(_Wording("predictions", model.task.labels))
+    if counts is not None and rows:
+        before = np.split(baseline.counts, baseline.starts[1:])
+        now = np.split(counts, baseline.starts[1:])
+        columns = [_shift(wording, baseline.edges[k], before[k], now[k]) for k, wording in enumerate(named)]
+        report["predictions"] = columns.pop()
+        report["columns"] = sorted(columns, key=lambda shift: (not shift.drifted, -shift.distance))
+    if rows < LEAST_ROWS:
+        return report | {"status": "too_few_rows", "detail": f"Too few rows to judge: {rows:,} of {LEAST_ROWS} needed."}
+    moved = [shift for shift in [*report["columns"], report["predictions"]] if shift.drifted]
+    detail = " ".join(shift.detail for shift in moved[:5]) or "Nothing has moved from training."
+    if len(model.encoder.features) > MOST_COLUMNS:
+        detail += f" Only the first {MOST_COLUMNS:,} columns are watched."
+    return report | {"status": "drifted" if moved else "steady", "drifted": bool(moved), "detail": detail}
+
+
+def _shift(wording: _Wording, edges: Floats, before: Floats, now: Floats) -> Shift:
+    name = wording.column
+    if not before.sum():
+        return Shift(name=name, distance=0.0, drifted=False, detail=f"{quoted([name])} has nothing to compare with.")
+    rows = now.sum()
+    chance = 1 / rows + 1 / before.sum()
+    before = before / before.sum()
+    now = now / rows
+    is_rare = (np.maximum(before, now / 5) < _POOLED_BELOW) & (np.arange(len(now)) >= FIRST_BIN) & bool(wording.names)
+    p, q = (np.append(shares[~is_rare], shares[is_rare].sum()) for shares in (now, before))
+    floor = chance / 2 + 1e-4
+    index = float((p - q) @ np.log((p + floor) / (q + floor)))
+    freedom = max(int(np.count_nonzero(p + q)) - 1, 1)
+    # The chi-squared quantile, by Wilson and Hilferty.
+    by_chance = chance * freedom * (1 - 2 / (9 * freedom) + _SURE * math.sqrt(2 / (9 * freedom))) ** 3
+    distance = max(index - chance * freedom, 0.0)
+    return Shift(
+        name=name,
+        distance=distance,
+        drifted=bool(round(rows) >= LEAST_ROWS and distance > _MOVED and index > by_chance),
+        detail=f"{quoted([name])}: {_largest_move(wording, edges, before, now)}.",
+        gaps=float(now[GAP_BIN]),
+        unseen=float(now[UNSEEN_BIN]),
+    )
+
+
+def _largest_move(wording: _Wording, edges: Floats, before: Floats, now: Floats) -> str:
+    _, names, noun, unseen = wording
+    moves = [("gaps", before[GAP_BIN], now[GAP_BIN]), (unseen, before[UNSEEN_BIN], now[UNSEEN_BIN])]
+    if names:
+        # On a tie, the value that rose says more than the one that made room for it.
+        code = int(np.abs(now - before + 1e-9)[FIRST_BIN:].argmax())
+        moves.append((quoted([names[code]]), before[FIRST_BIN + code], now[FIRST_BIN + code]))
+    else:
+        below = [np.cumsum(shares[FIRST_BIN:]) for shares in (before, now)]
+        for edge, was, has_become in zip(edges, below[0][:-1], below[1][:-1], strict=False):
+            lower, higher = _sides_of(edge)
+            moves.append((f"{noun} {lower}", was, has_become))
+            moves.append((f"{noun} {higher}", below[0][-1] - was, below[1][-1] - has_become))
+    what, was, has_become = max(moves, key=lambda move: abs(move[2] - move[1] + 1e-9))
+    return f"{what} went from {was:.0%} to {has_become:.0%} of rows"
+
+
+def _sides_of(edge: float) -> tuple[str, str]:
+    """An edge lies just above or just below a value, which decides the side that has the value itself."""
+    value = float(f"{round(edge, 9):.6g}") + 0.0
+    shown = f"about {value:,.15g}"
+    return (f"of {shown} or less", f"above {shown}") if edge > value else (f"below {shown}", f"of {shown} or more")

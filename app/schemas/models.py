@@ -1,0 +1,141 @@
+"""A model's description, its plot, and the lists of models and versions."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field
+
+from app.schemas.common import Notice, Outcome, Versioned, omitted_if_none
+from app.schemas.reports import CrossValidation
+
+
+class FeatureInfo(BaseModel):
+    name: str
+    type: str = Field(description="number, category, date or text.")
+
+
+class Importance(BaseModel):
+    name: str
+    importance: float = Field(description="Its share of all contributions to the scores of sample training rows.")
+
+
+class Term(BaseModel):
+    term: str
+    weight: float
+
+
+class Split(BaseModel):
+    """How the held-out rows and the folds were chosen."""
+
+    kind: Literal["random", "group", "time", "test_file"] = "random"
+    group: str | None = None
+    time: str | None = None
+    held_out_from: str | None = Field(None, description="With `time`, the first held-out value.")
+
+
+class Dropped(BaseModel):
+    name: str
+    reason: str
+    code: str | None = Field(None, description="The reason, for programs. Versions of release 1.1 or older have none.")
+
+
+class RowCounts(BaseModel):
+    train: int
+    test: int
+    skipped: int
+
+
+class Certificate(BaseModel):
+    name: str
+    objective: float
+    gap: float = Field(description="The optimum is at least objective * (1 - gap).")
+    converged: bool
+    iterations: int
+    support_vectors: int
+    margin: float | None = Field(description="2 / |W| after scaling; the narrowest of the class pairs.")
+    seconds: float
+
+
+class Trial(BaseModel):
+    kernel: str
+    C: float
+    gamma: float | None
+    accuracy: float | None
+    metric_value: float | None = None
+    class_weight: str | None = None
+    folds: int = Field(description="Fewer than the most means that it was dropped early.")
+    chosen: bool
+
+
+class Source(BaseModel):
+    """Where a version came from. An export keeps it."""
+
+    file: str | None = None
+    job: str | None = None
+    note: str | None = None
+    exported_from: Versioned | None = omitted_if_none()
+
+
+class Facts(BaseModel):
+    """How a model was made."""
+
+    target: str = Field(description="Empty for an anomaly model that was given no label.")
+    classes: list[str]
+    dropped: list[Dropped]
+    rows: RowCounts
+    options: dict[str, Any]
+    given: dict[str, Any] = Field({}, description="The options that were asked for, without those inferred.")
+    split: Split = Split()
+    source: Source = Source()
+    data_sha256: str
+    warnings: list[Notice]
+    solver: Certificate
+    tuning: list[Trial] | None = omitted_if_none()
+    cross_validation: CrossValidation | None = omitted_if_none()
+
+
+class Description(Facts, Outcome, Versioned):
+    active: bool
+    created_at: datetime
+    features: list[FeatureInfo]
+    pairs: list[tuple[str, str]] = Field(description="The classes that each row of W and b divides.")
+    positive: str | None = None
+    threshold: float | None = None
+    importance: list[Importance] = []
+    top_terms: dict[str, list[Term]] | None = omitted_if_none()
+    terms: list[str] | None = omitted_if_none()
+    W: list[list[float]] | None = omitted_if_none()
+    b: list[float] | None = omitted_if_none()
+    term_spreads: list[float] | None = omitted_if_none()
+
+
+class VersionSummary(Outcome, Versioned):
+    active: bool
+    created_at: datetime
+    kernel: str
+    C: float
+    target: str
+    train_rows: int
+    accuracy: float | None
+    threshold: float | None = None
+    source: Source = Source()
+
+
+class ModelSummary(BaseModel):
+    model: str
+    active_version: int | None
+    versions: int
+
+
+class PlotPoint(BaseModel):
+    x: float
+    y: float
+    label: str
+    support: bool
+
+
+class Plot(Versioned):
+    classes: tuple[str, str]
+    x_axis: str
+    y_axis: str
+    points: list[PlotPoint]

@@ -1,0 +1,119 @@
+"""The reports of /accuracy."""
+
+from datetime import datetime
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+from app.schemas.common import Notice, Outcome, Versioned, omitted_if_none
+
+
+class ClassScore(BaseModel):
+    precision: float
+    recall: float
+    f1: float
+    support: int
+
+
+class CrossValidation(BaseModel):
+    folds: int
+    accuracy: float | None = Field(description="Classification only.")
+    std: float
+    scores: list[float] = Field(description="The metric, in each fold.")
+    metric: str = "accuracy"
+    metric_value: float | None = None
+
+
+class Confusion(BaseModel):
+    truth: str
+    predicted: str
+    count: int
+
+
+class CurvePoint(BaseModel):
+    threshold: float = Field(description="A probability of `positive`; its score, for a version without them.")
+    precision: float
+    recall: float
+    flagged: int
+    false_positive_rate: float
+
+
+class ReliabilityBin(BaseModel):
+    predicted: float = Field(description="The mean probability: of `positive`, or with more classes of the label.")
+    observed: float
+    rows: int
+
+
+class Period(BaseModel):
+    """One day of feedback, in UTC."""
+
+    start: datetime
+    total: int
+    metric_value: float | None
+
+
+class Measured(Outcome):
+    total: int
+    metric_baseline: float | None = Field(None, description="The metric of a model that has learned nothing.")
+    cross_validation: CrossValidation | None = omitted_if_none()
+    periods: list[Period] | None = omitted_if_none()
+    warnings: list[Notice]
+
+
+class Scores(Measured):
+    task: Literal["classification"] = "classification"
+    accuracy: float
+    correct: int
+    interval: tuple[float, float] = Field(description="95% Wilson interval.")
+    baseline: float = Field(description="The accuracy of always guessing the commonest training class.")
+    balanced_accuracy: float
+    classes: list[str]
+    confusion: list[list[int]] = Field(description="Rows are true classes, columns are predictions.")
+    confusions: list[Confusion] = Field([], description="The most frequent mistakes.")
+    per_class: dict[str, ClassScore]
+    roc_auc: float | None = omitted_if_none()
+    positive: str | None = omitted_if_none()
+    average_precision: float | None = omitted_if_none()
+    f1: float | None = omitted_if_none()
+    curve: list[CurvePoint] | None = omitted_if_none()
+    log_loss: float | None = omitted_if_none()
+    brier: float | None = omitted_if_none()
+    reliability: list[ReliabilityBin] | None = omitted_if_none()
+
+
+class Residual(BaseModel):
+    actual: float
+    predicted: float
+
+
+class RegressionScores(Measured):
+    task: Literal["regression"] = "regression"
+    rmse: float
+    mae: float
+    r2: float | None
+    baseline: float = Field(description="The RMSE of always guessing the training mean.")
+    coverage: float | None = Field(description="The share of rows inside their 90% interval.")
+    residuals: list[Residual] = Field(description="A sample, to plot.")
+
+
+class AnomalyScores(Measured):
+    task: Literal["anomaly"] = "anomaly"
+    flagged: int
+    positive: str | None = omitted_if_none()
+    roc_auc: float | None = omitted_if_none()
+    average_precision: float | None = omitted_if_none()
+
+
+class Report(Scores, Versioned):
+    pass
+
+
+class RegressionReport(RegressionScores, Versioned):
+    pass
+
+
+class AnomalyReport(AnomalyScores, Versioned):
+    pass
+
+
+AnyReport = Report | RegressionReport | AnomalyReport

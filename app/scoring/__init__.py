@@ -1,0 +1,1 @@
+"""Applying a trained model to the rows and files that callers send."""

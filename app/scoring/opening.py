@@ -1,0 +1,82 @@
+"""Opening a file for a trained model, with what that model knows of its training file."""
+
+from contextlib import suppress
+from typing import IO, Any
+
+from app.cancellation import Cancellation
+from app.cells import numbers
+from app.cells.batch import Style
+from app.columns.category import Category
+from app.columns.feature import UNSEEN
+from app.columns.vector import VectorEncoder
+from app.errors import BadData, ServiceError
+from app.model.model import Model
+from app.options import ReadOptions
+from app.scoring.binding import Binding, bind_named
+from app.scoring.numbered_columns import bind_numbered
+from app.settings import TableLimits
+from app.tables.formats import open_table
+from app.tables.table import Hints, Table
+
+# The other overrides live on in the encoder and in the hints.
+_REMEMBERED = ("delimiter", "sheet", "skip_rows", "format")
+
+
+def open_for(
+    model: Model, file: IO[bytes], options: ReadOptions, limits: TableLimits, cancellation: Cancellation | None = None
+) -> Binding:
+    """The overrides that the model was trained with are tried first, and kept if they show its columns."""
+    given = model.facts.given
+
+    def opened(**overrides: Any) -> Table:
+        return open_table(
+            file, options.model_copy(update=overrides), limits, _hints(model), given.get("encoding"), cancellation
+        )
+
+    remembered = {name: given[name] for name in _REMEMBERED if name in given and getattr(options, name) is None}
+    attempts = [remembered]
+    if "skip_rows" in remembered:
+        attempts.append({name: value for name, value in remembered.items() if name != "skip_rows"})
+    for overrides in filter(None, attempts):
+        with suppress(BadData):
+            table = opened(**overrides)
+            has_names = table.header is not None and any(model.locate(table.names))
+            # Without a header, nothing would show that the skipped lines were rows.
+            if has_names or (not model.facts.options["header"] and "skip_rows" not in overrides):
+                return bind(model, table)
+    return bind(model, opened())
+
+
+def unsuitable_overrides(model: Model, file: IO[bytes], options: ReadOptions, limits: TableLimits) -> set[str]:
+    """Those that the model was trained with, and that do not suit the way in which this file was saved."""
+    given = model.facts.given
+    names = given.keys() & {*_REMEMBERED, "decimal", "encoding"}
+    try:
+        table = open_for(model, file, options, limits).table if names else None
+    except ServiceError:
+        table = None  # its columns are new, so nothing shows how it should be read
+    file.seek(0)
+    used = table.options.model_dump() | table.resolved if table else given
+    return {name for name in names if used[name] != given[name]}
+
+
+def _hints(model: Model) -> Hints:
+    features = model.encoder.features
+    categories = [feature for feature in features if isinstance(feature, Category)]
+
+    def judge(cells: list[str]) -> bool | None:
+        cells = list(dict.fromkeys(cell.strip() for cell in cells))
+        places = model.locate(cells)
+        named = [cells[place] for feature in features if (place := places[feature.position]) is not None]
+        if len(named) == len(features) or not all(map(numbers.is_number, named)):
+            return True
+        codes = (code for feature in categories[:50] for code in feature.read(list(cells[:50]), Style()))
+        is_data = any(isinstance(code, int) and code != UNSEEN for code in codes)
+        return False if is_data else None
+
+    only_column = features[0].name if len(features) == 1 else None
+    return Hints(judge, model.facts.options["decimal"], only_column, model.encoder.all_numbers)
+
+
+def bind(model: Model, table: Table) -> Binding:
+    return (bind_numbered if isinstance(model.encoder, VectorEncoder) else bind_named)(model, table)

@@ -1,0 +1,79 @@
+"""A model's answers in the shapes that callers get: JSON rows, and the columns added to a table."""
+
+from typing import Any
+
+import numpy as np
+import orjson
+from numpy.typing import NDArray
+
+from app.model.model import Model
+from app.tasks.answerer import Answers
+
+_EXPLANATION = ("base", "contributions", "against", "words")
+
+
+def json_rows(model: Model, answers: Answers) -> list[dict[str, Any]]:
+    labels = model.task.labels
+    fields = {name: values.tolist() for name, values in answers.items() if name != "contributions"}
+    for name in fields.keys() & {"label", "against"}:
+        fields[name] = [labels[code] for code in fields[name]]
+    if "probabilities" in fields:
+        fields["probabilities"] = [dict(zip(labels, shares, strict=True)) for shares in fields["probabilities"]]
+    if "base" in fields:
+        fields["contributions"] = [_by_input(model, row) for row in answers["contributions"]]
+        parts = {name: fields.pop(name) for name in _EXPLANATION if name in fields}
+        fields["explanation"] = [dict(zip(parts, row, strict=True)) for row in zip(*parts.values(), strict=True)]
+    return [dict(zip(fields, row, strict=True)) for row in zip(*fields.values(), strict=True)]
+
+
+def _by_input(model: Model, contributions: NDArray[Any]) -> dict[str, float]:
+    inputs = model.encoder.inputs
+    if len(inputs) <= model.encoder.most_listed:
+        return dict(zip(inputs, contributions.tolist(), strict=True))
+    largest = np.argsort(-np.abs(contributions), kind="stable")[:100].tolist()
+    named = {inputs[k]: float(contributions[k]) for k in largest}
+    return named | {"(other)": float(contributions.sum()) - sum(named.values())}
+
+
+def json_text(model: Model, answers: Answers) -> bytes:
+    """The rows with commas between. Flat ones take half the time that a dict for each would."""
+    if "base" in answers or any(values.ndim > 1 for values in answers.values()):
+        return orjson.dumps(json_rows(model, answers))[1:-1]
+    figures = [name for name in answers if name != "label"]
+    count = len(answers[figures[0]])
+    # Keys and values take turns: `},{"label":"a","score":`, `1.5`, and so on. The first `},` is cut off.
+    parts = [b""] * (2 * len(figures) * count)
+    for k, name in enumerate(figures):
+        keys = [b'%b"%b":' % (b"," if k else b"},{", name.encode())] * count
+        if k == 0 and "label" in answers:
+            openings = [b'},{"label":%b,"%b":' % (orjson.dumps(label), name.encode()) for label in model.task.labels]
+            keys = np.array(openings, dtype=object).take(answers["label"]).tolist()
+        values = orjson.dumps(np.ascontiguousarray(answers[name]), option=orjson.OPT_SERIALIZE_NUMPY)
+        parts[2 * k :: 2 * len(figures)] = keys
+        parts[2 * k + 1 :: 2 * len(figures)] = values[1:-1].split(b",")
+    return b"".join(parts)[2:] + b"}"
+
+
+def table_columns(model: Model, answers: Answers) -> dict[str, NDArray[Any]]:
+    """`predicted_label` holds places in the task's labels."""
+    columns: dict[str, NDArray[Any]] = {}
+    for name, values in answers.items():
+        if name == "probabilities":
+            columns |= {
+                f"probability_{label}": shares for label, shares in zip(model.task.labels, values.T, strict=True)
+            }
+        elif name == "interval":
+            columns |= {"interval_low": values[:, 0], "interval_high": values[:, 1]}
+        elif name == "base":
+            columns["explanation_base"] = values
+        elif name == "contributions":
+            columns |= {f"contribution_{k}": parts for k, parts in zip(model.encoder.inputs, values.T, strict=True)}
+        elif name == "words":
+            columns["explanation_words"] = np.array(list(map(_words_as_text, values)), dtype=object)
+        elif name != "against":
+            columns[f"predicted_{name}"] = values
+    return columns
+
+
+def _words_as_text(words: dict[str, dict[str, float]]) -> str:
+    return "; ".join(f"{word} ({part:+.2f})" for own in words.values() for word, part in list(own.items())[:5])

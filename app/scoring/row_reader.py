@@ -1,0 +1,92 @@
+"""Rows as callers send them in JSON or tensors, matched to a model's columns and read."""
+
+from collections.abc import Callable, Sequence
+from operator import itemgetter
+from typing import Any
+
+from app.cells.batch import Batch, ListBatch, Locator
+from app.codes.errors import Errors
+from app.columns.encoder import Rows
+from app.columns.input_warnings import InputWarnings
+from app.errors import ServiceError, counted, located, quoted
+from app.model.model import Model
+
+_REMEMBERED_SPELLINGS = 16
+
+
+class RowReader:
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        self._encoder = model.encoder
+        self._width = len(model.encoder.features)
+        self._places = list(range(self._width))
+        self._longest_spelling = 1000 + 2 * sum(map(len, model.columns))
+        self._pickers: dict[tuple[str, ...], Callable[[dict[str, Any]], Sequence[Any]]] = {}
+
+    def read(self, rows: list[Any], location: Locator, input_warnings: InputWarnings) -> Rows:
+        """Each row is an object of named values, or a list in order."""
+        return self.read_batch(ListBatch(self.cells_of(rows, location), self._width, location), input_warnings)
+
+    def read_batch(self, batch: Batch, input_warnings: InputWarnings) -> Rows:
+        """Its columns are the model's inputs, in order."""
+        rows = without_errors(self._encoder.read(batch, self._places), batch.location)
+        input_warnings.add(rows, batch, self._places)
+        return rows
+
+    def cells_of(self, rows: list[Any], location: Locator) -> list[Any]:
+        """The features' values, row after row."""
+        width = self._width
+        pickers = self._pickers
+        cells: list[Any] = []
+        for row in rows:
+            if type(row) is list and len(row) == width:
+                cells += row
+            elif type(row) is dict:
+                names = tuple(row)
+                cells += (pickers.get(names) or self._picker(names, location(len(cells) // width)))(row)
+            else:
+                raise self._wrong_shape(row, location(len(cells) // width))
+        return cells
+
+    def places_of(self, names: Sequence[str], location: str = "") -> list[int]:
+        """Each feature's place among the names. The label and dropped columns are let through."""
+        places = self._model.locate(list(names))
+        found = [places[feature.position] for feature in self._encoder.features]
+        missing = [name for name, at in zip(self._encoder.names, found, strict=True) if at is None]
+        known = set(places)
+        unknown = [name for at, name in enumerate(names) if at not in known]
+        if missing or unknown:
+            faults = [f"lacks {quoted(missing)}"] * bool(missing) + [f"has unknown {quoted(unknown)}"] * bool(unknown)
+            raise (Errors.missing_column if missing else Errors.unknown_column)(
+                located(
+                    location, f"The row {' and '.join(faults)}. The model takes {quoted(self._encoder.inputs, 30)}."
+                ),
+                missing + unknown,
+            )
+        return [at for at in found if at is not None]
+
+    def _picker(self, names: tuple[str, ...], location: str) -> Callable[[dict[str, Any]], Sequence[Any]]:
+        keys = [names[at] for at in self.places_of(names, location)]
+        picker = itemgetter(*keys) if len(keys) > 1 else lambda row: (row[keys[0]],)
+        if len(self._pickers) >= _REMEMBERED_SPELLINGS:
+            self._pickers.clear()
+        if sum(map(len, names)) <= self._longest_spelling:
+            self._pickers[names] = picker
+        return picker
+
+    def _wrong_shape(self, row: Any, location: str) -> ServiceError:
+        wanted = f"{counted(len(self._encoder.inputs), 'value')}: {quoted(self._encoder.inputs, 30)}"
+        if hasattr(row, "__len__") and not isinstance(row, str):
+            return Errors.wrong_feature_count(
+                located(location, f"The row has {len(row)}, but the model takes {wanted}.")
+            )
+        return Errors.invalid_row(located(location, f"A row must be an object or a list, with {wanted}."))
+
+
+def without_errors(rows: Rows, location: Locator) -> Rows:
+    """The rows, unless one could not be read: that refuses them all."""
+    if rows.errors:
+        row = min(rows.errors)
+        code, column, message = rows.errors[row]
+        raise code(located(location(row), message), [column])
+    return rows

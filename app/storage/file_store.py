@@ -1,0 +1,136 @@
+"""Uploads and model files, in a folder or on S3. Keys are made from job ids, never from users' text."""
+
+import os
+import re
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import IO, TYPE_CHECKING
+
+import structlog
+from obstore.exceptions import BaseError, PermissionDeniedError, UnauthenticatedError
+from obstore.store import LocalStore, from_url
+
+from app.codes.errors import Errors
+from app.errors import Unavailable
+from app.settings import Settings
+
+if TYPE_CHECKING:
+    from obstore.store import RetryConfig
+
+UPLOADS = "uploads"
+MODELS = "models"
+_KEY = re.compile(rf"{UPLOADS}/([0-9a-f]{{32}})(?:-test)?|{MODELS}/([0-9a-f]{{32}})-[0-9a-f]{{16}}\.npz")
+# By default a whole request gets 30 s, however large the file. Only silence should end one.
+_TIMEOUTS = {"AWS_TIMEOUT": "1d", "AWS_READ_TIMEOUT": "30s"}
+_log = structlog.get_logger()
+
+
+def upload_keys(job_id: str) -> tuple[str, str]:
+    """Of the table, and of the test file if there is one."""
+    return f"{UPLOADS}/{job_id}", f"{UPLOADS}/{job_id}-test"
+
+
+def model_key(job_id: str, sha256: str) -> str:
+    # Two tries of one job may overlap, and must not overwrite each other.
+    return f"{MODELS}/{job_id}-{sha256[:16]}.npz"
+
+
+def job_of(key: str) -> str | None:
+    """None for a name that the service never gives. A killed local write leaves `key#1`."""
+    match = _KEY.fullmatch(re.sub(r"#\d+$", "", key))
+    return (match[1] or match[2]) if match else None
+
+
+@contextmanager
+def _reporting_outages() -> Iterator[None]:
+    try:
+        yield
+    except FileNotFoundError:
+        raise
+    except (BaseError, OSError) as error:
+        _log.warning("file store error", cause=str(error).partition("\n")[0])
+        # obstore gives some refusals only as text.
+        refused = re.search(r"Permission denied|Read-only file system|\b40[13] (Unauthorized|Forbidden)", str(error))
+        if refused or isinstance(error, PermissionError | PermissionDeniedError | UnauthenticatedError):
+            detail = "The file store refuses access. Check the service's credentials, and its rights there."
+            raise Errors.storage_denied(detail) from error
+        raise Errors.storage_unavailable("The file store is full or cannot be reached. Try again later.") from error
+
+
+class FileStore:
+    """A missing key raises FileNotFoundError; any other failure, Unavailable."""
+
+    def __init__(self, settings: Settings) -> None:
+        url = settings.storage_url or settings.data_dir.absolute().as_uri()
+        if url.startswith("file:"):
+            self._store = from_url(url, mkdir=True)
+        else:
+            # The default is to retry for minutes, and a caller is waiting.
+            retries: RetryConfig = {"max_retries": 3, "retry_timeout": timedelta(seconds=10)}
+            # Through the environment, because client_options would replace what the operator set there.
+            os.environ.update(_TIMEOUTS | os.environ)
+            self._store = from_url(url, retry_config=retries)
+        self._folder: Path | None = self._store.prefix if isinstance(self._store, LocalStore) else None
+
+    def put(self, key: str, content: IO[bytes] | bytes) -> None:
+        """Returns once the content would survive a power cut."""
+        with _reporting_outages():
+            self._store.put(key, content, max_concurrency=2)
+            if self._folder is not None:
+                path = self._folder / key
+                for part in (path, path.parent, self._folder):
+                    descriptor = os.open(part, os.O_RDONLY)
+                    try:
+                        os.fsync(descriptor)
+                    finally:
+                        os.close(descriptor)
+
+    @contextmanager
+    def open(self, key: str) -> Iterator[IO[bytes]]:
+        """The content as a file that can seek."""
+        with _reporting_outages():
+            file = (self._folder / key).open("rb") if self._folder else self._download(key)
+        with file:
+            yield file
+
+    def _download(self, key: str) -> IO[bytes]:
+        file = tempfile.TemporaryFile()  # noqa: SIM115 - the caller closes it
+        file.writelines(self._store.get(key).stream())
+        file.seek(0)
+        return file
+
+    def discard(self, key: str) -> None:
+        """Delete it if that is possible now; the sweep gets what is left."""
+        with suppress(FileNotFoundError, Unavailable), _reporting_outages():
+            self._store.delete(key)
+
+    def discard_uploads(self, job_id: str) -> None:
+        for key in upload_keys(job_id):
+            self.discard(key)
+
+    def is_writable(self, job_id: str) -> bool:
+        key = model_key(job_id, "0" * 16)
+        try:
+            self.put(key, bytes(2**20))
+        except Unavailable:
+            return False
+        self.discard(key)
+        return True
+
+    def written_before(self, moment: datetime) -> list[str]:
+        """The keys that are named as the service names them. That alone does not prove them its own."""
+        with _reporting_outages():
+            found = [item for folder in (UPLOADS, MODELS) for page in self._store.list(folder) for item in page]
+        return [item["path"] for item in found if item["last_modified"] < moment and job_of(item["path"])]
+
+    def partial_writes(self, before: datetime) -> dict[str, Path]:
+        """What killed local writes left, which listing hides, by key."""
+        found = {}
+        for path in self._folder.glob("*/*#*") if self._folder else ():
+            with suppress(FileNotFoundError):
+                if datetime.fromtimestamp(path.stat().st_mtime, UTC) < before:
+                    found[f"{path.parent.name}/{path.name}"] = path
+        return found

@@ -1,0 +1,159 @@
+"""Decision functions of fitted support vector machines. A machine gives each row one value for each output.
+
+With several classes the outputs are the pairs of `one_vs_one`.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from app.arrays import Floats, Ints, Matrix, dense, is_sparse, squared_lengths
+from app.svm.kernels import Kernel
+from app.svm.one_vs_one import pairs_by_class
+from app.svm.threads import on_spare_cores
+from app.svm.warp import Warp
+
+_BLOCK_ROWS = 256
+_BLOCK_VALUES = 2**19
+_THREADED_FROM = 2**20  # kernel values
+
+
+@dataclass(frozen=True)
+class LinearMachine:
+    weights: Floats  # outputs x terms
+    bias: Floats
+
+    @property
+    def comparisons(self) -> int:
+        """How many vectors a row is compared with: here only W."""
+        return 1
+
+    def decide(self, X: Matrix) -> Floats:
+        decisions: Floats = X @ self._by_term if is_sparse(X) else X.dot(self.weights.T)
+        decisions += self.bias
+        return decisions
+
+    @cached_property
+    def _by_term(self) -> Floats:
+        return np.ascontiguousarray(self.weights.T)  # no copy for a sparse model, which is stored this way
+
+    def explain(self, X: Floats, average: Floats, outputs: Ints) -> tuple[Floats, Floats]:
+        """For one output of each row: the average row's value, and what each term adds to that."""
+        weights = self.weights[outputs]
+        return weights @ average + self.bias[outputs], weights * (X - average)
+
+    def rescaled(self, factor: float, shift: float) -> Self:
+        return replace(self, weights=self.weights * factor, bias=self.bias * factor + shift)
+
+
+@dataclass(frozen=True)
+class KernelMachine:
+    """Each support vector is stored once. They are grouped by class, with a coefficient for each other class.
+
+    A machine without class pairs has one group, with a coefficient for each output.
+    """
+
+    kernel: Kernel
+    vectors: Matrix  # already warped
+    counts: Ints  # support vectors in each group
+    coefficients: Floats
+    bias: Floats
+    warp: Warp | None = None
+
+    @property
+    def comparisons(self) -> int:
+        return max(1, len(self.coefficients))
+
+    @cached_property
+    def _outputs_of_group(self) -> Ints:
+        return pairs_by_class(len(self.counts))[0] if len(self.counts) > 1 else np.arange(len(self.bias))[None]
+
+    @cached_property
+    def _centre(self) -> Floats:
+        # Distances ignore the origin, and lose fewer digits near it.
+        centre: Floats = self.vectors.sum(axis=0) / max(self.vectors.shape[0], 1)
+        return centre
+
+    @cached_property
+    def _lifted_vectors(self) -> Floats:
+        """Vectors extended so that one product with a lifted row gives the squared distance."""
+        centred = self.vectors - self._centre
+        return np.column_stack([-2 * centred, squared_lengths(centred), np.ones(len(centred))])
+
+    @cached_property
+    def _sparse_parts(self) -> tuple[Matrix, Floats]:
+        return self.vectors.T.tocsr(), squared_lengths(self.vectors)
+
+    def _arguments(self, X: Matrix) -> Floats:
+        """What the kernel is a function of, between some rows and every vector."""
+        if is_sparse(self.vectors):
+            by_term, lengths = self._sparse_parts
+            products = dense(X @ by_term)
+            return lengths + squared_lengths(X)[:, None] - 2 * products if self.kernel.type.is_radial else products
+        if not self.kernel.type.is_radial:
+            return np.asarray(dense(X) @ self.vectors.T)
+        centred = dense(X) - self._centre
+        lifted = np.ones((len(centred), centred.shape[1] + 2))
+        lifted[:, :-2] = centred
+        lifted[:, -1] = squared_lengths(centred)
+        return np.asarray(lifted @ self._lifted_vectors.T)
+
+    def decide(self, X: Matrix) -> Floats:
+        X = self.warp.apply(X) if self.warp else X
+        vectors = self.comparisons
+        step = max(8, min(_BLOCK_ROWS, _BLOCK_VALUES // vectors))
+        if X.shape[0] <= step:
+            return self._decide_block(X)
+        blocks = (X[first : first + step] for first in range(0, X.shape[0], step))
+        if X.shape[0] * vectors < _THREADED_FROM:
+            return np.concatenate(list(map(self._decide_block, blocks)))
+        # Most of the time goes to exp, which NumPy vectorises only for AVX-512, and runs without the interpreter lock.
+        return np.concatenate(on_spare_cores(self._decide_block, blocks))
+
+    def _decide_block(self, X: Matrix) -> Floats:
+        values = self.kernel.apply(self._arguments(X))
+        decisions: Floats
+        if len(self.counts) == 1 or len(self.bias) == 1:
+            decisions = values @ self.coefficients
+        else:
+            decisions = np.zeros((len(values), len(self.bias)))
+            ends = np.cumsum(self.counts).tolist()
+            for outputs, start, end in zip(self._outputs_of_group, [0, *ends], ends, strict=False):
+                decisions[:, outputs] += values[:, start:end] @ self.coefficients[start:end]
+        decisions += self.bias
+        return decisions
+
+    def explain(self, X: Floats, average: Floats, outputs: Ints) -> tuple[Floats, Floats]:
+        """For one output of each row: the average row's value, and what each term adds to that.
+
+        A kernel's argument is a sum over terms. Each kernel value's change is shared among the terms in
+        proportion to their changes of that sum, so the shares add up exactly.
+        """
+        if self.warp:
+            X = self.warp.apply(X)
+            average = self.warp.apply(average[None])[0]
+        of_vector = np.repeat(self._outputs_of_group, self.counts, axis=0)
+        coefficients = np.array([(self.coefficients * (of_vector == output)).sum(axis=1) for output in outputs])
+        before = self._arguments(average[None])
+        after = self._arguments(X)
+        # Where the sum has hardly moved, a small step gives the slope.
+        after = np.where(np.abs(after - before) < 1e-9, before + 1e-9, after)
+        values_before = self.kernel.apply(before.copy())
+        slopes = coefficients * (self.kernel.apply(after.copy()) - values_before) / (after - before)
+        pull = slopes @ self.vectors
+        if self.kernel.type.is_radial:
+            pull = slopes.sum(axis=1, keepdims=True) * (X + average) - 2 * pull
+        return coefficients @ values_before[0] + self.bias[outputs], pull * (X - average)
+
+    def rescaled(self, factor: float, shift: float) -> Self:
+        return replace(self, coefficients=self.coefficients * factor, bias=self.bias * factor + shift)
+
+
+Machine = LinearMachine | KernelMachine
+
+
+def rows_per_block(machine: Machine) -> int:
+    """How many rows to decide at once so that many class pairs still take little memory."""
+    return max(1, 2**19 // len(machine.bias))

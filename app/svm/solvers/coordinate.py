@@ -1,0 +1,152 @@
+"""The solver for wide, sparse rows: dual coordinate descent, with b as the multiplier of sum_i alpha_i y_i = 0.
+
+A step moves one alpha to its best value, against the bias b + penalty * sum_i alpha_i y_i. After each sweep b takes
+that value. Sweeps visit only the rows near the margin; between rounds, every row gives the certificate.
+"""
+
+import numpy as np
+
+from app.arrays import Floats, Ints, Matrix
+from app.svm.certificate import Progress, Solution, best_primal, make_feasible, relative_gap, share_done
+from app.svm.problem import Problem
+from app.svm.solvers import newton
+from app.svm.solvers.compiler import compiled, compiled_in_order
+from app.svm.solvers.row_products import SparseRows, as_rows
+
+_MAX_ROUNDS = 60
+_SWEEPS_OF_WORK = 300  # in one round, in sweeps of every row
+# Steps overshoot, and more so once a problem has shown itself to be slow.
+_FIRST_STRIDE = 1.25
+_LATER_STRIDE = 1.65
+_PENALTY = 0.02  # of a row's mean squared length
+
+
+def solve(X: Matrix, problem: Problem, tolerance: float, progress: Progress, start: Floats | None) -> Solution:
+    """`start` is a guess at alpha."""
+    rows = as_rows(X, problem.rows_of(X.shape[0]))
+    assert isinstance(rows, SparseRows)
+    y, C, margins = problem.y, problem.C, problem.margins
+    alpha = np.zeros(len(y)) if start is None else np.minimum(start, C)
+    w = rows.weighted_sum(alpha * y)
+    lengths = np.full(len(y), -1.0)  # each is found when it is first needed
+    sample = rows.take(np.arange(0, len(y), 1 + len(y) // 50))
+    penalty = _PENALTY * max(_squared_sum(sample.starts, sample.ends, sample.values) / len(sample.starts), 1e-12)
+    steps = 0
+    done = 0.0
+    idle_rounds = 0
+    best: Solution | None = None
+    for number in range(_MAX_ROUNDS):
+        w[-1] = 0.0
+        scores = rows.dot(w) if number or start is not None else np.zeros(len(y))
+        solution = _certified(rows, problem, scores, w, alpha, steps, tolerance)
+        idle_rounds = 0 if best is None or solution.gap < 0.7 * best.gap else idle_rounds + 1
+        best = solution if best is None or solution.gap < best.gap else best
+        if best.gap <= tolerance:
+            return best
+        if idle_rounds > 3:
+            break
+        progress(done := max(done, 0.95 * share_done(best.gap, tolerance)))
+        w[-1] = solution.primal.bias / solution.primal.stretch
+        slack = margins - y * (scores + w[-1])
+        reach = min(0.5, 0.02 + solution.gap) if alpha.any() else np.inf
+        active = np.flatnonzero(((alpha > 0) | (slack > -reach)) & ((alpha < C) | (slack < reach)))
+        goal = solution.primal.objective * max(0.7 * tolerance, 0.01 * solution.gap**1.5)
+        stride = _FIRST_STRIDE if steps < 20 * len(y) else _LATER_STRIDE
+        work = _SWEEPS_OF_WORK * max(len(y), 2000)
+        steps += _sweep(
+            rows.starts,
+            rows.ends,
+            rows.columns,
+            rows.values,
+            y,
+            C,
+            margins,
+            lengths,
+            alpha,
+            w,
+            active,
+            penalty,
+            goal,
+            work,
+            stride,
+        )
+    # Columns of very different sizes slow it down, and Newton's method does not mind them.
+    assert best is not None and best.weights is not None
+    guess = np.append(best.weights, best.primal.bias)
+    finished = newton.solve(X, problem, tolerance, lambda share: progress(max(done, share)), guess)
+    return min(best, finished, key=lambda solution: solution.gap)
+
+
+def _certified(
+    rows: SparseRows, problem: Problem, scores: Floats, w: Floats, alpha: Floats, steps: int, tolerance: float
+) -> Solution:
+    squared_norm = float(w @ w)
+    primal = best_primal(scores, squared_norm, problem)
+    feasible = make_feasible(alpha, problem.y)
+    gap = relative_gap(primal.objective, float(alpha @ problem.margins) - squared_norm / 2)
+    if gap < 10 * tolerance:
+        # So far an estimate. The proof trusts no running sum.
+        dual_weights = rows.weighted_sum(feasible * problem.y)[:-1]
+        gap = relative_gap(primal.objective, float(feasible @ problem.margins - dual_weights @ dual_weights / 2))
+    return Solution(primal, feasible.copy(), primal.stretch * w[:-1], gap, steps)
+
+
+@compiled
+def _squared_sum(starts: Ints, ends: Ints, values: Floats) -> float:
+    total = 0.0
+    for i in range(len(starts)):
+        for k in range(starts[i], ends[i]):
+            total += values[k] * values[k]
+    return total
+
+
+@compiled_in_order
+def _sweep(
+    starts: Ints, ends: Ints, columns: Ints, values: Floats, y: Floats, C: Floats, margins: Floats, lengths: Floats,
+    alpha: Floats, w: Floats, active: Ints, penalty: float, goal: float, work: int, stride: float,
+) -> int:  # fmt: skip
+    """Until the active rows' share of the gap is below `goal`. Updates alpha and w, whose last entry is b."""
+    excess = (alpha * y).sum()
+    count = len(active)
+    steps = 0
+    state = np.uint64(88172645463325252)
+    limit = np.inf  # a row at its bound with a larger gradient than this is put aside
+    while steps < work:
+        gap = 0.0
+        largest = 0.0
+        kept = 0
+        for place in range(count):
+            # The order is shuffled as it goes, by xorshift, so that results never vary.
+            state ^= state << np.uint64(13)
+            state ^= state >> np.uint64(7)
+            state ^= state << np.uint64(17)
+            other = place + np.int64(((state >> np.uint64(32)) * np.uint64(count - place)) >> np.uint64(32))
+            i = active[other]
+            active[other] = active[place]
+            score = w[-1] + penalty * excess
+            for k in range(starts[i], ends[i]):
+                score += values[k] * w[columns[k]]
+            slack = margins[i] - y[i] * score
+            if (alpha[i] == 0 and slack < -limit) or (alpha[i] == C[i] and slack > limit):
+                continue
+            active[kept] = i
+            kept += 1
+            share = C[i] * max(slack, 0.0) - alpha[i] * slack
+            if share > 0:
+                gap += share
+                largest = max(largest, abs(slack))
+                if lengths[i] < 0:
+                    lengths[i] = _squared_sum(starts[i : i + 1], ends[i : i + 1], values)
+                moved = min(max(alpha[i] + stride * slack / (lengths[i] + penalty), 0.0), C[i])
+                change = (moved - alpha[i]) * y[i]
+                alpha[i] = moved
+                excess += change
+                for k in range(starts[i], ends[i]):
+                    w[columns[k]] += change * values[k]
+        steps += count
+        count = kept
+        limit = max(0.5 * largest, 0.003)
+        w[-1] += penalty * excess
+        if gap + abs(excess) * (1 + abs(w[-1])) <= goal or count == 0:
+            break
+    return steps

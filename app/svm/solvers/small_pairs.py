@@ -1,0 +1,150 @@
+"""Many small class pairs in one compiled loop, where solving them one by one would mostly be overhead.
+
+A kernel row is computed in float64 when SMO first asks for it, and its part within the earlier class is shared by
+all of that class's pairs. Every pair gets its own certificate.
+"""
+
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+import numpy as np
+
+from app.arrays import Floats, Ints, Matrix, is_sparse
+from app.svm.certificate import Progress
+from app.svm.kernels import Kernel
+from app.svm.machine import KernelMachine, LinearMachine, Machine
+from app.svm.one_vs_one import pairs_by_class
+from app.svm.problem import Problems
+from app.svm.solvers import tiles, working_set
+from app.svm.solvers.compiler import compiled, compiled_in_order
+from app.svm.solvers.tiles import Points
+
+_MOST_STEPS = 300  # for each row of a pair; past that, the general solvers do better
+
+
+class Certificates(NamedTuple):
+    """One value for each pair."""
+
+    bias: Floats
+    objective: Floats
+    gap: Floats
+    norm: Floats
+    steps: Floats
+
+
+def suits(X: Matrix, problems: Problems, kernel: Kernel) -> bool:
+    if problems.classes is None or problems.costs is None or is_sparse(X):
+        return False
+    sizes = np.bincount(problems.classes, problems.costs > 0, problems.n_classes)
+    # Newton's method overtakes SMO on a linear pair of few rows.
+    least_classes, most_rows = (16, 64) if kernel.name == "linear" else (5, working_set.MOST_ROWS // 2)
+    is_small = np.bincount(problems.classes).max() <= most_rows and X.shape[1] <= 512
+    return bool(problems.n_classes >= least_classes and is_small and sizes.min() > 0)
+
+
+def solve(
+    X: Floats, problems: Problems, kernel: Kernel, tolerance: float, progress: Progress, threads: int
+) -> tuple[Machine, Ints, Certificates] | None:
+    """The machine, its support vectors' rows and the certificates; None if a pair would not converge."""
+    assert problems.classes is not None
+    assert problems.costs is not None
+    count = problems.n_classes
+    order = np.argsort(problems.classes, kind="stable")
+    classes = problems.classes[order]
+    costs = problems.costs[order].astype(float)
+    starts = np.searchsorted(classes, np.arange(count + 1))
+    ordered = X[order]
+    points = tiles.as_points(ordered, kernel)
+    columns = np.ascontiguousarray(points.X.T)
+    coefficients = np.zeros((len(X), count - 1))
+
+    def solve_class(earlier: int) -> Floats:
+        progress(1 - (1 - earlier / count) ** 2)
+        return _solve_class(points, columns, starts, costs, earlier, tolerance, coefficients)
+
+    with ThreadPoolExecutor(threads) as pool:
+        certificates = Certificates(*np.concatenate(list(pool.map(solve_class, range(count - 1)))).T.copy())
+    if not (certificates.gap <= tolerance).all():
+        return None
+    kept = np.flatnonzero(coefficients.any(axis=1))
+    machine: Machine
+    if kernel.name == "linear":
+        weights = np.zeros((problems.count, X.shape[1]))
+        for pairs, start, end in zip(pairs_by_class(count)[0], starts, starts[1:], strict=False):
+            weights[pairs] += coefficients[start:end].T @ points.X[start:end]
+        machine = LinearMachine(weights, certificates.bias - weights @ tiles.centre_of(ordered))
+    else:
+        sizes = np.bincount(classes[kept], minlength=count)
+        machine = KernelMachine(kernel, ordered[kept], sizes, coefficients[kept], certificates.bias)
+    return machine, np.sort(order[kept]), certificates
+
+
+@compiled_in_order
+def _kernel_row(points: Points, columns: Floats, source: int, first: int, row: Floats) -> None:
+    """Between one point and those from `first` on."""
+    offsets = points.offsets[first : first + len(row)]
+    own = points.offsets[source]
+    for k in range(len(row)):
+        row[k] = offsets[k] + own
+    for column in range(len(columns)):
+        value = points.X[source, column]
+        others = columns[column, first : first + len(row)]
+        if value != 0:
+            for k in range(len(row)):
+                row[k] += value * others[k]
+    tiles.apply_kernel(row, points.degree, points.smoothness)
+
+
+@compiled
+def _solve_class(
+    points: Points, columns: Floats, starts: Ints, costs: Floats, earlier: int, tolerance: float, coefficients: Floats
+) -> Floats:
+    """Solve one class against each later one. Fills their coefficients, and returns a row of proofs for each."""
+    first = starts[earlier]
+    own = starts[earlier + 1] - first
+    room = own + np.max(starts[1:] - starts[:-1])
+    K = np.empty((room, room))
+    has_own_part = np.zeros(own, np.bool_)
+    certificates = np.empty((len(starts) - 2 - earlier, 5))
+    for later in range(earlier + 1, len(starts) - 1):
+        second = starts[later]
+        size = own + starts[later + 1] - second
+        beta, y, low, high, diagonal = np.zeros(size), np.ones(size), np.zeros(size), np.zeros(size), np.empty(size)
+        for k in range(size):
+            source = first + k if k < own else second + k - own
+            diagonal[k] = points.diagonal[source]
+            if k < own:
+                y[k], low[k] = -1.0, -costs[source]
+            else:
+                high[k] = costs[source]
+        g = y.copy()
+        ready = np.zeros(size, np.bool_)
+        steps = 0
+        while True:
+            taken, _, missing = working_set.optimise(K, ready, diagonal, beta, g, low, high, 0.4, 10 * size)
+            steps += taken
+            if missing >= 0:
+                source = first + missing if missing < own else second + missing - own
+                if missing >= own or not has_own_part[missing]:
+                    _kernel_row(points, columns, source, first, K[missing, :own])
+                if missing < own:
+                    has_own_part[missing] = True
+                _kernel_row(points, columns, source, second, K[missing, own:size])
+                ready[missing] = True
+                continue
+            _, _, gap, bias = working_set.optimality(beta, g, low, high)
+            gain = squared_norm = 0.0
+            for k in range(size):
+                gain += beta[k] * y[k]
+                squared_norm += beta[k] * (y[k] - g[k])
+            objective = gain - squared_norm / 2 + gap
+            if not gap > tolerance * objective or taken == 0 or steps > _MOST_STEPS * size:
+                break
+        certificate = certificates[later - earlier - 1]  # in the order of `Certificates`
+        certificate[0], certificate[1], certificate[2] = bias, objective, max(gap, 0.0) / objective
+        certificate[3], certificate[4] = np.sqrt(max(squared_norm, 0.0)), steps
+        for k in range(own):
+            coefficients[first + k, later - 1] = beta[k]
+        for k in range(own, size):
+            coefficients[second + k - own, earlier] = beta[k]
+    return certificates

@@ -1,0 +1,1 @@
+"""Anomaly detection: whether a row is unlike those of training."""

@@ -1,0 +1,37 @@
+"""What a model file stores of an anomaly detector."""
+
+from typing import Literal, Self
+
+from app.arrays import Floats, Ints
+from app.tasks.task import Task
+
+UNSEEN_PENALTY = 3.0
+
+
+class Anomaly(Task):
+    name: Literal["anomaly"] = "anomaly"
+    metric: str = "roc_auc"
+    positive: str | None = None  # the value that marks an anomaly in a label column, which is used only to score
+    nu: float = 0.5
+    contamination: float = 0.05
+    lowest: Floats | None = None  # each term's range in training
+    highest: Floats | None = None
+    starts: Ints | None = None  # each feature's first term
+    lengths: Floats | None = None  # each feature's `squared_length`, of which an unseen value falls short
+    penalty: float = UNSEEN_PENALTY  # on the score, for a wholly unseen value
+    cut: float = 0.0  # taken from every score, so that one below 0 means an anomaly
+    quantiles: Floats | None = None  # of the training rows' scores
+
+    @property
+    def labels(self) -> list[str]:
+        return ["anomaly", "normal"]
+
+    @property
+    def positive_label(self) -> str | None:
+        return self.positive
+
+    def with_positive(self, label: str | None) -> Self:
+        return self if label is None else self.model_copy(update={"positive": label})
+
+    def arrays_fit(self, outputs: int, width: int) -> bool:
+        return all(bound is None or bound.shape == (width,) for bound in (self.lowest, self.highest))

@@ -1,0 +1,54 @@
+"""How many rows an anomaly detector flags, and how well it ranks those that are labelled."""
+
+import math
+
+import numpy as np
+
+from app.arrays import Floats, Ints
+from app.codes.warnings import Warnings
+from app.errors import quoted
+from app.schemas import AnomalyScores, Measured
+from app.tasks.anomaly.record import Anomaly
+from app.tasks.answerer import Answers
+from app.tasks.metrics import Ranking, Results, Tally
+from app.tasks.reporter import Reporter
+from app.tasks.target import Targets
+
+
+class AnomalyReporter(Reporter[Anomaly]):
+    report_type = AnomalyScores
+
+    def results(self, answers: Answers, y: Targets) -> Results:
+        return {"truth": y, "label": answers["label"], "score": answers["score"]}
+
+    def totals(self, results: Results) -> Floats:
+        return np.array([(results["score"] < 0).sum()], dtype=float)
+
+    def measure(self, metric: str, results: Results, weights: Floats | None = None) -> float:
+        """NaN unless there are labels of both sorts."""
+        is_known = results["truth"] >= 0
+        if len(np.unique(results["truth"][is_known])) < 2:
+            return math.nan
+        ranking = Ranking.of(results["truth"][is_known] == 1, -results["score"][is_known])
+        return ranking.roc_auc() if metric == "roc_auc" else ranking.average_precision()
+
+    def report(self, tally: Tally, unknown_labels: list[str], groups: Ints | None = None) -> Measured:
+        rows = tally.sample
+        scores = AnomalyScores(total=tally.rows, flagged=int(tally.totals[0]), metric=self.task.metric, warnings=[])
+        if not math.isnan(roc_auc := self.measure("roc_auc", rows)):
+            scores.positive = self.task.positive or "anomaly"
+            scores.roc_auc = roc_auc
+            scores.average_precision = self.measure("average_precision", rows)
+            scores.metric_value = getattr(scores, self.task.metric)
+            odd_share = float(rows["truth"][rows["truth"] >= 0].mean())
+            scores.metric_baseline = 0.5 if self.task.metric == "roc_auc" else odd_share
+        elif self.task.positive is not None and rows["truth"].max() >= 0:
+            message = f"These rows do not hold both {quoted([self.task.positive])} and other labels, so none is ranked."
+            scores.warnings.append(Warnings.unknown_labels(message))
+        return scores
+
+    def fold_scores(self, folds: list[Results]) -> tuple[str, list[float]]:
+        metric, scores = super().fold_scores(folds)
+        if any(map(math.isnan, scores)):  # with no labels, only the share that is flagged can be known
+            return "flagged", [float(np.mean(results["score"] < 0)) for results in folds]
+        return metric, scores

@@ -1,0 +1,98 @@
+"""The part of a task that turns decision values into answers."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from app.arrays import Floats, Ints, Matrix
+from app.codes.errors import Errors
+from app.svm.machine import Machine
+from app.tasks.task import TaskPart, TaskT
+
+# A reply's fields by name, each an array whose first axis is the rows. `label` holds indices into `Task.labels`.
+Answers = dict[str, NDArray[Any]]
+# One row's answer from its decision values, without NumPy.
+RowAnswerer = Callable[[list[float]], dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class Extras:
+    """What a caller wants beside the answer itself."""
+
+    probabilities: bool = False
+    explain: bool = False
+    interval: float | None = None
+
+
+class RowBlock(NamedTuple):
+    """Some rows at each step of their way through a model."""
+
+    values: Floats  # as read: a column for each feature
+    X: Matrix  # as encoded: a column for each term
+    decisions: Floats  # a column for each of the machine's outputs
+
+
+class Attribution(NamedTuple):
+    """Each row's score as the average row's score plus a contribution from each term."""
+
+    base: Floats
+    contributions: Floats  # rows x terms
+    against: Ints | None = None  # the label that a lower score favours
+
+
+class Answerer(TaskPart[TaskT], ABC):
+    prediction_field: ClassVar[str] = "label"
+    score_field: ClassVar[str] = "score"  # the number that explanations add up to; NaN for a row too large to score
+
+    @property
+    def fields(self) -> tuple[str, ...]:
+        """Those that tensors and ONNX give."""
+        return tuple(dict.fromkeys([self.prediction_field, self.score_field]))
+
+    @property
+    def output_count(self) -> int:
+        """How many decision values a row has."""
+        return 1
+
+    @property
+    def class_pairs(self) -> list[tuple[str, str]]:
+        """For each output that divides classes: the one that a low value favours, and the one that a high does."""
+        return []
+
+    def directions(self) -> dict[str, Floats]:
+        """For each way in which an answer can lean, the sign with which each output pushes that way."""
+        return {"lower": np.array([-1.0]), "higher": np.array([1.0])}
+
+    @property
+    def report_extras(self) -> Extras:
+        """Those that a report needs, as far as this model has them."""
+        return Extras()
+
+    def check_supports(self, extras: Extras) -> None:
+        name = self.task.name
+        if extras.probabilities:
+            raise Errors.invalid_option(
+                f"`probabilities` is for classification, and this model's task is {name}.", options=["probabilities"]
+            )
+        if extras.interval is not None:
+            raise Errors.invalid_option(
+                f"`interval` is for regression, and this model's task is {name}.", options=["interval"]
+            )
+
+    @abstractmethod
+    def answer(self, block: RowBlock, extras: Extras) -> Answers: ...
+
+    def row_answerer(self) -> RowAnswerer | None:
+        """A shortcut for `answer`, if the task has one."""
+        return None
+
+    def explain(self, machine: Machine, X: Floats, decisions: Floats, average: Floats) -> Attribution:
+        return Attribution(*machine.explain(X, average, np.zeros(len(X), dtype=np.intp)))
+
+    def drift_values(self, answers: Answers) -> Floats:
+        """The one number of each answer whose distribution is watched for drift."""
+        return np.asarray(answers[self.prediction_field], dtype=float)

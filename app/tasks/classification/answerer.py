@@ -1,0 +1,116 @@
+"""A classifier's label, score and probabilities."""
+
+from typing import Any
+
+import numpy as np
+
+from app.arrays import Floats, Ints
+from app.codes.errors import Errors
+from app.svm.machine import Machine
+from app.svm.one_vs_one import class_pairs, pairs_by_class, vote
+from app.tasks.answerer import Answerer, Answers, Attribution, Extras, RowAnswerer, RowBlock
+from app.tasks.classification import probability
+from app.tasks.classification.record import Classification
+
+
+class ClassAnswerer(Answerer[Classification]):
+    @property
+    def output_count(self) -> int:
+        return len(self.class_pairs)
+
+    @property
+    def class_pairs(self) -> list[tuple[str, str]]:
+        classes = self.task.classes
+        if self.task.against_rest:
+            return [("(rest)", name) for name in classes]
+        return [(classes[earlier], classes[later]) for earlier, later in class_pairs(len(classes))]
+
+    def directions(self) -> dict[str, Floats]:
+        pairs = self.class_pairs
+        return {
+            name: np.array([(name == high) - (name == low) for low, high in pairs], dtype=float)
+            for name in self.task.classes
+        }
+
+    @property
+    def report_extras(self) -> Extras:
+        return Extras(probabilities=self.task.sigmoids is not None)
+
+    def check_supports(self, extras: Extras) -> None:
+        if extras.probabilities and self.task.sigmoids is None:
+            raise Errors.not_calibrated(
+                "This version has no probabilities. Train it with calibrate=true.", options={"calibrate": "true"}
+            )
+        super().check_supports(Extras(interval=extras.interval))
+
+    def answer(self, block: RowBlock, extras: Extras) -> Answers:
+        decisions = block.decisions
+        count = len(self.task.classes)
+        winners: Ints
+        if count == 2:
+            scores = decisions[:, 0]
+            winners = (scores >= self.task.cut).view(np.int8)
+        elif self.task.against_rest:
+            winners = decisions.argmax(axis=1)
+            scores = np.diff(np.partition(decisions, -2, axis=1)[:, -2:])[:, 0]
+        else:
+            winners, scores = vote(decisions, count)
+        answers: Answers = {"label": winners, "score": scores}
+        if extras.probabilities:
+            answers["probabilities"] = self._probabilities(decisions, winners)
+        return answers
+
+    def row_answerer(self) -> RowAnswerer | None:
+        classes = self.task.classes
+        cut = self.task.cut
+        pairs = class_pairs(len(classes))
+
+        def of_two_classes(decisions: list[float]) -> dict[str, Any]:
+            return {"label": classes[decisions[0] >= cut], "score": decisions[0]}
+
+        def by_vote(decisions: list[float]) -> dict[str, Any]:
+            wins = [0] * len(classes)
+            for (earlier, later), decision in zip(pairs, decisions, strict=True):
+                wins[later if decision >= 0 else earlier] += 1
+            winner = wins.index(max(wins))
+            leads = (d if pair[1] == winner else -d for pair, d in zip(pairs, decisions, strict=True) if winner in pair)
+            return {"label": classes[winner], "score": min(leads)}
+
+        if self.task.against_rest:
+            return None
+        return of_two_classes if len(classes) == 2 else by_vote
+
+    def positive_probability(self, scores: Floats) -> Floats:
+        return self._two_class_probabilities(scores)[:, self.task.positive]
+
+    def _two_class_probabilities(self, scores: Floats) -> Floats:
+        assert self.task.sigmoids is not None
+        slope, offset = self.task.sigmoids[0]
+        logits = probability.two_class_logits(scores, slope, offset, even_at_zero=self.task.class_weight == "none")
+        # A score of 0 means the second class, so that class must lead there too.
+        return probability.logistic(np.multiply.outer(np.where(logits == 0, 1e-12, logits), [-1, 1]))
+
+    def _probabilities(self, decisions: Floats, winners: Ints) -> Floats:
+        assert self.task.sigmoids is not None
+        if len(self.task.classes) == 2:
+            return self._two_class_probabilities(decisions[:, 0])
+        if self.task.against_rest:
+            shares = probability.softmax(decisions * self.task.sigmoids[:, 0] + self.task.sigmoids[:, 1])
+        else:
+            shares = probability.pairwise_coupling(decisions, self.task.sigmoids, len(self.task.classes))
+        return probability.with_winner_on_top(shares, winners) if self.task.class_weight == "none" else shares
+
+    def explain(self, machine: Machine, X: Floats, decisions: Floats, average: Floats) -> Attribution:
+        count = len(self.task.classes)
+        if self.task.against_rest:
+            ranked = np.argsort(-decisions, axis=1, kind="stable")
+            base, contributions = machine.explain(X, average, ranked[:, 0])
+            other_base, other_contributions = machine.explain(X, average, ranked[:, 1])
+            return Attribution(base - other_base, contributions - other_contributions, ranked[:, 1])
+        pairs, signs = pairs_by_class(count)
+        # With two classes the score is always that of the second.
+        favoured = np.ones(len(X), dtype=np.intp) if count == 2 else vote(decisions, count)[0]
+        closest = (np.take_along_axis(decisions, pairs[favoured], axis=1) * signs[favoured]).argmin(axis=1)
+        sign = signs[favoured, closest]
+        base, contributions = machine.explain(X, average, pairs[favoured, closest])
+        return Attribution(sign * base, sign[:, None] * contributions, closest + (closest >= favoured))

@@ -1,0 +1,81 @@
+"""What a model file stores of a classifier."""
+
+import re
+from functools import cached_property
+from typing import Any, Literal, Self
+
+import numpy as np
+
+from app.arrays import Floats
+from app.cells.batch import NUMBER_TYPES, Cell, text_of
+from app.cells.levels import level_key, truth_of
+from app.codes.errors import Errors
+from app.errors import quoted
+from app.tasks.task import Task
+
+_DECIMAL = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)")
+
+
+class Classification(Task):
+    name: Literal["classification"] = "classification"
+    metric: str = "accuracy"
+    classes: list[str]
+    commonest: int = 0
+    positive: int = 1
+    class_weight: str = "none"
+    against_rest: bool = False  # one machine output for each class, and not for each pair
+    sigmoids: Floats | None = None  # Platt's slope and offset for each output
+    out_of_fold: Floats | None = None  # with two classes, rows of a score, a class and a weight
+    threshold: float | None = None  # the probability from which `positive` is predicted
+    cut: float = 0.0  # the same as a score, from which the second class is predicted
+
+    @property
+    def labels(self) -> list[str]:
+        return self.classes
+
+    @property
+    def positive_label(self) -> str:
+        return self.classes[self.positive]
+
+    def with_positive(self, label: str | None) -> Self:
+        if label is None or self.threshold is not None:
+            return self
+        return self.model_copy(update={"positive": self.code_in_option(label, "positive")})
+
+    @property
+    def operating_point(self) -> dict[str, Any]:
+        return {"positive": self.positive_label if len(self.classes) == 2 else None, "threshold": self.threshold}
+
+    def arrays_fit(self, outputs: int, width: int) -> bool:
+        return (self.sigmoids is None or self.sigmoids.shape == (outputs, 2)) and are_two_class_scores(self.out_of_fold)
+
+    @cached_property
+    def _codes(self) -> dict[Any, int]:
+        """By spelling, by value where the classes are numbers, and by meaning where they are a yes and a no."""
+        codes: dict[Any, int] = {}
+        if {truth_of(name) for name in self.classes} == {True, False} and len(self.classes) == 2:
+            codes = {("truth", truth_of(name)): code for code, name in enumerate(self.classes)}
+        for code, name in enumerate(self.classes):
+            codes[level_key(name)] = code
+            if _DECIMAL.fullmatch(name):
+                codes[float(name)] = code
+        return codes
+
+    def code_of(self, cell: Cell) -> int | None:
+        text = text_of(cell)
+        is_number = type(cell) in NUMBER_TYPES or bool(_DECIMAL.fullmatch(text))
+        keys = (level_key(text), float(text) if is_number and text else None, ("truth", truth_of(text)))
+        return next((self._codes[key] for key in keys if key in self._codes), None)
+
+    def code_in_option(self, name: str, option: str) -> int:
+        code = self.code_of(name)
+        if code is None:
+            raise Errors.unknown_class(
+                f"`{option}` names {quoted([name])}; the classes are {quoted(self.classes)}.", options=[option]
+            )
+        return code
+
+
+def are_two_class_scores(rows: Floats | None) -> bool:
+    """Whether each row holds a score, a class of 0 or 1, and one more number."""
+    return rows is None or (rows.shape[1] == 3 and bool(np.isin(rows[:, 1], (0, 1)).all()))

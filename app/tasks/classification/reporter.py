@@ -1,0 +1,226 @@
+"""A classifier's report, and the warnings that keep it honest."""
+
+import numpy as np
+
+from app.arrays import Floats, Ints
+from app.codes.warnings import Warnings
+from app.errors import quoted
+from app.schemas import ClassScore, Confusion, CurvePoint, Notice, ReliabilityBin, Scores
+from app.tasks.answerer import Answers
+from app.tasks.classification.record import Classification
+from app.tasks.classification.target import MOST_UNKNOWN_LABELS, describe_unknown, unknown_labels_error
+from app.tasks.metrics import Ranking, Results, Tally, design_effect, signed_metric, wilson_interval
+from app.tasks.reporter import Reporter
+from app.tasks.target import Targets
+
+_CURVE_POINTS = 200
+_BINS = 10
+
+
+class ClassReporter(Reporter[Classification]):
+    report_type = Scores
+
+    def results(self, answers: Answers, y: Targets) -> Results:
+        truth = y.astype(np.intp)
+        results = {"truth": truth, "label": answers["label"], "score": answers["score"]}
+        if (probabilities := answers.get("probabilities")) is not None:
+            rows = np.arange(len(truth))
+            count = probabilities.shape[1]
+            of_truth = np.where(truth < count, probabilities[rows, truth.clip(max=count - 1)], 0.0)
+            results["probability_of_truth"] = of_truth
+            # With two classes the Brier score is that of one of them, as is usual.
+            results["brier"] = ((probabilities**2).sum(axis=1) - 2 * of_truth + 1) / (2 if count == 2 else 1)
+            results["probability"] = probabilities[rows, self.task.positive if count == 2 else answers["label"]]
+        return results
+
+    def totals(self, results: Results) -> Floats:
+        return confusion(results, len(self.task.classes) + MOST_UNKNOWN_LABELS)
+
+    def measure(self, metric: str, results: Results, weights: Floats | None = None) -> float:
+        n_classes = len(self.task.classes)
+        if metric == "log_loss":
+            return float(np.average(-np.log(results["probability_of_truth"].clip(min=1e-15)), weights=weights))
+        if metric in ("roc_auc", "average_precision"):
+            ranking = _ranking(results, self.task.positive, weights)
+            return ranking.roc_auc() if metric == "roc_auc" else ranking.average_precision()
+        counts = confusion(results, max(n_classes, results["truth"].max() + 1), weights)
+        return _from_counts(counts, self.task.positive if n_classes == 2 else None)[metric]
+
+    def accuracy(self, results: Results) -> float:
+        return self.measure("accuracy", results)
+
+    def unscored_notices(self, y: Targets) -> list[Notice]:
+        unscored = [name for code, name in enumerate(self.task.classes) if not (y == code).any()]
+        message = (
+            f"Not scored: {quoted(unscored)}. No held-out row has such a class, because it is small or by the split."
+        )
+        return [Warnings.class_too_small(message)] if unscored else []
+
+    def report(self, tally: Tally, unknown_labels: list[str], groups: Ints | None = None) -> Scores:
+        task = self.task
+        classes = task.classes + sorted(unknown_labels)
+        order = [
+            *range(len(task.classes)),
+            *(len(task.classes) + unknown_labels.index(name) for name in sorted(unknown_labels)),
+        ]
+        counts = tally.totals[np.ix_(order, order)].astype(np.int64)
+        support = counts.sum(axis=1)
+        if not support[: len(task.classes)].any():
+            raise unknown_labels_error(unknown_labels, task.classes)
+        rows = tally.sample
+        has_two = len(task.classes) == 2
+        figures = _from_counts(counts, task.positive if has_two else None)
+        correct = int(counts.trace())
+        inflation = 1.0 if groups is None else design_effect(rows["truth"] == rows["label"], groups)
+        scores = Scores(
+            **figures,
+            correct=correct,
+            total=tally.rows,
+            interval=wilson_interval(correct / inflation, tally.rows / inflation),
+            baseline=support[task.commonest] / tally.rows,
+            classes=classes,
+            confusion=counts.tolist(),
+            confusions=_worst_confusions(counts, classes),
+            per_class={
+                name: ClassScore(precision=precision, recall=recall, f1=f1, support=count)
+                for name, precision, recall, f1, count in zip(classes, *_by_class(counts), support, strict=True)
+            },
+            positive=classes[task.positive] if has_two else None,
+            metric=task.metric,
+            warnings=[],
+        )
+        if "probability" in rows:
+            scores.log_loss = self.measure("log_loss", rows)
+            scores.brier = float(rows["brier"].mean())
+            scores.reliability = _reliability(rows, rows["truth"] == (task.positive if has_two else rows["label"]))
+        if len(classes) == 2 and (ranking := _ranking(rows, task.positive)).has_both:
+            scores.roc_auc = ranking.roc_auc()
+            scores.average_precision = ranking.average_precision()
+            scores.curve = _curve(ranking, rows, tally.rows)
+        scores.metric_value = getattr(scores, task.metric)
+        scores.metric_baseline = _baseline(task, support / tally.rows)
+        if unknown_labels:
+            message = f"{describe_unknown(unknown_labels, task.classes)} Those rows count as wrong."
+            scores.warnings.append(Warnings.unknown_labels(message))
+        scores.warnings += _quality_notices(task, scores, counts)
+        return scores
+
+
+def confusion(rows: Results, size: int, weights: Floats | None = None) -> Floats:
+    cells = np.bincount(rows["truth"] * size + rows["label"], weights, size * size)
+    return cells.reshape(size, size).astype(float)
+
+
+def _ranking(rows: Results, positive: int, weights: Floats | None = None) -> Ranking:
+    return Ranking.of(rows["truth"] == positive, rows["score"] if positive else -rows["score"], weights)
+
+
+def _by_class(counts: Floats) -> tuple[Floats, Floats, Floats]:
+    """Precision, recall and F1."""
+    hits = counts.diagonal()
+    support = counts.sum(axis=1)
+    chosen = counts.sum(axis=0)
+    return (
+        hits / chosen.clip(min=1e-300),
+        hits / support.clip(min=1e-300),
+        2 * hits / (support + chosen).clip(min=1e-300),
+    )
+
+
+def _from_counts(counts: Floats, positive: int | None) -> dict[str, float]:
+    _, recall, f1 = _by_class(counts)
+    is_present = counts.sum(axis=1) > 0
+    return {
+        "accuracy": float(counts.trace() / counts.sum()),
+        "balanced_accuracy": float(recall[is_present].mean()),
+        "f1": float(f1[is_present].mean() if positive is None else f1[positive]),
+    }
+
+
+def _baseline(task: Classification, shares: Floats) -> float:
+    """The metric of the best guess that ignores the row."""
+    present = shares[shares > 0]
+    guessed = shares[task.positive if len(task.classes) == 2 else task.commonest]
+    baselines = {
+        "accuracy": shares[task.commonest],
+        "balanced_accuracy": 1 / len(present),
+        "f1": 2 * guessed / (1 + guessed) / (1 if len(task.classes) == 2 else len(present)),
+        "roc_auc": 0.5,
+        "average_precision": guessed,
+        "log_loss": -(present * np.log(present)).sum(),
+    }
+    return float(baselines[task.metric])
+
+
+def _quality_notices(task: Classification, scores: Scores, counts: Ints) -> list[Notice]:
+    notices = []
+    value = scores.metric_value
+    baseline = scores.metric_baseline or 0.0
+    # A threshold gives up accuracy on purpose.
+    is_comparable = value is not None and not (task.threshold and task.metric == "accuracy")
+    if is_comparable and signed_metric(task.metric, value or 0.0) <= signed_metric(task.metric, baseline):
+        message = f"Its {task.metric} is {value:.3f}, no better than the {baseline:.3f} of guessing."
+        if task.metric == "accuracy":
+            guess = f"always guessing {quoted([task.classes[task.commonest]])}, which scores {baseline:.1%}"
+            message = f"At {value:.1%}, the model does no better than {guess}."
+        notices.append(Warnings.below_baseline(message))
+    is_never = (counts.sum(axis=0) == 0) & (counts.sum(axis=1) > 0)
+    if never := [name for name, lacking in zip(task.classes, is_never, strict=False) if lacking]:
+        message = f"The model never predicts {quoted(never)} on these rows. class_weight=balanced may help."
+        notices.append(Warnings.class_never_predicted(message, options={"class_weight": "balanced"}))
+    if scores.positive is not None and task.threshold is None:
+        own = scores.per_class[scores.positive]
+        if 5 <= own.support < 0.3 * scores.total and own.recall < 0.5:
+            message = (
+                f"{quoted([scores.positive])} is rare, and the model finds only {own.recall:.0%} of its rows. To find "
+                "more, give min_recall=0.8 or class_weight=balanced, and tune=true with metric=average_precision."
+            )
+            notices.append(
+                Warnings.rare_class_missed(
+                    message,
+                    options={
+                        "min_recall": "0.8",
+                        "class_weight": "balanced",
+                        "tune": "true",
+                        "metric": "average_precision",
+                    },
+                )
+            )
+    return notices
+
+
+def _worst_confusions(counts: Ints, classes: list[str]) -> list[Confusion]:
+    mistakes = counts - np.diag(counts.diagonal())
+    worst = np.unravel_index(np.argsort(-mistakes, axis=None, kind="stable")[:10], counts.shape)
+    return [
+        Confusion(truth=classes[truth], predicted=classes[said], count=mistakes[truth, said])
+        for truth, said in zip(*worst, strict=True)
+        if mistakes[truth, said]
+    ]
+
+
+def _reliability(rows: Results, is_hit: Ints) -> list[ReliabilityBin]:
+    bins = (rows["probability"] * _BINS).astype(np.intp).clip(0, _BINS - 1)
+    sums = zip(np.bincount(bins), np.bincount(bins, rows["probability"]), np.bincount(bins, is_hit), strict=True)
+    return [ReliabilityBin(predicted=said / size, observed=seen / size, rows=size) for size, said, seen in sums if size]
+
+
+def _curve(ranking: Ranking, rows: Results, total: int) -> list[CurvePoint]:
+    flagged = ranking.hits + ranking.false_alarms
+    # Even steps in recall and in rows, so that a rare class keeps its detail.
+    steps = np.linspace(0, 1, _CURVE_POINTS // 2)
+    places = np.union1d(np.searchsorted(ranking.recall, steps), np.searchsorted(flagged / flagged[-1], steps))
+    thresholds = (
+        np.sort(rows["probability"])[::-1][flagged.astype(np.intp) - 1] if "probability" in rows else ranking.scores
+    )
+    precision = ranking.precision
+    return [
+        CurvePoint(
+            threshold=thresholds[at],
+            precision=precision[at],
+            recall=ranking.hits[at] / ranking.hits[-1],
+            flagged=round(flagged[at] * total / flagged[-1]),
+            false_positive_rate=ranking.false_alarms[at] / ranking.false_alarms[-1],
+        )
+        for at in places
+    ]

@@ -1,0 +1,129 @@
+"""Classification as a problem for each pair of classes, or for wide data one for each class against the rest."""
+
+from typing import Any
+
+import numpy as np
+
+from app.arrays import Floats, Matrix
+from app.codes.errors import Errors
+from app.columns.encoder import Encoder
+from app.options import Goal, TrainOptions, class_costs
+from app.svm.machine import Machine
+from app.svm.one_vs_one import pairs_by_class
+from app.svm.problem import Problems, balanced_costs, class_problems
+from app.tasks.answerer import Extras, RowBlock
+from app.tasks.classification import probability
+from app.tasks.classification.answerer import ClassAnswerer
+from app.tasks.classification.record import Classification
+from app.tasks.classification.threshold import choose_threshold
+from app.tasks.target import Targets
+from app.tasks.trainer import Trainer
+
+GOAL_METRIC = "average_precision"  # it does not depend on the threshold
+_RARE = 0.35
+_MOST_KEPT = 50_000  # out-of-fold scores, from which a threshold can be chosen later
+
+
+class ClassTrainer(Trainer[Classification]):
+    def prepare(
+        self, y: Targets, weights: Floats | None, encoder: Encoder, X: Matrix, options: TrainOptions
+    ) -> Classification:
+        count = len(self.task.classes)
+        counts = np.bincount(y.astype(np.intp), weights, count)
+        usual = "accuracy" if options.class_weight == "none" else "balanced_accuracy"
+        metric = options.metric or (GOAL_METRIC if options.goals else usual)
+        needs_two = [*options.goals, *(["positive"] if options.positive else [])]
+        if count > 2 and (needs_two or metric in ("roc_auc", "average_precision")):
+            detail = f"`{needs_two[0] if needs_two else f'metric={metric}'}` needs two classes, and there are {count}."
+            raise Errors.invalid_option(detail, options=needs_two[:1] or ["metric"])
+        if metric == "log_loss" and not options.calibrate:
+            raise Errors.invalid_option(
+                "metric=log_loss needs probabilities; use calibrate=true.",
+                options={"metric": "log_loss", "calibrate": "true"},
+            )
+        pairs = count * (count - 1) // 2
+        fields = {
+            "metric": metric,
+            "commonest": int(counts.argmax()),
+            "positive": int(counts[1] <= counts[0]),
+            "class_weight": "balanced" if options.goals and _wants_weights(y, options) else options.class_weight,
+            "against_rest": count > 2 and any(feature.needs_one_vs_rest(pairs) for feature in encoder.features),
+        }
+        return self.task.model_copy(update=fields).with_positive(options.positive)
+
+    def variants(self, y: Targets, options: TrainOptions) -> list[Classification]:
+        if self.task.metric != "accuracy" and _wants_weights(y, options):
+            return [self.task.model_copy(update={"class_weight": weights}) for weights in ("none", "balanced")]
+        return [self.task]
+
+    @property
+    def resolved_options(self) -> dict[str, Any]:
+        return super().resolved_options | {"class_weight": self.task.class_weight}
+
+    def problems(self, y: Targets, weights: Floats | None, C: float) -> Problems:
+        codes = y.astype(np.intp)
+        costs = np.ones(len(self.task.classes))
+        if self.task.class_weight == "balanced":
+            costs = balanced_costs(codes, len(costs), weights)
+        elif self.task.class_weight != "none":
+            for name, cost in class_costs(self.task.class_weight).items():
+                costs[self.task.code_in_option(name, "class_weight")] = cost
+        return class_problems(
+            codes, len(costs), C * costs[codes] * (1 if weights is None else weights), self.task.against_rest
+        )
+
+    def standardised_targets(self, y: Targets) -> Floats:
+        first = 1 if len(self.task.classes) == 2 else 0  # of two classes, one says it all
+        members = np.equal.outer(y, np.arange(first, len(self.task.classes))) * 1.0
+        members -= members.mean(axis=0)
+        return np.asarray(members / (members.std() or 1.0))
+
+    def needs_more_calibration_rows(self, y: Targets) -> bool:
+        count = len(self.task.classes)
+        if count == 2:
+            return len(y) < 4000 or np.bincount(y.astype(np.intp), minlength=2).min() < 500
+        return len(y) < (1500 if self.task.against_rest else max(4000, 200 * count))
+
+    def calibration_inputs(self, block: RowBlock, y: Targets) -> Floats:
+        if self.task.against_rest or len(self.task.classes) == 2:
+            return block.decisions
+        # A row matters only to the pairs that include its own class.
+        return np.take_along_axis(block.decisions, pairs_by_class(len(self.task.classes))[0][y.astype(np.intp)], axis=1)
+
+    def calibrate(self, inputs: Floats, y: Targets, weights: Floats | None, machine: Machine) -> Classification:
+        codes = y.astype(np.intp)
+        count = len(self.task.classes)
+        weights = np.ones(len(y)) if weights is None else weights * max(1, len(y) / (weights.sum() or 1))
+        if self.task.against_rest:
+            sigmoids = probability.fit_softmax(inputs, codes, weights, self.task.class_weight != "none")
+            return self.task.model_copy(update={"sigmoids": sigmoids})
+        pairs, signs = pairs_by_class(count)
+        sigmoids = probability.fit_sigmoids(
+            inputs.ravel(),
+            signs[codes].ravel() > 0,
+            np.repeat(weights, count - 1),
+            pairs[codes].ravel(),
+            count * (count - 1) // 2,
+        )
+        kept = np.column_stack([inputs, y, weights])[:: 1 + len(y) // _MOST_KEPT] if count == 2 else None
+        return self.task.model_copy(update={"sigmoids": sigmoids, "out_of_fold": kept})
+
+    def with_goal(self, goal: Goal) -> Classification:
+        if not goal.goals:
+            return self.task
+        if len(self.task.classes) > 2:
+            raise Errors.invalid_option(
+                f"A threshold needs two classes, and there are {len(self.task.classes)}.", options=goal.goals
+            )
+        answerer = ClassAnswerer(self.task)
+        answerer.check_supports(Extras(probabilities=True))
+        threshold, cut = choose_threshold(
+            goal, self.task.out_of_fold, self.task.positive, answerer.positive_probability
+        )
+        return self.task.model_copy(update={"threshold": threshold, "cut": cut})
+
+
+def _wants_weights(y: Floats, options: TrainOptions) -> bool:
+    """Unweighted, an SVM often gives up on a rare class, and then ranks it badly."""
+    shares = np.bincount(y.astype(np.intp)) / len(y)
+    return bool(shares.min() < 2 * _RARE / len(shares)) and "class_weight" not in options.given

@@ -1,0 +1,114 @@
+"""Metrics that several tasks report, and the per-row results from which they are computed."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from app.arrays import Flags, Floats, Ints
+
+# What metrics need of some scored rows: arrays by name, such as `truth` and `score`, whose first axis is the rows.
+Results = dict[str, NDArray[Any]]
+_Z95 = 1.959963984540054
+_LOWER_IS_BETTER = {"log_loss", "rmse", "mae"}
+_MOST_ROWS = 1_000_000
+
+
+def signed_metric(metric: str, value: float) -> float:
+    """The value, signed so that higher is better."""
+    return -value if metric in _LOWER_IS_BETTER else value
+
+
+def joined(parts: list[Results]) -> Results:
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+def subset(results: Results, rows: Flags | Ints | slice) -> Results:
+    return {name: values[rows] for name, values in results.items()}
+
+
+class Tally:
+    """Exact totals over any number of rows, and the rows themselves, or past a million a random sample."""
+
+    def __init__(self, totals_of: Callable[[Results], Floats]) -> None:
+        self._totals_of = totals_of
+        self._parts: list[Results] = []
+        self._kept = 0
+        self._share = 1.0
+        self._random = np.random.default_rng(0)
+        self.totals: Any = 0
+        self.rows = 0
+
+    def add(self, results: Results) -> None:
+        self.totals = self.totals + self._totals_of(results)
+        self.rows += len(results["truth"])
+        self._parts.append(self._thinned(results, self._share))
+        self._kept += len(self._parts[-1]["truth"])
+        if self._kept > _MOST_ROWS:
+            self._share /= 2
+            self._parts = [self._thinned(part, 0.5) for part in self._parts]
+            self._kept = sum(len(part["truth"]) for part in self._parts)
+
+    def _thinned(self, results: Results, share: float) -> Results:
+        return results if share == 1 else subset(results, self._random.random(len(results["truth"])) < share)
+
+    @property
+    def sample(self) -> Results:
+        self._parts = [joined(self._parts)]
+        return self._parts[0]
+
+
+class Ranking(NamedTuple):
+    """For each distinct score from the highest down, the positive and the negative rows that reach it."""
+
+    scores: Floats
+    hits: Floats
+    false_alarms: Floats
+
+    @classmethod
+    def of(cls, is_positive: Flags, scores: Floats, weights: Floats | None = None) -> "Ranking":
+        order = np.argsort(-scores)
+        ordered = scores[order]
+        worth = np.ones(len(scores)) if weights is None else weights[order]
+        last = np.append(ordered[1:] != ordered[:-1], True)
+        hits = np.cumsum(worth * is_positive[order])[last]
+        return cls(ordered[last], hits, np.cumsum(worth * ~is_positive[order])[last])
+
+    @property
+    def has_both(self) -> bool:
+        return bool(self.hits[-1] > 0 and self.false_alarms[-1] > 0)
+
+    @property
+    def recall(self) -> Floats:
+        return np.asarray(self.hits / self.hits[-1])
+
+    @property
+    def precision(self) -> Floats:
+        return self.hits / (self.hits + self.false_alarms)
+
+    def roc_auc(self) -> float:
+        """The chance that a positive row outscores a negative one; a tie counts half."""
+        if not self.has_both:
+            return 0.5
+        return float(np.trapezoid(np.append(0, self.recall), np.append(0, self.false_alarms / self.false_alarms[-1])))
+
+    def average_precision(self) -> float:
+        return float(np.diff(self.recall, prepend=0) @ self.precision) if self.hits[-1] > 0 else 0.0
+
+
+def wilson_interval(correct: float, total: float) -> tuple[float, float]:
+    middle = (correct + _Z95**2 / 2) / (total + _Z95**2)
+    half = _Z95 * math.sqrt(max(correct * (total - correct) / total, 0) + _Z95**2 / 4) / (total + _Z95**2)
+    return (middle - half if correct else 0.0), (middle + half if correct < total else 1.0)
+
+
+def design_effect(is_right: Flags, groups: Ints) -> float:
+    """How many rows say as much as one independent row would, where those of a group go right or wrong together."""
+    _, members = np.unique(groups, return_inverse=True)
+    count = members.max() + 1
+    errors = is_right - is_right.mean()
+    if count < 2 or not errors.any():
+        return float(len(groups) / count)
+    return max(1.0, float((np.bincount(members, errors) ** 2).sum() * count / (count - 1) / (errors**2).sum()))

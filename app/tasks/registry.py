@@ -1,0 +1,116 @@
+"""The tasks: each one's parts and the options that it takes."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from app.codes.errors import Errors
+from app.options import TrainOptions
+from app.svm.kernels import KERNELS
+from app.tasks.anomaly.answerer import AnomalyAnswerer
+from app.tasks.anomaly.record import Anomaly
+from app.tasks.anomaly.reporter import AnomalyReporter
+from app.tasks.anomaly.target import AnomalyTarget
+from app.tasks.anomaly.trainer import AnomalyTrainer
+from app.tasks.answerer import Answerer, RowBlock
+from app.tasks.classification.answerer import ClassAnswerer
+from app.tasks.classification.record import Classification
+from app.tasks.classification.reporter import ClassReporter
+from app.tasks.classification.target import ClassTarget
+from app.tasks.classification.trainer import ClassTrainer
+from app.tasks.metrics import Results
+from app.tasks.regression.answerer import RegressionAnswerer
+from app.tasks.regression.record import Regression
+from app.tasks.regression.reporter import RegressionReporter
+from app.tasks.regression.target import QuantityTarget
+from app.tasks.regression.trainer import RegressionTrainer
+from app.tasks.reporter import Reporter
+from app.tasks.target import Target, Targets
+from app.tasks.task import Task
+from app.tasks.trainer import Trainer
+
+
+@dataclass(frozen=True)
+class TaskType:
+    record: type[Task]
+    target: type[Target[Any]]
+    trainer: type[Trainer[Any]]
+    answerer: type[Answerer[Any]]
+    reporter: type[Reporter[Any]]
+    options: tuple[str, ...]  # those that it takes and some other task refuses
+    metrics: tuple[str, ...]
+    kernels: tuple[str, ...] = (*KERNELS, "auto")  # the default first
+    # Whether an unfamiliar value is the signal. Rare categories and constant columns then stay, and time trends go.
+    detects_novelty: bool = False
+
+
+TASKS = {
+    "classification": TaskType(
+        Classification, ClassTarget, ClassTrainer, ClassAnswerer, ClassReporter,
+        options=("class_weight", "positive", "threshold", "min_recall", "min_precision", "tune", "C", "calibrate"),
+        metrics=("accuracy", "balanced_accuracy", "f1", "roc_auc", "average_precision", "log_loss"),
+    ),
+    "regression": TaskType(
+        Regression, QuantityTarget, RegressionTrainer, RegressionAnswerer, RegressionReporter,
+        options=("epsilon", "tune", "C", "calibrate"),
+        metrics=("rmse", "mae"),
+    ),
+    "anomaly": TaskType(
+        Anomaly, AnomalyTarget, AnomalyTrainer, AnomalyAnswerer, AnomalyReporter,
+        options=("nu", "contamination", "positive"),
+        metrics=("roc_auc", "average_precision"),
+        kernels=("rbf", "laplace"),  # under the others, a far row can look more usual
+        detects_novelty=True,
+    ),
+}  # fmt: skip
+
+
+def target_of(task: Task) -> Target[Task]:
+    return TASKS[task.name].target(task)
+
+
+def trainer_of(task: Task) -> Trainer[Task]:
+    return TASKS[task.name].trainer(task)
+
+
+def answerer_of(task: Task) -> Answerer[Task]:
+    return TASKS[task.name].answerer(task)
+
+
+def reporter_of(task: Task) -> Reporter[Task]:
+    return TASKS[task.name].reporter(task)
+
+
+def results_of(task: Task, block: RowBlock, y: Targets) -> Results:
+    """Answer some rows, and compare the answers with their targets."""
+    answerer = answerer_of(task)
+    return reporter_of(task).results(answerer.answer(block, answerer.report_extras), y)
+
+
+def task_named(name: str) -> TaskType:
+    if name not in TASKS:
+        raise Errors.invalid_option(f"`task`: give one of {', '.join(TASKS)}.", options=["task"])
+    return TASKS[name]
+
+
+def check_task_options(name: str | None, options: TrainOptions) -> None:
+    """Refuse what makes no sense for a task, or for any task if it is not known yet."""
+    tasks = [task_named(name)] if name else list(TASKS.values())
+    for_task = f" for task={name}" if name else ""
+    allowed = {option for task in tasks for option in task.options}
+    for option in (option for task in TASKS.values() for option in task.options):
+        if options.changes(option) and option not in allowed:
+            owners = " or ".join(other for other, task in TASKS.items() if option in task.options)
+            detail = f"`{option}` makes no sense{for_task}. It is for task={owners}."
+            raise Errors.invalid_option(detail, options=[option, "task"])
+    choices_by_option = {
+        "metric": list(dict.fromkeys(metric for task in tasks for metric in task.metrics)),
+        "kernel": list(dict.fromkeys(kernel for task in tasks for kernel in task.kernels)),
+    }
+    for option, choices in choices_by_option.items():
+        if options.given.get(option, choices[0]) not in choices:
+            detail = f"`{option}`{for_task}: give one of {', '.join(choices)}."
+            raise Errors.invalid_option(detail, options=[option, "task"])
+    if options.solver == "step-search" and name not in (None, "", "classification"):
+        raise Errors.invalid_option(
+            f"solver=step-search makes no sense{for_task}. Use solver=auto.", options={"solver": "auto"}
+        )

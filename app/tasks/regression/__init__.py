@@ -1,0 +1,1 @@
+"""Regression: a quantity for each row."""

@@ -1,0 +1,98 @@
+"""Conformal intervals: a quantile of the errors on unseen rows, scaled by how large errors are for such a row."""
+
+import math
+from typing import Self
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field
+
+from app.arrays import Floats
+from app.codes.errors import Errors
+
+_MOST_STEPS = 4
+_MOST_PREDICTORS = 200
+_BINS = 8
+_ROWS_PER_BIN = 25
+_MOST_KEPT = 4000
+
+
+class WidthCurve(BaseModel):
+    """A factor on the width, as a curve over one predictor: the prediction, or the value of a column."""
+
+    model_config = ConfigDict(validate_by_name=True)
+
+    predictor: int = Field(alias="clue")  # model files store it under the alias
+    knots: list[float]
+    factors: list[float]
+
+    def at(self, predictors: Floats) -> Floats:
+        return np.asarray(np.nan_to_num(np.interp(predictors[:, self.predictor], self.knots, self.factors), nan=1.0))
+
+
+class Intervals(BaseModel):
+    model_config = ConfigDict(arbitrary_types_allowed=True)
+
+    steps: list[WidthCurve]
+    errors: Floats  # divided by their rows' widths, and sorted
+
+    @classmethod
+    def fit(cls, predictors: Floats, errors: Floats) -> Self:
+        """The widths are learned on half of the rows and the quantile on the rest, so that it covers."""
+        steps = _fit_steps(predictors[::2], errors[::2])
+        rest = slice(1, None, 2) if steps else slice(None)
+        scaled = errors[rest] / _widths(steps, predictors[rest])
+        return cls(steps=steps, errors=np.sort(scaled[:: 1 + len(scaled) // _MOST_KEPT]))
+
+    def can_cover(self, share: float) -> bool:
+        return math.ceil(share * (len(self.errors) + 1)) <= len(self.errors)
+
+    def check_can_cover(self, share: float) -> None:
+        if not self.can_cover(share):
+            count = len(self.errors)
+            most = math.floor(1e4 * count / (count + 1)) / 1e4
+            detail = f"This version knows the errors of {count:,} rows, which allow an interval of at most {most}."
+            raise Errors.too_few_rows(detail)
+
+    def half_widths(self, predictors: Floats, share: float) -> Floats:
+        return np.asarray(self.errors[math.ceil(share * (len(self.errors) + 1)) - 1] * _widths(self.steps, predictors))
+
+
+def predictors_of(predictions: Floats, values: Floats) -> Floats:
+    return np.column_stack([predictions, values[:, :_MOST_PREDICTORS]])
+
+
+def _widths(steps: list[WidthCurve], predictors: Floats) -> Floats:
+    return math.prod((step.at(predictors) for step in steps), start=np.ones(len(predictors)))
+
+
+def _fit_steps(predictors: Floats, errors: Floats) -> list[WidthCurve]:
+    steps: list[WidthCurve] = []
+    while len(steps) < _MOST_STEPS and len(errors) >= 2 * _ROWS_PER_BIN and errors.any():
+        left = errors / _widths(steps, predictors)
+        left = np.minimum(left / left.mean(), 6.0)
+        gain, step = max(
+            (_best_step(predictors, predictor, left) for predictor in range(predictors.shape[1])),
+            key=lambda pair: pair[0],
+        )
+        if gain < 3:
+            break
+        steps.append(step)
+    return steps
+
+
+def _best_step(predictors: Floats, predictor: int, errors: Floats) -> tuple[float, WidthCurve]:
+    """A curve through the mean errors of some bins, and how far they differ beyond chance."""
+    is_known = ~np.isnan(predictors[:, predictor])
+    values = predictors[is_known, predictor]
+    count = min(_BINS, len(values) // _ROWS_PER_BIN)
+    if count < 2:
+        return 0.0, WidthCurve(predictor=predictor, knots=[0], factors=[1])
+    edges = np.unique(np.quantile(values, np.arange(1, count) / count, method="lower"))
+    _, bins = np.unique(np.searchsorted(edges, values), return_inverse=True)
+    sizes = np.bincount(bins)
+    means = (np.bincount(bins, errors[is_known]) + 5 * errors.mean()) / (sizes + 5) / errors.mean()
+    spread = float(sizes @ (means - 1) ** 2) * errors.mean() ** 2 / (errors.var() or 1.0)
+    gain = (spread - len(sizes)) / math.sqrt(2 * len(sizes))
+    return gain, WidthCurve(
+        predictor=predictor, knots=(np.bincount(bins, values) / sizes).tolist(), factors=means.tolist()
+    )

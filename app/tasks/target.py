@@ -1,0 +1,85 @@
+"""The part of a task that reads what is to be predicted."""
+
+from abc import ABC, abstractmethod
+from typing import ClassVar
+
+import numpy as np
+
+from app.arrays import Flags, Floats, Ints, rows_with_nan
+from app.cells.batch import Cell, Cells, Style, text_of
+from app.codes.errors import Errors
+from app.codes.warnings import Warnings
+from app.columns.column import Column
+from app.columns.encoder import Encoder
+from app.errors import ServiceError, counted
+from app.options import ColumnOptions
+from app.schemas import Notice
+from app.settings import TableLimits
+from app.tasks.task import TaskPart, TaskT
+
+# The first axis is the rows. A task may give each row one number or several. NaN means that a row has no target.
+Targets = Floats
+
+
+class Target(TaskPart[TaskT], ABC):
+    is_required: ClassVar[bool] = True  # whether training needs a target column
+    column_type: ClassVar[str] = "category"  # as a preview shows it
+    may_be_total: ClassVar[bool] = False  # whether one row's target can be the sum of the others
+
+    @classmethod
+    def guess_column(cls, columns: list[Column], limits: TableLimits) -> tuple[Column | None, list[Notice]]:
+        return None, []
+
+    @classmethod
+    @abstractmethod
+    def new_task(
+        cls, target: Column | None, columns: list[Column], options: ColumnOptions, limits: TableLimits
+    ) -> tuple[TaskT, list[Notice]]:
+        """The task for this target column, or an error that says why it cannot be one."""
+
+    @property
+    def classes(self) -> list[str]:
+        """The values that the model learns to tell apart."""
+        return []
+
+    @abstractmethod
+    def read(self, cells: Cells, style: Style, unknown_labels: list[str]) -> Targets:
+        """Each row's target. Cells that the task does not know are added to `unknown_labels`."""
+
+    def read_training(self, target: Column) -> tuple[Targets, list[Notice]]:
+        y = self.read(target.cells, target.style, [])
+        return y, training_skip_notices(target, rows_with_nan(y))
+
+    def feedback_texts(self, cells: list[Cell], decimal: str) -> list[str]:
+        """A file's cells as texts that `read` will understand later, without that file's style."""
+        return list(map(text_of, cells))
+
+    def feedback_error(self, sentence: str) -> ServiceError:
+        """For feedback that is no target. The sentence says which, and is finished here."""
+        return Errors.invalid_label(f"{sentence}, and must be a class.")
+
+    def strata(self, y: Targets) -> Ints:
+        """A code for each row. Every split shares out the rows of each code evenly."""
+        return np.zeros(len(y), dtype=np.intp)
+
+    def distance(self, first: Targets, second: Targets) -> float:
+        """How much two lists of targets differ, on average."""
+        return float(np.mean(first != second))
+
+    def leak_notices(self, values: Floats, encoder: Encoder, y: Targets) -> list[Notice]:
+        """Warnings for columns that give the target away. `values` has a column for each feature."""
+        return []
+
+
+def no_targets(rows: int) -> Targets:
+    """For a table that has no target column and needs none."""
+    return np.full(rows, -1.0)
+
+
+def training_skip_notices(target: Column, is_skipped: Flags) -> list[Notice]:
+    return skip_notices(int(is_skipped.sum()), target.batch.location(int(is_skipped.argmax())), target.name)
+
+
+def skip_notices(count: int, first_location: str, target: str) -> list[Notice]:
+    message = f"Skipped {counted(count, 'row')} with no label in {target!r}, from {first_location.lower()}."
+    return [Warnings.rows_skipped(message, columns=[target])] if count else []

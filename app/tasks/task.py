@@ -1,0 +1,48 @@
+"""A task as a model file stores it: what is predicted, and what training learned about that.
+
+The record only holds values. Four parts do the work, each given the record: a `Target`, a `Trainer`, an `Answerer`
+and a `Reporter`. `registry.py` lists them for each task.
+"""
+
+from typing import Any, Generic, Self, TypeVar
+
+from pydantic import BaseModel, ConfigDict
+
+
+class Task(BaseModel):
+    """It is never changed: a step that learns something returns a copy."""
+
+    model_config = ConfigDict(arbitrary_types_allowed=True)
+
+    name: str
+    metric: str
+
+    @property
+    def labels(self) -> list[str]:
+        """The labels that its answers can have."""
+        return []
+
+    @property
+    def positive_label(self) -> str | None:
+        """The label that curves and thresholds are about."""
+        return None
+
+    def with_positive(self, label: str | None) -> Self:
+        return self
+
+    @property
+    def operating_point(self) -> dict[str, Any]:
+        """The fields `positive` and `threshold` of a model's description."""
+        return {"positive": None, "threshold": None}
+
+    def arrays_fit(self, outputs: int, width: int) -> bool:
+        """Whether its arrays suit a machine of so many outputs and terms. An imported file is checked by this."""
+        return True
+
+
+TaskT = TypeVar("TaskT", bound=Task)
+
+
+class TaskPart(Generic[TaskT]):
+    def __init__(self, task: TaskT) -> None:
+        self.task = task

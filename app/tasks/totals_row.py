@@ -1,0 +1,23 @@
+"""A row that sums up a table without saying so, known by its target."""
+
+import math
+
+import numpy as np
+
+from app.arrays import Floats
+from app.codes.warnings import Warnings
+from app.schemas import Notice
+
+
+def totals_row(values: Floats) -> int | None:
+    """A first or last value that is the sum of all the others, in a row that does not say so."""
+    known = np.flatnonzero(~np.isnan(values))
+    total = np.nansum(values)
+    if not total or np.count_nonzero(values[known]) < 10 or abs(total) < 6 * np.median(np.abs(values[known])):
+        return None
+    return next((int(row) for row in known[[-1, 0]] if math.isclose(2 * values[row], total, rel_tol=1e-5)), None)
+
+
+def totals_notice(location: str, name: str, value: float) -> Notice:
+    message = f"{location}: {name!r} is {value:,.10g}, the sum of all other rows, so that row was skipped."
+    return Warnings.totals_skipped(message, columns=[name])

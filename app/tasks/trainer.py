@@ -1,0 +1,59 @@
+"""The part of a task that sets up its problems for the solvers, and calibrates their solution."""
+
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar
+
+from app.arrays import Floats, Matrix
+from app.codes.errors import Errors
+from app.columns.encoder import Encoder
+from app.options import Goal, TrainOptions
+from app.svm.machine import Machine
+from app.svm.problem import Problems
+from app.tasks.answerer import RowBlock
+from app.tasks.target import Targets
+from app.tasks.task import TaskPart, TaskT
+
+
+class Trainer(TaskPart[TaskT], ABC):
+    calibrates_on_training_rows: ClassVar[bool] = False  # and not on rows that the fit did not see
+
+    @abstractmethod
+    def prepare(self, y: Targets, weights: Floats | None, encoder: Encoder, X: Matrix, options: TrainOptions) -> TaskT:
+        """The task, with the options and the statistics of the training rows that its problems need."""
+
+    def variants(self, y: Targets, options: TrainOptions) -> list[TaskT]:
+        """The forms of the task that tuning should compare."""
+        return [self.task]
+
+    @property
+    def resolved_options(self) -> dict[str, Any]:
+        """The options whose values the task decides, for the model's description."""
+        return {"task": self.task.name, "metric": self.task.metric}
+
+    @abstractmethod
+    def problems(self, y: Targets, weights: Floats | None, C: float) -> Problems: ...
+
+    def in_target_units(self, machine: Machine) -> Machine:
+        """The solvers' machine, with any scaling that `problems` did undone."""
+        return machine
+
+    def standardised_targets(self, y: Targets) -> Floats:
+        """Rows x columns of numbers, which a learned kernel is fitted to predict."""
+        raise NotImplementedError
+
+    def needs_more_calibration_rows(self, y: Targets) -> bool:
+        return len(y) < 4000
+
+    @abstractmethod
+    def calibration_inputs(self, block: RowBlock, y: Targets) -> Floats:
+        """The few numbers of each row that `calibrate` needs, so that whole rows need not be kept."""
+
+    @abstractmethod
+    def calibrate(self, inputs: Floats, y: Targets, weights: Floats | None, machine: Machine) -> TaskT: ...
+
+    def with_goal(self, goal: Goal) -> TaskT:
+        """The task with the threshold that meets a goal."""
+        if goal.goals:
+            detail = f"A threshold is for classification, and this model's task is {self.task.name}."
+            raise Errors.invalid_option(detail, options=goal.goals)
+        return self.task

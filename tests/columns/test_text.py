@@ -1,0 +1,76 @@
+import pandas as pd
+import pytest
+from scipy import sparse
+from sklearn.feature_extraction.text import TfidfVectorizer
+
+from app.cells.batch import ListBatch
+from app.columns import sentence_encoder
+from app.errors import BadData, Conflict
+from app.export.model import to_onnx
+from app.model import weights
+from tests.programs import lacking
+from tests.samples import tickets
+from tests.tabular import answers, fit, messages, predict
+
+
+def test_terms_are_scikit_learns_tf_idf():
+    frame = pd.DataFrame({"m": ["the cat sat", "the dog sat down down", "one cat, two dogs"] * 2, "y": list("aba") * 2})
+    encoder = fit(frame, text="m", test_size=0).encoder
+    X = encoder.encode(encoder.read(ListBatch(frame["m"].tolist(), 1, str), [0])).toarray()
+    words = TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True).fit_transform(frame["m"])
+    runs = TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 5), sublinear_tf=True).fit_transform(frame["m"])
+    assert pytest.approx(sparse.hstack([words, runs]).toarray()) == X
+
+
+def test_text_alone_just_works_in_any_script():
+    model = fit(tickets())
+    assert answers(model, [["stolen CARD!"], ["贷款"], ["pasword"]], "label") == ["card", "loan", "login"]
+    reply = predict(model, {"message": "hello, where is my loan"}, explain=True, probabilities=True)
+    assert next(iter(reply["explanation"]["words"]["message"])) == "loan"
+    assert max(reply["probabilities"], key=reply["probabilities"].get) == "loan"
+    assert weights.top_terms(model)["loan"][0].term == "message:loan"
+    with pytest.raises(BadData, match="ONNX cannot read 'message', a text column"):
+        to_onnx(model, "m")
+
+
+def test_top_terms_that_tie_are_in_alphabetical_order():
+    slogan = " ".join(f"word{k}" for k in range(100, 200))
+    frame = pd.DataFrame({"m": [slogan, "something else"] * 10, "y": list("ab") * 10})
+    listed = [top.term for top in weights.top_terms(fit(frame, text="m"))["a"]]
+    assert listed[:3] == ["m:word100", "m:word100 word101", "m:word101"]
+    assert listed == sorted(listed)
+
+
+def test_the_vocabulary_comes_from_the_training_rows_alone():
+    model = fit(tickets())
+    numbers = [word for word in model.encoder.features[0].words if word.isdecimal()]
+    assert len(numbers) == model.facts.rows.train < 150
+
+
+def test_texts_of_signs_alone_have_runs_but_no_words():
+    model = fit(pd.DataFrame({"m": [":-)", "", ":-("] * 8, "y": list("aab") * 8}), text="m")
+    assert model.encoder.features[0].words == []
+    assert answers(model, [[":-)"], [":-("]], "label") == ["a", "b"]
+
+
+def test_empty_huge_and_unseen_texts():
+    model = fit(tickets())
+    assert messages(predict(model, {"message": ""})["warnings"], "gaps_filled")
+    assert messages(predict(model, {"message": "Ωμέγα"})["warnings"], "unseen_text")
+    assert predict(model, {"message": "loan " * 10**6})["label"] == "loan"
+
+
+def test_a_pretrained_encoder(monkeypatch, tmp_path):
+    try:
+        sentence_encoder.current()
+    except Conflict as error:
+        lacking(error.detail)
+    model = fit(tickets(), embed=True)
+    assert answers(model, [["somebody took my Visa"], ["borrowing money, mortgage"]], "label") == ["card", "loan"]
+    model.encoder.features[0].encoder.sha256 = "0" * 64
+    with pytest.raises(Conflict, match="trained with the text encoder") as other:
+        predict(model, {"message": "hello"})
+    monkeypatch.setenv("SVM_TEXT_ENCODER", str(tmp_path))
+    with pytest.raises(Conflict, match="set SVM_TEXT_ENCODER to their folder") as absent:
+        fit(tickets(), embed=True)
+    assert (other.value.code, absent.value.code) == ("wrong_encoder", "encoder_unavailable")

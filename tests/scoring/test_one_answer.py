@@ -1,0 +1,108 @@
+"""Every route gives one answer for one row, and a row that trained can be scored."""
+
+import io
+
+import numpy as np
+import onnxruntime
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from app.api.inference import _results
+from app.api.inputs import Tensor
+from app.cancellation import Cancellation
+from app.export.model import to_onnx
+from app.model import file
+from app.services.recorder import Recorder
+from app.services.served import ServedModel
+from tests.tabular import accuracy, answers, fit, predict, scored
+
+CASES = [
+    {"task": task, "kernel": kernel}
+    for task in ("classification", "regression", "anomaly")
+    for kernel in ("linear", "rbf", "poly", "laplace", "learned")
+    if task != "anomaly" or kernel in ("rbf", "laplace")
+]
+
+
+@st.composite
+def tables(draw, kinds):
+    """A frame of cells as a file would hold them, with a target `y`."""
+    rng, rows = np.random.default_rng(draw(st.integers(0, 10**6))), 90
+    size = rng.normal(50, 9, rows).round(2)
+    makers = {
+        "number": lambda: rng.normal(0, 1e3, rows).round(1),
+        "gappy": lambda: np.where(rng.random(rows) < 0.2, np.nan, rng.normal(size=rows).round(3)),
+        "category": lambda: rng.choice(["red", " Red", "BLUE", "blue", "", "?", "7"], rows),
+        "stray": lambda: [*map(str, rng.normal(size=rows - 1).round(3)), "pending"],
+        "money": lambda: [f"${value:,.2f}" for value in rng.uniform(10, 9000, rows)],
+        "mass": lambda: [f"{value} kg" for value in rng.integers(40, 99, rows)],
+        "date": lambda: [f"{day}/{month}/2024" for day, month in rng.integers(1, [29, 13], (rows, 2))],
+        "text": lambda: [" ".join(rng.choice(["good", "bad", "été", "很好", "so", "so-so"], 5)) for _ in range(rows)],
+    }
+    frame = pd.DataFrame(
+        {"size": size} | {kind: makers[kind]() for kind in sorted(draw(st.sets(st.sampled_from(kinds))))}
+    )
+    options = draw(st.sampled_from(CASES))
+    merit = size + rng.normal(0, 4, rows)
+    classes = list("ABC"[: draw(st.integers(2, 3))])
+    frame["y"] = merit.round(2) if options["task"] == "regression" else pd.qcut(merit, len(classes), labels=classes)
+    return frame, options | {"target": "y", "dates": "auto", "text": "text" if "text" in frame else None}
+
+
+def figure_of(model):
+    return model.answerer.score_field
+
+
+def as_tensors(frame):
+    inputs = [Tensor(name=name, shape=[len(frame)], datatype="BYTES") for name in frame]
+    return inputs, [column.tolist() for _, column in frame.items()]
+
+
+@settings(max_examples=50)
+@given(tables(["number", "gappy", "category", "stray", "money", "mass", "date", "text"]))
+def test_training_tables_json_and_tensors_agree(case):
+    frame, options = case
+    model = fit(frame, test_file=frame, **options)
+    model_file = io.BytesIO()
+    file.write(model, model_file)
+    model_file.seek(0)
+    loaded = file.read(model_file)
+    figure, inputs = figure_of(model), frame.drop(columns="y")
+    expected = pytest.approx(answers(model, inputs, figure), abs=1e-6)
+    rows, _ = scored(loaded, frame)
+    assert [float(row[f"predicted_{figure}"]) for row in rows] == expected
+    assert [predict(loaded, row)[figure] for row in inputs.replace({np.nan: None}).to_dict("records")] == expected
+    if len(inputs.columns) > 1:
+        assert (
+            _results(Recorder(None), ServedModel("m", 1, loaded), *as_tensors(inputs), Cancellation())[0][figure]
+            == expected
+        )
+    report = accuracy(loaded, frame)
+    assert report["metric_value"] == pytest.approx(model.held_out.metric_value)
+    if options["task"] == "classification":
+        assert report["correct"] == sum(row["predicted_label"] == row["y"] for row in rows)
+    for row in predict(loaded, inputs[:9], explain=True)["predictions"]:
+        parts = row["explanation"]
+        assert parts["base"] + sum(parts["contributions"].values()) == pytest.approx(row[figure], abs=1e-5)
+
+
+@settings(max_examples=40)
+@given(tables(["number", "gappy", "category"]))
+def test_onnx_agrees(case):
+    frame, options = case
+    model = fit(frame, **options)
+    frame = frame.drop(columns="y")
+    frame.iloc[0, 0] = 1e4
+    if "category" in frame:
+        frame.loc[1, "category"] = "unseen"
+    inputs = {
+        name: np.asarray(column, float if column.dtype == float else object)[:, None] for name, column in frame.items()
+    }
+    session = onnxruntime.InferenceSession(to_onnx(model, "m"))
+    results = session.run(model.answerer.fields, {"input": frame.to_numpy()} if model.encoder.all_numbers else inputs)
+    assert results[-1] == pytest.approx(answers(model, frame, figure_of(model)), abs=1e-4)
+    if "label" in model.answerer.fields:
+        is_clear = np.abs(results[-1]) > 1e-6  # rounding decides a row on the boundary
+        assert results[0][is_clear].tolist() == np.array(answers(model, frame, "label"))[is_clear].tolist()

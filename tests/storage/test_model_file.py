@@ -1,0 +1,20 @@
+import hashlib
+
+import numpy as np
+import pytest
+
+from app.errors import Unavailable
+from app.settings import Settings
+from app.storage import model_file
+from app.storage.file_store import FileStore
+
+
+def test_a_newer_model_file_is_refused(tmp_path):
+    arrays = {"manifest": np.frombuffer(b'{"format": 3}', np.uint8)}
+    np.savez(tmp_path / "newer.npz", **arrays)
+    sha256 = hashlib.sha256((tmp_path / "newer.npz").read_bytes()).hexdigest()
+    with pytest.raises(Unavailable, match="newer release"):
+        model_file.load(
+            FileStore(Settings(data_dir=tmp_path)),
+            model_file.ModelFile(model="m", version=1, key="newer.npz", sha256=sha256),
+        )

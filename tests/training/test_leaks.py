@@ -1,0 +1,25 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from tests.tabular import fit, messages
+
+
+def customers(spell="C{}".format, seed=0):
+    """Each customer's rows are alike, and their label is a coin's."""
+    rng = np.random.default_rng(seed)
+    owners = np.repeat(np.arange(150), 12)
+    X = rng.standard_normal((150, 6))[owners] + 0.02 * rng.standard_normal((1800, 6))
+    labels = rng.choice(["stay", "go"], 150)[owners]
+    return pd.DataFrame(X.round(3)).add_prefix("v").assign(who=list(map(spell, owners)), label=labels)
+
+
+@pytest.mark.parametrize(("spell", "options"), [("C{}".format, {}), (int, {"ignore": "who"}), (int, {})])
+def test_an_entity_on_both_sides_is_noticed(spell, options):
+    model = fit(customers(spell), kernel="rbf", gamma=3, **options)
+    assert model.held_out.accuracy > 0.95
+    assert "group=who" in messages(model.facts.warnings, "possible_group_leak")
+    honest = fit(customers(spell), kernel="rbf", tune=True, group="who")
+    assert honest.held_out.accuracy <= 0.65
+    assert np.diff(honest.held_out.interval) > 0.2  # 30 customers, not 360 rows
+    assert (honest.facts.split.kind, "who" in honest.encoder.names) == ("group", False)

@@ -1,0 +1,29 @@
+import numpy as np
+import pandas as pd
+
+from tests.samples import RARE, houses
+from tests.tabular import fit
+
+
+def test_tuning_follows_the_metric_and_races_class_weights():
+    model = fit(RARE, tune=True, metric="balanced_accuracy")
+    assert {trial.class_weight for trial in model.facts.tuning} == {"none", "balanced"}
+    assert model.facts.options["class_weight"] == "balanced"
+    assert fit(RARE, tune=True, metric="log_loss").held_out.metric_value < 0.25
+
+
+def test_regression_is_tuned_and_cross_validated():
+    frame = houses(400).assign(price=lambda frame: np.sin(frame["area"] / 20) + frame["price"] / 1e6)
+    model = fit(frame, kernel="auto", metric="mae", folds=3)
+    (chosen,) = (trial for trial in model.facts.tuning if trial.chosen)
+    assert chosen.kernel != "linear"
+    assert model.held_out.metric_value == model.held_out.mae < 0.1
+    assert model.facts.cross_validation.metric_value < 0.1
+
+
+def test_a_race_ends_the_same_on_any_number_of_threads():
+    rows = np.random.default_rng(0).uniform(-2, 2, (150, 3))
+    table = pd.DataFrame(rows, columns=list("abc")).assign(y=np.sin(3 * rows[:, 0]) + rows[:, 1])
+    alone, shared = (fit(table, {"fit_threads": threads}, kernel="auto").facts.tuning for threads in (1, 3))
+    assert alone == shared
+    assert [(trial.kernel, trial.folds) for trial in shared if trial.chosen] == [("learned", 5)]
