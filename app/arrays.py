@@ -31,6 +31,7 @@ def dense(X: Matrix) -> Floats:
 
 
 def compressed(entries: Entries, shape: tuple[int, int]) -> Matrix:
+    """The entries as a CSR matrix."""
     from scipy.sparse import csr_array
 
     rows, columns, values = entries
@@ -57,6 +58,7 @@ def stacked(blocks: list[Matrix]) -> Matrix:
 
 
 def squared_lengths(X: Matrix) -> Floats:
+    """Each row's squared Euclidean norm."""
     return np.asarray(X.multiply(X).sum(axis=1) if is_sparse(X) else np.einsum("ij,ij->i", X, X))
 
 
@@ -75,5 +77,5 @@ def moments(X: Matrix, weights: Floats | None = None) -> tuple[Floats, Floats]:
 
 
 def rows_with_nan(values: Floats) -> Flags:
-    """For an array with one number or several in each row."""
+    """Whether each row holds a NaN. `values` may have any number of dimensions."""
     return np.asarray(np.isnan(values).any(axis=tuple(range(1, values.ndim))))

@@ -27,7 +27,7 @@ class Nested(str):
 
 
 class Cells(NamedTuple):
-    """A column's distinct cells, and which one each row has."""
+    """A dictionary-encoded column: its distinct cells, and each row's index into them."""
 
     values: list[Cell]
     codes: Ints
@@ -37,11 +37,11 @@ class Cells(NamedTuple):
 class Style:
     """How the text in a batch was written."""
 
-    decimal: str | None = None  # None for JSON, which has no mark of its own
-    decimal_by_column: Mapping[int, str] = field(default_factory=dict)  # by column
+    decimal: str | None = None  # the decimal mark; None for JSON, whose strings may use either
+    decimal_by_column: Mapping[int, str] = field(default_factory=dict)  # overrides `decimal`, by place
     date_order: DateOrder | None = None
-    missing: tuple[str, ...] = ()
-    fills_any_gap: bool = False  # a file's gaps are filled, but a caller's null may be a mistake
+    missing: tuple[str, ...] = ()  # the user's own spellings of a gap
+    fills_any_gap: bool = False  # even in a column that had none in training; a null in JSON may be a mistake
 
     def of_column(self, place: int) -> "Style":
         return replace(self, decimal=self.decimal_by_column[place]) if place in self.decimal_by_column else self
@@ -56,16 +56,17 @@ class Batch(ABC):
 
     @abstractmethod
     def numbers(self, places: Sequence[int]) -> Floats:
-        """A new array of rows x places, with NaN wherever a cell is not plainly a number. A shortcut only."""
+        """A fast path: a new array of rows x places, with NaN for each cell that must be read by `cells`."""
 
     @abstractmethod
     def cells(self, place: int, rows: Ints | None = None) -> Cells: ...
 
     def about_row(self, row: int, sentence: str) -> str:
+        """The sentence, prefixed with the row's location."""
         return located(self.location(row), sentence)
 
     def vectors(self) -> Matrix | None:
-        """The rows of a batch that lists only its cells that are not zero."""
+        """The rows as a sparse matrix if the batch is from a LIBSVM file, and else None."""
         return None
 
 
@@ -114,6 +115,7 @@ class NumberBatch(Batch):
 
 
 def distinct(column: Sequence[Cell]) -> Cells:
+    """Dictionary-encode a column."""
     # With its type, because Python holds 1, 1.0 and True equal.
     keys = [(type(cell), cell) if cell.__hash__ else (Nested, nested(cell)) for cell in column]
     code_of = {key: code for code, key in enumerate(dict.fromkeys(keys))}
@@ -125,13 +127,14 @@ def nested(value: Any) -> Nested:
 
 
 def text_of(cell: Cell) -> str:
+    """The cell as stripped text, which is empty for None and NaN."""
     if isinstance(cell, str):
         return cell.strip()
     return "" if cell is None or cell != cell else str(cell)
 
 
 def shown(cell: Cell) -> str:
-    """A cell, for a message."""
+    """The cell as a message names it: quoted, and shortened if it is long."""
     if isinstance(cell, Nested):
         return "a list" if cell.startswith("[") else "an object"
     if isinstance(cell, bool):

@@ -47,11 +47,11 @@ _YYYYMMDD = re.compile(r"((?:19|20)\d\d)(0[1-9]|1[012])([012]\d|3[01])")
 
 
 class OrderUnknown(ValueError):
-    """The cell reads as day and month either way round."""
+    """The date could have the day first or the month first, and no order was given."""
 
 
 def parse(cell: Cell, order: DateOrder | None) -> float:
-    """Raises ValueError for a cell that is no date."""
+    """Seconds since 1970. Raises ValueError for a cell that is not a date."""
     if isinstance(cell, datetime):
         return _seconds(cell)
     if isinstance(cell, date):
@@ -65,7 +65,7 @@ def parse(cell: Cell, order: DateOrder | None) -> float:
         return _from_number(float(cell))
     with suppress(ValueError):
         return _seconds(datetime.fromisoformat(text))
-    day, clock = _split(text)
+    day, clock = _split_day_and_time(text)
     if not day and clock is None:
         raise ValueError(text)
     return (_seconds(_day(day, order)) if day else 0.0) + (clock or 0.0)
@@ -89,13 +89,14 @@ def orders_in(cells: Iterable[Cell]) -> Counter[DateOrder]:
     """How many cells can only be read day first, and how many only month first."""
     votes: Counter[DateOrder] = Counter()
     for cell in cells:
-        match = isinstance(cell, str) and len(cell) <= 80 and _YEAR_LAST.fullmatch(_split(cell)[0])
-        if match and (order := _own_order(match)):
+        match = isinstance(cell, str) and len(cell) <= 80 and _YEAR_LAST.fullmatch(_split_day_and_time(cell)[0])
+        if match and (order := _evident_order(match)):
             votes[order] += 1
     return votes
 
 
 def spelled(seconds: float) -> str:
+    """The moment in ISO 8601, without the time if that is midnight."""
     moment = _EPOCH + timedelta(seconds=round(seconds))
     return moment.isoformat().removesuffix("T00:00:00")
 
@@ -107,7 +108,7 @@ def _seconds(moment: datetime) -> float:
 
 
 def _from_number(number: float) -> float:
-    """20240131, a spreadsheet's day count, or Unix time in seconds or milliseconds."""
+    """Seconds since 1970, from 20240131, a spreadsheet's day count, or Unix time in seconds or milliseconds."""
     if match := _YYYYMMDD.fullmatch(f"{number:.0f}"):
         return _seconds(datetime(int(match[1]), int(match[2]), int(match[3])))
     if 10_000 <= number < 80_000:
@@ -117,10 +118,10 @@ def _from_number(number: float) -> float:
     raise ValueError(number)
 
 
-def _split(text: str) -> tuple[str, float | None]:
+def _split_day_and_time(text: str) -> tuple[str, float | None]:
     """The day as text, and the time of day in seconds."""
     plain = unicodedata.normalize("NFKD", half_width(text).lower())
-    plain = " ".join("".join(sign for sign in plain if not unicodedata.combining(sign)).split())
+    plain = " ".join("".join(character for character in plain if not unicodedata.combining(character)).split())
     plain = _SERVER_LOG.sub(r"\1 \2", plain)
     match = _TIME.search(plain)
     if match is None:
@@ -139,7 +140,8 @@ def _split(text: str) -> tuple[str, float | None]:
     return _WEEKDAY.sub("", day), clock
 
 
-def _own_order(match: re.Match[str]) -> DateOrder | None:
+def _evident_order(match: re.Match[str]) -> DateOrder | None:
+    """The order of day and month if this date alone shows it, and else None."""
     first = int(match[1])
     second = int(match[3])
     if second > 12 >= first:
@@ -156,7 +158,7 @@ def _day(text: str, order: DateOrder | None) -> datetime:
     if match := _YEAR_LAST.fullmatch(text):
         first = int(match[1])
         second = int(match[3])
-        order = order or _own_order(match)
+        order = order or _evident_order(match)
         if order is None and first != second and max(first, second) <= 12:
             raise OrderUnknown(text)
         return datetime(_year(match[4]), *((first, second) if order == "mdy" else (second, first)))
@@ -171,7 +173,7 @@ def _day_with_named_month(text: str) -> datetime:
     if len(months) != 1 or len(numbers) not in (1, 2):
         raise ValueError(text)
     if len(numbers) == 1 and text[0].isdigit() and len(numbers[0]) < 3:
-        return datetime(1972, months[0], int(numbers[0]))  # no year; this one has a leap day
+        return datetime(1972, months[0], int(numbers[0]))  # no year was given, and 1972 allows 29 February
     if len(numbers) == 1:
         return datetime(_year(numbers[0]), months[0], 1)
     day, year = numbers if len(numbers[0]) < 4 else reversed(numbers)

@@ -1,6 +1,6 @@
 """The usual spellings of a missing value, which the service calls a gap."""
 
-# In lower case. "None" and "-" are often real categories, so they are gaps only among numbers.
+# In lower case. "None" and "-" are often real categories, so they are gaps only among numbers and dates.
 SPREADSHEET_ERRORS = frozenset({
     "#num!", "#div/0!", "#value!", "#ref!", "#name?", "#null!", "#spill!", "#calc!", "#error!",
     "#nv", "#wert!", "#zahl!", "#bezug!", "#valeur!", "#¡valor!", "#¡div/0!",

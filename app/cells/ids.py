@@ -12,7 +12,7 @@ _NOT_PLAIN = (list, dict, bool, Nested)
 
 
 def id_text(cell: Cell) -> str | None:
-    """7, 7.0, "7" and "7.0" are one id. None if it cannot be one."""
+    """The id in its canonical spelling, or None if the cell is not a valid id. 7, 7.0 and "7.0" all give "7"."""
     text = text_of(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
     if text.endswith(".0") and text[:-2].removeprefix("-").isdecimal():
         text = text[:-2]  # as pandas writes a column of whole numbers that has a gap

@@ -14,7 +14,10 @@ from app.cells.names import half_width
 
 
 def level_key(text: str) -> str:
-    """Categories and labels ignore outer spaces and case, but single letters are often codes."""
+    """The key that all spellings of a level share.
+
+    It ignores outer spaces and a trailing .0. It ignores case too, except in a single letter, which is often a code.
+    """
     text = half_width(unicodedata.normalize("NFC", text.strip()))
     if text.endswith("0") and (whole := re.fullmatch(r"(-?\d+)[.,]0{1,2}", text)):
         return whole[1]
@@ -22,7 +25,7 @@ def level_key(text: str) -> str:
 
 
 def truth_of(text: str) -> bool | None:
-    """What a yes or a no means in any usual spelling, and None for other texts."""
+    """True for any usual spelling of yes, False for one of no, and None for other texts."""
     key = level_key(text).casefold()
     if key in ("true", "t", "yes", "y", "1", "on"):
         return True

@@ -15,7 +15,7 @@ _THINGS_WITH_IDS = {
     "order", "product", "item", "record", "row", "sample", "case", "account", "transaction",
 }  # fmt: skip
 _DATE_WORDS = {"date", "timestamp", "datetime"}
-MOMENT_WORDS = {"at", "time", "ts", "epoch", "unix", "created", "updated", "modified"}
+TIMESTAMP_WORDS = {"at", "time", "ts", "epoch", "unix", "created", "updated", "modified"}
 YEAR_WORDS = {"year", "yr", "jahr", "annee", "ano", "anno", "jaar"}
 MONTH_WORDS = {"month", "monat", "mois", "mes", "mese", "maand"}
 
@@ -27,6 +27,7 @@ def label_rank(name: str) -> int | None:
 
 
 def names_identifier(name: str) -> bool:
+    """Whether the name suggests a column of ids or row numbers."""
     parts = words(name)
     if not parts:
         return False
@@ -39,6 +40,6 @@ def names_identifier(name: str) -> bool:
     )
 
 
-def names_date(name: str) -> bool:
+def suggests_date(name: str) -> bool:
     parts = words(name)
     return bool(set(parts) & _DATE_WORDS) and parts[-2:] != ["to", "date"]  # sales to date are an amount

@@ -29,28 +29,29 @@ def half_width(text: str) -> str:
 def words(name: str) -> list[str]:
     """`SepalLengthCm` and `sepal length (cm)` both give sepal, length, cm."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", unicodedata.normalize("NFKC", name))
-    # A vowel mark is part of its word, though it is no letter.
-    kept = (sign if sign.isalnum() or unicodedata.category(sign)[0] == "M" else " " for sign in spaced.casefold())
+    # A combining mark, such as a Hindi vowel sign, is part of its word, though `isalnum` rejects it.
+    kept = (char if char.isalnum() or unicodedata.category(char)[0] == "M" else " " for char in spaced.casefold())
     return "".join(kept).split()
 
 
 def unit_key(unit: str) -> str:
+    """The key that all spellings of a unit share."""
     key = unicodedata.normalize("NFKC", unit).casefold().rstrip(".")
     key = _SAME_UNIT.get(key, key)
     return key.removesuffix("s") if len(key) > 2 and "/" not in key else key
 
 
 def _signs(name: str) -> str:
-    """What tells `CD4+` from `CD4-`, and `age<30` from `age>30`. A hyphen between words does not."""
+    """The signs in a name that tell `CD4+` from `CD4-`, or `age<30` from `age>30`, but no hyphen between words."""
     return "".join(_SIGN.findall(unicodedata.normalize("NFKC", name).replace("\N{MINUS SIGN}", "-")))
 
 
-def _plain(name: str) -> str:
+def _without_separators(name: str) -> str:
     return "".join(words(name)) + _signs(name) or name
 
 
 def _unit(name: str) -> str | None:
-    """A unit may be left off a name, but never swapped for another."""
+    """The unit that a name carries as a symbol or as its last word, if any."""
     if symbol := next((symbol for symbol in "%$€£" if symbol in name), None):
         return _SAME_UNIT[symbol]
     parts = words(name)
@@ -61,10 +62,11 @@ def _without_unit(name: str) -> str:
     parts = words(name)
     if len(parts) > 1 and parts[-1] in _UNITS:
         return "".join(parts[:-1]) + _signs(name)
-    return re.sub(r"(?<=.{4})(cm|mm|kg)$", "", _plain(name))
+    return re.sub(r"(?<=.{4})(cm|mm|kg)$", "", _without_separators(name))
 
 
 def _units_agree(first: str, second: str) -> bool:
+    """A unit may be left off a name, but never swapped for another."""
     units = (_unit(first), _unit(second))
     return None in units or units[0] == units[1]
 
@@ -73,24 +75,24 @@ def match_names(known: Sequence[str], sent: Sequence[str]) -> list[int | None]:
     """For each known name, its place among the sent ones. Closer spellings are paired first."""
     places: list[int | None] = [None] * len(known)
     unused = set(range(len(sent)))
-    for key in (str, str.casefold, _plain, _without_unit):
-        wanted = _group((key(known[k]), k) for k, place in enumerate(places) if place is None)
-        if not wanted:
+    for key in (str, str.casefold, _without_separators, _without_unit):
+        unmatched = _group((key(known[k]), k) for k, place in enumerate(places) if place is None)
+        if not unmatched:
             break
-        for spelling, offers in _group((key(sent[s]), s) for s in sorted(unused)).items():
-            takers = wanted.get(spelling, [])
-            offers = [s for s in offers if takers and _units_agree(known[takers[0]], sent[s])]
-            if len(takers) != 1 or not offers:
+        for spelling, sent_places in _group((key(sent[s]), s) for s in sorted(unused)).items():
+            known_places = unmatched.get(spelling, [])
+            sent_places = [s for s in sent_places if known_places and _units_agree(known[known_places[0]], sent[s])]
+            if len(known_places) != 1 or not sent_places:
                 continue
-            if len(offers) > 1:
-                first = sent[offers[0]]
-                second = sent[offers[1]]
-                name = known[takers[0]]
+            if len(sent_places) > 1:
+                first = sent[sent_places[0]]
+                second = sent[sent_places[1]]
+                name = known[known_places[0]]
                 raise Errors.ambiguous_column(
                     f"Both {first!r} and {second!r} could mean {name!r}. Keep one.", columns=[first, second]
                 )
-            places[takers[0]] = offers[0]
-            unused.remove(offers[0])
+            places[known_places[0]] = sent_places[0]
+            unused.remove(sent_places[0])
     return places
 
 

@@ -43,7 +43,7 @@ def other_mark(decimal: str) -> str:
 
 
 def parse(text: str, decimal: str) -> float:
-    """NaN for a text that is no number."""
+    """The number in a text, given its decimal mark. NaN if the text is not a number."""
     match = len(text) <= _LONGEST and _PATTERNS[decimal].fullmatch(half_width(text.strip()))
     if not match:
         return math.nan
@@ -69,11 +69,12 @@ def is_number(text: str, decimal: str | None = None) -> bool:
 
 
 def is_quantity(text: str) -> bool:
+    """Whether the text is a number, with or without a unit."""
     return is_number(split_unit(text.strip())[0])
 
 
 class DecimalVotes(NamedTuple):
-    """How many cells need a decimal point, how many a comma, and those that read both ways."""
+    """How many cells parse only with a decimal point, how many only with a comma, and the texts that allow both."""
 
     points: int
     commas: int
@@ -97,7 +98,7 @@ def count_decimal_votes(cells: Iterable[str]) -> DecimalVotes:
 
 
 def read_number(cell: Cell, decimal: str, unit: str = "") -> float | None:
-    """NaN for a gap, and None for a word or for a number that is too large."""
+    """The cell's number. NaN for a gap, and None for other text or for a number that is too large."""
     if type(cell) in NUMBER_TYPES:
         return None if abs(cell) > LARGEST else float(cell)
     text = text_of(cell)

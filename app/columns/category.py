@@ -1,4 +1,4 @@
-"""The category kind: one term for each value, of which one is 1."""
+"""The category kind: one-hot encoding, with a term for each level."""
 
 import math
 import re
@@ -46,7 +46,7 @@ class Category(Feature):
         kept = np.sort(np.argsort(-counts, kind="stable")[: min(seen, context.max_levels)])
         names = [levels.names[k] for k in kept]
         commonest = int(counts[kept].argmax()) if seen else 0
-        # That a category is missing often says something, so gaps among the training rows get a level.
+        # Missingness is often informative, so gaps among the training rows get a level of their own.
         learns_gaps = bool(codes.min() < 0)
         return cls(
             name=column.name,
@@ -76,12 +76,15 @@ class Category(Feature):
 
     @cached_property
     def _codes_by_value(self) -> dict[float, int]:
-        """JSON sends the level 0.50 as 0.5, and 02134 as 2134."""
+        """The codes of numeric levels by value, because JSON sends the level 0.50 as 0.5, and 02134 as 2134."""
         return {float(level): code for code, level in enumerate(self.levels) if re.fullmatch(r"-?\d+(\.\d+)?", level)}
 
     @cached_property
     def _codes_by_truth(self) -> dict[bool | None, int]:
-        """In a column of yes and no, any spelling of either will do. A lone letter may mean something else."""
+        """The codes for True and False if the levels are a yes and a no, so that any spelling of those is accepted.
+
+        Otherwise it is empty, as it is where the only level is F, which need not mean false.
+        """
         truths = {truth_of(key): code for key, code in self._codes.items()}
         letters = {key.lower() for key in self._codes}
         is_yes_or_no = None not in truths and len(truths) == len(self._codes) and letters != {"f"}
@@ -149,5 +152,5 @@ class Category(Feature):
         return {"type": "string", "examples": self.levels}, self.levels[self.commonest]
 
     def decode(self, terms: Floats) -> Cell:
-        own = terms[: len(self.levels)]
-        return self.levels[int(own.argmax()) if own.any() else self.commonest]
+        one_hot = terms[: len(self.levels)]
+        return self.levels[int(one_hot.argmax()) if one_hot.any() else self.commonest]

@@ -1,4 +1,7 @@
-"""One column of a training table, seen whole: its numbers, its words and its distinct values."""
+"""One column of a training table, with the statistics from which its kind and its role are guessed.
+
+A word here is any cell that is neither a number nor a gap.
+"""
 
 from collections import Counter
 from functools import cached_property
@@ -17,7 +20,7 @@ _SAMPLE_SIZE = 2000
 
 
 class Column:
-    """`plain` holds the cells that are plainly numbers, and NaN for the rest."""
+    """`plain` is the column as `Batch.numbers` gave it. Its NaN cells are parsed here, which gives `values`."""
 
     def __init__(self, batch: Batch, position: int, name: str, heading: str | None, plain: Floats) -> None:
         self.batch = batch
@@ -29,29 +32,29 @@ class Column:
         self.plain = plain
         self.values = plain  # NaN wherever a cell is not a number
         self.word_rows: Ints = np.empty(0, dtype=np.intp)  # where a cell is neither a number nor a gap
-        self.words: list[str] = []
+        self.words: list[str] = []  # the distinct texts of those cells
         self.unit = ""
-        self.is_categorical = False  # whether it was named as categories, whatever it holds
+        self.is_categorical = False  # whether the caller declared it categorical, whatever it holds
         self.has_percent_signs = False
         self._missing = CustomGaps(self.style.missing)
-        is_odd = ~(np.abs(plain) <= numbers.LARGEST)
+        needs_parsing = ~(np.abs(plain) <= numbers.LARGEST)
         if self._missing.numbers:
-            is_odd |= np.isin(plain, self._missing.numbers)
+            needs_parsing |= np.isin(plain, self._missing.numbers)
         self.number_count = self.rows
-        if is_odd.any():
-            self._read_the_rest(np.flatnonzero(is_odd))
+        if needs_parsing.any():
+            self._parse_cells(np.flatnonzero(needs_parsing))
 
-    def _read_the_rest(self, rows: Ints) -> None:
+    def _parse_cells(self, rows: Ints) -> None:
         decimal = self.style.decimal or "."
         cells = self.cells if len(rows) == self.rows else self._cells_at(rows)
-        some = [text_of(cell) for cell in cells.values[:: max(1, len(cells.values) // 200)]]
-        self.unit = _usual_unit(some)
-        self.has_percent_signs = any(text.endswith("%") and numbers.is_number(text) for text in some)
-        found = [read_number(cell, decimal, self.unit) for cell in cells.values]
+        sample_texts = [text_of(cell) for cell in cells.values[:: max(1, len(cells.values) // 200)]]
+        self.unit = _usual_unit(sample_texts)
+        self.has_percent_signs = any(text.endswith("%") and numbers.is_number(text) for text in sample_texts)
+        parsed = [read_number(cell, decimal, self.unit) for cell in cells.values]
         self.values = self.plain.copy()
-        self.values[rows] = np.array(found, dtype=float)[cells.codes]
-        self.word_rows = rows[np.array([value is None for value in found])[cells.codes]]
-        self.words = [text_of(cell) for cell, value in zip(cells.values, found, strict=True) if value is None]
+        self.values[rows] = np.array(parsed, dtype=float)[cells.codes]
+        self.word_rows = rows[np.array([value is None for value in parsed])[cells.codes]]
+        self.words = [text_of(cell) for cell, value in zip(cells.values, parsed, strict=True) if value is None]
         self.number_count = self.rows - int(np.count_nonzero(np.isnan(self.values)))
 
     def _cells_at(self, rows: Ints | None) -> Cells:
@@ -66,6 +69,7 @@ class Column:
 
     @cached_property
     def is_numbers(self) -> bool:
+        """Whether it is a numeric column. A few stray words are tolerated."""
         word_count = len(self.word_rows)
         if word_count == 0 or self.number_count <= word_count:
             return word_count == 0 and self.number_count > 0
@@ -83,6 +87,7 @@ class Column:
 
     @property
     def some_names(self) -> list[str]:
+        """An evenly spaced sample of the column's distinct texts."""
         names = self.levels.names
         return names[:: max(1, len(names) // 200)]
 
@@ -104,14 +109,17 @@ class Column:
 
     @cached_property
     def sample_distinct(self) -> int:
+        """The number of distinct values in `sample`."""
         return len(np.unique(self.sample))
 
     @cached_property
     def distinct(self) -> int:
+        """The number of distinct values."""
         return len(np.unique(self.numbers)) if self.is_numbers else len(self.levels.names)
 
     @cached_property
     def gaps(self) -> int:
+        """The number of rows with no value. In a numeric column, stray words count too."""
         return self.rows - self.number_count if self.is_numbers else int((self.levels.codes < 0).sum())
 
     @cached_property
@@ -129,7 +137,7 @@ class Column:
 
     @property
     def identities(self) -> Ints:
-        """The same code for rows with the same value, and -1 for a gap."""
+        """An integer code for each row: equal for equal values, and -1 for a gap."""
         if not self.is_numbers or self.word_rows.size or np.abs(self.numbers).max() > 2**53:
             return self.levels.codes
         return np.where(np.isnan(self.values), -1, np.unique(self.values, return_inverse=True)[1])

@@ -9,7 +9,7 @@ from app.arrays import Entries, Flags, Floats, Ints
 from app.cells import dates
 from app.cells.batch import Cell, DateOrder, Style, shown, text_of
 from app.cells.gaps import is_number_gap
-from app.cells.name_hints import names_date
+from app.cells.name_hints import suggests_date
 from app.codes.errors import Errors
 from app.codes.warnings import Warnings
 from app.columns.column import Column
@@ -40,35 +40,35 @@ class Date(Feature):
     centre: float
     spread: float
     cycles: list[Literal["month", "weekday", "hour"]]
-    gap_words: list[str] | None  # other cells that were gaps in training; None means that any is
+    gap_words: list[str] | None  # stray words that were gaps in training; None means that any word is
     has_trend: bool = True  # without one, its term is always 0
-    is_held: bool = False  # whether the trend stops at the ends of the training range
+    is_held: bool = False  # whether dates are clamped to the training range; see `for_kernel`
 
     @classmethod
     def recognises(cls, column: Column) -> bool:
         if column.is_numbers:
-            if names_date(column.name) and column.numbers.min() > 10_000:
+            if suggests_date(column.name) and column.numbers.min() > 10_000:
                 return True
             return column.is_integer and column.number_count >= 10 and all(map(dates.is_yyyymmdd, column.sample))
-        some = column.some_names
-        return sum(map(dates.is_date, some)) >= 0.8 * len(some) > 0
+        texts = column.some_names
+        return sum(map(dates.is_date, texts)) >= 0.8 * len(texts) > 0
 
     @classmethod
     def fit(cls, column: Column, context: FitContext) -> Self:
-        every, order, words = read_dates(column)
-        values = every[context.rows]
+        all_seconds, order, words = read_dates(column)
+        values = all_seconds[context.rows]
         known = values[~np.isnan(values)]
         fill = float(np.sort(known)[len(known) // 2]) if len(known) else 0.0
         values[np.isnan(values)] = fill
         centre, spread = scaling(values, context.weights, "minmax" if context.scale == "minmax" else "standard")
-        cycles = [cycle for cycle in _CYCLES if np.ptp(_step_in(cycle, values))]
-        # A row is not odd for being later, nor for being in a month that training did not reach.
-        if context.detects_novelty and "month" in cycles and len(np.unique(_step_in("month", values))) < 12:
+        cycles = [cycle for cycle in _CYCLES if np.ptp(_phase_in(cycle, values))]
+        # A row is not an anomaly for being later, nor for being in a month that training did not reach.
+        if context.detects_novelty and "month" in cycles and len(np.unique(_phase_in("month", values))) < 12:
             cycles.remove("month")
         return cls(
             name=column.name,
             position=column.position,
-            has_gaps=bool(np.isnan(every).any()),
+            has_gaps=bool(np.isnan(all_seconds).any()),
             order=order,
             fill=fill,
             low=values.min(),
@@ -113,32 +113,32 @@ class Date(Feature):
             return BadCell(Errors.not_a_date, f"must be a date{how}, not {shown(cell)}")
 
     def for_kernel(self) -> Self:
-        """A kernel fades away from its training rows, and every date to come lies away from them."""
+        """A copy that clamps dates to the training range, because a kernel cannot extrapolate to future dates."""
         return self.model_copy(update={"is_held": True})
 
     def encode(self, values: Floats, cells: Any) -> Entries:
         values = np.where(np.isnan(values), self.fill, values)
         columns: list[Ints] = [np.zeros(len(values), dtype=np.intp)]
-        held = values.clip(self.low, self.high) if self.is_held else values
+        clamped = values.clip(self.low, self.high) if self.is_held else values
         start = 1
         for cycle in self.cycles:
-            steps = _step_in(cycle, values)
+            phases = _phase_in(cycle, values)
             if cycle == "month" and self.is_held:
-                steps = np.where(self._has_seen(steps), steps, _step_in(cycle, held))
-            columns.append(start + steps)
+                phases = np.where(self._is_month_in_training(phases), phases, _phase_in(cycle, clamped))
+            columns.append(start + phases)
             start += len(_CYCLES[cycle])
-        trend = (held - self.centre) / self.spread * self.has_trend
+        trend = (clamped - self.centre) / self.spread * self.has_trend
         terms = np.append(trend, np.ones(len(values) * len(self.cycles)))
         return Entries(np.tile(np.arange(len(values)), len(columns)), np.concatenate(columns), terms)
 
-    def _has_seen(self, months: Ints) -> Flags:
+    def _is_month_in_training(self, months: Ints) -> Flags:
         first, last = _months_since_1970(np.array([self.low, self.high]))
         return np.asarray((months - first) % 12 <= last - first)
 
     @property
     def terms(self) -> list[str]:
-        steps = [f"{self.name}:{cycle}={step}" for cycle in self.cycles for step in _CYCLES[cycle]]
-        return [f"{self.name}:days", *steps]
+        cyclic = [f"{self.name}:{cycle}={phase}" for cycle in self.cycles for phase in _CYCLES[cycle]]
+        return [f"{self.name}:days", *cyclic]
 
     @property
     def units(self) -> tuple[Floats, Floats]:
@@ -160,7 +160,10 @@ class Date(Feature):
         return Warnings.out_of_range(message, columns=[self.name])
 
     def drift_values(self, values: Floats, cells: Any) -> Floats:
-        """Time always moves on, and a day of traffic holds one weekday. So only far dates count, as unseen."""
+        """0 for a date in the usual range, -inf (unseen) for one outside it, and NaN for a gap.
+
+        The dates themselves would always show drift: time moves on, and a day of traffic holds one weekday.
+        """
         low, high = self.usual_range
         return np.where((values < low) | (values > high), -np.inf, values * 0)
 
@@ -174,7 +177,7 @@ class Date(Feature):
 
 
 def read_dates(column: Column) -> tuple[Floats, DateOrder | None, list[str]]:
-    """Each row's seconds, the order of day and month that the whole column settles, and its other words."""
+    """Each row's seconds since 1970, the column's order of day and month, and its texts that are not dates."""
     cells = column.cells
     order = column.style.date_order
     if order is None and (votes := dates.orders_in(cells.values)):
@@ -201,7 +204,8 @@ def read_dates(column: Column) -> tuple[Floats, DateOrder | None, list[str]]:
     return values[cells.codes], order, words
 
 
-def _step_in(cycle: str, seconds: Floats) -> Ints:
+def _phase_in(cycle: str, seconds: Floats) -> Ints:
+    """Each moment's month, weekday or hour, counted from 0."""
     if cycle == "month":
         return _months_since_1970(seconds) % 12
     whole = np.floor(seconds).astype(np.int64)

@@ -1,7 +1,7 @@
 """From a batch's cells to the solver's matrix, in two steps.
 
 `read` turns each cell into one number: a number as it is, a category's code, a date's seconds, NaN for a gap.
-`encode` turns those into terms. Number columns take both steps as one block, which is only a shortcut.
+`encode` turns those into terms. For speed, all number columns take both steps together, with the same result.
 """
 
 from collections.abc import Sequence
@@ -19,17 +19,18 @@ from app.codes.errors import Errors
 from app.columns.feature import BadCell, Feature, RowError
 from app.columns.number import Number
 
-_SPARSE_FROM = 200  # terms
-_SPARSE_BELOW = 0.1  # features for each term
+# X is sparse if it has at least this many terms, and less than this share of them is filled in a row.
+_SPARSE_FROM = 200
+_SPARSE_BELOW = 0.1
 
 
 @dataclass
 class Rows:
-    """Rows that have been read."""
+    """Rows after `Encoder.read` and before `Encoder.encode`."""
 
     values: Floats  # rows x features
     cells_by_feature: dict[int, Any] = field(default_factory=dict)  # for the features that need their cells
-    errors: dict[int, RowError] = field(default_factory=dict)  # the first of each row that has any
+    errors: dict[int, RowError] = field(default_factory=dict)  # by row; only a row's first error is kept
     is_in_range: bool = False  # known to have no gap, and nothing outside its usual range
 
     def __len__(self) -> int:
@@ -41,11 +42,9 @@ class Rows:
 
     @property
     def size(self) -> int:
-        """Its numbers and characters."""
-        cells_by_feature = (
-            cells.nnz if is_sparse(cells) else sum(map(len, cells)) for cells in self.cells_by_feature.values()
-        )
-        return self.values.size + sum(cells_by_feature)
+        """How many numbers and characters it holds, as a measure of its memory."""
+        sizes = (cells.nnz if is_sparse(cells) else sum(map(len, cells)) for cells in self.cells_by_feature.values())
+        return self.values.size + sum(sizes)
 
     @classmethod
     def joined(cls, parts: Sequence["Rows"]) -> "Rows":
@@ -94,6 +93,7 @@ class Encoder:
 
     @property
     def units(self) -> tuple[Floats, Floats]:
+        """For each term, the centre and the spread that undo its scaling."""
         centres, spreads = zip(*(feature.units for feature in self.features), strict=True)
         return np.concatenate(centres), np.concatenate(spreads)
 
@@ -125,6 +125,7 @@ class Encoder:
         return rows
 
     def _read_cells(self, rows: Rows, k: int, unread: Ints, cells: Cells, style: Style) -> None:
+        """Read the `unread` rows of feature k cell by cell, and store their values and errors in `rows`."""
         feature = self.features[k]
         found = feature.read(cells.values, style)
         if not (feature.has_gaps or style.fills_any_gap):
@@ -151,8 +152,8 @@ class Encoder:
             return scaled
         parts = []
         for k in self._others:
-            own = self.features[k].encode(rows.values[:, k], rows.cells_by_feature.get(k))
-            parts.append(Entries(own.rows, own.columns + self.starts[k], own.values))
+            entries = self.features[k].encode(rows.values[:, k], rows.cells_by_feature.get(k))
+            parts.append(Entries(entries.rows, entries.columns + self.starts[k], entries.values))
         if not self.is_sparse:
             X = np.zeros((len(rows), self.width))
             X[:, self.starts[self._numbers]] = scaled
@@ -182,22 +183,23 @@ class Encoder:
     def decode(self, terms: Floats) -> dict[str, Any]:
         """A JSON row that would be encoded as these terms, or as near as the column kinds can tell."""
         parts = np.split(terms, self.starts[1:])
-        return {feature.name: feature.decode(own) for feature, own in zip(self.features, parts, strict=True)}
+        return {feature.name: feature.decode(part) for feature, part in zip(self.features, parts, strict=True)}
 
     def is_unusual(self, rows: Rows) -> Flags:
+        """Rows x features: whether each value lies outside its feature's `usual_range`."""
         return np.asarray((rows.values < self.lowest) | (rows.values > self.highest))
 
 
 def fingerprints(rows: Rows) -> Hashes:
     """A 64-bit hash of each row. Model files store these, so the recipe must not change."""
     values = rows.values + 0.0 if rows.is_in_range else np.where(np.isnan(rows.values), np.inf, rows.values + 0.0)
-    cells = values.view(np.uint64)
+    bits = values.view(np.uint64)
     # The last bits depend on how a number was spelled, so they are rounded away.
-    cells += np.uint64(2048)
-    cells >>= np.uint64(12)
-    cells += np.arange(1, values.shape[1] + 1, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    bits += np.uint64(2048)
+    bits >>= np.uint64(12)
+    bits += np.arange(1, values.shape[1] + 1, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
     for multiplier in (0xBF58476D1CE4E5B9, 0x94D049BB133111EB):
-        cells ^= cells >> np.uint64(31)
-        cells *= np.uint64(multiplier)
-    hashes: Hashes = (cells ^ (cells >> np.uint64(31))).sum(axis=1, dtype=np.uint64)
+        bits ^= bits >> np.uint64(31)
+        bits *= np.uint64(multiplier)
+    hashes: Hashes = (bits ^ (bits >> np.uint64(31))).sum(axis=1, dtype=np.uint64)
     return hashes

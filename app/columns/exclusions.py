@@ -28,16 +28,17 @@ FORMAT_LABEL = Exclusion("format_label", "the label of a LIBSVM file")
 
 
 def named_in(option: str) -> Exclusion:
-    """For the column of weights, groups or times."""
+    """The exclusion of a column that the option names as the weights, the groups or the times."""
     return Exclusion("auxiliary", f"named in `{option}`")
 
 
 def not_requested(kind: type[Feature]) -> Exclusion | None:
-    """For a kind of column that is used only when asked for."""
+    """The exclusion of a kind that is used only when asked for. None for any other kind."""
     return Exclusion("not_requested", kind.opt_in_name) if kind.opt_in_name else None
 
 
 def default_exclusion(column: Column) -> Exclusion | None:
+    """Why the column is left out unless the user asks for it, or None if it is used."""
     if column.gaps == column.rows:
         return EMPTY
     if column.is_nested:
@@ -46,14 +47,14 @@ def default_exclusion(column: Column) -> Exclusion | None:
 
 
 def could_be_identifier(column: Column) -> bool:
-    """Whether its name or its place is that of an identifier."""
+    """Whether it is named like an identifier, or is a first column with no heading."""
     return names_identifier(column.name) or (column.position == 0 and not column.heading)
 
 
 def _number_exclusion(column: Column) -> Exclusion | None:
     numbers = column.numbers
     if column.sample_distinct == 1 and numbers.min() == numbers.max():
-        return None if column.gaps > 1 and numbers[0] else CONSTANT  # a 1 or nothing is a tick box
+        return None if column.gaps > 1 and numbers[0] else CONSTANT  # 1 or blank is a flag, not a constant
     suspect = could_be_identifier(column)
     if not column.is_integer or (not suspect and column.sample_distinct < 0.9 * len(column.sample)):
         return None
@@ -78,7 +79,7 @@ def _number_exclusion(column: Column) -> Exclusion | None:
 def _text_exclusion(column: Column) -> Exclusion | None:
     filled = column.rows - column.gaps
     if column.distinct == 1:
-        return None if column.gaps > 1 else CONSTANT  # an X or nothing is a tick box
+        return None if column.gaps > 1 else CONSTANT  # X or blank is a flag, not a constant
     if column.distinct == filled and (names_identifier(column.name) or column.heading == ""):
         return IDENTIFIER
     if filled >= MIN_ROWS_TO_JUDGE and column.distinct > (0.9 if filled < 100 else 0.5) * filled:

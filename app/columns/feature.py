@@ -41,7 +41,7 @@ class Feature(BaseModel):
     opt_in_name: ClassVar[str | None] = None  # for a kind that is left out unless asked for: what warnings call it
     is_textual: ClassVar[bool] = True  # whether a tensor carries it as strings
     needs_cells: ClassVar[bool] = False  # whether `encode` needs the cells themselves, beside what `read` gave
-    has_range: ClassVar[bool] = True  # whether its terms are measurements, and not marks of what is present
+    has_range: ClassVar[bool] = True  # whether its terms are measurements, as opposed to indicators or TF-IDF
     has_vocabulary: ClassVar[bool] = False  # whether its terms are parts of a cell, which an explanation can name
     # Words for messages.
     drift_noun: ClassVar[str] = "values"  # what `drift_values` gives
@@ -55,6 +55,7 @@ class Feature(BaseModel):
 
     @classmethod
     def recognises(cls, column: Column) -> bool:
+        """Whether the column looks like one of this kind."""
         raise NotImplementedError
 
     @classmethod
@@ -71,7 +72,7 @@ class Feature(BaseModel):
         raise NotImplementedError
 
     def for_kernel(self) -> Self:
-        """As a model that is not linear needs it. The training rows' terms stay the same."""
+        """The variant of this feature for a nonlinear kernel. It must encode the training rows the same way."""
         return self
 
     def encode(self, values: Floats, cells: Any) -> Entries:
@@ -98,7 +99,7 @@ class Feature(BaseModel):
 
     @property
     def readable_width(self) -> int:
-        """How many of its first terms mean something to a person."""
+        """How many of its first terms may be listed as top terms. The rest, such as n-grams, mean little to people."""
         return self.width
 
     def needs_one_vs_rest(self, class_pairs: int) -> bool:
@@ -106,7 +107,10 @@ class Feature(BaseModel):
         return False
 
     def work_per_byte(self, comparisons: int) -> float:
-        """The multiplications that a byte of a request costs beyond those of a number."""
+        """The estimated multiplications for each byte of a request, beyond what a number column costs.
+
+        `comparisons` is the machine's number of support vectors, or 1 if it is linear.
+        """
         return 0.0
 
     @property
@@ -116,7 +120,7 @@ class Feature(BaseModel):
 
     @property
     def squared_length(self) -> float:
-        """The sum of its squared terms for any familiar cell, or 0 if that varies."""
+        """The squared norm of its terms for any value seen in training, or 0 if that norm varies."""
         return 0.0
 
     @property
@@ -129,11 +133,11 @@ class Feature(BaseModel):
         raise NotImplementedError
 
     def unusual_notice(self, count: int, first: float, cells: list[str]) -> Notice:
-        """The warning for cells outside the usual range."""
+        """The warning for `count` cells outside the usual range, given the first one's value and some as text."""
         raise NotImplementedError
 
     def drift_values(self, values: Floats, cells: Any) -> Floats:
-        """One number for each row, whose spread is watched for drift: NaN for a gap, and -inf for an unseen value."""
+        """The number in each row whose distribution is watched for drift: NaN for a gap, -inf for an unseen value."""
         return values
 
     @property
@@ -153,7 +157,7 @@ class Feature(BaseModel):
         return self.json_schema()[1]
 
     def details(self, cell: Any, contributions: Floats) -> dict[str, float]:
-        """What inside one cell made its contribution, given what each term adds by being there."""
+        """The parts of a cell, such as words, that contribute most to a score, given each term's contribution."""
         return {}
 
 
@@ -164,6 +168,6 @@ class RowError(NamedTuple):
 
 
 def widened_range(low: float, high: float) -> tuple[float, float]:
-    """A training range, widened by one and a half times its width. A column that never varied has none."""
-    spare = 1.5 * (high - low) if high > low else math.inf
-    return low - spare, high + spare
+    """A training range, widened on each side by 1.5 times its width. It is unbounded if the width is 0."""
+    padding = 1.5 * (high - low) if high > low else math.inf
+    return low - padding, high + padding

@@ -1,4 +1,4 @@
-"""What a reply should say of the rows that were read."""
+"""A reply's warnings about its input rows."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ _MOST_QUOTED = 1000
 
 
 class InputWarnings:
-    """Gaps, unseen values and far ones, gathered over any number of batches."""
+    """Counts gaps, unseen values and values far out of range, over any number of batches."""
 
     def __init__(self, encoder: Encoder) -> None:
         self._encoder = encoder
@@ -32,14 +32,14 @@ class InputWarnings:
     def count_gaps(self, counts: Ints) -> None:
         self._gaps.update({k: int(counts[k]) for k in np.flatnonzero(counts).tolist()})
 
-    def add(self, rows: Rows, batch: Batch, places: Sequence[int], counts: Flags | None = None) -> None:
-        """`counts` says which rows to speak of, if not all."""
+    def add(self, rows: Rows, batch: Batch, places: Sequence[int], is_included: Flags | None = None) -> None:
+        """Count a batch's gaps and unusual values, in all rows or only in those that `is_included` marks."""
         if rows.is_in_range:
             return
         is_unusual = self._encoder.is_unusual(rows)
-        if counts is not None and not counts.all():
-            is_unusual &= counts[:, None]
-            rows = Rows(np.where(counts[:, None], rows.values, 0.0))
+        if is_included is not None and not is_included.all():
+            is_unusual &= is_included[:, None]
+            rows = Rows(np.where(is_included[:, None], rows.values, 0.0))
         self.add_gaps(rows)
         for k in np.flatnonzero(is_unusual.any(axis=0)).tolist():
             unusual = np.flatnonzero(is_unusual[:, k])

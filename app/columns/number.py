@@ -20,9 +20,9 @@ from app.errors import counted, quoted
 from app.schemas import Notice
 
 _MEDIAN_SAMPLE = 20_000
-_TWO_WAYS = re.compile(r"[-+]?[1-9]\d{0,2}\.\d{3}")  # for a model whose file grouped thousands with points
+_AMBIGUOUS_POINT = re.compile(r"[-+]?[1-9]\d{0,2}\.\d{3}")  # 1.234 may mean 1234 if training had decimal commas
 _MOST_WORDS = 100
-_PLACEHOLDERS = (-99, -999, -9999, -99999, -999.9, -999.25, 999, 9999, 99999, 999999, 999.9)
+_SENTINELS = (-99, -999, -9999, -99999, -999.9, -999.25, 999, 9999, 99999, 999999, 999.9)
 
 
 class Number(Feature):
@@ -35,7 +35,7 @@ class Number(Feature):
     centre: float = 0.0
     spread: float = 1.0
     percent: bool = False  # whether its values were written as 70%
-    ticks: bool = False  # whether it held one number or nothing, so that a gap means 0
+    ticks: bool = False  # whether it is a flag, with one number or a blank in each row, so that a gap means 0
     unit: str = ""
     decimal: str = "."
     gap_words: list[str] | None  # stray words that were gaps in training; None means that any word is
@@ -87,7 +87,7 @@ class Number(Feature):
         if len(signs := column.currency_signs) > 1:
             message = f"{column.name!r} mixes the currencies {quoted(signs)}, which were taken as one. Convert them."
             notices.append(Warnings.mixed_column(message, columns=[column.name]))
-        if (value := _placeholder(column.numbers)) is not None:
+        if (value := _sentinel(column.numbers)) is not None:
             message = (
                 f"{column.name!r} holds {value:g}, far from its other values. "
                 f"If that stands for a missing value, give missing={value:g}."
@@ -109,7 +109,7 @@ class Number(Feature):
     def _read(self, cell: Cell, style: Style) -> float | BadCell:
         text = text_of(cell)
         decimal = style.decimal or ("." if numbers.PLAIN.fullmatch(text) else self.decimal)
-        if style.decimal is None and self.decimal == "," and isinstance(cell, str) and _TWO_WAYS.fullmatch(text):
+        if style.decimal is None and self.decimal == "," and isinstance(cell, str) and _AMBIGUOUS_POINT.fullmatch(text):
             return BadCell(Errors.ambiguous_number, f"is {shown(cell)}, which reads two ways. Send a JSON number")
         value = read_number(cell, decimal, self.unit)
         if value is None and (self.gap_words is None or text in self._gap_words):
@@ -174,7 +174,7 @@ class Number(Feature):
 
 
 def scaling(values: Floats, weights: Floats | None, scale: str) -> tuple[float, float]:
-    """The centre and the spread."""
+    """The centre to subtract and the spread to divide by, for a value of the option `scale`."""
     if scale == "minmax":
         return float(values.min() + values.max()) / 2, float(values.max() - values.min()) / 2
     if scale == "none":
@@ -186,6 +186,7 @@ def scaling(values: Floats, weights: Floats | None, scale: str) -> tuple[float, 
 
 
 def mixed_with_words(column: Column) -> str:
+    """A sentence that says where a column of numbers holds other text."""
     rows = column.word_rows
     places = (f"{quoted([column.text_at(row)])} on {column.batch.location(row).lower()}" for row in rows[:3])
     return f"{column.name!r} holds numbers, and {counted(len(rows), 'other value')}: {', '.join(places)}."
@@ -198,15 +199,15 @@ def _median(values: Floats, weights: Floats | None, exactly: bool) -> float:
         # Where nothing needs filling yet, the median of an even sample will do for later gaps.
         return float(np.median(values if exactly else values[:: max(1, len(values) // _MEDIAN_SAMPLE)]))
     order = np.argsort(values)
-    reached = np.cumsum(weights[order])
-    middle = np.searchsorted(reached, reached[-1] / 2 * np.array([1 - 1e-12, 1 + 1e-12]))
+    cumulative = np.cumsum(weights[order])
+    middle = np.searchsorted(cumulative, cumulative[-1] / 2 * np.array([1 - 1e-12, 1 + 1e-12]))
     return float(values[order[middle]].mean())
 
 
-def _placeholder(values: Floats) -> float | None:
-    """A usual stand-in for a missing value, if one lies far from all the others."""
+def _sentinel(values: Floats) -> float | None:
+    """A number such as -999 that often stands for a missing value, if one lies far from all the others."""
     for extreme in (values.min(), values.max()) if len(values) else ():
-        if extreme in _PLACEHOLDERS and len(rest := values[values != extreme]) > 2:
+        if extreme in _SENTINELS and len(rest := values[values != extreme]) > 2:
             distance = np.abs(rest - extreme).min()
             if distance > 2 * np.ptp(rest) or extreme < 0 <= rest.min():
                 return float(extreme)

@@ -1,6 +1,7 @@
 """The text kind: sublinear TF-IDF of words and word pairs, and of character 2- to 5-grams inside words.
 
-Each half is scaled to unit length. The n-grams need no word splitter, so any script will do.
+The word block and the n-gram block are each scaled to unit length.
+The n-grams need no word splitter, so any script will do.
 """
 
 import math
@@ -28,8 +29,9 @@ from app.columns.feature import UNSEEN, BadCell, Feature, FitContext
 from app.schemas import Notice
 
 LONGEST = 20_000  # characters of a cell that are read
-_MOST_TERMS = 100_000  # of each half
+_MOST_TERMS = 100_000  # in each of the two blocks
 _SAMPLE_CHARACTERS = 4_000_000  # of training text, from which the vocabulary is chosen
+# Scripts that are written without spaces, and combining marks that belong to a word.
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
 _MARKS = "\u0300-\u036f\u0591-\u05c7\u064b-\u065f\u0900-\u0dff"
 # In a script without spaces, each character counts as a word.
@@ -67,11 +69,11 @@ class Text(Feature):
         filled = column.rows - column.gaps
         if column.is_numbers or filled < 10 or column.distinct <= 0.5 * filled or names_identifier(column.name):
             return False
-        some = column.some_names
-        unspaced = sum(len(re.findall(f"[{_UNSPACED}]", name[:200])) for name in some)
+        sample = column.some_names
+        unspaced = sum(len(re.findall(f"[{_UNSPACED}]", name[:200])) for name in sample)
         is_all_different = column.distinct > (0.9 if filled < 100 else 0.5) * filled
-        has_sentences = unspaced >= 5 * len(some) and is_all_different
-        return has_sentences or sum(name.count(" ") for name in some) >= 2 * len(some)
+        has_sentences = unspaced >= 5 * len(sample) and is_all_different
+        return has_sentences or sum(name.count(" ") for name in sample) >= 2 * len(sample)
 
     @classmethod
     def fit(cls, column: Column, context: FitContext) -> Self:
@@ -100,10 +102,11 @@ class Text(Feature):
 
     @cached_property
     def _ngram_codes(self) -> Callable[[str], "array[int]"]:
+        """A function from a token to the codes of its known n-grams, which caches short tokens."""
         code_of = {ngram: code for code, ngram in enumerate(self.char_ngrams, len(self.words))}
 
         def look_up(token: str) -> "array[int]":
-            return _known(code_of, _char_ngrams_in(token))
+            return _codes_of_known(code_of, _char_ngrams_in(token))
 
         remembered = lru_cache(maxsize=50_000)(look_up)
         return lambda token: remembered(token) if len(token) < 30 else look_up(token)
@@ -122,15 +125,15 @@ class Text(Feature):
         return (1 if is_known else UNSEEN) * (1.0 + zlib.crc32(text.encode(errors="replace")))
 
     def encode(self, values: Floats, cells: Any) -> Entries:
-        found = [self._codes_in(_normalised(cell)) for cell in cells]
+        codes_by_row = [self._codes_in(_normalised(cell)) for cell in cells]
         size = max(len(self.idf), 1)
-        keys = np.repeat(np.arange(len(found)) * size, list(map(len, found)))
-        keys += np.frombuffer(b"".join(found), np.intc)
+        keys = np.repeat(np.arange(len(codes_by_row)) * size, list(map(len, codes_by_row)))
+        keys += np.frombuffer(b"".join(codes_by_row), np.intc)
         keys, counts = np.unique(keys, return_counts=True)
         rows, columns = np.divmod(keys, size)
         terms = (1 + np.log(counts)) * self.idf[columns]
-        halves = 2 * rows + (columns >= len(self.words))
-        terms /= np.sqrt(np.bincount(halves, terms * terms))[halves]
+        blocks = 2 * rows + (columns >= len(self.words))
+        terms /= np.sqrt(np.bincount(blocks, terms * terms))[blocks]
         if self.encoder is None:
             return Entries(rows, columns, terms)
         vectors = sentence_encoder.matching(self.encoder.name, self.encoder.sha256).embed(list(map(text_of, cells)))
@@ -142,7 +145,7 @@ class Text(Feature):
         )
 
     def _codes_in(self, text: str) -> "array[int]":
-        codes = _known(self._word_codes, _words_and_pairs(text))
+        codes = _codes_of_known(self._word_codes, _words_and_pairs(text))
         for token in text.split():
             codes += self._ngram_codes(token)
         return codes
@@ -186,6 +189,7 @@ class Text(Feature):
         return Warnings.unseen_text(message, columns=[self.name])
 
     def drift_values(self, values: Floats, cells: Any) -> Floats:
+        """Each text's length, NaN for a gap, and -inf for a text with no known word."""
         return np.where(values < 0, -np.inf, values * 0 + list(map(len, cells)))
 
     def json_schema(self) -> tuple[dict[str, Any], Cell]:
@@ -207,10 +211,10 @@ class Text(Feature):
             credit(phrase.split(), self._word_codes.get(phrase))
         for token in text.split():
             for code in self._ngram_codes(token):
-                own = _WORD.findall(
+                words_in_ngram = _WORD.findall(
                     self.char_ngrams[code - len(self.words)] if re.search(f"[{_UNSPACED}]", token) else token
                 )
-                credit(own or [token], code)
+                credit(words_in_ngram or [token], code)
         strongest = sorted(shares, key=lambda word: -abs(shares[word]))[:_MOST_DETAILS]
         return {word: float(shares[word]) for word in strongest}
 
@@ -229,14 +233,14 @@ def _char_ngrams_in(token: str) -> list[str]:
     return [padded[at : at + size] for size in range(2, 6) for at in range(len(padded) - size + 1)]
 
 
-def _known(code_of: dict[str, int], terms: list[str]) -> "array[int]":
+def _codes_of_known(code_of: dict[str, int], terms: list[str]) -> "array[int]":
     return array("i", [code for code in map(code_of.get, terms) if code is not None])
 
 
 def _commonest(
     texts: list[str], weights: Any, split: Callable[[str], list[str]], terms_in: Callable[[str], Iterable[str]]
 ) -> tuple[list[str], Floats]:
-    """The terms that most texts hold, in alphabetical order, and how many texts hold each."""
+    """The terms of highest document frequency, in alphabetical order, and their weighted document frequencies."""
     tokens, tokens_of_texts = _incidence(map(split, texts))
     names, terms_of_tokens = _incidence(map(terms_in, tokens))
     counts = weights @ (tokens_of_texts @ terms_of_tokens)

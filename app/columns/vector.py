@@ -1,6 +1,6 @@
 """The vector kind: the numbered columns x1, x2, ... of a LIBSVM file, held as one sparse block.
 
-They are divided by their spread but not centred, which keeps the zeros. With b free, that gives the same model.
+They are divided by their spread but not centred, which keeps the zeros. The bias absorbs the shift.
 """
 
 import re
@@ -18,9 +18,9 @@ from app.columns.column import Column
 from app.columns.encoder import Encoder, Rows
 from app.columns.feature import Feature, FitContext, RowError
 
-_MOST_PAIRED_WEIGHTS = 2_000_000
+_MOST_ONE_VS_ONE_WEIGHTS = 2_000_000
 _MOST_LISTED = 1000
-_KEPT_WHOLE = 2**16  # up to this width, columns that are always zero keep their terms
+_WIDEST_UNPRUNED = 2**16  # up to this width, columns that are always zero keep their terms
 
 
 class Vector(Feature):
@@ -38,11 +38,11 @@ class Vector(Feature):
 
     @classmethod
     def fit(cls, column: Column, context: FitContext) -> Self:
-        every: Matrix = column.batch.vectors()
-        rows = every[context.rows]
-        highest = int(every.indices.max(initial=1))
-        first = min(1, int(every.indices.min(initial=1)))
-        indices = np.arange(first, highest + 1) if highest <= _KEPT_WHOLE else np.unique(rows.indices)
+        all_rows: Matrix = column.batch.vectors()
+        rows = all_rows[context.rows]
+        highest = int(all_rows.indices.max(initial=1))
+        first = min(1, int(all_rows.indices.min(initial=1)))
+        indices = np.arange(first, highest + 1) if highest <= _WIDEST_UNPRUNED else np.unique(rows.indices)
         feature = cls(name=column.name, position=1, has_gaps=False, indices=indices, spreads=np.ones(len(indices)))
         if context.scale != "none":
             X = compressed(feature.encode(np.empty(0), rows), (rows.shape[0], len(indices)))
@@ -74,7 +74,7 @@ class Vector(Feature):
         return "number"
 
     def needs_one_vs_rest(self, class_pairs: int) -> bool:
-        return self.width * class_pairs > _MOST_PAIRED_WEIGHTS
+        return self.width * class_pairs > _MOST_ONE_VS_ONE_WEIGHTS
 
     @property
     def units(self) -> tuple[Floats, Floats]:
@@ -103,11 +103,15 @@ class VectorEncoder(Encoder):
         return min(self.width, _MOST_LISTED)
 
     def read(self, batch: Batch, places: Sequence[int]) -> Rows:
-        """A batch of a LIBSVM file."""
+        """Read a batch that came from a LIBSVM file. Any other goes to `read_numbered`."""
         return _as_rows(batch.vectors())
 
     def read_numbered(self, batch: Batch, places: Sequence[int], indices: Ints, owners: Ints, count: int) -> Rows:
-        """Any other batch, as `count` rows. Each cell's number is in `indices` and its row in `owners`, broadcast."""
+        """Gather the cells of a batch that is not from a LIBSVM file into `count` sparse rows.
+
+        `indices` gives each cell's LIBSVM index, and `owners` the sparse row that it belongs to. Both are broadcast
+        to the shape of the batch's rows x places.
+        """
         values = batch.numbers(places)
         indices, owners = np.broadcast_arrays(indices, owners)
         errors: dict[int, RowError] = {}
@@ -140,13 +144,13 @@ class VectorEncoder(Encoder):
 
 
 def index_in(name: str) -> int | None:
-    """The 7 of x7."""
+    """The LIBSVM index in an input's name, such as 7 for x7. None for any other name."""
     match = re.fullmatch(r"[xX](\d{1,10})", name.strip())
     return int(match[1]) if match and int(match[1]) < WIDEST else None
 
 
 def _as_rows(vectors: Matrix) -> Rows:
-    """Each row's one value is a hash, by which a repeated row is recognised."""
+    """Wrap sparse vectors as `Rows`. Each row's one value is a hash, by which a repeated row is recognised."""
     rows, indices, numbers = entries_of(vectors)
     hashes = np.bincount(rows, np.sin(indices + 0.5) * np.cbrt(numbers), vectors.shape[0]).astype(float)
     return Rows(hashes[:, None], {0: vectors}, is_in_range=True)

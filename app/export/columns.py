@@ -43,6 +43,7 @@ def add_inputs(graph: Graph, encoder: Encoder, machine: Machine) -> tuple[list[A
 
 
 def _matrix(graph: Graph, given: str, encoder: Encoder, machine: Machine) -> str:
+    """Encode the single input matrix of a model that has only number columns, or one vector."""
     if encoder.all_numbers:
         values = _with_gaps(graph, given, False, encoder.missing)
         filled = graph.add("Where", graph.add("IsNaN", values), encoder.fill, values)
@@ -54,7 +55,7 @@ def _matrix(graph: Graph, given: str, encoder: Encoder, machine: Machine) -> str
 
 
 def _with_gaps(graph: Graph, given: str, is_textual: bool, missing: tuple[str, ...]) -> str:
-    """The user's own spellings of a gap, as ordinary gaps."""
+    """Replace the user's own spellings of a gap by an empty string or NaN."""
     if is_textual and missing:
         keys = sorted({form for text in missing for form in (text, text.lower(), text.upper(), text.title())})
         found = graph.add(

@@ -13,7 +13,7 @@ class Graph:
         self._taken = taken
 
     def unused_name(self, name: str) -> str:
-        """Columns keep their names, so everything else must avoid them."""
+        """Reserve the name, with underscores appended if a column or another tensor already has it."""
         while name in self._taken:
             name += "_"
         self._taken.add(name)

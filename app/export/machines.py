@@ -19,25 +19,25 @@ def add_decisions(graph: Graph, X: str, machine: Machine) -> str:
 
 
 def _warped(graph: Graph, X: str, warp: Warp) -> str:
-    """A curve is its term's straight line, plus a change of slope at each knot."""
+    """`Warp.apply` as nodes. ONNX cannot interpolate, so each curve is a line plus a ReLU at each knot."""
     warped = graph.add("Mul", X, warp.scales)
     if not len(warp.bent):
         return warped
-    own = warp.scales[warp.bent, None]
+    outer_slopes = warp.scales[warp.bent, None]
     steps = np.diff(warp.knots)
     slopes = np.where(steps > 0, np.diff(warp.heights) / np.where(steps > 0, steps, 1), 0.0)
-    changes = np.diff(np.hstack([own, slopes, own]))
+    slope_changes = np.diff(np.hstack([outer_slopes, slopes, outer_slopes]))
     values = graph.add("Unsqueeze", graph.add("Gather", X, warp.bent, axis=1), [2])
     past_knots = graph.add("Max", graph.add("Sub", values, warp.knots), 0.0)
-    bends = graph.add("ReduceSum", graph.add("Mul", past_knots, changes), [2], keepdims=0)
-    bends = graph.add("Add", bends, warp.heights[:, 0] - own[:, 0] * warp.knots[:, 0])
+    bends = graph.add("ReduceSum", graph.add("Mul", past_knots, slope_changes), [2], keepdims=0)
+    bends = graph.add("Add", bends, warp.heights[:, 0] - outer_slopes[:, 0] * warp.knots[:, 0])
     sources = np.full(len(warp.scales), len(warp.bent))
     sources[warp.bent] = np.arange(len(warp.bent))
     return graph.add("Add", warped, graph.add("Gather", graph.add("Pad", bends, [0, 0, 0, 1]), sources, axis=1))
 
 
 def kernel_values(graph: Graph, X: str, kernel: Kernel, vectors: Floats) -> str:
-    """Between each row and each vector."""
+    """The kernel matrix between the rows of X and the vectors."""
 
     def exponents(distances: str) -> str:
         return graph.add("Max", graph.add("Mul", distances, -kernel.gamma), LOWEST_EXPONENT)
@@ -80,8 +80,8 @@ def _kernel_sums(graph: Graph, X: str, machine: KernelMachine) -> str:
         graph.add("MatMul", graph.add("Slice", K, [start], [end], [1]), machine.coefficients[start:end])
         for start, end in zip([0, *ends], ends, strict=False)
     ]
-    # Column own * (k - 1) + r holds what one class's vectors add against the r-th other class.
-    shares = graph.add("Concat", *by_class, axis=1)
-    earlier = graph.add("Gather", shares, [a * (k - 1) + b - 1 for a, b in class_pairs(k)], axis=1)
-    later = graph.add("Gather", shares, [b * (k - 1) + a for a, b in class_pairs(k)], axis=1)
+    # Column c * (k - 1) + r holds what the vectors of class c add against the r-th other class.
+    partial_sums = graph.add("Concat", *by_class, axis=1)
+    earlier = graph.add("Gather", partial_sums, [a * (k - 1) + b - 1 for a, b in class_pairs(k)], axis=1)
+    later = graph.add("Gather", partial_sums, [b * (k - 1) + a for a, b in class_pairs(k)], axis=1)
     return graph.add("Add", earlier, later)

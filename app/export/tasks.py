@@ -16,7 +16,7 @@ from app.tasks.task import Task
 
 
 def add_outputs(graph: Graph, task: Task, X: str, decisions: str, extras: Extras) -> None:
-    """One for each of the answerer's `fields`, and `probabilities` if they are asked for."""
+    """Add a graph output for each of the answerer's `fields`, and for `probabilities` if they are asked for."""
     if task.name not in _OUTPUTS:
         raise Errors.not_exportable(f"ONNX cannot answer for task={task.name} as the service does.", options=["task"])
     _OUTPUTS[task.name](task, graph, X, decisions, extras)
@@ -30,9 +30,11 @@ def _anomaly(task: Anomaly, graph: Graph, X: str, decisions: str, extras: Extras
     assert task.lowest is not None and task.starts is not None
     beyond = graph.add("Max", graph.add("Sub", task.lowest, X), graph.add("Sub", X, task.highest), 0.0)
     far = graph.add("ReduceSum", graph.add("Log", graph.add("Add", beyond, 1.0)), [1])
-    owners = np.searchsorted(task.starts, np.arange(len(task.lowest)), side="right") - 1
-    lengths = graph.add("MatMul", graph.add("Mul", X, X), np.equal.outer(owners, np.unique(owners)) * 1.0)
-    unseen = graph.add("ReduceSum", graph.add("Max", graph.add("Sub", task.lengths, lengths), 0.0), [1])
+    feature_of_term = np.searchsorted(task.starts, np.arange(len(task.lowest)), side="right") - 1
+    squared_norms = graph.add(
+        "MatMul", graph.add("Mul", X, X), np.equal.outer(feature_of_term, np.unique(feature_of_term)) * 1.0
+    )
+    unseen = graph.add("ReduceSum", graph.add("Max", graph.add("Sub", task.lengths, squared_norms), 0.0), [1])
     penalty = graph.add("Add", graph.add("Add", far, graph.add("Mul", unseen, task.penalty)), task.cut)
     scores = graph.add("Sub", graph.add("Log", graph.add("Max", decisions, LEAST_DENSITY)), penalty)
     scores = graph.add("Squeeze", scores, [1], output="score")

@@ -1,4 +1,4 @@
-"""How the training rows and their predictions were spread, kept as counts in bins.
+"""The drift baseline: histograms of the training rows' columns and of their predictions.
 
 Every column has a bin for gaps, one for unseen values, and then its own: a category's values, or ranges of a number.
 The predictions are one more column, the last. All bins stand in one flat array.
@@ -23,48 +23,57 @@ _NO_EDGE = 1e300
 
 @dataclass(frozen=True)
 class Baseline:
-    edges: Floats  # columns x edges, rising and padded; a column of named values has none
+    edges: Floats  # columns x edges, rising and padded; a categorical column has only padding
     sizes: Ints  # each column's number of bins
     counts: Floats
 
     @classmethod
     def of(cls, encoder: Encoder, rows: Rows, outputs: Floats, labels: list[str]) -> Self:
-        """`outputs` are the `drift_values` of some predictions."""
+        """Choose the bins, and count some rows and their predictions. `outputs` are the latter's `drift_values`."""
         inputs = drift_inputs(encoder, rows)
-        named = [len(feature.drift_names) for feature in encoder.features[:MOST_COLUMNS]] + [len(labels)]
-        own = [np.empty(0) if count else _edges(v) for count, v in zip(named, [*inputs.T, outputs], strict=True)]
-        edges = np.full((len(own), max(map(len, own))), _NO_EDGE)
-        for padded, some in zip(edges, own, strict=True):
-            padded[: len(some)] = some
-        sizes = np.array([FIRST_BIN + (count or len(some) + 1) for count, some in zip(named, own, strict=True)])
+        category_counts = [len(feature.drift_names) for feature in encoder.features[:MOST_COLUMNS]] + [len(labels)]
+        column_edges = [
+            np.empty(0) if count else _edges(v) for count, v in zip(category_counts, [*inputs.T, outputs], strict=True)
+        ]
+        edges = np.full((len(column_edges), max(map(len, column_edges))), _NO_EDGE)
+        for padded, unpadded in zip(edges, column_edges, strict=True):
+            padded[: len(unpadded)] = unpadded
+        sizes = np.array(
+            [
+                FIRST_BIN + (count or len(unpadded) + 1)
+                for count, unpadded in zip(category_counts, column_edges, strict=True)
+            ]
+        )
         empty = cls(edges, sizes, np.zeros(sizes.sum()))
-        return replace(empty, counts=empty.count(inputs, 0) + empty.count(outputs[:, None], len(own) - 1))
+        return replace(empty, counts=empty.count(inputs, 0) + empty.count(outputs[:, None], len(column_edges) - 1))
 
     @cached_property
     def starts(self) -> Ints:
         return np.cumsum(self.sizes) - self.sizes
 
     def count(self, values: Floats, first: int) -> Floats:
-        """`values` holds the columns from `first` on."""
+        """The flat array of bin counts for some rows. `values` holds the columns from `first` on."""
         columns = slice(first, first + values.shape[1])
         edges = self.edges[columns]
-        places = np.zeros(values.shape, dtype=np.int8)
+        intervals = np.zeros(values.shape, dtype=np.int8)
         for edge in edges.T:
-            places += values >= edge
-        is_named = (edges == _NO_EDGE).all(axis=1)
-        codes = np.where(is_named, np.nan_to_num(values).clip(0, self.sizes[columns] - FIRST_BIN - 1), places)
+            intervals += values >= edge
+        is_categorical = (edges == _NO_EDGE).all(axis=1)
+        codes = np.where(is_categorical, np.nan_to_num(values).clip(0, self.sizes[columns] - FIRST_BIN - 1), intervals)
         bins = np.where(
             np.isnan(values), GAP_BIN, np.where(values == -np.inf, UNSEEN_BIN, FIRST_BIN + codes.astype(np.intp))
         )
         return np.bincount((bins + self.starts[columns]).ravel(), minlength=len(self.counts)).astype(float)
 
     def with_predictions(self, outputs: Floats) -> Self:
+        """A copy whose histogram of predictions counts these instead."""
         counts = self.count(outputs[:, None], len(self.sizes) - 1)
         counts[: self.starts[-1]] = self.counts[: self.starts[-1]]
         return replace(self, counts=counts)
 
 
 def drift_inputs(encoder: Encoder, rows: Rows) -> Floats:
+    """Rows x features of the values that are watched for drift."""
     if encoder.all_numbers:
         return rows.values[:, :MOST_COLUMNS]
     features = enumerate(encoder.features[:MOST_COLUMNS])
@@ -74,15 +83,15 @@ def drift_inputs(encoder: Encoder, rows: Rows) -> Floats:
 
 
 def _edges(values: Floats) -> Floats:
-    """Deciles. A value that many rows share gets a bin to itself, so that a move away from it shows."""
+    """Bin edges at the deciles. A value that many rows share gets a bin to itself, so that a move from it shows."""
     known = np.sort(values[np.isfinite(values)])
     if not len(known):
         return np.zeros(1)
     deciles = np.unique(known[(np.append(_DECILES, [0, 1]) * (len(known) - 1)).astype(int)])
     shares = (np.searchsorted(known, deciles, "right") - np.searchsorted(known, deciles, "left")) / len(known)
-    slack = 1e-9 * np.abs(deciles) + 1e-12  # the last digits depend on how a number was spelled
+    tolerance = 1e-9 * np.abs(deciles) + 1e-12  # the last digits depend on how a number was spelled
     is_inner = (deciles > known[0]) & (deciles < known[-1])
-    edges = np.concatenate([(deciles - slack)[is_inner | (shares >= 0.05)], (deciles + slack)[shares >= 0.05]])
+    edges = np.concatenate([(deciles - tolerance)[is_inner | (shares >= 0.05)], (deciles + tolerance)[shares >= 0.05]])
     # Values far outside the range have empty bins of their own, so that a few of them show.
-    reach = known[-1] - known[0] + slack.max()
-    return np.unique([known[0] - reach, *edges, known[-1] + reach])
+    span = known[-1] - known[0] + tolerance.max()
+    return np.unique([known[0] - span, *edges, known[-1] + span])

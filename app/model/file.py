@@ -53,7 +53,7 @@ def read(file: IO[bytes]) -> Model:
             raise Errors.newer_format("The model was written by a newer release. Upgrade to serve it.")
         if manifest["format"] == 1:
             manifest = format_1.upgraded(manifest, list(arrays))
-        # Options hold users' text, and never an array.
+        # The facts hold no arrays, and users' text in them must not be taken for a reference to one.
         parts = {name: part if name == "facts" else _restored(part, arrays) for name, part in manifest.items()}
     del parts["format"]
     task = TASKS[parts["task"]["name"]].record.model_validate(parts["task"])
@@ -70,12 +70,13 @@ def read(file: IO[bytes]) -> Model:
 
 
 def _restored(value: Any, arrays: Any) -> Any:
+    """A part of the manifest, with its `$array` and `$sparse` references replaced by the arrays."""
     if isinstance(value, list):
         return [_restored(item, arrays) for item in value] if value and isinstance(value[0], dict) else value
     if not isinstance(value, dict):
         return value
     if isinstance(value.get("$array"), str):
-        return arrays.pop(value["$array"])  # once only, so that a small file cannot stand for a vast model
+        return arrays.pop(value["$array"])  # popped, so that repeated references cannot multiply memory
     if isinstance(value.get("$sparse"), list):
         from scipy.sparse import csr_array
 

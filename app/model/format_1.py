@@ -19,7 +19,7 @@ def upgraded(old: dict[str, Any], arrays: list[str]) -> dict[str, Any]:
         held_out |= {"metric": metric, "metric_value": held_out[metric], "metric_baseline": held_out["baseline"]}
         if is_weighted:
             _judge_by_balanced_accuracy(held_out, facts)
-    # It did not record which options were given. One of these encodings is never guessed.
+    # Format 1 did not record which options were given. An encoding that is never guessed must have been.
     is_guessable = options["encoding"].replace("_", "-").startswith(("utf", "cp1252"))
     facts["given"] = {} if is_guessable else {"encoding": options["encoding"]}
     # Format 1 says only in a warning which columns had stray words. Those stored sentences can no longer change.
@@ -49,8 +49,8 @@ def upgraded(old: dict[str, Any], arrays: list[str]) -> dict[str, Any]:
 
 
 def _judge_by_balanced_accuracy(held_out: dict[str, Any], facts: dict[str, Any]) -> None:
-    """Format 1 held a weighted model to plain accuracy, which it gives up on purpose."""
-    held_out["metric_baseline"] = 1 / sum(own["support"] > 0 for own in held_out["per_class"].values())
+    """Compare a class-weighted model with the baseline of balanced accuracy; format 1 used that of plain accuracy."""
+    held_out["metric_baseline"] = 1 / sum(scores["support"] > 0 for scores in held_out["per_class"].values())
     if held_out["balanced_accuracy"] > held_out["metric_baseline"]:
         for record in (held_out, facts):
             record["warnings"] = [notice for notice in record["warnings"] if notice["code"] != "below_baseline"]

@@ -36,7 +36,7 @@ class Model:
     sample: Matrix  # some encoded training rows, for plots and importance
     sample_targets: Targets
     trained_on: Hashes  # the sorted fingerprints of the training rows
-    held_out_scores: Floats | None = None  # with two classes, rows of a score, a class and a group
+    held_out_scores: Floats | None = None  # with two classes, rows x (score, class, group); -1 means no group
     baseline: Baseline | None = None  # None for a file of format 1
 
     @cached_property
@@ -56,7 +56,7 @@ class Model:
         return RowBlock(rows.values, X, self.machine.decide(X))
 
     def answer(self, rows: Rows, extras: Extras) -> Answers:
-        """One block of rows. A row that is too large to score gets NaN in place of its figures."""
+        """Answer one block of rows. A row whose decision values overflow gets NaN in the score field."""
         with np.errstate(all="ignore"):
             block = self.decide(rows)
             has_overflowed = ~np.isfinite(block.decisions.sum(axis=1))
@@ -72,8 +72,8 @@ class Model:
     def answer_in_blocks(self, rows: Rows, extras: Extras) -> Iterator[tuple[slice, Answers]]:
         step = self.block_rows(extras)
         for at in range(0, len(rows), step):
-            some = slice(at, at + step)
-            yield some, self.answer(rows if len(rows) <= step else rows.take(some), extras)
+            span = slice(at, at + step)
+            yield span, self.answer(rows if len(rows) <= step else rows.take(span), extras)
 
     def _explanation(self, rows: Rows, block: RowBlock) -> Answers:
         X = dense(block.X)
@@ -82,9 +82,9 @@ class Model:
         if against is not None:
             answers["against"] = against
         if self.encoder.has_vocabulary:
-            # What a term adds by being there, not by differing from the average row.
-            with_value = by_term * np.divide(X, X - self.term_means, out=np.ones_like(X), where=self.term_means != X)
-            answers["words"] = np.array([self._words(rows, row, terms) for row, terms in enumerate(with_value)])
+            # Measure each term's contribution from 0, not from its mean, so that absent words add nothing.
+            from_zero = by_term * np.divide(X, X - self.term_means, out=np.ones_like(X), where=self.term_means != X)
+            answers["words"] = np.array([self._words(rows, row, terms) for row, terms in enumerate(from_zero)])
         return answers
 
     def _words(self, rows: Rows, row: int, terms: Floats) -> dict[str, dict[str, float]]:
@@ -95,15 +95,17 @@ class Model:
         }
 
     def results(self, rows: Rows, y: Targets) -> Iterator[Results]:
+        """The answers beside their true targets, a block of rows at a time."""
         step = self.block_rows(Extras())
         for at in range(0, len(rows), step):
-            some = slice(at, at + step)
+            span = slice(at, at + step)
             with np.errstate(all="ignore"):
-                block = self.decide(rows.take(some))
+                block = self.decide(rows.take(span))
                 np.nan_to_num(block.decisions, copy=False, posinf=1e150, neginf=-1e150)
-                yield results_of(self.task, block, y[some])
+                yield results_of(self.task, block, y[span])
 
     def outcome(self) -> dict[str, Any]:
+        """The task, the metric's name, and its value on the held-out rows."""
         value = self.held_out and self.held_out.metric_value
         return {"task": self.task.name, "metric": self.task.metric, "metric_value": value}
 
@@ -136,6 +138,7 @@ class Model:
 
     @property
     def _takes_iris_names(self) -> bool:
+        """Whether it was trained on four unnamed number columns, which callers may then send under the iris names."""
         features = self.encoder.features
         is_like_iris = self.encoder.all_numbers and len(features) == len(IRIS_NAMES)
         return is_like_iris and all(feature.name == f"x{feature.position + 1}" for feature in features)

@@ -1,4 +1,4 @@
-"""A picture of one class pair: sample rows by their score, against the main remaining direction."""
+"""A 2-D plot of one class pair: the sample rows' scores against their first principal component."""
 
 from typing import Any
 
@@ -28,32 +28,34 @@ def project(model: Model, first: str | None, second: str | None) -> dict[str, An
     named = [classes.index(name) for name in (first, second) if name is not None]
     earlier, later = sorted(list(dict.fromkeys([*named, 0, 1]))[:2])
     pair = (classes[earlier], classes[later])
-    mix = np.zeros(len(outputs))
+    output_weights = np.zeros(len(outputs))
     if pair in outputs:
-        mix[outputs.index(pair)] = 1.0
+        output_weights[outputs.index(pair)] = 1.0
     else:
-        mix[[earlier, later]] = -0.5, 0.5  # each class stands against the rest
+        output_weights[[earlier, later]] = -0.5, 0.5  # each class stands against the rest
     wanted = np.flatnonzero(np.isin(model.sample_targets, (earlier, later)))
     X = model.sample[wanted]
     codes = model.sample_targets[wanted].astype(np.intp)
-    scores = np.concatenate([model.machine.decide(X[at : at + 16]) @ mix for at in range(0, len(wanted), 16)])
-    # The principal component comes from the products of rows, which are few however wide they are.
-    products = dense(X @ X.T)
+    scores = np.concatenate(
+        [model.machine.decide(X[at : at + 16]) @ output_weights for at in range(0, len(wanted), 16)]
+    )
+    # PCA by the Gram matrix, which stays small however many terms there are.
+    gram = dense(X @ X.T)
     y_axis = "Main direction of the rows (first principal component)"
     if isinstance(model.machine, LinearMachine):
-        w = mix @ model.machine.weights
-        products -= np.outer(X @ w, X @ w) / (w @ w or 1.0)
+        w = output_weights @ model.machine.weights
+        gram -= np.outer(X @ w, X @ w) / (w @ w or 1.0)
         y_axis = "Main direction at right angles to W"
-    products -= products.mean(axis=0)
-    sizes, directions = np.linalg.eigh(products - products.mean(axis=1, keepdims=True))
-    heights = directions[:, -1] * np.sqrt(max(sizes[-1], 0.0))
-    inside = np.where(codes == later, scores, -scores) <= 1 + _ON_MARGIN
+    gram -= gram.mean(axis=0)
+    eigenvalues, eigenvectors = np.linalg.eigh(gram - gram.mean(axis=1, keepdims=True))
+    heights = eigenvectors[:, -1] * np.sqrt(max(eigenvalues[-1], 0.0))
+    is_support = np.where(codes == later, scores, -scores) <= 1 + _ON_MARGIN
     return {
         "classes": pair,
         "x_axis": "Score: the boundary is at 0, the margins at -1 and 1",
         "y_axis": y_axis,
         "points": [
             PlotPoint(x=x, y=y, label=classes[code], support=bool(support))
-            for x, y, code, support in zip(scores, heights, codes, inside, strict=True)
+            for x, y, code, support in zip(scores, heights, codes, is_support, strict=True)
         ],
     }

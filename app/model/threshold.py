@@ -17,7 +17,7 @@ from app.tasks.registry import answerer_of, reporter_of, results_of, trainer_of
 from app.tasks.task import Task
 
 _MOST_KEPT = 200_000
-# These speak of the old operating point, and the new report says them again if they still hold.
+# Warnings that depend on the threshold. They are dropped, and the new report repeats any that still hold.
 _OUTDATED = {
     code.name for code in (Warnings.below_baseline, Warnings.class_never_predicted, Warnings.rare_class_missed)
 }
@@ -34,12 +34,14 @@ def with_threshold(model: Model, goal: Goal) -> Model:
     facts.given = {name: value for name, value in (facts.given | goal_options).items() if value is not None}
     facts.warnings = [notice for notice in facts.warnings if notice.code not in _OUTDATED]
     facts.cross_validation = None
-    known = model.held_out_scores if model.held_out_scores is not None else task.out_of_fold
+    stored_scores = model.held_out_scores if model.held_out_scores is not None else task.out_of_fold
     check_not_flat(model.machine.decide(model.sample)[:, 0])
     baseline = model.baseline
-    if baseline and known is not None:
+    if baseline and stored_scores is not None:
         answerer = answerer_of(task)
-        baseline = baseline.with_predictions(answerer.drift_values(answerer.answer(_block_of(known[:, 0]), Extras())))
+        baseline = baseline.with_predictions(
+            answerer.drift_values(answerer.answer(_block_of(stored_scores[:, 0]), Extras()))
+        )
     moved = replace(model, task=task, facts=facts, held_out=None, baseline=baseline)
     if model.held_out is None or model.held_out_scores is None:
         return moved
@@ -58,8 +60,8 @@ def scores_to_keep(task: Task, results: Results, groups: Ints | None) -> Floats 
     if not isinstance(task, Classification) or len(task.classes) != 2:
         return None
     count = len(results["truth"])
-    owners = np.full(count, -1) if groups is None else groups
-    return np.column_stack([results["score"], results["truth"], owners])[:: 1 + count // _MOST_KEPT].astype(float)
+    group_codes = np.full(count, -1) if groups is None else groups
+    return np.column_stack([results["score"], results["truth"], group_codes])[:: 1 + count // _MOST_KEPT].astype(float)
 
 
 def _block_of(scores: Floats) -> RowBlock:

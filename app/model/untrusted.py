@@ -1,4 +1,4 @@
-"""Reading a model file that someone sent. It is checked part by part, and then made to do all that a model does."""
+"""Reading an uploaded model file, which cannot be trusted: its sizes, values and shapes are checked, then it is run."""
 
 import zipfile
 from dataclasses import is_dataclass
@@ -63,7 +63,7 @@ def _check_sizes(file: IO[bytes], most_bytes: int) -> None:
 
 
 def _check_values(part: Any) -> None:
-    """Every array holds finite numbers, and every sparse one points inside itself."""
+    """Require that all numbers are finite, and that the indices of sparse matrices are in bounds."""
     if isinstance(part, np.ndarray):
         _require(part.dtype.kind in "fiub" and np.isfinite(part).all(), "an array holds other things than numbers")
     elif hasattr(part, "indptr"):
@@ -107,8 +107,11 @@ def _check_shapes(model: Model) -> None:
         _require(baseline.counts.shape == (baseline.sizes.sum(),), "the drift counts do not fit their bins")
         names = [*(feature.drift_names for feature in encoder.features[:MOST_COLUMNS]), labels]
         _require(len(names) == len(baseline.sizes), "the drift bins do not fit the columns")
-        for size, own in zip(baseline.sizes, names, strict=True):
-            _require(size == FIRST_BIN + len(own) if own else size > FIRST_BIN, "the drift bins do not fit their names")
+        for size, bin_names in zip(baseline.sizes, names, strict=True):
+            _require(
+                size == FIRST_BIN + len(bin_names) if bin_names else size > FIRST_BIN,
+                "the drift bins do not fit their names",
+            )
     if isinstance(machine, KernelMachine):
         _check_kernel(machine, width, outputs)
     else:
@@ -121,15 +124,18 @@ def _check_kernel(machine: KernelMachine, width: int, outputs: int) -> None:
     _require(kernel.name != "linear" and kernel.gamma > 0 and kernel.degree in range(1, 11), "the kernel is unknown")
     _require(counts.dtype.kind == "i" and counts.min() >= 0, "a count of support vectors is wrong")
     _require(machine.vectors.shape == (counts.sum(), width), "the support vectors do not fit the columns")
-    each = len(counts) - 1 or outputs
-    _require(machine.coefficients.shape == (counts.sum(), each), "the coefficients do not fit the support vectors")
-    _require(len(counts) == 1 or len(counts) * each == 2 * outputs, "the support vectors do not fit the classes")
+    per_vector = len(counts) - 1 or outputs
+    _require(
+        machine.coefficients.shape == (counts.sum(), per_vector), "the coefficients do not fit the support vectors"
+    )
+    _require(len(counts) == 1 or len(counts) * per_vector == 2 * outputs, "the support vectors do not fit the classes")
     if warp := machine.warp:
         _require(not is_sparse(machine.vectors) and warp.scales.shape == (width,), "the curves do not fit the columns")
         _require(warp.bent.shape == warp.knots.shape[:1] and warp.knots.shape == warp.heights.shape, "a curve is cut")
 
 
 def _try_out(model: Model) -> None:
+    """Describe the model and predict with it once, so that a broken file fails now and not in a later request."""
     encoder = model.encoder
     options = model.facts.options
     _require({"kernel", "C", "header", "decimal"} <= options.keys(), "an option is missing")

@@ -18,7 +18,10 @@ _IMPORTANCE_ROWS = 300
 
 
 def gives_weights(model: Model) -> bool:
-    """A classifier of numbers and categories always does, however large, because programs rely on it."""
+    """Whether the model's description includes W and b.
+
+    A very large W is left out, except for a classifier of numbers and categories, where programs rely on it.
+    """
     if not isinstance(model.machine, LinearMachine):
         return False
     is_plain = all(feature.type in ("number", "category") for feature in model.encoder.features)
@@ -46,7 +49,10 @@ def weight_fields(model: Model) -> dict[str, Any]:
 
 
 def top_terms(model: Model) -> dict[str, list[Term]] | None:
-    """The terms that speak most for each class, or for a higher and a lower value. Only for text and wide models."""
+    """The terms of largest weight for each class, or for a higher and a lower value.
+
+    None unless the model is linear, and either has text or is too large for its description to include W.
+    """
     encoder = model.encoder
     if not isinstance(model.machine, LinearMachine) or (gives_weights(model) and not encoder.has_vocabulary):
         return None
@@ -57,10 +63,10 @@ def top_terms(model: Model) -> dict[str, list[Term]] | None:
     most = min(_TOP_TERMS, encoder.width)
     top = {}
     for name, signs in model.answerer.directions().items():
-        own = np.flatnonzero(signs)
-        weights = signs[own] @ model.machine.weights[own] / len(own) * is_shown
-        least = np.partition(weights, -most)[-most]
-        best = np.flatnonzero((weights >= least) & (weights > 0))
+        outputs = np.flatnonzero(signs)
+        weights = signs[outputs] @ model.machine.weights[outputs] / len(outputs) * is_shown
+        cutoff = np.partition(weights, -most)[-most]
+        best = np.flatnonzero((weights >= cutoff) & (weights > 0))
         # Words that always come together tie, and only a stable sort orders them alike on every processor.
         ranked = best[np.argsort(-weights[best], kind="stable")][:most]
         top[name] = [Term(term=terms[k], weight=weights[k]) for k in ranked]
@@ -75,13 +81,13 @@ def importance(model: Model) -> list[Importance]:
     most = max(10, min(_IMPORTANCE_ROWS, 2**24 // encoder.width))
     sample = model.sample[:: 1 + model.sample.shape[0] // most]
     step = model.block_rows(Extras(explain=True))
-    sizes = np.zeros(len(encoder.inputs))
+    magnitudes = np.zeros(len(encoder.inputs))
     for at in range(0, sample.shape[0], step):
         X = sample[at : at + step]
         by_term = model.answerer.explain(
             model.machine, dense(X), model.machine.decide(X), model.term_means
         ).contributions
-        sizes += np.abs(np.add.reduceat(by_term, encoder.input_starts, axis=1)).sum(axis=0)
-    shares = np.nan_to_num(sizes / (sizes.sum() or 1.0))
+        magnitudes += np.abs(np.add.reduceat(by_term, encoder.input_starts, axis=1)).sum(axis=0)
+    shares = np.nan_to_num(magnitudes / (magnitudes.sum() or 1.0))
     ranked = np.argsort(-shares, kind="stable")[: encoder.most_listed]
     return [Importance(name=encoder.inputs[k], importance=shares[k]) for k in ranked]

@@ -1,4 +1,4 @@
-"""What every solver returns: a solution, and the proof of how near the optimum it is.
+"""A solver's solution and its certificate: the duality gap, which bounds the distance to the optimum.
 
 Any alpha within its bounds whose signed sum is the problem's total bounds the minimum from below, by
 sum_i alpha_i margin_i - 1/2 |sum_i alpha_i y_i x_i|^2. The gap is the relative distance to that bound.
@@ -23,7 +23,7 @@ def no_progress(fraction: float) -> None:
 
 @dataclass(frozen=True)
 class Primal:
-    """The best point found along a direction w: (stretch * w, bias)."""
+    """A primal point (stretch * w, bias), where w is the solver's own. `norm` is the length of stretch * w."""
 
     stretch: float
     bias: float
@@ -35,7 +35,7 @@ class Primal:
 class Solution:
     primal: Primal
     alpha: Floats
-    weights: Floats | None  # already stretched; None with a kernel
+    weights: Floats | None  # already multiplied by `primal.stretch`; None with a kernel
     gap: float
     iterations: int
 
@@ -48,14 +48,15 @@ def relative_gap(objective: float, bound: float) -> float:
 
 
 def share_done(gap: float, tolerance: float) -> float:
-    """Progress, as the share of the required digits that the gap has gained."""
+    """Progress from 0 to 1, as log(gap) / log(tolerance)."""
     return math.log(min(max(gap, tolerance), 1.0)) / math.log(tolerance)
 
 
 def best_bias(scores: Floats, problem: Problem) -> float:
     """The b that minimises the objective; the middle one where a whole interval does.
 
-    The slope in b starts at the total less the positive rows' weight, and rises by C_i at each kink.
+    The objective is piecewise linear in b. Its slope starts at `problem.total` less the positive rows' sum of C,
+    and rises by C_i at the kink of row i's hinge loss.
     """
     y, C = problem.y, problem.C
     kinks = y * problem.margins - scores
@@ -70,7 +71,7 @@ def best_bias(scores: Floats, problem: Problem) -> float:
 
 
 def best_primal(scores: Floats, squared_norm: float, problem: Problem) -> Primal:
-    """Complete a direction, given its scores w . x on every row, to a primal point."""
+    """The primal point for a given w: its best bias and its objective. `scores` holds w . x for every row."""
     bias = best_bias(scores, problem)
     slack = scores + bias
     slack *= -problem.y
@@ -90,7 +91,7 @@ def best_primal(scores: Floats, squared_norm: float, problem: Problem) -> Primal
 
 
 def make_feasible(alpha: Floats, y: Floats) -> Floats:
-    """Scale down the heavier side's multipliers until sum_i alpha_i y_i = 0."""
+    """Scale down the multipliers of the sign whose sum is larger, so that sum_i alpha_i y_i = 0."""
     total = float(alpha.sum())
     excess = float(alpha @ y)
     if excess == 0:

@@ -30,12 +30,13 @@ class NotFitted(BadData, AttributeError):
 
 
 def not_fitted(detail: str) -> NotFitted:
-    return _with_twin(NotFitted, "NotFittedError", "sklearn" in sys.modules)(LocalErrors.not_fitted.name, detail)  # type: ignore[no-any-return]
+    error_type = _with_sklearn_base(NotFitted, "NotFittedError", "sklearn" in sys.modules)
+    return error_type(LocalErrors.not_fitted.name, detail)  # type: ignore[no-any-return]
 
 
 @cache
-def _with_twin(own: type, name: str, has_scikit_learn: bool) -> Any:
-    """Where a program uses scikit-learn, the class is also its class of that name."""
+def _with_sklearn_base(own: type, name: str, has_scikit_learn: bool) -> Any:
+    """`own`, made a subclass of scikit-learn's exception `name` if that is loaded, so that its handlers catch it."""
     if not has_scikit_learn:
         return own
     from sklearn import exceptions
@@ -78,7 +79,9 @@ def as_targets(values: Any, rows: int) -> NDArray[Any]:
     y = np.asarray(values)
     if y.shape == (rows, 1):
         message = "A column-vector y was passed when a 1d array was expected. It was read as one."
-        warnings.warn(message, _with_twin(DataConversionWarning, "DataConversionWarning", "sklearn" in sys.modules), 3)
+        warnings.warn(
+            message, _with_sklearn_base(DataConversionWarning, "DataConversionWarning", "sklearn" in sys.modules), 3
+        )
         y = y[:, 0]
     if y.shape != (rows,):
         raise invalid(f"X has {rows} rows, but y has shape {y.shape}.")

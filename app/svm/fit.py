@@ -69,11 +69,13 @@ def fit_machine(
     if not np.isfinite(objective):
         raise Errors.overflow("The values are too large to compute with. Scale the columns.")
     bias = np.array([solution.primal.bias for solution in solutions])
-    signed = [_signed(problems.make(number), solution, X.shape[0]) for number, solution in enumerate(solutions)]
-    support = np.unique(np.concatenate([rows for rows, _ in signed]))
+    duals = [
+        _dual_coefficients(problems.make(number), solution, X.shape[0]) for number, solution in enumerate(solutions)
+    ]
+    support = np.unique(np.concatenate([rows for rows, _ in duals]))
     machine: Machine
     if weights is None:
-        machine = _kernel_machine(X, problems, config, signed, support, bias)
+        machine = _kernel_machine(X, problems, config, duals, support, bias)
     else:
         machine = LinearMachine(weights, bias)
     gap = max(solution.gap for solution in solutions)
@@ -95,6 +97,7 @@ def fit_machine(
 def _fit_small_pairs(
     X: Matrix, problems: Problems, config: SolverConfig, progress: Progress, started: float
 ) -> Fit | None:
+    """Fit by the `small_pairs` solver. None if that does not suit the problems, or does not converge."""
     if not small_pairs.suits(X, problems, config.kernel):
         return None
     with np.errstate(all="ignore"):
@@ -136,15 +139,16 @@ def _choose_solver(X: Matrix, problems: Problems, config: SolverConfig) -> str:
 def _solve_all(
     X: Matrix, problems: Problems, config: SolverConfig, progress: Progress, start: Fit | None
 ) -> tuple[list[Solution], Floats | None]:
+    """Each problem's solution, and with the linear kernel their weights as one matrix W."""
     count = problems.count
     threads = config.threads or usable_cores()
     # Newton's short steps hold the interpreter lock too often to gain from threads.
     is_short = config.solver == "newton" and X.shape[0] < 5000 * max(problems.n_classes, 2)
     at_once = 1 if is_short else min(threads, count)
-    own_config = replace(config, threads=threads, cache_mb=config.cache_mb // at_once)
+    config_per_problem = replace(config, threads=threads, cache_mb=config.cache_mb // at_once)
     weights = None
     if config.kernel.name == "linear":
-        weights = np.empty((count, X.shape[1]), order="F" if is_sparse(X) else "C")  # as its products read it
+        weights = np.empty((count, X.shape[1]), order="F" if is_sparse(X) else "C")  # so that X @ W.T needs no copy
     done = np.zeros(count)
     total_done = 0.0
 
@@ -158,7 +162,7 @@ def _solve_all(
         guess = start.solutions[number] if start and start.solutions else None
         if start and guess and isinstance(start.machine, LinearMachine):
             guess = replace(guess, weights=start.machine.weights[number])
-        solution = _solve(X, problems.make(number), own_config, report, guess)
+        solution = _solve(X, problems.make(number), config_per_problem, report, guess)
         if weights is not None:
             weights[number] = solution.weights
         report(1.0)
@@ -191,8 +195,8 @@ def _solve(X: Matrix, problem: Problem, config: SolverConfig, progress: Progress
     return newton.solve(X, problem, config.tolerance, progress, guess)
 
 
-def _signed(problem: Problem, solution: Solution, count: int) -> tuple[Ints, Floats]:
-    """The support vectors' rows, and their coefficients."""
+def _dual_coefficients(problem: Problem, solution: Solution, count: int) -> tuple[Ints, Floats]:
+    """The support vectors' rows in X, and their coefficients alpha * y. X has `count` rows."""
     coefficients = solution.alpha * problem.y * solution.primal.stretch
     if problem.is_doubled:
         coefficients = coefficients[:count] + coefficients[count:]
@@ -201,7 +205,7 @@ def _signed(problem: Problem, solution: Solution, count: int) -> tuple[Ints, Flo
 
 
 def _kernel_machine(
-    X: Matrix, problems: Problems, config: SolverConfig, signed: list[tuple[Ints, Floats]], support: Ints, bias: Floats
+    X: Matrix, problems: Problems, config: SolverConfig, duals: list[tuple[Ints, Floats]], support: Ints, bias: Floats
 ) -> KernelMachine:
     classes = np.zeros(X.shape[0], dtype=np.intp) if problems.classes is None else problems.classes
     kept = support[np.argsort(classes[support], kind="stable")]
@@ -209,11 +213,11 @@ def _kernel_machine(
     place[kept] = np.arange(len(kept))
     if problems.classes is None:
         coefficients = np.zeros((len(kept), problems.count))
-        for output, (rows, values) in enumerate(signed):
+        for output, (rows, values) in enumerate(duals):
             coefficients[place[rows], output] = values
     else:
         coefficients = np.zeros((len(kept), problems.n_classes - 1))
-        for (earlier, later), (rows, values) in zip(class_pairs(problems.n_classes), signed, strict=True):
+        for (earlier, later), (rows, values) in zip(class_pairs(problems.n_classes), duals, strict=True):
             coefficients[place[rows], np.where(values > 0, earlier, later - 1)] = values
     counts = np.bincount(classes[kept], minlength=problems.n_classes)
     return KernelMachine(config.kernel, X[kept], counts, coefficients, bias, config.warp)

@@ -1,7 +1,8 @@
 """The learned kernel: (1 + smoothness * r) exp(-r), where r is a distance in a space that suits the target.
 
-The height of every piece of every curve, a weight for every term and the smoothness are moved by Adam steps on a
-Gaussian process's marginal likelihood, a batch of rows at a time. The SVM is then solved exactly in that space.
+The space is a `Warp`: each term has a weight, and may pass through a piecewise linear curve. Adam fits the weights,
+the rise of each piece and the smoothness, by maximising a Gaussian process's marginal likelihood on minibatches.
+The SVM is then solved exactly in that space.
 """
 
 import math
@@ -21,12 +22,12 @@ from app.svm.warp import KernelSpace, Warp
 _SIGNAL, _NOISE, _SMOOTHNESS, _OVERALL = range(-4, 0)  # the places of the shared parameters
 _STEPS = 300
 _BATCH = 400
-_RATE = 0.12
-# A Student prior holds each weight and piece near its first value, and lets go of one that the rows pull far.
+_LEARNING_RATE = 0.12
+# The strength of a Student-t prior on each log weight and log stretch. Its heavy tails allow a few large changes.
 _PRIOR = 15.0
-_SPLITS = 12
-_JUMP = 2.0  # the first height of a step, for each standard deviation by which the target jumps there
-_NEAR = 40  # rows
+_SPLITS = 12  # the most change points that are sought in a term
+_JUMP = 2.0  # a curve's initial extra rise at a change point, per standard deviation that the target jumps there
+_JUMP_WINDOW = 40  # rows on each side of a change point
 _SCREENED_FROM = 100  # terms
 
 
@@ -37,7 +38,7 @@ def learn(X: Matrix, targets: Floats, seed: int, heartbeat: Callable[[], None]) 
     width = X.shape[1]
     targets = targets[rank_warp.sample_of(X)]
     X = dense(X[rank_warp.sample_of(X)])
-    kept = _promising_terms(X, targets)
+    kept = _screened_terms(X, targets)
     X = X[:, kept]
     with blas().limit(limits=1):
         space = _Space(X, targets, np.random.default_rng(seed))
@@ -50,21 +51,27 @@ def learn(X: Matrix, targets: Floats, seed: int, heartbeat: Callable[[], None]) 
     return KernelSpace("matern", coef0=space.smoothness, warp=replace(warp, scales=scales, bent=kept[warp.bent]))
 
 
-def _promising_terms(X: Floats, targets: Floats) -> Ints:
-    """Among more terms than the rows can weigh, those that correlate with the target, at 10% false discoveries."""
+def _screened_terms(X: Floats, targets: Floats) -> Ints:
+    """The terms to keep: all, unless they are many for the rows.
+
+    Then those that correlate with the target are kept, by Benjamini-Hochberg at a false discovery rate of 10%.
+    """
     rows, width = X.shape
     if width < max(_SCREENED_FROM, rows / 10):
         return np.arange(width)
     scaled = (X - X.mean(axis=0)) / (X.std(axis=0) + 1e-300)
     strongest = np.abs(scaled.T @ (targets / (targets.std(axis=0) + 1e-300))).max(axis=1) / rows
-    chances = 2 * targets.shape[1] * ndtr(-np.arctanh(strongest.clip(max=0.999999)) * math.sqrt(max(rows - 3, 1)))
-    order = np.argsort(chances, kind="stable")
-    found = np.flatnonzero(chances[order] <= 0.1 * np.arange(1, width + 1) / width).max(initial=0) + 1
+    p_values = 2 * targets.shape[1] * ndtr(-np.arctanh(strongest.clip(max=0.999999)) * math.sqrt(max(rows - 3, 1)))
+    order = np.argsort(p_values, kind="stable")
+    found = np.flatnonzero(p_values[order] <= 0.1 * np.arange(1, width + 1) / width).max(initial=0) + 1
     return np.sort(order[: min(max(found, 10), 500)])
 
 
 def _split_points(values: Floats, targets: Floats) -> Floats:
-    """The values on both sides of the sharpest steps in the target, so that a curve can follow them."""
+    """The values just below the target's change points along one term, then those just above, to serve as knots.
+
+    The change points are found by binary segmentation.
+    """
     order = np.argsort(values, kind="stable")
     ordered = values[order]
     sums = np.cumsum(targets[order], axis=0)
@@ -87,20 +94,27 @@ def _split_points(values: Floats, targets: Floats) -> Floats:
     return np.concatenate([ordered[inner - 1], ordered[inner]])
 
 
-def _sharpness(values: Floats, targets: Floats, steps: Floats) -> Floats:
-    """How far the target jumps between the nearest rows on both sides of each value, beyond chance."""
+def _jump_sizes(values: Floats, targets: Floats, change_points: Floats) -> Floats:
+    """How far the target's mean differs between the two sides of each change point, less two standard errors."""
     order = np.argsort(values, kind="stable")
-    places = np.searchsorted(values[order], steps, "right")
-    jumps = np.zeros(len(steps))
+    places = np.searchsorted(values[order], change_points, "right")
+    jumps = np.zeros(len(change_points))
     for k, place in enumerate(places):
-        before, after = targets[order[max(place - _NEAR, 0) : place]], targets[order[place : place + _NEAR]]
+        before, after = (
+            targets[order[max(place - _JUMP_WINDOW, 0) : place]],
+            targets[order[place : place + _JUMP_WINDOW]],
+        )
         by_chance = 2 * math.sqrt(1 / len(before) + 1 / len(after))
         jumps[k] = math.sqrt(np.mean((after.mean(axis=0) - before.mean(axis=0)) ** 2)) - by_chance
     return jumps.clip(0, 2)
 
 
 class _Space:
-    """The parameters are logarithms: of each term's weight, of each piece's stretch, and four that are shared."""
+    """The warp while it is being fitted.
+
+    The parameters are the log weight of each term, the log stretch of each piece, and four shared ones: the log
+    signal and noise variances, the logit of the smoothness, and the log of an overall scale.
+    """
 
     def __init__(self, X: Floats, targets: Floats, random: np.random.Generator) -> None:
         self._X = X
@@ -109,79 +123,83 @@ class _Space:
         splits = [_split_points(values, targets) for values in X.T]
         first = rank_warp.halfway_to_ranks(X, splits)
         unit = rank_warp.median_distance(first.apply(X[:: 1 + len(X) // 500]))
-        self._first = first
+        self._initial_warp = first
         self._scales = first.scales / unit
         self._rises = np.diff(first.heights) / unit
         for rises, term, knots in zip(self._rises, first.bent, first.knots, strict=True):
             below = splits[term][: len(splits[term]) // 2]
-            rises[np.searchsorted(knots, below)] += _JUMP * _sharpness(X[:, term], targets, below) / unit
+            rises[np.searchsorted(knots, below)] += _JUMP * _jump_sizes(X[:, term], targets, below) / unit
         # Each row's piece in each curve, and how far along it lies.
         pieces = np.empty((len(X), len(first.bent)), dtype=np.intp)
-        self._along = np.empty(pieces.shape)
+        self._fractions = np.empty(pieces.shape)
         for k, (term, knots) in enumerate(zip(first.bent, first.knots, strict=True)):
             pieces[:, k] = (np.searchsorted(knots, X[:, term], "left") - 1).clip(min=0)
-            self._along[:, k] = (X[:, term] - knots[pieces[:, k]]) / np.diff(knots)[pieces[:, k]]
+            self._fractions[:, k] = (X[:, term] - knots[pieces[:, k]]) / np.diff(knots)[pieces[:, k]]
         self._pieces = pieces + np.arange(len(first.bent)) * self._rises.shape[1]
-        self._sizes = np.cumsum([X.shape[1], self._rises.size])
-        self._parameters = np.concatenate([np.zeros(self._sizes[-1]), [0.0, math.log(0.2), 0.0, 0.0]])
+        self._block_ends = np.cumsum([X.shape[1], self._rises.size])
+        self._parameters = np.concatenate([np.zeros(self._block_ends[-1]), [0.0, math.log(0.2), 0.0, 0.0]])
         self._momentum = np.zeros(len(self._parameters))
         self._variance = np.zeros(len(self._parameters))
-        self._everywhere = np.empty(0)
+        self._all_warped = np.empty(0)
 
     @property
     def smoothness(self) -> float:
         return 1 / (1 + math.exp(-self._parameters[_SMOOTHNESS]))
 
     def _weights_and_rises(self) -> tuple[Floats, Floats]:
-        weights, stretches, _ = np.split(np.exp(self._parameters), self._sizes)
+        weights, stretches, _ = np.split(np.exp(self._parameters), self._block_ends)
         weights = weights * math.exp(self._parameters[_OVERALL])
-        return weights, self._rises * stretches.reshape(self._rises.shape) * weights[self._first.bent, None]
+        return weights, self._rises * stretches.reshape(self._rises.shape) * weights[self._initial_warp.bent, None]
 
     def warp(self) -> Warp:
         weights, rises = self._weights_and_rises()
         heights = np.pad(np.cumsum(rises, axis=1), ((0, 0), (1, 0)))
-        return replace(self._first, scales=self._scales * weights, heights=heights)
+        return replace(self._initial_warp, scales=self._scales * weights, heights=heights)
 
-    def _place(self, rows: Ints) -> Floats:
+    def _warped_rows(self, rows: Ints) -> Floats:
         weights, rises = self._weights_and_rises()
         Z = self._X[rows] * (self._scales * weights)
         pieces = self._pieces[rows]
-        Z[:, self._first.bent] = (
-            np.cumsum(rises, axis=1).ravel()[pieces] - (1 - self._along[rows]) * rises.ravel()[pieces]
+        Z[:, self._initial_warp.bent] = (
+            np.cumsum(rises, axis=1).ravel()[pieces] - (1 - self._fractions[rows]) * rises.ravel()[pieces]
         )
         return Z
 
     def _batch(self, step: int) -> Ints:
-        """Random rows show the broad shape. Every other batch is a few neighbourhoods, which show the fine one."""
+        """The rows of a minibatch. Random rows, which show broad structure, alternate with a few neighbourhoods."""
         count = len(self._X)
         if count <= 2 * _BATCH or step % 2 == 0 or step < 10:
             return self._random.permutation(count)[:_BATCH]
-        if step % 10 == 1 or not self._everywhere.size:
-            self._everywhere = self._place(np.arange(count)).astype(np.float32)
-            self._lengths = (self._everywhere**2).sum(axis=1)
-        centres = self._everywhere[self._random.integers(count, size=8)]
-        distances = self._lengths - 2 * centres @ self._everywhere.T
+        if step % 10 == 1 or not self._all_warped.size:
+            self._all_warped = self._warped_rows(np.arange(count)).astype(np.float32)
+            self._lengths = (self._all_warped**2).sum(axis=1)
+        centres = self._all_warped[self._random.integers(count, size=8)]
+        distances = self._lengths - 2 * centres @ self._all_warped.T
         return np.unique(np.argpartition(distances, _BATCH // 8, axis=1)[:, : _BATCH // 8])
 
     def improve(self, step: int) -> None:
+        """Take one Adam step."""
         gradient = self._gradient(self._batch(step))
         if gradient is None:
-            self._parameters[_NOISE] += 0.5  # more noise makes the matrix positive again
+            self._parameters[_NOISE] += 0.5  # more noise makes the covariance positive definite again
             return
         self._momentum += 0.15 * (gradient - self._momentum)
         self._variance += 0.03 * (gradient**2 - self._variance)
         direction = (
             self._momentum / (1 - 0.85 ** (step + 1)) / (np.sqrt(self._variance / (1 - 0.97 ** (step + 1))) + 0.02)
         )
-        self._parameters -= _RATE * min(1, 2.5 * (1 - step / _STEPS)) * direction
+        self._parameters -= _LEARNING_RATE * min(1, 2.5 * (1 - step / _STEPS)) * direction
         self._parameters[_NOISE] = max(self._parameters[_NOISE], self._parameters[_SIGNAL] - 8)
 
     def _gradient(self, rows: Ints) -> Floats | None:
-        """Of the negative log likelihood of a batch, for each target column."""
+        """The gradient of a batch's negative log marginal likelihood, averaged over target columns, with the prior.
+
+        None if the covariance cannot be factorised. Each `by_x` is a derivative with respect to x.
+        """
         signal, noise = np.exp(self._parameters[[_SIGNAL, _NOISE]]).tolist()
         smoothness = self.smoothness
-        placed = self._place(rows)
-        Z = (placed - placed.mean(axis=0)).astype(np.float32)
+        warped = self._warped_rows(rows)
+        Z = (warped - warped.mean(axis=0)).astype(np.float32)
         lengths = (Z * Z).sum(axis=1)
         r = Z @ (-2 * Z.T)
         r += lengths
@@ -196,28 +214,28 @@ class _Space:
         if failed:
             return None
         root, _ = lapack.strtri(factor, lower=True, overwrite_c=True)
-        pull = root.T @ root  # the inverse
-        fitted = pull @ self._targets[rows]
-        pull -= fitted @ (fitted.T / fitted.shape[1])  # twice the gradient by the covariance
-        by_signal = np.vdot(pull, covariance) / 2
-        by_noise = noise * pull.trace() / 2
-        pull *= decay
-        by_smoothness = np.vdot(pull, r) * smoothness * (1 - smoothness) / 2
-        pull *= (smoothness - 1) / np.maximum(r, 1e-2) - smoothness
-        by_place = (pull.sum(axis=1, keepdims=True) * Z - pull @ Z).astype(float)
-        by_weight = (by_place * placed).sum(axis=0)
-        by_stretch = self._by_stretch(rows, by_place[:, self._first.bent])
+        sensitivity = root.T @ root  # so far the inverse of the noisy covariance
+        solved = sensitivity @ self._targets[rows]
+        sensitivity -= solved @ (solved.T / solved.shape[1])  # twice the derivative by the covariance
+        by_signal = np.vdot(sensitivity, covariance) / 2
+        by_noise = noise * sensitivity.trace() / 2
+        sensitivity *= decay
+        by_smoothness = np.vdot(sensitivity, r) * smoothness * (1 - smoothness) / 2
+        sensitivity *= (smoothness - 1) / np.maximum(r, 1e-2) - smoothness
+        by_coordinate = (sensitivity.sum(axis=1, keepdims=True) * Z - sensitivity @ Z).astype(float)
+        by_weight = (by_coordinate * warped).sum(axis=0)
+        by_stretch = self._stretch_gradient(rows, by_coordinate[:, self._initial_warp.bent])
         gradient = np.concatenate([by_weight, by_stretch, [by_signal, by_noise, by_smoothness, by_weight.sum()]])
-        moved = self._parameters[: self._sizes[-1]]
-        gradient[: self._sizes[-1]] += _PRIOR * len(rows) / len(self._X) * moved / (1 + moved**2)
+        moved = self._parameters[: self._block_ends[-1]]
+        gradient[: self._block_ends[-1]] += _PRIOR * len(rows) / len(self._X) * moved / (1 + moved**2)
         return gradient
 
-    def _by_stretch(self, rows: Ints, by_place: Floats) -> Floats:
-        """A piece lifts the rows above it wholly, and its own rows in part."""
+    def _stretch_gradient(self, rows: Ints, by_coordinate: Floats) -> Floats:
+        """The gradient for each piece's log stretch, which moves the rows above the piece fully and its own in part."""
         pieces = self._pieces[rows].ravel()
-        own = np.bincount(pieces, by_place.ravel(), self._rises.size).reshape(self._rises.shape)
-        partly = np.bincount(pieces, (by_place * self._along[rows]).ravel(), self._rises.size).reshape(
+        within = np.bincount(pieces, by_coordinate.ravel(), self._rises.size).reshape(self._rises.shape)
+        partly = np.bincount(pieces, (by_coordinate * self._fractions[rows]).ravel(), self._rises.size).reshape(
             self._rises.shape
         )
-        above = own.sum(axis=1, keepdims=True) - np.cumsum(own, axis=1)
+        above = within.sum(axis=1, keepdims=True) - np.cumsum(within, axis=1)
         return np.asarray((above + partly) * self._weights_and_rises()[1]).ravel()

@@ -37,7 +37,7 @@ class Kernel:
         return self.type.formula(self, arguments)
 
 
-# Given the rows, their standardised targets, a seed, and a function to call now and then, which may raise.
+# Takes the rows, a function that gives their standardised targets, a seed, and a heartbeat to call, which may raise.
 SpaceFitter = Callable[[Matrix, Callable[[], Floats], int, Callable[[], None]], KernelSpace]
 
 
@@ -47,14 +47,14 @@ class KernelType:
     formula: Callable[[Kernel, Floats], Floats]
     is_radial: bool  # a function of the squared distance between two rows, and not of their dot product
     parameters: tuple[str, ...]  # those of gamma, degree and coef0 that a user may set
-    gamma_power: float  # of scikit-learn's gamma: 1 where gamma multiplies a squared distance, 1/2 for a distance
+    gamma_power: float  # the exponent on scikit-learn's gamma: 1/2 where gamma multiplies a plain distance, else 1
     C_grid: tuple[float, ...]
     gamma_grid: tuple[float, ...] = ()  # factors on gamma=scale
     tolerance: float = 1e-4  # the default relative duality gap
     fit_space: SpaceFitter | None = None  # for a kernel that warps the rows and finds its own gamma there
 
     def gamma_for(self, rule: str, X: Matrix, weights: Floats | None) -> float:
-        """By scikit-learn's rule `scale` or `auto`, for rows that are not warped."""
+        """The value of gamma under scikit-learn's rule `scale` or `auto`, for rows that are not warped."""
         uses_variance = rule == "scale" and "gamma" in self.parameters
         return float((scale_gamma(X, weights) if uses_variance else 1 / X.shape[1]) ** self.gamma_power)
 

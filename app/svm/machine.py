@@ -27,7 +27,7 @@ class LinearMachine:
 
     @property
     def comparisons(self) -> int:
-        """How many vectors a row is compared with: here only W."""
+        """How many vectors a row is compared with, as a measure of its cost. W counts as one."""
         return 1
 
     def decide(self, X: Matrix) -> Floats:
@@ -45,6 +45,7 @@ class LinearMachine:
         return weights @ average + self.bias[outputs], weights * (X - average)
 
     def rescaled(self, factor: float, shift: float) -> Self:
+        """A machine whose decision values are factor * value + shift."""
         return replace(self, weights=self.weights * factor, bias=self.bias * factor + shift)
 
 
@@ -64,6 +65,7 @@ class KernelMachine:
 
     @property
     def comparisons(self) -> int:
+        """How many vectors a row is compared with, as a measure of its cost."""
         return max(1, len(self.coefficients))
 
     @cached_property
@@ -78,7 +80,7 @@ class KernelMachine:
 
     @cached_property
     def _lifted_vectors(self) -> Floats:
-        """Vectors extended so that one product with a lifted row gives the squared distance."""
+        """Each centred vector v as (-2 v, |v|^2, 1), whose dot product with (x, 1, |x|^2) is the squared distance."""
         centred = self.vectors - self._centre
         return np.column_stack([-2 * centred, squared_lengths(centred), np.ones(len(centred))])
 
@@ -87,7 +89,7 @@ class KernelMachine:
         return self.vectors.T.tocsr(), squared_lengths(self.vectors)
 
     def _arguments(self, X: Matrix) -> Floats:
-        """What the kernel is a function of, between some rows and every vector."""
+        """Rows x support vectors of squared distances for a radial kernel, and else of dot products."""
         if is_sparse(self.vectors):
             by_term, lengths = self._sparse_parts
             products = dense(X @ by_term)
@@ -142,10 +144,10 @@ class KernelMachine:
         after = np.where(np.abs(after - before) < 1e-9, before + 1e-9, after)
         values_before = self.kernel.apply(before.copy())
         slopes = coefficients * (self.kernel.apply(after.copy()) - values_before) / (after - before)
-        pull = slopes @ self.vectors
+        per_unit = slopes @ self.vectors
         if self.kernel.type.is_radial:
-            pull = slopes.sum(axis=1, keepdims=True) * (X + average) - 2 * pull
-        return coefficients @ values_before[0] + self.bias[outputs], pull * (X - average)
+            per_unit = slopes.sum(axis=1, keepdims=True) * (X + average) - 2 * per_unit
+        return coefficients @ values_before[0] + self.bias[outputs], per_unit * (X - average)
 
     def rescaled(self, factor: float, shift: float) -> Self:
         return replace(self, coefficients=self.coefficients * factor, bias=self.bias * factor + shift)

@@ -17,7 +17,7 @@ def class_pairs(n_classes: int) -> list[tuple[int, int]]:
 
 @lru_cache(maxsize=32)
 def pairs_by_class(n_classes: int) -> tuple[Ints, Floats]:
-    """For each class, its pair with each other class in order, and the sign that favours it."""
+    """Two arrays of classes x other classes: the index of their pair, and the sign that favours the first."""
     pair_of = np.zeros((n_classes, n_classes), dtype=np.intp)
     pair_of[np.triu_indices(n_classes, 1)] = np.arange(n_classes * (n_classes - 1) // 2)
     own, other = np.nonzero(~np.eye(n_classes, dtype=bool))
@@ -26,7 +26,10 @@ def pairs_by_class(n_classes: int) -> tuple[Ints, Floats]:
 
 
 def vote(decisions: Floats, n_classes: int) -> tuple[Ints, Floats]:
-    """Each row's winning class and score. A tied vote goes to the earlier class, as in LIBSVM."""
+    """Each row's winning class and score. A tied vote goes to the earlier class, as in LIBSVM.
+
+    The score is the decision value with two classes, and else the winner's smallest lead over another class.
+    """
     if n_classes == 2:
         scores = decisions[:, 0]
         return (scores >= 0).view(np.int8), scores

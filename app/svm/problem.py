@@ -20,16 +20,16 @@ class Problem:
     C: Floats
     margins: Floats
     rows: Ints | None = None  # each i's row of X; None means every row in order
-    total: float = 0.0
-    is_doubled: bool = False  # the second half has the same rows as the first
+    total: float = 0.0  # sum_i alpha_i y_i; it is 0 except in a one-class problem
+    is_doubled: bool = False  # as in SVR, where the second half has the same rows as the first
 
     @property
     def separates_classes(self) -> bool:
-        """Whether every margin is 1."""
+        """Whether it is a classification problem, in which every margin is 1."""
         return self.total == 0 and not self.is_doubled
 
     def rows_of(self, count: int) -> Ints | None:
-        """Each i's row among `count`; None means every row in order."""
+        """Each i's row in an X of `count` rows; None means every row in order."""
         return np.tile(np.arange(count), 2) if self.is_doubled else self.rows
 
 
@@ -41,11 +41,11 @@ class Problems:
     make: Callable[[int], Problem]
     classes: Ints | None = None  # each row's class, if the outputs are the class pairs
     n_classes: int = 1
-    costs: Floats | None = None  # each row's C, likewise
+    costs: Floats | None = None  # each row's C, if the outputs are the class pairs
 
 
 def class_problems(codes: Ints, n_classes: int, C: Floats, against_rest: bool = False) -> Problems:
-    """`C` has one value for each row."""
+    """A problem for each pair of classes, or for each class against the rest. `C` has one value for each row."""
     if n_classes == 2 or against_rest:
         first = 1 if n_classes == 2 else 0
         ones = np.ones(len(codes))
@@ -62,12 +62,13 @@ def class_problems(codes: Ints, n_classes: int, C: Floats, against_rest: bool = 
 
 
 def balanced_costs(codes: Ints, n_classes: int, weights: Floats | None) -> Floats:
+    """Each class's factor on C, inversely proportional to its weight, as scikit-learn's class_weight='balanced'."""
     counts = np.bincount(codes, weights, n_classes)
     return np.asarray(counts.sum() / np.count_nonzero(counts) / np.where(counts > 0, counts, 1))
 
 
 def svr_problems(targets: Floats, C: Floats, epsilon: float) -> Problems:
-    """Each row counts twice: against a prediction over epsilon too low, and against one over epsilon too high."""
+    """Epsilon-SVR. Each row has two hinge losses: one for a prediction that is too low, and one for too high."""
     sides = np.repeat([1.0, -1.0], len(targets))
     problem = Problem(sides, np.tile(C, 2), sides * np.tile(targets, 2) - epsilon, is_doubled=True)
     return Problems(1, lambda _: problem)

@@ -18,12 +18,13 @@ def can_be_warped(X: Matrix) -> bool:
 
 
 def sample_of(X: Matrix) -> slice:
+    """A slice of evenly spaced rows that are few enough to fit a warp on."""
     most = max(200, min(_MOST_ROWS, _MOST_CELLS // X.shape[1]))
     return slice(None, None, 1 + (X.shape[0] - 1) // most)
 
 
 def laplace_space(X: Matrix) -> KernelSpace:
-    """gamma is one over the typical distance between two rows."""
+    """The rank warp if X can be warped, with gamma as one over the typical distance between two rows."""
     if not can_be_warped(X):
         typical = 2 * float(squared_lengths(X[sample_of(X)]).mean())
         return KernelSpace("laplace", 1 / (typical**0.5 or 1.0))
@@ -33,7 +34,10 @@ def laplace_space(X: Matrix) -> KernelSpace:
 
 
 def halfway_to_ranks(X: Floats, more_knots: list[Floats] | None = None) -> Warp:
-    """A term of zeros and ones is left as it is."""
+    """A warp that takes each term to the mean of its z-score and its standardised rank.
+
+    A term with only two values gets no curve, and one of zeros and ones is not scaled either.
+    """
     ordered = np.sort(X, axis=0).T.copy()
     deviations = X.std(axis=0)
     is_flag = ((X == 0) | (X == 1)).all(axis=0) | (deviations == 0)
@@ -49,10 +53,11 @@ def halfway_to_ranks(X: Floats, more_knots: list[Floats] | None = None) -> Warp:
 
 
 def _curve(ordered: Floats, more_knots: Floats) -> tuple[Floats, Floats]:
+    """The knots and heights of one term's curve, from its sorted values."""
     values = ordered[np.append(True, np.diff(ordered) > 0)]
     chosen = [
-        own[np.linspace(0, len(own) - 1, count).astype(int)]
-        for own, count in ((ordered, _QUANTILES), (values, _VALUE_QUANTILES))
+        source[np.linspace(0, len(source) - 1, count).astype(int)]
+        for source, count in ((ordered, _QUANTILES), (values, _VALUE_QUANTILES))
     ]
     knots = np.unique(np.concatenate([*chosen, more_knots]))
     ranks = (np.searchsorted(ordered, knots, "left") + np.searchsorted(ordered, knots, "right")) / (2 * len(ordered))

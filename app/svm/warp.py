@@ -12,8 +12,8 @@ from app.arrays import Floats, Ints, Matrix, dense
 class Warp:
     scales: Floats  # for each term; a term with a curve keeps this slope outside its knots
     bent: Ints  # the terms that have a curve
-    knots: Floats  # terms with a curve x points, rising
-    heights: Floats  # the same shape
+    knots: Floats  # a row of rising input values for each term in `bent`
+    heights: Floats  # the curve's output at each knot
 
     def apply(self, X: Matrix) -> Floats:
         X = dense(X)

@@ -29,7 +29,7 @@ class Extras:
 
 
 class RowBlock(NamedTuple):
-    """Some rows at each step of their way through a model."""
+    """Some rows in three forms: as read, as encoded, and as the machine's decision values."""
 
     values: Floats  # as read: a column for each feature
     X: Matrix  # as encoded: a column for each term
@@ -50,7 +50,7 @@ class Answerer(TaskPart[TaskT], ABC):
 
     @property
     def fields(self) -> tuple[str, ...]:
-        """Those that tensors and ONNX give."""
+        """The names of the answer's fields that tensor replies and ONNX give as outputs."""
         return tuple(dict.fromkeys([self.prediction_field, self.score_field]))
 
     @property
@@ -64,15 +64,16 @@ class Answerer(TaskPart[TaskT], ABC):
         return []
 
     def directions(self) -> dict[str, Floats]:
-        """For each way in which an answer can lean, the sign with which each output pushes that way."""
+        """For each class, or for a lower and a higher value: +1 if an output favours it, -1 if it opposes, or 0."""
         return {"lower": np.array([-1.0]), "higher": np.array([1.0])}
 
     @property
     def report_extras(self) -> Extras:
-        """Those that a report needs, as far as this model has them."""
+        """The extras that a report needs, as far as this model supports them."""
         return Extras()
 
     def check_supports(self, extras: Extras) -> None:
+        """Raise an error if the caller asks for an extra that this model cannot give."""
         name = self.task.name
         if extras.probabilities:
             raise Errors.invalid_option(
@@ -87,7 +88,7 @@ class Answerer(TaskPart[TaskT], ABC):
     def answer(self, block: RowBlock, extras: Extras) -> Answers: ...
 
     def row_answerer(self) -> RowAnswerer | None:
-        """A shortcut for `answer`, if the task has one."""
+        """A faster `answer` for one row, in plain Python. None if the task has none."""
         return None
 
     def explain(self, machine: Machine, X: Floats, decisions: Floats, average: Floats) -> Attribution:

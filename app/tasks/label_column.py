@@ -9,10 +9,11 @@ from app.columns.time_like import is_time_like
 from app.errors import quoted
 from app.schemas import Notice
 
-FEW = 10
+FEW = 10  # up to this many distinct values are plausible as classes, whatever they look like
 
 
 def is_usable(column: Column) -> bool:
+    """Whether the column would be used as a feature by default."""
     return default_exclusion(column) is None and kind_of(column).opt_in_name is None
 
 
@@ -24,8 +25,8 @@ def could_be_label(column: Column, max_classes: int) -> bool:
 
 def likely_labels(columns: list[Column], max_classes: int) -> list[Column]:
     """The columns that could be the label: those with a usual name first, then the fewest classes."""
-    able = [column for column in columns if could_be_label(column, max_classes)]
-    return sorted(able, key=lambda column: (label_rank(column.name) is None, column.distinct, -column.position))
+    plausible = [column for column in columns if could_be_label(column, max_classes)]
+    return sorted(plausible, key=lambda column: (label_rank(column.name) is None, column.distinct, -column.position))
 
 
 def find_label(columns: list[Column], max_classes: int) -> tuple[Column, list[Notice]]:
@@ -43,36 +44,38 @@ def find_label(columns: list[Column], max_classes: int) -> tuple[Column, list[No
 
 
 def guessed(column: Column, why: str) -> Notice:
+    """The warning that this column was taken as the label."""
     message = f"Took {column.name!r} (column {column.position + 1}) as the label, {why}. Give `target` to change that."
     return Warnings.target_guessed(message, columns=[column.name], options=["target"])
 
 
 def _by_position(columns: list[Column], max_classes: int) -> Column:
+    """Guess the label where no name suggests one. It is usually the last usable column, or else the first."""
     usable = list(filter(is_usable, columns)) or columns
     first = usable[0]
     last = usable[-1]
-    final = next(
+    last_filled = next(
         column for column in reversed(columns) if default_exclusion(column) is not EMPTY or column is columns[0]
     )
-    is_final_constant = default_exclusion(final) is CONSTANT
-    if is_final_constant and not final.is_numbers:
-        return final  # one class: saying so is better than training on some other column
-    first_can = could_be_label(first, max_classes) and not is_time_like(first)
-    last_can = could_be_label(last, max_classes)
-    if first_can and last_can and last.distinct > 2:
+    ends_in_constant = default_exclusion(last_filled) is CONSTANT
+    if ends_in_constant and not last_filled.is_numbers:
+        return last_filled  # an error about its one class is better than training on another column
+    first_is_plausible = could_be_label(first, max_classes) and not is_time_like(first)
+    last_is_plausible = could_be_label(last, max_classes)
+    if first_is_plausible and last_is_plausible and last.distinct > 2:
         is_only_text = [column for column in usable if not column.is_numbers] == [first]
         has_far_fewer = last.distinct > 5 and 3 * first.distinct <= last.distinct
         if last.is_numbers and last.distinct > FEW and (is_only_text or has_far_fewer):
             return first
         if has_far_fewer and not any(column.is_numbers for column in usable):
             return first
-    if first_can and last.is_continuous and _is_a_measure(first):
+    if first_is_plausible and last.is_continuous and _is_measurement(first):
         return last
-    if last_can or first_can:
-        return last if last_can else first
-    return final if is_final_constant else last
+    if last_is_plausible or first_is_plausible:
+        return last if last_is_plausible else first
+    return last_filled if ends_in_constant else last
 
 
-def _is_a_measure(column: Column) -> bool:
-    """Such as an age or an area. Codes for many classes start at 0 or 1."""
+def _is_measurement(column: Column) -> bool:
+    """Whether its numbers look like ages or areas, and not like class codes, which start at 0 or 1."""
     return column.heading is not None and column.is_numbers and column.distinct > FEW and column.numbers.min() > 1

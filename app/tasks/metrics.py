@@ -30,7 +30,7 @@ def subset(results: Results, rows: Flags | Ints | slice) -> Results:
 
 
 class Tally:
-    """Exact totals over any number of rows, and the rows themselves, or past a million a random sample."""
+    """Accumulates results: exact totals over all rows, and the rows themselves, sampled if over a million."""
 
     def __init__(self, totals_of: Callable[[Results], Floats]) -> None:
         self._totals_of = totals_of
@@ -61,41 +61,44 @@ class Tally:
 
 
 class Ranking(NamedTuple):
-    """For each distinct score from the highest down, the positive and the negative rows that reach it."""
+    """For each distinct score from the highest down, the true and false positives with it as the threshold."""
 
     scores: Floats
-    hits: Floats
-    false_alarms: Floats
+    true_positives: Floats
+    false_positives: Floats
 
     @classmethod
     def of(cls, is_positive: Flags, scores: Floats, weights: Floats | None = None) -> "Ranking":
         order = np.argsort(-scores)
         ordered = scores[order]
-        worth = np.ones(len(scores)) if weights is None else weights[order]
+        row_weights = np.ones(len(scores)) if weights is None else weights[order]
         last = np.append(ordered[1:] != ordered[:-1], True)
-        hits = np.cumsum(worth * is_positive[order])[last]
-        return cls(ordered[last], hits, np.cumsum(worth * ~is_positive[order])[last])
+        true_positives = np.cumsum(row_weights * is_positive[order])[last]
+        return cls(ordered[last], true_positives, np.cumsum(row_weights * ~is_positive[order])[last])
 
     @property
     def has_both(self) -> bool:
-        return bool(self.hits[-1] > 0 and self.false_alarms[-1] > 0)
+        """Whether there are both positive and negative rows."""
+        return bool(self.true_positives[-1] > 0 and self.false_positives[-1] > 0)
 
     @property
     def recall(self) -> Floats:
-        return np.asarray(self.hits / self.hits[-1])
+        return np.asarray(self.true_positives / self.true_positives[-1])
 
     @property
     def precision(self) -> Floats:
-        return self.hits / (self.hits + self.false_alarms)
+        return self.true_positives / (self.true_positives + self.false_positives)
 
     def roc_auc(self) -> float:
         """The chance that a positive row outscores a negative one; a tie counts half."""
         if not self.has_both:
             return 0.5
-        return float(np.trapezoid(np.append(0, self.recall), np.append(0, self.false_alarms / self.false_alarms[-1])))
+        return float(
+            np.trapezoid(np.append(0, self.recall), np.append(0, self.false_positives / self.false_positives[-1]))
+        )
 
     def average_precision(self) -> float:
-        return float(np.diff(self.recall, prepend=0) @ self.precision) if self.hits[-1] > 0 else 0.0
+        return float(np.diff(self.recall, prepend=0) @ self.precision) if self.true_positives[-1] > 0 else 0.0
 
 
 def wilson_interval(correct: float, total: float) -> tuple[float, float]:
@@ -105,7 +108,7 @@ def wilson_interval(correct: float, total: float) -> tuple[float, float]:
 
 
 def design_effect(is_right: Flags, groups: Ints) -> float:
-    """How many rows say as much as one independent row would, where those of a group go right or wrong together."""
+    """The factor by which correlated errors within groups inflate the variance of the accuracy."""
     _, members = np.unique(groups, return_inverse=True)
     count = members.max() + 1
     errors = is_right - is_right.mean()

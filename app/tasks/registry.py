@@ -36,10 +36,10 @@ class TaskType:
     trainer: type[Trainer[Any]]
     answerer: type[Answerer[Any]]
     reporter: type[Reporter[Any]]
-    options: tuple[str, ...]  # those that it takes and some other task refuses
+    options: tuple[str, ...]  # the options that it takes and some other task refuses
     metrics: tuple[str, ...]
     kernels: tuple[str, ...] = (*KERNELS, "auto")  # the default first
-    # Whether an unfamiliar value is the signal. Rare categories and constant columns then stay, and time trends go.
+    # Whether it looks for unfamiliar values. If so, rare levels and constant columns are kept, and time trends dropped.
     detects_novelty: bool = False
 
 
@@ -58,7 +58,7 @@ TASKS = {
         Anomaly, AnomalyTarget, AnomalyTrainer, AnomalyAnswerer, AnomalyReporter,
         options=("nu", "contamination", "positive"),
         metrics=("roc_auc", "average_precision"),
-        kernels=("rbf", "laplace"),  # under the others, a far row can look more usual
+        kernels=("rbf", "laplace"),  # with other kernels, a distant row can score as more normal
         detects_novelty=True,
     ),
 }  # fmt: skip

@@ -37,5 +37,5 @@ class Reporter(TaskPart[TaskT], ABC):
         return self.task.metric, [self.measure(self.task.metric, results) for results in folds]
 
     def unscored_notices(self, y: Targets) -> list[Notice]:
-        """Warnings for what held-out rows with these targets cannot show."""
+        """Warnings about what cannot be scored, such as a class that is absent from these held-out targets."""
         return []

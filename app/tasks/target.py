@@ -24,7 +24,7 @@ Targets = Floats
 class Target(TaskPart[TaskT], ABC):
     is_required: ClassVar[bool] = True  # whether training needs a target column
     column_type: ClassVar[str] = "category"  # as a preview shows it
-    may_be_total: ClassVar[bool] = False  # whether one row's target can be the sum of the others
+    may_be_total: ClassVar[bool] = False  # whether to look for a totals row, whose target is the sum of the others
 
     @classmethod
     def guess_column(cls, columns: list[Column], limits: TableLimits) -> tuple[Column | None, list[Notice]]:
@@ -55,11 +55,11 @@ class Target(TaskPart[TaskT], ABC):
         return list(map(text_of, cells))
 
     def feedback_error(self, sentence: str) -> ServiceError:
-        """For feedback that is no target. The sentence says which, and is finished here."""
+        """The error for a feedback value that is not a valid target. It completes `sentence`, which names the value."""
         return Errors.invalid_label(f"{sentence}, and must be a class.")
 
     def strata(self, y: Targets) -> Ints:
-        """A code for each row. Every split shares out the rows of each code evenly."""
+        """Each row's stratum, for stratified splits."""
         return np.zeros(len(y), dtype=np.intp)
 
     def distance(self, first: Targets, second: Targets) -> float:
@@ -72,7 +72,7 @@ class Target(TaskPart[TaskT], ABC):
 
 
 def no_targets(rows: int) -> Targets:
-    """For a table that has no target column and needs none."""
+    """Placeholder targets, all -1 for unknown, for a table that has no target column and needs none."""
     return np.full(rows, -1.0)
 
 

@@ -1,7 +1,7 @@
 """A task as a model file stores it: what is predicted, and what training learned about that.
 
-The record only holds values. Four parts do the work, each given the record: a `Target`, a `Trainer`, an `Answerer`
-and a `Reporter`. `registry.py` lists them for each task.
+The record holds values and looks them up. Four parts do the work, each given the record: a `Target`, a `Trainer`,
+an `Answerer` and a `Reporter`. `registry.py` lists them for each task.
 """
 
 from typing import Any, Generic, Self, TypeVar
@@ -36,7 +36,7 @@ class Task(BaseModel):
         return {"positive": None, "threshold": None}
 
     def arrays_fit(self, outputs: int, width: int) -> bool:
-        """Whether its arrays suit a machine of so many outputs and terms. An imported file is checked by this."""
+        """Whether its arrays have the right shapes for so many outputs and terms. Uploaded files are checked by it."""
         return True
 
 

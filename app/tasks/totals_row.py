@@ -1,4 +1,4 @@
-"""A row that sums up a table without saying so, known by its target."""
+"""Finding an unmarked totals row, whose target is the sum of all the others."""
 
 import math
 
@@ -10,7 +10,7 @@ from app.schemas import Notice
 
 
 def totals_row(values: Floats) -> int | None:
-    """A first or last value that is the sum of all the others, in a row that does not say so."""
+    """The index of the first or the last value if it is the sum of all the others, and else None."""
     known = np.flatnonzero(~np.isnan(values))
     total = np.nansum(values)
     if not total or np.count_nonzero(values[known]) < 10 or abs(total) < 6 * np.median(np.abs(values[known])):

@@ -38,7 +38,7 @@ class Trainer(TaskPart[TaskT], ABC):
         return machine
 
     def standardised_targets(self, y: Targets) -> Floats:
-        """Rows x columns of numbers, which a learned kernel is fitted to predict."""
+        """The targets as standardised columns of numbers, which a learned kernel is fitted to predict."""
         raise NotImplementedError
 
     def needs_more_calibration_rows(self, y: Targets) -> bool:

@@ -1,1 +1,1 @@
-"""The solvers, each of which takes one problem to its optimum. Their inner loops are compiled by numba."""
+"""The solvers of the problem in `app.svm.problem`. Their inner loops are compiled by numba."""

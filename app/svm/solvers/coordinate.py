@@ -14,11 +14,11 @@ from app.svm.solvers.compiler import compiled, compiled_in_order
 from app.svm.solvers.row_products import SparseRows, as_rows
 
 _MAX_ROUNDS = 60
-_SWEEPS_OF_WORK = 300  # in one round, in sweeps of every row
-# Steps overshoot, and more so once a problem has shown itself to be slow.
-_FIRST_STRIDE = 1.25
-_LATER_STRIDE = 1.65
-_PENALTY = 0.02  # of a row's mean squared length
+_SWEEPS_OF_WORK = 300  # a round may take as many steps as this many sweeps of every row
+# Over-relaxation factors, as in SOR. The larger one applies once a problem has proved slow.
+_FIRST_RELAXATION = 1.25
+_LATER_RELAXATION = 1.65
+_PENALTY = 0.02  # the augmented Lagrangian's penalty, as a share of the rows' mean squared norm
 
 
 def solve(X: Matrix, problem: Problem, tolerance: float, progress: Progress, start: Floats | None) -> Solution:
@@ -28,7 +28,7 @@ def solve(X: Matrix, problem: Problem, tolerance: float, progress: Progress, sta
     y, C, margins = problem.y, problem.C, problem.margins
     alpha = np.zeros(len(y)) if start is None else np.minimum(start, C)
     w = rows.weighted_sum(alpha * y)
-    lengths = np.full(len(y), -1.0)  # each is found when it is first needed
+    squared_norms = np.full(len(y), -1.0)  # each is found when it is first needed
     sample = rows.take(np.arange(0, len(y), 1 + len(y) // 50))
     penalty = _PENALTY * max(_squared_sum(sample.starts, sample.ends, sample.values) / len(sample.starts), 1e-12)
     steps = 0
@@ -51,7 +51,7 @@ def solve(X: Matrix, problem: Problem, tolerance: float, progress: Progress, sta
         reach = min(0.5, 0.02 + solution.gap) if alpha.any() else np.inf
         active = np.flatnonzero(((alpha > 0) | (slack > -reach)) & ((alpha < C) | (slack < reach)))
         goal = solution.primal.objective * max(0.7 * tolerance, 0.01 * solution.gap**1.5)
-        stride = _FIRST_STRIDE if steps < 20 * len(y) else _LATER_STRIDE
+        relaxation = _FIRST_RELAXATION if steps < 20 * len(y) else _LATER_RELAXATION
         work = _SWEEPS_OF_WORK * max(len(y), 2000)
         steps += _sweep(
             rows.starts,
@@ -61,16 +61,16 @@ def solve(X: Matrix, problem: Problem, tolerance: float, progress: Progress, sta
             y,
             C,
             margins,
-            lengths,
+            squared_norms,
             alpha,
             w,
             active,
             penalty,
             goal,
             work,
-            stride,
+            relaxation,
         )
-    # Columns of very different sizes slow it down, and Newton's method does not mind them.
+    # Coordinate descent is slow on badly scaled columns. Newton's method is not, so it finishes the work.
     assert best is not None and best.weights is not None
     guess = np.append(best.weights, best.primal.bias)
     finished = newton.solve(X, problem, tolerance, lambda share: progress(max(done, share)), guess)
@@ -80,12 +80,13 @@ def solve(X: Matrix, problem: Problem, tolerance: float, progress: Progress, sta
 def _certified(
     rows: SparseRows, problem: Problem, scores: Floats, w: Floats, alpha: Floats, steps: int, tolerance: float
 ) -> Solution:
+    """The current point as a solution, with its duality gap."""
     squared_norm = float(w @ w)
     primal = best_primal(scores, squared_norm, problem)
     feasible = make_feasible(alpha, problem.y)
     gap = relative_gap(primal.objective, float(alpha @ problem.margins) - squared_norm / 2)
     if gap < 10 * tolerance:
-        # So far an estimate. The proof trusts no running sum.
+        # That gap is an estimate from the running w. Near the end, recompute it from a feasible alpha.
         dual_weights = rows.weighted_sum(feasible * problem.y)[:-1]
         gap = relative_gap(primal.objective, float(feasible @ problem.margins - dual_weights @ dual_weights / 2))
     return Solution(primal, feasible.copy(), primal.stretch * w[:-1], gap, steps)
@@ -102,15 +103,19 @@ def _squared_sum(starts: Ints, ends: Ints, values: Floats) -> float:
 
 @compiled_in_order
 def _sweep(
-    starts: Ints, ends: Ints, columns: Ints, values: Floats, y: Floats, C: Floats, margins: Floats, lengths: Floats,
-    alpha: Floats, w: Floats, active: Ints, penalty: float, goal: float, work: int, stride: float,
+    starts: Ints, ends: Ints, columns: Ints, values: Floats, y: Floats, C: Floats, margins: Floats,
+    squared_norms: Floats, alpha: Floats, w: Floats, active: Ints, penalty: float, goal: float, work: int,
+    relaxation: float,
 ) -> int:  # fmt: skip
-    """Until the active rows' share of the gap is below `goal`. Updates alpha and w, whose last entry is b."""
+    """Sweep the active rows until their part of the gap is below `goal`, or `work` steps are taken.
+
+    Updates alpha and w, whose last entry is b, and returns the number of steps.
+    """
     excess = (alpha * y).sum()
     count = len(active)
     steps = 0
     state = np.uint64(88172645463325252)
-    limit = np.inf  # a row at its bound with a larger gradient than this is put aside
+    limit = np.inf  # shrinking: a row at its bound with a larger gradient than this leaves the active set
     while steps < work:
         gap = 0.0
         largest = 0.0
@@ -131,13 +136,13 @@ def _sweep(
                 continue
             active[kept] = i
             kept += 1
-            share = C[i] * max(slack, 0.0) - alpha[i] * slack
-            if share > 0:
-                gap += share
+            row_gap = C[i] * max(slack, 0.0) - alpha[i] * slack
+            if row_gap > 0:
+                gap += row_gap
                 largest = max(largest, abs(slack))
-                if lengths[i] < 0:
-                    lengths[i] = _squared_sum(starts[i : i + 1], ends[i : i + 1], values)
-                moved = min(max(alpha[i] + stride * slack / (lengths[i] + penalty), 0.0), C[i])
+                if squared_norms[i] < 0:
+                    squared_norms[i] = _squared_sum(starts[i : i + 1], ends[i : i + 1], values)
+                moved = min(max(alpha[i] + relaxation * slack / (squared_norms[i] + penalty), 0.0), C[i])
                 change = (moved - alpha[i]) * y[i]
                 alpha[i] = moved
                 excess += change

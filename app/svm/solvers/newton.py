@@ -32,8 +32,8 @@ _PENALTY_GROWTH = 4.0
 _COARSE_STRIDE = 8
 _MAX_COARSE_ROUNDS = 20
 _COARSE_TOLERANCE = 2e-2
-_RUNAWAY = 1e6
-_MOST_FACTORISED = 2500  # terms of sparse rows
+_RUNAWAY = 1e6  # a step length beyond this means that the objective is unbounded along the direction
+_MOST_FACTORISED = 2500  # sparse rows with more terms use conjugate gradients instead of Cholesky
 _SMALL = 2000  # rows; below this, choosing a band costs more than it saves
 
 
@@ -46,7 +46,7 @@ def solve(
         return _Solver(as_rows(X, index), X.shape[1], problem, progress).run(tolerance, start)
     X = X if index is None else X.take(index, axis=0)
     sample = X[:: max(1, len(X) // 256)]
-    # A column far from zero is nearly parallel to the bias, which costs the Hessian its digits.
+    # A column far from zero is nearly collinear with the bias, which makes the Hessian ill-conditioned.
     mean = sample.mean(axis=0)
     shift = np.where(np.abs(mean) > 30 * sample.std(axis=0), mean, 0.0)
     if shift.any():
@@ -68,7 +68,7 @@ def solve(
 
 @dataclass
 class _Band:
-    """The rows that a round visits. The others keep their slopes, so they act as a linear term."""
+    """The active set: the rows that a round visits. The others keep their slopes, so they act as a linear term."""
 
     rows: SolverRows
     y: Floats
@@ -90,7 +90,7 @@ class _Solver:
         self.w = np.zeros(width + 1)  # the bias comes last
         self.alpha = np.zeros(len(y))
         self.slopes = np.zeros(len(y))
-        self.pull = np.zeros(width + 1)  # sum_i slope_i y_i x_i, kept up to date by differences
+        self.dual_w = np.zeros(width + 1)  # sum_i slope_i y_i x_i, kept up to date by differences
         self.mean_C = float(C.mean())
         self.sigma = min(self.mean_C, 100.0) / 2
         self.steps = 0
@@ -103,21 +103,21 @@ class _Solver:
         for _ in range(_MAX_ROUNDS):
             steps_before = self.steps
             settled = self._round(gradient_goal)
-            objective, mismatch = self._estimate()
-            self.done = max(self.done, 0.95 * share_done(mismatch, tolerance))
+            objective, complementarity = self._estimate()
+            self.done = max(self.done, 0.95 * share_done(complementarity, tolerance))
             stalled = self.steps - steps_before == _MAX_STEPS_PER_ROUND
-            if stalled or (settled and mismatch <= tolerance):
+            if stalled or (settled and complementarity <= tolerance):
                 solution = self._certify()
                 if best is None or solution.gap < best.gap:
                     best = solution
                 if best.gap <= tolerance:
                     return best
                 self.slack = self.problem.margins - self.y * self.rows.dot(self.w)
-                self.pull = self.rows.weighted_sum(self.slopes * self.y)
-            if settled and mismatch <= 10 * tolerance:
+                self.dual_w = self.rows.weighted_sum(self.slopes * self.y)
+            if settled and complementarity <= 10 * tolerance:
                 # The rest of the gap is half the squared gradient, which matters only now.
                 gradient_goal = 0.1 * tolerance * objective
-            if settled and mismatch > 0.3 * tolerance:
+            if settled and complementarity > 0.3 * tolerance:
                 self.sigma *= _PENALTY_GROWTH
         last = self._certify()
         return last if best is None or last.gap < best.gap else best
@@ -133,46 +133,49 @@ class _Solver:
         self.reach = np.full(len(self.y), np.inf if start is None else 0.4)
 
     def _round(self, gradient_goal: float) -> bool:
-        """Minimise over the band. If that settles all rows, take the slopes as the multipliers."""
+        """Minimise over the band, and return whether that also minimised over all rows.
+
+        If it did, the slopes become the next multipliers.
+        """
         rows, y, C, sigma = self.rows, self.y, self.C, self.sigma
         unclipped, near = _unclipped_slopes(self.alpha, self.slack, C, self.reach, sigma)
-        self.pull += rows.weighted_sum(_take_slopes(self.slopes, unclipped, y, C))
-        gradient = self.penalised * self.w - self.pull
+        self.dual_w += rows.weighted_sum(_update_slopes(self.slopes, unclipped, y, C))
+        gradient = self.penalised * self.w - self.dual_w
         whole = len(y) < _SMALL or np.count_nonzero(near) > 0.7 * len(y)
         index = slice(None) if whole else np.flatnonzero(near)
         band_rows = rows if isinstance(index, slice) else rows.take(index)
         band = _Band(band_rows, y[index], C[index], self.alpha[index], unclipped[index].copy())
         move, settled = self._minimise(band, gradient, gradient_goal)
-        gain = rows.dot(move)
-        gain *= y
+        margin_change = rows.dot(move)
+        margin_change *= y
         length = 1.0
-        if whole or not _count_missed(unclipped, gain, C, near, sigma):
+        if whole or not _count_missed(unclipped, margin_change, C, near, sigma):
             unclipped[index] = band.unclipped
         else:
             # Rows outside the band changed their slopes, so step only as far as all rows allow.
             curvature = float(move[:-1] @ move[:-1])
-            length = _line_search(unclipped, gain, C, sigma, float(gradient @ move), curvature)
+            length = _line_search(unclipped, margin_change, C, sigma, float(gradient @ move), curvature)
             settled = settled and abs(length - 1) < 0.1 and gradient_goal == np.inf
-            unclipped -= length * sigma * gain
+            unclipped -= length * sigma * margin_change
         self.w = self.w + length * move
-        _advance(self.slack, self.reach, gain, length, settled, self.mean_C / sigma / 2)
-        self.pull += rows.weighted_sum(_take_slopes(self.slopes, unclipped, y, C))
+        _advance(self.slack, self.reach, margin_change, length, settled, self.mean_C / sigma / 2)
+        self.dual_w += rows.weighted_sum(_update_slopes(self.slopes, unclipped, y, C))
         if settled:
             self.alpha[:] = self.slopes
         return settled
 
     def _estimate(self) -> tuple[float, float]:
         """The objective, and the share of it that complementary slackness adds to the gap."""
-        loss, mismatch = _loss_and_mismatch(self.slack, self.slopes, self.C)
+        loss, complementarity = _loss_and_complementarity(self.slack, self.slopes, self.C)
         objective = float(self.w[:-1] @ self.w[:-1]) / 2 + loss
         worst = max(float(self.slack.max()), 0.0)
         if worst < 0.5 and self.problem.separates_classes:
             # Stretching w would remove the whole loss, whatever C is: see best_primal.
-            mismatch = min(mismatch, abs(mismatch - loss) + 2 * worst * (objective - loss))
-        return objective, mismatch / objective if objective else 0.0
+            complementarity = min(complementarity, abs(complementarity - loss) + 2 * worst * (objective - loss))
+        return objective, complementarity / objective if objective else 0.0
 
     def _coarse_start(self) -> Floats | None:
-        """A rough answer from an eighth of the rows, each counting eight times."""
+        """A warm start for (w, b) from an eighth of the rows, each counting eight times. None if rows are few."""
         n = len(self.y)
         if n < max(4 * _SMALL, 200 * len(self.w)):
             return None
@@ -217,14 +220,14 @@ class _Solver:
             descent = float(gradient @ direction)
             if not descent < 0:
                 return move, True
-            gain = band.rows.dot(direction)
-            gain *= band.y
+            margin_change = band.rows.dot(direction)
+            margin_change *= band.y
             curvature = float(direction[:-1] @ direction[:-1])
-            length = _line_search(unclipped, gain, band.C, sigma, descent, curvature)
-            unclipped -= length * sigma * gain
+            length = _line_search(unclipped, margin_change, band.C, sigma, descent, curvature)
+            unclipped -= length * sigma * margin_change
             move += length * direction
             gradient += length * self.penalised * direction
-            gradient -= band.rows.weighted_sum(_take_slopes(slopes, unclipped, band.y, band.C))
+            gradient -= band.rows.weighted_sum(_update_slopes(slopes, unclipped, band.y, band.C))
             if length > _RUNAWAY and len(unclipped) < len(self.y):
                 break  # nothing in the band stops the bias; the rows outside it will
             shift = slopes - band.alpha
@@ -235,7 +238,8 @@ class _Solver:
         return move, False
 
     def _direction(self, gram: Floats, gradient: Floats) -> Floats:
-        # The damping keeps the factorisation alive with no free rows, or with collinear columns.
+        """The Newton direction, by Cholesky factorisation."""
+        # The damping keeps the Hessian positive definite with no free rows, or with collinear columns.
         damping = 1e-14
         while damping < 1e3:
             hessian = self.sigma * gram
@@ -249,17 +253,17 @@ class _Solver:
         return np.zeros(len(gradient))
 
     def _wide_direction(self, free: SolverRows, gradient: Floats) -> Floats:
-        """By conjugate gradients, which need no square matrix."""
+        """The Newton direction by preconditioned conjugate gradients, which need no square matrix."""
         assert isinstance(free, SparseRows)
-        own = self.penalised + 1e-8 * self.sigma * (1 - self.penalised)
-        diagonal = own + self.sigma * free.squares()
+        ridge = self.penalised + 1e-8 * self.sigma * (1 - self.penalised)
+        diagonal = ridge + self.sigma * free.squares()
         shape = (len(gradient), len(gradient))
-        hessian = LinearOperator(shape, lambda v: own * v + self.sigma * free.weighted_sum(free.dot(v)), dtype=float)
-        scaling = LinearOperator(shape, lambda v: v / diagonal, dtype=float)
-        return np.asarray(cg(hessian, -gradient, rtol=0.01, maxiter=1000, M=scaling)[0])
+        hessian = LinearOperator(shape, lambda v: ridge * v + self.sigma * free.weighted_sum(free.dot(v)), dtype=float)
+        preconditioner = LinearOperator(shape, lambda v: v / diagonal, dtype=float)
+        return np.asarray(cg(hessian, -gradient, rtol=0.01, maxiter=1000, M=preconditioner)[0])
 
     def _certify(self) -> Solution:
-        """The gap over all rows, from scratch, so that no running sum is trusted."""
+        """The current solution, with its gap recomputed over all rows so that no running sum is trusted."""
         weights = self.w[:-1]
         scores = self.rows.dot(np.append(weights, 0.0))
         primal = best_primal(scores, float(weights @ weights), self.problem)
@@ -281,7 +285,7 @@ def _unclipped_slopes(alpha: Floats, slack: Floats, C: Floats, reach: Floats, si
 
 
 @compiled
-def _take_slopes(slopes: Floats, unclipped: Floats, y: Floats, C: Floats) -> Floats:
+def _update_slopes(slopes: Floats, unclipped: Floats, y: Floats, C: Floats) -> Floats:
     """Clip the values into `slopes`, and return each row's signed change."""
     change = np.empty(len(slopes))
     for i in range(len(slopes)):
@@ -292,45 +296,48 @@ def _take_slopes(slopes: Floats, unclipped: Floats, y: Floats, C: Floats) -> Flo
 
 
 @compiled
-def _count_missed(unclipped: Floats, gain: Floats, C: Floats, near: Flags, sigma: float) -> int:
+def _count_missed(unclipped: Floats, margin_change: Floats, C: Floats, near: Flags, sigma: float) -> int:
+    """How many rows outside the band would change their slope under the full step."""
     missed = 0
     for i in range(len(unclipped)):
         before = min(max(unclipped[i], 0.0), C[i])
-        after = min(max(unclipped[i] - sigma * gain[i], 0.0), C[i])
+        after = min(max(unclipped[i] - sigma * margin_change[i], 0.0), C[i])
         missed += (before != after) & (not near[i])
     return missed
 
 
 @compiled
-def _advance(slack: Floats, reach: Floats, gain: Floats, length: float, settled: bool, floor: float) -> None:
-    """Move the slacks, and expect each row to move about as far again."""
+def _advance(slack: Floats, reach: Floats, margin_change: Floats, length: float, settled: bool, floor: float) -> None:
+    """Update the slacks after a step, and set each row's reach to about as far as it has just moved."""
     for i in range(len(slack)):
-        slack[i] -= length * gain[i]
-        moved = abs(gain[i])
+        slack[i] -= length * margin_change[i]
+        moved = abs(margin_change[i])
         reach[i] = floor + moved if settled else max(reach[i], 1.5 * moved)
 
 
 @compiled
-def _loss_and_mismatch(slack: Floats, alpha: Floats, C: Floats) -> tuple[float, float]:
+def _loss_and_complementarity(slack: Floats, alpha: Floats, C: Floats) -> tuple[float, float]:
     """The hinge loss, and the part of the duality gap that comes from complementary slackness."""
-    loss = mismatch = 0.0
+    loss = complementarity = 0.0
     for i in range(len(slack)):
         hinge = C[i] * max(slack[i], 0.0)
         loss += hinge
-        mismatch += hinge - alpha[i] * slack[i]
-    return loss, mismatch
+        complementarity += hinge - alpha[i] * slack[i]
+    return loss, complementarity
 
 
 @compiled
-def _line_search(unclipped: Floats, gain: Floats, C: Floats, sigma: float, descent: float, curvature: float) -> float:
+def _line_search(
+    unclipped: Floats, margin_change: Floats, C: Floats, sigma: float, descent: float, curvature: float
+) -> float:
     """The step length at which the piecewise linear derivative is zero, by bracketed Newton."""
     low, high, length = 0.0, np.inf, 1.0
     for _ in range(100):
-        slope, bend = descent + length * curvature, curvature
+        slope, second_derivative = descent + length * curvature, curvature
         for i in range(len(unclipped)):
-            moved = unclipped[i] - length * sigma * gain[i]
-            slope -= (min(max(moved, 0.0), C[i]) - min(max(unclipped[i], 0.0), C[i])) * gain[i]
-            bend += sigma * gain[i] * gain[i] * ((moved > 0) & (moved < C[i]))
+            moved = unclipped[i] - length * sigma * margin_change[i]
+            slope -= (min(max(moved, 0.0), C[i]) - min(max(unclipped[i], 0.0), C[i])) * margin_change[i]
+            second_derivative += sigma * margin_change[i] * margin_change[i] * ((moved > 0) & (moved < C[i]))
         if abs(slope) <= -1e-3 * descent:
             return length
         if slope < 0:
@@ -339,7 +346,7 @@ def _line_search(unclipped: Floats, gain: Floats, C: Floats, sigma: float, desce
             high = length
         if low > _RUNAWAY:
             break
-        length -= slope / bend
+        length -= slope / second_derivative
         if not low < length < min(high, 16 * low + 1):
             length = (low + high) / 2 if high < np.inf else 4 * low
     return low

@@ -92,6 +92,7 @@ def as_rows(X: Matrix, index: Ints | None = None) -> SolverRows:
 
 @compiled
 def _compress(X: Floats, offsets: Ints, columns: Ints, values: Floats) -> bool:
+    """Write X into the given CSR arrays. Returns False if it has too many non-zero cells to fit."""
     one, used = np.uint64(1), np.uint64(0)
     for i in range(X.shape[0]):
         if used + X.shape[1] > len(values):

@@ -23,7 +23,7 @@ _MOST_STEPS = 300  # for each row of a pair; past that, the general solvers do b
 
 
 class Certificates(NamedTuple):
-    """One value for each pair."""
+    """The solved pairs' figures. Each array has one value for each pair."""
 
     bias: Floats
     objective: Floats
@@ -33,10 +33,11 @@ class Certificates(NamedTuple):
 
 
 def suits(X: Matrix, problems: Problems, kernel: Kernel) -> bool:
+    """Whether the problems are pairs of enough classes, each small enough, for this solver to be the fastest."""
     if problems.classes is None or problems.costs is None or is_sparse(X):
         return False
     sizes = np.bincount(problems.classes, problems.costs > 0, problems.n_classes)
-    # Newton's method overtakes SMO on a linear pair of few rows.
+    # The linear limits are stricter, because Newton's method beats SMO on all but the smallest pairs.
     least_classes, most_rows = (16, 64) if kernel.name == "linear" else (5, working_set.MOST_ROWS // 2)
     is_small = np.bincount(problems.classes).max() <= most_rows and X.shape[1] <= 512
     return bool(problems.n_classes >= least_classes and is_small and sizes.min() > 0)
@@ -81,11 +82,11 @@ def solve(
 
 @compiled_in_order
 def _kernel_row(points: Points, columns: Floats, source: int, first: int, row: Floats) -> None:
-    """Between one point and those from `first` on."""
+    """Fill `row` with the kernel values between the point `source` and the points from `first` on."""
     offsets = points.offsets[first : first + len(row)]
-    own = points.offsets[source]
+    source_offset = points.offsets[source]
     for k in range(len(row)):
-        row[k] = offsets[k] + own
+        row[k] = offsets[k] + source_offset
     for column in range(len(columns)):
         value = points.X[source, column]
         others = columns[column, first : first + len(row)]
@@ -99,21 +100,21 @@ def _kernel_row(points: Points, columns: Floats, source: int, first: int, row: F
 def _solve_class(
     points: Points, columns: Floats, starts: Ints, costs: Floats, earlier: int, tolerance: float, coefficients: Floats
 ) -> Floats:
-    """Solve one class against each later one. Fills their coefficients, and returns a row of proofs for each."""
+    """Solve one class against each later one. Fills `coefficients`, and returns a row of `Certificates` for each."""
     first = starts[earlier]
-    own = starts[earlier + 1] - first
-    room = own + np.max(starts[1:] - starts[:-1])
-    K = np.empty((room, room))
-    has_own_part = np.zeros(own, np.bool_)
+    n_earlier = starts[earlier + 1] - first
+    capacity = n_earlier + np.max(starts[1:] - starts[:-1])
+    K = np.empty((capacity, capacity))
+    has_shared_part = np.zeros(n_earlier, np.bool_)
     certificates = np.empty((len(starts) - 2 - earlier, 5))
     for later in range(earlier + 1, len(starts) - 1):
         second = starts[later]
-        size = own + starts[later + 1] - second
+        size = n_earlier + starts[later + 1] - second
         beta, y, low, high, diagonal = np.zeros(size), np.ones(size), np.zeros(size), np.zeros(size), np.empty(size)
         for k in range(size):
-            source = first + k if k < own else second + k - own
+            source = first + k if k < n_earlier else second + k - n_earlier
             diagonal[k] = points.diagonal[source]
-            if k < own:
+            if k < n_earlier:
                 y[k], low[k] = -1.0, -costs[source]
             else:
                 high[k] = costs[source]
@@ -124,27 +125,27 @@ def _solve_class(
             taken, _, missing = working_set.optimise(K, ready, diagonal, beta, g, low, high, 0.4, 10 * size)
             steps += taken
             if missing >= 0:
-                source = first + missing if missing < own else second + missing - own
-                if missing >= own or not has_own_part[missing]:
-                    _kernel_row(points, columns, source, first, K[missing, :own])
-                if missing < own:
-                    has_own_part[missing] = True
-                _kernel_row(points, columns, source, second, K[missing, own:size])
+                source = first + missing if missing < n_earlier else second + missing - n_earlier
+                if missing >= n_earlier or not has_shared_part[missing]:
+                    _kernel_row(points, columns, source, first, K[missing, :n_earlier])
+                if missing < n_earlier:
+                    has_shared_part[missing] = True
+                _kernel_row(points, columns, source, second, K[missing, n_earlier:size])
                 ready[missing] = True
                 continue
             _, _, gap, bias = working_set.optimality(beta, g, low, high)
-            gain = squared_norm = 0.0
+            linear_term = squared_norm = 0.0
             for k in range(size):
-                gain += beta[k] * y[k]
+                linear_term += beta[k] * y[k]
                 squared_norm += beta[k] * (y[k] - g[k])
-            objective = gain - squared_norm / 2 + gap
+            objective = linear_term - squared_norm / 2 + gap
             if not gap > tolerance * objective or taken == 0 or steps > _MOST_STEPS * size:
                 break
         certificate = certificates[later - earlier - 1]  # in the order of `Certificates`
         certificate[0], certificate[1], certificate[2] = bias, objective, max(gap, 0.0) / objective
         certificate[3], certificate[4] = np.sqrt(max(squared_norm, 0.0)), steps
-        for k in range(own):
+        for k in range(n_earlier):
             coefficients[first + k, later - 1] = beta[k]
-        for k in range(own, size):
-            coefficients[second + k - own, earlier] = beta[k]
+        for k in range(n_earlier, size):
+            coefficients[second + k - n_earlier, earlier] = beta[k]
     return certificates

@@ -38,7 +38,7 @@ from app.svm.solvers.tiles import (
 
 _WORKING_SET = TILE
 _ALL_READY = np.ones(_WORKING_SET, dtype=bool)
-_CACHE_FROM = 24  # filled cells a row; a cheaper kernel row is faster to compute than to fetch
+_CACHE_FROM = 24  # non-zero cells in a row; with fewer, a kernel row is faster to compute than to fetch
 _MAX_PASSES = 30
 _FLOAT32_PASSES = 4
 _CELLS_PER_CALL = 2**31  # multiply-adds between two progress reports
@@ -60,7 +60,7 @@ def solve(
     X = X if index is None else X[index]
     is_linear = kernel.name == "linear"
     if is_linear and (problem.total or is_sparse(X)):
-        kernel = Kernel("poly", degree=1)  # the same, but with the origin left where it is
+        kernel = Kernel("poly", degree=1)  # the linear kernel, but `as_points` will not centre the rows
     points = SparsePoints(X, kernel) if is_sparse(X) else as_points(X, kernel)
     with ThreadPoolExecutor(max(threads - 1, 1)) as pool:
         solution = _Solver(points, problem, progress, _TileWorkers(pool, threads), cache_bytes).run(tolerance, start)
@@ -81,6 +81,7 @@ class _TileWorkers:
         self.pool, self.threads = pool, threads
 
     def share(self, work: Callable[[int, int], None], tiles: int, rows: int) -> None:
+        """Call work(first, last) on ranges of tiles in parallel. `rows` is the number of kernel rows involved."""
         parts = max(1, min(self.threads, tiles, tiles * TILE * rows // _CELLS_PER_THREAD))
         cuts = [tiles * k // parts for k in range(parts + 1)]
         futures = [self.pool.submit(work, cuts[k], cuts[k + 1]) for k in range(1, parts)]
@@ -92,8 +93,8 @@ class _TileWorkers:
 class _Gradient:
     """The gradient on some rows, with a bounded cache of the kernel rows that keep coming back."""
 
-    def __init__(self, points: Points, rows: Ints, values: Floats, memory: Reals, team: _TileWorkers) -> None:
-        self.points, self.rows, self.team = points, rows, team
+    def __init__(self, points: Points, rows: Ints, values: Floats, memory: Reals, workers: _TileWorkers) -> None:
+        self.points, self.rows, self.workers = points, rows, workers
         self.tiles = make_tiles(points, rows, memory[:0].reshape(0, 1, TILE))
         self.totals = np.zeros(self.tiles.offsets.shape)
         self.values = self.totals.reshape(-1)[: len(rows)]
@@ -121,19 +122,24 @@ class _Gradient:
             add_cached_rows(self.cache, hit_slots, hit_weights, first, last, self.totals)
             add_rows(self.points, sources, weights, self.tiles, first, last, self.totals, self.cache, slots)
 
-        self.team.share(work, len(self.totals), len(changes))
+        self.workers.share(work, len(self.totals), len(changes))
         if self.filled == len(self.cache) > 0:
             self.slot_of[:], self.uses[:], self.filled = -1, 0, 0
 
 
 class _Solver:
     def __init__(
-        self, points: Points | SparsePoints, problem: Problem, progress: Progress, team: _TileWorkers, cache_bytes: int
+        self,
+        points: Points | SparsePoints,
+        problem: Problem,
+        progress: Progress,
+        workers: _TileWorkers,
+        cache_bytes: int,
     ) -> None:
         self.points = points
         self.problem = problem
         self.progress = progress
-        self.team = team
+        self.workers = workers
         y, C = problem.y, problem.C
         self.targets = y * problem.margins
         self.low = np.minimum(y * C, 0.0)
@@ -147,18 +153,18 @@ class _Solver:
         self.steps = 0
         self.done = 0.0
         self.max_steps = max(10_000_000, 1000 * len(y))
-        # Ties go to the first rows, so a fixed shuffle keeps a sorted file from choosing alike ones.
+        # Ties go to the first rows, so without a shuffle a sorted file would fill working sets with similar rows.
         self.order = np.random.default_rng(0).permutation(len(y))
 
     def run(self, tolerance: float, start: Floats | None) -> Solution:
         if self.problem.total:
-            self._fill_to_total()
+            self._start_one_class()
         elif start is not None:
             self._warm_start(start * self.problem.y)
         points = self.points
-        rough = isinstance(points, Points) and points.degree <= RBF and points.offsets.min() > -1e4
+        allows_float32 = isinstance(points, Points) and points.degree <= RBF and points.offsets.min() > -1e4
         for number in range(_MAX_PASSES):
-            memory = self.memory.view(np.float32) if rough and number < _FLOAT32_PASSES else self.memory
+            memory = self.memory.view(np.float32) if allows_float32 and number < _FLOAT32_PASSES else self.memory
             steps_before = self.steps
             self._commit(self._pass(memory, tolerance * 0.8 ** (number + 1)))
             solution = self._certify()
@@ -167,8 +173,11 @@ class _Solver:
                 break
         return solution
 
-    def _fill_to_total(self) -> None:
-        """Start with the weight on the rows that a sample finds most outlying, which is where it ends up."""
+    def _start_one_class(self) -> None:
+        """Find a feasible beta, which must sum to `problem.total`.
+
+        It goes to the rows of lowest kernel density under a sample, because those tend to end as support vectors.
+        """
         C = self.problem.C
         probe = np.zeros(len(C))
         probe[self.order[:_WORKING_SET]] = 1.0
@@ -187,15 +196,17 @@ class _Solver:
         self._commit(beta)
         scores = self.targets - self.g
         norm = float(beta @ scores)
-        room = float((self.problem.C[used] / np.abs(beta[used])).min())
-        factor = min(max(float(beta @ self.targets) / norm, 0.0), room) if norm > 0 else min(1.0, room)
+        largest_factor = float((self.problem.C[used] / np.abs(beta[used])).min())
+        factor = (
+            min(max(float(beta @ self.targets) / norm, 0.0), largest_factor) if norm > 0 else min(1.0, largest_factor)
+        )
         self.beta = np.clip(factor * beta, self.low, self.high)
         self.g = self.targets - factor * scores
 
     def _gradient(self, rows: Ints, values: Floats, memory: Reals) -> _Gradient | SparseGradient:
         if isinstance(self.points, SparsePoints):
             return SparseGradient(self.points, rows, values)
-        return _Gradient(self.points, rows, values, memory, self.team)
+        return _Gradient(self.points, rows, values, memory, self.workers)
 
     def _pass(self, memory: Reals, tolerance: float) -> Floats:
         """Optimise until the active rows' gap is small. Returns the new beta."""

@@ -15,7 +15,7 @@ class SparsePoints:
         self.diagonal = kernel.apply(np.zeros(X.shape[0]) if kernel.type.is_radial else self._lengths.copy())
 
     def between(self, sources: Ints, rows: Ints, by_term: Matrix) -> Floats:
-        """`by_term` holds those rows, transposed."""
+        """The kernel matrix between `sources` and `rows`. `by_term` is X[rows], transposed."""
         arguments = dense(self.X[sources] @ by_term)
         if self._kernel.type.is_radial:
             arguments = self._lengths[sources, None] + self._lengths[rows] - 2 * arguments
@@ -27,7 +27,7 @@ class SparsePoints:
 
 
 class SparseGradient:
-    """The gradient on some rows."""
+    """The dual gradient on some rows: the counterpart of `smo._Gradient` for sparse rows, with no cache."""
 
     def __init__(self, points: SparsePoints, rows: Ints, values: Floats) -> None:
         self._points = points

@@ -1,7 +1,7 @@
 """Kernel values, computed a tile of rows at a time so that every loop vectorises.
 
 Rows are stored column-major in tiles. A kernel row reads only the columns in which its own point
-is not zero, so one-hot and mostly-zero tables cost what their filled cells cost.
+is not zero, so one-hot and mostly-zero tables cost only as much as their non-zero cells.
 """
 
 import math
@@ -17,7 +17,7 @@ from app.svm.kernels import Kernel
 from app.svm.solvers.compiler import compiled_in_order
 
 TILE = 256
-# In place of a polynomial's degree.
+# Values of `Points.degree` that mark a radial kernel. A positive value is a polynomial's degree.
 RBF = 0
 MATERN = -1
 Reals = NDArray[np.floating[Any]]  # float32 or float64
@@ -67,7 +67,7 @@ def _radial_points(X: Floats, scale: float, shape: int, smoothness: float) -> Po
 
 
 def centre_of(X: Floats) -> Floats:
-    """A sample's median. Moving it to the origin keeps digits, and turns a usual value into zero."""
+    """Each column's median in a sample. Subtracting it reduces rounding error, and makes a common value zero."""
     sample = np.sort(X[:: max(1, len(X) // 64)], axis=0)
     middle: Floats = sample[len(sample) // 2]
     return middle
@@ -134,7 +134,7 @@ def make_tiles(points: Points, index: Ints, like: Reals) -> Tiles:
     return Tiles(values, offsets)
 
 
-class _Filled(NamedTuple):
+class _NonZeros(NamedTuple):
     """The cells of some points that are not zero, padded to a multiple of four."""
 
     counts: Ints
@@ -144,7 +144,7 @@ class _Filled(NamedTuple):
 
 
 @compiled_in_order
-def _filled_cells(points: Points, index: Ints, like: Reals) -> _Filled:
+def _non_zeros(points: Points, index: Ints, like: Reals) -> _NonZeros:
     X = points.X
     shape = (len(index), X.shape[1] + 4)
     counts, offsets = np.empty(len(index), np.int64), np.empty(len(index), like.dtype)
@@ -155,7 +155,7 @@ def _filled_cells(points: Points, index: Ints, like: Reals) -> _Filled:
             columns[k, count], values[k, count] = column, X[index[k], column]
             count += X[index[k], column] != 0
         counts[k], offsets[k] = count, points.offsets[index[k]]
-    return _Filled(counts, columns, values, offsets)
+    return _NonZeros(counts, columns, values, offsets)
 
 
 @compiled_in_order
@@ -168,7 +168,7 @@ def add_rows(
     Where slots[k] is not negative, that kernel row is also written to cache[slots[k]].
     """
     T, tile_offsets, degree = tiles.values, tiles.offsets, points.degree
-    counts, columns, values, offsets = _filled_cells(points, sources, cache)
+    counts, columns, values, offsets = _non_zeros(points, sources, cache)
     row, partial = np.empty(TILE, T.dtype), np.empty(TILE, T.dtype)
     smoothness = T.dtype.type(points.smoothness)
     rounded_weights = weights.astype(T.dtype)
@@ -199,6 +199,7 @@ def add_rows(
 
 @compiled_in_order
 def add_cached_rows(cache: Reals, slots: Ints, weights: Floats, first: int, last: int, totals: Floats) -> None:
+    """totals += sum_k weights[k] * cache[slots[k]], over the tiles from first to last."""
     for k in range(len(slots)):
         slot, weight = np.uint64(slots[k]), weights[k]
         for t in range(np.uint64(first), np.uint64(last)):

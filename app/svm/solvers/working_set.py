@@ -27,7 +27,7 @@ def optimise(
     K: Reals, ready: Flags, diagonal: Floats, beta: Floats, g: Floats, low: Floats, high: Floats,
     reduction: float, max_steps: int,
 ) -> tuple[int, float, int]:  # fmt: skip
-    """Move two multipliers a step until the worst violation has shrunk by `reduction`.
+    """Move two multipliers a step until the worst KKT violation is `reduction` times what it was.
 
     Updates `beta` and `g`, and returns the steps taken, the gain in the dual objective, and the row of K
     that it needs and is not `ready`, or else -1.
@@ -46,8 +46,8 @@ def optimise(
         best = widest = _NO_KEY
         for k in range(size):
             drop = g_i - g[k]
-            bend = diagonal_i + diagonal[k] - 2.0 * K[i, k]
-            gain = drop * drop / (bend if bend > 1e-12 else 1e-12)
+            curvature = diagonal_i + diagonal[k] - 2.0 * K[i, k]
+            gain = drop * drop / (curvature if curvature > 1e-12 else 1e-12)
             usable = (beta[k] > low[k]) & (drop > 0)
             best = max(best, _key(gain, k) if usable else _NO_KEY)
             widest = max(widest, int(np.float64(drop).view(np.int64)) if usable else _NO_KEY)
@@ -61,12 +61,12 @@ def optimise(
         j = np.uint64(best & _PLACE)
         if not ready[j]:
             return step, gained, best & _PLACE
-        drop, bend = g_i - g[j], max(diagonal_i + diagonal[j] - 2.0 * K[i, j], 1e-12)
+        drop, curvature = g_i - g[j], max(diagonal_i + diagonal[j] - 2.0 * K[i, j], 1e-12)
         rise, fall = high[i] - beta[i], beta[j] - low[j]
-        move = min(drop / bend, rise, fall)
+        move = min(drop / curvature, rise, fall)
         beta[i] = high[i] if move == rise else beta[i] + move
         beta[j] = low[j] if move == fall else beta[j] - move
-        gained += move * (drop - move * bend / 2)
+        gained += move * (drop - move * curvature / 2)
         best = _NO_KEY
         for k in range(size):
             g[k] -= move * (np.float64(K[i, k]) - np.float64(K[j, k]))
@@ -76,7 +76,7 @@ def optimise(
 
 @compiled
 def optimality(beta: Floats, g: Floats, low: Floats, high: Floats) -> tuple[float, float, float, float]:
-    """The largest g that can rise, the smallest that can fall, the duality gap of these rows, and its bias."""
+    """The largest g of a row that can rise, the smallest of one that can fall, these rows' duality gap, and b."""
     top = bottom = _NO_KEY
     free_sum, free_count = 0.0, 0
     for k in range(len(beta)):
@@ -87,7 +87,7 @@ def optimality(beta: Floats, g: Floats, low: Floats, high: Floats) -> tuple[floa
         free_count += rises & falls
     if top == _NO_KEY or bottom == _NO_KEY:
         return 0.0, 0.0, 0.0, 0.0
-    highest, lowest = _value(top), -_value(bottom)
+    highest, lowest = _value_of_key(top), -_value_of_key(bottom)
     bias = free_sum / free_count if free_count else (highest + lowest) / 2
     gap = 0.0
     for k in range(len(beta)):
@@ -97,13 +97,13 @@ def optimality(beta: Floats, g: Floats, low: Floats, high: Floats) -> tuple[floa
 
 
 @compiled
-def _value(key: int) -> float:
+def _value_of_key(key: int) -> float:
     return np.int64(key ^ ((key >> 63) & (2**63 - 1))).view(np.float64)
 
 
 @compiled
-def _offer(scores: Floats, places: Ints, score: float, place: int) -> None:
-    """Replace the smallest entry of a heap."""
+def _heap_replace(scores: Floats, places: Ints, score: float, place: int) -> None:
+    """Replace the smallest entry of a min-heap, which is held as parallel arrays."""
     at = 0
     while 2 * at + 1 < len(scores):
         child = 2 * at + 1
@@ -117,7 +117,10 @@ def _offer(scores: Floats, places: Ints, score: float, place: int) -> None:
 
 @compiled
 def choose(beta: Floats, g: Floats, low: Floats, high: Floats, previous: Ints, size: int, taken: Flags) -> Ints:
-    """Half a working set from the last one's free rows, newest first; the rest from the violators."""
+    """The next working set: up to half from the last one's free rows, newest first, then the worst KKT violators.
+
+    `taken` is scratch space, which is all False before and after.
+    """
     chosen, count = np.empty(size, np.int64), 0
     for k in previous:
         if count < size // 2 and low[k] < beta[k] < high[k]:
@@ -129,7 +132,7 @@ def choose(beta: Floats, g: Floats, low: Floats, high: Floats, previous: Ints, s
         bound = high if sign > 0 else low
         for k in range(len(beta)):
             if (sign * g[k] > scores[0]) & (beta[k] != bound[k]) and not taken[k]:
-                _offer(scores, places, sign * g[k], k)
+                _heap_replace(scores, places, sign * g[k], k)
         for k in places:
             if k >= 0:
                 chosen[count], taken[k] = k, True

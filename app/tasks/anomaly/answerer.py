@@ -1,7 +1,7 @@
 """An anomaly detector's score.
 
-The one-class SVM's kernel sum says how densely the support vectors surround a row. That fades to nothing far away, and
-can rise for an unseen category, so the score is its logarithm less a penalty for whatever training never saw.
+The one-class SVM's kernel sum acts as a density. It underflows far from the training rows, and can even rise for an
+unseen category. So the score is its logarithm, less penalties for values out of range and for unseen ones.
 """
 
 import math
@@ -25,7 +25,7 @@ class AnomalyAnswerer(Answerer[Anomaly]):
         return {"label": (scores >= 0).view(np.int8), "score": scores, "percentile": 100 * more_usual / QUANTILES}
 
     def score_parts(self, block: RowBlock) -> Floats:
-        """Two columns: the log density less the penalty for far values, and how much of the row is unseen."""
+        """Two columns: the log density less the penalty for values out of range, and the amount that is unseen."""
         far, unseen = self._novelty(block.X)
         density = np.log(block.decisions[:, 0].clip(min=LEAST_DENSITY))
         return np.column_stack([density - far.sum(axis=1), unseen.sum(axis=1)])
@@ -34,7 +34,11 @@ class AnomalyAnswerer(Answerer[Anomaly]):
         return np.asarray(self.score_parts(block) @ [1, -self.task.penalty] - self.task.cut)
 
     def _novelty(self, X: Matrix) -> tuple[Floats, Floats]:
-        """For each row and feature: how far it lies outside the training range, and how much of it is unseen."""
+        """Two arrays of rows x features: how far a value is out of range, and how much of it is unseen.
+
+        The first sums log(1 + distance outside the training range) over the feature's terms. The second is how far
+        their squared norm falls short of a known value's: an unseen category sets no term, and so gives 1.
+        """
         assert self.task.lowest is not None and self.task.highest is not None
         assert self.task.starts is not None and self.task.lengths is not None
         if not is_sparse(X):

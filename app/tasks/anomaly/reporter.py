@@ -25,7 +25,7 @@ class AnomalyReporter(Reporter[Anomaly]):
         return np.array([(results["score"] < 0).sum()], dtype=float)
 
     def measure(self, metric: str, results: Results, weights: Floats | None = None) -> float:
-        """NaN unless there are labels of both sorts."""
+        """The metric over the labelled rows. NaN unless they include both anomalies and normal rows."""
         is_known = results["truth"] >= 0
         if len(np.unique(results["truth"][is_known])) < 2:
             return math.nan
@@ -40,8 +40,8 @@ class AnomalyReporter(Reporter[Anomaly]):
             scores.roc_auc = roc_auc
             scores.average_precision = self.measure("average_precision", rows)
             scores.metric_value = getattr(scores, self.task.metric)
-            odd_share = float(rows["truth"][rows["truth"] >= 0].mean())
-            scores.metric_baseline = 0.5 if self.task.metric == "roc_auc" else odd_share
+            anomaly_share = float(rows["truth"][rows["truth"] >= 0].mean())
+            scores.metric_baseline = 0.5 if self.task.metric == "roc_auc" else anomaly_share
         elif self.task.positive is not None and rows["truth"].max() >= 0:
             message = f"These rows do not hold both {quoted([self.task.positive])} and other labels, so none is ranked."
             scores.warnings.append(Warnings.unknown_labels(message))

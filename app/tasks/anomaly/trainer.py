@@ -37,7 +37,7 @@ class AnomalyTrainer(Trainer[Anomaly]):
         return one_class_problems(np.ones(len(y)) if weights is None else weights, self.task.nu)
 
     def in_target_units(self, machine: Machine) -> Machine:
-        """Without its offset, which `contamination` replaces."""
+        """The machine with its bias removed, because `calibrate` sets the cut from `contamination` instead."""
         return machine.rescaled(1.0, -float(machine.bias[0]))
 
     def calibration_inputs(self, block: RowBlock, y: Targets) -> Floats:
@@ -47,7 +47,7 @@ class AnomalyTrainer(Trainer[Anomaly]):
         assert isinstance(machine, KernelMachine)
         penalty = UNSEEN_PENALTY + 2 * machine.kernel.gamma  # more than an unseen value can add to the log density
         scores = inputs[:, 0] - penalty * inputs[:, 1]
-        shares = np.append(np.linspace(0, 1, QUANTILES), self.task.contamination + 1e-12)
-        *quantiles, cut = np.quantile(scores, shares, weights=weights, method="inverted_cdf")
-        cut -= 1e-9  # so that rounding does not flag the row on the line
+        levels = np.append(np.linspace(0, 1, QUANTILES), self.task.contamination + 1e-12)
+        *quantiles, cut = np.quantile(scores, levels, weights=weights, method="inverted_cdf")
+        cut -= 1e-9  # so that rounding does not flag a row that scores exactly the cut
         return self.task.model_copy(update={"penalty": penalty, "cut": cut, "quantiles": np.array(quantiles) - cut})

@@ -95,12 +95,17 @@ class ClassAnswerer(Answerer[Classification]):
         if len(self.task.classes) == 2:
             return self._two_class_probabilities(decisions[:, 0])
         if self.task.against_rest:
-            shares = probability.softmax(decisions * self.task.sigmoids[:, 0] + self.task.sigmoids[:, 1])
+            probabilities = probability.softmax(decisions * self.task.sigmoids[:, 0] + self.task.sigmoids[:, 1])
         else:
-            shares = probability.pairwise_coupling(decisions, self.task.sigmoids, len(self.task.classes))
-        return probability.with_winner_on_top(shares, winners) if self.task.class_weight == "none" else shares
+            probabilities = probability.pairwise_coupling(decisions, self.task.sigmoids, len(self.task.classes))
+        return (
+            probability.with_winner_on_top(probabilities, winners)
+            if self.task.class_weight == "none"
+            else probabilities
+        )
 
     def explain(self, machine: Machine, X: Floats, decisions: Floats, average: Floats) -> Attribution:
+        """With more than two classes, what is explained is the winner's lead over its closest rival."""
         count = len(self.task.classes)
         if self.task.against_rest:
             ranked = np.argsort(-decisions, axis=1, kind="stable")

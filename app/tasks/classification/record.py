@@ -20,14 +20,14 @@ class Classification(Task):
     name: Literal["classification"] = "classification"
     metric: str = "accuracy"
     classes: list[str]
-    commonest: int = 0
+    commonest: int = 0  # an index into `classes`, as is `positive`
     positive: int = 1
     class_weight: str = "none"
     against_rest: bool = False  # one machine output for each class, and not for each pair
     sigmoids: Floats | None = None  # Platt's slope and offset for each output
-    out_of_fold: Floats | None = None  # with two classes, rows of a score, a class and a weight
+    out_of_fold: Floats | None = None  # with two classes, rows x (score, class, weight)
     threshold: float | None = None  # the probability from which `positive` is predicted
-    cut: float = 0.0  # the same as a score, from which the second class is predicted
+    cut: float = 0.0  # the threshold as a score: at or above it, the second class is predicted
 
     @property
     def labels(self) -> list[str]:
@@ -51,7 +51,7 @@ class Classification(Task):
 
     @cached_property
     def _codes(self) -> dict[Any, int]:
-        """By spelling, by value where the classes are numbers, and by meaning where they are a yes and a no."""
+        """Each class's index, keyed by its spelling, by its value if numeric, and by its truth if a yes or a no."""
         codes: dict[Any, int] = {}
         if {truth_of(name) for name in self.classes} == {True, False} and len(self.classes) == 2:
             codes = {("truth", truth_of(name)): code for code, name in enumerate(self.classes)}
@@ -68,6 +68,7 @@ class Classification(Task):
         return next((self._codes[key] for key in keys if key in self._codes), None)
 
     def code_in_option(self, name: str, option: str) -> int:
+        """The index of a class that an option names. An unknown class is an error about that option."""
         code = self.code_of(name)
         if code is None:
             raise Errors.unknown_class(

@@ -1,4 +1,4 @@
-"""A classifier's report, and the warnings that keep it honest."""
+"""A classifier's report: its metrics, its curves, and warnings about poor results."""
 
 import numpy as np
 
@@ -44,7 +44,7 @@ class ClassReporter(Reporter[Classification]):
             ranking = _ranking(results, self.task.positive, weights)
             return ranking.roc_auc() if metric == "roc_auc" else ranking.average_precision()
         counts = confusion(results, max(n_classes, results["truth"].max() + 1), weights)
-        return _from_counts(counts, self.task.positive if n_classes == 2 else None)[metric]
+        return _metrics_from_confusion(counts, self.task.positive if n_classes == 2 else None)[metric]
 
     def accuracy(self, results: Results) -> float:
         return self.measure("accuracy", results)
@@ -69,7 +69,7 @@ class ClassReporter(Reporter[Classification]):
             raise unknown_labels_error(unknown_labels, task.classes)
         rows = tally.sample
         has_two = len(task.classes) == 2
-        figures = _from_counts(counts, task.positive if has_two else None)
+        figures = _metrics_from_confusion(counts, task.positive if has_two else None)
         correct = int(counts.trace())
         inflation = 1.0 if groups is None else design_effect(rows["truth"] == rows["label"], groups)
         scores = Scores(
@@ -83,7 +83,9 @@ class ClassReporter(Reporter[Classification]):
             confusions=_worst_confusions(counts, classes),
             per_class={
                 name: ClassScore(precision=precision, recall=recall, f1=f1, support=count)
-                for name, precision, recall, f1, count in zip(classes, *_by_class(counts), support, strict=True)
+                for name, precision, recall, f1, count in zip(
+                    classes, *_precision_recall_f1(counts), support, strict=True
+                )
             },
             positive=classes[task.positive] if has_two else None,
             metric=task.metric,
@@ -115,20 +117,20 @@ def _ranking(rows: Results, positive: int, weights: Floats | None = None) -> Ran
     return Ranking.of(rows["truth"] == positive, rows["score"] if positive else -rows["score"], weights)
 
 
-def _by_class(counts: Floats) -> tuple[Floats, Floats, Floats]:
-    """Precision, recall and F1."""
-    hits = counts.diagonal()
+def _precision_recall_f1(counts: Floats) -> tuple[Floats, Floats, Floats]:
+    """Each class's precision, recall and F1, from a confusion matrix."""
+    true_positives = counts.diagonal()
     support = counts.sum(axis=1)
-    chosen = counts.sum(axis=0)
+    predicted = counts.sum(axis=0)
     return (
-        hits / chosen.clip(min=1e-300),
-        hits / support.clip(min=1e-300),
-        2 * hits / (support + chosen).clip(min=1e-300),
+        true_positives / predicted.clip(min=1e-300),
+        true_positives / support.clip(min=1e-300),
+        2 * true_positives / (support + predicted).clip(min=1e-300),
     )
 
 
-def _from_counts(counts: Floats, positive: int | None) -> dict[str, float]:
-    _, recall, f1 = _by_class(counts)
+def _metrics_from_confusion(counts: Floats, positive: int | None) -> dict[str, float]:
+    _, recall, f1 = _precision_recall_f1(counts)
     is_present = counts.sum(axis=1) > 0
     return {
         "accuracy": float(counts.trace() / counts.sum()),
@@ -169,10 +171,10 @@ def _quality_notices(task: Classification, scores: Scores, counts: Ints) -> list
         message = f"The model never predicts {quoted(never)} on these rows. class_weight=balanced may help."
         notices.append(Warnings.class_never_predicted(message, options={"class_weight": "balanced"}))
     if scores.positive is not None and task.threshold is None:
-        own = scores.per_class[scores.positive]
-        if 5 <= own.support < 0.3 * scores.total and own.recall < 0.5:
+        rare = scores.per_class[scores.positive]
+        if 5 <= rare.support < 0.3 * scores.total and rare.recall < 0.5:
             message = (
-                f"{quoted([scores.positive])} is rare, and the model finds only {own.recall:.0%} of its rows. To find "
+                f"{quoted([scores.positive])} is rare, and the model finds only {rare.recall:.0%} of its rows. To find "
                 "more, give min_recall=0.8 or class_weight=balanced, and tune=true with metric=average_precision."
             )
             notices.append(
@@ -193,20 +195,26 @@ def _worst_confusions(counts: Ints, classes: list[str]) -> list[Confusion]:
     mistakes = counts - np.diag(counts.diagonal())
     worst = np.unravel_index(np.argsort(-mistakes, axis=None, kind="stable")[:10], counts.shape)
     return [
-        Confusion(truth=classes[truth], predicted=classes[said], count=mistakes[truth, said])
-        for truth, said in zip(*worst, strict=True)
-        if mistakes[truth, said]
+        Confusion(truth=classes[truth], predicted=classes[label], count=mistakes[truth, label])
+        for truth, label in zip(*worst, strict=True)
+        if mistakes[truth, label]
     ]
 
 
 def _reliability(rows: Results, is_hit: Ints) -> list[ReliabilityBin]:
+    """The calibration curve: each bin's mean predicted probability and observed frequency."""
     bins = (rows["probability"] * _BINS).astype(np.intp).clip(0, _BINS - 1)
     sums = zip(np.bincount(bins), np.bincount(bins, rows["probability"]), np.bincount(bins, is_hit), strict=True)
-    return [ReliabilityBin(predicted=said / size, observed=seen / size, rows=size) for size, said, seen in sums if size]
+    return [
+        ReliabilityBin(predicted=predicted_sum / size, observed=observed_sum / size, rows=size)
+        for size, predicted_sum, observed_sum in sums
+        if size
+    ]
 
 
 def _curve(ranking: Ranking, rows: Results, total: int) -> list[CurvePoint]:
-    flagged = ranking.hits + ranking.false_alarms
+    """Points of the precision-recall and ROC curves. Counts are scaled from the sample to `total` rows."""
+    flagged = ranking.true_positives + ranking.false_positives
     # Even steps in recall and in rows, so that a rare class keeps its detail.
     steps = np.linspace(0, 1, _CURVE_POINTS // 2)
     places = np.union1d(np.searchsorted(ranking.recall, steps), np.searchsorted(flagged / flagged[-1], steps))
@@ -218,9 +226,9 @@ def _curve(ranking: Ranking, rows: Results, total: int) -> list[CurvePoint]:
         CurvePoint(
             threshold=thresholds[at],
             precision=precision[at],
-            recall=ranking.hits[at] / ranking.hits[-1],
+            recall=ranking.true_positives[at] / ranking.true_positives[-1],
             flagged=round(flagged[at] * total / flagged[-1]),
-            false_positive_rate=ranking.false_alarms[at] / ranking.false_alarms[-1],
+            false_positive_rate=ranking.false_positives[at] / ranking.false_positives[-1],
         )
         for at in places
     ]

@@ -100,21 +100,21 @@ class ClassTarget(Target[Classification]):
         by_chance = 1 - float(((np.bincount(codes) / len(codes)) ** 2).sum())
         ordered = codes[np.argsort(values, axis=0, kind="stable")]
         changes = np.count_nonzero(ordered[1:] != ordered[:-1], axis=0) - (n_classes - 1)
-        telling = [encoder.names[k] for k in np.flatnonzero(changes < 0.06 * by_chance * (len(codes) - n_classes))]
+        leaking = [encoder.names[k] for k in np.flatnonzero(changes < 0.06 * by_chance * (len(codes) - n_classes))]
         message = (
-            f"One column alone nearly gives the label away: {quoted(telling)}. "
+            f"One column alone nearly gives the label away: {quoted(leaking)}. "
             "If it is not known before the label is, leave it out with `ignore`."
         )
-        return [Warnings.possible_leak(message, columns=telling, options=["ignore"])] if telling else []
+        return [Warnings.possible_leak(message, columns=leaking, options=["ignore"])] if leaking else []
 
 
 def read_classes(target: Column, columns: list[Column]) -> tuple[list[str], list[Notice]]:
     """The column's classes in order: by value if all are numbers, else by spelling."""
-    markers = {text for text in map(text_of, target.cells.values) if is_gap(text)}
+    gap_texts = {text for text in map(text_of, target.cells.values) if is_gap(text)}
     # NA is a class unless the other labels are numbers, or the file uses it for gaps elsewhere.
-    if markers and len(target.word_rows):
-        markers &= _gap_spellings(columns)
-    levels = Levels.of(target.cells, lambda text: text in markers or text.lower() in SPREADSHEET_ERRORS | {"", "?"})
+    if gap_texts and len(target.word_rows):
+        gap_texts &= _gap_spellings(columns)
+    levels = Levels.of(target.cells, lambda text: text in gap_texts or text.lower() in SPREADSHEET_ERRORS | {"", "?"})
     values = {name: numbers.parse(name, target.style.decimal or ".") for name in levels.names}
     are_numbers = not any(map(math.isnan, values.values()))
     notices = []
@@ -123,13 +123,14 @@ def read_classes(target: Column, columns: list[Column]) -> tuple[list[str], list
         notices.append(
             Warnings.labels_merged(f"Merged labels that differ only in spelling: {groups}.", columns=[target.name])
         )
-    if twins := [name for name in levels.names if name.endswith(".") and name[:-1] in values]:
-        message = f"{quoted(twins)} also appear without the dot, and were kept as separate classes."
+    if dotted := [name for name in levels.names if name.endswith(".") and name[:-1] in values]:
+        message = f"{quoted(dotted)} also appear without the dot, and were kept as separate classes."
         notices.append(Warnings.similar_labels(message, columns=[target.name]))
     return sorted(values, key=values.__getitem__) if are_numbers else sorted(values), notices
 
 
 def _gap_spellings(columns: list[Column]) -> set[str]:
+    """The texts that stand for a gap in the table's number columns."""
     spellings: set[str] = set()
     for column in columns:
         if column.is_numbers and column.gaps:
@@ -139,6 +140,7 @@ def _gap_spellings(columns: list[Column]) -> set[str]:
 
 
 def _index_of_unknown(unknown_labels: list[str], label: str, classes: list[str]) -> int:
+    """The label's index in `unknown_labels`, to which it is appended if it is new."""
     keys = list(map(level_key, unknown_labels))
     if level_key(label) in keys:
         return keys.index(level_key(label))

@@ -1,4 +1,4 @@
-"""Choosing where to draw the line between two classes, from scores on rows that their fit did not see."""
+"""Choosing the decision threshold between two classes, from out-of-fold scores."""
 
 import math
 from collections.abc import Callable
@@ -33,7 +33,7 @@ def choose_threshold(
             "This version has no out-of-fold scores of both classes. Give `threshold`, or train it again."
         )
     scores, classes, weights = out_of_fold.T
-    # Many rows can share a score but for the solver's last digits, and a cut among them would not hold.
+    # Scores that differ only by solver noise are rounded together, because a cut among them would be arbitrary.
     decimals = max(3, math.ceil(2 - math.log10(scores.std() or 1)))
     ranking = Ranking.of(classes == positive, sign * scores.round(decimals), weights)
     if goal.min_recall is not None:
@@ -46,8 +46,9 @@ def choose_threshold(
 
 
 def _lowest_with_precision(ranking: Ranking, wanted: float) -> int:
-    flagged = ranking.hits + ranking.false_alarms
-    precision = np.where(flagged >= min(_FEWEST_FLAGGED, ranking.hits[-1]), ranking.precision, 0)
+    """The place in the ranking that has the highest recall among those with the wanted precision."""
+    flagged = ranking.true_positives + ranking.false_positives
+    precision = np.where(flagged >= min(_FEWEST_FLAGGED, ranking.true_positives[-1]), ranking.precision, 0)
     if precision.max() < wanted:
         best = int(precision.argmax())
         raise Errors.goal_unreachable(
@@ -56,8 +57,8 @@ def _lowest_with_precision(ranking: Ranking, wanted: float) -> int:
             options={"min_precision": None, "kernel": "auto"},
         )
     last = np.flatnonzero(precision >= wanted)[-1]
-    # The first place with as many hits flags fewer rows for the same recall.
-    return int(np.argmax((ranking.hits == ranking.hits[last]) & (precision >= wanted)))
+    # The first place with as many true positives flags fewer rows for the same recall.
+    return int(np.argmax((ranking.true_positives == ranking.true_positives[last]) & (precision >= wanted)))
 
 
 def check_not_flat(scores: Floats) -> None:

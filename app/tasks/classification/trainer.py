@@ -20,7 +20,7 @@ from app.tasks.target import Targets
 from app.tasks.trainer import Trainer
 
 GOAL_METRIC = "average_precision"  # it does not depend on the threshold
-_RARE = 0.35
+_RARE = 0.35  # one of two classes is rare below this share; with more classes, the share shrinks in proportion
 _MOST_KEPT = 50_000  # out-of-fold scores, from which a threshold can be chosen later
 
 
@@ -46,13 +46,13 @@ class ClassTrainer(Trainer[Classification]):
             "metric": metric,
             "commonest": int(counts.argmax()),
             "positive": int(counts[1] <= counts[0]),
-            "class_weight": "balanced" if options.goals and _wants_weights(y, options) else options.class_weight,
+            "class_weight": "balanced" if options.goals and _should_balance(y, options) else options.class_weight,
             "against_rest": count > 2 and any(feature.needs_one_vs_rest(pairs) for feature in encoder.features),
         }
         return self.task.model_copy(update=fields).with_positive(options.positive)
 
     def variants(self, y: Targets, options: TrainOptions) -> list[Classification]:
-        if self.task.metric != "accuracy" and _wants_weights(y, options):
+        if self.task.metric != "accuracy" and _should_balance(y, options):
             return [self.task.model_copy(update={"class_weight": weights}) for weights in ("none", "balanced")]
         return [self.task]
 
@@ -73,10 +73,10 @@ class ClassTrainer(Trainer[Classification]):
         )
 
     def standardised_targets(self, y: Targets) -> Floats:
-        first = 1 if len(self.task.classes) == 2 else 0  # of two classes, one says it all
-        members = np.equal.outer(y, np.arange(first, len(self.task.classes))) * 1.0
-        members -= members.mean(axis=0)
-        return np.asarray(members / (members.std() or 1.0))
+        first = 1 if len(self.task.classes) == 2 else 0  # with two classes, one indicator column is enough
+        indicators = np.equal.outer(y, np.arange(first, len(self.task.classes))) * 1.0
+        indicators -= indicators.mean(axis=0)
+        return np.asarray(indicators / (indicators.std() or 1.0))
 
     def needs_more_calibration_rows(self, y: Targets) -> bool:
         count = len(self.task.classes)
@@ -123,7 +123,7 @@ class ClassTrainer(Trainer[Classification]):
         return self.task.model_copy(update={"threshold": threshold, "cut": cut})
 
 
-def _wants_weights(y: Floats, options: TrainOptions) -> bool:
-    """Unweighted, an SVM often gives up on a rare class, and then ranks it badly."""
+def _should_balance(y: Floats, options: TrainOptions) -> bool:
+    """Whether a class is rare and the user chose no `class_weight`. Unweighted, an SVM often ranks it badly."""
     shares = np.bincount(y.astype(np.intp)) / len(y)
     return bool(shares.min() < 2 * _RARE / len(shares)) and "class_weight" not in options.given

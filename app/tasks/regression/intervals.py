@@ -1,4 +1,7 @@
-"""Conformal intervals: a quantile of the errors on unseen rows, scaled by how large errors are for such a row."""
+"""Normalised split conformal intervals: a quantile of the held-out errors, times a width that depends on the row.
+
+The width is a product of a few curves, which are fitted greedily to the absolute errors.
+"""
 
 import math
 from typing import Self
@@ -9,7 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from app.arrays import Floats
 from app.codes.errors import Errors
 
-_MOST_STEPS = 4
+_MOST_CURVES = 4
 _MOST_PREDICTORS = 200
 _BINS = 8
 _ROWS_PER_BIN = 25
@@ -37,13 +40,14 @@ class Intervals(BaseModel):
 
     @classmethod
     def fit(cls, predictors: Floats, errors: Floats) -> Self:
-        """The widths are learned on half of the rows and the quantile on the rest, so that it covers."""
-        steps = _fit_steps(predictors[::2], errors[::2])
+        """The widths are learned on half of the rows and the quantile on the rest, which keeps the coverage valid."""
+        steps = _fit_curves(predictors[::2], errors[::2])
         rest = slice(1, None, 2) if steps else slice(None)
         scaled = errors[rest] / _widths(steps, predictors[rest])
         return cls(steps=steps, errors=np.sort(scaled[:: 1 + len(scaled) // _MOST_KEPT]))
 
     def can_cover(self, share: float) -> bool:
+        """Whether there are enough errors for an interval with this coverage."""
         return math.ceil(share * (len(self.errors) + 1)) <= len(self.errors)
 
     def check_can_cover(self, share: float) -> None:
@@ -58,30 +62,31 @@ class Intervals(BaseModel):
 
 
 def predictors_of(predictions: Floats, values: Floats) -> Floats:
+    """The columns on which a width may depend: the prediction, then the first features' values."""
     return np.column_stack([predictions, values[:, :_MOST_PREDICTORS]])
 
 
-def _widths(steps: list[WidthCurve], predictors: Floats) -> Floats:
-    return math.prod((step.at(predictors) for step in steps), start=np.ones(len(predictors)))
+def _widths(curves: list[WidthCurve], predictors: Floats) -> Floats:
+    return math.prod((curve.at(predictors) for curve in curves), start=np.ones(len(predictors)))
 
 
-def _fit_steps(predictors: Floats, errors: Floats) -> list[WidthCurve]:
-    steps: list[WidthCurve] = []
-    while len(steps) < _MOST_STEPS and len(errors) >= 2 * _ROWS_PER_BIN and errors.any():
-        left = errors / _widths(steps, predictors)
-        left = np.minimum(left / left.mean(), 6.0)
-        gain, step = max(
-            (_best_step(predictors, predictor, left) for predictor in range(predictors.shape[1])),
+def _fit_curves(predictors: Floats, errors: Floats) -> list[WidthCurve]:
+    curves: list[WidthCurve] = []
+    while len(curves) < _MOST_CURVES and len(errors) >= 2 * _ROWS_PER_BIN and errors.any():
+        unexplained = errors / _widths(curves, predictors)
+        unexplained = np.minimum(unexplained / unexplained.mean(), 6.0)
+        gain, curve = max(
+            (_fit_curve(predictors, predictor, unexplained) for predictor in range(predictors.shape[1])),
             key=lambda pair: pair[0],
         )
         if gain < 3:
             break
-        steps.append(step)
-    return steps
+        curves.append(curve)
+    return curves
 
 
-def _best_step(predictors: Floats, predictor: int, errors: Floats) -> tuple[float, WidthCurve]:
-    """A curve through the mean errors of some bins, and how far they differ beyond chance."""
+def _fit_curve(predictors: Floats, predictor: int, errors: Floats) -> tuple[float, WidthCurve]:
+    """A z-score of how much the mean error varies over one predictor's bins, and a curve through those means."""
     is_known = ~np.isnan(predictors[:, predictor])
     values = predictors[is_known, predictor]
     count = min(_BINS, len(values) // _ROWS_PER_BIN)
@@ -91,8 +96,8 @@ def _best_step(predictors: Floats, predictor: int, errors: Floats) -> tuple[floa
     _, bins = np.unique(np.searchsorted(edges, values), return_inverse=True)
     sizes = np.bincount(bins)
     means = (np.bincount(bins, errors[is_known]) + 5 * errors.mean()) / (sizes + 5) / errors.mean()
-    spread = float(sizes @ (means - 1) ** 2) * errors.mean() ** 2 / (errors.var() or 1.0)
-    gain = (spread - len(sizes)) / math.sqrt(2 * len(sizes))
+    chi_squared = float(sizes @ (means - 1) ** 2) * errors.mean() ** 2 / (errors.var() or 1.0)
+    gain = (chi_squared - len(sizes)) / math.sqrt(2 * len(sizes))
     return gain, WidthCurve(
         predictor=predictor, knots=(np.bincount(bins, values) / sizes).tolist(), factors=means.tolist()
     )

@@ -27,10 +27,17 @@ class RegressionReporter(Reporter[Regression]):
 
     def totals(self, results: Results) -> Floats:
         errors = results["value"] - results["truth"]
-        offsets = results["truth"] - self.task.mean
+        deviations = results["truth"] - self.task.mean
         covered = results["is_covered"].sum() if "is_covered" in results else np.nan
         return np.array(
-            [errors @ errors, np.abs(errors).sum(), offsets.sum(), offsets @ offsets, np.abs(offsets).sum(), covered]
+            [
+                errors @ errors,
+                np.abs(errors).sum(),
+                deviations.sum(),
+                deviations @ deviations,
+                np.abs(deviations).sum(),
+                covered,
+            ]
         )
 
     def measure(self, metric: str, results: Results, weights: Floats | None = None) -> float:
@@ -40,23 +47,25 @@ class RegressionReporter(Reporter[Regression]):
         )
 
     def report(self, tally: Tally, unknown_labels: list[str], groups: Ints | None = None) -> Measured:
-        squared, absolute, offset, squared_offset, absolute_offset, coverage = (tally.totals / tally.rows).tolist()
-        variance = squared_offset - offset**2
+        mse, mean_absolute_error, mean_deviation, baseline_mse, baseline_mae, coverage = (
+            tally.totals / tally.rows
+        ).tolist()
+        variance = baseline_mse - mean_deviation**2
         rows = tally.sample
         plotted = np.sort(np.random.default_rng(0).permutation(len(rows["truth"]))[:_PLOTTED])
         scores = RegressionScores(
             total=tally.rows,
-            rmse=math.sqrt(squared),
-            mae=absolute,
-            r2=1 - squared / variance if variance > 1e-12 * squared_offset else None,
-            baseline=math.sqrt(squared_offset),
+            rmse=math.sqrt(mse),
+            mae=mean_absolute_error,
+            r2=1 - mse / variance if variance > 1e-12 * baseline_mse else None,
+            baseline=math.sqrt(baseline_mse),
             coverage=None if math.isnan(coverage) else coverage,
             residuals=[Residual(actual=rows["truth"][row], predicted=rows["value"][row]) for row in plotted],
             metric=self.task.metric,
             warnings=[],
         )
         value = scores.metric_value = getattr(scores, self.task.metric)
-        baseline = scores.metric_baseline = absolute_offset if self.task.metric == "mae" else scores.baseline
+        baseline = scores.metric_baseline = baseline_mae if self.task.metric == "mae" else scores.baseline
         if value >= baseline:
             message = f"Its {self.task.metric} is {value:.4g}, no better than the {baseline:.4g} of guessing the mean."
             scores.warnings.append(Warnings.below_baseline(message))

@@ -29,10 +29,10 @@ class QuantityTarget(Target[Regression]):
 
     @classmethod
     def guess_column(cls, columns: list[Column], limits: TableLimits) -> tuple[Column | None, list[Notice]]:
-        able = [column for column in columns if column.is_numbers and label_column.is_usable(column)] or columns
-        if named := [column for column in able if label_rank(column.name) is not None]:
+        plausible = [column for column in columns if column.is_numbers and label_column.is_usable(column)] or columns
+        if named := [column for column in plausible if label_rank(column.name) is not None]:
             return named[-1], []
-        return able[-1], [label_column.guessed(able[-1], "as it is the last column of numbers")]
+        return plausible[-1], [label_column.guessed(plausible[-1], "as it is the last column of numbers")]
 
     @classmethod
     def new_task(
