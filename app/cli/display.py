@@ -29,8 +29,8 @@ from app.schemas import (
 )
 
 Reply = TypeVar("Reply")
-_MOST_CLASSES_IN_MATRIX = 12
-_TIME = "%Y-%m-%d %H:%M"
+_MAX_CLASSES_IN_MATRIX = 12
+_TIME_FORMAT = "%Y-%m-%d %H:%M"
 
 
 def show(reply: Reply, as_json: bool, as_text: Callable[[Reply], None]) -> None:
@@ -107,7 +107,7 @@ def threshold(description: Description) -> None:
 
 def report(report: AnyReport) -> None:
     if isinstance(report, Report):
-        _classes(report)
+        _classification_report(report)
     else:
         typer.secho(f"{report.model}, version {report.version}: {report.task}, {report.total:,} rows", bold=True)
     names = ("rmse", "mae", "r2", "coverage", "flagged", "roc_auc", "average_precision", "f1", "log_loss", "brier")
@@ -122,7 +122,7 @@ def report(report: AnyReport) -> None:
     warnings(report.warnings)
 
 
-def _classes(report: Report) -> None:
+def _classification_report(report: Report) -> None:
     low, high = report.interval
     typer.secho(f"{report.model}, version {report.version}: accuracy {report.accuracy:.1%}", bold=True)
     typer.echo(f"{report.correct:,} of {report.total:,} rows right; 95% interval {low:.1%} to {high:.1%}")
@@ -130,7 +130,7 @@ def _classes(report: Report) -> None:
     scores = report.per_class.items()
     rows = [(name, f"{s.precision:.3f}", f"{s.recall:.3f}", f"{s.f1:.3f}", s.support) for name, s in scores]
     _table(["class", "precision", "recall", "f1", "rows"], rows)
-    if len(report.classes) <= _MOST_CLASSES_IN_MATRIX:
+    if len(report.classes) <= _MAX_CLASSES_IN_MATRIX:
         counts = zip(report.classes, report.confusion, strict=True)
         _table(["true \\ predicted", *report.classes], [(name, *row) for name, row in counts])
 
@@ -164,7 +164,7 @@ def _score(version: VersionSummary) -> str | None:
 
 
 def _time(version: VersionSummary) -> str:
-    return version.created_at.astimezone().strftime(_TIME)
+    return version.created_at.astimezone().strftime(_TIME_FORMAT)
 
 
 def _table(headings: list[str], rows: list[Any], if_empty: str = "") -> None:
@@ -172,7 +172,7 @@ def _table(headings: list[str], rows: list[Any], if_empty: str = "") -> None:
         typer.echo(if_empty)
         return
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
-    # Text, so that brackets in a name are not read as markup.
+    # Cells are wrapped in Text, so that rich does not read brackets in a name as markup.
     for place, heading in enumerate(headings):
         table.add_column(Text(printable(heading)), justify="right" if place else "left", overflow="fold")
     for row in rows:
@@ -189,17 +189,17 @@ def as_prediction(row: dict[str, str]) -> dict[str, Any]:
     if row["prediction_error"]:
         empty = {name.removeprefix("predicted_"): None for name in added if name.startswith("predicted_")}
         return empty | {"error": row["prediction_error"]}
-    figures = {name: float(row[name].replace(",", ".")) for name in added if name not in TEXT_COLUMNS}
+    numbers = {name: float(row[name].replace(",", ".")) for name in added if name not in TEXT_COLUMNS}
 
-    def group(prefix: str) -> dict[str, float]:
-        return {name.removeprefix(prefix): value for name, value in figures.items() if name.startswith(prefix)}
+    def with_prefix(prefix: str) -> dict[str, float]:
+        return {name.removeprefix(prefix): value for name, value in numbers.items() if name.startswith(prefix)}
 
-    explanation = {"base": figures.get("explanation_base"), "contributions": group("contribution_")}
+    explanation = {"base": numbers.get("explanation_base"), "contributions": with_prefix("contribution_")}
     label = {"label": unguarded(row["predicted_label"])} if "predicted_label" in added else {}
     extras = {
-        "probabilities": group("probability_"),
-        "interval": list(group("interval_").values()),
+        "probabilities": with_prefix("probability_"),
+        "interval": list(with_prefix("interval_").values()),
         "explanation": explanation["contributions"] and explanation,
         "warning": row["prediction_warning"],
     }
-    return label | group("predicted_") | {name: value for name, value in extras.items() if value}
+    return label | with_prefix("predicted_") | {name: value for name, value in extras.items() if value}

@@ -10,13 +10,14 @@ import typer
 from app.codes.errors import LocalErrors
 from app.errors import ServiceError
 
+# Exit codes. Typer uses 2 for a usage error.
 REFUSED = 1
 UNREACHABLE = 3
 SOME_ROWS_FAILED = 4
 
 
 @contextmanager
-def reported() -> Iterator[None]:
+def reporting_errors() -> Iterator[None]:
     try:
         yield
     except ServiceError as error:
@@ -32,5 +33,5 @@ def reported() -> Iterator[None]:
 
 
 def printable(text: str) -> str:
-    """Users' text, with nothing in it that a terminal would obey."""
+    """The text with control characters escaped, so that a name from a file cannot send commands to the terminal."""
     return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from app.cli.failures import reported
+from app.cli.failures import reporting_errors
 from app.codes.errors import LocalErrors
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ def serve(
     no_worker: Annotated[bool, typer.Option("--no-worker", help="Leave training to separate workers.")] = False,
 ) -> None:
     """Run the API and one training worker."""
-    with reported(), ExitStack() as cleanup:
+    with reporting_errors(), ExitStack() as cleanup:
         settings = _settings(data_dir=data_dir, demo=demo or None, worker=False if no_worker else None)
         os.environ.update(settings.as_environment())
         if workers > 1 and not os.environ.get("PROMETHEUS_MULTIPROC_DIR"):
@@ -46,7 +46,7 @@ def serve(
         from app.storage.file_store import FileStore
 
         logs.configure(settings.log_level)
-        # Here, so that a fault is one clear line and not a crash in each process.
+        # Open the storage before any API process starts, so that a fault is one clear line and not a crash in each.
         database = Database(settings)
         Queue(database, settings).migrate()
         database.engine.dispose()
@@ -73,7 +73,7 @@ def serve(
 
 def worker(data_dir: DataDir = None) -> None:
     """Run a training worker alone."""
-    with reported():
+    with reporting_errors():
         settings = _settings(data_dir=data_dir)
 
         from app.jobs.worker import work
@@ -83,7 +83,7 @@ def worker(data_dir: DataDir = None) -> None:
 
 def backup(folder: Annotated[Path, typer.Argument(help="A new or empty folder.")], data_dir: DataDir = None) -> None:
     """Copy the data, even while it is being served. To restore, serve the copy."""
-    with reported():
+    with reporting_errors():
         from app.storage.backup import back_up
 
         files = back_up(_settings(data_dir=data_dir), folder)

@@ -14,7 +14,7 @@ from typing import IO, TYPE_CHECKING, Annotated, Any
 import typer
 
 from app.cli import display
-from app.cli.failures import SOME_ROWS_FAILED, reported
+from app.cli.failures import SOME_ROWS_FAILED, reporting_errors
 from app.cli.flags import with_flags_for
 from app.codes.errors import LocalErrors
 from app.errors import counted
@@ -46,7 +46,7 @@ def _connected(url: str) -> Iterator["Client"]:
 
     from app.client import Client
 
-    with reported():
+    with reporting_errors():
         try:
             with Client(url) as client:
                 yield client
@@ -55,12 +55,12 @@ def _connected(url: str) -> Iterator["Client"]:
 
 
 @contextmanager
-def _sending(path: Path) -> Iterator[IO[bytes]]:
+def _open_for_upload(path: Path) -> Iterator[IO[bytes]]:
     if path.is_file():
         with display.progress() as bars, bars.open(path, "rb", description="uploading") as file:
             yield file
         return
-    # A pipe has no length to announce.
+    # An upload needs its length in advance, so a pipe is copied to a file first.
     with tempfile.TemporaryFile() as copy, sys.stdin.buffer if str(path) == "-" else path.open("rb") as pipe:
         shutil.copyfileobj(pipe, copy)
         copy.seek(0)
@@ -78,7 +78,7 @@ def train(
 ) -> None:
     """Train a model on a table."""
     with _connected(url) as client:
-        with _sending(file) as table:
+        with _open_for_upload(file) as table:
             job = client.train(table, wait=False, test_file=test_file, **options)
         if wait:
             try:
@@ -104,10 +104,10 @@ def predict(
 ) -> None:
     """Print a table with its predictions added."""
     options |= {"model": model, "version": version, "probabilities": probabilities, "explain": explain}
-    kind = options.pop("output")
+    output_format = options.pop("output")
     with _connected(url) as client, tempfile.TemporaryFile() as output:
-        with _sending(file) as table:
-            scored = client.predict_csv(table, output, None if as_json else kind, interval=interval, **options)
+        with _open_for_upload(file) as table:
+            scored = client.predict_csv(table, output, None if as_json else output_format, interval=interval, **options)
         output.seek(0)
         if not as_json:
             shutil.copyfileobj(output, sys.stdout.buffer)
@@ -146,7 +146,7 @@ def accuracy(
         if file is None:
             report = client.accuracy(model=model, version=version, **options)
         else:
-            with _sending(file) as table:
+            with _open_for_upload(file) as table:
                 report = client.accuracy(table, model=model, version=version, **options)
         display.show(report, as_json, display.report)
 
@@ -235,7 +235,7 @@ def drift(
     **options: Any,
 ) -> None:
     """Compare recent predictions, or a table, with training."""
-    with _connected(url) as client, _sending(file) if file else nullcontext() as table:
+    with _connected(url) as client, _open_for_upload(file) if file else nullcontext() as table:
         display.show(client.drift(name, table, version=version, hours=hours, **options), as_json, display.drift)
 
 
@@ -244,7 +244,7 @@ def feedback(
     name: str, file: Annotated[Path, _TABLE], url: Url = DEFAULT_URL, as_json: AsJson = False, **options: Any
 ) -> None:
     """Send a table of ids and their true labels."""
-    with _connected(url) as client, _sending(file) as table:
+    with _connected(url) as client, _open_for_upload(file) as table:
         display.show(client.feedback(name, table, **options), as_json, display.feedback)
 
 

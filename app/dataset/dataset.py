@@ -50,7 +50,7 @@ def load_dataset(
         )
     y = no_targets(loaded.rows)
     if roles.target is not None:
-        y, skipped = target_of(task).read_training(roles.target)
-        notices += skipped
+        y, skip_notices = target_of(task).read_training(roles.target)
+        notices += skip_notices
     notices = loaded.table.notices + notices + role_notices(assigned)
     return Dataset(loaded, task, roles.target, y, features, roles.auxiliary_columns, dropped, notices)

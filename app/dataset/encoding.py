@@ -18,12 +18,12 @@ from app.settings import MB, TableLimits
 from app.tasks.registry import TASKS
 
 _BLOCK_CELLS = 2**18
-_LONG = 20_000  # rows, from which threads gain more than they cost
+_MIN_ROWS_FOR_THREADS = 20_000  # with fewer, threads cost more than they gain
 
 
 class Encoded(NamedTuple):
     X: Matrix
-    fingerprints: Hashes
+    fingerprints: Hashes  # a hash of each row, by which later rows are recognised as repeats
 
 
 def fit_encoder(
@@ -31,9 +31,9 @@ def fit_encoder(
 ) -> Encoder:
     max_levels = options.max_levels or limits.max_levels
     context = FitContext(rows, weights, options.scale, max_levels, TASKS[data.task.name].detects_novelty, options.embed)
-    with ThreadPoolExecutor(_threads(rows, limits)) as pool:
-        each = pool.map if len(rows) >= _LONG else map
-        features = list(each(lambda column: data.features[column].fit(column, context), data.features))
+    with ThreadPoolExecutor(_thread_count(rows, limits)) as pool:
+        map_columns = pool.map if len(rows) >= _MIN_ROWS_FOR_THREADS else map
+        features = list(map_columns(lambda column: data.features[column].fit(column, context), data.features))
     width = sum(feature.width for feature in features if not feature.needs_cells)
     if width > limits.max_encoded_width:
         raise Errors.too_wide(
@@ -44,35 +44,36 @@ def fit_encoder(
 
 
 def read_rows(data: Dataset, encoder: Encoder, rows: Ints) -> Rows:
-    return encoder.read(data.loaded.some(rows), [feature.position for feature in encoder.features])
+    """The features' values in these rows of the table, parsed but not yet encoded as terms."""
+    return encoder.read(data.loaded.batch_of(rows), [feature.position for feature in encoder.features])
 
 
 def encode(
     data: Dataset, encoder: Encoder, rows: Ints, limits: TableLimits, input_warnings: InputWarnings | None = None
 ) -> Encoded:
     step = 2048 if encoder.is_sparse else max(256, _BLOCK_CELLS // encoder.width)
-    X = None if encoder.is_sparse else _empty(len(rows), encoder.width, limits)
+    X = None if encoder.is_sparse else _allocate_matrix(len(rows), encoder.width, limits)
 
-    def encode_block(at: int) -> tuple[Matrix, Hashes, Ints]:
-        some = read_rows(data, encoder, rows[at : at + step])
-        block = encoder.encode(some)
+    def encode_block(start: int) -> tuple[Matrix, Hashes, Ints]:
+        block_rows = read_rows(data, encoder, rows[start : start + step])
+        block = encoder.encode(block_rows)
         if X is not None:
-            X[at : at + step] = block
-        gaps = np.isnan(some.values[: 0 if some.is_in_range else None]).sum(axis=0)
-        return block if X is None else None, fingerprints(some), gaps
+            X[start : start + step] = block
+        gaps = np.isnan(block_rows.values[: 0 if block_rows.is_in_range else None]).sum(axis=0)
+        return block if X is None else None, fingerprints(block_rows), gaps
 
-    with ThreadPoolExecutor(_threads(rows, limits) if encoder.all_numbers else 1) as pool:
+    with ThreadPoolExecutor(_thread_count(rows, limits) if encoder.all_numbers else 1) as pool:
         blocks, hashes, gaps = zip(*pool.map(encode_block, range(0, len(rows), step)), strict=True)
     if input_warnings:
         input_warnings.count_gaps(np.sum(gaps, axis=0))
     return Encoded(stacked(list(blocks)) if X is None else X, np.concatenate(hashes))
 
 
-def _threads(rows: Ints, limits: TableLimits) -> int:
-    return (limits.fit_threads or usable_cores()) if len(rows) >= _LONG else 1
+def _thread_count(rows: Ints, limits: TableLimits) -> int:
+    return (limits.fit_threads or usable_cores()) if len(rows) >= _MIN_ROWS_FOR_THREADS else 1
 
 
-def _empty(rows: int, width: int, limits: TableLimits) -> Floats:
+def _allocate_matrix(rows: int, width: int, limits: TableLimits) -> Floats:
     limit = limits.fit_memory_mb
     if limit is not None and (needed := rows * width * 8 / MB) > limit:
         raise Errors.out_of_memory(

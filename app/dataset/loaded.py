@@ -15,7 +15,7 @@ from app.tables.table import Table
 
 class LoadedTable:
     def __init__(
-        self, table: Table, progress: Callable[[float], None] = lambda _: None, most_cells: float = math.inf
+        self, table: Table, progress: Callable[[float], None] = lambda _: None, max_cells: float = math.inf
     ) -> None:
         self.table = table
         self.is_complete = True
@@ -25,29 +25,29 @@ class LoadedTable:
         cells = 0
         with ThreadPoolExecutor(usable_cores()) as pool:
             for part in table.data_batches():
-                if cells > most_cells:
+                if cells > max_cells:
                     self.is_complete = False
                     break
                 parts.append(part)
                 parsing.append(pool.submit(part.numbers, table.number_places))
-                if most_cells < math.inf:  # weighing a part takes time
-                    cells += part.cost(width)
+                if max_cells < math.inf:  # measuring a part takes time
+                    cells += part.size_in_cells(width)
                 progress(table.source.share_read)
         self.batch = type(parts[0]).join(parts)
         self.rows = len(self.batch)
         # One row for each number column, and a last one of NaN for all the others.
-        self._plain = np.empty((len(table.number_places) + 1, self.rows))
-        self._plain[-1] = np.nan
+        self._parsed_numbers = np.empty((len(table.number_places) + 1, self.rows))
+        self._parsed_numbers[-1] = np.nan
         start = 0
         parsing.reverse()
         for part in parts:
-            self._plain[:-1, start : start + len(part)] = parsing.pop().result().T
+            self._parsed_numbers[:-1, start : start + len(part)] = parsing.pop().result().T
             start += len(part)
-        self._slots = np.full(width, -1)
-        self._slots[table.number_places] = np.arange(len(table.number_places))
+        self._slot_of_column = np.full(width, -1)
+        self._slot_of_column[table.number_places] = np.arange(len(table.number_places))
         headings: Sequence[str | None] = table.header or (None,) * width
         self.columns = [
-            Column(self.batch, place, name, heading, self._plain[self._slots[place]])
+            Column(self.batch, place, name, heading, self._parsed_numbers[self._slot_of_column[place]])
             for place, (name, heading) in enumerate(zip(table.names, headings, strict=True))
         ]
 
@@ -59,16 +59,16 @@ class LoadedTable:
 
     def numbers(self, places: Sequence[int], rows: Ints) -> Floats:
         found = np.empty((len(places), len(rows)))
-        for k, slot in enumerate(self._slots[list(places)].tolist()):
-            self._plain[slot].take(rows, out=found[k], mode="clip")
+        for k, slot in enumerate(self._slot_of_column[list(places)].tolist()):
+            self._parsed_numbers[slot].take(rows, out=found[k], mode="clip")
         return found.T
 
-    def some(self, rows: Ints) -> Batch:
-        return _SomeRows(self, rows)
+    def batch_of(self, rows: Ints) -> Batch:
+        return _RowSubset(self, rows)
 
 
-class _SomeRows(Batch):
-    """Answers from what the columns have already parsed."""
+class _RowSubset(Batch):
+    """Some rows of a loaded table as a batch, which reuses what the columns have already parsed."""
 
     def __init__(self, loaded: LoadedTable, rows: Ints) -> None:
         self._loaded = loaded

@@ -22,8 +22,8 @@ _PREVIEW_CELLS = 1_000_000
 
 
 def preview_of(file: IO[bytes], options: ColumnOptions, limits: TableLimits, cancellation: Cancellation) -> Preview:
-    """What would fail in training for want of a good target is only a warning here, so that one can be picked."""
-    loaded = LoadedTable(open_table(file, options, limits, cancellation=cancellation), most_cells=_PREVIEW_CELLS)
+    """Describe a file's columns and task. A bad target is only a warning here, so that the user can pick another."""
+    loaded = LoadedTable(open_table(file, options, limits, cancellation=cancellation), max_cells=_PREVIEW_CELLS)
     roles = Roles(loaded, options, limits)
     task = None
     try:
@@ -54,13 +54,13 @@ def _describe(column: Column, role: Role | None, task: Task | None, sample: list
     if role is not None:
         kind = next(name for name, known in KINDS.items() if known is role.kind)
     exclusion = role.exclusion if role else None
-    # Text and dates are named only where they were asked for, so a caller that knows two kinds sees no third.
-    is_plain = role is None or exclusion is None or not role.kind.opt_in_name
+    # A text or date column that is left out shows as a number or a category, for callers that know only those two.
+    shows_own_kind = role is None or exclusion is None or not role.kind.opt_in_name
     cells = (row[column.position].strip()[:60] for row in sample if column.position < len(row))
     return ColumnPreview(
         name=column.name,
         position=column.position + 1,
-        type=kind if is_plain else "number" if column.is_numbers else "category",
+        type=kind if shows_own_kind else "number" if column.is_numbers else "category",
         role="label" if role is None else "dropped" if exclusion else "feature",
         reason=exclusion.reason if exclusion else None,
         reason_code=exclusion.code if exclusion else None,

@@ -9,24 +9,24 @@ from app.errors import quoted
 from app.options import joined_list
 from app.schemas import Notice
 
-_MOST_OF_A_CODE = 20
+_MAX_NOTICES_PER_CODE = 20
 
 
 def role_notices(roles: dict[Column, Role]) -> list[Notice]:
     notices = []
     left_out: dict[tuple[Exclusion, str | None], list[str]] = {}
     for column, role in roles.items():
-        if role.exclusion is None and not (role.is_asked and role.kind is Category):
+        if role.exclusion is None and not (role.is_user_choice and role.kind is Category):
             notices += role.kind.reading_notices(column)
-        elif role.exclusion is not None and not role.is_asked:
+        elif role.exclusion is not None and not role.is_user_choice:
             option = role.kind.option if role.exclusion == not_requested(role.kind) else None
             left_out.setdefault((role.exclusion, option), []).append(column.name)
     notices += [_left_out_notice(names, *cause) for cause, names in left_out.items()]
-    return _without_floods(notices)
+    return _capped_per_code(notices)
 
 
 def _left_out_notice(names: list[str], exclusion: Exclusion, option: str | None) -> Notice:
-    """`option` is the one that asks for this kind of column, if that is all that they lack."""
+    """One warning for all the columns left out for one reason. `option`, if given, would bring them in."""
     message = f"Left out {quoted(names)}: {exclusion.reason}."
     if option:
         value = joined_list(names) if len(names) <= 8 else "auto"
@@ -36,15 +36,15 @@ def _left_out_notice(names: list[str], exclusion: Exclusion, option: str | None)
     return Warnings.column_dropped(f"{message} `features` brings a column back.", names, ["features"])
 
 
-def _without_floods(notices: list[Notice]) -> list[Notice]:
-    """One spoiled row of a wide table would otherwise get a warning for each column."""
+def _capped_per_code(notices: list[Notice]) -> list[Notice]:
+    """The first notices of each code, and a count of the rest: one bad row can cause a notice for every column."""
     kept = []
     by_code: dict[str, list[Notice]] = {}
     for notice in notices:
         by_code.setdefault(notice.code, []).append(notice)
-    for code, alike in by_code.items():
-        kept += alike[:_MOST_OF_A_CODE]
-        if rest := alike[_MOST_OF_A_CODE:]:
+    for code, same_code in by_code.items():
+        kept += same_code[:_MAX_NOTICES_PER_CODE]
+        if rest := same_code[_MAX_NOTICES_PER_CODE:]:
             columns = [name for notice in rest for name in notice.columns]
             kept.append(Warnings[code](f"The same goes for {len(rest):,} more columns.", columns))
     return kept

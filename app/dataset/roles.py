@@ -1,4 +1,4 @@
-"""Which column of a table plays which part: the target, the features, and what is left out."""
+"""Choosing each column's role: the target, a feature, or left out."""
 
 from dataclasses import dataclass
 
@@ -44,7 +44,7 @@ _AUXILIARY_OPTIONS = ("weight", "group", "time")
 class Role:
     kind: type[Feature]
     exclusion: Exclusion | None = None  # None for a feature
-    is_asked: bool = False  # whether the user, and not a rule, decided
+    is_user_choice: bool = False  # whether the user, and not a rule, decided
 
 
 class Roles:
@@ -54,25 +54,25 @@ class Roles:
         self.columns = loaded.columns
         names = loaded.table.names
         self._possible_targets = loaded.possible_targets
-        self._format_label = loaded.table.label_place
-        if self._format_label is not None:
+        self._label_place = loaded.table.label_place
+        if self._label_place is not None:
             _refuse_column_options(options)
-        self._wanted = set(listed_columns(names, options.features, "features"))
+        self._in_features = set(listed_columns(names, options.features, "features"))
         self._ignored = set(listed_columns(names, options.ignore, "ignore"))
-        self._declared = loaded.table.category_places
-        self._named: dict[int, type[Feature]] = {}
-        self._all_of: set[type[Feature]] = set()
+        self._file_categories = loaded.table.category_places
+        self._given_kinds: dict[int, type[Feature]] = {}
+        self._auto_kinds: set[type[Feature]] = set()  # those whose option is `auto`, as in text=auto
         for kind in KINDS.values():
             text = getattr(options, kind.option) if kind.option else None
             if kind.opt_in_name and text and text.strip().lower() == "auto":
-                self._all_of.add(kind)
+                self._auto_kinds.add(kind)
                 continue
             for place in listed_columns(names, text, kind.option or ""):
-                if self._named.setdefault(place, kind) is not kind:
+                if self._given_kinds.setdefault(place, kind) is not kind:
                     raise Errors.invalid_option(
                         f"{names[place]!r} is given two kinds of column. Choose one.",
                         columns=[names[place]],
-                        options=[own.option for own in (self._named[place], kind) if own.option],
+                        options=[given.option for given in (self._given_kinds[place], kind) if given.option],
                     )
         self.auxiliary_columns = {
             option: self.columns[find_column(names, name, option)]
@@ -80,15 +80,15 @@ class Roles:
             if (name := getattr(options, option))
         }
         self.target = self.columns[find_column(names, options.target, "target")] if options.target else None
-        self._check_no_two_parts()
+        self._check_no_conflicting_roles()
 
-    def _check_no_two_parts(self) -> None:
-        apart = {column.position for option, column in self.auxiliary_columns.items() if option != "time"}
+    def _check_no_conflicting_roles(self) -> None:
+        weight_and_group = {column.position for option, column in self.auxiliary_columns.items() if option != "time"}
         target = {self.target.position} if self.target else set()
-        inputs = self._wanted | {place for place, kind in self._named.items() if kind.opt_in_name}
+        inputs = self._in_features | {place for place, kind in self._given_kinds.items() if kind.opt_in_name}
         auxiliary_columns = {column.position for column in self.auxiliary_columns.values()}
-        if both := (inputs & (self._ignored | target | apart)) | (target & auxiliary_columns):
-            names = [self.columns[place].name for place in sorted(both)]
+        if conflicts := (inputs & (self._ignored | target | weight_and_group)) | (target & auxiliary_columns):
+            names = [self.columns[place].name for place in sorted(conflicts)]
             raise Errors.invalid_option(
                 f"{quoted(names)} cannot be in `features` and also be ignored or the label. "
                 "Nor can `weight` or `group`.",
@@ -97,7 +97,7 @@ class Roles:
             )
 
     def choose_task(self) -> tuple[Task, list[Notice]]:
-        """Sets `target` too, if the user named none."""
+        """The task, and notices about what was guessed. Also sets `target`, if the user named none."""
         task_type = task_named(self._options.task) if self._options.task else None
         needs_target = task_type is None or task_type.target.is_required
         notices: list[Notice] = []
@@ -105,8 +105,8 @@ class Roles:
             detail = "The file has one column, but training needs features and a label. Check the `delimiter`."
             raise Errors.one_column(detail)
         if self.target is None:
-            taken = self._wanted | self._ignored | {column.position for column in self.auxiliary_columns.values()}
-            taken |= {place for place, named in self._named.items() if named.opt_in_name}
+            taken = self._in_features | self._ignored | {column.position for column in self.auxiliary_columns.values()}
+            taken |= {place for place, kind in self._given_kinds.items() if kind.opt_in_name}
             free = [column for column in self._possible_targets if column.position not in taken]
             if not free and needs_target:
                 raise Errors.invalid_option(
@@ -115,48 +115,51 @@ class Roles:
             self.target, notices = (task_type or TASKS["classification"]).target.guess_column(free, self._limits)
         if self.target is not None:
             place = self.target.position
-            self.target.is_categorical = self._named.get(place) is Category or place in self._declared
+            self.target.is_categorical = self._given_kinds.get(place) is Category or place in self._file_categories
             is_quantity = self.target.is_continuous and not self.target.is_categorical
             task_type = task_type or TASKS["regression" if is_quantity else "classification"]
         assert task_type is not None
-        task, remarks = task_type.target.new_task(self.target, self._possible_targets, self._options, self._limits)
-        return task, notices + remarks
+        task, task_notices = task_type.target.new_task(self.target, self._possible_targets, self._options, self._limits)
+        return task, notices + task_notices
 
     def assign(self, detects_novelty: bool) -> dict[Column, Role]:
         """The role of each column but the target."""
         roles = {column: self._role(column, detects_novelty) for column in self.columns if column is not self.target}
         if any(role.exclusion is None for role in roles.values()):
             return roles
-        # With nothing else to learn from: a measurement that counts upwards, or else text and dates.
-        counters = {c: r.kind for c, r in roles.items() if r.exclusion is ROW_NUMBER and not could_be_identifier(c)}
+        # No feature is left, so bring back the first of these that exists: columns that only look like row numbers,
+        # text and dates that were not asked for, or identifiers that could be short texts.
+        row_numbers = {c: r.kind for c, r in roles.items() if r.exclusion is ROW_NUMBER and not could_be_identifier(c)}
         opt_in = {c: r.kind for c, r in roles.items() if r.exclusion == not_requested(r.kind)}
         short_texts: dict[Column, type[Feature]] = {
             c: Text for c, r in roles.items() if r.exclusion is IDENTIFIER and _could_be_words(c)
         }
-        return roles | {column: Role(kind) for column, kind in (counters or opt_in or short_texts).items()}
+        return roles | {column: Role(kind) for column, kind in (row_numbers or opt_in or short_texts).items()}
 
     def _role(self, column: Column, detects_novelty: bool) -> Role:
         place = column.position
-        kind = self._named.get(place) or (Category if place in self._declared else kind_of(column))
-        if kind is Number and Date in self._all_of and is_unix_time(column):
+        kind = self._given_kinds.get(place) or (Category if place in self._file_categories else kind_of(column))
+        if kind is Number and Date in self._auto_kinds and is_unix_time(column):
             kind = Date
-        is_named = place in self._wanted or (place in self._named and (not self._wanted or kind.opt_in_name))
-        if self._format_label not in (None, place):
+        is_named = place in self._in_features or (
+            place in self._given_kinds and (not self._in_features or kind.opt_in_name)
+        )
+        if self._label_place not in (None, place):
             return Role(kind)
         if place in self._ignored:
-            return Role(kind, IGNORED, is_asked=True)
+            return Role(kind, IGNORED, is_user_choice=True)
         for option, auxiliary in self.auxiliary_columns.items():
             if auxiliary is column and not (option == "time" and is_named):
-                return Role(kind, named_in(option), is_asked=True)
+                return Role(kind, named_in(option), is_user_choice=True)
         exclusion = default_exclusion(column)
         if exclusion in (EMPTY, NESTED):
             return Role(kind, exclusion)
-        if is_named or (kind in self._all_of and exclusion is not CONSTANT):
-            return Role(kind, is_asked=place in self._named)
-        if self._wanted:
-            return Role(kind, NOT_IN_FEATURES, is_asked=True)
-        if place == self._format_label:
-            return Role(kind, FORMAT_LABEL, is_asked=True)
+        if is_named or (kind in self._auto_kinds and exclusion is not CONSTANT):
+            return Role(kind, is_user_choice=place in self._given_kinds)
+        if self._in_features:
+            return Role(kind, NOT_IN_FEATURES, is_user_choice=True)
+        if place == self._label_place:
+            return Role(kind, FORMAT_LABEL, is_user_choice=True)
         if detects_novelty and kind is Number and is_time_like(column):
             return Role(kind, TIME_LIKE)
         if exclusion is CONSTANT:
@@ -165,6 +168,7 @@ class Roles:
 
 
 def _could_be_words(column: Column) -> bool:
+    """Whether a column that was taken for an identifier has few enough digits to be read as text."""
     if column.is_numbers or names_identifier(column.name):
         return False
     text = "".join(column.some_names)

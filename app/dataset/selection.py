@@ -21,10 +21,10 @@ from app.tasks.registry import target_of
 
 @dataclass(frozen=True)
 class RowSelection:
-    train: Ints  # places in the table
+    train: Ints  # row indices in the table
     test: Ints
     weights: Floats | None  # for every row of the table
-    splitter: Splitter  # likewise
+    splitter: Splitter  # also over every row of the table
     split: Split
     notices: list[Notice]
 
@@ -44,13 +44,15 @@ def select_rows(data: Dataset, options: TrainOptions, has_test_file: bool) -> Ro
     groups = _groups(auxiliary_columns["group"]) if "group" in auxiliary_columns else None
     times = _times(auxiliary_columns["time"], usable) if "time" in auxiliary_columns else None
     splitter = Splitter(target_of(data.task).strata(np.nan_to_num(data.y)), options.seed, groups, times)
-    share = 0 if has_test_file else options.test_size
-    train, test = (usable[rows] for rows in splitter.take(usable).hold_out(share))
+    test_share = 0 if has_test_file else options.test_size
+    train, test = (usable[rows] for rows in splitter.take(usable).hold_out(test_share))
     names = {option: column.name for option, column in auxiliary_columns.items() if option != "weight"}
     kind = "test_file" if has_test_file else "time" if "time" in names else "group" if names else "random"
     split = Split.model_validate(names | {"kind": kind})
-    if names and share and not (len(train) > 1 and len(test)):
-        detail = f"{quoted(list(names.values()))} has too few different values to hold out {share:.0%} of the rows."
+    if names and test_share and not (len(train) > 1 and len(test)):
+        detail = (
+            f"{quoted(list(names.values()))} has too few different values to hold out {test_share:.0%} of the rows."
+        )
         raise Errors.cannot_split(
             f"{detail} Change `test_size`, or name another column.", columns=names.values(), options=list(names)
         )
@@ -67,12 +69,12 @@ def select_rows(data: Dataset, options: TrainOptions, has_test_file: bool) -> Ro
 
 def _weights(column: Column, rows: Ints) -> Floats:
     if len(bad := rows[~((column.values[rows] >= 0) & (column.values[rows] <= 1e12))]):
-        raise _bad_cell(Errors.bad_weight, column, int(bad[0]), "A weight must be a number from 0 to 1e12.")
+        raise _cell_error(Errors.bad_weight, column, int(bad[0]), "A weight must be a number from 0 to 1e12.")
     return column.values
 
 
 def _groups(column: Column) -> Ints:
-    """A row with no group is one of its own."""
+    """Each row's group as an integer. A row with a gap there gets a group to itself."""
     codes = column.identities
     return np.where(codes < 0, codes.max() + 1 + np.arange(len(codes)), codes)
 
@@ -80,10 +82,12 @@ def _groups(column: Column) -> Ints:
 def _times(column: Column, rows: Ints) -> Floats:
     times = column.values if column.is_numbers and not Date.recognises(column) else read_dates(column)[0]
     if len(bad := rows[np.isnan(times[rows])]):
-        raise _bad_cell(Errors.bad_time, column, int(bad[0]), "With `time`, every row needs a date or a number there.")
+        raise _cell_error(
+            Errors.bad_time, column, int(bad[0]), "With `time`, every row needs a date or a number there."
+        )
     return times
 
 
-def _bad_cell(code: Errors, column: Column, row: int, rule: str) -> ServiceError:
+def _cell_error(code: Errors, column: Column, row: int, rule: str) -> ServiceError:
     found = quoted([text]) if (text := column.text_at(row)) else "missing"
     return code(f"{column.batch.location(row)}: {column.name!r} is {found}. {rule}", [column.name])

@@ -1,4 +1,4 @@
-"""The process that fits. It stays warm between jobs, and its worker may kill it at any moment."""
+"""The child process that trains. It is reused, so solvers load only once, and its worker may kill it at any moment."""
 
 import io
 import math
@@ -29,13 +29,13 @@ from app.training.comparison import Active
 from app.training.pipeline import train
 
 _REPORT_SECONDS = 0.05
-_QUICK_SECONDS = 1.0  # of processor time
+_QUICK_LANE_CPU_SECONDS = 1.0
 _NICENESS = 2
 _log = structlog.get_logger()
 
 
-class _NotQuick(Exception):
-    """A job in the quick lane has had its share."""
+class _TooSlowForQuickLane(Exception):
+    """A job has used up the processor time that the quick lane allows, and must move to the main lane."""
 
 
 class _FitLoop:
@@ -43,28 +43,28 @@ class _FitLoop:
         self._settings = settings
         self._worker = worker
         self._file_store = FileStore(settings)
-        self._allowance = _QUICK_SECONDS if lane == QUICK_LANE else math.inf
-        self._sending = threading.Lock()  # class pairs report from several threads
+        self._cpu_seconds_allowed = _QUICK_LANE_CPU_SECONDS if lane == QUICK_LANE else math.inf
+        self._send_lock = threading.Lock()  # one-vs-one fits report progress from several threads
         self._stage = ""
         self._reported_at = 0.0
-        self._began = 0.0
+        self._cpu_time_at_start = 0.0
 
     def serve(self) -> None:
-        orders: SimpleQueue[FitRequest] = SimpleQueue()
-        threading.Thread(target=self._listen, args=[orders], daemon=True).start()
-        # The commonest job comes first, and a waiting job goes ahead of the steps that are left.
-        steps = [self._warm_up_pipeline, *warm_up_steps()]
+        requests: SimpleQueue[FitRequest] = SimpleQueue()
+        threading.Thread(target=self._listen, args=[requests], daemon=True).start()
+        # Warm up for the most common job first. A job that arrives meanwhile runs before the remaining warm-ups.
+        warm_ups = [self._warm_up_pipeline, *warm_up_steps()]
         while True:
-            while steps and orders.empty():
-                steps.pop(0)()
-                if not steps:
+            while warm_ups and requests.empty():
+                warm_ups.pop(0)()
+                if not warm_ups:
                     _log.info("solvers are warm")
-            self._send(self._attempt(orders.get()))
+            self._send(self._attempt(requests.get()))
 
-    def _listen(self, orders: "SimpleQueue[FitRequest]") -> None:
+    def _listen(self, requests: "SimpleQueue[FitRequest]") -> None:
         try:
             while True:
-                orders.put(FitRequest.model_validate_json(self._worker.recv_bytes()))
+                requests.put(FitRequest.model_validate_json(self._worker.recv_bytes()))
         finally:
             os._exit(0)  # the worker is gone
 
@@ -77,10 +77,10 @@ class _FitLoop:
         error: ServiceError
         try:
             return Update(output=self._fit(request))
-        except _NotQuick:
+        except _TooSlowForQuickLane:
             return Update(failure=NOT_QUICK)
-        except ServiceError as refusal:
-            error = refusal
+        except ServiceError as service_error:
+            error = service_error
         except MemoryError:
             error = Errors.out_of_memory("The fit ran out of memory. Use fewer rows or columns.")
         except FileNotFoundError:
@@ -92,10 +92,10 @@ class _FitLoop:
 
     def _fit(self, request: FitRequest) -> FitOutput:
         self._stage = ""
-        self._began = time.process_time()
+        self._cpu_time_at_start = time.process_time()
         self._report("reading", 0.0)
         options = request.training_options
-        active, failure = self._active(request)
+        active, failed_comparison = self._load_active(request)
         table_key, test_key = upload_keys(request.job_id)
         test_upload = self._file_store.open(test_key) if "test_file" in request.options else nullcontext()
         with self._file_store.open(table_key) as table, test_upload as test_file:
@@ -103,13 +103,16 @@ class _FitLoop:
         trained.model.facts.source = Source(file=request.file, job=request.job_id, note=options.note)
         self._report("saving", 0.99)
         key, sha256 = model_file.save(self._file_store, request.job_id, trained.model)
-        comparison = trained.comparison or (failure if options.activate == "if_better" else None)
+        comparison = trained.comparison or (failed_comparison if options.activate == "if_better" else None)
         return FitOutput(
             key=key, sha256=sha256, summary=trained.model.summary(), warnings=trained.warnings, comparison=comparison
         )
 
-    def _active(self, request: FitRequest) -> tuple[Active | None, Comparison | None]:
-        """The active version, or why it cannot be compared with."""
+    def _load_active(self, request: FitRequest) -> tuple[Active | None, Comparison | None]:
+        """The active version to compare with, or else a failed comparison that says why it could not be loaded.
+
+        Both are None if no comparison is needed.
+        """
         if request.active is None or request.training_options.activate == "never":
             return None, None
         try:
@@ -125,11 +128,11 @@ class _FitLoop:
             self._stage = stage
             self._reported_at = time.monotonic()
             self._send(Update(progress=JobProgress(stage=stage, fraction=fraction)))
-            if time.process_time() - self._began > self._allowance:
-                raise _NotQuick
+            if time.process_time() - self._cpu_time_at_start > self._cpu_seconds_allowed:
+                raise _TooSlowForQuickLane
 
     def _send(self, update: Update) -> None:
-        with self._sending:
+        with self._send_lock:
             try:
                 self._worker.send_bytes(update.model_dump_json().encode())
             except OSError:
@@ -140,8 +143,8 @@ def main() -> None:
     # Ctrl-C reaches the whole process group, and would look like a crash. The worker decides.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
-    # A fit that wakes does not interrupt a prediction, but gets a fair share of busy cores.
-    # At idle priority it would starve.
+    # Under SCHED_BATCH a fit does not preempt a prediction, but still gets its share of busy cores.
+    # Under SCHED_IDLE it would starve.
     os.nice(_NICENESS)
     with suppress(AttributeError, OSError):
         os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))

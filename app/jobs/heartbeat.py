@@ -17,23 +17,26 @@ class Heartbeat:
         self.worker = uuid.uuid4().hex
         self._database = database
         self._lease = settings.lease_seconds
-        self._beats: dict[str, tuple[int, float]] = {}  # each worker's last beat, and when it was first seen
+        self._beats: dict[str, tuple[int, float]] = {}  # each worker's beat count, and when it was seen to change
         self._last_beat = time.monotonic()
         self._retire_predecessor(settings)
         self.beat()
 
     def _retire_predecessor(self, settings: Settings) -> None:
-        """The last holder of a free lock on this machine is dead, so its job need not wait out the lease."""
+        """Take the first free worker lock on this machine, and retire the worker that last held it.
+
+        That worker must be dead, so its jobs can be taken over without waiting for its lease to expire.
+        """
         for slot in itertools.count():
-            self._slot = FileLock(settings.run_dir / f"worker-{slot}.lock", blocking=False)
+            self._slot_lock = FileLock(settings.run_dir / f"worker-{slot}.lock", blocking=False)
             try:
-                self._slot.acquire()
+                self._slot_lock.acquire()
             except Timeout:
                 continue
-            record = settings.run_dir / f"worker-{slot}.id"
-            if record.exists():
-                self.retire(record.read_text())
-            record.write_text(self.worker)
+            id_file = settings.run_dir / f"worker-{slot}.id"
+            if id_file.exists():
+                self.retire(id_file.read_text())
+            id_file.write_text(self.worker)
             return
 
     def retire(self, worker: str) -> None:
@@ -49,7 +52,7 @@ class Heartbeat:
                 connection.execute(sa.insert(workers).values(id=self.worker, beat=0))
             beats = {row.id: row.beat for row in connection.execute(sa.select(workers))}
         now = time.monotonic()
-        # After an outage or a pause of its own, nobody's silence means anything yet.
+        # If this worker itself missed beats, as in a database outage, the others may have too, so their timers restart.
         seen = self._beats if now - self._last_beat < self._lease / 2 else {}
         self._last_beat = now
         self._beats = {w: seen[w] if w in seen and seen[w][0] == beat else (beat, now) for w, beat in beats.items()}

@@ -1,17 +1,20 @@
-"""Job ids. Each ends in a mark of its service, which proves whose a file is even if its job was never recorded."""
+"""Job ids. Each ends in a checksum that depends on the service's identity, a number kept in its database.
+
+The sweep can thus tell that a file belongs to this service even if the file's job was never recorded.
+"""
 
 import hashlib
 import secrets
 
 
 def new_id(identity: int) -> str:
-    start = secrets.token_hex(10)
-    return start + _mark(start, identity)
+    random_part = secrets.token_hex(10)
+    return random_part + _checksum(random_part, identity)
 
 
-def is_marked(job_id: str, identity: int) -> bool:
-    return job_id[20:] == _mark(job_id[:20], identity)
+def is_issued_by(job_id: str, identity: int) -> bool:
+    return job_id[20:] == _checksum(job_id[:20], identity)
 
 
-def _mark(start: str, identity: int) -> str:
-    return hashlib.sha256(f"{identity} {start}".encode()).hexdigest()[:12]
+def _checksum(random_part: str, identity: int) -> str:
+    return hashlib.sha256(f"{identity} {random_part}".encode()).hexdigest()[:12]

@@ -1,4 +1,4 @@
-"""A lane is a DBOS queue, and a fit process in each worker. Small jobs pass a long one in the quick lane."""
+"""A lane is a DBOS queue, with a fit process in each worker. The quick lane lets small jobs overtake a long one."""
 
 # Stored with every waiting job, so they must not change.
 MAIN_LANE = "training"

@@ -12,7 +12,7 @@ from app.storage.model_file import ModelFile
 
 class FitRequest(BaseModel):
     job_id: str
-    options: dict[str, Any]  # as they are stored, so that it still shows which were given
+    options: dict[str, Any]  # only those that were given, so that they can be told from defaults
     file: str | None = None
     active: ModelFile | None  # the version that the new one may replace
     is_last_try: bool
@@ -48,11 +48,12 @@ class Failure(JobError):
         return kind(self.code, self.detail, self.columns, self.options)
 
 
+# Users never see this failure: the runner moves the job to the main lane instead.
 NOT_QUICK = Failure(kind="ServiceError", code="not_quick", detail="The job belongs in the main lane.")
 
 
 class Update(BaseModel):
-    """From the fit process; one field is set."""
+    """A message from the fit process to its worker. Exactly one field is set."""
 
     progress: JobProgress | None = None
     output: FitOutput | None = None

@@ -24,7 +24,7 @@ class Queue:
         self.arrivals = Signal(settings.run_dir / "jobs.signal")
 
     def migrate(self) -> None:
-        """The service's own tables first, because they show whether a newer release wrote the data."""
+        """Migrate the service's tables and then DBOS's. Ours go first, as they show if a newer release wrote them."""
         startup.migrate(self._database)
         with startup.explained():
             DBOS.migrate(self._database.url.render_as_string(hide_password=False), schema=self.schema)
@@ -35,8 +35,8 @@ class Queue:
         if self._database.is_sqlite:
             return "dbos"
         with self._database.connect() as connection:
-            own: str = connection.exec_driver_sql("SELECT current_schema()").scalar_one()
-        return "dbos" if own == "public" else own
+            current: str = connection.exec_driver_sql("SELECT current_schema()").scalar_one()
+        return "dbos" if current == "public" else current
 
     @cached_property
     def _client(self) -> DBOSClient:
@@ -56,5 +56,6 @@ class Queue:
             "workflow_id": workflow,
             "app_version": APPLICATION_VERSION,
         }
-        # DBOS refuses this inside a workflow, lest a replay repeat it. The ledger's own guard rules that out.
+        # DBOS refuses to enqueue inside a workflow, because a replay could do it twice. The ledger's conditional update
+        # already prevents that, so an empty context hides the workflow from DBOS.
         contextvars.Context().run(self._client.enqueue_in_transaction, connection, entry, job_id)

@@ -20,7 +20,7 @@ from app.storage.file_store import FileStore
 
 _REPORT_SECONDS = 0.2
 _RETRY_SECONDS = 2.0
-_TURN_SECONDS = 1.0
+_MAX_WAIT_FOR_EARLIER_JOBS_SECONDS = 1.0
 _log = structlog.get_logger()
 Result = TypeVar("Result")
 
@@ -30,7 +30,7 @@ class Stopped(Exception):
 
 
 class Runner:
-    """One lane of a worker."""
+    """Runs the jobs of one of a worker's lanes, one at a time."""
 
     def __init__(
         self, worker: str, ledger: Ledger, file_store: FileStore, fit: FitProcess, stopping: threading.Event
@@ -46,16 +46,16 @@ class Runner:
     def run(self, job_id: str) -> None:
         with self.busy:
             if self.fit.lane == QUICK_LANE:
-                self._wait_for_turn(job_id)
+                self._wait_for_earlier_jobs(job_id)
             while request := self.retried(lambda: self._claim(job_id)):
-                if not self._try(request):
+                if not self._fit_once(request):
                     break
-            self._tidy_up(job_id)
+            self._clean_up_if_ended(job_id)
             self.idle_since = time.monotonic()
 
-    def _wait_for_turn(self, job_id: str) -> None:
-        """A model's short jobs end in the order in which they came. Only a long one is passed."""
-        deadline = time.monotonic() + _TURN_SECONDS
+    def _wait_for_earlier_jobs(self, job_id: str) -> None:
+        """Wait briefly for the same model's earlier jobs, so that short ones end in the order of their arrival."""
+        deadline = time.monotonic() + _MAX_WAIT_FOR_EARLIER_JOBS_SECONDS
         while time.monotonic() < deadline and self.retried(lambda: self._ledger.follows_another(job_id)):
             time.sleep(0.02)
 
@@ -64,19 +64,19 @@ class Runner:
             raise Stopped
         return self._ledger.claim(job_id, self._worker, self.fit.lane)
 
-    def _try(self, request: FitRequest) -> bool:
+    def _fit_once(self, request: FitRequest) -> bool:
         """Fit once. Returns whether to try again."""
         job_id = request.job_id
-        held = True
+        still_holds_job = True
         reported_at = time.monotonic()
 
         def should_continue(progress: JobProgress) -> bool:
-            nonlocal held, reported_at
+            nonlocal still_holds_job, reported_at
             if time.monotonic() - reported_at > _REPORT_SECONDS:
                 with suppress(Unavailable):
-                    held = self._ledger.report(job_id, self._worker, progress)
+                    still_holds_job = self._ledger.report(job_id, self._worker, progress)
                 reported_at = time.monotonic()
-            return held and not self._stopping.is_set()
+            return still_holds_job and not self._stopping.is_set()
 
         _log.info("job started", job=job_id, model=request.training_options.model)
         outcome = self.fit.run(request, should_continue)
@@ -87,15 +87,16 @@ class Runner:
             return self._after_failure(request, outcome)
         if self._stopping.is_set():
             self.retried(lambda: self._ledger.release(job_id, self._worker, "queued"))
-        return held
+        return still_holds_job
 
     def _after_failure(self, request: FitRequest, failure: Failure) -> bool:
+        """Move, release or fail the job, as its failure requires. Returns whether to try again."""
         job_id = request.job_id
         if failure.code == NOT_QUICK.code:
             self.retried(lambda: self._ledger.move_to_main_lane(job_id, self._worker))
             return False
         if failure.code == Errors.storage_unavailable.name:
-            # An outage is waited out. Where the store works for all but this job, its tries run out.
+            # If the store is down, wait at no cost in tries. If it is writable, the failure counts as a try.
             if not self._file_store.is_writable(job_id):
                 self.retried(lambda: self._ledger.release(job_id, self._worker, STORE_STAGE))
                 self._stopping.wait(_RETRY_SECONDS)
@@ -105,7 +106,7 @@ class Runner:
         self.retried(lambda: self._ledger.fail(job_id, self._worker, failure))
         return False
 
-    def _tidy_up(self, job_id: str) -> None:
+    def _clean_up_if_ended(self, job_id: str) -> None:
         with suppress(NotFound, Unavailable):
             job = self._ledger.get(job_id)
             if job.status not in UNFINISHED:
@@ -114,7 +115,7 @@ class Runner:
                 _log.info("job ended", job=job_id, model=job.model, status=job.status, code=code)
 
     def retried(self, action: Callable[[], Result]) -> Result:
-        """Do it as soon as the database answers."""
+        """Call `action` until the database answers, and return its result. Raises Stopped if the worker stops."""
         while True:
             try:
                 return action()

@@ -18,6 +18,8 @@ if TYPE_CHECKING:  # it loads pyarrow, which JSON requests do without
 
 @dataclass(frozen=True)
 class Binding:
+    """A model, a file, and where in that file the model's features and target are."""
+
     model: Model
     table: "Table"
     features: list[int]  # each feature's column in the file
@@ -48,11 +50,15 @@ def bind_named(model: Model, table: "Table") -> Binding:
 
 
 def _by_position(model: Model, table: "Table", label: int | None) -> tuple[list[int], int | None]:
+    """The places of the features and of the target, if present, inferred from the file's number of columns.
+
+    `label` is the target's position in the training file.
+    """
     positions = [feature.position for feature in model.encoder.features]
-    trained = len(model.columns)
+    training_width = len(model.columns)
     width = len(table.names)
     classes = {level_key(name) for name in model.facts.classes}
-    if width == trained:
+    if width == training_width:
         cells = {level_key(row[label]) for row in table.sample} if label is not None and classes else set()
         if len(cells) > 2 and not cells & classes and all(map(numbers.is_number, cells)):
             raise Errors.wrong_feature_count(
@@ -65,14 +71,14 @@ def _by_position(model: Model, table: "Table", label: int | None) -> tuple[list[
         without_dropped = [place_of[position] for position in positions], place_of[label]
         # Either the label or the one dropped column may be missing. The label's classes tell which.
         if width == len(place_of) and (
-            width != trained - 1 or all(level_key(row[place_of[label]]) in classes for row in table.sample)
+            width != training_width - 1 or all(level_key(row[place_of[label]]) in classes for row in table.sample)
         ):
             return without_dropped
-        if width == trained - 1:
+        if width == training_width - 1:
             return [position - (position > label) for position in positions], None
     if width == len(positions):
         return list(range(width)), None
     raise Errors.wrong_feature_count(
         f"The file has {counted(width, 'column')} with no names that the model knows. It needs the "
-        f"{len(positions)} features {quoted(model.encoder.names)}, or the training file's {trained} columns."
+        f"{len(positions)} features {quoted(model.encoder.names)}, or the training file's {training_width} columns."
     )

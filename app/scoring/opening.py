@@ -18,14 +18,17 @@ from app.settings import TableLimits
 from app.tables.formats import open_table
 from app.tables.table import Hints, Table
 
-# The other overrides live on in the encoder and in the hints.
-_REMEMBERED = ("delimiter", "sheet", "skip_rows", "format")
+# The reading options given in training that are tried on later files. The rest act through the encoder or as hints.
+_REUSED_OPTIONS = ("delimiter", "sheet", "skip_rows", "format")
 
 
 def open_for(
     model: Model, file: IO[bytes], options: ReadOptions, limits: TableLimits, cancellation: Cancellation | None = None
 ) -> Binding:
-    """The overrides that the model was trained with are tried first, and kept if they show its columns."""
+    """Open a file and match its columns to the model's.
+
+    The reading options given in training are tried first, and dropped if the model's columns are not found with them.
+    """
     given = model.facts.given
 
     def opened(**overrides: Any) -> Table:
@@ -33,24 +36,24 @@ def open_for(
             file, options.model_copy(update=overrides), limits, _hints(model), given.get("encoding"), cancellation
         )
 
-    remembered = {name: given[name] for name in _REMEMBERED if name in given and getattr(options, name) is None}
-    attempts = [remembered]
-    if "skip_rows" in remembered:
-        attempts.append({name: value for name, value in remembered.items() if name != "skip_rows"})
+    reused = {name: given[name] for name in _REUSED_OPTIONS if name in given and getattr(options, name) is None}
+    attempts = [reused]
+    if "skip_rows" in reused:
+        attempts.append({name: value for name, value in reused.items() if name != "skip_rows"})
     for overrides in filter(None, attempts):
         with suppress(BadData):
             table = opened(**overrides)
             has_names = table.header is not None and any(model.locate(table.names))
-            # Without a header, nothing would show that the skipped lines were rows.
+            # `skip_rows` is reused only if a header confirms it. Otherwise it could silently drop rows of data.
             if has_names or (not model.facts.options["header"] and "skip_rows" not in overrides):
                 return bind(model, table)
     return bind(model, opened())
 
 
 def unsuitable_overrides(model: Model, file: IO[bytes], options: ReadOptions, limits: TableLimits) -> set[str]:
-    """Those that the model was trained with, and that do not suit the way in which this file was saved."""
+    """The names of the reading options that were given in training, but do not suit this file."""
     given = model.facts.given
-    names = given.keys() & {*_REMEMBERED, "decimal", "encoding"}
+    names = given.keys() & {*_REUSED_OPTIONS, "decimal", "encoding"}
     try:
         table = open_for(model, file, options, limits).table if names else None
     except ServiceError:
@@ -64,7 +67,7 @@ def _hints(model: Model) -> Hints:
     features = model.encoder.features
     categories = [feature for feature in features if isinstance(feature, Category)]
 
-    def judge(cells: list[str]) -> bool | None:
+    def is_header(cells: list[str]) -> bool | None:
         cells = list(dict.fromkeys(cell.strip() for cell in cells))
         places = model.locate(cells)
         named = [cells[place] for feature in features if (place := places[feature.position]) is not None]
@@ -75,7 +78,7 @@ def _hints(model: Model) -> Hints:
         return False if is_data else None
 
     only_column = features[0].name if len(features) == 1 else None
-    return Hints(judge, model.facts.options["decimal"], only_column, model.encoder.all_numbers)
+    return Hints(is_header, model.facts.options["decimal"], only_column, model.encoder.all_numbers)
 
 
 def bind(model: Model, table: Table) -> Binding:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from app.model.model import Model
 from app.tasks.answerer import Answers
 
-_EXPLANATION = ("base", "contributions", "against", "words")
+_EXPLANATION_FIELDS = ("base", "contributions", "against", "words")
 
 
 def json_rows(model: Model, answers: Answers) -> list[dict[str, Any]]:
@@ -18,15 +18,16 @@ def json_rows(model: Model, answers: Answers) -> list[dict[str, Any]]:
     for name in fields.keys() & {"label", "against"}:
         fields[name] = [labels[code] for code in fields[name]]
     if "probabilities" in fields:
-        fields["probabilities"] = [dict(zip(labels, shares, strict=True)) for shares in fields["probabilities"]]
+        fields["probabilities"] = [dict(zip(labels, row, strict=True)) for row in fields["probabilities"]]
     if "base" in fields:
         fields["contributions"] = [_by_input(model, row) for row in answers["contributions"]]
-        parts = {name: fields.pop(name) for name in _EXPLANATION if name in fields}
+        parts = {name: fields.pop(name) for name in _EXPLANATION_FIELDS if name in fields}
         fields["explanation"] = [dict(zip(parts, row, strict=True)) for row in zip(*parts.values(), strict=True)]
     return [dict(zip(fields, row, strict=True)) for row in zip(*fields.values(), strict=True)]
 
 
 def _by_input(model: Model, contributions: NDArray[Any]) -> dict[str, float]:
+    """One row's contributions by input name. A wide model lists the largest, and sums the rest as "(other)"."""
     inputs = model.encoder.inputs
     if len(inputs) <= model.encoder.most_listed:
         return dict(zip(inputs, contributions.tolist(), strict=True))
@@ -36,38 +37,45 @@ def _by_input(model: Model, contributions: NDArray[Any]) -> dict[str, float]:
 
 
 def json_text(model: Model, answers: Answers) -> bytes:
-    """The rows with commas between. Flat ones take half the time that a dict for each would."""
+    """The rows as JSON objects joined by commas, without the brackets of a list.
+
+    Rows with no nested field are joined as bytes, which takes half the time of making a dict for each.
+    """
     if "base" in answers or any(values.ndim > 1 for values in answers.values()):
         return orjson.dumps(json_rows(model, answers))[1:-1]
-    figures = [name for name in answers if name != "label"]
-    count = len(answers[figures[0]])
+    number_fields = [name for name in answers if name != "label"]
+    count = len(answers[number_fields[0]])
     # Keys and values take turns: `},{"label":"a","score":`, `1.5`, and so on. The first `},` is cut off.
-    parts = [b""] * (2 * len(figures) * count)
-    for k, name in enumerate(figures):
+    parts = [b""] * (2 * len(number_fields) * count)
+    for k, name in enumerate(number_fields):
         keys = [b'%b"%b":' % (b"," if k else b"},{", name.encode())] * count
         if k == 0 and "label" in answers:
             openings = [b'},{"label":%b,"%b":' % (orjson.dumps(label), name.encode()) for label in model.task.labels]
             keys = np.array(openings, dtype=object).take(answers["label"]).tolist()
         values = orjson.dumps(np.ascontiguousarray(answers[name]), option=orjson.OPT_SERIALIZE_NUMPY)
-        parts[2 * k :: 2 * len(figures)] = keys
-        parts[2 * k + 1 :: 2 * len(figures)] = values[1:-1].split(b",")
+        parts[2 * k :: 2 * len(number_fields)] = keys
+        parts[2 * k + 1 :: 2 * len(number_fields)] = values[1:-1].split(b",")
     return b"".join(parts)[2:] + b"}"
 
 
 def table_columns(model: Model, answers: Answers) -> dict[str, NDArray[Any]]:
-    """`predicted_label` holds places in the task's labels."""
+    """The columns to add to a scored table, by name. `predicted_label` holds indices into the task's labels."""
     columns: dict[str, NDArray[Any]] = {}
     for name, values in answers.items():
         if name == "probabilities":
             columns |= {
-                f"probability_{label}": shares for label, shares in zip(model.task.labels, values.T, strict=True)
+                f"probability_{label}": probabilities
+                for label, probabilities in zip(model.task.labels, values.T, strict=True)
             }
         elif name == "interval":
             columns |= {"interval_low": values[:, 0], "interval_high": values[:, 1]}
         elif name == "base":
             columns["explanation_base"] = values
         elif name == "contributions":
-            columns |= {f"contribution_{k}": parts for k, parts in zip(model.encoder.inputs, values.T, strict=True)}
+            columns |= {
+                f"contribution_{k}": contributions
+                for k, contributions in zip(model.encoder.inputs, values.T, strict=True)
+            }
         elif name == "words":
             columns["explanation_words"] = np.array(list(map(_words_as_text, values)), dtype=object)
         elif name != "against":
@@ -76,4 +84,6 @@ def table_columns(model: Model, answers: Answers) -> dict[str, NDArray[Any]]:
 
 
 def _words_as_text(words: dict[str, dict[str, float]]) -> str:
-    return "; ".join(f"{word} ({part:+.2f})" for own in words.values() for word, part in list(own.items())[:5])
+    return "; ".join(
+        f"{word} ({value:+.2f})" for by_word in words.values() for word, value in list(by_word.items())[:5]
+    )

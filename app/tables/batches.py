@@ -1,4 +1,4 @@
-"""Batches that come from files: they know their lines and their faulty rows, and can be written back."""
+"""Batches that come from files. They know each row's line number and issue, and can be written back."""
 
 from abc import abstractmethod
 from collections.abc import Sequence
@@ -17,22 +17,22 @@ from app.codes.errors import Errors
 from app.codes.warnings import Warnings
 from app.errors import ServiceError
 
-_PLAIN = r"^ *[+-]?(\d+(\{0}\d*)?|\{0}\d+)([eE][+-]?\d+)? *$"
+_PLAIN_NUMBER = r"^ *[+-]?(\d+(\{0}\d*)?|\{0}\d+)([eE][+-]?\d+)? *$"
 
 
 class RowIssue(NamedTuple):
-    """Why a row is not as the others. With a code it is a warning; without, the row cannot be read."""
+    """What is wrong or unusual about a row. With a code it is a warning; without, the row cannot be read."""
 
-    text: str  # follows the line's number
+    text: str  # completes a sentence that starts "Line 12"
     code: Warnings | None = None
-    is_data: bool = False
+    is_data: bool = False  # whether the row is used in spite of the issue
 
 
 class FileBatch(Batch):
     def __init__(self, lines: Ints, style: Style, unit: str) -> None:
         self.lines = lines
         self.style = style
-        self.unit = unit  # what `lines` counts
+        self.unit = unit  # "Line" or "Row": what messages call the numbers in `lines`
         self.issues: dict[int, RowIssue] = {}  # by line
         self.location = lambda row: f"{unit} {lines[row]}"
 
@@ -41,10 +41,11 @@ class FileBatch(Batch):
 
     @abstractmethod
     def texts(self, place: int) -> pa.Array:
-        """A column as it would stand in a CSV."""
+        """A column's cells as strings, with an empty one for a null."""
 
     @abstractmethod
-    def typed(self, place: int) -> list[Cell]: ...
+    def typed(self, place: int) -> list[Cell]:
+        """A column's cells as Python values, of the types that the file gave them."""
 
     @abstractmethod
     def take(self, rows: Ints) -> Self: ...
@@ -54,14 +55,15 @@ class FileBatch(Batch):
     def join(cls, parts: Sequence[Self]) -> Self: ...
 
     def is_plain(self, place: int) -> bool:
-        """Whether a column is known to hold only plain numbers."""
+        """Whether an earlier call of `numbers` found only plain numbers in this column: no units or separators."""
         return False
 
-    def cost(self, width: int) -> int:
-        """Its size, in cells of a few characters."""
+    def size_in_cells(self, width: int) -> int:
+        """The batch's size as a number of cells, where a long text may count as several."""
         return len(self) * width
 
     def row(self, row: int, width: int) -> list[str]:
+        """One row's cells as stripped strings."""
         one = self.take(np.array([row]))
         return [spelled(one.typed(place)[0]).strip() for place in range(width)]
 
@@ -104,31 +106,31 @@ class ArrowBatch(FileBatch):
         super().__init__(lines, style, unit)
         self.columns = columns
         self._vectors = vectors
-        self._plain: set[int] = set()
+        self._plain_places: set[int] = set()
 
     def vectors(self) -> Matrix | None:
         return self._vectors
 
     def numbers(self, places: Sequence[int]) -> Floats:
         """Columns of one type are cast together, so that a wide table costs no more than a long one."""
-        alike: dict[tuple[Any, str | None], list[int]] = {}
+        by_type_and_mark: dict[tuple[Any, str | None], list[int]] = {}
         for k, place in enumerate(places):
             mark = self.style.decimal_by_column.get(place, self.style.decimal)
-            alike.setdefault((self.columns[place].type, mark), []).append(k)
+            by_type_and_mark.setdefault((self.columns[place].type, mark), []).append(k)
         found = np.empty((len(places), len(self)))
-        for (_, mark), group in alike.items():
+        for (_, mark), group in by_type_and_mark.items():
             cells = pa.chunked_array(list(chain.from_iterable(_chunks(self.columns[places[k]]) for k in group)))
             values, are_plain = _as_floats(cells.combine_chunks() if len(self) < 1000 else cells, mark or ".")
             found[group] = values.to_numpy(zero_copy_only=False).reshape(len(group), -1)
             if are_plain:
-                self._plain.update(places[k] for k in group)
+                self._plain_places.update(places[k] for k in group)
         return found.T
 
-    def cost(self, width: int) -> int:
+    def size_in_cells(self, width: int) -> int:
         return max(len(self) * width, sum(column.nbytes for column in self.columns) // 16)
 
     def is_plain(self, place: int) -> bool:
-        return place in self._plain
+        return place in self._plain_places
 
     def cells(self, place: int, rows: Ints | None = None) -> Cells:
         column = self.columns[place] if rows is None else self.columns[place].take(rows)
@@ -157,11 +159,11 @@ class ArrowBatch(FileBatch):
 
     def take(self, rows: Ints) -> Self:
         vectors = None if self._vectors is None else self._vectors[rows]
-        is_run = len(rows) > 0 and rows[-1] - rows[0] == len(rows) - 1
+        is_slice = len(rows) > 0 and rows[-1] - rows[0] == len(rows) - 1
         chosen = pa.array(rows)
-        columns = [column.slice(rows[0], len(rows)) if is_run else column.take(chosen) for column in self.columns]
+        columns = [column.slice(rows[0], len(rows)) if is_slice else column.take(chosen) for column in self.columns]
         taken = type(self)(columns, self.lines[rows], self.style, self.unit, vectors)
-        taken._plain = set(self._plain)
+        taken._plain_places = set(self._plain_places)
         return taken
 
     @classmethod
@@ -176,6 +178,7 @@ class ArrowBatch(FileBatch):
 
 
 def spelled(cell: Cell) -> str:
+    """A cell as a string: JSON for a list or an object, and empty for None or NaN."""
     if isinstance(cell, str):
         return cell
     if isinstance(cell, list | dict):
@@ -195,34 +198,34 @@ def _python_values(column: Any) -> list[Cell]:
     values: list[Cell] = column.to_pylist()
     if pa.types.is_decimal(column.type):
         return [str(value) if isinstance(value, Decimal) else value for value in values]
-    if pa.types.is_string(column.type) or all(_is_known(value) for value in values[:50]):
+    if pa.types.is_string(column.type) or all(_is_scalar_cell(value) for value in values[:50]):
         return values
     return [value.decode(errors="replace") if isinstance(value, bytes) else value for value in values]
 
 
-def _is_known(value: Cell) -> bool:
+def _is_scalar_cell(value: Cell) -> bool:
     return type(value) in NUMBER_TYPES or isinstance(value, str | bool | date | time)
 
 
 def _as_floats(cells: Any, decimal: str) -> tuple[Any, bool]:
-    """The plain numbers, with null for the rest, and whether every cell was one."""
+    """The cells as float64, with null where one is not a plain number, and whether all are known to be plain."""
     kind = cells.type
     if pa.types.is_integer(kind) or kind == pa.float64():
         return cells.cast(pa.float64(), safe=False), True
     if kind == pa.float16():
         return cells.cast(pa.float64()), True
     if kind == pa.float32() or pa.types.is_decimal(kind):
-        # Through its digits, so that 0.1 is the 0.1 of a CSV.
+        # Cast by way of text, so that a float32 0.1 becomes the same float64 as the 0.1 in a CSV.
         return cells.cast(pa.string()).cast(pa.float64()), True
     if kind != pa.string():
         return pa.nulls(len(cells), pa.float64()), False
     if decimal == ".":
         try:
-            cells[:: max(1, len(cells) // 256)].cast(pa.float64())  # a cast that fails often is slow
+            cells[:: max(1, len(cells) // 256)].cast(pa.float64())  # a sample first: failing on many is slow
             return cells.cast(pa.float64()), True
         except pa.ArrowInvalid:
             pass
-    plain = pc.if_else(pc.match_substring_regex(cells, _PLAIN.format(decimal)), cells, None)
+    plain = pc.if_else(pc.match_substring_regex(cells, _PLAIN_NUMBER.format(decimal)), cells, None)
     plain = pc.ascii_trim(plain, " ")
     return (plain if decimal == "." else pc.replace_substring(plain, ",", ".")).cast(pa.float64()), False
 

@@ -1,4 +1,4 @@
-"""Which mark is the decimal one, in a file and in any column that differs from the rest."""
+"""Detecting whether the decimal mark is a point or a comma, for a file and for any column that differs from it."""
 
 from app.cells import numbers
 from app.codes.warnings import Warnings
@@ -8,38 +8,44 @@ _SAMPLED_CELLS = 20_000
 
 
 def find_decimal_marks(
-    sample: list[list[str]], delimiter: str, usual: str | None
+    sample: list[list[str]], delimiter: str, training_mark: str | None
 ) -> tuple[str, dict[int, str], list[Notice]]:
-    """`usual` settles numbers such as 1,234 if the file does not."""
+    """The file's decimal mark, the marks of the columns that differ from it, and notices about any guess.
+
+    `training_mark` is that of the model's training file. It decides numbers such as 1,234 if no other cell does.
+    """
     rows = sample[: max(3, _SAMPLED_CELLS // len(sample[0]))] if sample else []
-    marks = numbers.count_decimal_votes(cell for row in rows for cell in row)
+    votes = numbers.count_decimal_votes(cell for row in rows for cell in row)
     # A comma in a comma-separated file is seldom a decimal mark.
-    is_comma_likely = delimiter not in ",\0" and any("," in cell for cell in marks.either[:1])
-    default = usual if usual and delimiter != "," else "," if is_comma_likely else "."
-    decimal = _proven(marks, default) or (default if marks.either else ".")
-    others = {}
-    if marks.points if decimal == "," else marks.commas:
+    is_comma_likely = delimiter not in ",\0" and any("," in cell for cell in votes.either[:1])
+    default = training_mark if training_mark and delimiter != "," else "," if is_comma_likely else "."
+    decimal = _mark_by_vote(votes, default) or (default if votes.either else ".")
+    by_column = {}
+    if votes.points if decimal == "," else votes.commas:
         # Tables pasted together can have one column in the other style.
         for place, cells in enumerate(zip(*rows, strict=False)):
-            if (own := _proven(numbers.count_decimal_votes(cells), decimal)) not in (None, decimal):
-                others[place] = own or decimal
+            if (column_mark := _mark_by_vote(numbers.count_decimal_votes(cells), decimal)) not in (None, decimal):
+                by_column[place] = column_mark or decimal
     notices = []
     if decimal == ",":
         message = "Read commas in numbers as decimal marks. Give `decimal` to change that."
         notices.append(Warnings.decimal_guessed(message))
-    if marks.either and _proven(marks, default) is None:
-        example = marks.either[0]
+    if votes.either and _mark_by_vote(votes, default) is None:
+        example = votes.either[0]
         if decimal == "," or "," in example or delimiter == ";":
             reading = f"can be read two ways, and was read as {numbers.parse(example, decimal):g}"
             message = f"{example!r} {reading}. Give decimal={numbers.other_mark(decimal)!r} for the other."
             notices.append(Warnings.ambiguous_number(message, options={"decimal": numbers.other_mark(decimal)}))
-    return decimal, others, notices
+    return decimal, by_column, notices
 
 
-def _proven(marks: numbers.DecimalVotes, default: str) -> str | None:
-    """The mark that the cells prove. One odd cell never changes how the others are read."""
-    if marks.points == marks.commas:
+def _mark_by_vote(votes: numbers.DecimalVotes, default: str) -> str | None:
+    """The mark that most cells need, or None if that is unclear.
+
+    A lead of one vote does not overrule `default` when it would change how several ambiguous cells are read.
+    """
+    if votes.points == votes.commas:
         return None
-    mark = "," if marks.commas > marks.points else "."
-    is_odd_one = abs(marks.commas - marks.points) < 2 and len(marks.either) > 1
-    return None if is_odd_one and mark != default else mark
+    mark = "," if votes.commas > votes.points else "."
+    is_narrow_win = abs(votes.commas - votes.points) < 2 and len(votes.either) > 1
+    return None if is_narrow_win and mark != default else mark

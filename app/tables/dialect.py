@@ -1,4 +1,4 @@
-"""How delimited text was saved, from its first lines: the separator and the quotes."""
+"""Detecting the delimiter and the quoting of a text table from its first lines."""
 
 import re
 
@@ -8,7 +8,7 @@ from app.tables.records import SPACES, Dialect, read_records, used_width
 
 # In order of preference when two fit equally well.
 DELIMITERS = {"\t": "tabs", ";": "semicolons", "|": "pipes", ",": "commas", SPACES: "runs of spaces"}
-_UNSPLIT = re.compile(r"[\t;|,]|^[-+]?[\d.]+ +\S")
+_LOOKS_UNSPLIT = re.compile(r"[\t;|,]|^[-+]?[\d.]+ +\S")
 
 
 def find_dialect(lines: list[str], delimiter: str | None, max_columns: int) -> Dialect:
@@ -17,13 +17,13 @@ def find_dialect(lines: list[str], delimiter: str | None, max_columns: int) -> D
         if head and (count := min(line.count(candidate) for line in head[-3:])) > 2 * max_columns:
             check_width(count + 1, max_columns)
     if delimiter is None:
-        fits = {candidate: _fit(head, candidate) for candidate in DELIMITERS}
-        delimiter = max(fits, key=fits.__getitem__) if any(fits.values()) else ","
-    return _with_quotes(lines, head, delimiter)
+        scores = {candidate: _delimiter_score(head, candidate) for candidate in DELIMITERS}
+        delimiter = max(scores, key=scores.__getitem__) if any(scores.values()) else ","
+    return _detect_quoting(lines, head, delimiter)
 
 
-def _fit(lines: list[str], delimiter: str) -> float:
-    """How well a separator explains the lines: rows of one length, and cells that need no more splitting."""
+def _delimiter_score(lines: list[str], delimiter: str) -> float:
+    """Higher for a delimiter that gives rows of one length, and cells that need no more splitting. 0 rules it out."""
     if not any(delimiter in line or (delimiter == SPACES and "\t" in line) for line in lines):
         return 0.0
     records = list(read_records(lines, 1, Dialect(delimiter)))
@@ -35,21 +35,22 @@ def _fit(lines: list[str], delimiter: str) -> float:
         rows = [row for row in rows if len(row) == length]
     cells = [cell.strip() for row in rows[-20:] for cell in row[:100]]
     # A cell that holds the separator itself was quoted on purpose.
-    doubtful = (cell for cell in cells if _UNSPLIT.search(cell) and delimiter not in cell)
-    clean = len(cells) - sum(not (numbers.is_quantity(cell) or dates.is_date(cell)) for cell in doubtful)
+    unsplit = (cell for cell in cells if _LOOKS_UNSPLIT.search(cell) and delimiter not in cell)
+    clean = len(cells) - sum(not (numbers.is_quantity(cell) or dates.is_date(cell)) for cell in unsplit)
     return len(rows) / len(records) * (0.2 + clean / len(cells))
 
 
-def _with_quotes(lines: list[str], head: list[str], delimiter: str) -> Dialect:
+def _detect_quoting(lines: list[str], head: list[str], delimiter: str) -> Dialect:
+    """The dialect with this delimiter, and the quote and escape characters that the lines appear to use."""
     text = "\n".join(head)
-    edge = re.escape(delimiter)
+    escaped_delimiter = re.escape(delimiter)
     if '"' not in text:
         # Single quotes count only if every one that opens a cell also closes one.
-        opened = re.findall(rf"(?m)(?:^|{edge}) *'", text)
-        whole = re.findall(rf"(?m)(?:^|{edge}) *'(?:[^'\\\n]|''|\\.)*' *(?=$|{edge})", text)
-        if opened and len(whole) >= 0.9 * len(opened):
+        opened = re.findall(rf"(?m)(?:^|{escaped_delimiter}) *'", text)
+        closed = re.findall(rf"(?m)(?:^|{escaped_delimiter}) *'(?:[^'\\\n]|''|\\.)*' *(?=$|{escaped_delimiter})", text)
+        if opened and len(closed) >= 0.9 * len(opened):
             return Dialect(delimiter, "'", "\\" if "\\'" in text else None)
-    if re.search(rf'(?m)\\"(?!$|{edge}|")', text):
+    if re.search(rf'(?m)\\"(?!$|{escaped_delimiter}|")', text):
         return Dialect(delimiter, '"', "\\")
     if delimiter == "\t" and len({line.count("\t") for line in lines[-len(lines) // 2 :] if line}) == 1:
         cells = [cell for line in lines for cell in line.split("\t") if cell.startswith('"')]

@@ -24,44 +24,48 @@ HeaderJudge = Callable[[list[str]], bool | None]
 
 @dataclass(frozen=True)
 class TableHead:
+    """What the top of a file shows: its header if it has one, and where its data starts."""
+
     header: list[str] | None  # as written in the file
     width: int
     first_line: int  # of the data
-    sample: list[list[str]]  # the first sound rows
+    sample: list[list[str]]  # the first data rows that have the right number of cells
     notices: list[Notice]
 
 
 def find_head(records: list[Record], options: ReadOptions, max_columns: int, judge: HeaderJudge | None) -> TableHead:
-    """`records` are the first rows that are not empty."""
+    """Find the title rows, the header and the first data row among a file's first non-empty records."""
     records = [record for record in records if record.line > (options.skip_rows or 0)]
     if not records:
         raise Errors.empty_file("The file has no rows. Send a table with one example on each line.")
     length = usual_length(records)
     width = max(used_width(record.cells) for record in records if len(record.cells) == length)
     check_width(width, max_columns)
-    start = _count_titles(records, width) if options.skip_rows is None else 0
+    start = _count_title_rows(records, width) if options.skip_rows is None else 0
     first, *rest = records[start:]
     body = [record.cells[:width] for record in rest if used_width(record.cells) <= width <= len(record.cells)]
     # numpy.savetxt writes its header as a comment.
     cells = first.cells[1:] if first.cells[0] == "#" and len(first.cells) == width + 1 else first.cells
-    top = _with_row_names(cells, body, width)
+    first_row = _with_row_names(cells, body, width)
     has_header = options.header
     if has_header is None and judge is not None:
-        has_header = judge(top)
+        has_header = judge(first_row)
     if has_header is None:
-        has_header = len(top) != len(first.cells) or _looks_like_header(top[:width], body)
-    _check_head(records[:start], first, top, width, has_header, options)
+        has_header = len(first_row) != len(first.cells) or _looks_like_header(first_row[:width], body)
+    _check_head(records[:start], first, first_row, width, has_header, options)
     notices = _title_notices(records[:start])
     if not has_header:
         if options.header is None:
             message = f"Read line {first.line} as data, not as column names. Give `header` to change that."
             notices.insert(0, Warnings.header_guessed(message))
-        return TableHead(None, width, first.line, [top[:width], *body] if len(top) >= width else body, notices)
+        return TableHead(
+            None, width, first.line, [first_row[:width], *body] if len(first_row) >= width else body, notices
+        )
     if not rest:
         raise Errors.no_rows(f"The file has a header on line {first.line}, but no rows below it.")
-    header = [cell.strip() for cell in top[: max(width, used_width(top))]]
-    body = [row for row in body if not repeats(header, row)]
-    if len(top) > len(cells):
+    header = [cell.strip() for cell in first_row[: max(width, used_width(first_row))]]
+    body = [row for row in body if not repeats_header(header, row)]
+    if len(first_row) > len(cells):
         message = "The header is one name short, so the first column was taken for row names, as R writes them."
         notices.append(Warnings.row_names_guessed(message))
     if len(rest) > 2 and body and body[0] == rest[0].cells[:width] and _is_second_header(body[0], body[1:]):
@@ -71,12 +75,13 @@ def find_head(records: list[Record], options: ReadOptions, max_columns: int, jud
     return TableHead(header, len(header), rest[0].line, body, notices)
 
 
-def check_width(count: int, most: int) -> None:
-    if count > most:
-        raise Errors.too_many_columns(f"The file has {count:,} columns; the limit is {most:,} (SVM_MAX_COLUMNS).")
+def check_width(count: int, limit: int) -> None:
+    if count > limit:
+        raise Errors.too_many_columns(f"The file has {count:,} columns; the limit is {limit:,} (SVM_MAX_COLUMNS).")
 
 
-def repeats(header: list[str], cells: list[str]) -> bool:
+def repeats_header(header: list[str], cells: list[str]) -> bool:
+    """Whether a row is a copy of the header, ignoring case and surrounding spaces."""
     return all(a.strip().casefold() == b.casefold() for a, b in zip(cells, header, strict=False)) and len(cells) > 0
 
 
@@ -89,8 +94,8 @@ def _title_notices(titles: list[Record]) -> list[Notice]:
 
 
 def _is_second_header(cells: list[str], body: list[list[str]]) -> bool:
-    """Longer names or units: words above the numbers, and no word that comes again below."""
-    if not _all_words(cells) or len(cells) < 2:
+    """Whether the row under the header holds units or longer names: text above numbers that never recurs below."""
+    if not _has_no_numbers(cells) or len(cells) < 2:
         return False
     above_numbers = 0
     for place, cell in enumerate(cells[:200]):
@@ -99,87 +104,98 @@ def _is_second_header(cells: list[str], body: list[list[str]]) -> bool:
             if cell.strip() in below:
                 return False
             above_numbers += bool(below) and all(map(numbers.is_number, below[:50]))
-    # A lone stray word in a row to score must not pass for one.
-    has_labels = any(len({row[place] for row in body}) <= len(body) / 2 for place in (0, -1))
+    # One word above numbers may be a bad cell in a row to score, so it counts only if the table seems to have labels.
+    has_label_column = any(len({row[place] for row in body}) <= len(body) / 2 for place in (0, -1))
     words = [cell for cell in cells if cell.strip()]
-    return above_numbers > 0 and (len(set(words)) > 1 if above_numbers > 1 else has_labels)
+    return above_numbers > 0 and (len(set(words)) > 1 if above_numbers > 1 else has_label_column)
 
 
 def usual_length(records: list[Record]) -> int:
-    # Titles may outnumber the rows of a short table, so the last lines have most say.
+    """The most common number of cells in a record."""
+    # Titles may outnumber the rows of a short table, so the later records count twice.
     later = records[min(len(records) // 3, MAX_TITLE_ROWS) :]
     lengths = Counter(len(record.cells) for record in later)
     everywhere = Counter(len(record.cells) for record in records)
     return max(lengths, key=lambda length: (lengths[length] + everywhere[length], length))
 
 
-def _filled(cells: list[str]) -> int:
+def _count_filled(cells: list[str]) -> int:
     return sum(bool(cell.strip()) for cell in cells)
 
 
-def _all_words(cells: list[str]) -> bool:
+def _has_no_numbers(cells: list[str]) -> bool:
     return not any(map(numbers.is_number, cells[:500]))
 
 
-def _count_titles(records: list[Record], width: int) -> int:
+def _count_title_rows(records: list[Record], width: int) -> int:
+    """How many records at the top are titles or comments, and so not part of the table."""
     top = records[:MAX_TITLE_ROWS]
     for place, record in enumerate(top):
         cells = record.cells
-        short = len(cells) < width and (len(cells) < width - 1 or len(cells) == 1 or not _all_words(cells))
-        lone = width > 1 and used_width(cells) == 1 and _all_words(cells)
+        is_short = len(cells) < width and (len(cells) < width - 1 or len(cells) == 1 or not _has_no_numbers(cells))
+        is_one_cell = width > 1 and used_width(cells) == 1 and _has_no_numbers(cells)
         # A spreadsheet pads its title rows to the table's width.
-        sparse = _filled(cells) <= width / 2 and not numbers.is_number(cells[0])
+        is_half_empty = _count_filled(cells) <= width / 2 and not numbers.is_number(cells[0])
         # A title with separators in it can be as long as a row, but it is not what names the columns.
-        headed = _heads_numbers(records[place + 1 : place + 6], width)
-        unfinished = (
-            used_width(cells) < width and _all_words(cells) and _heads_numbers(records[place + 1 : place + 3], width)
+        is_above_header = _has_header_above_numbers(records[place + 1 : place + 6], width)
+        is_partial_header = (
+            used_width(cells) < width
+            and _has_no_numbers(cells)
+            and _has_header_above_numbers(records[place + 1 : place + 3], width)
         )
         # A comment can be as long as a row, but so can a header that is written as one.
-        comment = cells[0].startswith("#") and place + 1 < len(records) and records[place + 1].cells[0].startswith("#")
-        comment = comment and _all_words(records[place + 1].cells[1:]) and _all_words(cells[1:2])
+        is_comment = (
+            cells[0].startswith("#") and place + 1 < len(records) and records[place + 1].cells[0].startswith("#")
+        )
+        is_comment = is_comment and _has_no_numbers(records[place + 1].cells[1:]) and _has_no_numbers(cells[1:2])
         if not (
-            short
-            or lone
-            or unfinished
-            or comment
-            or (headed and (sparse or len(cells) != len(records[place + 1].cells)))
+            is_short
+            or is_one_cell
+            or is_partial_header
+            or is_comment
+            or (is_above_header and (is_half_empty or len(cells) != len(records[place + 1].cells)))
         ):
             return place
     return 0
 
 
-def _heads_numbers(records: list[Record], width: int) -> bool:
+def _has_header_above_numbers(records: list[Record], width: int) -> bool:
     """Whether one of these records is a full row of words, with numbers in the row below."""
     return any(
-        _filled(record.cells) >= max(width - 1, 2) and _all_words(record.cells) and not _all_words(below.cells)
+        _count_filled(record.cells) >= max(width - 1, 2)
+        and _has_no_numbers(record.cells)
+        and not _has_no_numbers(below.cells)
         for record, below in pairwise(records)
     )
 
 
 def _with_row_names(cells: list[str], body: list[list[str]], width: int) -> list[str]:
-    """R writes no name above its column of row names, so its header is one cell short."""
+    """The first row, with a blank name put in front if it is a header from R, which leaves its row names unnamed."""
     names = [row[0] for row in body]
-    if len(cells) != width - 1 or len(set(names)) != len(names) or not _all_words(cells):
+    if len(cells) != width - 1 or len(set(names)) != len(names) or not _has_no_numbers(cells):
         return cells
-    counts = [int(name) for name in names if name.strip().isdecimal() and len(name) < 12]
-    are_names = _all_words(names) or (len(counts) == len(names) and (1 in counts or counts == sorted(counts)))
+    row_numbers = [int(name) for name in names if name.strip().isdecimal() and len(name) < 12]
+    are_names = _has_no_numbers(names) or (
+        len(row_numbers) == len(names) and (1 in row_numbers or row_numbers == sorted(row_numbers))
+    )
     # R writes NA for a gap. A last column with empty cells is more likely notes beside the table.
     return ["", *cells] if are_names and all(row[-1].strip() for row in body) else cells
 
 
 def _looks_like_header(cells: list[str], body: list[list[str]]) -> bool:
+    """Whether the first row names the columns, judged by how each of its cells differs from those below it."""
     cells = [cell.strip() for cell in cells]
-    if _all_words(cells) and not all(map(_all_words, body[:5])):
-        body = [row for row in body if not repeats(cells, row)]
-    counting = [cell for cell in cells if cell][:-1]
+    if _has_no_numbers(cells) and not all(map(_has_no_numbers, body[:5])):
+        body = [row for row in body if not repeats_header(cells, row)]
+    leading_names = [cell for cell in cells if cell][:-1]
     if not body:
-        return _all_words(cells)
-    if len(counting) > 2 and counting == [str(k) for k in range(len(counting))]:
+        return _has_no_numbers(cells)
+    if len(leading_names) > 2 and leading_names == [str(k) for k in range(len(leading_names))]:
         # pandas names columns 0, 1, 2, ...; as data, such a row would be a coincidence.
-        return cells[-1] not in {row[-1].strip() for row in body} or len(counting) > 3
+        return cells[-1] not in {row[-1].strip() for row in body} or len(leading_names) > 3
     # Years or wavelengths can name columns.
-    steps = [int(cell) for cell in cells[:200] if cell.isdecimal() and len(cell) < 12]
-    rising = len(steps) > 1 and steps == sorted(set(steps))
+    integers = [int(cell) for cell in cells[:200] if cell.isdecimal() and len(cell) < 12]
+    are_increasing = len(integers) > 1 and integers == sorted(set(integers))
     evidence = 0.0
     for place, cell in enumerate(cells[:200]):
         below = [row[place].strip() for row in body[:500] if not is_number_gap(row[place])]
@@ -192,26 +208,26 @@ def _looks_like_header(cells: list[str], body: list[list[str]]) -> bool:
         elif sum(map(numbers.is_quantity, below[:50])) > len(below[:50]) / 2:
             if not numbers.is_quantity(cell):
                 evidence += not is_number_gap(cell)
-            elif not (rising and cell.isdecimal() and _far_from(float(cell), below)):
+            elif not (are_increasing and cell.isdecimal() and _is_far_from(float(cell), below)):
                 evidence -= 0.5
         elif len(set(below)) <= len(below) / 2:
             evidence += 0.4
-    return evidence > 0 or (evidence == 0 and _all_words(cells))
+    return evidence > 0 or (evidence == 0 and _has_no_numbers(cells))
 
 
-def _far_from(value: float, cells: list[str]) -> bool:
+def _is_far_from(value: float, cells: list[str]) -> bool:
     values = [number for cell in cells if not math.isnan(number := numbers.parse(cell, "."))]
     return len(values) > 2 and abs(value - max(values)) > 10 * (max(values) - min(values)) > 0
 
 
 def _check_head(
-    titles: list[Record], first: Record, top: list[str], width: int, has_header: bool, options: ReadOptions
+    titles: list[Record], first: Record, first_row: list[str], width: int, has_header: bool, options: ReadOptions
 ) -> None:
     """Refuse a header that does not match its rows: the columns would get the wrong names."""
     if has_header:
-        wrong = first if first.fault or len(top) < width else None
+        wrong = first if first.fault or len(first_row) < width else None
     else:
-        wrong = titles[-1] if titles and options.header is None and _filled(titles[-1].cells) > 1 else None
+        wrong = titles[-1] if titles and options.header is None and _count_filled(titles[-1].cells) > 1 else None
     if wrong is not None:
         cause = wrong.fault or f"has {counted(used_width(wrong.cells), 'field')}, but the rows below have {width}"
         raise Errors.broken_row(
@@ -222,6 +238,7 @@ def _check_head(
 
 
 def column_names(header: list[str]) -> tuple[list[str], list[Notice]]:
+    """A unique, non-blank name for each column, and a notice if the header repeats any."""
     names: dict[str, None] = {}
     repeated = []
     taken = set(header)

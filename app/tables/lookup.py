@@ -29,7 +29,7 @@ def find_columns(names: list[str], wanted: list[str], option: str) -> list[int]:
 
 
 def listed_columns(names: list[str], text: str | None, option: str) -> list[int]:
-    """A comma-separated option. A whole value that names a column is that column, commas and all."""
+    """The places of the columns in a comma-separated option, or of the one column whose name is the whole text."""
     whole = " ".join((text or "").split()).casefold()
     if found := [place for place, name in enumerate(names) if name.casefold() == whole and "," in name]:
         return found[:1]

@@ -1,4 +1,4 @@
-"""Rows of a file that are no data: empty ones, repeats of the header, titles, notes and totals."""
+"""Finding the rows of a file that are not data: empty ones, repeats of the header, titles, notes and totals."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -12,53 +12,56 @@ from app.cells.gaps import is_number_gap
 from app.codes.warnings import Warnings
 from app.errors import quoted
 from app.tables.batches import FileBatch, RowIssue
-from app.tables.header import repeats
+from app.tables.header import repeats_header
 
 HEADER_REPEAT = RowIssue("repeats the header", Warnings.header_repeated)
 _TOTAL_WORDS = "totals?|totaal|totale|sum|summe|gesamt|average|mean|合计|总计|合計|итого"
 _TOTAL = rf"(?i)^\s*((\S+ ){{0,2}}(sub-?)?({_TOTAL_WORDS})|(sub-?)?({_TOTAL_WORDS})( \S+){{1,2}})\s*:?\s*$"
 _SURE_TOTAL = re.compile(r"(sub[- ]?|grand )totals?\b.*", re.IGNORECASE)
-_LAST_ROWS = 5
-_MOST_CHECKED = 1000
+_FOOTER_ROWS = 5
+_MAX_ROWS_CHECKED = 1000
 
 
 class NonDataRows:
     def __init__(self, header: list[str] | None, width: int, number_places: list[int]) -> None:
         self._header = header
         self._width = width
-        self._numbers = number_places
+        self._number_places = number_places
         # The name of a total stands in the first column, or else in the first with text.
-        self._name_places = {0, next((place for place in range(width) if place not in {*number_places[:50]}), 0)}
-        self._total_words = 0
+        self._total_name_places = {0, next((place for place in range(width) if place not in {*number_places[:50]}), 0)}
+        self._total_names_seen = 0
 
-    def tidied(self, batches: Iterator[FileBatch]) -> Iterator[FileBatch]:
-        """Without their empty rows, and with the other odd ones among their faults."""
+    def marked(self, batches: Iterator[FileBatch]) -> Iterator[FileBatch]:
+        """The batches with empty rows removed, and every other non-data row recorded in `issues`."""
         waiting: list[FileBatch] = []
         for batch in batches:
             waiting.append(batch)
-            if len(waiting) > 2 and len(tidy := self._tidy(waiting.pop(0), is_last=False)):
-                yield tidy
+            if len(waiting) > 2 and len(marked := self._mark(waiting.pop(0), is_last=False)):
+                yield marked
         if waiting:
-            # The last two go together, because the very last may hold only a row or two.
+            # The last two batches are joined, because a footer may begin before the very last one.
             last = type(waiting[0]).join(waiting)
             last.issues = {line: issue for batch in waiting for line, issue in batch.issues.items()}
-            if len(tidy := self._tidy(last, is_last=True)):
-                yield tidy
+            if len(marked := self._mark(last, is_last=True)):
+                yield marked
 
-    def _tidy(self, batch: FileBatch, is_last: bool) -> FileBatch:
-        is_lone = self._everywhere(batch, range(self._width - 1, 0, -1), lambda place: _is_blank(batch, place))
-        if is_lone.any() and (is_empty := is_lone & _is_blank(batch, 0)).any():
+    def _mark(self, batch: FileBatch, is_last: bool) -> FileBatch:
+        has_only_first_cell = self._rows_where_all(
+            batch, range(self._width - 1, 0, -1), lambda place: _is_blank(batch, place)
+        )
+        if has_only_first_cell.any() and (is_empty := has_only_first_cell & _is_blank(batch, 0)).any():
             issues = batch.issues
             batch = batch.take(np.flatnonzero(~is_empty))
             batch.issues = issues
-            is_lone = is_lone[~is_empty]
+            has_only_first_cell = has_only_first_cell[~is_empty]
         if len(batch) and self._width > 1:
             self._mark_headers(batch)
-            self._mark_notes(batch, is_lone, is_last)
+            self._mark_notes(batch, has_only_first_cell, is_last)
             self._mark_totals(batch, is_last)
         return batch
 
-    def _everywhere(self, batch: FileBatch, places: range | list[int], test: Callable[[int], Flags]) -> Flags:
+    def _rows_where_all(self, batch: FileBatch, places: range | list[int], test: Callable[[int], Flags]) -> Flags:
+        """Flags the rows that pass `test` in every one of these columns."""
         holds = np.ones(len(batch), dtype=bool)
         for place in places:
             holds &= test(place)
@@ -71,65 +74,72 @@ class NonDataRows:
         if header is None:
             return
 
-        def is_heading(place: int) -> Flags:
+        def equals_heading(place: int) -> Flags:
             cells = pc.utf8_trim_whitespace(batch.texts(place))
             return np.asarray(pc.equal(pc.utf8_lower(cells), header[place].lower()))
 
         # Only rows with no number in the first number column need a closer look.
-        if self._numbers and not np.isnan(batch.numbers(self._numbers[:1])).any():
+        if self._number_places and not np.isnan(batch.numbers(self._number_places[:1])).any():
             return
-        for row in np.flatnonzero(self._everywhere(batch, range(self._width), is_heading)):
+        for row in np.flatnonzero(self._rows_where_all(batch, range(self._width), equals_heading)):
             batch.issues[int(batch.lines[row])] = HEADER_REPEAT
-        if len(self._numbers) > 1:
-            has_words = self._everywhere(batch, self._numbers, lambda place: _matches(batch, place, r"^\s*\pL"))
-            for row in np.flatnonzero(has_words)[:_MOST_CHECKED].tolist():
+        if len(self._number_places) > 1:
+            has_words = self._rows_where_all(
+                batch, self._number_places, lambda place: _matches(batch, place, r"^\s*\pL")
+            )
+            for row in np.flatnonzero(has_words)[:_MAX_ROWS_CHECKED].tolist():
                 cells = batch.row(row, self._width)
-                names = [cells[place] for place in self._numbers]
-                is_named = len(set(names)) == len(names) and not any(map(is_number_gap, names))
-                if is_named and not repeats(header, cells) and not any(map(numbers.is_quantity, cells)):
+                names = [cells[place] for place in self._number_places]
+                are_column_names = len(set(names)) == len(names) and not any(map(is_number_gap, names))
+                if are_column_names and not repeats_header(header, cells) and not any(map(numbers.is_quantity, cells)):
                     issue = RowIssue(
                         f"looks like the header of another table: {quoted(cells, 4)}", Warnings.several_tables
                     )
                     batch.issues.setdefault(int(batch.lines[row]), issue)
 
-    def _mark_notes(self, batch: FileBatch, is_lone: Flags, is_last: bool) -> None:
-        """A row with one word. In a table of two columns it may be data, unless its place says otherwise."""
-        rows = np.flatnonzero(is_lone)
+    def _mark_notes(self, batch: FileBatch, has_only_first_cell: Flags, is_last: bool) -> None:
+        """Mark titles and footnotes, which are rows with text in the first cell and nothing else.
+
+        With only two columns such a row may be data with a gap, so it must also precede a repeated header or be in the
+        footer.
+        """
+        rows = np.flatnonzero(has_only_first_cell)
         if not len(rows):
             return
-        end = len(batch) - int(np.argmin(is_lone[::-1])) if not is_lone.all() else 0
+        footer_start = len(batch) - int(np.argmin(has_only_first_cell[::-1])) if not has_only_first_cell.all() else 0
         cells = batch.cells(0, rows)
         for row, code in zip(rows.tolist(), cells.codes.tolist(), strict=True):
             text = cells.values[code]
             if not isinstance(text, str) or numbers.is_quantity(text) or is_number_gap(text):
                 continue
             line = int(batch.lines[row])
-            is_below = is_last and row >= end and len(batch) - end <= _LAST_ROWS
+            is_footer = is_last and row >= footer_start and len(batch) - footer_start <= _FOOTER_ROWS
             heads_section = row + 1 < len(batch) and batch.issues.get(int(batch.lines[row + 1])) == HEADER_REPEAT
-            is_out_of_place = line in batch.issues or self._numbers[:1] == [0]
-            is_sentence = self._width > 2 and (is_out_of_place or len(self._numbers) > 0)
-            if heads_section or is_sentence or (is_below and is_out_of_place):
-                warning = Warnings.footer_skipped if is_below else Warnings.title_skipped
+            is_invalid_as_data = line in batch.issues or self._number_places[:1] == [0]
+            is_note = self._width > 2 and (is_invalid_as_data or len(self._number_places) > 0)
+            if heads_section or is_note or (is_footer and is_invalid_as_data):
+                warning = Warnings.footer_skipped if is_footer else Warnings.title_skipped
                 batch.issues[line] = RowIssue(f"holds only a note or a title, {quoted([text.strip()])}", warning)
 
     def _mark_totals(self, batch: FileBatch, is_last: bool) -> None:
-        for place in self._name_places if self._numbers else ():
-            if place in self._numbers and not np.isnan(batch.numbers([place])).any():
+        """Mark the rows named like "Total" that sum the rows above, end the file, or say subtotal or grand total."""
+        for place in self._total_name_places if self._number_places else ():
+            if place in self._number_places and not np.isnan(batch.numbers([place])).any():
                 continue
             rows = np.flatnonzero(_matches(batch, place, _TOTAL))
-            self._total_words += len(rows)
-            if not 0 < len(rows) <= min(_MOST_CHECKED, len(batch) / 3):
+            self._total_names_seen += len(rows)
+            if not 0 < len(rows) <= min(_MAX_ROWS_CHECKED, len(batch) / 3):
                 continue
-            values = np.nan_to_num(batch.numbers(self._numbers[:50]))
+            values = np.nan_to_num(batch.numbers(self._number_places[:50]))
             names = batch.texts(place).take(rows).to_pylist()
             for start, row, name in zip([0, *rows + 1], rows.tolist(), names, strict=False):
                 sums = values[start:row].sum(axis=0)
                 adds_up = row - start > 1 and np.isclose(sums, values[row])[sums != 0].sum() >= max(1, len(sums) / 2)
-                is_only_and_last = is_last and row >= len(batch) - _LAST_ROWS and names.count(name) == 1
-                is_only_and_last &= self._total_words <= _LAST_ROWS and bool(
+                is_closing_total = is_last and row >= len(batch) - _FOOTER_ROWS and names.count(name) == 1
+                is_closing_total &= self._total_names_seen <= _FOOTER_ROWS and bool(
                     re.fullmatch(_TOTAL_WORDS, name.lower().strip(" :"))
                 )
-                if adds_up or is_only_and_last or _SURE_TOTAL.fullmatch(name.strip()):
+                if adds_up or is_closing_total or _SURE_TOTAL.fullmatch(name.strip()):
                     batch.issues[int(batch.lines[row])] = RowIssue(
                         f"holds totals, {quoted([name])}", Warnings.totals_skipped
                     )

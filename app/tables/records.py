@@ -1,4 +1,4 @@
-"""Lines into records of cells, each with its line number. A broken quote spoils only its own line."""
+"""Splitting lines into records of cells, each with its line number. An unclosed quote spoils only its own line."""
 
 import csv
 from collections import deque
@@ -19,7 +19,7 @@ class Dialect:
     escape: str | None = None
 
     def split(self, lines: Iterable[str], strict: bool = False) -> list[str]:
-        """The first record of some lines."""
+        """The cells of the first record in `lines`. A quoted cell may span several lines."""
         if self.delimiter == SPACES:
             lines = (line.replace("\t", " ").strip() for line in lines)
         reader = csv.reader(
@@ -36,8 +36,8 @@ class Dialect:
 class Record(NamedTuple):
     line: int
     cells: list[str]
-    fault: str | None = None
-    last_line: int = 0
+    fault: str | None = None  # why it cannot be read; completes a sentence that starts "Line 12"
+    last_line: int = 0  # later than `line` if a quoted cell spans lines
 
 
 def used_width(cells: list[str]) -> int:
@@ -49,23 +49,26 @@ def used_width(cells: list[str]) -> int:
 
 
 def read_records(
-    lines: Iterable[str], number: int, dialect: Dialect, more: Callable[[], list[str]] = list
+    lines: Iterable[str], line_number: int, dialect: Dialect, more_lines: Callable[[], list[str]] = list
 ) -> Iterator[Record]:
-    """The records that are not empty. A quoted cell that runs past the lines takes `more`, and those are read too."""
-    waiting = deque(lines)
+    """Yield the non-empty records of `lines`, the first of which has the number `line_number`.
+
+    If a quoted cell runs past the last line, `more_lines` is called, and all that it returns is read too.
+    """
+    unread = deque(lines)
 
     def feed(taken: list[str]) -> Iterator[str]:
         while True:
-            waiting.extend(() if waiting else more())
-            if not waiting:
+            unread.extend(() if unread else more_lines())
+            if not unread:
                 return
-            taken.append(waiting.popleft())
+            taken.append(unread.popleft())
             yield taken[-1]
 
-    while waiting:
-        if not waiting[0]:
-            waiting.popleft()
-            number += 1
+    while unread:
+        if not unread[0]:
+            unread.popleft()
+            line_number += 1
             continue
         taken: list[str] = []
         fault = None
@@ -74,11 +77,11 @@ def read_records(
             if len(taken) > 1 or (cells and cells[-1].endswith("\n")):
                 dialect.split(taken, strict=True)  # the lenient reader would let an open quote swallow rows
         except csv.Error:
-            waiting.extendleft(reversed(taken[1:]))
+            unread.extendleft(reversed(taken[1:]))
             del taken[1:]
             cells = taken[0].split(dialect.delimiter)
             # Between tabs, quotation marks are often plain text.
             fault = None if dialect.delimiter == "\t" else "has a quote that is never closed"
         if used_width(cells):
-            yield Record(number, cells, fault, number + len(taken) - 1)
-        number += len(taken)
+            yield Record(line_number, cells, fault, line_number + len(taken) - 1)
+        line_number += len(taken)

@@ -22,9 +22,9 @@ from app.errors import ServiceError, quoted
 from app.settings import MB, TableLimits
 
 LONGEST_LINE = 4 * MB
-_HEAD = 2**17
+_HEAD_BYTES = 2**17
 _ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
-_REFUSED = {
+_REFUSED_SIGNATURES = {
     b"\xd0\xcf\x11\xe0": "a legacy Excel workbook (.xls), or one with a password. Save it as .xlsx or CSV",
     b"%PDF": "a PDF, not a table. Send a CSV",
 }
@@ -42,11 +42,11 @@ class Source:
         self._file = file
         self.limits = limits
         self.cancellation = cancellation
-        self.encoding = encoding  # None until a byte needs one
-        self._usual_encoding = usual_encoding
+        self.encoding = encoding  # unless given, None for as long as the text is ASCII
+        self._usual_encoding = usual_encoding  # given in training; used unless the bytes look like Unicode
         self.packed_size = file.seek(0, 2)
-        self.head = next(self.pieces(_HEAD), b"")
-        for signature, kind in _REFUSED.items():
+        self.head = next(self.raw_pieces(_HEAD_BYTES), b"")
+        for signature, kind in _REFUSED_SIGNATURES.items():
             if self.head.startswith(signature):
                 raise Errors.not_text(f"The file is {kind}.")
 
@@ -56,7 +56,7 @@ class Source:
 
     @property
     def needs_mark(self) -> bool:
-        """Whether its owner's spreadsheet needs a byte-order mark to read UTF-8."""
+        """Whether a CSV reply should start with a byte-order mark: this file had one, or was not in UTF-8."""
         return self.head.startswith(codecs.BOM_UTF8) or codecs.lookup(self.encoding or "utf-8").name != "utf-8"
 
     def _unpacked(self) -> IO[bytes]:
@@ -72,10 +72,10 @@ class Source:
             self._file.seek(0)
         return self._file
 
-    def pieces(self, size: int) -> Iterator[bytes]:
-        """The unpacked bytes from the start."""
+    def raw_pieces(self, size: int) -> Iterator[bytes]:
+        """The unpacked bytes from the start of the file, in pieces of `size` to twice `size`."""
         total = 0
-        with unpacking():
+        with reporting_archive_errors():
             stream = self._unpacked()
             while piece := stream.read(size):
                 piece += stream.readline(size)  # so that a sample of UTF-8 ends with a whole character
@@ -91,35 +91,35 @@ class Source:
     @cached_property
     def seekable(self) -> IO[bytes]:
         """The unpacked bytes as a file, for a format that is not read from start to end."""
-        with unpacking():
+        with reporting_archive_errors():
             if self._unpacked() is self._file:
                 return self._file
-        copy = tempfile.TemporaryFile()  # noqa: SIM115 - it goes with this object
+        copy = tempfile.TemporaryFile()  # noqa: SIM115 - closed when this object is collected
         weakref.finalize(self, copy.close)
-        copy.writelines(self.pieces(MB))
+        copy.writelines(self.raw_pieces(MB))
         return copy
 
     def decoded(self, size: int) -> Iterator[bytes]:
         """The text as UTF-8, in pieces that may end inside a line."""
         decoder = None
         line = 1
-        for piece in self.pieces(size):
+        for piece in self.raw_pieces(size):
             if self.encoding is None and (b"\0" in piece or not piece.isascii()):
-                self.encoding = self._detect(piece)
+                self.encoding = self._detect_encoding(piece)
             if self.encoding is not None:
                 decoder = decoder or codecs.getincrementaldecoder(self.encoding)()
                 try:
                     piece = decoder.decode(piece).replace("\ufeff", "").encode()
                 except UnicodeError as error:
-                    raise self._not_text(line + piece.count(b"\n", 0, getattr(error, "start", 0))) from None
+                    raise self._not_text_error(line + piece.count(b"\n", 0, getattr(error, "start", 0))) from None
                 if b"\0" in piece:
-                    raise self._not_text(line + piece.count(b"\n", 0, piece.index(b"\0")))
-            line += count_of(b"\n", piece)
+                    raise self._not_text_error(line + piece.count(b"\n", 0, piece.index(b"\0")))
+            line += count_byte(b"\n", piece)
             yield piece
         if decoder and decoder.getstate()[0]:
-            raise self._not_text(line)
+            raise self._not_text_error(line)
 
-    def _detect(self, piece: bytes) -> str:
+    def _detect_encoding(self, piece: bytes) -> str:
         first = re.search(rb"[^\x01-\x7f]", piece)
         start = piece.rfind(b"\n", 0, first.start()) + 1 if first else 0
         if start and first and first[0] == b"\0" and piece.count(b"\0") < len(piece) / 10:
@@ -136,22 +136,22 @@ class Source:
             raise Errors.not_text(detail, options=["encoding"])
         return name
 
-    def _not_text(self, line: int) -> ServiceError:
+    def _not_text_error(self, line: int) -> ServiceError:
         cause = f"holds binary data, or text that is not {self.encoding}"
         return Errors.not_text(f"Line {line} {cause}. Mend it, or give the right `encoding`.", options=["encoding"])
 
-    def chunks(self, size: int = MB // 2) -> Iterator[bytes]:
+    def line_chunks(self, size: int = MB // 2) -> Iterator[bytes]:
         """The text as UTF-8, in whole lines that each end with a newline."""
         rest = b""
         for piece in self.decoded(size):
             piece = rest + piece
-            held = b"\r" * piece.endswith(b"\r")  # half of a line ending, perhaps
+            trailing_cr = b"\r" * piece.endswith(b"\r")  # its \n may start the next piece
             if b"\r" in piece:
-                piece = piece.removesuffix(held).replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+                piece = piece.removesuffix(trailing_cr).replace(b"\r\n", b"\n").replace(b"\r", b"\n")
             end = piece.rfind(b"\n") + 1
             if max(piece.find(b"\n"), len(piece) - end) > LONGEST_LINE:
                 raise Errors.line_too_long(f"The file has a line of over {LONGEST_LINE // MB} MB. Is it a table?")
-            rest = piece[end:] + held
+            rest = piece[end:] + trailing_cr
             if end:
                 yield piece[:end]
         if rest:
@@ -160,11 +160,11 @@ class Source:
     @cached_property
     def first_text(self) -> str:
         """Enough of the start to tell the text formats apart."""
-        return next(self.decoded(_HEAD), b"").decode().replace("\r\n", "\n").replace("\r", "\n")
+        return next(self.decoded(_HEAD_BYTES), b"").decode().replace("\r\n", "\n").replace("\r", "\n")
 
 
-def count_of(byte: bytes, data: bytes) -> int:
-    """Several times as fast as bytes.count."""
+def count_byte(byte: bytes, data: bytes) -> int:
+    """How often a byte occurs in `data`. NumPy is several times as fast as bytes.count."""
     return int(np.count_nonzero(np.frombuffer(data, np.uint8) == byte[0]))
 
 
@@ -173,7 +173,7 @@ def lines_of(chunk: bytes) -> list[str]:
 
 
 @contextmanager
-def unpacking() -> Iterator[None]:
+def reporting_archive_errors() -> Iterator[None]:
     try:
         yield
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:

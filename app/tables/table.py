@@ -34,26 +34,25 @@ class Hints:
     """What a trained model knows that helps to read a later file."""
 
     judge: HeaderJudge | None = None
-    decimal: str | None = None
-    only_column: str | None = None
-    holds_numbers: bool = False
+    decimal: str | None = None  # the training file's decimal mark
+    only_column: str | None = None  # the name of the model's feature, if it has just one
+    holds_numbers: bool = False  # whether all of the model's features are numbers
 
 
 class Table(ABC):
     format: ClassVar[str]
-    unit = "Line"  # what a row's number counts
+    unit = "Line"  # what messages call a row's number
     is_text: ClassVar[bool] = True
-    may_have_notes: ClassVar[bool] = True  # whether it may have notes, totals and empty rows
+    may_have_non_data_rows: ClassVar[bool] = True  # such as notes, totals and empty rows
 
     header: list[str] | None  # as written in the file
     names: list[str]  # unique, and never blank
-    sample: list[list[str]]  # the first sound rows
+    sample: list[list[str]]  # the first data rows that have the right number of cells
     style: Style
     delimiter = ","
     category_places: Set[int] = frozenset()  # the columns that the file itself calls categories
-    label_place: int | None = (
-        None  # set by a format that fixes which column is the label, and that the rest are features
-    )
+    # Set by a format, such as LIBSVM, in which one fixed column is the label and all the others are features.
+    label_place: int | None = None
 
     def __init__(self, source: Source, options: ReadOptions, hints: Hints) -> None:
         self.source = source
@@ -70,50 +69,58 @@ class Table(ABC):
 
     @abstractmethod
     def open(self) -> None:
-        """Read enough to call `settle`."""
+        """Read the start of the file, and call `set_layout` or `detect_layout`."""
 
     @abstractmethod
-    def read(self) -> Iterator[FileBatch]: ...
+    def read(self) -> Iterator[FileBatch]:
+        """Every row below the header, whether or not it is data."""
 
-    def settle(self, head: TableHead, written: list[list[str]] | None = None, decimal: str | None = None) -> None:
-        """`written` is the sample with only its text cells, if others are typed. `decimal` is the format's own."""
+    def set_layout(
+        self, head: TableHead, text_sample: list[list[str]] | None = None, decimal: str | None = None
+    ) -> None:
+        """Set the column names, the sample and the style in which numbers and dates are written.
+
+        A format with typed cells passes `text_sample`, the sample with all but its strings blanked, from which the
+        decimal mark is guessed. A format with a fixed mark passes `decimal`.
+        """
         check_width(head.width, self.source.limits.max_columns)
         self.header = None if self.options.header is False else head.header
-        self.names, renamed = column_names(self.header or [""] * head.width)
+        self.names, name_notices = column_names(self.header or [""] * head.width)
         self.sample = head.sample
         self.first_line = head.first_line
         decimal = self.options.decimal or decimal
-        others: dict[int, str] = {}
+        decimal_by_column: dict[int, str] = {}
         if decimal is None:
             # Where numbers are typed, a separator says nothing of the mark.
-            separator = self.delimiter if written is None else ","
-            decimal, others, guesses = find_decimal_marks(
-                head.sample if written is None else written, separator, self.hints.decimal
+            separator = self.delimiter if text_sample is None else ","
+            decimal, decimal_by_column, decimal_notices = find_decimal_marks(
+                head.sample if text_sample is None else text_sample, separator, self.hints.decimal
             )
-            self._notices += guesses
+            self._notices += decimal_notices
         missing = tuple(split_list(self.options.missing))
-        self.style = Style(decimal, others, self.options.date_order, missing, fills_any_gap=True)
-        self._notices += head.notices + renamed
+        self.style = Style(decimal, decimal_by_column, self.options.date_order, missing, fills_any_gap=True)
+        self._notices += head.notices + name_notices
 
-    def settle_grid(self, rows: Iterable[tuple[int, list[Cell]]]) -> None:
-        """For numbered rows of typed cells, among which the header has yet to be found."""
+    def detect_layout(self, rows: Iterable[tuple[int, list[Cell]]]) -> None:
+        """Find the header among rows of typed cells, each with its line number, and call `set_layout`."""
         first = first_rows(rows)
         records = [Record(line, list(map(spelled, cells))) for line, cells in first]
         records = [record for record in records if used_width(record.cells)]
         head = find_head(records, self.options, self.source.limits.max_columns, self.hints.judge)
-        self.settle(head, [only_text(cells) for line, cells in first if line >= head.first_line])
+        self.set_layout(head, [text_cells_only(cells) for line, cells in first if line >= head.first_line])
 
     def value_batches(self, rows: Iterable[tuple[int, list[Cell]]]) -> Iterator[FileBatch]:
+        """Group the rows below the header into batches, padding short rows to the table's width."""
         width = len(self.names)
         data = (row for row in rows if row[0] >= self.first_line)
-        while some := list(islice(data, max(1, BATCH_CELLS // width))):
+        while batch_rows := list(islice(data, max(1, BATCH_CELLS // width))):
             values: list[Cell] = []
             issues = {}
-            for line, cells in some:
+            for line, cells in batch_rows:
                 values += cells[:width] + [None] * (width - len(cells))
                 if any(cell not in (None, "") for cell in cells[width:]):
                     issues[line] = RowIssue(f"has a cell beyond the table's {counted(width, 'column')}")
-            batch = ValueBatch(values, width, np.array([line for line, _ in some]), self.style, self.unit)
+            batch = ValueBatch(values, width, np.array([line for line, _ in batch_rows]), self.style, self.unit)
             batch.issues = issues
             yield batch
 
@@ -124,17 +131,17 @@ class Table(ABC):
         found = []
         for place, cells in enumerate(zip(*rows, strict=False)):
             are_numbers = sum(bool(numbers.PLAIN.fullmatch(cell) or numbers.is_number(cell)) for cell in cells)
-            if are_numbers and (are_numbers == len(cells) or are_numbers > sum(map(_is_word, cells))):
+            if are_numbers and (are_numbers == len(cells) or are_numbers > sum(map(_is_text, cells))):
                 found.append(place)
         return found
 
     def batches(self) -> Iterator[FileBatch]:
-        """Every row, with the odd ones among their batch's faults."""
+        """Every row, including those that are broken or are not data, which each batch lists in its `issues`."""
         self._first_issues.clear()
         self._issue_counts.clear()
         batches = self.read()
-        if self.may_have_notes:
-            batches = NonDataRows(self.header, len(self.names), self.number_places).tidied(batches)
+        if self.may_have_non_data_rows:
+            batches = NonDataRows(self.header, len(self.names), self.number_places).marked(batches)
         for batch in batches:
             self.source.cancellation.check()
             for line, issue in sorted(batch.issues.items()):
@@ -144,7 +151,7 @@ class Table(ABC):
             yield batch
 
     def data_batches(self) -> Iterator[FileBatch]:
-        """Only the rows of data. One that cannot be read is an error."""
+        """Only the rows of data. Raises an error at the first row that cannot be read."""
         is_empty = True
         for batch in self.batches():
             for line, issue in sorted(batch.issues.items()):
@@ -177,6 +184,7 @@ class Table(ABC):
 
     @property
     def resolved(self) -> dict[str, Any]:
+        """The reading options that were used, whether they were given or detected."""
         return {
             "format": self.format,
             "delimiter": self.delimiter,
@@ -187,6 +195,7 @@ class Table(ABC):
 
 
 def first_rows(rows: Iterable[tuple[int, list[Cell]]]) -> list[tuple[int, list[Cell]]]:
+    """The first non-empty rows, as many as a sample needs."""
     found = []
     cells = 0
     for line, row in rows:
@@ -198,9 +207,9 @@ def first_rows(rows: Iterable[tuple[int, list[Cell]]]) -> list[tuple[int, list[C
     return found
 
 
-def only_text(cells: list[Cell]) -> list[str]:
+def text_cells_only(cells: list[Cell]) -> list[str]:
     return [cell if isinstance(cell, str) else "" for cell in cells]
 
 
-def _is_word(cell: str) -> bool:
+def _is_text(cell: str) -> bool:
     return not (numbers.is_number(cell) or is_number_gap(cell))

@@ -16,8 +16,8 @@ from app.training.fitting import Candidate, Fitter, Sample, decide_in_blocks
 
 _FIRST_ROWS = 2000
 _GROWTH = 3
-_WORTH_A_REFIT = 1.25
-_PROBED_ROWS = 1000
+_MIN_GROWTH_FOR_REFIT = 1.25
+_ROWS_TO_TIME_DECISIONS = 1000
 _FORECAST_FROM = 60_000  # rows; a smaller kernel fit is over before a forecast would help
 
 
@@ -26,15 +26,16 @@ class OutOfTimeError(Exception):
 
 
 class Budget:
-    """With no `seconds`, there is always time."""
+    """A job's deadline, and what was cut short to meet it. With no `seconds`, there is no deadline."""
 
     def __init__(self, seconds: float | None) -> None:
         self.seconds = seconds
         self._end = time.monotonic() + (seconds or math.inf)
-        self.cuts: list[str] = []
+        self.cuts: list[str] = []  # clauses for the warning, each naming something that was cut short
 
     @property
     def left(self) -> float:
+        """The seconds until the deadline."""
         return self._end - time.monotonic()
 
     def notices(self) -> list[Notice]:
@@ -45,68 +46,79 @@ class Budget:
 
 
 def stopping_after(seconds: float, progress: Progress) -> Progress:
+    """Wrap `progress` so that it raises OutOfTimeError when it is called more than `seconds` from now."""
     end = time.monotonic() + seconds
 
-    def watched(fraction: float) -> None:
+    def checked_progress(fraction: float) -> None:
         progress(fraction)
         if time.monotonic() > end:
             raise OutOfTimeError
 
-    return watched
+    return checked_progress
 
 
 class TimedFit(NamedTuple):
-    """A timed fit of some of the rows."""
+    """A fit of some of the rows, with the time that its machine takes to compute one row's decision values."""
 
     sample: Sample
     fit: Fit
     seconds_a_decision: float
 
-    def cost(self, rows: int, decisions: int, power: float) -> float:
-        """The seconds that a fit of that many rows should take, with that many rows decided after it."""
+    def forecast_seconds(self, rows: int, decisions: int, exponent: float) -> float:
+        """The time to fit `rows` rows and then predict `decisions` rows, if fit time grows as rows ** exponent."""
         growth = rows / len(self.sample.y)
-        return float(self.fit.seconds * growth**power + decisions * self.seconds_a_decision * growth ** (power > 1.2))
+        # A kernel machine gains support vectors with its rows, so its decisions slow down too. A linear one's do not.
+        return float(
+            self.fit.seconds * growth**exponent + decisions * self.seconds_a_decision * growth ** (exponent > 1.2)
+        )
 
 
-def _attempt(fitter: Fitter, candidate: Candidate, sample: Sample, rows: int, progress: Progress) -> TimedFit:
-    some = sample.take(sample.splitter.sample(rows))
-    fit = fitter.fit(candidate, some, progress)
-    probe = some.take(np.arange(min(_PROBED_ROWS, len(some.y))))
+def _timed_fit(fitter: Fitter, candidate: Candidate, sample: Sample, rows: int, progress: Progress) -> TimedFit:
+    subsample = sample.take(sample.splitter.sample(rows))
+    fit = fitter.fit(candidate, subsample, progress)
+    probe = subsample.take(np.arange(min(_ROWS_TO_TIME_DECISIONS, len(subsample.y))))
     started = time.perf_counter()
     for _ in decide_in_blocks(candidate.task, fit, probe):
         pass
-    return TimedFit(some, fit, (time.perf_counter() - started) / len(probe.y))
+    return TimedFit(subsample, fit, (time.perf_counter() - started) / len(probe.y))
 
 
 def grow(
     fitter: Fitter, candidate: Candidate, sample: Sample, seconds: float, decisions: int, progress: Progress
 ) -> list[TimedFit]:
-    """Fits of ever more rows, up to all of them or the most that time allows. The first is always finished."""
+    """Fit ever larger subsamples until all rows are used or `seconds` run out, and return the last one or two fits.
+
+    Time is kept back to predict `decisions` rows afterwards. The first fit is finished however long it takes.
+    """
     end = time.monotonic() + seconds
     total = len(sample.y)
-    power = 1.1 if candidate.kernel == "linear" else 2.0
+    exponent = 1.1 if candidate.kernel == "linear" else 2.0
 
     def report(fraction: float) -> None:
         progress(min(max(1 - (end - time.monotonic()) / max(seconds, 1e-3), 0.0), 1.0))
 
-    attempts = [_attempt(fitter, candidate, sample, _FIRST_ROWS, report)]
-    while (rows := len(attempts[-1].sample.y)) < total:
+    fits = [_timed_fit(fitter, candidate, sample, _FIRST_ROWS, report)]
+    while (rows := len(fits[-1].sample.y)) < total:
         left = end - time.monotonic()
-        affordable = _most(lambda n: attempts[-1].cost(n, decisions, power) < 0.85 * left, rows, total)  # noqa: B023
-        if affordable < min(total, _WORTH_A_REFIT * rows):
+        affordable = _largest_affordable(
+            lambda n: fits[-1].forecast_seconds(n, decisions, exponent) < 0.85 * left,  # noqa: B023
+            rows,
+            total,
+        )
+        if affordable < min(total, _MIN_GROWTH_FOR_REFIT * rows):
             break
-        # A long jump is forecast badly, so a cheap step comes first.
+        # A forecast far beyond the last fit's size is unreliable, so a smaller fit comes first.
         wanted = affordable if affordable <= 2 * _GROWTH * rows else _GROWTH * rows
         try:
-            attempts.append(_attempt(fitter, candidate, sample, wanted, stopping_after(1.1 * left, report)))
+            fits.append(_timed_fit(fitter, candidate, sample, wanted, stopping_after(1.1 * left, report)))
         except OutOfTimeError:
             break
-        if len(attempts[-1].sample.y) <= rows:
+        if len(fits[-1].sample.y) <= rows:
             break
-    return attempts[-2:]
+    return fits[-2:]
 
 
-def _most(is_affordable: Callable[[int], bool], low: int, high: int) -> int:
+def _largest_affordable(is_affordable: Callable[[int], bool], low: int, high: int) -> int:
     while low < high:
         middle = (low + high + 1) // 2
         low, high = (middle, high) if is_affordable(middle) else (low, middle - 1)
@@ -114,12 +126,12 @@ def _most(is_affordable: Callable[[int], bool], low: int, high: int) -> int:
 
 
 def check_forecast(fitter: Fitter, candidate: Candidate, sample: Sample, time_limit: float) -> None:
-    """Two small fits forecast a large kernel fit, which is not begun if it would take twice its limit."""
+    """Refuse a large kernel fit if two small timed fits forecast that it would take over twice `time_limit`."""
     if candidate.kernel == "linear" or len(sample.y) < _FORECAST_FROM:
         return
-    small, large = (_attempt(fitter, candidate, sample, rows, no_progress) for rows in (3000, 12_000))
-    power = min(max(math.log(large.fit.seconds / small.fit.seconds, 4), 1.0), 2.0)
-    forecast = large.cost(len(sample.y), 0, power)
+    small, large = (_timed_fit(fitter, candidate, sample, rows, no_progress) for rows in (3000, 12_000))
+    exponent = min(max(math.log(large.fit.seconds / small.fit.seconds, 4), 1.0), 2.0)
+    forecast = large.forecast_seconds(len(sample.y), 0, exponent)
     if forecast > 2 * time_limit:
         raise Errors.time_limit(
             f"Fitting all {len(sample.y):,} rows with kernel={candidate.kernel} would take about {forecast:,.0f} s, "

@@ -1,4 +1,4 @@
-"""One setting fitted to some of the training rows. Tuning, calibration and the final fit all come through here."""
+"""Fitting one candidate to some of the training rows. Tuning, calibration and the final fit all come through here."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -32,7 +32,7 @@ class Sample:
     y: Targets
     weights: Floats | None
     splitter: Splitter
-    rows: Ints  # their places in the table
+    rows: Ints  # their row indices in the table
 
     @classmethod
     def of(cls, X: Matrix, data: Dataset, chosen: RowSelection, rows: Ints) -> "Sample":
@@ -49,7 +49,7 @@ class Sample:
 class Candidate:
     task: Task
     kernel: str
-    gamma: float | str  # with laplace and learned, `scale` is the width that they find for themselves
+    gamma: float | str  # for the laplace and learned kernels, `scale` means the gamma fitted with their space
     C: float
 
 
@@ -103,11 +103,14 @@ class Fitter:
 def decide_in_blocks(
     task: Task, fit: Fit, sample: Sample, values: Floats | None = None
 ) -> Iterator[tuple[RowBlock, Targets]]:
-    """Blocks of rows with their decisions and their targets. `values` are the rows as they were read."""
+    """Yield blocks of the sample's rows with their decision values, and each block's targets.
+
+    `values` are the same rows before encoding, for a caller that needs them in the blocks.
+    """
     machine = trainer_of(task).in_target_units(fit.machine)
     step = min(rows_per_block(machine), 2**14)
     for at in range(0, len(sample.y), step):
-        some = slice(at, at + step)
-        X = sample.X[some]
-        read = np.empty((X.shape[0], 0)) if values is None else values[some]
-        yield RowBlock(read, X, machine.decide(X)), sample.y[some]
+        block = slice(at, at + step)
+        X = sample.X[block]
+        block_values = np.empty((X.shape[0], 0)) if values is None else values[block]
+        yield RowBlock(block_values, X, machine.decide(X)), sample.y[block]

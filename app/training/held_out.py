@@ -37,22 +37,22 @@ class HeldOut:
     ) -> None:
         self._data = data
         self._rows = rows
-        self._is_a_file = test_file is not None
-        self._wants_a_score = bool(options.test_size)
+        self._has_test_file = test_file is not None
+        self._has_test_size = bool(options.test_size)
         self.batch: Batch | None = None
         self.groups: Ints | None = None
         self.predicted: Results = {}
-        self._overlaps: list[Notice] = []
+        self._group_overlap_notices: list[Notice] = []
         if test_file is not None:
-            self._open(model, test_file, options, limits)
+            self._read_test_file(model, test_file, options, limits)
             return
         positions = [feature.position for feature in model.encoder.features]
         self.binding = Binding(model, data.loaded.table, positions, data.target.position if data.target else None)
         if len(rows.test):
-            self.batch = data.loaded.some(rows.test)
+            self.batch = data.loaded.batch_of(rows.test)
             self.groups = None if rows.splitter.groups is None else rows.splitter.groups[rows.test]
 
-    def _open(self, model: Model, file: IO[bytes], options: TrainOptions, limits: TableLimits) -> None:
+    def _read_test_file(self, model: Model, file: IO[bytes], options: TrainOptions, limits: TableLimits) -> None:
         try:
             binding = open_for(model, file, ReadOptions(date_order=options.date_order), limits)
             self.binding = with_target(binding, LabelOptions())
@@ -66,16 +66,16 @@ class HeldOut:
             known = set(map(level_key, group.levels.names))
             if count := sum(level_key(text_of(value)) in known for value in values):
                 message = f"`test_file` shares {counted(count, 'value')} of {group.name!r} with the training rows."
-                self._overlaps.append(
+                self._group_overlap_notices.append(
                     Warnings.possible_group_leak(message, columns=[group.name], options=["test_file"])
                 )
 
     def scored(self, input_warnings: InputWarnings, column_leaks: list[Notice]) -> Model:
-        """The model with its report, and with the warnings about that in its facts."""
+        """The model with its held-out report attached, and with that report's warnings added to its facts."""
         model = self.binding.model
         reporter = reporter_of(model.task)
         if self.batch is None:
-            model.facts.warnings += reporter.unscored_notices(self._data.y[:0]) * self._wants_a_score + column_leaks
+            model.facts.warnings += reporter.unscored_notices(self._data.y[:0]) * self._has_test_size + column_leaks
             return model
         labelled = LabelledRows(self.binding)
         try:
@@ -84,25 +84,25 @@ class HeldOut:
             for results in model.results(rows, y):
                 tally.add(results)
             groups = None if self.groups is None or len(tally.sample["truth"]) < len(y) else self.groups[places]
-            scores = reporter.report(tally, labelled.unknown_labels, groups)
+            held_out_report = reporter.report(tally, labelled.unknown_labels, groups)
         except BadData as error:
-            raise (_in_test_file(error) if self._is_a_file else error) from None
+            raise (_in_test_file(error) if self._has_test_file else error) from None
         self.predicted = tally.sample
-        scores.cross_validation = model.facts.cross_validation
-        scores.warnings += reporter.unscored_notices(y)
-        scores.warnings += leaks.repeat_notices(leaks.occurrences(fingerprints(rows), model.trained_on) > 0)
-        scores.warnings += column_leaks + self._overlaps
-        if self._is_a_file:
-            own = self.binding.table.notices + labelled.notices()
-            scores.warnings[:0] = list(map(_about_test_file, own))
+        held_out_report.cross_validation = model.facts.cross_validation
+        held_out_report.warnings += reporter.unscored_notices(y)
+        held_out_report.warnings += leaks.repeat_notices(leaks.occurrences(fingerprints(rows), model.trained_on) > 0)
+        held_out_report.warnings += column_leaks + self._group_overlap_notices
+        if self._has_test_file:
+            file_notices = self.binding.table.notices + labelled.notices()
+            held_out_report.warnings[:0] = list(map(_about_test_file, file_notices))
         else:
             input_warnings.add_gaps(rows)
             if "group" not in self._data.auxiliary_columns:
-                scores.warnings += leaks.group_leak_notices(self._data, self._rows.train, self._rows.test)
+                held_out_report.warnings += leaks.group_leak_notices(self._data, self._rows.train, self._rows.test)
         model.facts.rows.test = len(y)
-        model.facts.warnings += scores.warnings
-        kept = None if labelled.unknown_labels else scores_to_keep(model.task, tally.sample, groups)
-        return replace(model, held_out=scores, held_out_scores=kept)
+        model.facts.warnings += held_out_report.warnings
+        threshold_scores = None if labelled.unknown_labels else scores_to_keep(model.task, tally.sample, groups)
+        return replace(model, held_out=held_out_report, held_out_scores=threshold_scores)
 
 
 def _in_test_file(error: ServiceError) -> ServiceError:

@@ -1,4 +1,4 @@
-"""How far one model leads another on the same rows, and how much of that may be chance."""
+"""The difference between two models' scores on the same rows, and its standard error by the block jackknife."""
 
 from typing import NamedTuple
 
@@ -9,31 +9,32 @@ from app.tasks.metrics import Results, signed_metric, subset
 from app.tasks.registry import reporter_of
 from app.tasks.task import Task
 
-_PARTS = 20
+_BLOCKS = 20
 
 
 class JackknifeScore(NamedTuple):
-    """A metric, signed so that higher is better: on all the rows, and with each of some parts left out."""
+    """A metric, signed so that higher is better: on all the rows, and with each block of rows left out in turn."""
 
     value: float
-    without_parts: Floats
+    leave_out_values: Floats
 
     def lead_over(self, other: "JackknifeScore") -> tuple[float, float]:
-        """The lead, and its standard error by the jackknife."""
-        leads = self.without_parts - other.without_parts
-        return self.value - other.value, float(np.sqrt((len(leads) - 1) * leads.var())) if len(leads) > 1 else np.inf
+        """This score minus the other, and the standard error of that difference. Both must be of the same rows."""
+        differences = self.leave_out_values - other.leave_out_values
+        error = float(np.sqrt((len(differences) - 1) * differences.var())) if len(differences) > 1 else np.inf
+        return self.value - other.value, error
 
 
 def jackknife(task: Task, metric: str, results: Results, weights: Floats | None, groups: Ints | None) -> JackknifeScore:
-    """A group's rows are left out together."""
+    """Score the results in full, and again without each block of rows. A group's rows are all in one block."""
     count = len(results["truth"])
     units = np.arange(count) if groups is None else np.unique(groups, return_inverse=True)[1]
-    parts = units % _PARTS
+    blocks = units % _BLOCKS
 
     def score_on(rows: Ints) -> float:
         return signed_metric(
             metric, reporter_of(task).measure(metric, subset(results, rows), None if weights is None else weights[rows])
         )
 
-    rests = [np.flatnonzero(parts != part) for part in range(parts.max() + 1)] if parts.max() else []
-    return JackknifeScore(score_on(np.arange(count)), np.array(list(map(score_on, rests))))
+    kept_rows = [np.flatnonzero(blocks != block) for block in range(blocks.max() + 1)] if blocks.max() else []
+    return JackknifeScore(score_on(np.arange(count)), np.array(list(map(score_on, kept_rows))))

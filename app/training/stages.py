@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from app.svm.certificate import Progress
 
-# Told the stage's name and the share of the whole job that is done.
+# Called with the stage's name and the share of the whole job that is done.
 StageListener = Callable[[str, float], None]
 
 
@@ -16,6 +16,7 @@ class Stages:
         self._weights = weights
 
     def begin(self, stage: str) -> Progress:
+        """Report that a stage has begun, and return the callback for that stage's own progress from 0 to 1."""
         names = list(self._weights)
         total = sum(self._weights.values())
         before = sum(self._weights[name] for name in names[: names.index(stage)])
@@ -28,22 +29,23 @@ class Stages:
 
 
 def part_of(progress: Progress, number: int, parts: int) -> Progress:
+    """A progress callback for part `number`, counted from 0, of `parts` equal parts."""
     return lambda fraction: progress((number + fraction) / parts)
 
 
 def run_together(parts: Sequence[Callable[[Progress], object]], threads: int, progress: Progress) -> None:
-    """The first error is raised once the parts that have begun are over."""
-    done = [0.0] * len(parts)
-    reporting = threading.Lock()
+    """Run the parts in threads and report their mean progress. An error is raised once the running parts end."""
+    fractions = [0.0] * len(parts)
+    lock = threading.Lock()
 
     def run(number: int) -> None:
         def report(fraction: float) -> None:
-            with reporting:
-                done[number] = max(done[number], fraction)
-                progress(sum(done) / len(parts))
+            with lock:
+                fractions[number] = max(fractions[number], fraction)
+                progress(sum(fractions) / len(parts))
 
         parts[number](report)
-        done[number] = 1.0
+        fractions[number] = 1.0
 
     with ThreadPoolExecutor(threads) as pool:
         list(pool.map(run, range(len(parts))))

@@ -28,7 +28,11 @@ def open_table(
     usual_encoding: str | None = None,
     cancellation: Cancellation | None = None,
 ) -> Table:
-    """`hints` come with a later file, whose bytes are checked first: a streamed reply cannot report them."""
+    """Open a file in the format that `options` names, or else in the first that recognises it.
+
+    `hints` come with a file for a trained model. Its text is decoded once in advance, because a reply that is already
+    streaming cannot report an encoding error.
+    """
     named = [kind for kind in FORMATS if kind.format == options.format]
     if options.format and not named:
         raise Errors.invalid_option(
@@ -37,5 +41,5 @@ def open_table(
     source = Source(file, limits, options.encoding, usual_encoding, cancellation or Cancellation())
     kind = named[0] if named else next(kind for kind in FORMATS if kind.recognises(source))
     if hints and kind.is_text:
-        deque(source.decoded(MB) if kind is JsonRows else source.chunks(), maxlen=0)
+        deque(source.decoded(MB) if kind is JsonRows else source.line_chunks(), maxlen=0)
     return kind(source, options, hints or Hints())

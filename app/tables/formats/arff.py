@@ -21,7 +21,7 @@ _ESCAPES = {"n": "\n", "t": "\t", "r": "\r"}
 
 class Arff(Table):
     format = "arff"
-    may_have_notes = False
+    may_have_non_data_rows = False
 
     @classmethod
     def recognises(cls, source: Source) -> bool:
@@ -31,7 +31,7 @@ class Arff(Table):
 
     def open(self) -> None:
         header: list[str] = []
-        self._zeros: list[Cell] = []  # what a sparse row leaves out
+        self._defaults: list[Cell] = []  # each column's value in a sparse row that omits it
         self._is_number: list[bool] = []
         for number, line in self._lines():
             if line.lower().startswith("@data"):
@@ -45,38 +45,40 @@ class Arff(Table):
                     self.category_places = {*self.category_places, len(header)}
                 header.append(_unquoted(match[1]))
                 self._is_number.append(kind.startswith(("numeric", "real", "integer")))
-                self._zeros.append(_unquoted(_values(match[2][1:].rstrip("} "))[0]) if kind.startswith("{") else 0)
+                self._defaults.append(
+                    _unquoted(_split_values(match[2][1:].rstrip("} "))[0]) if kind.startswith("{") else 0
+                )
         else:
             raise Errors.no_rows("The ARFF file has no @data line.")
         if not header:
             raise Errors.no_rows("The ARFF file has no @attribute line.")
         sample = [list(map(spelled, cells)) for _, cells in first_rows(self._rows())]
-        self.settle(TableHead(header, len(header), self.first_line, sample, []), decimal=".")
+        self.set_layout(TableHead(header, len(header), self.first_line, sample, []), decimal=".")
 
     def read(self) -> Iterator[FileBatch]:
         return self.value_batches(self._rows())
 
     def _lines(self) -> Iterator[tuple[int, str]]:
-        lines = (_without_comment(line) for chunk in self.source.chunks() for line in lines_of(chunk))
+        lines = (_without_comment(line) for chunk in self.source.line_chunks() for line in lines_of(chunk))
         return ((number, line) for number, line in enumerate(lines, 1) if line and not line.startswith("%"))
 
     def _rows(self) -> Iterator[tuple[int, list[Cell]]]:
-        width = len(self._zeros)
+        width = len(self._defaults)
         for number, line in self._lines():
             if number < self.first_line:
                 continue
             if line.startswith("{"):
                 yield number, self._sparse_row(number, line)
                 continue
-            values = _values(line)
+            values = _split_values(line)
             if len(values) != width:
                 count = counted(len(values), "value")
                 raise Errors.broken_row(f"Line {number} has {count}, but there are {width} attributes.")
             yield number, [self._cell(place, value) for place, value in enumerate(values)]
 
     def _sparse_row(self, number: int, line: str) -> list[Cell]:
-        cells = list(self._zeros)
-        for entry in filter(None, _values(line[1:].removesuffix("}"))):
+        cells = list(self._defaults)
+        for entry in filter(None, _split_values(line[1:].removesuffix("}"))):
             match = re.fullmatch(r"(?s)(\d{1,9})\s+(.+)", entry)
             if not match or int(match[1]) >= len(cells):
                 raise Errors.broken_row(f"Line {number} has {entry[:60]!r}, not an attribute's index and value.")
@@ -93,7 +95,7 @@ def _without_comment(line: str) -> str:
     return (_COMMENT.sub(lambda match: match[1] or "", line) if "%" in line else line).strip()
 
 
-def _values(line: str) -> list[str]:
+def _split_values(line: str) -> list[str]:
     values = _VALUE.findall(line)
     return values if line.endswith(",") or len(values) == 1 else values[:-1]
 

@@ -22,13 +22,13 @@ from app.tables.batches import ArrowBatch, FileBatch, RowIssue
 from app.tables.dialect import DELIMITERS, find_dialect
 from app.tables.header import find_head
 from app.tables.records import SPACES, Record, read_records, used_width
-from app.tables.source import Source, count_of, lines_of
+from app.tables.source import Source, count_byte, lines_of
 from app.tables.table import BATCH_CELLS, Table
 
 _SAMPLE_BYTES = 2**16
 _SAMPLE_LINES = 30
-_MOST_SAMPLE_BYTES = 4 * MB
-_SWALLOWED = RowIssue(
+_MAX_SAMPLE_BYTES = 4 * MB
+_ROWS_IN_QUOTES = RowIssue(
     "has a quoted cell that runs over lines that look like rows; check for a stray quote", Warnings.rows_in_quotes, True
 )
 
@@ -41,7 +41,7 @@ class Delimited(Table):
         return True
 
     def open(self) -> None:
-        chunks = self.source.chunks(_SAMPLE_BYTES)
+        chunks = self.source.line_chunks(_SAMPLE_BYTES)
         lines = self._first_lines(chunks)
         below_skipped = lines[self.options.skip_rows or 0 :]
         delimiter = self.options.delimiter or self._delimiter_of_one_column(below_skipped)
@@ -53,7 +53,7 @@ class Delimited(Table):
         first = len(lines) - len(below_skipped) + 1
         records = read_records(below_skipped, first, self._dialect, lambda: lines_of(next(chunks, b"")))
         sampled = list(islice(records, min(len(below_skipped), 2000)))
-        self.settle(find_head(sampled, self.options, self.source.limits.max_columns, self.hints.judge))
+        self.set_layout(find_head(sampled, self.options, self.source.limits.max_columns, self.hints.judge))
 
     def _first_lines(self, chunks: Iterator[bytes]) -> list[str]:
         lines: list[str] = []
@@ -64,7 +64,7 @@ class Delimited(Table):
             lines += lines_of(chunk)
             size += len(chunk)
             is_enough = sum(map(bool, lines[self.options.skip_rows or 0 :])) >= _SAMPLE_LINES
-            if is_enough or size > _MOST_SAMPLE_BYTES:
+            if is_enough or size > _MAX_SAMPLE_BYTES:
                 break
         if re.match(r"\s*<[?!h]", "".join(lines[:5])):
             raise Errors.not_a_table("The file looks like XML or HTML, not a table. Send a CSV.")
@@ -73,7 +73,10 @@ class Delimited(Table):
         return lines
 
     def _delimiter_of_one_column(self, lines: list[str]) -> str | None:
-        """Such a file has no separator to find, only spaces or commas that look like one."""
+        """A delimiter that leaves the lines whole, if the header is just the model's only feature; otherwise None.
+
+        Detection would mistake the spaces or commas inside that column's cells for separators.
+        """
         heading = next(filter(None, lines), "").rstrip()
         name = self.hints.only_column
         if name is None or heading.endswith(tuple(",;|")) or match_names([name], [heading]) != [0]:
@@ -86,49 +89,52 @@ class Delimited(Table):
         ahead: deque[tuple[int, bytes, Future[FileBatch | None]]] = deque()
         with ThreadPoolExecutor(threads := min(usable_cores(), 4)) as pool:
 
-            def following() -> tuple[int, bytes, Future[FileBatch | None]] | None:
+            def next_chunk() -> tuple[int, bytes, Future[FileBatch | None]] | None:
                 for line, chunk in islice(chunks, threads + 1 - len(ahead)):
-                    ahead.append((line, chunk, pool.submit(self._parsed, line, chunk)))
+                    ahead.append((line, chunk, pool.submit(self._parse_with_arrow, line, chunk)))
                 return ahead.popleft() if ahead else None
 
             def more_lines() -> list[str]:
-                return lines_of(taken[1]) if (taken := following()) else []
+                return lines_of(taken[1]) if (taken := next_chunk()) else []
 
-            while taken := following():
+            while taken := next_chunk():
                 line, chunk, parsing = taken
                 if (batch := parsing.result()) is not None:
                     yield batch
                 elif not chunk.isspace():
                     records = read_records(lines_of(chunk), line, self._dialect, more_lines)
-                    while some := list(islice(records, max(10, BATCH_CELLS // len(self.names)))):
-                        yield self._from_records(some)
+                    while batch_records := list(islice(records, max(10, BATCH_CELLS // len(self.names)))):
+                        yield self._from_records(batch_records)
 
     def _chunks_of_data(self) -> Iterator[tuple[int, bytes]]:
-        """Each with the number of its first line. A wide table gets longer ones, as each column has a fixed cost."""
+        """The text below the header in chunks, each with the number of its first line.
+
+        A wide table gets longer chunks, because each column of each chunk has a fixed cost.
+        """
         line = 1
-        for chunk in self.source.chunks(min(max(MB, 2000 * len(self.names)), 2 * MB)):
-            count = count_of(b"\n", chunk)
+        for chunk in self.source.line_chunks(min(max(MB, 2000 * len(self.names)), 2 * MB)):
+            count = count_byte(b"\n", chunk)
             if line + count > self.first_line:
                 above = max(self.first_line - line, 0)
                 yield line + above, chunk.split(b"\n", above)[-1] if above else chunk
             line += count
 
-    def _parsed(self, line: int, chunk: bytes) -> FileBatch | None:
-        """None unless each line is one whole row."""
+    def _parse_with_arrow(self, line: int, chunk: bytes) -> FileBatch | None:
+        """The chunk as a batch, or None if it needs the csv module because a line may not be one whole row."""
         dialect = self._dialect
         delimiter = dialect.delimiter.encode()
         quote = (dialect.quote or "\0").encode()
         if dialect.delimiter == SPACES and quote not in chunk and (b"  " in chunk or b"\t" in chunk or b" \n" in chunk):
             chunk = b"".join(b" ".join(text.split()) + b"\n" for text in chunk.split(b"\n")[:-1])
-        count = count_of(b"\n", chunk)
+        count = count_byte(b"\n", chunk)
         length = chunk.count(delimiter, 0, chunk.index(b"\n")) + 1
         width = len(self.names)
         has_quotes = quote in chunk
         has_spaces = b" " in chunk
-        is_doubtful = has_quotes and (
-            count_of(quote, chunk) % 2 or dialect.delimiter == SPACES or delimiter + b" " + quote in chunk
+        has_awkward_quotes = has_quotes and (
+            count_byte(quote, chunk) % 2 or dialect.delimiter == SPACES or delimiter + b" " + quote in chunk
         )
-        if dialect.escape or is_doubtful or len(chunk) < count * width or (length < width and not has_quotes):
+        if dialect.escape or has_awkward_quotes or len(chunk) < count * width or (length < width and not has_quotes):
             return None
         names = list(map(str, range(length if length == width + 1 and dialect.delimiter != SPACES else width)))
         try:
@@ -154,7 +160,7 @@ class Delimited(Table):
         issues = {}
         for line, row, fault, last_line in records:
             if last_line > line and any(map(self._holds_rows, row)):
-                issues[line] = _SWALLOWED
+                issues[line] = _ROWS_IN_QUOTES
             if len(row) != width:
                 count = max(used_width(row), min(len(row), width))
                 if count != width:
@@ -172,7 +178,7 @@ class Delimited(Table):
         return batch
 
     def _holds_rows(self, cell: str) -> bool:
-        """The lines that it runs over have about as many separators as rows do."""
+        """Whether a cell that spans lines has about as many separators as rows would, which suggests a stray quote."""
         breaks = cell.count("\n")
         width = len(self.names)
         if not breaks or width == 1:

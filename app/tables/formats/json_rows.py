@@ -10,10 +10,10 @@ from app.codes.errors import Errors
 from app.tables.batches import FileBatch, spelled
 from app.tables.header import TableHead, check_width
 from app.tables.source import LONGEST_LINE, Source
-from app.tables.table import Table, first_rows, only_text
+from app.tables.table import Table, first_rows, text_cells_only
 
 _LIST_START = re.compile(r'\s*(\{\s*"(instances|data|rows|records|items)"\s*:\s*)?\[(?=\s*[\[{\]])')
-_BETWEEN = re.compile(r"[\s,]*")
+_BETWEEN_ROWS = re.compile(r"[\s,]*")
 _DECODER = json.JSONDecoder()
 
 
@@ -31,9 +31,9 @@ class JsonRows(Table):
         self._places: dict[str, int] = {}
         header: list[str] = []
         by_spelling: dict[str, int] = {}
-        for _, row in self._values():
+        for _, row in self._decoded_rows():
             if type(row) is list and not header:
-                self.settle_grid(self._rows())
+                self.detect_layout(self._rows())
                 return
             if type(row) is dict and not row.keys() <= self._places.keys():
                 taken = {self._places[key] for key in row if key in self._places}
@@ -42,7 +42,7 @@ class JsonRows(Table):
                     place = by_spelling.get(spelling := " ".join(key.casefold().split()))
                     if place is None or place in taken:
                         place = by_spelling[spelling] = len(header)
-                        header.append(_valid(key).strip())
+                        header.append(_without_lone_surrogates(key).strip())
                     self._places[key] = place
                     taken.add(place)
                 check_width(len(header), self.source.limits.max_columns)
@@ -51,14 +51,14 @@ class JsonRows(Table):
         self._width = len(header)
         first = [cells for _, cells in first_rows(self._rows())]
         head = TableHead(header, len(header), 1, [list(map(spelled, cells)) for cells in first], [])
-        self.settle(head, list(map(only_text, first)))
+        self.set_layout(head, list(map(text_cells_only, first)))
 
     def read(self) -> Iterator[FileBatch]:
         return self.value_batches(self._rows())
 
     def _rows(self) -> Iterator[tuple[int, list[Cell]]]:
         places = self._places
-        for number, row in self._values():
+        for number, row in self._decoded_rows():
             if type(row) is not (dict if places else list):
                 kind = "an object" if places else "a list"
                 raise Errors.broken_row(f"{self.unit} {number} is not {kind}, as the other rows are.")
@@ -69,8 +69,8 @@ class JsonRows(Table):
                 row = cells
             yield number, row
 
-    def _values(self) -> Iterator[tuple[int, Any]]:
-        """Each row with its line or, in a list, its number. The text is held only a piece at a time."""
+    def _decoded_rows(self) -> Iterator[tuple[int, Any]]:
+        """Yield each row's line number, or its number in a JSON list, and its value. The text is read in pieces."""
         pieces = self.source.decoded(2**18)
         text = next(pieces, b"").decode()
         opening = _LIST_START.match(text)
@@ -78,7 +78,7 @@ class JsonRows(Table):
         line = 1 + text.count("\n", 0, at)
         count = 0
         while True:
-            start = _BETWEEN.match(text, at).end()  # type: ignore[union-attr]
+            start = _BETWEEN_ROWS.match(text, at).end()  # type: ignore[union-attr]
             line += text.count("\n", at, start)
             if opening and text.startswith("]", start):
                 if (text[start + 1 :] + next(pieces, b"").decode()).strip() != "}" * bool(opening[1]):
@@ -91,9 +91,9 @@ class JsonRows(Table):
                 if piece is None and start == len(text) and not opening:
                     return
                 if piece is None or getattr(error, "pos", 0) < text.rfind("\n") - 2**16:
-                    place = line + text.count("\n", start, getattr(error, "pos", start))
+                    error_line = line + text.count("\n", start, getattr(error, "pos", start))
                     cause = getattr(error, "msg", "It nests too deeply, or a number is too long")
-                    raise Errors.invalid_json(f"Line {place} is not JSON: {cause}.") from None
+                    raise Errors.invalid_json(f"Line {error_line} is not JSON: {cause}.") from None
                 if len(text) - start > LONGEST_LINE:
                     detail = f"The row on line {line} is not JSON, or is longer than {LONGEST_LINE // 2**20} MB."
                     raise Errors.line_too_long(detail) from None
@@ -102,11 +102,11 @@ class JsonRows(Table):
                 continue
             count += 1
             if text.find("\\ud", start, at) >= 0 or text.find("\\uD", start, at) >= 0:
-                row = json.loads(_valid(json.dumps(row, ensure_ascii=False)))
+                row = json.loads(_without_lone_surrogates(json.dumps(row, ensure_ascii=False)))
             yield count if opening else max(line, count), row
             line += text.count("\n", start, at)
 
 
-def _valid(text: str) -> str:
-    """JSON can spell half a character, which UTF-8 cannot."""
+def _without_lone_surrogates(text: str) -> str:
+    """JSON can escape half of a surrogate pair, which UTF-8 cannot encode, so each becomes a question mark."""
     return text.encode(errors="replace").decode()

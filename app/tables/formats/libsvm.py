@@ -20,13 +20,13 @@ from app.tables.table import Table
 _NUMBER = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
 _ENTRY = rf"\d{{1,10}}:{_NUMBER}"
 _LINE = re.compile(rf"(?:[^\s:,;]+|{_ENTRY})(?:\s+qid:\d+)?(?:\s+\d+:\S+)*")
-# "2026-09-01 08:00,71.0" looks like a label and an entry. This is the rest of such a time, and of its row.
+# "2026-09-01 08:00,71.0" looks like a label and an entry. This matches what follows the colon in such a line.
 _AFTER_AN_HOUR = re.compile(r"[0-5]\d([^\d.eE].*)?")
 
 
 class Libsvm(Table):
     format = "libsvm"
-    may_have_notes = False
+    may_have_non_data_rows = False
     label_place = 0
 
     @classmethod
@@ -38,7 +38,7 @@ class Libsvm(Table):
         return not are_times and sum(bool(_LINE.fullmatch(line)) for line in lines) >= 0.6 * len(lines)
 
     def open(self) -> None:
-        self.settle(TableHead(["label", "x"], 2, 1, [], []), decimal=".")
+        self.set_layout(TableHead(["label", "x"], 2, 1, [], []), decimal=".")
         first = next(self.read(), None)
         if first is None:
             raise no_rows()
@@ -46,7 +46,7 @@ class Libsvm(Table):
 
     def read(self) -> Iterator[FileBatch]:
         line = 1
-        for chunk in self.source.chunks():
+        for chunk in self.source.line_chunks():
             texts = pa.array(
                 lines_of(re.sub(rb"#.*|\sqid:\d+", b"", chunk) if b"#" in chunk or b"q" in chunk else chunk)
             )
@@ -72,9 +72,9 @@ class Libsvm(Table):
                 raise Errors.broken_row(f"Line {lines[rows[at]]} has {quoted([tokens[at].as_py()])}, {cause}.")
 
         refuse(~np.asarray(pc.match_substring_regex(tokens, f"^{_ENTRY}$")), "which is not INDEX:NUMBER")
-        halves = np.asarray(pc.split_pattern(tokens, ":").flatten().cast(pa.float64()))
-        indices = halves[::2].astype(np.int64)
-        values = halves[1::2]
+        pairs = np.asarray(pc.split_pattern(tokens, ":").flatten().cast(pa.float64()))
+        indices = pairs[::2].astype(np.int64)
+        values = pairs[1::2]
         refuse((indices >= WIDEST) | (np.abs(values) > LARGEST), "which is too large")
         keys = rows * 2**31 + indices
         if (np.diff(keys) <= 0).any():

@@ -13,45 +13,47 @@ from app.settings import MB
 from app.tables.batches import ArrowBatch, FileBatch, no_rows, spelled
 from app.tables.header import TableHead, check_width
 from app.tables.source import Source
-from app.tables.table import BATCH_CELLS, SAMPLE_ROWS, Table, only_text
+from app.tables.table import BATCH_CELLS, SAMPLE_ROWS, Table, text_cells_only
 
 
 class Parquet(Table):
     format = "parquet"
     unit = "Row"
     is_text = False
-    may_have_notes = False
+    may_have_non_data_rows = False
 
     @classmethod
     def recognises(cls, source: Source) -> bool:
         return source.head.startswith(b"PAR1")
 
     def open(self) -> None:
-        with _reading():
-            plain = pq.ParquetFile(self.source.seekable)
-            metadata = plain.metadata
+        with _reporting_parquet_errors():
+            parquet_file = pq.ParquetFile(self.source.seekable)
+            metadata = parquet_file.metadata
             # pandas adds its index under such a name.
-            self._kept = [k for k, name in enumerate(plain.schema_arrow.names) if not name.startswith("__index_level_")]
-            check_width(len(self._kept), self.source.limits.max_columns)
+            self._kept_columns = [
+                k for k, name in enumerate(parquet_file.schema_arrow.names) if not name.startswith("__index_level_")
+            ]
+            check_width(len(self._kept_columns), self.source.limits.max_columns)
             sizes = [metadata.row_group(k).total_byte_size for k in range(metadata.num_row_groups)]
             self.source.check_size(max(sum(sizes), metadata.num_rows * metadata.num_columns))
-            # Text stays coded until its size is known, because one long value can stand for millions.
-            texts = [field.name for field in plain.schema_arrow if _is_text(field.type)]
+            # Text stays dictionary-encoded until its size is known: one long value may fill millions of rows.
+            texts = [field.name for field in parquet_file.schema_arrow if _is_text(field.type)]
             self._file = pq.ParquetFile(self.source.seekable, read_dictionary=texts, buffer_size=MB, pre_buffer=False)
-            rows = min(SAMPLE_ROWS, max(5, BATCH_CELLS // max(len(self._kept), 1)))
+            rows = min(SAMPLE_ROWS, max(5, BATCH_CELLS // max(len(self._kept_columns), 1)))
             first = next(self._file.iter_batches(rows), None)
-            if first is None or not self._kept:
+            if first is None or not self._kept_columns:
                 raise no_rows()
             batch = self._batch(first, 1)
-            typed = list(zip(*map(batch.typed, range(len(self._kept))), strict=True))
-        header = [plain.schema_arrow.names[k].strip() for k in self._kept]
+            typed = list(zip(*map(batch.typed, range(len(self._kept_columns))), strict=True))
+        header = [parquet_file.schema_arrow.names[k].strip() for k in self._kept_columns]
         head = TableHead(header, len(header), 1, [list(map(spelled, row)) for row in typed], [])
-        self.settle(head, [only_text(list(row)) for row in typed])
+        self.set_layout(head, [text_cells_only(list(row)) for row in typed])
 
     def read(self) -> Iterator[FileBatch]:
         row = 1
         size = 0
-        with _reading():
+        with _reporting_parquet_errors():
             for part in self._file.iter_batches(max(64, BATCH_CELLS // len(self.names)), use_threads=False):
                 batch = self._batch(part, row)
                 batch.style = self.style
@@ -61,7 +63,7 @@ class Parquet(Table):
                 yield batch
 
     def _batch(self, part: pa.RecordBatch, first_row: int) -> ArrowBatch:
-        columns = [part.column(k) for k in self._kept]
+        columns = [part.column(k) for k in self._kept_columns]
         if sum(map(_decoded_size, columns)) > min(self.source.limits.whole_file_memory, 1024 * MB):
             raise Errors.upload_too_large("A few rows of the Parquet file unpack to more than can be held.")
         columns = [column.dictionary_decode() if pa.types.is_dictionary(column.type) else column for column in columns]
@@ -80,7 +82,7 @@ def _decoded_size(column: Any) -> int:
 
 
 @contextmanager
-def _reading() -> Iterator[None]:
+def _reporting_parquet_errors() -> Iterator[None]:
     try:
         yield
     except (pa.ArrowException, OSError, OverflowError) as error:

@@ -16,7 +16,7 @@ from app.codes.warnings import Warnings
 from app.errors import quoted
 from app.settings import MB
 from app.tables.batches import FileBatch
-from app.tables.source import Source, unpacking
+from app.tables.source import Source, reporting_archive_errors
 from app.tables.table import Table, first_rows
 
 _FILLED_CELL = re.compile(rb'<(?:\w+:)?c\b[^>]*? r="([A-Z]+)(\d+)"[^>]*(?<!/)>')
@@ -34,19 +34,21 @@ class Xlsx(Table):
 
     def open(self) -> None:
         self._check_size()
-        with _reading():
+        with _reporting_workbook_errors():
             self.source.seekable.seek(0)
             workbook = CalamineWorkbook.from_filelike(self.source.seekable)
             self._sheet = self._choose_sheet(workbook)
-            self.settle_grid(_rows(self._sheet))
+            self.detect_layout(_rows(self._sheet))
         is_blank = [not (self.header or self.sample[0])[place] for place in range(len(self.names))]
-        gaps = [k for k in range(2, len(is_blank) - 2) if is_blank[k] and not any(row[k] for row in self.sample)]
-        if gaps:
-            message = f"Column {gaps[0] + 1} is empty, so this may be two tables side by side. They were read as one."
+        empties = [k for k in range(2, len(is_blank) - 2) if is_blank[k] and not any(row[k] for row in self.sample)]
+        if empties:
+            message = (
+                f"Column {empties[0] + 1} is empty, so this may be two tables side by side. They were read as one."
+            )
             self.note(Warnings.several_tables(message))
 
     def read(self) -> Iterator[FileBatch]:
-        with _reading():
+        with _reporting_workbook_errors():
             yield from self.value_batches(_rows(self._sheet))
 
     @property
@@ -54,8 +56,8 @@ class Xlsx(Table):
         return super().resolved | {"sheet": self._sheet.name}
 
     def _check_size(self) -> None:
-        """Before calamine sees it, because two far cells would make it set aside all those between."""
-        with unpacking():
+        """Refuse a workbook that needs too much memory: calamine allocates every cell between two distant ones."""
+        with reporting_archive_errors():
             archive = zipfile.ZipFile(self.source.seekable)
             if "xl/workbook.xml" not in archive.namelist():
                 raise Errors.not_a_table("The file is not an .xlsx workbook. Save it as .xlsx or CSV.")
@@ -63,10 +65,10 @@ class Xlsx(Table):
             needed = 0
             for member in archive.infolist():
                 if member.filename.endswith(".xml"):
-                    needed = max(needed, member.file_size, _BYTES_PER_CELL * _extent(archive, member))
-        if needed > (most := min(self.source.limits.whole_file_memory, self.source.limits.max_upload_mb * MB * 2)):
+                    needed = max(needed, member.file_size, _BYTES_PER_CELL * _bounding_box_cells(archive, member))
+        if needed > (limit := min(self.source.limits.whole_file_memory, self.source.limits.max_upload_mb * MB * 2)):
             raise Errors.upload_too_large(
-                f"A sheet needs {needed / MB:,.0f} MB to read, and {most / MB:,.0f} MB is the most here. "
+                f"A sheet needs {needed / MB:,.0f} MB to read, and {limit / MB:,.0f} MB is the most here. "
                 "Delete any cells far from the table, or save it as CSV or Parquet."
             )
 
@@ -79,20 +81,20 @@ class Xlsx(Table):
             if place is None:
                 raise Errors.unknown_sheet(f"`sheet` names {quoted([wanted])}, but the sheets are {quoted(names)}.")
             return workbook.get_sheet_by_index(place)
-        shown = [
+        sheets = [
             sheet.name
             for sheet in workbook.sheets_metadata
             if sheet.typ == SheetTypeEnum.WorkSheet and sheet.visible == SheetVisibleEnum.Visible
         ] or names
-        if len(shown) > 1:
-            depths = {name: _table_depth(workbook.get_sheet_by_name(name)) for name in shown}
+        if len(sheets) > 1:
+            heights = {name: _count_table_rows(workbook.get_sheet_by_name(name)) for name in sheets}
             # A cover sheet can have a few rows of two cells, which is no table beside a real one.
-            tables = [name for name, depth in depths.items() if depth >= 2]
-            shown = [name for name in tables if depths[name] > 5 or max(depths.values()) < 20] or shown
-            if others := [name for name in tables if name != shown[0]]:
-                message = f"Read the sheet {shown[0]!r}, though there is a table on {quoted(others)} too. See `sheet`."
+            tables = [name for name, depth in heights.items() if depth >= 2]
+            sheets = [name for name in tables if heights[name] > 5 or max(heights.values()) < 20] or sheets
+            if others := [name for name in tables if name != sheets[0]]:
+                message = f"Read the sheet {sheets[0]!r}, though there is a table on {quoted(others)} too. See `sheet`."
                 self.note(Warnings.several_tables(message, options=["sheet"]))
-        return workbook.get_sheet_by_name(shown[0])
+        return workbook.get_sheet_by_name(sheets[0])
 
 
 def _rows(sheet: CalamineSheet) -> Iterator[tuple[int, list[Cell]]]:
@@ -109,12 +111,13 @@ def _cell(cell: Cell) -> Cell:
     return cell
 
 
-def _table_depth(sheet: CalamineSheet) -> int:
+def _count_table_rows(sheet: CalamineSheet) -> int:
+    """How many of a sheet's first rows have two or more filled cells."""
     return sum(sum(cell != "" for cell in cells) > 1 for _, cells in first_rows(_rows(sheet)))
 
 
-def _extent(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> int:
-    """The cells in the rectangle up to a sheet's last filled row and column."""
+def _bounding_box_cells(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> int:
+    """The number of cells in the rectangle from A1 to a sheet's last filled row and column."""
     rows = columns = 0
     rest = b""
     with archive.open(member) as sheet:
@@ -129,7 +132,7 @@ def _extent(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> int:
 
 
 @contextmanager
-def _reading() -> Iterator[None]:
+def _reporting_workbook_errors() -> Iterator[None]:
     try:
         yield
     except CalamineError as error:
