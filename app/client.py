@@ -17,7 +17,7 @@ from app.codes.errors import LocalErrors
 from app.errors import Columns, Options, ServiceError
 from app.options import DEFAULT_MODEL, DEFAULT_URL
 from app.predictor import Cell as Cell
-from app.predictor import Predictor, opened_table, plain, spelled
+from app.predictor import Predictor, as_form_fields, opened_table, plain
 from app.predictor import ReadingGuessed as ReadingGuessed
 from app.predictor import RowsFailed as RowsFailed
 from app.predictor import Scored as Scored
@@ -223,7 +223,7 @@ class Client(Predictor):
     @contextmanager
     def _request(self, method: str, path: str, query: Any = None, **request: Any) -> Iterator[httpx.Response]:
         try:
-            with self._http.stream(method, path, params=spelled(query or {}), **request) as response:
+            with self._http.stream(method, path, params=as_form_fields(query or {}), **request) as response:
                 if not response.is_success:
                     if "problem+json" not in response.headers.get("content-type", ""):
                         raise self._unexpected_reply(response)
@@ -253,5 +253,5 @@ def _upload(table: Any, options: dict[str, Any]) -> Iterator[dict[str, Any]]:
         name = getattr(file, "name", None)
         yield {
             "files": {"file": (Path(name).name if isinstance(name, str) else "table", file)},
-            "data": spelled(options),
+            "data": as_form_fields(options),
         }

@@ -1,5 +1,6 @@
 """An exported model that predicts in the caller's own process, with the service's code and no server."""
 
+import io
 import os
 from pathlib import Path
 from typing import IO, Any, TypeVar
@@ -10,11 +11,13 @@ from pydantic import BaseModel, ValidationError
 from app.api.inputs import PredictOptions
 from app.cancellation import Cancellation
 from app.codes.errors import Errors
+from app.model import file as model_format
 from app.model import untrusted
 from app.model.model import Model
 from app.options import DEFAULT_MODEL
-from app.predictor import Predictor, Scored, opened_table, spelled
+from app.predictor import Predictor, Scored, as_form_fields, opened_table
 from app.services import files, predictions
+from app.services.predictions import JsonOptions
 from app.services.served import ServedModel
 from app.settings import MB, TableLimits
 
@@ -36,6 +39,11 @@ class EmbeddedModel(Predictor):
         self.version = origin.version if origin else 1
         self._served = ServedModel(self.model, self.version, model)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """As its model file, because its caches hold functions that cannot be pickled."""
+        model_format.write(self._served.model, file := io.BytesIO())
+        return _unpickled, (file.getvalue(),)
+
     def predict_csv(self, table: Any, output: IO[bytes], output_format: str | None = None, **options: Any) -> Scored:
         with opened_table(table, options | {"output": output_format}) as (file, options):
             checked = _checked(options)
@@ -45,21 +53,25 @@ class EmbeddedModel(Predictor):
         return Scored(self.model, self.version, scored.writer.delimiter, scored.notices, scored.failed)
 
     def _predict_rows(self, kind: type[Reply], body: str, options: dict[str, Any]) -> Reply:
-        extras = _checked(options).extras if options else predictions.PLAIN
+        json_options = JsonOptions.of(checked := _checked(options), checked.extras) if options else JsonOptions()
         try:
             rows = orjson.loads(body)
         except orjson.JSONDecodeError:
             raise Errors.not_finite("The rows hold a value that is infinite, or text that is not valid.") from None
-        parts, _ = predictions.predict(self._served, rows, extras, 2**31, Cancellation())
+        parts, _ = predictions.predict(self._served, rows, json_options, 2**31, Cancellation())
         return kind.model_validate_json(b"".join(parts))
 
     def _target(self, scored: Scored) -> str:
         return self._served.model.facts.target
 
 
+def _unpickled(content: bytes) -> EmbeddedModel:
+    return EmbeddedModel(model_format.read(io.BytesIO(content)))
+
+
 def _checked(options: dict[str, Any]) -> PredictOptions:
     try:
-        return PredictOptions.model_validate(spelled(options))
+        return PredictOptions.model_validate(as_form_fields(options))
     except ValidationError as error:
         fault = error.errors()[0]
         raise Errors.invalid_option(

@@ -11,7 +11,6 @@ from contextlib import asynccontextmanager, suppress
 from functools import cache
 
 import structlog
-from anyio import CapacityLimiter
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.middleware.cors import CORSMiddleware
@@ -23,8 +22,11 @@ from starlette.exceptions import HTTPException
 from app import __version__, examples, logs
 from app.api import inference, jobs, models, openapi, predict, problems, site, watching
 from app.api.context import Context
+from app.api.drift_gauges import DriftGauges
 from app.api.gate import Gate
 from app.api.metrics import Metrics
+from app.api.work import WorkThreads
+from app.background import repeat
 from app.errors import ServiceError, Unavailable
 from app.jobs.ledger import Ledger
 from app.jobs.queue import Queue
@@ -37,10 +39,12 @@ from app.services.watching import WatchService
 from app.settings import Settings
 from app.storage.database import Database
 from app.storage.file_store import FileStore
+from app.storage.purge import Purger
 from app.storage.registry import Registry
 from app.storage.traffic import Traffic
 
 _POLL_SECONDS = 0.25
+_PURGE_SECONDS = 5
 _DEMO_SECONDS = 120
 _log = structlog.get_logger()
 
@@ -65,7 +69,7 @@ def create_app(settings: Settings | None = None) -> FastAPI:
     app.include_router(models.importing)
     app.mount("/static", StaticFiles(directory=site.WEB))
     app.mount("/examples", StaticFiles(directory=examples.FOLDER))
-    app.add_middleware(Gate, settings=settings, state=app.state)
+    app.add_middleware(Gate, settings=settings, state=app.state, router=app.router)
     if settings.allowed_origins:
         app.add_middleware(
             CORSMiddleware,
@@ -93,11 +97,13 @@ async def _running(app: FastAPI, settings: Settings) -> AsyncIterator[None]:
     ledger = Ledger(database, queue, settings)
     await asyncio.to_thread(queue.migrate)
     model_service = ModelService(Registry(database), file_store, settings)
-    job_service = JobService(ledger, database, file_store, model_service)
+    purger = Purger(database, settings.feedback_days)
+    job_service = JobService(ledger, database, file_store, model_service, purger)
     database.watch_revision(model_service.notice_revision)
     traffic = Traffic(database, settings.feedback_days)
     recorder = Recorder(traffic)
     watch = WatchService(model_service, traffic, recorder)
+    drift_gauges = DriftGauges(watch)
     app.state.context = Context(
         settings=settings,
         models=model_service,
@@ -105,13 +111,14 @@ async def _running(app: FastAPI, settings: Settings) -> AsyncIterator[None]:
         versions=VersionService(model_service, ledger, file_store),
         recorder=recorder,
         watch=watch,
-        metrics=Metrics(ledger, database, watch),
-        table_readers=CapacityLimiter(2),
-        big_batches=CapacityLimiter(2),
+        metrics=Metrics(ledger, database, drift_gauges),
+        threads=WorkThreads(),
     )
     supervisor = Supervisor(settings) if settings.worker else None
     stopping = threading.Event()
-    threading.Thread(target=_follow_changes, args=[model_service, stopping], daemon=True).start()
+    repeat(model_service.refresh, _POLL_SECONDS, stopping)
+    repeat(purger.purge, _PURGE_SECONDS, stopping)
+    drift_gauges.start(stopping)
     recorder.start(stopping)
     try:
         if settings.demo:
@@ -128,12 +135,6 @@ async def _running(app: FastAPI, settings: Settings) -> AsyncIterator[None]:
         if supervisor:
             await asyncio.to_thread(supervisor.stop)
         database.engine.dispose()
-
-
-def _follow_changes(model_service: ModelService, stopping: threading.Event) -> None:
-    while not stopping.wait(_POLL_SECONDS):
-        with suppress(Unavailable, OSError):
-            model_service.refresh()
 
 
 async def _train_demo(job_service: JobService, settings: Settings) -> None:

@@ -111,7 +111,7 @@ class Goal(BaseModel):
     @model_validator(mode="after")
     def _one_goal(self) -> Self:
         if len(self.goals) > 1:
-            raise ValueError("give only one of threshold, min_recall and min_precision")
+            raise Errors.invalid_option("give only one of threshold, min_recall and min_precision", options=self.goals)
         return self
 
 
@@ -176,15 +176,23 @@ class TrainOptions(Goal, ColumnOptions):
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if self.solver in ("newton", "step-search") and self.kernel != "linear":
-            raise ValueError(f"solver={self.solver} needs kernel=linear; use solver=auto")
+            raise Errors.invalid_option(
+                f"solver={self.solver} needs kernel=linear; use solver=auto",
+                options={"solver": "auto", "kernel": "linear"},
+            )
         if self.solver == "step-search" and self.tune:
-            raise ValueError("solver=step-search has no C to tune; use solver=auto")
+            raise Errors.invalid_option(
+                "solver=step-search has no C to tune; use solver=auto", options={"solver": "auto", "tune": None}
+            )
         if self.unset and not self.like:
-            raise ValueError("unset needs like")
+            raise Errors.invalid_option("unset needs like", options=["unset", "like"])
         if unknown := [name for name in split_list(self.unset) if name not in TrainOptions.model_fields]:
-            raise ValueError(f"unset names {unknown[0][:60]!r}, which is not an option")
+            raise Errors.invalid_option(f"unset names {unknown[0][:60]!r}, which is not an option", options=["unset"])
         if self.goals and not self.calibrate:
-            raise ValueError(f"{self.goals[0]} needs probabilities; use calibrate=true")
+            raise Errors.invalid_option(
+                f"{self.goals[0]} needs probabilities; use calibrate=true",
+                options={self.goals[0]: None, "calibrate": "true"},
+            )
         return self
 
     @property

@@ -159,7 +159,7 @@ def _is_frame(value: Any) -> bool:
     return hasattr(value, "to_csv") and hasattr(value, "columns")
 
 
-def spelled(options: Mapping[str, Any]) -> dict[str, str]:
+def as_form_fields(options: Mapping[str, Any]) -> dict[str, str]:
     def spell(value: Any) -> str:
         if isinstance(value, Mapping):
             value = [f"{name}:{cost}" for name, cost in value.items()]

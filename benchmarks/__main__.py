@@ -4,7 +4,7 @@ import os
 import sys
 import warnings
 
-from benchmarks import files, footprint, quality, serving, soak, tasks, training, trees, watching, wide
+from benchmarks import files, footprint, isolation, quality, serving, soak, tasks, training, trees, watching, wide
 
 BENCHMARKS = {
     "linear": training.linear,
@@ -31,6 +31,7 @@ BENCHMARKS = {
     "loaded": serving.loaded,
     "busy": serving.busy,
     "reactions": serving.reactions,
+    "isolation": isolation.isolation,
     "drift": watching.drift,
     "life": watching.life,
     "soak": soak.soak,

@@ -23,7 +23,7 @@ from tests import datasets
 from tests.service import COMMAND, ENDLESS, FLOWER, IRIS, ROOT, Process, Server, as_csv, free_port, noise, until
 
 ROUNDS, SECONDS, CONNECTIONS, RATE = 5, 2, 16, 500
-RELEASE = "652043d"
+RELEASE = os.environ.get("RELEASE", "652043d")  # the commit to compare with
 FLOWERS = [[float(cell) for cell in line.split(b",")[:4]] for line in IRIS.splitlines()[1:]]
 PINNED = ["taskset", "-c", "0"]
 WRK_SCRIPT = """
@@ -44,7 +44,7 @@ def our_service(command=(COMMAND,), fit_processes=2, **settings):
     with tempfile.TemporaryDirectory() as folder:
         server = Server(Path(folder, "data"), "--demo", command=command, **settings)
         try:
-            until(lambda: server.ready().log().count("solvers are warm") == fit_processes, 300)
+            until(lambda: server.ready().log().count("solvers are warm") >= fit_processes, 300)
             yield server
         finally:
             server.kill()
@@ -124,7 +124,7 @@ def against_release():
         subprocess.run(["git", "archive", "-o", folder / "old.zip", RELEASE, "app", "data"], cwd=ROOT, check=True)
         shutil.unpack_archive(folder / "old.zip", folder)
         with our_service([*PINNED, COMMAND]) as ours, our_service([*PINNED, COMMAND], 1, PYTHONPATH=folder) as old:
-            assert old.get("/models/default/drift").status_code == 404, "the release is not what is running"
+            assert "record" not in str(old.get("/openapi.json").json()["paths"]["/predict"]), "that is not the release"
             cases = {
                 "One row": ("", FLOWER),
                 "One row, each with a new id": ("?id=", FLOWER),
@@ -136,7 +136,8 @@ def against_release():
                 for _ in range(15):
                     theirs = wrk(f"{old.url}/predict", body, folder, 1)[0]
                     turns.append((wrk(f"{ours.url}/predict{query}", body, folder, 1)[0], theirs))
-                    ours.get("/models/default/drift")  # what we left to store must not slow the release's turn
+                    # Feedback waits until all is stored, which must not slow the release's turn.
+                    ours.post("/models/default/feedback", json={"items": [{"id": 0, "label": "setosa"}]})
                 own, theirs = np.transpose(turns)
                 row(case, spread(own), spread(theirs), spread(own / theirs, ".2f"))
 

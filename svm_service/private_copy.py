@@ -19,8 +19,6 @@ def import_ours(module: str) -> ModuleType:
     """A program that already uses our `app` gets the same classes under both names."""
     if getattr(sys.modules.get("app"), "DISTRIBUTION", None) == "svm-service" and _NAME not in sys.modules:
         return import_module(f"app.{module}")
-    if _Finder not in sys.meta_path:
-        sys.meta_path.insert(0, _Finder)
     return import_module(f"{_NAME}.{module}")
 
 
@@ -44,3 +42,7 @@ def _import(name: str, *arguments: Any, **keywords: Any) -> ModuleType:
     """Inside the copy, `from app...` means the copy."""
     is_ours = name.partition(".")[0] == "app"
     return builtins.__import__(_NAME + name.removeprefix("app") if is_ours else name, *arguments, **keywords)
+
+
+# At once, because a pickle may name a class of the copy before anything has asked for it.
+sys.meta_path.insert(0, _Finder)

@@ -5,9 +5,10 @@ import json
 import os
 import re
 import socket
+import sqlite3
 import sys
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 import httpx
@@ -174,3 +175,9 @@ def check_names_its_options(sentence, options):
 
 def codes(reply):
     return {warning["code"] for warning in reply["warnings"]}
+
+
+def sql(server, statement, *values):
+    """Run a statement on a service's SQLite database, and return its rows."""
+    with closing(sqlite3.connect(server.folder / "svm.sqlite", timeout=30)) as database, database:
+        return database.execute(statement, values).fetchall()

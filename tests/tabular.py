@@ -38,7 +38,7 @@ def predict(model, rows, **asked):
     if hasattr(rows, "to_json"):
         rows = orjson.loads(rows.to_json(orient="records", double_precision=15, date_format="iso"))
     body = rows if isinstance(rows, dict) else {"instances": rows.tolist() if hasattr(rows, "tolist") else rows}
-    asked = Extras(**asked) if asked else predictions.PLAIN
+    asked = predictions.JsonOptions(Extras(**asked)) if asked else predictions.JsonOptions()
     return orjson.loads(
         b"".join(predictions.predict(ServedModel("m", 1, model), body, asked, 10**6, Cancellation())[0])
     )

@@ -34,7 +34,7 @@ def test_an_installed_copy_trains_iris(start, tmp_path, source):
     next(home.glob("lib/*/site-packages/app/errors.py")).write_text("")
     program = f"import svm_service; print(svm_service.Client({server.url!r}).predict({FLOWER}).label)"
     assert subprocess.check_output([home / "bin/python", "-c", program], cwd=tmp_path, text=True) == "setosa\n"
-    assert list(home.glob("lib/*/site-packages/app/svm/__pycache__/*.nbi"))  # the installed solver did the work
+    assert list(home.glob("lib/*/site-packages/app/svm/solvers/__pycache__/*.nbi"))  # the installed solver did the work
 
 
 def test_the_pins_meet_the_declared_dependencies():

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from typing import Annotated
 
-from anyio import CapacityLimiter
 from fastapi import Depends, Request
 
 from app.api.metrics import Metrics
+from app.api.work import WorkThreads
 from app.services.jobs import JobService
 from app.services.models import ModelService
 from app.services.recorder import Recorder
@@ -24,8 +24,7 @@ class Context:
     recorder: Recorder
     watch: WatchService
     metrics: Metrics
-    table_readers: CapacityLimiter
-    big_batches: CapacityLimiter
+    threads: WorkThreads
 
 
 async def _context(request: Request) -> Context:

@@ -13,6 +13,7 @@ from typing import cast
 import structlog
 from starlette.datastructures import State
 from starlette.requests import ClientDisconnect
+from starlette.routing import Router
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from app.api import inference, problems
@@ -21,6 +22,7 @@ from app.api.bodies import TABLE_TYPES
 from app.api.compression import Unpacking
 from app.api.context import Context
 from app.api.predict import answer_json
+from app.api.prefix import PathPrefix
 from app.cancellation import Cancelled
 from app.settings import Settings
 
@@ -37,7 +39,8 @@ _log = structlog.get_logger()
 
 
 class Gate:
-    def __init__(self, app: ASGIApp, settings: Settings, state: State) -> None:
+    def __init__(self, app: ASGIApp, settings: Settings, state: State, router: Router) -> None:
+        self._prefix = PathPrefix(router)
         self._app = app
         self._state = state
         self._access = Access(settings)
@@ -57,7 +60,7 @@ class Gate:
         started = time.perf_counter()
         context = self._context
         method = scope["method"]
-        path = _path_inside_prefix(scope) if scope.get("root_path") else scope["path"]
+        path = self._prefix.path_inside(scope) if scope.get("root_path") else scope["path"]
         headers = dict(scope["headers"])
         route = "other"
         if method == "HEAD":
@@ -143,11 +146,3 @@ def _stamping(scope: Scope, send: Send, request_id: bytes) -> Send:
         await send(message)
 
     return stamped
-
-
-def _path_inside_prefix(scope: Scope) -> str:
-    """A proxy may pass the prefix on or strip it. Routing needs it there."""
-    prefix: str = scope["root_path"]
-    if not f"{scope['path']}/".startswith(f"{prefix}/"):
-        scope["path"] = prefix + scope["path"]
-    return str(scope["path"]).removeprefix(prefix) or "/"

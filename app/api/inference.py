@@ -16,14 +16,14 @@ from app.api.context import Context, Service
 from app.api.inputs import InferenceRequest, Tensor
 from app.api.json_body import parse_json
 from app.api.models import Name
-from app.api.predict import NEVER_CANCELLED, is_quick
-from app.api.work import while_caller_waits
+from app.api.predict import INLINE_SECONDS, NEVER_CANCELLED
 from app.cancellation import Cancellation
 from app.cells.batch import ListBatch, NumberBatch
 from app.codes.errors import Errors
 from app.columns.input_warnings import InputWarnings
-from app.errors import quoted
+from app.errors import BadData, quoted
 from app.schemas import Notice
+from app.scoring.row_reader import refuse_errors
 from app.services import predictions
 from app.services.large_json import LongList, pieces_of
 from app.services.recorder import Recorder
@@ -119,9 +119,10 @@ async def answer(
     if not json_length.isdigit() or len(json_length) > 18:
         raise Errors.invalid_option("Inference-Header-Content-Length must be a number of bytes.")
     arguments = (context, served, body, int(json_length) or len(body))
-    if is_quick(served, body):
+    seconds = served.costs.seconds(len(body), predictions.PLAIN)
+    if seconds < INLINE_SECONDS:
         return _infer(*arguments, NEVER_CANCELLED)
-    return await while_caller_waits(partial(_infer, *arguments), receive, context.big_batches)
+    return await context.threads.while_caller_waits(partial(_infer, *arguments), seconds, receive)
 
 
 def _infer(
@@ -182,7 +183,11 @@ def _results(
         detail = f"Each column needs the shape [{count}] or [{count}, 1], unlike {quoted(uneven)}."
         raise Errors.invalid_tensor(detail, columns=uneven)
     else:
-        values = [values[at] for at in served.reader.places_of([tensor.name for tensor in inputs])]
+        try:
+            values = [values[at] for at in served.reader.places_of([tensor.name for tensor in inputs])]
+        except BadData as error:
+            recorder.record_failures(served, [error.columns] * count)
+            raise
     input_warnings = InputWarnings(encoder)
     parts: list[Answers] = []
     step = max(1, _CELLS_AT_ONCE // width)
@@ -204,6 +209,8 @@ def _results(
             else ListBatch(_listed(cells), width, location)
         )
         rows = served.reader.read_batch(batch, input_warnings)
+        recorder.record_failures(served, list(map(rows.failed_columns, rows.errors)))
+        refuse_errors(rows, location)
         parts.append(joined(list(predictions.checked_answers(model, rows, predictions.PLAIN))))
         recorder.record(served, rows, parts[-1], None)
     results: dict[str, Any] = {name: np.concatenate([part[name] for part in parts]) for name in model.answerer.fields}

@@ -30,6 +30,8 @@ class PredictOptions(ModelChoice, ScoringOptions):
     interval: float | None = Field(None, gt=0, lt=1, description="Regression: add an interval that covers this share.")
     id: str | None = Field(None, description="One JSON row's id, by which feedback can be sent later.")
 
+    record: bool = Field(True, description="Whether it counts for drift and feedback. Give false for a what-if.")
+
     @property
     def extras(self) -> Extras:
         return Extras(self.probabilities, self.explain, self.interval)

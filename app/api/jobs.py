@@ -10,10 +10,10 @@ from app.api import openapi, problems
 from app.api.bodies import uploaded_table, validated
 from app.api.context import Service
 from app.api.inputs import Paging, Seconds, TrainRequest
-from app.api.work import while_caller_waits
 from app.options import NAME_PATTERN, ColumnOptions, TrainOptions
 from app.schemas import UNFINISHED, Job, JobStatus, Page, Preview
 from app.services import files
+from app.services.costs import reading_seconds
 from app.services.retraining import with_inherited
 from app.tasks.registry import check_task_options
 
@@ -44,7 +44,7 @@ async def train(request: Request, service: Service, idempotency_key: _RetryKey =
         options = sent = TrainOptions(**asked.model_dump(exclude={"wait"}, exclude_unset=True))
         if sent.like:
             inherit = partial(with_inherited, sent, upload.file, service.settings, service.models, service.jobs.ledger)
-            fields = await to_thread.run_sync(inherit, limiter=service.table_readers)
+            fields = await service.threads.run(inherit, reading_seconds(upload.file))
             options = validated(TrainOptions, fields)
         check_task_options(options.task, options)
         job = await to_thread.run_sync(
@@ -67,7 +67,7 @@ async def preview(request: Request, service: Service) -> Preview:
     """How /train would read a table: its columns, their types, the label, and what is left out."""
     async with uploaded_table(request, ColumnOptions, service.settings) as (file, options, *_):
         work = partial(files.preview, file, options, service.settings.request_limits)
-        return await while_caller_waits(work, request.receive, service.table_readers)
+        return await service.threads.while_caller_waits(work, reading_seconds(file), request.receive)
 
 
 @router.get("/jobs")

@@ -1,6 +1,7 @@
 """Prometheus metrics. Processes share them through PROMETHEUS_MULTIPROC_DIR; job figures come from the database."""
 
 import os
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
@@ -9,12 +10,12 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, generate_la
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from app.api.drift_gauges import DriftGauges
 from app.errors import Unavailable
 from app.jobs.ledger import Ledger
-from app.services.watching import WatchService
 from app.storage.database import Database
 
-_GAUGED_COLUMNS = 10
+_PATIENCE_SECONDS = 0.08  # of a scrape, for fresh drift figures
 _BUCKETS = (0.0001, 0.00025, 0.001, 0.0025, 0.01, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0, 60.0)
 
 
@@ -38,32 +39,10 @@ class _JobFigures(Collector):
         yield GaugeMetricFamily("svm_database_up", "Whether the database answered this scrape.", reachable)
 
 
-class _DriftFigures(Collector):
-    """For each active version that answered in the last 24 hours."""
-
-    def __init__(self, watch: WatchService) -> None:
-        self._watch = watch
-
-    def collect(self) -> Iterator[Metric]:
-        drifted = GaugeMetricFamily("svm_drifted", "Whether any column has moved from training.", labels=["model"])
-        rows = GaugeMetricFamily("svm_drift_rows", "Rows that were compared.", labels=["model"])
-        distance = GaugeMetricFamily("svm_drift_distance", "Of the worst columns.", labels=["model", "column"])
-        of_outputs = GaugeMetricFamily("svm_drift_predictions_distance", "Of the predictions.", labels=["model"])
-        with suppress(Unavailable):
-            for report in self._watch.drift_of_active_versions():
-                drifted.add_metric([report.model], report.drifted)
-                rows.add_metric([report.model], report.rows)
-                for shift in report.columns[:_GAUGED_COLUMNS]:
-                    distance.add_metric([report.model, shift.name], shift.distance)
-                if report.predictions:
-                    of_outputs.add_metric([report.model], report.predictions.distance)
-        yield from (drifted, rows, distance, of_outputs)
-
-
 class Metrics:
-    def __init__(self, ledger: Ledger, database: Database, watch: WatchService) -> None:
+    def __init__(self, ledger: Ledger, database: Database, drift_gauges: DriftGauges) -> None:
         self._registry = CollectorRegistry()
-        self._registry.register(_DriftFigures(watch))
+        self._drift_gauges = drift_gauges
         self._registry.register(_JobFigures(ledger, database))
         own: CollectorRegistry | None = self._registry
         if os.environ.get("PROMETHEUS_MULTIPROC_DIR"):
@@ -85,4 +64,5 @@ class Metrics:
         self._predictions(model).inc(rows)
 
     def render(self) -> bytes:
-        return generate_latest(self._registry)
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        return generate_latest(self._registry) + self._drift_gauges.text(deadline)

@@ -22,6 +22,7 @@ from app.errors import quoted
 from app.options import NAME_PATTERN
 from app.schemas import Description, ModelSummary, Notice, Page, Plot, VersionSummary
 from app.services import descriptions
+from app.services.costs import reading_seconds
 from app.services.served import ServedModel
 from app.settings import MB
 
@@ -161,7 +162,7 @@ def _to_onnx(served: ServedModel, probabilities: bool) -> bytes:
 
 
 @importing.post(
-    "/{name}/import", response_model=Description, openapi_extra=openapi.table_body(ImportOptions, ["weights"])
+    "/{name}/import", response_model=Description, openapi_extra=openapi.model_file_body(ImportOptions, ["weights"])
 )
 async def import_version(
     request: Request, service: Service, name: Annotated[str, Path(pattern=NAME_PATTERN)]
@@ -170,5 +171,5 @@ async def import_version(
     async with uploaded_table(request, ImportOptions, service.settings) as (file, options, *_):
         most_bytes = int(service.settings.max_upload_mb * MB)
         work = partial(service.versions.import_file, name, file, most_bytes, options.activate in ("always", True))
-        version, notices = await to_thread.run_sync(work, limiter=service.table_readers)
+        version, notices = await service.threads.run(work, reading_seconds(file))
     return await to_thread.run_sync(_described, service, name, version, options.weights, notices)

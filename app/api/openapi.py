@@ -13,6 +13,7 @@ from app.api.inputs import Batch, Feedback, InferenceRequest, IrisFeatures, Prom
 
 _SCHEMAS = "#/components/schemas/"
 _FILE = {"type": "string", "format": "binary", "description": "A table in any format that can be read."}
+_MODEL_FILE = _FILE | {"description": "A file from GET /models/{name}/export?format=model."}
 XLSX = "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet"
 PARQUET = "application/vnd.apache.parquet"
 
@@ -36,7 +37,9 @@ def table_body(
         if {"type": "null"} in field.get("anyOf", ()):
             field |= field.pop("anyOf")[0] | {"examples": [""]}
             del field["default"]
-    form = dict.fromkeys(files, _FILE) | {name: field for name, field in fields.items() if name not in query}
+    form = dict.fromkeys(files, _FILE) | _without_defaults(
+        {name: field for name, field in fields.items() if name not in query}
+    )
     schema = {"type": "object", "properties": form, "required": ["file"], "additionalProperties": False}
     content = other_content | {"multipart/form-data": {"schema": schema}, "text/csv": {"schema": {"type": "string"}}}
     parameters = [
@@ -45,6 +48,23 @@ def table_body(
         if name in query
     ]
     return {"requestBody": {"required": True, "content": content}, "parameters": parameters}
+
+
+def model_file_body(options: type[BaseModel], query: Collection[str]) -> dict[str, Any]:
+    body = table_body(options, query)
+    content = body["requestBody"]["content"]
+    del content["text/csv"]
+    content["multipart/form-data"]["schema"]["properties"]["file"] = _MODEL_FILE
+    return body
+
+
+def _without_defaults(fields: dict[str, Any]) -> dict[str, Any]:
+    """Client generators take a field that has a default for one that is always there, and so demand it."""
+    for field in fields.values():
+        if (default := field.pop("default", None)) is not None:
+            field["examples"] = [default]
+            field["description"] = f"{field.get('description', '')} Default: {str(default).lower()}.".lstrip()
+    return fields
 
 
 def describe(app: FastAPI) -> dict[str, Any]:
@@ -60,6 +80,8 @@ def describe(app: FastAPI) -> dict[str, Any]:
         problems.Problem,
     ]
     _, extra = models_json_schema([(model, "validation") for model in models], ref_template=_SCHEMAS + "{model}")
+    for schema in extra["$defs"].values():
+        _without_defaults(schema["properties"])
     components = document["components"]
     components["schemas"] |= extra["$defs"]
     for unused in ("HTTPValidationError", "ValidationError"):

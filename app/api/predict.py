@@ -10,32 +10,43 @@ from urllib.parse import parse_qsl, unquote_plus
 from anyio import to_thread
 from fastapi import APIRouter, Depends, Query, Request
 from fastapi.responses import StreamingResponse
+from pydantic import TypeAdapter
 from starlette.types import Receive
 
 from app.api import openapi
 from app.api.bodies import as_fields, read_body, uploaded_table, validated
 from app.api.context import Context, Service
-from app.api.inputs import AccuracyChoice, AccuracyOptions, Batch, IrisFeatures, ModelChoice, PredictOptions, Vector
+from app.api.inputs import (
+    AccuracyChoice,
+    AccuracyOptions,
+    Batch,
+    Cell,
+    IrisFeatures,
+    ModelChoice,
+    PredictOptions,
+    Vector,
+)
 from app.api.json_body import parse_json
-from app.api.work import while_caller_waits
 from app.cancellation import Cancellation
 from app.cells.ids import checked_id
 from app.codes.errors import Errors
 from app.schemas import AnyReport, Notice, Prediction, Predictions
 from app.services import files, predictions
+from app.services.costs import unpacked_size
+from app.services.predictions import JsonOptions
+from app.services.recorder import Recorder, RequestRecorder
 from app.services.served import ServedModel
-from app.tasks.answerer import Extras
 
 router = APIRouter(tags=["Predicting"])
 NEVER_CANCELLED = Cancellation()
 _ID = re.compile(rb"(?:^|&)id=([^&]+)")
-_INLINE_BYTES = 2**18
-_INLINE_WORK = 5_000_000
+INLINE_SECONDS = 0.005  # of estimated work that is done on the event loop, because a thread would cost more
 _MOST_HEADER_BYTES = 3000  # proxies allow little more than 4 kB for all headers
 _FLOWER = {"sepal_length": 5.1, "sepal_width": 3.5, "petal_length": 1.4, "petal_width": 0.2}
+_NAMED_ROW = {"type": "object", "title": "Columns by name", "additionalProperties": TypeAdapter(Cell).json_schema()}
 _SHAPES = [openapi.reference(IrisFeatures), openapi.reference(Vector), openapi.reference(Batch)]
 _ROWS = openapi.json_body(
-    {"anyOf": [*_SHAPES, {"type": "object", "title": "Columns by name"}]},
+    {"anyOf": [*_SHAPES, _NAMED_ROW]},
     flower=_FLOWER,
     vector={"features": [*_FLOWER.values()]},
     batch={"instances": [_FLOWER, [7.0, 3.2, 4.7, 1.4]]},
@@ -43,51 +54,50 @@ _ROWS = openapi.json_body(
 _TABLES = {"text/csv": {"schema": {"type": "string"}}, openapi.XLSX: {}, openapi.PARQUET: {}}
 
 
-def is_quick(served: ServedModel, body: bytes) -> bool:
-    """Whether to answer on the event loop. A thread costs more than a small request does."""
-    return len(body) < _INLINE_BYTES and served.work_for(len(body)) < _INLINE_WORK
-
-
-def _extras(options: PredictOptions) -> Extras:
-    return predictions.PLAIN if options.extras == predictions.PLAIN else options.extras
-
-
 @lru_cache(maxsize=256)
-def _options(query: bytes) -> tuple[PredictOptions, Extras]:
+def _options(query: bytes) -> tuple[PredictOptions, JsonOptions]:
     options = validated(PredictOptions, as_fields(parse_qsl(query.decode(errors="replace"))))
     if options.id_column or options.id:
         raise Errors.invalid_id(
-            'Give one `id` for one JSON row, "ids" beside `instances`, or a table\'s id_column.', options=["id"]
+            'Give one `id` for one JSON row, "ids" beside `instances`, or a table\'s id_column.',
+            options=["id", "id_column"],
         )
-    return options, _extras(options)
+    return options, JsonOptions.of(options, options.extras)
 
 
 async def answer_json(context: Context, query: bytes, receive: Receive, length: bytes | None) -> list[bytes]:
     """The JSON forms of POST /predict, in pieces. The gate calls this directly."""
     row_id = None
-    if b"id=" in query and (match := _ID.search(query)):  # taken out, so that the rest can be remembered
+    if b"id=" in query and (match := _ID.search(query)):  # taken out, so that the rest can be cached
         text = match[1].decode(errors="replace")
         row_id = checked_id(unquote_plus(text) if "%" in text or "+" in text else text, "")
         query = query[: match.start()] + query[match.end() :]
-    options, extras = _options(query)
+    options, json_options = _options(query)
     models = context.models
     body = await read_body(receive, length, context.settings)
     served = models.in_memory(options.model, options.version) or await models.to_answer_with(
         options.model, options.version
     )
-    if is_quick(served, body) and (extras is predictions.PLAIN or (len(body) < 1000 and served.is_small)):
-        return _answer(context, served, body, extras, row_id, NEVER_CANCELLED)
-    return await while_caller_waits(
-        partial(_answer, context, served, body, extras, row_id), receive, context.big_batches
-    )
+    recorder = context.recorder if options.record else None
+    seconds = served.costs.seconds(len(body), json_options.extras)
+    if seconds < INLINE_SECONDS:
+        return _answer(context, served, body, json_options, recorder, row_id, NEVER_CANCELLED)
+    work = partial(_answer, context, served, body, json_options, recorder, row_id)
+    return await context.threads.while_caller_waits(work, seconds, receive)
 
 
 def _answer(
-    context: Context, served: ServedModel, body: bytes, extras: Extras, row_id: str | None, cancellation: Cancellation
+    context: Context,
+    served: ServedModel,
+    body: bytes,
+    options: JsonOptions,
+    recorder: Recorder | None,
+    row_id: str | None,
+    cancellation: Cancellation,
 ) -> list[bytes]:
     settings = context.settings
     reply, rows = predictions.predict(
-        served, parse_json(body, settings), extras, settings.max_batch_rows, cancellation, context.recorder, row_id
+        served, parse_json(body, settings), options, settings.max_batch_rows, cancellation, recorder, row_id
     )
     context.metrics.count_predictions(served.name, rows)
     return reply
@@ -113,11 +123,12 @@ async def predict(
     served = await service.models.to_answer_with(options.model, options.version)
     if options.id:
         raise Errors.invalid_id("`id` is for one JSON row. For a table, give `id_column`.", options=["id", "id_column"])
-    watcher = partial(service.recorder.record, served)
+    listener = RequestRecorder(service.recorder, served) if options.record else None
     work = partial(
-        files.score, served, file, options, _extras(options), service.settings.request_limits, watcher=watcher
+        files.score, served, file, options, options.extras, service.settings.request_limits, listener=listener
     )
-    scoring = await while_caller_waits(work, request.receive, service.table_readers)
+    seconds = served.costs.seconds(unpacked_size(file), options.extras)
+    scoring = await service.threads.while_caller_waits(work, seconds, request.receive)
     scored = scoring.file
 
     def blocks() -> Iterator[bytes]:
@@ -159,4 +170,5 @@ async def accuracy_on_a_file(request: Request, service: Service) -> Any:
     async with uploaded_table(request, AccuracyOptions, service.settings) as (file, options, *_):
         served = await service.models.to_answer_with(options.model, options.version)
         work = partial(files.evaluate, served, file, options, service.settings.request_limits)
-        return await while_caller_waits(work, request.receive, service.table_readers)
+        seconds = served.costs.seconds(unpacked_size(file), served.model.answerer.report_extras)
+        return await service.threads.while_caller_waits(work, seconds, request.receive)

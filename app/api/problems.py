@@ -54,16 +54,21 @@ def respond(error: Exception, scope: Scope, headers: Mapping[str, str] | None = 
 
 def invalid_options(error: ValidationError | RequestValidationError, known: Iterable[str] = ()) -> errors.ServiceError:
     faults: dict[str, str] = {}
+    options: dict[str, str | None] = {}
     for fault in error.errors():
         path = [str(part)[:60] for part in fault["loc"]]
         name = path[1] if path[1:] and path[0] in ("query", "path", "header") else "".join(path[:1])
         message = fault["msg"].removeprefix("Value error, ")
         if fault["type"] == "extra_forbidden":
             message = "not a known field" + (f"; the fields are {', '.join(known)}" if known else "")
+        if isinstance(cause := fault.get("ctx", {}).get("error"), errors.ServiceError):
+            options |= cause.options  # those of a conflict between several fields
+        if name and len(faults) < _MOST_FAULTS:
+            options.setdefault(name)
         # A field of several types has a complaint for each.
         faults[name] = f"{faults[name]}, or {message[0].lower()}{message[1:]}" if name in faults else message
     shown = [f"`{name}`: {message}." if name else f"{message}." for name, message in faults.items()]
-    return Errors.invalid_option(" ".join(shown[:_MOST_FAULTS]), options=filter(None, list(faults)[:_MOST_FAULTS]))
+    return Errors.invalid_option(" ".join(shown[:_MOST_FAULTS]), options=options)
 
 
 def _as_service_error(error: Exception) -> errors.ServiceError:

@@ -12,12 +12,12 @@ from app.api.context import Service
 from app.api.inputs import DriftOptions, Feedback, VersionNumber
 from app.api.json_body import parse_json
 from app.api.models import Name, only_known_parameters
-from app.api.work import while_caller_waits
 from app.cells.ids import checked_id, checked_label
 from app.codes.errors import Errors
 from app.options import FeedbackOptions
 from app.schemas import Drift, FeedbackResult
 from app.services import files, predictions
+from app.services.costs import reading_seconds, unpacked_size
 from app.services.large_json import LongList, pieces_of
 from app.settings import Settings
 
@@ -38,7 +38,8 @@ async def drift_of_a_file(request: Request, service: Service, name: Name) -> Dri
     async with uploaded_table(request, DriftOptions, service.settings) as upload:
         served = await service.models.get(name, upload.options.version)
         work = partial(files.drift_of, served, upload.file, upload.options, service.settings.request_limits)
-        return await while_caller_waits(work, request.receive, service.table_readers)
+        seconds = served.costs.seconds(unpacked_size(upload.file), predictions.PLAIN)
+        return await service.threads.while_caller_waits(work, seconds, request.receive)
 
 
 @router.post("/{name}/feedback", openapi_extra=openapi.table_body(FeedbackOptions, **_ITEMS["requestBody"]["content"]))
@@ -48,7 +49,9 @@ async def feedback(request: Request, service: Service, name: Name) -> FeedbackRe
     if request.headers.get("content-type", "").lower().encode().startswith(TABLE_TYPES):
         async with uploaded_table(request, FeedbackOptions, service.settings) as upload:
             work = partial(files.feedback_labels, served, upload.file, upload.options, service.settings.request_limits)
-            labels, notices = await while_caller_waits(work, request.receive, service.table_readers)
+            labels, notices = await service.threads.while_caller_waits(
+                work, reading_seconds(upload.file), request.receive
+            )
     else:
         await only_known_parameters(request)
         body = await read_body(request.receive, request.headers.get("content-length"), service.settings)

@@ -1,7 +1,9 @@
-"""Long work for a request: in a thread, a few at a time, and only while its caller waits."""
+"""Long work for a request: in a thread, in turn with work of about its own cost, and only while its caller waits."""
 
 import asyncio
+from bisect import bisect
 from collections.abc import Callable
+from functools import partial
 from typing import TypeVar
 
 from anyio import CapacityLimiter, to_thread
@@ -9,22 +11,33 @@ from starlette.types import Receive
 
 from app.cancellation import Cancellation
 
+# Work waits only for other work between the same two of these, in estimated seconds.
+_QUEUE_BOUNDS = (0.05, 0.5, 5.0)
+_THREADS_PER_QUEUE = 2
 Result = TypeVar("Result")
 
 
-async def while_caller_waits(
-    work: Callable[[Cancellation], Result], receive: Receive, limiter: CapacityLimiter
-) -> Result:
-    """The request's body must have been read."""
-    cancellation = Cancellation()
+class WorkThreads:
+    def __init__(self) -> None:
+        self._queues = [CapacityLimiter(_THREADS_PER_QUEUE) for _ in range(len(_QUEUE_BOUNDS) + 1)]
 
-    async def watch() -> None:
-        while (await receive())["type"] != "http.disconnect":
-            pass
-        cancellation.is_cancelled = True
+    async def run(self, work: Callable[[], Result], seconds: float) -> Result:
+        """`seconds` is an estimate from `app.services.costs`."""
+        return await to_thread.run_sync(work, limiter=self._queues[bisect(_QUEUE_BOUNDS, seconds)])
 
-    watcher = asyncio.ensure_future(watch())
-    try:
-        return await to_thread.run_sync(work, cancellation, limiter=limiter)
-    finally:
-        watcher.cancel()
+    async def while_caller_waits(
+        self, work: Callable[[Cancellation], Result], seconds: float, receive: Receive
+    ) -> Result:
+        """The request's body must have been read."""
+        cancellation = Cancellation()
+
+        async def watch() -> None:
+            while (await receive())["type"] != "http.disconnect":
+                pass
+            cancellation.is_cancelled = True
+
+        watcher = asyncio.ensure_future(watch())
+        try:
+            return await self.run(partial(work, cancellation), seconds)
+        finally:
+            watcher.cancel()

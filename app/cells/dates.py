@@ -95,7 +95,7 @@ def orders_in(cells: Iterable[Cell]) -> Counter[DateOrder]:
     return votes
 
 
-def spelled(seconds: float) -> str:
+def iso_text(seconds: float) -> str:
     """The moment in ISO 8601, without the time if that is midnight."""
     moment = _EPOCH + timedelta(seconds=round(seconds))
     return moment.isoformat().removesuffix("T00:00:00")

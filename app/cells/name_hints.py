@@ -26,7 +26,7 @@ def label_rank(name: str) -> int | None:
     return next((rank for rank, names in enumerate(_LABEL_NAMES) if plain in names), None)
 
 
-def names_identifier(name: str) -> bool:
+def suggests_identifier(name: str) -> bool:
     """Whether the name suggests a column of ids or row numbers."""
     parts = words(name)
     if not parts:

@@ -85,7 +85,8 @@ def imported(description: Description) -> None:
 
 
 def drift(report: Drift) -> None:
-    typer.secho(f"{report.model}, version {report.version}: {report.rows:,} rows", bold=True)
+    failed = f", and {report.failed:,} that failed" * bool(report.failed)
+    typer.secho(f"{report.model}, version {report.version}: {report.rows:,} rows{failed}", bold=True)
     typer.echo(printable(report.detail))
     if report.predictions:
         shifts = [*report.columns[:20], report.predictions]

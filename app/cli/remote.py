@@ -97,6 +97,7 @@ def predict(
     version: Version = None,
     probabilities: Annotated[bool, typer.Option("--probabilities", help="Add each class's probability.")] = False,
     explain: Annotated[bool, typer.Option("--explain", help="Add each column's contribution.")] = False,
+    record: Annotated[bool, typer.Option(help="Whether the rows count for drift and feedback.")] = True,
     interval: Annotated[float | None, typer.Option(help="Regression: add an interval that covers this share.")] = None,
     url: Url = DEFAULT_URL,
     as_json: AsJson = False,
@@ -104,6 +105,7 @@ def predict(
 ) -> None:
     """Print a table with its predictions added."""
     options |= {"model": model, "version": version, "probabilities": probabilities, "explain": explain}
+    options["record"] = None if record else False  # a service of version 1.1 does not know the field
     output_format = options.pop("output")
     with _connected(url) as client, tempfile.TemporaryFile() as output:
         with _open_for_upload(file) as table:

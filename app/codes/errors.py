@@ -59,6 +59,7 @@ class Errors(_ErrorCode):
     onnx_not_installed = Conflict, "The server lacks the extra `onnx`"
     embed_not_installed = Conflict, "The server lacks the extra `embed`"
     encoder_unavailable = Conflict, "The text encoder cannot be found or downloaded"
+    encoder_unsupported = Conflict, "The text encoder needs steps that the service lacks, or does not say which"
     wrong_encoder = Conflict, "The version was trained with another text encoder than the server's"
 
     # Limits

@@ -73,8 +73,9 @@ class Warnings(Enum):
     folds_after_tuning = "The folds were also used for tuning", "folds"
     class_too_small = "A class has no held-out row"
 
-    # The job
+    # The request and its job
     not_converged = "The solver stopped above its tolerance"
+    option_unused = "An option that was given had no effect"
     not_tuned = "There were too few rows to tune on", "tune"
     budget_cut = "Work was left out to keep the budget", "budget"
     not_promoted = "The new version did not become active", "activate"

@@ -24,6 +24,7 @@ GAP_LEVEL = "?"
 
 class Category(Feature):
     option: ClassVar[str | None] = "categorical"
+    fitting_options: ClassVar[tuple[str, ...]] = ("max_levels",)
     has_range: ClassVar[bool] = False
     unusual_phrase: ClassVar[str] = "Unseen category in"
 

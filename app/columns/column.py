@@ -86,7 +86,7 @@ class Column:
         return Levels.of(self.cells)
 
     @property
-    def some_names(self) -> list[str]:
+    def sample_texts(self) -> list[str]:
         """An evenly spaced sample of the column's distinct texts."""
         names = self.levels.names
         return names[:: max(1, len(names) // 200)]
@@ -136,7 +136,7 @@ class Column:
         return self.distinct > max(10, self.number_count / 5)
 
     @property
-    def identities(self) -> Ints:
+    def value_codes(self) -> Ints:
         """An integer code for each row: equal for equal values, and -1 for a gap."""
         if not self.is_numbers or self.word_rows.size or np.abs(self.numbers).max() > 2**53:
             return self.levels.codes

@@ -29,6 +29,7 @@ _ASK_FOR_ORDER = "Give date_order=dmy or date_order=mdy"
 
 class Date(Feature):
     option: ClassVar[str | None] = "dates"
+    fitting_options: ClassVar[tuple[str, ...]] = ("scale", "date_order")
     opt_in_name: ClassVar[str | None] = "date"
     unseen_noun: ClassVar[str] = "dates far from those of training"
 
@@ -50,7 +51,7 @@ class Date(Feature):
             if suggests_date(column.name) and column.numbers.min() > 10_000:
                 return True
             return column.is_integer and column.number_count >= 10 and all(map(dates.is_yyyymmdd, column.sample))
-        texts = column.some_names
+        texts = column.sample_texts
         return sum(map(dates.is_date, texts)) >= 0.8 * len(texts) > 0
 
     @classmethod
@@ -141,8 +142,8 @@ class Date(Feature):
         return [f"{self.name}:days", *cyclic]
 
     @property
-    def units(self) -> tuple[Floats, Floats]:
-        centres, spreads = super().units
+    def term_scaling(self) -> tuple[Floats, Floats]:
+        centres, spreads = super().term_scaling
         centres[0] = self.centre / dates.DAY
         spreads[0] = self.spread / dates.DAY
         return centres, spreads
@@ -152,10 +153,10 @@ class Date(Feature):
         return widened_range(self.low, self.high) if self.has_trend else super().usual_range
 
     def filling(self) -> str:
-        return f"the training median, {dates.spelled(self.fill)}"
+        return f"the training median, {dates.iso_text(self.fill)}"
 
     def unusual_notice(self, count: int, first: float, cells: list[str]) -> Notice:
-        known = f"{dates.spelled(self.low)} to {dates.spelled(self.high)}"
+        known = f"{dates.iso_text(self.low)} to {dates.iso_text(self.high)}"
         message = f"{self.name!r} is {quoted(cells, 1)}, far outside its training range of {known}."
         return Warnings.out_of_range(message, columns=[self.name])
 
@@ -172,8 +173,8 @@ class Date(Feature):
         return ["dates near those of training"]
 
     def json_schema(self) -> tuple[dict[str, Any], Cell]:
-        known = f"A date, from {dates.spelled(self.low)} to {dates.spelled(self.high)} in training."
-        return {"type": "string", "description": known}, dates.spelled(self.fill)
+        known = f"A date, from {dates.iso_text(self.low)} to {dates.iso_text(self.high)} in training."
+        return {"type": "string", "description": known}, dates.iso_text(self.fill)
 
 
 def read_dates(column: Column) -> tuple[Floats, DateOrder | None, list[str]]:

@@ -24,17 +24,23 @@ _SPARSE_FROM = 200
 _SPARSE_BELOW = 0.1
 
 
+Failures = list[list[str]]  # for each row that could not be scored, the columns at fault
+
+
 @dataclass
 class Rows:
     """Rows after `Encoder.read` and before `Encoder.encode`."""
 
     values: Floats  # rows x features
     cells_by_feature: dict[int, Any] = field(default_factory=dict)  # for the features that need their cells
-    errors: dict[int, RowError] = field(default_factory=dict)  # by row; only a row's first error is kept
+    errors: dict[int, list[RowError]] = field(default_factory=dict)  # by row
     is_in_range: bool = False  # known to have no gap, and nothing outside its usual range
 
     def __len__(self) -> int:
         return len(self.values)
+
+    def failed_columns(self, row: int) -> list[str]:
+        return [error.column for error in self.errors.get(row, ())]
 
     def take(self, rows: slice | Ints) -> "Rows":
         cells_by_feature = {k: cells[rows] for k, cells in self.cells_by_feature.items()}
@@ -92,9 +98,9 @@ class Encoder:
         return len(self.features)
 
     @property
-    def units(self) -> tuple[Floats, Floats]:
+    def term_scaling(self) -> tuple[Floats, Floats]:
         """For each term, the centre and the spread that undo its scaling."""
-        centres, spreads = zip(*(feature.units for feature in self.features), strict=True)
+        centres, spreads = zip(*(feature.term_scaling for feature in self.features), strict=True)
         return np.concatenate(centres), np.concatenate(spreads)
 
     def for_kernel(self, kernel: str) -> "Encoder":
@@ -138,7 +144,9 @@ class Encoder:
         rows.values[unread, k] = np.array([np.nan if code in bad else v for code, v in enumerate(found)])[cells.codes]
         for at in np.flatnonzero(np.isin(cells.codes, list(bad))).tolist() if bad else ():
             code, fault = bad[int(cells.codes[at])]
-            rows.errors.setdefault(int(unread[at]), RowError(code, feature.name, f"{feature.name!r} {fault}."))
+            rows.errors.setdefault(int(unread[at]), []).append(
+                RowError(code, feature.name, f"{feature.name!r} {fault}.")
+            )
         if feature.needs_cells:
             rows.cells_by_feature[k] = np.array(list(map(text_of, cells.values)), dtype=object)[cells.codes]
 

@@ -1,17 +1,18 @@
 """Why a column may be left out of a model, and the rules that find row numbers, identifiers and constants."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
-from app.cells.name_hints import names_identifier
+from app.cells.name_hints import suggests_identifier
 from app.columns.column import Column
 from app.columns.feature import Feature
 
 MIN_ROWS_TO_JUDGE = 10  # in fewer rows, all values differ by chance
 
 
-class Exclusion(NamedTuple):
+@dataclass(frozen=True)
+class Exclusion:
     code: str  # for programs
     reason: str  # for people
 
@@ -25,6 +26,7 @@ TIME_LIKE = Exclusion("time_like", "a time, by which every later row would be od
 IGNORED = Exclusion("ignored", "named in `ignore`")
 NOT_IN_FEATURES = Exclusion("not_in_features", "not named in `features`")
 FORMAT_LABEL = Exclusion("format_label", "the label of a LIBSVM file")
+NOT_REQUESTED = "not_requested"  # only a code, because the reason names the kind of column
 
 
 def named_in(option: str) -> Exclusion:
@@ -34,7 +36,7 @@ def named_in(option: str) -> Exclusion:
 
 def not_requested(kind: type[Feature]) -> Exclusion | None:
     """The exclusion of a kind that is used only when asked for. None for any other kind."""
-    return Exclusion("not_requested", kind.opt_in_name) if kind.opt_in_name else None
+    return Exclusion(NOT_REQUESTED, kind.opt_in_name) if kind.opt_in_name else None
 
 
 def default_exclusion(column: Column) -> Exclusion | None:
@@ -48,7 +50,7 @@ def default_exclusion(column: Column) -> Exclusion | None:
 
 def could_be_identifier(column: Column) -> bool:
     """Whether it is named like an identifier, or is a first column with no heading."""
-    return names_identifier(column.name) or (column.position == 0 and not column.heading)
+    return suggests_identifier(column.name) or (column.position == 0 and not column.heading)
 
 
 def _number_exclusion(column: Column) -> Exclusion | None:
@@ -64,7 +66,7 @@ def _number_exclusion(column: Column) -> Exclusion | None:
         counts_rows = bool((np.diff(numbers) == 1).all()) or low in (0, 1)
         if counts_rows and (suspect or len(numbers) >= MIN_ROWS_TO_JUDGE):
             return ROW_NUMBER
-    if names_identifier(column.name) and column.distinct > 0.5 * len(numbers):
+    if suggests_identifier(column.name) and column.distinct > 0.5 * len(numbers):
         return IDENTIFIER
     if suspect and len(numbers) >= 2 * MIN_ROWS_TO_JUDGE:
         # An unnamed first column: an index that lost some rows, or long serial numbers.
@@ -80,7 +82,7 @@ def _text_exclusion(column: Column) -> Exclusion | None:
     filled = column.rows - column.gaps
     if column.distinct == 1:
         return None if column.gaps > 1 else CONSTANT  # X or blank is a flag, not a constant
-    if column.distinct == filled and (names_identifier(column.name) or column.heading == ""):
+    if column.distinct == filled and (suggests_identifier(column.name) or column.heading == ""):
         return IDENTIFIER
     if filled >= MIN_ROWS_TO_JUDGE and column.distinct > (0.9 if filled < 100 else 0.5) * filled:
         return IDENTIFIER

@@ -38,6 +38,7 @@ class Feature(BaseModel):
     model_config = ConfigDict(arbitrary_types_allowed=True, validate_by_name=True)
 
     option: ClassVar[str | None] = None  # the training option that names columns of this kind
+    fitting_options: ClassVar[tuple[str, ...]] = ()  # those that matter only if a model has a column of this kind
     opt_in_name: ClassVar[str | None] = None  # for a kind that is left out unless asked for: what warnings call it
     is_textual: ClassVar[bool] = True  # whether a tensor carries it as strings
     needs_cells: ClassVar[bool] = False  # whether `encode` needs the cells themselves, beside what `read` gave
@@ -93,6 +94,11 @@ class Feature(BaseModel):
         return [self.name]
 
     @property
+    def file_format(self) -> int:
+        """The oldest format of model file whose readers would encode it rightly."""
+        return 2
+
+    @property
     def input_type(self) -> str:
         """The type that a description gives for each of `inputs`."""
         return self.type
@@ -114,7 +120,7 @@ class Feature(BaseModel):
         return 0.0
 
     @property
-    def units(self) -> tuple[Floats, Floats]:
+    def term_scaling(self) -> tuple[Floats, Floats]:
         """For each term, the centre and the spread that turn it back into the file's own units."""
         return np.zeros(self.width), np.ones(self.width)
 

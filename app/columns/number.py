@@ -26,6 +26,7 @@ _SENTINELS = (-99, -999, -9999, -99999, -999.9, -999.25, 999, 9999, 99999, 99999
 
 
 class Number(Feature):
+    fitting_options: ClassVar[tuple[str, ...]] = ("scale",)
     is_textual: ClassVar[bool] = False
 
     type: Literal["number"] = "number"
@@ -136,7 +137,7 @@ class Number(Feature):
         return [self.name]
 
     @property
-    def units(self) -> tuple[Floats, Floats]:
+    def term_scaling(self) -> tuple[Floats, Floats]:
         return np.array([self.centre]), np.array([self.spread])
 
     @property

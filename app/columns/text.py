@@ -16,16 +16,17 @@ from itertools import count, pairwise
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
-from pydantic import BaseModel, Field
+from pydantic import Field
 
 from app.arrays import Entries, Floats, Matrix
 from app.cells.batch import Cell, Nested, Style, shown, text_of
-from app.cells.name_hints import names_identifier
+from app.cells.name_hints import suggests_identifier
 from app.codes.errors import Errors
 from app.codes.warnings import Warnings
 from app.columns import sentence_encoder
 from app.columns.column import Column
 from app.columns.feature import UNSEEN, BadCell, Feature, FitContext
+from app.columns.sentence_encoder import EncoderRecord
 from app.schemas import Notice
 
 LONGEST = 20_000  # characters of a cell that are read
@@ -43,12 +44,6 @@ _TOKENISING_WORK = 1000
 _EMBEDDING_WORK = 10**6
 
 
-class EncoderId(BaseModel):
-    name: str
-    sha256: str
-    width: int
-
-
 class Text(Feature):
     option: ClassVar[str | None] = "text"
     opt_in_name: ClassVar[str | None] = "free text"
@@ -62,14 +57,14 @@ class Text(Feature):
     words: list[str]
     char_ngrams: list[str] = Field(alias="runs")
     idf: Floats = Field(alias="rarity")  # the inverse document frequency of each word, then of each n-gram
-    encoder: EncoderId | None = None
+    encoder: EncoderRecord | None = None
 
     @classmethod
     def recognises(cls, column: Column) -> bool:
         filled = column.rows - column.gaps
-        if column.is_numbers or filled < 10 or column.distinct <= 0.5 * filled or names_identifier(column.name):
+        if column.is_numbers or filled < 10 or column.distinct <= 0.5 * filled or suggests_identifier(column.name):
             return False
-        sample = column.some_names
+        sample = column.sample_texts
         unspaced = sum(len(re.findall(f"[{_UNSPACED}]", name[:200])) for name in sample)
         is_all_different = column.distinct > (0.9 if filled < 100 else 0.5) * filled
         has_sentences = unspaced >= 5 * len(sample) and is_all_different
@@ -85,7 +80,6 @@ class Text(Feature):
         texts = [_normalised(cells.values[code]) for code in seen.tolist()]
         words, word_counts = _commonest(texts, counts[seen], _words_and_pairs, lambda word: (word,))
         char_ngrams, ngram_counts = _commonest(texts, counts[seen], str.split, _char_ngrams_in)
-        encoder = sentence_encoder.current() if context.embed else None
         return cls(
             name=column.name,
             position=column.position,
@@ -93,7 +87,7 @@ class Text(Feature):
             words=words,
             char_ngrams=char_ngrams,
             idf=np.log((1 + counts[seen].sum()) / (1 + np.append(word_counts, ngram_counts))) + 1,
-            encoder=encoder and EncoderId(name=encoder.name, sha256=encoder.sha256, width=encoder.width),
+            encoder=sentence_encoder.current().record() if context.embed else None,
         )
 
     @cached_property
@@ -136,7 +130,7 @@ class Text(Feature):
         terms /= np.sqrt(np.bincount(blocks, terms * terms))[blocks]
         if self.encoder is None:
             return Entries(rows, columns, terms)
-        vectors = sentence_encoder.matching(self.encoder.name, self.encoder.sha256).embed(list(map(text_of, cells)))
+        vectors = sentence_encoder.matching(self.encoder).embed(list(map(text_of, cells)), self.encoder)
         places = np.indices(vectors.shape).reshape(2, -1)
         return Entries(
             np.append(rows, places[0]),
@@ -162,6 +156,10 @@ class Text(Feature):
     @property
     def width(self) -> int:
         return len(self.idf) + (self.encoder.width if self.encoder else 0)
+
+    @property
+    def file_format(self) -> int:
+        return 3 if self.encoder and self.encoder.max_tokens else super().file_format
 
     @property
     def readable_width(self) -> int:

@@ -26,6 +26,7 @@ _WIDEST_UNPRUNED = 2**16  # up to this width, columns that are always zero keep 
 class Vector(Feature):
     drift_noun: ClassVar[str] = "row sums"
     needs_cells: ClassVar[bool] = True
+    fitting_options: ClassVar[tuple[str, ...]] = ("scale",)
     is_textual: ClassVar[bool] = False
 
     type: Literal["vector"] = "vector"
@@ -77,7 +78,7 @@ class Vector(Feature):
         return self.width * class_pairs > _MOST_ONE_VS_ONE_WEIGHTS
 
     @property
-    def units(self) -> tuple[Floats, Floats]:
+    def term_scaling(self) -> tuple[Floats, Floats]:
         return np.zeros(self.width), self.spreads
 
     def drift_values(self, values: Floats, cells: Any) -> Floats:
@@ -114,7 +115,7 @@ class VectorEncoder(Encoder):
         """
         values = batch.numbers(places)
         indices, owners = np.broadcast_arrays(indices, owners)
-        errors: dict[int, RowError] = {}
+        errors: dict[int, list[RowError]] = {}
         is_unread = ~(np.abs(values) <= LARGEST)
         for k in np.flatnonzero(is_unread.any(axis=0)).tolist():
             unread = np.flatnonzero(is_unread[:, k])
@@ -125,7 +126,7 @@ class VectorEncoder(Encoder):
                 if found[code] is None:
                     name = f"x{indices[row, k]}"
                     message = f"{name!r} must be a number, not {shown(cells.values[code])}."
-                    errors.setdefault(int(owners[row, k]), RowError(Errors.not_a_number, name, message))
+                    errors.setdefault(int(owners[row, k]), []).append(RowError(Errors.not_a_number, name, message))
         is_filled = values != 0
         rows = _as_rows(compressed(Entries(owners[is_filled], indices[is_filled], values[is_filled]), (count, WIDEST)))
         rows.errors = errors
@@ -139,7 +140,7 @@ class VectorEncoder(Encoder):
         return self.read_numbered(ListBatch([1.0], 1, str), [0], np.ones((1, 1), int), np.zeros((1, 1), int), 1)
 
     def decode(self, terms: Floats) -> dict[str, Any]:
-        values = terms * self.units[1]
+        values = terms * self.term_scaling[1]
         return {self.inputs[k]: float(f"{values[k]:.9g}") for k in np.flatnonzero(terms)[:200].tolist() or [0]}
 
 

@@ -39,9 +39,7 @@ def load_dataset(
     task, notices = roles.choose_task()
     assigned = roles.assign(TASKS[task.name].detects_novelty)
     features = {column: role.kind for column, role in assigned.items() if role.exclusion is None}
-    dropped = [
-        Dropped(name=column.name, **role.exclusion._asdict()) for column, role in assigned.items() if role.exclusion
-    ]
+    dropped = [Dropped(name=column.name, **vars(role.exclusion)) for column, role in assigned.items() if role.exclusion]
     if not features:
         why = "; ".join(f"{column.name!r}: {column.reason}" for column in dropped[:8])
         raise Errors.no_features(

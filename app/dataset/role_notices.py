@@ -3,7 +3,7 @@
 from app.codes.warnings import Warnings
 from app.columns.category import Category
 from app.columns.column import Column
-from app.columns.exclusions import CONSTANT, EMPTY, NESTED, Exclusion, not_requested
+from app.columns.exclusions import CONSTANT, EMPTY, NESTED, NOT_REQUESTED, Exclusion
 from app.dataset.roles import Role
 from app.errors import quoted
 from app.options import joined_list
@@ -19,7 +19,7 @@ def role_notices(roles: dict[Column, Role]) -> list[Notice]:
         if role.exclusion is None and not (role.is_user_choice and role.kind is Category):
             notices += role.kind.reading_notices(column)
         elif role.exclusion is not None and not role.is_user_choice:
-            option = role.kind.option if role.exclusion == not_requested(role.kind) else None
+            option = role.kind.option if role.exclusion.code == NOT_REQUESTED else None
             left_out.setdefault((role.exclusion, option), []).append(column.name)
     notices += [_left_out_notice(names, *cause) for cause, names in left_out.items()]
     return _capped_per_code(notices)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from app.cells.name_hints import names_identifier
+from app.cells.name_hints import suggests_identifier
 from app.codes.errors import Errors
 from app.columns.category import Category
 from app.columns.column import Column
@@ -15,6 +15,7 @@ from app.columns.exclusions import (
     IGNORED,
     NESTED,
     NOT_IN_FEATURES,
+    NOT_REQUESTED,
     ROW_NUMBER,
     TIME_LIKE,
     Exclusion,
@@ -130,7 +131,7 @@ class Roles:
         # No feature is left, so bring back the first of these that exists: columns that only look like row numbers,
         # text and dates that were not asked for, or identifiers that could be short texts.
         row_numbers = {c: r.kind for c, r in roles.items() if r.exclusion is ROW_NUMBER and not could_be_identifier(c)}
-        opt_in = {c: r.kind for c, r in roles.items() if r.exclusion == not_requested(r.kind)}
+        opt_in = {c: r.kind for c, r in roles.items() if r.exclusion and r.exclusion.code == NOT_REQUESTED}
         short_texts: dict[Column, type[Feature]] = {
             c: Text for c, r in roles.items() if r.exclusion is IDENTIFIER and _could_be_words(c)
         }
@@ -169,9 +170,9 @@ class Roles:
 
 def _could_be_words(column: Column) -> bool:
     """Whether a column that was taken for an identifier has few enough digits to be read as text."""
-    if column.is_numbers or names_identifier(column.name):
+    if column.is_numbers or suggests_identifier(column.name):
         return False
-    text = "".join(column.some_names)
+    text = "".join(column.sample_texts)
     return sum(map(str.isdigit, text)) < len(text) / 5
 
 

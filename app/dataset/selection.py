@@ -59,7 +59,7 @@ def select_rows(data: Dataset, options: TrainOptions, has_test_file: bool) -> Ro
     if times is not None and len(test):
         first = int(test[times[test].argmin()])
         is_date = kind_of(auxiliary_columns["time"]) is Date
-        split.held_out_from = dates.spelled(times[first]) if is_date else auxiliary_columns["time"].text_at(first)
+        split.held_out_from = dates.iso_text(times[first]) if is_date else auxiliary_columns["time"].text_at(first)
     notices = []
     if unused := len(usable) - len(train) - len(test):
         message = f"Left out {counted(unused, 'row')} that `group` and `time` would put on different sides."
@@ -75,7 +75,7 @@ def _weights(column: Column, rows: Ints) -> Floats:
 
 def _groups(column: Column) -> Ints:
     """Each row's group as an integer. A row with a gap there gets a group to itself."""
-    codes = column.identities
+    codes = column.value_codes
     return np.where(codes < 0, codes.max() + 1 + np.arange(len(codes)), codes)
 
 

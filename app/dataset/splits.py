@@ -43,7 +43,7 @@ class Splitter:
             return np.arange(len(self.strata))
         return np.flatnonzero(~_stratified_hold_out(self.strata, 1 - count / len(self.strata), self.seed))
 
-    def apart_from(self, is_seen: Flags) -> Ints:
+    def unseen_rows(self, is_seen: Flags) -> Ints:
         """The rows that can test a fit of the `is_seen` rows: those that are unseen and share no group with one seen.
 
         If there are times, only rows from the later half are returned.

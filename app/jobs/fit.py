@@ -25,7 +25,7 @@ from app.settings import Settings
 from app.storage import model_file
 from app.storage.file_store import FileStore, upload_keys
 from app.svm.warm_up import warm_up_steps
-from app.training.comparison import Active
+from app.training.comparison import ActiveVersion
 from app.training.pipeline import train
 
 _REPORT_SECONDS = 0.05
@@ -108,7 +108,7 @@ class _FitLoop:
             key=key, sha256=sha256, summary=trained.model.summary(), warnings=trained.warnings, comparison=comparison
         )
 
-    def _load_active(self, request: FitRequest) -> tuple[Active | None, Comparison | None]:
+    def _load_active(self, request: FitRequest) -> tuple[ActiveVersion | None, Comparison | None]:
         """The active version to compare with, or else a failed comparison that says why it could not be loaded.
 
         Both are None if no comparison is needed.
@@ -116,7 +116,7 @@ class _FitLoop:
         if request.active is None or request.training_options.activate == "never":
             return None, None
         try:
-            return Active(request.active.version, model_file.load(self._file_store, request.active)), None
+            return ActiveVersion(request.active.version, model_file.load(self._file_store, request.active)), None
         except Unavailable as error:
             if error.code == Errors.storage_unavailable.name:
                 raise

@@ -21,7 +21,7 @@ from app.schemas import JobProgress
 from app.settings import MB, Settings
 
 _CHECK_SECONDS = 0.05
-_QUICK_SECONDS = 10  # a quick fit leaves its lane by itself much sooner, unless it reports nothing
+_QUICK_LANE_WALL_SECONDS = 10  # a quick fit leaves its lane by itself much sooner, unless it reports nothing
 _IDLE_MB = 600  # a process that holds more after a job is replaced, to give the memory back
 _log = structlog.get_logger()
 
@@ -34,7 +34,7 @@ class FitProcess:
         self._quick_lane = quick_lane
         self._environment = os.environ | settings.as_environment()
         # numba keeps compiled code beside the source, and fails if it can write nowhere.
-        if not os.access(Path(__file__).parents[1] / "svm", os.W_OK):
+        if not os.access(Path(__file__).parents[1] / "svm/solvers", os.W_OK):
             self._environment.setdefault("NUMBA_CACHE_DIR", str(settings.run_dir.absolute() / "compiled"))
         self._memory_mb = settings.fit_memory_mb or int(0.75 * usable_memory() / MB)
         self._child: subprocess.Popen[bytes] | None = None
@@ -102,7 +102,7 @@ class FitProcess:
             detail = f"The job reached its time_limit of {time_limit:g} s {where}. Raise time_limit, or give `budget`."
             return Failure.of(Errors.time_limit(detail))
         used = self.used_mb()
-        if self.lane == QUICK_LANE and (seconds > _QUICK_SECONDS or used > self._memory_mb / 2):
+        if self.lane == QUICK_LANE and (seconds > _QUICK_LANE_WALL_SECONDS or used > self._memory_mb / 2):
             return NOT_QUICK
         if self._quick_lane and used + self._quick_lane.used_mb() > self._memory_mb:
             self._quick_lane.evicted.set()

@@ -119,7 +119,7 @@ class Ledger:
         self._queue.arrivals.send()
         return job
 
-    def follows_another(self, job_id: str) -> bool:
+    def has_earlier_unfinished_job(self, job_id: str) -> bool:
         """Whether an earlier job of the same model has yet to end."""
         this = jobs.alias()
         earlier = sa.select(jobs.c.id).where(
@@ -134,7 +134,7 @@ class Ledger:
             return dict(connection.execute(sa.select(_workflow, jobs.c.id).where(_is_unfinished)).tuples().all())
 
     def lane_of(self, workflow: str) -> str | None:
-        """None if no unfinished job has this entry in the queue."""
+        """The lane of the unfinished job that has this entry in the queue, or None."""
         with self._database.connect() as connection:
             lane: str | None = connection.scalar(sa.select(jobs.c.lane).where(_is_unfinished, _workflow == workflow))
         return lane
@@ -163,7 +163,7 @@ class Ledger:
             return _job(connection, _row(connection, job_id))
 
     def delete_model(self, name: str) -> Sequence[str]:
-        """Delete its versions and cancel its jobs, which would bring it back. Returns the keys of their files."""
+        """Delete its versions, and cancel its jobs lest they add more. Returns the keys of all their files."""
         with self._database.write() as connection:
             unfinished = sa.select(jobs.c.id).where(jobs.c.model == registry.checked_name(name), _is_unfinished)
             cancelled = connection.scalars(unfinished).all()
@@ -244,7 +244,7 @@ class Ledger:
                 comparison = Comparison(promoted=False, active_version=later, detail=detail)
                 activated = False
             if options.activate == "if_better":
-                comparison = _still_true(comparison, registry.active_version(connection, name))
+                comparison = _rechecked_comparison(comparison, registry.active_version(connection, name))
                 activated = comparison.promoted
             columns = output.model_dump(include={"key", "sha256", "summary"})
             version = registry.add_version(connection, name, job_id=request.job_id, **columns)
@@ -270,7 +270,7 @@ def _active_from_later_job(connection: sa.Connection, job_id: str) -> int | None
     return version
 
 
-def _still_true(comparison: Comparison | None, active: int | None) -> Comparison:
+def _rechecked_comparison(comparison: Comparison | None, active: int | None) -> Comparison:
     """The active version may have changed while the job ran."""
     if active is None:
         return Comparison(promoted=True, detail="No version was active, so there was nothing to compare with.")

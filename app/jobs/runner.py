@@ -47,7 +47,7 @@ class Runner:
         with self.busy:
             if self.fit.lane == QUICK_LANE:
                 self._wait_for_earlier_jobs(job_id)
-            while request := self.retried(lambda: self._claim(job_id)):
+            while request := self.with_database_retries(lambda: self._claim(job_id)):
                 if not self._fit_once(request):
                     break
             self._clean_up_if_ended(job_id)
@@ -56,7 +56,9 @@ class Runner:
     def _wait_for_earlier_jobs(self, job_id: str) -> None:
         """Wait briefly for the same model's earlier jobs, so that short ones end in the order of their arrival."""
         deadline = time.monotonic() + _MAX_WAIT_FOR_EARLIER_JOBS_SECONDS
-        while time.monotonic() < deadline and self.retried(lambda: self._ledger.follows_another(job_id)):
+        while time.monotonic() < deadline and self.with_database_retries(
+            lambda: self._ledger.has_earlier_unfinished_job(job_id)
+        ):
             time.sleep(0.02)
 
     def _claim(self, job_id: str) -> FitRequest | None:
@@ -81,29 +83,29 @@ class Runner:
         _log.info("job started", job=job_id, model=request.training_options.model)
         outcome = self.fit.run(request, should_continue)
         if isinstance(outcome, FitOutput):
-            self.retried(lambda: self._ledger.publish(request, self._worker, outcome))
+            self.with_database_retries(lambda: self._ledger.publish(request, self._worker, outcome))
             return False
         if outcome is not None:
             return self._after_failure(request, outcome)
         if self._stopping.is_set():
-            self.retried(lambda: self._ledger.release(job_id, self._worker, "queued"))
+            self.with_database_retries(lambda: self._ledger.release(job_id, self._worker, "queued"))
         return still_holds_job
 
     def _after_failure(self, request: FitRequest, failure: Failure) -> bool:
         """Move, release or fail the job, as its failure requires. Returns whether to try again."""
         job_id = request.job_id
         if failure.code == NOT_QUICK.code:
-            self.retried(lambda: self._ledger.move_to_main_lane(job_id, self._worker))
+            self.with_database_retries(lambda: self._ledger.move_to_main_lane(job_id, self._worker))
             return False
         if failure.code == Errors.storage_unavailable.name:
             # If the store is down, wait at no cost in tries. If it is writable, the failure counts as a try.
             if not self._file_store.is_writable(job_id):
-                self.retried(lambda: self._ledger.release(job_id, self._worker, STORE_STAGE))
+                self.with_database_retries(lambda: self._ledger.release(job_id, self._worker, STORE_STAGE))
                 self._stopping.wait(_RETRY_SECONDS)
                 return True
             if not request.is_last_try:
                 return True
-        self.retried(lambda: self._ledger.fail(job_id, self._worker, failure))
+        self.with_database_retries(lambda: self._ledger.fail(job_id, self._worker, failure))
         return False
 
     def _clean_up_if_ended(self, job_id: str) -> None:
@@ -114,7 +116,7 @@ class Runner:
                 code = job.error and job.error.code
                 _log.info("job ended", job=job_id, model=job.model, status=job.status, code=code)
 
-    def retried(self, action: Callable[[], Result]) -> Result:
+    def with_database_retries(self, action: Callable[[], Result]) -> Result:
         """Call `action` until the database answers, and return its result. Raises Stopped if the worker stops."""
         while True:
             try:

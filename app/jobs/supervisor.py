@@ -5,10 +5,12 @@ import subprocess
 import sys
 import threading
 import time
+from contextlib import suppress
 
 import structlog
 from filelock import FileLock, Timeout
 
+from app.background import repeat
 from app.settings import Settings
 
 _CHECK_SECONDS = 0.25
@@ -20,21 +22,16 @@ class Supervisor:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._stopping = threading.Event()
-        self._thread = threading.Thread(target=self._supervise, daemon=True)
-        self._thread.start()
+        self._thread = repeat(self._supervise, 1.0, self._stopping)
 
     def stop(self) -> None:
         self._stopping.set()
         self._thread.join()
 
     def _supervise(self) -> None:
-        lock = FileLock(self._settings.run_dir / "supervisor.lock", blocking=False)
-        while not self._stopping.is_set():
-            try:
-                with lock:
-                    self._keep_worker_running()
-            except (Timeout, OSError):
-                self._stopping.wait(1.0)
+        """Of all the API processes, the one that gets the lock."""
+        with suppress(Timeout), FileLock(self._settings.run_dir / "supervisor.lock", blocking=False):
+            self._keep_worker_running()
 
     def _keep_worker_running(self) -> None:
         pause = _CHECK_SECONDS

@@ -5,7 +5,6 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NoReturn
 
@@ -13,6 +12,7 @@ import structlog
 from dbos import DBOS, DBOSPortableJSONSerializer
 
 from app import logs
+from app.background import repeat
 from app.errors import Unavailable
 from app.jobs.fit_process import FitProcess
 from app.jobs.heartbeat import Heartbeat
@@ -27,7 +27,7 @@ from app.storage.file_store import FileStore
 
 _TICK_SECONDS = 0.025
 _POLL_SECONDS = 0.5
-_BRIEFLY: dict[str, Any] = {"load_input": False, "load_output": False}
+_WITHOUT_PAYLOADS: dict[str, Any] = {"load_input": False, "load_output": False}
 _log = structlog.get_logger()
 
 
@@ -48,29 +48,37 @@ class Worker:
             for fit in (main, quick)
         }
         self._recovered_at = time.monotonic()
+        self._last_arrival = b""
 
     def run(self) -> None:
         """Work until `stopping` is set."""
         settings = self._settings
-        self._repeat(self._keep_fits_warm, 1.0)
+        stopping = self._stopping
+        repeat(self._keep_fits_warm, 1.0, stopping)
         self._launch()
-        self._repeat(self._take_over, min(2.0, settings.lease_seconds / 5))
-        self._repeat(self._requeue_stranded, min(5.0, settings.lease_seconds))
-        self._repeat(lambda: sweep(self._database, self._file_store, settings), min(600.0, settings.orphan_seconds / 2))
+        repeat(self._take_over, min(2.0, settings.lease_seconds / 5), stopping)
+        repeat(self._requeue_stranded, min(5.0, settings.lease_seconds), stopping)
+        repeat(self._sweep, min(600.0, settings.orphan_seconds / 2), stopping)
         _log.info("worker started", worker=self._heartbeat.worker)
-        seen = b""
-        while not self._stopping.wait(_TICK_SECONDS):
-            token = self._queue.arrivals.read()
-            for lane, runner in self._lanes.items():
-                # DBOS frees a job's place a moment after its end, so the next one needs several nudges.
-                if token != seen or time.monotonic() - runner.idle_since < 0.2:
-                    DBOS.wake_queue(lane)
-            seen = token
+        repeat(self._wake_queues, _TICK_SECONDS, stopping)
+        while not stopping.wait(1.0):  # with no limit, a signal that another thread receives would go unnoticed
+            pass
         for runner in self._lanes.values():
             runner.busy.acquire(timeout=8)
             runner.fit.kill()
         with suppress(Unavailable):
             self._heartbeat.retire(self._heartbeat.worker)
+
+    def _wake_queues(self) -> None:
+        token = self._queue.arrivals.read()
+        for lane, runner in self._lanes.items():
+            # DBOS frees a job's place a moment after its end, so the next one needs several nudges.
+            if token != self._last_arrival or time.monotonic() - runner.idle_since < 0.2:
+                DBOS.wake_queue(lane)
+        self._last_arrival = token
+
+    def _sweep(self) -> None:
+        sweep(self._database, self._file_store, self._settings)
 
     def _launch(self) -> None:
         DBOS(
@@ -98,7 +106,9 @@ class Worker:
 
     def _work_on(self, job_id: str) -> None:
         try:
-            lane = self._lanes[MAIN_LANE].retried(lambda: self._ledger.lane_of(DBOS.workflow_id or job_id))
+            lane = self._lanes[MAIN_LANE].with_database_retries(
+                lambda: self._ledger.lane_of(DBOS.workflow_id or job_id)
+            )
             if lane is not None:
                 self._lanes[lane].run(job_id)
         except Stopped:
@@ -109,7 +119,7 @@ class Worker:
             os._exit(1)
 
     def _take_over(self) -> None:
-        pending = DBOS.list_workflows(status="PENDING", name=WORKFLOW, **_BRIEFLY)
+        pending = DBOS.list_workflows(status="PENDING", name=WORKFLOW, **_WITHOUT_PAYLOADS)
         alive = self._heartbeat.beat()
         runners = self._lanes.values()
         idle_since = max(self._recovered_at, *(runner.idle_since for runner in runners))
@@ -124,7 +134,9 @@ class Worker:
     def _requeue_stranded(self) -> None:
         """An unfinished job whose entry in the queue has ended, or is gone, would wait for ever."""
         if unfinished := self._ledger.workflows():
-            live = DBOS.list_workflows(workflow_ids=list(unfinished), status=["ENQUEUED", "PENDING"], **_BRIEFLY)
+            live = DBOS.list_workflows(
+                workflow_ids=list(unfinished), status=["ENQUEUED", "PENDING"], **_WITHOUT_PAYLOADS
+            )
             for workflow in unfinished.keys() - {entry.workflow_id for entry in live}:
                 self._ledger.requeue(unfinished[workflow], workflow)
 
@@ -135,17 +147,6 @@ class Worker:
                     runner.fit.keep_alive()
                 finally:
                     runner.busy.release()
-
-    def _repeat(self, chore: Callable[[], None], seconds: float) -> None:
-        def loop() -> None:
-            while not self._stopping.is_set():
-                try:
-                    chore()
-                except Exception as error:
-                    _log.warning("a chore failed, and will be tried again", cause=str(error).partition("\n")[0])
-                self._stopping.wait(seconds)
-
-        threading.Thread(target=loop, daemon=True).start()
 
 
 def work(settings: Settings, beside_api: bool = False) -> NoReturn:

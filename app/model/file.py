@@ -19,7 +19,7 @@ from app.svm.machine import KernelMachine, LinearMachine, Machine
 from app.svm.warp import Warp
 from app.tasks.registry import TASKS, reporter_of
 
-FORMAT = 2
+FORMAT = 3  # the newest that can be read
 
 
 def write(model: Model, file: IO[bytes]) -> None:
@@ -41,7 +41,9 @@ def write(model: Model, file: IO[bytes]) -> None:
             return {field.name: getattr(value, field.name) for field in fields(value)}
         return value.item()  # a NumPy scalar
 
-    text = orjson.dumps({"format": FORMAT, **plain(model)}, plain, orjson.OPT_PASSTHROUGH_DATACLASS)
+    # No newer than it needs to be, so that servers of an earlier release can still use it.
+    oldest = max(feature.file_format for feature in model.encoder.features)
+    text = orjson.dumps({"format": oldest, **plain(model)}, plain, orjson.OPT_PASSTHROUGH_DATACLASS)
     np.savez(file, allow_pickle=False, manifest=np.frombuffer(text, dtype=np.uint8), **arrays)
 
 

@@ -36,7 +36,9 @@ def read(file: IO[bytes], most_bytes: int) -> Model:
         _check_values(model)
         _check_shapes(model)
         _try_out(model)
-    except Unavailable:
+    except Unavailable as error:
+        if error.code != Errors.newer_format.name:
+            raise
         detail = "The model file was written by a newer release. Upgrade to use it."
         raise BadData(Errors.newer_format.name, detail) from None  # the fault is the caller's, not the store's
     except ServiceError:
@@ -91,7 +93,7 @@ def _check_shapes(model: Model) -> None:
     _require(all(isinstance(name, str) for name in model.columns), "a column has no name")
     _require(all(0 <= feature.position < len(model.columns) for feature in encoder.features), "a column is missing")
     _require(not model.facts.target or model.facts.target in model.columns, "the target is missing")
-    _require((encoder.units[1] > 0).all(), "a column's spread is not above 0")
+    _require((encoder.term_scaling[1] > 0).all(), "a column's spread is not above 0")
     outputs = model.answerer.output_count
     _require(machine.bias.shape == (outputs,), "b does not fit the classes")
     _require(model.term_means.shape == model.term_deviations.shape == (width,), "the means do not fit the columns")

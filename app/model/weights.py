@@ -17,7 +17,7 @@ _TOP_TERMS = 20
 _IMPORTANCE_ROWS = 300
 
 
-def gives_weights(model: Model) -> bool:
+def describes_weights(model: Model) -> bool:
     """Whether the model's description includes W and b.
 
     A very large W is left out, except for a classifier of numbers and categories, where programs rely on it.
@@ -31,7 +31,7 @@ def gives_weights(model: Model) -> bool:
 def weight_blocks(model: Model) -> Iterator[Floats]:
     """The rows of W in the file's own units, a few at a time."""
     assert isinstance(model.machine, LinearMachine)
-    _, spreads = model.encoder.units
+    _, spreads = model.encoder.term_scaling
     step = max(1, 2**16 // len(spreads))
     for at in range(0, len(model.machine.bias), step):
         yield np.ascontiguousarray(model.machine.weights[at : at + step] / spreads)
@@ -40,7 +40,7 @@ def weight_blocks(model: Model) -> Iterator[Floats]:
 def weight_fields(model: Model) -> dict[str, Any]:
     """The description's other fields about W: its columns' names, b, and each term's standard deviation."""
     assert isinstance(model.machine, LinearMachine)
-    centres, spreads = model.encoder.units
+    centres, spreads = model.encoder.term_scaling
     return {
         "terms": model.encoder.terms,
         "b": (model.machine.bias - model.machine.weights @ (centres / spreads)).tolist(),
@@ -54,7 +54,7 @@ def top_terms(model: Model) -> dict[str, list[Term]] | None:
     None unless the model is linear, and either has text or is too large for its description to include W.
     """
     encoder = model.encoder
-    if not isinstance(model.machine, LinearMachine) or (gives_weights(model) and not encoder.has_vocabulary):
+    if not isinstance(model.machine, LinearMachine) or (describes_weights(model) and not encoder.has_vocabulary):
         return None
     is_shown = np.ones(encoder.width, dtype=bool)
     for feature, start in zip(encoder.features, encoder.starts, strict=True):

@@ -9,19 +9,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from app.arrays import Floats
-from app.columns.encoder import Rows
 from app.errors import quoted
-from app.model.baseline import FIRST_BIN, GAP_BIN, MOST_COLUMNS, UNSEEN_BIN, drift_inputs
+from app.model.baseline import FIRST_BIN, GAP_BIN, MOST_COLUMNS, UNSEEN_BIN, Baseline
+from app.model.drift_counts import DriftCounts
 from app.model.model import Model
 from app.schemas import Shift
-from app.tasks.answerer import Answers
 
 LEAST_ROWS = 100
+_BROKEN = 0.05  # the share of failed rows from which the feed counts as drifted
 _MOVED = 0.1
 _SURE = 4.0  # standard deviations, so that many columns seldom raise a false alarm between them
 _POOLED_BELOW = 0.01
-_MOST_COUNTED = 2000  # rows counted at once; more are sampled
-_random = np.random.default_rng(0)
 
 
 class _Wording(NamedTuple):
@@ -31,47 +29,62 @@ class _Wording(NamedTuple):
     unseen: str = "unseen values"
 
 
-def count(model: Model, rows: Rows, answers: Answers) -> Floats:
-    baseline = model.baseline
-    assert baseline is not None
-    outputs = model.answerer.drift_values(answers)
-    total = len(rows)
-    if total > _MOST_COUNTED:
-        some = _random.choice(total, _MOST_COUNTED, replace=False)
-        rows = rows.take(some)
-        outputs = outputs[some]
-    values = np.column_stack([drift_inputs(model.encoder, rows), outputs])
-    return baseline.count(values, 0) * (total / len(rows))
-
-
-def compare(model: Model, counts: Floats | None, rows: int) -> dict[str, Any]:
+def compare(model: Model, counts: DriftCounts) -> dict[str, Any]:
     """The fields of a drift report."""
-    baseline = model.baseline
-    report: dict[str, Any] = {"rows": rows, "drifted": False, "columns": [], "predictions": None}
-    if baseline is None:
+    report: dict[str, Any] = {
+        "rows": counts.rows,
+        "failed": counts.failed,
+        "drifted": False,
+        "columns": [],
+        "predictions": None,
+    }
+    if model.baseline is None:
         detail = "This version was trained by a release that kept no drift baseline. Train it again to watch it."
         return report | {"status": "no_baseline", "detail": detail}
-    features = model.encoder.features[:MOST_COLUMNS]
-    named = [_Wording(own.name, own.drift_names, own.drift_noun, own.unseen_noun) for own in features]
-    named.append(_Wording("predictions", model.task.labels))
-    if counts is not None and rows:
-        before = np.split(baseline.counts, baseline.starts[1:])
-        now = np.split(counts, baseline.starts[1:])
-        columns = [_shift(wording, baseline.edges[k], before[k], now[k]) for k, wording in enumerate(named)]
-        report["predictions"] = columns.pop()
-        report["columns"] = sorted(columns, key=lambda shift: (not shift.drifted, -shift.distance))
-    if rows < LEAST_ROWS:
-        return report | {"status": "too_few_rows", "detail": f"Too few rows to judge: {rows:,} of {LEAST_ROWS} needed."}
-    moved = [shift for shift in [*report["columns"], report["predictions"]] if shift.drifted]
-    detail = " ".join(shift.detail for shift in moved[:5]) or "Nothing has moved from training."
+    if counts.total:
+        *columns, report["predictions"] = _shifts(model, model.baseline, counts)
+        columns = [_with_failures(shift, counts) for shift in columns]
+        report["columns"] = sorted(
+            columns, key=lambda shift: (not shift.drifted, -shift.failed * shift.drifted, -shift.distance)
+        )
+    is_broken = _is_broken(counts.failed, counts)
+    if counts.rows < LEAST_ROWS and not is_broken:
+        detail = f"Too few rows to judge: {counts.rows:,} of {LEAST_ROWS} needed."
+        return report | {"status": "too_few_rows", "detail": detail}
+    moved = [shift.detail for shift in [*report["columns"], report["predictions"]] if shift.drifted]
+    if is_broken:
+        moved.insert(0, f"{counts.failed:,} of {counts.total:,} rows could not be scored.")
+    detail = " ".join(moved[:5]) or "Nothing has moved from training."
     if len(model.encoder.features) > MOST_COLUMNS:
         detail += f" Only the first {MOST_COLUMNS:,} columns are watched."
     return report | {"status": "drifted" if moved else "steady", "drifted": bool(moved), "detail": detail}
 
 
+def _is_broken(failed: int, counts: DriftCounts) -> bool:
+    return counts.total >= LEAST_ROWS and failed >= _BROKEN * counts.total
+
+
+def _with_failures(shift: Shift, counts: DriftCounts) -> Shift:
+    shift.failed = counts.failed_by_column[shift.name]
+    if _is_broken(shift.failed, counts):
+        shift.drifted = True
+        shift.detail = f"{quoted([shift.name])}: missing or unreadable in {shift.failed / counts.total:.0%} of rows."
+    return shift
+
+
+def _shifts(model: Model, baseline: Baseline, counts: DriftCounts) -> list[Shift]:
+    """Of each watched column, and last of the predictions."""
+    features = model.encoder.features[:MOST_COLUMNS]
+    wordings = [_Wording(own.name, own.drift_names, own.drift_noun, own.unseen_noun) for own in features]
+    wordings.append(_Wording("predictions", model.task.labels))
+    before = np.split(baseline.counts, baseline.starts[1:])
+    now = np.split(counts.bins, baseline.starts[1:])
+    return [_shift(wording, baseline.edges[k], before[k], now[k]) for k, wording in enumerate(wordings)]
+
+
 def _shift(wording: _Wording, edges: Floats, before: Floats, now: Floats) -> Shift:
     name = wording.column
-    if not before.sum():
+    if not (before.sum() and now.sum()):
         return Shift(name=name, distance=0.0, drifted=False, detail=f"{quoted([name])} has nothing to compare with.")
     rows = now.sum()
     chance = 1 / rows + 1 / before.sum()

@@ -14,9 +14,11 @@ def omitted_if_none() -> Any:
 class About(BaseModel):
     """What a warning or an error is about, so that no program has to read its sentence."""
 
-    columns: list[str] = Field([], exclude_if=lambda value: not value, description="At most 100.")
+    columns: list[str] = Field(default_factory=list, exclude_if=lambda value: not value, description="At most 100.")
     options: dict[str, str | None] = Field(
-        {}, exclude_if=lambda value: not value, description="Each with the value to try, if one is advised."
+        default_factory=dict,
+        exclude_if=lambda value: not value,
+        description="Each with the value to try, if one is advised.",
     )
 
 

@@ -15,11 +15,13 @@ class Shift(BaseModel):
     detail: str
     gaps: float = Field(0.0, description="The share of recent rows with no value.")
     unseen: float = Field(0.0, description="The share with a value that training did not see.")
+    failed: int = Field(0, description="Rows that could not be scored because of this column.")
 
 
 class DriftPeriod(BaseModel):
     start: datetime
     rows: int
+    failed: int = 0
     distance: float = Field(description="The largest of any column.")
     drifted: bool
 
@@ -28,6 +30,7 @@ class Drift(Versioned):
     status: Literal["steady", "drifted", "too_few_rows", "no_baseline"]
     detail: str
     rows: int
+    failed: int = Field(0, description="Further rows that could not be scored.")
     drifted: bool
     columns: list[Shift] = Field(description="Worst first.")
     predictions: Shift | None

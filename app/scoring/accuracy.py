@@ -12,7 +12,7 @@ from app.cells.custom_gaps import CustomGaps
 from app.cells.name_hints import label_rank
 from app.codes.errors import Errors
 from app.codes.warnings import Warnings
-from app.columns.encoder import Rows
+from app.columns.encoder import Failures, Rows
 from app.columns.input_warnings import InputWarnings
 from app.errors import counted, quoted
 from app.options import LabelOptions
@@ -22,6 +22,7 @@ from app.tables.lookup import find_column
 from app.tasks.metrics import Tally
 from app.tasks.registry import reporter_of, target_of
 from app.tasks.target import Targets, no_targets, skip_notices
+from app.tasks.task import unused_positive_notices
 from app.tasks.totals_row import totals_notice, totals_row
 
 
@@ -29,6 +30,7 @@ class Usable(NamedTuple):
     rows: Rows
     y: Targets
     places: Ints  # in their batch
+    failures: Failures  # of the other rows
 
 
 class LabelledRows:
@@ -53,7 +55,7 @@ class LabelledRows:
         for batch in batches:
             if not len((usable := self.read(batch)).y):
                 continue
-            if not self._target.may_be_total:
+            if not self._target.may_have_totals_row:
                 yield usable
                 continue
             targets.append(usable.y)
@@ -62,15 +64,15 @@ class LabelledRows:
                 yield ends.pop(1)[1]
         if ends and (total := totals_row(np.concatenate(targets))) is not None:
             end, kept = (0, slice(1, None)) if total == 0 else (-1, slice(-1))
-            batch, (rows, y, places) = ends[end]
+            batch, (rows, y, places, failures) = ends[end]
             self._totals = [totals_notice(batch.location(int(places[end])), self._target_name, y[end])]
-            ends[end] = batch, Usable(rows.take(kept), y[kept], places[kept])
+            ends[end] = batch, Usable(rows.take(kept), y[kept], places[kept], failures)
         yield from (usable for _, usable in ends if len(usable.y))
 
     def read_whole(self, batch: Batch) -> Usable:
-        """For a batch that is all there is. It must have some usable rows."""
+        """The usable rows of a batch that holds the whole table. Raises if too few are usable."""
         found = list(self.read_all([batch]))
-        self.check_some(sum(len(usable.y) for usable in found))
+        self.check_enough_usable(sum(len(usable.y) for usable in found))
         return found[0]
 
     def read(self, batch: Batch) -> Usable:
@@ -87,11 +89,13 @@ class LabelledRows:
             self._first_unlabelled = self._first_unlabelled or batch.location(int(is_usable.argmin()))
         if failed := sorted(row for row in rows.errors if is_usable[row]):
             self.failed += len(failed)
-            self.first_failure = self.first_failure or batch.about_row(failed[0], rows.errors[failed[0]].message)
+            self.first_failure = self.first_failure or batch.about_row(failed[0], rows.errors[failed[0]][0].message)
             is_usable[failed] = False
         self._input_warnings.add(rows, batch, binding.features, is_usable)
         usable = np.flatnonzero(is_usable)
-        return Usable(rows if is_usable.all() else rows.take(usable), y[usable], usable)
+        return Usable(
+            rows if is_usable.all() else rows.take(usable), y[usable], usable, list(map(rows.failed_columns, failed))
+        )
 
     @property
     def _target_name(self) -> str:
@@ -104,7 +108,7 @@ class LabelledRows:
             notices.append(Warnings.rows_failed(message))
         return notices + self._input_warnings.notices()
 
-    def check_some(self, count: int) -> None:
+    def check_enough_usable(self, count: int) -> None:
         if self.failed > count:
             raise Errors.not_a_number(f"Most rows cannot be scored. {self.first_failure}")
         if not count:
@@ -117,6 +121,8 @@ class LabelledRows:
 def with_target(binding: Binding, options: LabelOptions) -> Binding:
     model = binding.model
     table = binding.table
+    for notice in unused_positive_notices(model.task, options.positive):
+        table.add_notice(notice)
     binding = replace(binding, model=replace(model, task=model.task.with_positive(options.positive)))
     if options.target:
         return replace(binding, target=find_column(table.names, options.target, "target"))
@@ -128,7 +134,7 @@ def with_target(binding: Binding, options: LabelOptions) -> Binding:
     if len(likely) != 1:
         detail = f"The file has no label column {model.facts.target!r}. Add it, or give `target`."
         raise Errors.missing_column(detail, columns=[model.facts.target], options=["target"])
-    table.note(
+    table.add_notice(
         Warnings.target_guessed(f"Took {table.names[likely[0]]!r} as the label.", columns=[table.names[likely[0]]])
     )
     return replace(binding, target=likely[0])
@@ -139,10 +145,10 @@ def evaluate(binding: Binding, batches: Iterator[Batch]) -> Measured:
     labelled = LabelledRows(binding)
     reporter = reporter_of(model.task)
     tally = Tally(reporter.totals)
-    for rows, y, _ in labelled.read_all(batches):
+    for rows, y, *_ in labelled.read_all(batches):
         for results in model.results(rows, y):
             tally.add(results)
-    labelled.check_some(tally.rows)
+    labelled.check_enough_usable(tally.rows)
     scores = reporter.report(tally, labelled.unknown_labels)
     scores.warnings[:0] = binding.table.notices + labelled.notices()
     return scores

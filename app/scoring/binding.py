@@ -45,7 +45,7 @@ def bind_named(model: Model, table: "Table") -> Binding:
             detail = f"The file lacks {quoted(missing)}. Its columns are {quoted(table.names, 30)}."
             raise Errors.missing_column(detail, missing)
         message = "The model's columns have no names, so this file's were matched by position."
-        table.note(Warnings.matched_by_position(message))
+        table.add_notice(Warnings.matched_by_position(message))
     return Binding(model, table, *_by_position(model, table, label))
 
 

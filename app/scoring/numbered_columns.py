@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 
 from app.arrays import Ints
-from app.cells.batch import Batch, ListBatch, Locator
+from app.cells.batch import Batch, ListBatch, Locator, Style
 from app.codes.errors import Errors
 from app.columns.encoder import Rows
 from app.columns.input_warnings import InputWarnings
@@ -15,7 +15,7 @@ from app.columns.vector import VectorEncoder, index_in
 from app.errors import located, quoted
 from app.model.model import Model
 from app.scoring.binding import Binding
-from app.scoring.row_reader import RowReader, without_errors
+from app.scoring.row_reader import RowReader
 
 if TYPE_CHECKING:  # it loads pyarrow, which JSON requests do without
     from app.tables.table import Table
@@ -24,7 +24,7 @@ if TYPE_CHECKING:  # it loads pyarrow, which JSON requests do without
 class NumberedRowReader(RowReader):
     _encoder: VectorEncoder
 
-    def read(self, rows: list[Any], location: Locator, input_warnings: InputWarnings) -> Rows:
+    def read(self, rows: list[Any], location: Locator, style: Style, input_warnings: InputWarnings) -> Rows:
         values: list[Any] = []
         indices: list[int | None] = []
         sizes = []
@@ -47,12 +47,11 @@ class NumberedRowReader(RowReader):
         # The rows differ in length, so all their cells go as one column.
         owners = np.repeat(np.arange(len(rows)), sizes)[:, None]
         cells = ListBatch(values, 1, location)
-        read = self._encoder.read_numbered(cells, [0], np.array(indices, int)[:, None], owners, len(rows))
-        return without_errors(read, location)
+        return self._encoder.read_numbered(cells, [0], np.array(indices, int)[:, None], owners, len(rows))
 
     def read_batch(self, batch: Batch, input_warnings: InputWarnings) -> Rows:
         indices = self._encoder.indices
-        return without_errors(_read_columns(self._encoder, batch, range(len(indices)), indices), batch.location)
+        return _read_columns(self._encoder, batch, range(len(indices)), indices)
 
 
 @dataclass(frozen=True)

@@ -32,9 +32,7 @@ def open_for(
     given = model.facts.given
 
     def opened(**overrides: Any) -> Table:
-        return open_table(
-            file, options.model_copy(update=overrides), limits, _hints(model), given.get("encoding"), cancellation
-        )
+        return open_table(file, options, limits, _hints(model), given.get("encoding"), cancellation, overrides)
 
     reused = {name: given[name] for name in _REUSED_OPTIONS if name in given and getattr(options, name) is None}
     attempts = [reused]
@@ -50,7 +48,7 @@ def open_for(
     return bind(model, opened())
 
 
-def unsuitable_overrides(model: Model, file: IO[bytes], options: ReadOptions, limits: TableLimits) -> set[str]:
+def unsuitable_read_options(model: Model, file: IO[bytes], options: ReadOptions, limits: TableLimits) -> set[str]:
     """The names of the reading options that were given in training, but do not suit this file."""
     given = model.facts.given
     names = given.keys() & {*_REUSED_OPTIONS, "decimal", "encoding"}

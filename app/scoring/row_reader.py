@@ -1,17 +1,19 @@
 """Rows as callers send them in JSON or tensors, matched to a model's columns and read."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from operator import itemgetter
 from typing import Any
 
-from app.cells.batch import Batch, ListBatch, Locator
+from app.cells.batch import Batch, ListBatch, Locator, Style
 from app.codes.errors import Errors
-from app.columns.encoder import Rows
+from app.columns.encoder import Failures, Rows
 from app.columns.input_warnings import InputWarnings
-from app.errors import ServiceError, counted, located, quoted
+from app.errors import BadData, ServiceError, counted, located, quoted
 from app.model.model import Model
 
 _REMEMBERED_SPELLINGS = 16
+_MOST_SHAPES = 20
 
 
 class RowReader:
@@ -23,15 +25,32 @@ class RowReader:
         self._longest_spelling = 1000 + 2 * sum(map(len, model.columns))
         self._pickers: dict[tuple[str, ...], Callable[[dict[str, Any]], Sequence[Any]]] = {}
 
-    def read(self, rows: list[Any], location: Locator, input_warnings: InputWarnings) -> Rows:
-        """Each row is an object of named values, or a list in order."""
-        return self.read_batch(ListBatch(self.cells_of(rows, location), self._width, location), input_warnings)
+    def read(self, rows: list[Any], location: Locator, style: Style, input_warnings: InputWarnings) -> Rows:
+        """Each row is an object of named values, or a list in order. A wrong shape raises; a bad cell does not."""
+        batch = ListBatch(self.cells_of(rows, location), self._width, location)
+        batch.style = style
+        return self.read_batch(batch, input_warnings)
 
     def read_batch(self, batch: Batch, input_warnings: InputWarnings) -> Rows:
         """Its columns are the model's inputs, in order."""
-        rows = without_errors(self._encoder.read(batch, self._places), batch.location)
-        input_warnings.add(rows, batch, self._places)
+        rows = self._encoder.read(batch, self._places)
+        if not rows.errors:
+            input_warnings.add(rows, batch, self._places)
         return rows
+
+    def failures_in(self, rows: list[Any], style: Style) -> Failures:
+        """Of a request that was refused at its first fault: every row that has one."""
+        by_shape: dict[Any, list[Any]] = defaultdict(list)
+        for row in rows:
+            by_shape[tuple(row) if type(row) is dict else len(row) if type(row) is list else None].append(row)
+        failures = []
+        for alike in sorted(by_shape.values(), key=len, reverse=True)[:_MOST_SHAPES]:
+            try:
+                read = self.read(alike, str, style, InputWarnings(self._encoder))
+                failures += list(map(read.failed_columns, read.errors))
+            except BadData as error:
+                failures += [error.columns] * len(alike)
+        return failures
 
     def cells_of(self, rows: list[Any], location: Locator) -> list[Any]:
         """The features' values, row after row."""
@@ -83,10 +102,9 @@ class RowReader:
         return Errors.invalid_row(located(location, f"A row must be an object or a list, with {wanted}."))
 
 
-def without_errors(rows: Rows, location: Locator) -> Rows:
-    """The rows, unless one could not be read: that refuses them all."""
+def refuse_errors(rows: Rows, location: Locator) -> None:
+    """A request is answered whole or not at all, so its first bad cell is its error."""
     if rows.errors:
         row = min(rows.errors)
-        code, column, message = rows.errors[row]
+        code, column, message = rows.errors[row][0]
         raise code(located(location(row), message), [column])
-    return rows

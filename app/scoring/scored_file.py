@@ -1,7 +1,7 @@
 """Scoring a table: the same rows back, a batch at a time, with the predictions added."""
 
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -9,8 +9,9 @@ import pyarrow as pa
 from app.arrays import rows_with_nan
 from app.cells.ids import id_text
 from app.codes.errors import Errors
-from app.columns.encoder import Rows
-from app.columns.feature import Feature
+from app.codes.unused_options import unrecorded_ids_notice
+from app.codes.warnings import Warnings
+from app.columns.encoder import Failures, Rows
 from app.columns.input_warnings import InputWarnings
 from app.errors import quoted
 from app.options import ScoringOptions
@@ -19,16 +20,19 @@ from app.scoring.binding import Binding
 from app.scoring.replies import table_columns
 from app.tables.batches import FileBatch, no_rows
 from app.tables.lookup import find_column, listed_columns
-from app.tables.non_data_rows import HEADER_REPEAT
 from app.tables.writers import WRITERS, Part
 from app.tasks.answerer import Answers, Extras
 
-AnswerListener = Callable[[Rows, Answers, list[str | None] | None], None]  # told the rows that got an answer
+
+class ScoringListener(Protocol):
+    def answered(self, rows: Rows, answers: Answers, ids: list[str | None] | None) -> None: ...
+
+    def failed(self, failures: Failures) -> None: ...
 
 
 class ScoredFile:
     def __init__(
-        self, binding: Binding, options: ScoringOptions, extras: Extras, watcher: AnswerListener | None = None
+        self, binding: Binding, options: ScoringOptions, extras: Extras, listener: ScoringListener | None = None
     ) -> None:
         model = binding.model
         model.answerer.check_supports(extras)
@@ -42,8 +46,10 @@ class ScoredFile:
         table = binding.table
         kept = listed_columns(table.names, options.keep, "keep") if options.keep else list(range(len(table.names)))
         self.writer = WRITERS[options.output](table, list(dict.fromkeys(kept)))
-        self._watcher = watcher
+        self._listener = listener
         self._id_place = find_column(table.names, options.id_column, "id_column") if options.id_column else None
+        if options.id_column and listener is None:
+            table.add_notice(unrecorded_ids_notice("id_column"))
         self.rows = 0
         self.failed = 0
         self.warned = 0
@@ -62,7 +68,7 @@ class ScoredFile:
         for batch in self._binding.table.batches():
             batch = _without_repeated_headers(batch)
             rows = self._binding.read(batch)
-            errors = {row: batch.about_row(row, error.message) for row, error in rows.errors.items()}
+            errors = {row: batch.about_row(row, found[0].message) for row, found in rows.errors.items()}
             row_warnings: dict[int, str] = {}
             for line, issue in batch.issues.items():
                 messages = row_warnings if issue.is_data else errors
@@ -89,9 +95,13 @@ class ScoredFile:
                 added["prediction_error"] = _texts(errors, places, is_failed)
                 added["prediction_warning"] = _texts(warnings, places, ~is_failed)
                 yield Part(batch if len(places) == len(batch) else batch.take(places), added)
-            if self._watcher and len(good := np.flatnonzero(has_answer)):
+            if self._listener and len(good := np.flatnonzero(has_answer)):
                 answered = {model.answerer.prediction_field: np.concatenate(outputs)[good]}
-                self._watcher(rows.take(good), answered, ids and [ids[row] for row in good.tolist()])
+                self._listener.answered(rows.take(good), answered, ids and [ids[row] for row in good.tolist()])
+            if self._listener and errors:
+                # A title or a totals row gets no prediction either, but is no sign of a broken feed.
+                not_data = {line for line, issue in batch.issues.items() if issue.code and not issue.is_data}
+                self._listener.failed([rows.failed_columns(row) for row in errors if batch.lines[row] not in not_data])
             self.rows += len(batch)
             self.failed += len(errors)
             self.warned += len(warnings.keys() - errors.keys())
@@ -115,10 +125,11 @@ class ScoredFile:
         encoder = self._binding.model.encoder
         is_unusual = encoder.is_unusual(rows)
         kinds = {"Filled in": np.isnan(rows.values)}
-        for k in np.flatnonzero(is_unusual.any(axis=0)).tolist():
+        # Unseen values are told before far ones.
+        for k in sorted(np.flatnonzero(is_unusual.any(axis=0)), key=lambda k: encoder.features[k].has_range):
             flags = kinds.setdefault(encoder.features[k].unusual_phrase, np.zeros_like(is_unusual))
             flags[:, k] = is_unusual[:, k]
-        for kind, flags in sorted(kinds.items(), key=lambda item: item[0] == Feature.unusual_phrase):
+        for kind, flags in kinds.items():
             phrases: dict[bytes, str] = {}
             for row in np.flatnonzero(flags.any(axis=1)).tolist():
                 if (pattern := flags[row].tobytes()) not in phrases:
@@ -128,11 +139,11 @@ class ScoredFile:
 
 
 def _without_repeated_headers(batch: FileBatch) -> FileBatch:
-    repeats = [line for line, issue in batch.issues.items() if issue == HEADER_REPEAT]
+    repeats = [line for line, issue in batch.issues.items() if issue.code is Warnings.header_repeated]
     if not repeats:
         return batch
     kept = batch.take(np.flatnonzero(~np.isin(batch.lines, repeats)))
-    kept.issues = {line: issue for line, issue in batch.issues.items() if issue != HEADER_REPEAT}
+    kept.issues = {line: issue for line, issue in batch.issues.items() if issue.code is not Warnings.header_repeated}
     return kept
 
 

@@ -38,7 +38,7 @@ def describe(served: ServedModel, found: Version, with_weights: bool, notices: l
         top_terms=served.top_terms,
     )
     text = description.model_dump_json().encode()
-    if not (with_weights and weights.gives_weights(model)):
+    if not (with_weights and weights.describes_weights(model)):
         yield text
         return
     yield b'%b,%b,"W":' % (text[:-1], orjson.dumps(weights.weight_fields(model))[1:-1])

@@ -7,6 +7,7 @@ from typing import IO, TYPE_CHECKING, Any
 
 from app.cancellation import Cancellation
 from app.errors import counted
+from app.model.drift_counts import DriftCounts
 from app.model.model import Model
 from app.monitoring import drift
 from app.options import ColumnOptions, FeedbackOptions, LabelOptions, ReadOptions, ScoringOptions
@@ -16,7 +17,7 @@ from app.settings import MB, TableLimits
 from app.tasks.answerer import Extras
 
 if TYPE_CHECKING:
-    from app.scoring.scored_file import AnswerListener, ScoredFile
+    from app.scoring.scored_file import ScoredFile, ScoringListener
 
 _HELD_BACK = 8 * MB
 
@@ -59,24 +60,23 @@ def drift_of(
     model = served.model
     bound = replace(opening.open_for(model, file, options, limits, cancellation), target=None)
     reader = accuracy.LabelledRows(bound)
-    counts: Any = 0
-    total = 0
+    counts = DriftCounts.empty(model)
     for batch in bound.table.data_batches() if model.baseline else ():
-        rows, _, _ = reader.read(batch)
+        rows, _, _, failures = reader.read(batch)
         for some, answers in model.answer_in_blocks(rows, Extras()):
-            counts += drift.count(model, rows.take(some), answers)
-        total += len(rows)
-    report = Drift(**served.identity, **drift.compare(model, counts, total))
+            counts += DriftCounts.of_answered(model, rows.take(some), answers)
+        counts += DriftCounts.of_failed(model, failures)
+    report = Drift(**served.identity, **drift.compare(model, counts))
     report.warnings = bound.table.notices + reader.notices()
     if reader.failed:
         report.detail += f" That leaves out {counted(reader.failed, 'row')} that cannot be read. {reader.first_failure}"
     return report
 
 
-def unsuitable_overrides(model: Model, file: IO[bytes], options: ReadOptions, limits: TableLimits) -> set[str]:
+def unsuitable_read_options(model: Model, file: IO[bytes], options: ReadOptions, limits: TableLimits) -> set[str]:
     from app.scoring import opening
 
-    return opening.unsuitable_overrides(model, file, options, limits)
+    return opening.unsuitable_read_options(model, file, options, limits)
 
 
 def score(
@@ -86,14 +86,14 @@ def score(
     extras: Extras,
     limits: TableLimits,
     cancellation: Cancellation,
-    watcher: "AnswerListener | None" = None,
+    listener: "ScoringListener | None" = None,
 ) -> Scoring:
     """The start of the reply is held back, so that a short file's errors and counts come before its first byte."""
     from app.scoring import opening
     from app.scoring.scored_file import ScoredFile
 
     bound = opening.open_for(served.model, file, options, limits, cancellation)
-    scored = ScoredFile(bound, options, extras, watcher)
+    scored = ScoredFile(bound, options, extras, listener)
     blocks = iter(scored)
     first = []
     size = 0

@@ -16,13 +16,18 @@ from app.services.models import ModelService
 from app.storage.database import Database
 from app.storage.file_store import FileStore, upload_keys
 from app.storage.model_file import sha256_of
+from app.storage.purge import Purger
 
+_PURGE_SECONDS = 2.0  # of a deletion, in which most free all their space; the rest is done in the background
 _FIRST_PAUSE = 0.01
 _LONGEST_PAUSE = 0.2
 
 
 class JobService:
-    def __init__(self, ledger: Ledger, database: Database, file_store: FileStore, models: ModelService) -> None:
+    def __init__(
+        self, ledger: Ledger, database: Database, file_store: FileStore, models: ModelService, purger: Purger
+    ) -> None:
+        self._purger = purger
         self.ledger = ledger
         self._database = database
         self._file_store = file_store
@@ -110,3 +115,5 @@ class JobService:
                 self._file_store.discard(key)
 
         self._database.with_reserve(delete)
+        with suppress(Unavailable):
+            self._purger.purge(_PURGE_SECONDS)

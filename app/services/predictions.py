@@ -1,18 +1,24 @@
 """Answers for rows in memory. This is the hot path, so replies take the shapes of app.schemas without its classes."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import orjson
 
 from app.cancellation import Cancellation
+from app.cells.batch import Locator, Style
 from app.cells.ids import checked_id
 from app.codes.errors import Errors
+from app.codes.unused_options import unrecorded_ids_notice, unused_notices
 from app.columns.encoder import Rows
 from app.columns.input_warnings import InputWarnings
+from app.errors import BadData
 from app.model.model import Model
+from app.options import ScoringOptions
 from app.scoring import replies
+from app.scoring.row_reader import refuse_errors
 from app.services.large_json import LongList, pieces_of
 from app.services.served import ServedModel
 from app.tasks.answerer import Answers, Extras
@@ -26,10 +32,25 @@ _LISTS = (list, LongList)
 PLAIN = Extras()
 
 
+class JsonOptions(NamedTuple):
+    """What a query means for rows that come as JSON."""
+
+    extras: Extras = PLAIN
+    style: Style = Style()
+    warnings: tuple[dict[str, Any], ...] = ()
+
+    @classmethod
+    def of(cls, options: ScoringOptions, extras: Extras) -> "JsonOptions":
+        names = [name for name in ScoringOptions.model_fields if name in options.model_fields_set - {"date_order"}]
+        notices = unused_notices(options, names, "the rows came as JSON, not as a table")
+        style = Style(date_order=options.date_order)
+        return cls(PLAIN if extras == PLAIN else extras, style, tuple(notice.model_dump() for notice in notices))
+
+
 def predict(
     served: ServedModel,
     body: Any,
-    extras: Extras,
+    options: JsonOptions,
     max_rows: int,
     cancellation: Cancellation,
     recorder: "Recorder | None" = None,
@@ -45,29 +66,53 @@ def predict(
         rows = body["instances"]
         check_batch(len(rows), max_rows)
         ids = _ids(body.get("ids"), len(rows), row_id)
-        return _predict_batch(served, rows, extras, cancellation, recorder, ids), len(rows)
+        return _predict_batch(served, rows, options, cancellation, recorder, ids), len(rows)
     row = body["features"] if len(body) == 1 and type(body.get("features")) in _LISTS else body
     model = served.model
     if type(row) is LongList:
         row = _whole(row, model)
+    extras, _, warnings = options
     reply = None
-    warnings = []
     if extras is PLAIN and served.one_row:
-        cells = served.reader.cells_of([row], _alone)
-        if (reply := served.one_row.answer(cells)) and recorder:
-            recorder.record_row(served, cells, row_id)
+        try:
+            cells = served.reader.cells_of([row], _alone)
+            if (reply := served.one_row.answer(cells)) and recorder:
+                recorder.record_row(served, cells, row_id)
+        except BadData:
+            pass  # the general way, below, records the failure as it refuses the row
     if not reply:
         model.answerer.check_supports(extras)
         input_warnings = InputWarnings(model.encoder)
-        (answers,) = checked_answers(model, read := served.reader.read([row], _alone, input_warnings), extras)
+        read = _read(served, [row], _alone, options.style, input_warnings, recorder)
+        (answers,) = checked_answers(model, read, extras)
         if recorder:
             recorder.record(served, read, answers, [row_id])
         (reply,) = replies.json_rows(model, answers)
-        warnings = [notice.model_dump() for notice in input_warnings.notices()]
+        warnings += tuple(notice.model_dump() for notice in input_warnings.notices())
+    if row_id and not recorder:
+        warnings += (unrecorded_ids_notice("id").model_dump(),)
     reply["model"] = served.name
     reply["version"] = served.version
     reply["warnings"] = warnings
     return [orjson.dumps(reply)], 1
+
+
+def _read(
+    served: ServedModel,
+    rows: list[Any],
+    location: Locator,
+    style: Style,
+    input_warnings: InputWarnings,
+    recorder: "Recorder | None",
+) -> Rows:
+    try:
+        read = served.reader.read(rows, location, style, input_warnings)
+        refuse_errors(read, location)
+    except BadData:
+        if recorder:
+            recorder.record_failures(served, served.reader.failures_in(rows, style))
+        raise
+    return read
 
 
 def _ids(ids: Any, count: int, row_id: str | None) -> list[str | None] | None:
@@ -82,38 +127,41 @@ def _ids(ids: Any, count: int, row_id: str | None) -> list[str | None] | None:
 def _predict_batch(
     served: ServedModel,
     rows: list[Any] | LongList,
-    extras: Extras,
+    options: JsonOptions,
     cancellation: Cancellation,
     recorder: "Recorder | None",
     ids: list[str | None] | None,
 ) -> list[bytes]:
     model = served.model
+    extras = options.extras
     model.answerer.check_supports(extras)
     figures = extras.probabilities * len(model.task.labels) + extras.explain * min(len(model.encoder.inputs), 25_000)
     if len(rows) * figures > _MOST_FIGURES:
         raise Errors.batch_too_large(f"The reply would hold over {_MOST_FIGURES:,} figures. Send a CSV instead.")
     input_warnings = InputWarnings(model.encoder)
+    field = model.answerer.prediction_field
     parts = [b'{"predictions":[']
-    seen = []
+    answered = []
     done = 0
     step = max(1, _FIGURES_AT_ONCE // (figures + 2))
     for piece in pieces_of(rows):
         for at in range(0, len(piece), step):
             some = [_whole(row, model) for row in piece] if len(piece) == 1 else piece[at : at + step]
-            read = served.reader.read(some, lambda row, first=done: f"instances[{first + row}]", input_warnings)  # type: ignore[misc]
-            outputs = []
+            read = _read(served, some, partial(_in_batch, done), options.style, input_warnings, recorder)
+            predicted = []
             for answers in checked_answers(model, read, extras):
                 cancellation.check()
                 parts += [replies.json_text(model, answers), b","]
-                outputs.append(answers[model.answerer.prediction_field])
-            seen.append(
-                (read, {model.answerer.prediction_field: np.concatenate(outputs)}, ids and ids[done : done + len(some)])
-            )
+                predicted.append(answers[field])
+            answered.append((read, {field: np.concatenate(predicted)}, ids and ids[done : done + len(some)]))
             done += len(some)
-    # Only now, because a batch that is refused was never answered.
-    for read, answers, own_ids in seen if recorder else ():
-        recorder.record(served, read, answers, own_ids)  # type: ignore[union-attr]
-    ending = served.identity | {"warnings": [notice.model_dump() for notice in input_warnings.notices()]}
+    notices = input_warnings.notices()
+    if recorder:  # only now, because a batch that is refused was never answered
+        for read, answers, own_ids in answered:
+            recorder.record(served, read, answers, own_ids)
+    elif ids:
+        notices.append(unrecorded_ids_notice("ids"))
+    ending = served.identity | {"warnings": [*options.warnings, *(notice.model_dump() for notice in notices)]}
     parts[-1] = b"]," + orjson.dumps(ending)[1:]
     return parts
 
@@ -141,5 +189,10 @@ def _whole(row: Any, model: Model) -> Any:
     return row
 
 
-def _alone(number: int) -> str:
+def _in_batch(first: int, row: int) -> str:
+    return f"instances[{first + row}]"
+
+
+def _alone(row: int) -> str:
+    """A row that was sent alone needs no name in a message."""
     return ""

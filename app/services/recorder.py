@@ -1,50 +1,45 @@
 """Recording predictions for drift and feedback, without making a request wait for the database.
 
-Small requests leave their rows in a queue. A thread turns them into counts and answers, and stores those.
+Small requests leave their rows in a queue. One thread turns them into counts and answers, and another stores those.
+Each model has its own queues and locks, so that a flood for one never holds up another.
 """
 
 import secrets
 import threading
 import time
-from collections import deque
-from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from collections import defaultdict, deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import orjson
 import structlog
-from sqlalchemy.exc import IntegrityError
 
-from app.arrays import Floats
+from app.background import repeat, surviving
 from app.cells.batch import ListBatch
-from app.columns.encoder import Rows
+from app.columns.encoder import Failures, Rows
 from app.errors import Unavailable
-from app.monitoring import drift
+from app.model.drift_counts import DriftCounts
 from app.services.served import ServedModel
 from app.storage.traffic import AT_ONCE, PERIOD, Traffic
 from app.tasks.answerer import Answers, Extras
+from app.tasks.metrics import subset
 
 PAUSE = 0.5  # seconds between two writes
-_MOST_QUEUED = 50_000  # small requests
+_TRIES = 3
+_MOST_QUEUED = 50_000  # small requests of one model
 _SMALL_CELLS = 20_000
 _MOST_CELLS_QUEUED = 2_000_000
 _MOST_FIGURES = 5_000_000  # of answers and counts that wait for the database, each
-_EXPIRY_SECONDS = 60
 _log = structlog.get_logger()
 Ids = Sequence[str | None]
 
 
-@dataclass
-class _Totals:
-    counts: Floats
-    rows: int = 0
-    saved_rows: int = 0
-
-
 class _Answered(NamedTuple):
-    model: str
+    """Answers with their ids: as many as are stored in one transaction, at most."""
+
     version: int
     made_at: float
     ids: list[str]
@@ -55,127 +50,209 @@ class _Answered(NamedTuple):
         return sum(values.size for values in self.answers.values()) + len(self.ids)
 
 
+@dataclass
+class _Backlog:
+    """What one model has yet to store."""
+
+    single_rows: deque[tuple[ServedModel, list[Any], str | None]] = field(
+        default_factory=lambda: deque(maxlen=_MOST_QUEUED)
+    )
+    batches: deque[tuple[ServedModel, Rows, Answers, Ids | None]] = field(
+        default_factory=lambda: deque(maxlen=_MOST_QUEUED)
+    )
+    answered: deque[_Answered] = field(default_factory=deque)
+    counts: dict[tuple[int, int], DriftCounts] = field(default_factory=dict)  # running totals, by version and period
+    stored_totals: dict[tuple[int, int], int] = field(default_factory=dict)  # each one's `total` when last stored
+    counting: threading.Lock = field(default_factory=threading.Lock)
+    writing: threading.Lock = field(default_factory=threading.Lock)
+
+
 class Recorder:
     def __init__(self, traffic: Traffic) -> None:
         self._traffic = traffic
-        self._writer = secrets.token_hex(8)
-        self._single: deque[tuple[ServedModel, list[Any], str | None]] = deque(maxlen=_MOST_QUEUED)
-        self._small: deque[tuple[ServedModel, Rows, Answers, Ids | None]] = deque(maxlen=_MOST_QUEUED)
-        self._totals: dict[tuple[str, int, int], _Totals] = {}
-        self._answered: deque[_Answered] = deque()
+        self.writer = secrets.token_hex(8)  # tells this process's stored counts from those of others
+        self._backlogs: dict[str, _Backlog] = {}
+        self._queued_cells = 0
         self._figures = 0
-        self._lock = threading.Lock()  # for the three above
-        self._counting = threading.Lock()
-        self._writing = threading.Lock()
+        self._lock = threading.Lock()  # for `_figures`, and for every backlog's `counts`
+        self._storing_counts = threading.Lock()  # so that older totals never replace newer ones
+
+    def _backlog(self, model: str) -> _Backlog:
+        return self._backlogs.get(model) or self._backlogs.setdefault(model, _Backlog())
 
     def record_row(self, served: ServedModel, cells: list[Any], row_id: str | None) -> None:
         """A row of ordinary numbers. Answering many again in one step costs less than keeping each one's answer."""
-        self._single.append((served, cells, row_id))
+        self._backlog(served.name).single_rows.append((served, cells, row_id))
 
     def record(self, served: ServedModel, rows: Rows, answers: Answers, ids: Ids | None) -> None:
         # Batches that wait together are sampled together, which costs far less.
         cells = rows.size
-        if 0 < cells <= _SMALL_CELLS and cells * len(self._small) <= _MOST_CELLS_QUEUED:
-            self._small.append((served, rows, answers, ids))
+        if 0 < cells <= _SMALL_CELLS and self._queued_cells <= _MOST_CELLS_QUEUED:
+            self._queued_cells += cells
+            self._backlog(served.name).batches.append((served, rows, answers, ids))
         elif len(rows):
             self._count(served, rows, answers, ids)
 
+    def record_failures(self, served: ServedModel, failures: Failures) -> None:
+        if failures and served.model.baseline:
+            self._add_counts(served, DriftCounts.of_failed(served.model, failures))
+
     def start(self, stopping: threading.Event) -> None:
         """Two threads, so that a database that hangs keeps no row waiting in memory."""
-        for loop in (self._keep_counting, self._keep_writing):
-            threading.Thread(target=loop, args=[stopping], daemon=True).start()
+        repeat(self._count_all, PAUSE / 5, stopping)
+        repeat(self._store_all, PAUSE, stopping)
 
-    def _keep_counting(self, stopping: threading.Event) -> None:
-        while not stopping.wait(PAUSE / 5):
-            self._count_queued()
+    def own_counts(self, model: str, version: int, since: float) -> dict[int, DriftCounts]:
+        """This process's recent totals by period, stored or not. They replace those stored under `writer`."""
+        if (backlog := self._backlogs.get(model)) is None:
+            return {}
+        self._count_queued(backlog)
+        with self._lock:
+            return {
+                key[1]: counts
+                for key, counts in backlog.counts.items()
+                if key[0] == version and key[1] > since - PERIOD
+            }
 
-    def _keep_writing(self, stopping: threading.Event) -> None:
-        next_expiry = 0.0
-        while not stopping.wait(PAUSE):
-            with suppress(Unavailable, OSError):
-                self.flush()
-                if time.monotonic() > next_expiry and not self._traffic.expire():
-                    next_expiry = time.monotonic() + _EXPIRY_SECONDS
+    def store_answers(self, model: str) -> None:
+        """All that this process has given for one model so far."""
+        if (backlog := self._backlogs.get(model)) is not None:
+            self._count_queued(backlog)
+            for _ in range(len(backlog.answered)):
+                self._store_next_answers(model, backlog)
 
     def flush(self) -> None:
-        """Store all that this process has seen so far."""
-        self._count_queued()
-        with self._writing:
-            self._write_counts()
-            for _ in range(len(self._answered)):
-                with suppress(IntegrityError):  # its version was deleted
-                    self._write_answers(self._answered[0])
-                with self._lock:
-                    self._figures -= self._answered.popleft().figures
+        self._count_all()
+        self._store_all()
 
-    def _count_queued(self) -> None:
-        with self._counting:
-            for served, items in _by_model(self._single).items():
-                cells = [cell for _, row, _ in items for cell in row]
-                width = len(cells) // len(items)
-                rows = Rows(ListBatch(cells, width, str).numbers(range(width)), is_in_range=True)
-                answers = served.model.answer(rows, Extras())
-                self._count(served, rows, answers, [row_id for _, _, row_id in items])
-            for served, items in _by_model(self._small).items():
-                rows = Rows.joined([item[1] for item in items])
-                name = served.model.answerer.prediction_field
-                ids = None
-                if any(own and any(own) for _, _, _, own in items):
-                    ids = [row_id for _, some, _, own in items for row_id in own or [None] * len(some)]
-                self._count(served, rows, {name: np.concatenate([item[2][name] for item in items])}, ids)
+    def _count_all(self) -> None:
+        self._queued_cells = 0
+        for backlog in list(self._backlogs.values()):
+            if backlog.single_rows or backlog.batches:
+                self._count_queued(backlog)
+
+    def _store_all(self) -> None:
+        """The models take turns, one transaction each, until no answers are left."""
+        counts_due = 0.0
+        while True:
+            if time.monotonic() >= counts_due:
+                with self._storing_counts:
+                    self._store_counts()
+                counts_due = time.monotonic() + PAUSE
+            waiting = {model: backlog for model, backlog in self._backlogs.copy().items() if backlog.answered}
+            for model, backlog in waiting.items():
+                self._store_next_answers(model, backlog)
+            if not any(backlog.answered for backlog in waiting.values()):
+                return
+
+    def _count_queued(self, backlog: _Backlog) -> None:
+        with backlog.counting:
+            for served, items in _drained(backlog.single_rows).items():
+                with surviving("counting rows"):
+                    cells = [cell for _, row, _ in items for cell in row]
+                    width = len(cells) // len(items)
+                    rows = Rows(ListBatch(cells, width, str).numbers(range(width)), is_in_range=True)
+                    self._count(served, rows, served.model.answer(rows, Extras()), [row_id for _, _, row_id in items])
+            for served, items in _drained(backlog.batches).items():
+                with surviving("counting batches"):
+                    rows = Rows.joined([item[1] for item in items])
+                    name = served.model.answerer.prediction_field
+                    ids = None
+                    if any(own and any(own) for _, _, _, own in items):
+                        ids = [row_id for _, some, _, own in items for row_id in own or [None] * len(some)]
+                    self._count(served, rows, {name: np.concatenate([item[2][name] for item in items])}, ids)
 
     def _count(self, served: ServedModel, rows: Rows, answers: Answers, ids: Ids | None) -> None:
         model = served.model
-        now = time.time()
         if model.baseline:
-            counts = drift.count(model, rows, answers)
-            key = (served.name, served.version, int(now // PERIOD * PERIOD))
-            with self._lock:
-                totals = self._totals.setdefault(key, _Totals(np.zeros(len(counts))))
-                totals.counts = totals.counts + counts
-                totals.rows += len(rows)
+            self._add_counts(served, DriftCounts.of_answered(model, rows, answers))
         if not ids or not any(ids):
             return
         wanted = np.flatnonzero(list(map(bool, ids)))
         given = list(filter(None, ids))
         for some, full in model.answer_in_blocks(rows.take(wanted), model.answerer.report_extras):
-            answered = _Answered(served.name, served.version, now, given[some], full)
-            with self._lock:
-                if has_room := self._figures + answered.figures <= _MOST_FIGURES:
-                    self._answered.append(answered)
-                    self._figures += answered.figures
-            if not has_room:
-                _log.warning("predictions not remembered; the database is too far behind", rows=len(answered.ids))
+            block_ids = given[some]
+            for at in range(0, len(block_ids), AT_ONCE):
+                part = slice(at, at + AT_ONCE)
+                self._keep(served.name, _Answered(served.version, time.time(), block_ids[part], subset(full, part)))
 
-    def _write_counts(self) -> None:
+    def _add_counts(self, served: ServedModel, counts: DriftCounts) -> None:
+        totals = self._backlog(served.name).counts
+        key = (served.version, int(time.time() // PERIOD * PERIOD))
         with self._lock:
+            totals[key] = totals[key] + counts if key in totals else counts
+
+    def _keep(self, model: str, answered: _Answered) -> None:
+        with self._lock:
+            if has_room := self._figures + answered.figures <= _MOST_FIGURES:
+                self._backlog(model).answered.append(answered)
+                self._figures += answered.figures
+        if not has_room:
+            _log.warning("predictions not remembered; the database is too far behind", rows=len(answered.ids))
+
+    def _store_counts(self) -> None:
+        with self._lock:
+            held = [(key, model, backlog) for model, backlog in self._backlogs.copy().items() for key in backlog.counts]
+            held.sort(key=lambda entry: -entry[0][1])
             # In a long outage the oldest periods go first.
-            while sum(len(totals.counts) for totals in self._totals.values()) > _MOST_FIGURES:
-                del self._totals[min(self._totals, key=lambda key: key[2])]
-            waiting = [(key, totals, totals.rows, totals.counts) for key, totals in self._totals.items()]
-        for key, totals, rows, counts in waiting:
-            if rows > totals.saved_rows:
-                with suppress(IntegrityError):
-                    self._traffic.save_counts(*key, self._writer, rows, counts)
-                totals.saved_rows = rows
-            elif key[2] < time.time() - 2 * PERIOD:
+            figures = sum(len(backlog.counts[key].bins) for key, _, backlog in held)
+            while figures > _MOST_FIGURES:
+                key, _, backlog = held.pop()
+                figures -= len(backlog.counts.pop(key).bins)
+        for key, model, backlog in held:
+            counts = backlog.counts[key]
+            if counts.total > backlog.stored_totals.get(key, 0):
+                _insist(partial(self._traffic.save_counts, model, *key, self.writer, counts))
+                backlog.stored_totals[key] = counts.total
+            elif key[1] < time.time() - 2 * PERIOD:
                 with self._lock:
-                    del self._totals[key]
+                    del backlog.counts[key], backlog.stored_totals[key]
 
-    def _write_answers(self, answered: _Answered) -> None:
+    def _store_next_answers(self, model: str, backlog: _Backlog) -> None:
+        with backlog.writing:
+            if not backlog.answered:
+                return
+            _insist(partial(self._store_answers, model, backlog.answered[0]))
+            with self._lock:
+                self._figures -= backlog.answered.popleft().figures
+
+    def _store_answers(self, model: str, answered: _Answered) -> None:
         names = list(answered.answers)
-        for at in range(0, len(answered.ids), AT_ONCE):
-            some = slice(at, at + AT_ONCE)
-            rows = zip(*(values[some].tolist() for values in answered.answers.values()), strict=True)
-            texts = [orjson.dumps(dict(zip(names, row, strict=True))) for row in rows]
-            by_id = dict(zip(answered.ids[some], texts, strict=True))
-            self._traffic.save_predictions(answered.model, answered.version, answered.made_at, by_id)
+        rows = zip(*(values.tolist() for values in answered.answers.values()), strict=True)
+        texts = [orjson.dumps(dict(zip(names, row, strict=True))) for row in rows]
+        by_id = dict(zip(answered.ids, texts, strict=True))
+        self._traffic.save_predictions(model, answered.version, answered.made_at, by_id)
 
 
-def _by_model(queue: deque[Any]) -> dict[ServedModel, list[Any]]:
-    """Empties the queue."""
-    found: dict[ServedModel, list[Any]] = {}
+def _insist(write: Callable[[], None]) -> None:
+    """An outage is raised, so the record waits. One that keeps failing otherwise is dropped, lest it block the rest."""
+    for _ in range(_TRIES):
+        try:
+            write()
+            return
+        except Unavailable:
+            raise
+        except Exception:
+            _log.exception("traffic could not be stored")
+
+
+def _drained(queue: deque[Any]) -> dict[ServedModel, list[Any]]:
+    """Empties the queue, and returns its items by version."""
+    found: dict[ServedModel, list[Any]] = defaultdict(list)
     for _ in range(len(queue)):
         item = queue.popleft()
-        found.setdefault(item[0], []).append(item)
+        found[item[0]].append(item)
     return found
+
+
+class RequestRecorder(NamedTuple):
+    """The recorder, as one request for one version uses it."""
+
+    recorder: Recorder
+    served: ServedModel
+
+    def answered(self, rows: Rows, answers: Answers, ids: Ids | None) -> None:
+        self.recorder.record(self.served, rows, answers, ids)
+
+    def failed(self, failures: Failures) -> None:
+        self.recorder.record_failures(self.served, failures)

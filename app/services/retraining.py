@@ -28,7 +28,7 @@ def with_inherited(
             asked = _surely_asked(served.model)
         earlier = earlier | {k: v for k, v in asked.items() if k in TrainOptions.model_fields and _is_a_change(k, v)}
     replaced = _NOT_INHERITED | set(split_list(options.unset)) | (set(Goal.model_fields) if options.goals else set())
-    replaced |= files.unsuitable_overrides(served.model, file, options, limits)
+    replaced |= files.unsuitable_read_options(served.model, file, options, limits)
     if options.features:
         replaced.add("ignore")
     kept = {name: value for name, value in earlier.items() if name not in replaced}

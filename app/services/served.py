@@ -10,6 +10,7 @@ from app.model.model import Model
 from app.schemas import Importance, Plot, Term
 from app.scoring.numbered_columns import row_reader_for
 from app.scoring.one_row import OneRow
+from app.services.costs import RowCosts
 from app.svm.machine import KernelMachine
 
 # Names, statistics and look-up tables.
@@ -32,14 +33,7 @@ class ServedModel:
             arrays.append(machine.vectors)  # it keeps a second, lifted copy
         self.size = sum(map(_bytes_in, arrays)) + _BYTES_PER_COLUMN * (len(model.columns) + 10)
         self.size += _BYTES_PER_TERM * encoder.width
-        comparisons = machine.comparisons + len(machine.bias)
-        self._work_per_row = comparisons * (len(encoder.features) if encoder.is_sparse else encoder.width)
-        self._work_per_byte = self._work_per_row / (4 * len(encoder.features))
-        self._work_per_byte += sum(feature.work_per_byte(comparisons) for feature in encoder.features)
-        self.is_small = encoder.width * comparisons < 10**6
-
-    def work_for(self, body_size: int) -> float:
-        return self._work_per_row + body_size * self._work_per_byte
+        self.costs = RowCosts(model)
 
     @property
     def identity(self) -> dict[str, Any]:

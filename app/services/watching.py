@@ -1,9 +1,11 @@
 """Reports on live traffic: drift, and accuracy from feedback."""
 
+import itertools
 import time
 from collections import defaultdict
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,7 @@ from app.cells.batch import Style, distinct
 from app.codes.errors import Errors
 from app.codes.warnings import Warnings
 from app.errors import BadData, Conflict, ServiceError, quoted
+from app.model.drift_counts import DriftCounts
 from app.monitoring import drift
 from app.schemas import Drift, DriftPeriod, FeedbackResult, Notice, Period
 from app.services.models import ModelService
@@ -22,7 +25,7 @@ from app.services.served import ServedModel
 from app.storage.traffic import Traffic
 from app.tasks.metrics import Tally, subset
 from app.tasks.registry import reporter_of, target_of
-from app.tasks.task import Task
+from app.tasks.task import Task, unused_positive_notices
 
 _HOUR = 3600
 _DAY = 86_400
@@ -34,33 +37,45 @@ class WatchService:
         self._models = models
         self._traffic = traffic
         self._recorder = recorder
+        self._latest: dict[tuple[str, int], tuple[tuple[int, int], Drift]] = {}  # with the row totals behind it
 
-    def drift(self, served: ServedModel, hours: float) -> Drift:
-        self._recorder.flush()
-        return self._stored_drift(served, hours, with_periods=True)
-
-    def _stored_drift(self, served: ServedModel, hours: float, with_periods: bool) -> Drift:
+    def drift(self, served: ServedModel, hours: float, with_periods: bool = True) -> Drift:
+        """From what is stored and what this process has yet to store, so that it needs no write."""
+        model = served.model
+        since = time.time() - hours * _HOUR
+        own = self._recorder.own_counts(served.name, served.version, since)
+        others = (
+            (start, counts)
+            for start, writer, counts in self._traffic.counts(served.name, served.version, since)
+            if writer != self._recorder.writer or start not in own
+        )
         step = _HOUR if hours <= 72 else _DAY
-        rows: dict[int, int] = defaultdict(int)
-        counts: dict[int, Any] = defaultdict(int)
-        for start, own_rows, own in self._traffic.counts(served.name, served.version, time.time() - hours * _HOUR):
-            rows[start // step * step] += own_rows
-            counts[start // step * step] += own
-        fields = drift.compare(served.model, np.asarray(sum(counts.values())), sum(rows.values()))
+        by_period: dict[int, DriftCounts] = defaultdict(partial(DriftCounts.empty, model))
+        for start, counts in itertools.chain(own.items(), others):
+            by_period[start // step * step] += counts
         periods = []
-        for start in sorted(rows) if with_periods else ():
-            own_fields = drift.compare(served.model, counts[start], rows[start])
-            distance = max(shift.distance for shift in [*own_fields["columns"], own_fields["predictions"]])
-            periods.append(DriftPeriod(start=_moment(start), distance=distance, **own_fields))
-        return Drift(**served.identity, **fields, periods=periods)
+        for start in sorted(by_period) if with_periods else ():
+            fields = drift.compare(model, by_period[start])
+            distance = max(shift.distance for shift in [*fields["columns"], fields["predictions"]])
+            periods.append(DriftPeriod(start=_moment(start), distance=distance, **fields))
+        total = sum(by_period.values(), DriftCounts.empty(model))
+        return Drift(**served.identity, **drift.compare(model, total), periods=periods)
 
     def drift_of_active_versions(self) -> list[Drift]:
-        self._recorder.flush()
-        found = []
-        for name in self._traffic.busy_models(time.time() - _DAY):
-            with suppress(ServiceError):
-                found.append(self._stored_drift(self._models.served(name), 24, with_periods=False))
-        return found
+        """Over the last day, of those that were sent rows. Only one whose rows have changed is compared again."""
+        since = time.time() - _DAY
+        latest = {}
+        for key, stored in self._traffic.active_totals(since).items():
+            totals = (stored, sum(counts.total for counts in self._recorder.own_counts(*key, since).values()))
+            if not any(totals):
+                continue
+            if key in self._latest:
+                latest[key] = self._latest[key]  # it stands if the model cannot be loaded, so that no alert clears
+            if key not in latest or latest[key][0] != totals:
+                with suppress(ServiceError):
+                    latest[key] = totals, self.drift(self._models.served(*key), 24, with_periods=False)
+        self._latest = latest
+        return [report for _, report in latest.values()]
 
     def newest(self, name: str) -> ServedModel:
         """The active version, or else the latest, says what sort of label a model takes."""
@@ -83,7 +98,7 @@ class WatchService:
         if unknown_labels:
             message = f"The model does not know {quoted(unknown_labels)}, so those predictions count as wrong."
             notices = [*notices, Warnings.unknown_labels(message)]
-        self._recorder.flush()
+        self._recorder.store_answers(served.name)
         unknown = self._traffic.label(served.name, labels)
         if unknown:
             time.sleep(2 * PAUSE)  # another process may not have stored them yet
@@ -122,6 +137,7 @@ class WatchService:
         if report.metric_value is None and not report.warnings:
             message = f"{task.metric} needs feedback of both sorts. Give `positive` if the labels are your own."
             report.warnings.append(Warnings.unknown_labels(message, options=["positive"]))
+        report.warnings += unused_positive_notices(served.model.task, positive)
         report.periods = [
             Period(start=_moment(start), total=day.rows, metric_value=_metric_of(task, day, unknown_labels))
             for start, day in sorted(days.items())

@@ -10,6 +10,7 @@ from app.codes.errors import LocalErrors
 from app.settings import Settings
 from app.storage.database import FILE_NAME, Database
 from app.storage.file_store import FileStore, upload_keys
+from app.storage.schema import NO_FILE
 
 _TRIES = 3
 
@@ -47,7 +48,7 @@ def _snapshot(database: Database, path: Path) -> set[str]:
         live.backup(snapshot)
         with snapshot:
             snapshot.execute("DELETE FROM workers")  # none of them works on the copy
-        keys = {key for (key,) in snapshot.execute("SELECT key FROM versions")}
+        keys = {key for (key,) in snapshot.execute("SELECT key FROM versions")} - {NO_FILE}
         for job, options in snapshot.execute("SELECT id, options FROM jobs WHERE finished_at IS NULL"):
             table, test_file = upload_keys(job)
             keys.add(table)

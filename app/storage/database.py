@@ -1,9 +1,11 @@
 """The connection to SQLite or PostgreSQL: transactions and outages."""
 
+import sqlite3
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import sqlalchemy as sa
 import structlog
@@ -17,7 +19,13 @@ FILE_NAME = "svm.sqlite"
 # PgBouncer in transaction mode cannot follow prepared statements.
 _POSTGRES_OPTIONS = {"connect_timeout": 3, "tcp_user_timeout": 10_000, "prepare_threshold": None}
 _REVISION = sa.select(counters.c.value).where(counters.c.name == "revision")
-_RESERVE = 2 * MB
+_RESERVE = 4 * MB
+# The write-ahead log stays well within the reserve, so that it can be merged into the database on a full disk.
+_SQLITE_PRAGMAS = (
+    "journal_mode = WAL", "synchronous = FULL", "foreign_keys = ON",
+    "wal_autocheckpoint = 256", f"journal_size_limit = {2 * MB}",
+)  # fmt: skip
+_PAGES_AT_ONCE = 200
 _log = structlog.get_logger()
 Result = TypeVar("Result")
 
@@ -56,7 +64,7 @@ class Database:
                 revision = connection.scalar(_REVISION) if self._watcher else None
             if self._watcher and revision is not None:
                 self._watcher(revision)
-        except (sa.exc.DBAPIError, sa.exc.TimeoutError) as error:
+        except (sa.exc.DBAPIError, sa.exc.TimeoutError, sqlite3.OperationalError) as error:
             if isinstance(error, sa.exc.IntegrityError | sa.exc.DataError):
                 raise
             cause = str(getattr(error, "orig", error)).partition("\n")[0]
@@ -74,6 +82,28 @@ class Database:
                 connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = '10s'")
             raise_counter(connection, "revision", by=0)
             yield connection
+
+    @contextmanager
+    def bulk_write(self) -> Iterator[sa.Connection]:
+        """One of many transactions in a row. SQLite does not queue its writers, so a pause lets the others in."""
+        started = time.monotonic()
+        with self.connect() as connection:
+            yield connection
+        if self.is_sqlite:
+            time.sleep(min((time.monotonic() - started) / 2, 0.2))
+
+    def release_space(self) -> bool:
+        """Give some of SQLite's free pages back to the disk. Returns whether there may be more."""
+        if not self.is_sqlite:
+            return False
+        with self.bulk_write() as connection:
+            free = connection.exec_driver_sql("PRAGMA freelist_count").scalar_one()
+            if not free:
+                return False
+            # As a script, because the driver would stop a statement that gives no rows after its first page.
+            script = f"PRAGMA incremental_vacuum({_PAGES_AT_ONCE}); PRAGMA wal_checkpoint(PASSIVE)"
+            cast(sqlite3.Connection, connection.connection.driver_connection).executescript(script)
+            return bool(0 < connection.exec_driver_sql("PRAGMA freelist_count").scalar_one() < free)
 
     def counters(self) -> dict[str, int]:
         with self.connect() as connection:
@@ -93,12 +123,16 @@ class Database:
             if not self.is_sqlite:
                 raise
         self._reserve.unlink(missing_ok=True)
+        self._empty_log()
         try:
             return free_space()
         finally:
-            with suppress(Unavailable), self.connect() as connection:
-                connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
+            self._empty_log()
             self.keep_reserve()
+
+    def _empty_log(self) -> None:
+        with suppress(Unavailable), self.connect() as connection:
+            connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
 
     @property
     def _reserve(self) -> Path:
@@ -114,5 +148,5 @@ def count_rows(connection: sa.Connection, query: sa.SelectBase) -> int:
 
 
 def _configure_sqlite(connection: Any, _: Any) -> None:
-    for pragma in ("journal_mode = WAL", "synchronous = FULL", "foreign_keys = ON"):
+    for pragma in _SQLITE_PRAGMAS:
         connection.execute(f"PRAGMA {pragma}")

@@ -12,7 +12,7 @@ from app.options import DEFAULT_MODEL, NAME_PATTERN
 from app.schemas import ModelSummary, Page, VersionSummary
 from app.storage.database import Database, count_rows, raise_counter
 from app.storage.model_file import ModelFile
-from app.storage.schema import models, versions
+from app.storage.schema import NO_FILE, is_deleted, models, versions
 
 _LARGEST_VERSION = 2**31 - 1
 _is_active = (versions.c.version == sa.func.coalesce(models.c.active_version, 0)).label("active")
@@ -51,6 +51,7 @@ class Registry:
         query = (
             sa.select(models.c.name.label("model"), models.c.active_version, sa.func.count().label("versions"))
             .select_from(models.join(versions))
+            .where(~is_deleted)
             .group_by(models.c.name)
         )
         with self._database.connect() as connection:
@@ -80,14 +81,15 @@ class Registry:
                 raise Errors.version_active(
                     f"Version {version} of {name!r} is active. Promote another first, or delete the whole model."
                 )
-            connection.execute(sa.delete(versions).filter_by(model=name, version=version))
+            connection.execute(sa.update(versions).filter_by(model=name, version=version).values(key=NO_FILE))
             raise_counter(connection, "revision")
             return [found.key]
 
 
 def delete_model(connection: sa.Connection, name: str, must_exist: bool) -> list[str]:
     """Returns the keys of its files."""
-    keys = list(connection.scalars(sa.delete(versions).filter_by(model=name).returning(versions.c.key)))
+    keys = list(connection.scalars(sa.select(versions.c.key).filter_by(model=name).where(~is_deleted)))
+    connection.execute(sa.update(versions).filter_by(model=name).values(key=NO_FILE))
     if must_exist and not keys:
         raise _unknown_model(name)
     activate(connection, name, None)
@@ -144,7 +146,7 @@ def checked_name(name: str) -> str:
 
 def _versions_of(name: str) -> sa.Select[Any]:
     every = sa.select(versions, _is_active).select_from(versions.join(models))
-    return every.where(versions.c.model == checked_name(name))
+    return every.where(versions.c.model == checked_name(name), ~is_deleted)
 
 
 def _unknown_model(name: str) -> ServiceError:

@@ -40,6 +40,10 @@ versions = sa.Table(
     sa.Column("created_at", Moment, nullable=False),
 )
 
+# A deleted version gives up its file's key at once. Its row stays until its traffic, which may be vast, is purged.
+NO_FILE = ""
+is_deleted = versions.c.key == NO_FILE
+
 jobs = sa.Table(
     "jobs",
     metadata,
@@ -77,6 +81,8 @@ drift_counts = sa.Table(
     sa.Column("writer", sa.String(32), primary_key=True),
     sa.Column("rows", sa.BigInteger, nullable=False),
     sa.Column("counts", sa.LargeBinary, nullable=False),  # little-endian doubles, deflated
+    sa.Column("failed", sa.BigInteger, nullable=False, server_default="0"),
+    sa.Column("failed_by_column", sa.JSON),
     _of_a_version(),
 )
 

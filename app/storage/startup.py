@@ -3,7 +3,7 @@
 import re
 import sqlite3
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import sqlalchemy as sa
@@ -14,6 +14,7 @@ from alembic.script import ScriptDirectory
 from filelock import FileLock
 
 from app.codes.errors import Errors, LocalErrors
+from app.errors import Unavailable
 from app.storage.database import Database
 
 _MIGRATION_LOCK = 0x53564D
@@ -47,7 +48,17 @@ def migrate(database: Database) -> None:
         _check_revision(connection, known)
         config.attributes["connection"] = connection
         command.upgrade(config, "head")
+    if database.is_sqlite:
+        _allow_shrinking(database)
     database.keep_reserve()
+
+
+def _allow_shrinking(database: Database) -> None:
+    """SQLite gives space back only in a mode that takes one rewrite of the file. Without room, the next start tries."""
+    with FileLock(database.run_dir / "migrate.lock"), suppress(Unavailable), database.connect() as connection:
+        if not connection.exec_driver_sql("PRAGMA auto_vacuum").scalar_one():
+            for statement in ("PRAGMA auto_vacuum = INCREMENTAL", "VACUUM", "PRAGMA wal_checkpoint(TRUNCATE)"):
+                connection.exec_driver_sql(statement)
 
 
 def _check_revision(connection: sa.Connection, known: set[str]) -> None:

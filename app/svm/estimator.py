@@ -1,4 +1,4 @@
-"""The importable estimators, with scikit-learn's habits. Each certifies its own optimality.
+"""The importable estimators, with scikit-learn's API. Each certifies its own optimality.
 
 After `fit`: `intercept_`, `coef_` (linear kernel), `support_`, `objective_`, `gap_`, `converged_`, `n_iter_`,
 `margin_` and `solver_`. X may be a SciPy sparse matrix, and is not scaled.
@@ -69,7 +69,7 @@ class _Estimator:
             raise AttributeError("coef_ exists only with the linear kernel")
         return self.machine_.weights
 
-    def _take_in(self, values: Any) -> Matrix:
+    def _validate_fit_input(self, values: Any) -> Matrix:
         X = checks.as_matrix(values)
         self.n_features_in_ = X.shape[1]
         vars(self).pop("feature_names_in_", None)
@@ -117,7 +117,7 @@ class _Estimator:
         kernel = Kernel(self.kernel, float(gamma), int(self.degree), float(self.coef0))
         return SolverConfig(kernel, tolerance, solver, threads=self.threads, cache_mb=self.cache_mb)
 
-    def _blocks(self, values: Any) -> Any:
+    def _decision_blocks(self, values: Any) -> Any:
         """The decision values, a block of rows at a time."""
         if not hasattr(self, "machine_"):
             raise checks.not_fitted(f"This {type(self).__name__} is not fitted yet. Call fit first.")
@@ -130,7 +130,7 @@ class _Estimator:
         return (self.machine_.decide(X[at : at + step]) for at in range(0, X.shape[0], step))
 
     def _decide(self, values: Any) -> Floats:
-        return np.concatenate(list(self._blocks(values)))
+        return np.concatenate(list(self._decision_blocks(values)))
 
 
 class SVM(_Estimator):
@@ -167,9 +167,15 @@ class SVM(_Estimator):
     def __sklearn_tags__(self) -> Any:
         return self._tags("classifier")
 
-    def fit(self, X: Any, y: ArrayLike, progress: Progress = no_progress, sample_weight: Any = None) -> Self:
-        """`progress` is told the share done every so often, and may raise to stop the fit."""
-        X = self._take_in(X)
+    def fit(
+        self, X: Any, y: ArrayLike, progress: Progress | ArrayLike | None = None, sample_weight: Any = None
+    ) -> Self:
+        """`progress` is told the share done every so often, and may raise to stop the fit.
+
+        Weights may stand in its place, where scikit-learn has them.
+        """
+        progress, sample_weight = _progress_and_weights(progress, sample_weight)
+        X = self._validate_fit_input(X)
         labels = checks.as_targets(y, X.shape[0])
         weights = checks.as_weights(sample_weight, X.shape[0])
         self.classes_ = np.unique(labels)
@@ -210,7 +216,7 @@ class SVM(_Estimator):
         return np.asarray(votes + sums / (3 * (np.abs(sums) + 1)))
 
     def predict(self, X: Any) -> NDArray[Any]:
-        winners = [vote(decisions, len(self.classes_))[0] for decisions in self._blocks(X)]
+        winners = [vote(decisions, len(self.classes_))[0] for decisions in self._decision_blocks(X)]
         return np.asarray(self.classes_[np.concatenate(winners)])
 
     def score(self, X: Any, y: ArrayLike, sample_weight: Any = None) -> float:
@@ -248,8 +254,11 @@ class SVR(_Estimator):
     def __sklearn_tags__(self) -> Any:
         return self._tags("regressor")
 
-    def fit(self, X: Any, y: ArrayLike, progress: Progress = no_progress, sample_weight: Any = None) -> Self:
-        X = self._take_in(X)
+    def fit(
+        self, X: Any, y: ArrayLike, progress: Progress | ArrayLike | None = None, sample_weight: Any = None
+    ) -> Self:
+        progress, sample_weight = _progress_and_weights(progress, sample_weight)
+        X = self._validate_fit_input(X)
         targets = checks.as_targets(y, X.shape[0]).astype(float)
         weights = checks.as_weights(sample_weight, X.shape[0])
         _require(0 <= self.epsilon < np.inf, "epsilon must be finite and not negative")
@@ -295,8 +304,11 @@ class OneClassSVM(_Estimator):
     def __sklearn_tags__(self) -> Any:
         return self._tags("outlier_detector")
 
-    def fit(self, X: Any, y: Any = None, progress: Progress = no_progress, sample_weight: Any = None) -> Self:
-        X = self._take_in(X)
+    def fit(
+        self, X: Any, y: Any = None, progress: Progress | ArrayLike | None = None, sample_weight: Any = None
+    ) -> Self:
+        progress, sample_weight = _progress_and_weights(progress, sample_weight)
+        X = self._validate_fit_input(X)
         weights = checks.as_weights(sample_weight, X.shape[0])
         _require(0 < self.nu <= 1, "nu must be above 0 and at most 1")
         self._solve(X, weights, one_class_problems(weights, self.nu), progress)
@@ -316,6 +328,14 @@ class OneClassSVM(_Estimator):
 
     def fit_predict(self, X: Any, y: Any = None, **options: Any) -> NDArray[Any]:
         return self.fit(X, **options).predict(X)
+
+
+def _progress_and_weights(third: Any, sample_weight: Any) -> tuple[Progress, Any]:
+    """The progress listener and the sample weights, given `fit`'s third argument, which may be either."""
+    if third is None or callable(third):
+        return third or no_progress, sample_weight
+    _require(sample_weight is None, "sample_weight is given twice")
+    return no_progress, third
 
 
 def _require(holds: Any, rule: str) -> None:

@@ -16,7 +16,7 @@ from app.svm.machine import KernelMachine, LinearMachine, Machine
 from app.svm.one_vs_one import class_pairs
 from app.svm.problem import Problem, Problems
 from app.svm.solvers import coordinate, newton, small_pairs, smo, step_search
-from app.svm.threads import blas
+from app.svm.threads import one_blas_thread
 from app.svm.warp import Warp
 
 _NEWTON_MOST_SIDE = 4000  # Newton factorises a square matrix on a dense table's shorter side
@@ -63,7 +63,7 @@ def fit_machine(
     if config.solver in ("auto", "smo") and (fit := _fit_small_pairs(X, problems, config, progress, started)):
         return fit
     # The matrices are small or thin, so BLAS threads would only compete with ours.
-    with blas().limit(limits=1), np.errstate(all="ignore"):
+    with one_blas_thread(), np.errstate(all="ignore"):
         solutions, weights = _solve_all(X, problems, replace(config, solver=solver), progress, start)
     objective = sum(solution.primal.objective for solution in solutions)
     if not np.isfinite(objective):

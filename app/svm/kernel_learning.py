@@ -16,7 +16,7 @@ from scipy.special import ndtr
 
 from app.arrays import Floats, Ints, Matrix, dense
 from app.svm import rank_warp
-from app.svm.threads import blas
+from app.svm.threads import one_blas_thread
 from app.svm.warp import KernelSpace, Warp
 
 _SIGNAL, _NOISE, _SMOOTHNESS, _OVERALL = range(-4, 0)  # the places of the shared parameters
@@ -40,7 +40,7 @@ def learn(X: Matrix, targets: Floats, seed: int, heartbeat: Callable[[], None]) 
     X = dense(X[rank_warp.sample_of(X)])
     kept = _screened_terms(X, targets)
     X = X[:, kept]
-    with blas().limit(limits=1):
+    with one_blas_thread():
         space = _Space(X, targets, np.random.default_rng(seed))
         for step in range(_STEPS):
             heartbeat()

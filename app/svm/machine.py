@@ -137,7 +137,8 @@ class KernelMachine:
             X = self.warp.apply(X)
             average = self.warp.apply(average[None])[0]
         of_vector = np.repeat(self._outputs_of_group, self.counts, axis=0)
-        coefficients = np.array([(self.coefficients * (of_vector == output)).sum(axis=1) for output in outputs])
+        used, places = np.unique(outputs, return_inverse=True)
+        coefficients = np.array([(self.coefficients * (of_vector == output)).sum(axis=1) for output in used])[places]
         before = self._arguments(average[None])
         after = self._arguments(X)
         # Where the sum has hardly moved, a small step gives the slope.

@@ -1,8 +1,10 @@
 """Sharing one large calculation among the cores."""
 
+import sys
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cache
 
 import numpy as np
@@ -13,6 +15,7 @@ from app.machine_limits import usable_cores
 
 _MOST_THREADS = 4
 _in_use = threading.Lock()
+_limiting = threading.Lock()
 
 
 def on_spare_cores(work: Callable[[Matrix], Floats], blocks: Iterable[Matrix]) -> list[Floats]:
@@ -23,13 +26,29 @@ def on_spare_cores(work: Callable[[Matrix], Floats], blocks: Iterable[Matrix]) -
     try:
         pool = ThreadPoolExecutor(min(usable_cores(), _MOST_THREADS), initializer=lambda: np.seterr(**caller_errors))
         # BLAS's own threads would fight with these.
-        with blas().limit(limits=1, user_api="blas"), pool:
+        with one_blas_thread(), pool:
             return list(pool.map(work, blocks))
     finally:
         _in_use.release()
 
 
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """The limit is the whole process's, so of overlapping callers only the first sets it, and restores it.
+
+    A second caller would take the first one's limit for the original value, and restore that.
+    """
+    if not _limiting.acquire(blocking=False):
+        yield
+        return
+    try:
+        with _libraries("scipy.linalg" in sys.modules).limit(limits=1):
+            yield
+    finally:
+        _limiting.release()
+
+
 @cache
-def blas() -> ThreadpoolController:
-    """It controls the libraries that were loaded before its first use."""
-    return ThreadpoolController()
+def _libraries(has_scipy: bool) -> ThreadpoolController:
+    """Finding them takes milliseconds. SciPy brings a BLAS of its own, so they are found again once it is loaded."""
+    return ThreadpoolController().select(user_api="blas")

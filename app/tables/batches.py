@@ -65,7 +65,7 @@ class FileBatch(Batch):
     def row(self, row: int, width: int) -> list[str]:
         """One row's cells as stripped strings."""
         one = self.take(np.array([row]))
-        return [spelled(one.typed(place)[0]).strip() for place in range(width)]
+        return [cell_text(one.typed(place)[0]).strip() for place in range(width)]
 
 
 class ValueBatch(FileBatch):
@@ -85,7 +85,7 @@ class ValueBatch(FileBatch):
         return self._list.values[place :: self._list.width]
 
     def texts(self, place: int) -> pa.Array:
-        return pa.array(map(spelled, self.typed(place)), pa.string(), size=len(self))
+        return pa.array(map(cell_text, self.typed(place)), pa.string(), size=len(self))
 
     def take(self, rows: Ints) -> Self:
         width = self._list.width
@@ -155,7 +155,7 @@ class ArrowBatch(FileBatch):
             return column.fill_null("") if column.null_count else column
         if pa.types.is_integer(column.type) or pa.types.is_floating(column.type) or pa.types.is_decimal(column.type):
             return column.cast(pa.string()).fill_null("")
-        return pa.array(list(map(spelled, self.typed(place))), pa.string())
+        return pa.array(list(map(cell_text, self.typed(place))), pa.string())
 
     def take(self, rows: Ints) -> Self:
         vectors = None if self._vectors is None else self._vectors[rows]
@@ -177,7 +177,7 @@ class ArrowBatch(FileBatch):
         return cls(columns, np.concatenate([part.lines for part in parts]), first.style, first.unit, vectors)
 
 
-def spelled(cell: Cell) -> str:
+def cell_text(cell: Cell) -> str:
     """A cell as a string: JSON for a list or an object, and empty for None or NaN."""
     if isinstance(cell, str):
         return cell

@@ -55,7 +55,7 @@ class Source:
         return min(self._file.tell() / max(self.packed_size, 1), 1.0)
 
     @property
-    def needs_mark(self) -> bool:
+    def needs_bom(self) -> bool:
         """Whether a CSV reply should start with a byte-order mark: this file had one, or was not in UTF-8."""
         return self.head.startswith(codecs.BOM_UTF8) or codecs.lookup(self.encoding or "utf-8").name != "utf-8"
 

@@ -18,7 +18,7 @@ from app.codes.warnings import Warnings
 from app.errors import counted
 from app.options import ReadOptions, split_list
 from app.schemas import Notice
-from app.tables.batches import FileBatch, RowIssue, ValueBatch, no_rows, spelled
+from app.tables.batches import FileBatch, RowIssue, ValueBatch, cell_text, no_rows
 from app.tables.decimal_marks import find_decimal_marks
 from app.tables.header import HeaderJudge, TableHead, check_width, column_names, find_head
 from app.tables.non_data_rows import NonDataRows
@@ -44,6 +44,8 @@ class Table(ABC):
     unit = "Line"  # what messages call a row's number
     is_text: ClassVar[bool] = True
     may_have_non_data_rows: ClassVar[bool] = True  # such as notes, totals and empty rows
+
+    unused_options: tuple[str, ...] = ()  # the reading options that mean nothing for this file
 
     header: list[str] | None  # as written in the file
     names: list[str]  # unique, and never blank
@@ -104,7 +106,7 @@ class Table(ABC):
     def detect_layout(self, rows: Iterable[tuple[int, list[Cell]]]) -> None:
         """Find the header among rows of typed cells, each with its line number, and call `set_layout`."""
         first = first_rows(rows)
-        records = [Record(line, list(map(spelled, cells))) for line, cells in first]
+        records = [Record(line, list(map(cell_text, cells))) for line, cells in first]
         records = [record for record in records if used_width(record.cells)]
         head = find_head(records, self.options, self.source.limits.max_columns, self.hints.judge)
         self.set_layout(head, [text_cells_only(cells) for line, cells in first if line >= head.first_line])
@@ -166,7 +168,7 @@ class Table(ABC):
         if is_empty:
             raise no_rows()
 
-    def note(self, notice: Notice) -> None:
+    def add_notice(self, notice: Notice) -> None:
         self._notices.append(notice)
 
     @property

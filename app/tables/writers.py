@@ -19,7 +19,7 @@ from app.cells import numbers
 from app.cells.batch import NUMBER_TYPES, Cell
 from app.codes.errors import Errors
 from app.settings import MB
-from app.tables.batches import ArrowBatch, FileBatch, spelled
+from app.tables.batches import ArrowBatch, FileBatch, cell_text
 from app.tables.table import Table
 
 # A number that a spreadsheet would give back as it was written: no leading zero or plus, and at most 15 digits.
@@ -66,7 +66,7 @@ class CsvWriter(Writer):
         for part in parts:
             if is_first:
                 names = self._as_cells(pa.array(self.names(part, table.header or table.names)))
-                has_mark = table.source.needs_mark or table.format == "xlsx"
+                has_mark = table.source.needs_bom or table.format == "xlsx"
                 yield codecs.BOM_UTF8 * has_mark + f"{self.delimiter.join(names.to_pylist())}\n".encode()
                 is_first = False
             given = [self._given(part.given, place) for place in self.kept]
@@ -85,13 +85,13 @@ class CsvWriter(Writer):
         return texts
 
     def _as_cells(self, texts: Any) -> Any:
-        """Guarded and quoted where they need it."""
+        """The texts with formulas escaped, and quoted where CSV needs it."""
         needs_care = pc.match_substring_regex(texts, rf'^\s*[-=+@]|^\t|["\r\n\x{ord(self.delimiter):02x}]')
         if not pc.any(needs_care).as_py():
             return texts
         texts = texts.combine_chunks() if isinstance(texts, pa.ChunkedArray) else texts
         needs_care = needs_care.combine_chunks() if isinstance(needs_care, pa.ChunkedArray) else needs_care
-        cared_for = [self._quoted(guarded(text)) for text in texts.filter(needs_care).to_pylist()]
+        cared_for = [self._quoted(escape_formula(text)) for text in texts.filter(needs_care).to_pylist()]
         return pc.replace_with_mask(texts, needs_care, pa.array(cared_for, pa.string()))
 
     def _quoted(self, text: str) -> str:
@@ -105,7 +105,7 @@ class CsvWriter(Writer):
         return bytes(lines.buffers()[2][: pc.sum(pc.binary_length(lines)).as_py()])
 
 
-def guarded(cell: str) -> str:
+def escape_formula(cell: str) -> str:
     """With an apostrophe before it, if a spreadsheet could run it as a formula."""
     text = cell.strip()
     looks_like_formula = cell.startswith(("\t", "\r")) or text.startswith(("=", "@", "+", "-"))
@@ -133,7 +133,7 @@ class XlsxWriter(Writer):
                         sheet.write_boolean(number, place, cell)
                     elif type(cell) in styles and not getattr(cell, "tzinfo", None):
                         sheet.write_datetime(number, place, cell, styles[type(cell)])
-                    elif (text := spelled(cell)) and sheet.write_string(number, place, text):
+                    elif (text := cell_text(cell)) and sheet.write_string(number, place, text):
                         raise Errors.output_too_large(
                             "A cell is longer than a sheet's can be. See `keep`.", options=["keep"]
                         )

@@ -24,7 +24,9 @@ Targets = Floats
 class Target(TaskPart[TaskT], ABC):
     is_required: ClassVar[bool] = True  # whether training needs a target column
     column_type: ClassVar[str] = "category"  # as a preview shows it
-    may_be_total: ClassVar[bool] = False  # whether to look for a totals row, whose target is the sum of the others
+    may_have_totals_row: ClassVar[bool] = (
+        False  # whether to look for a totals row, whose target is the sum of the others
+    )
 
     @classmethod
     def guess_column(cls, columns: list[Column], limits: TableLimits) -> tuple[Column | None, list[Notice]]:

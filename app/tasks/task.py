@@ -8,6 +8,9 @@ from typing import Any, Generic, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict
 
+from app.codes.unused_options import unused_notice
+from app.schemas import Notice
+
 
 class Task(BaseModel):
     """It is never changed: a step that learns something returns a copy."""
@@ -30,6 +33,10 @@ class Task(BaseModel):
     def with_positive(self, label: str | None) -> Self:
         return self
 
+    def why_not_positive(self, label: str) -> str | None:
+        """The reason why `with_positive` ignores this label, if it does."""
+        return f"the model's task is {self.name}"
+
     @property
     def operating_point(self) -> dict[str, Any]:
         """The fields `positive` and `threshold` of a model's description."""
@@ -46,3 +53,8 @@ TaskT = TypeVar("TaskT", bound=Task)
 class TaskPart(Generic[TaskT]):
     def __init__(self, task: TaskT) -> None:
         self.task = task
+
+
+def unused_positive_notices(task: Task, label: str | None) -> list[Notice]:
+    reason = None if label is None else task.why_not_positive(label)
+    return [unused_notice(["positive"], reason)] if reason else []

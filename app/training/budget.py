@@ -62,14 +62,14 @@ class TimedFit(NamedTuple):
 
     sample: Sample
     fit: Fit
-    seconds_a_decision: float
+    seconds_per_decision: float
 
     def forecast_seconds(self, rows: int, decisions: int, exponent: float) -> float:
         """The time to fit `rows` rows and then predict `decisions` rows, if fit time grows as rows ** exponent."""
         growth = rows / len(self.sample.y)
         # A kernel machine gains support vectors with its rows, so its decisions slow down too. A linear one's do not.
         return float(
-            self.fit.seconds * growth**exponent + decisions * self.seconds_a_decision * growth ** (exponent > 1.2)
+            self.fit.seconds * growth**exponent + decisions * self.seconds_per_decision * growth ** (exponent > 1.2)
         )
 
 
@@ -83,7 +83,7 @@ def _timed_fit(fitter: Fitter, candidate: Candidate, sample: Sample, rows: int, 
     return TimedFit(subsample, fit, (time.perf_counter() - started) / len(probe.y))
 
 
-def grow(
+def fit_growing_samples(
     fitter: Fitter, candidate: Candidate, sample: Sample, seconds: float, decisions: int, progress: Progress
 ) -> list[TimedFit]:
     """Fit ever larger subsamples until all rows are used or `seconds` run out, and return the last one or two fits.

@@ -8,15 +8,17 @@ from app.arrays import Floats, Ints
 from app.errors import BadData
 from app.svm.certificate import Progress
 from app.svm.fit import Fit
+from app.tasks.metrics import Results, joined, subset
 from app.tasks.registry import trainer_of
 from app.tasks.task import Task
 from app.training.budget import OutOfTimeError
-from app.training.fitting import Candidate, Fitter, Sample, decide_in_blocks
+from app.training.fitting import Candidate, Fitter, Sample, decide_in_blocks, results_on
 from app.training.stages import part_of
 
 FOLDS = 5
+_CROSS_PARTS = 4
 _TOLERANCE = 1e-3
-_WIDE_TOLERANCE = 1e-2  # for text, whose scores settle long before its gap does
+_WIDE_TOLERANCE = 1e-2  # for coordinate descent on wide rows, whose scores settle long before its gap does
 _MOST_ROWS = 50_000  # of one fold
 
 
@@ -58,6 +60,21 @@ def calibrate(
 def calibrated_on(task: Task, fit: Fit, sample: Sample, values: Floats | None = None) -> Task:
     """From the decisions of one fit on one sample. `values` are its rows as they were read."""
     return trainer_of(task).calibrate(_inputs_of(task, fit, sample, values), sample.y, sample.weights, fit.machine)
+
+
+def cross_calibrated_results(task: Task, fit: Fit, sample: Sample) -> Results:
+    """Results with probabilities, of which no row's were calibrated on that row, or on another of its group."""
+    groups = np.arange(len(sample.y)) if sample.splitter.groups is None else sample.splitter.groups
+    _, members = np.unique(groups, return_inverse=True)
+    parts = np.random.default_rng(0).permutation(members.max() + 1)[members] % _CROSS_PARTS
+    inputs = _inputs_of(task, fit, sample, None)
+    results = []
+    for part in np.unique(parts):
+        others = parts != part
+        weights = None if sample.weights is None else sample.weights[others]
+        calibrated = trainer_of(task).calibrate(inputs[others], sample.y[others], weights, fit.machine)
+        results.append(results_on(calibrated, fit, sample.take(np.flatnonzero(~others))))
+    return subset(joined(results), np.argsort(np.argsort(parts, kind="stable")))
 
 
 def _inputs_of(task: Task, fit: Fit, sample: Sample, values: Floats | None) -> Floats:

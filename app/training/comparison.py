@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from app.arrays import Flags, Ints
+from app.arrays import Flags, Floats, Ints
 from app.cells.batch import Batch
 from app.columns.encoder import fingerprints
 from app.errors import BadData, Conflict, counted
@@ -20,19 +20,19 @@ from app.tasks.registry import reporter_of
 from app.training.jackknife import jackknife
 from app.training.leaks import occurrences
 
-_COMMON = 5  # values that so many training rows share are a usual case, not one remembered row
+_COMMON = 5  # training rows with the same values
 _FAIR_SHARE = 0.1
 _FEWEST_ROWS = 20
 
 
 @dataclass(frozen=True)
-class Active:
+class ActiveVersion:
     version: int
     model: Model
 
 
 def compare(
-    binding: Binding, held_out: Batch | None, groups: Ints | None, active: Active, metric: str | None
+    binding: Binding, held_out: Batch | None, groups: Ints | None, active: ActiveVersion, metric: str | None
 ) -> Comparison:
     """Score both versions on the held-out rows that neither trained on."""
     new = binding.model
@@ -52,8 +52,8 @@ def compare(
     old = replace(old, task=old.task.with_positive(new.task.positive_label))
     try:
         old_binding = replace(bind(old, binding.table), target=binding.target)
-        new_rows, is_new_to_new, new_results = _scored(binding, held_out)
-        old_rows, is_new_to_old, old_results = _scored(old_binding, held_out)
+        new_rows, is_new_to_new, new_repeats, new_results = _scored(binding, held_out)
+        old_rows, is_new_to_old, old_repeats, old_results = _scored(old_binding, held_out)
     except (BadData, Conflict) as refusal:
         return undecided(refusal.detail)
     rows = np.intersect1d(new_rows[is_new_to_new], old_rows[is_new_to_old])
@@ -84,17 +84,33 @@ def compare(
     )
     comparison.new_accuracy, comparison.active_accuracy = (reporter_of(task).accuracy(rows) for task, rows in sides)
     verdict = "The new version is better" if comparison.promoted else f"Version {active.version} stays active"
+    which = f"{counted(len(rows), 'row')} that neither trained on"
+    if common := len(np.intersect1d(rows, np.union1d(new_repeats, old_repeats))):
+        which = f"{counted(len(rows), 'held-out row')}, {common:,} of them with common values that training saw too"
     comparison.detail = (
-        f"On {counted(len(rows), 'row')} that neither trained on, the new version's {metric} is "
+        f"On {which}, the new version's {metric} is "
         f"{comparison.new_value:.4g} and version {active.version}'s is {comparison.active_value:.4g}. {verdict}; "
         f"the difference is {'beyond' if comparison.beyond_chance else 'within'} chance."
     )
     return comparison
 
 
-def _scored(binding: Binding, batch: Batch) -> tuple[Ints, Flags, Results]:
-    """The rows that the model can score, which of them it did not train on, and its evidence."""
+def _scored(binding: Binding, batch: Batch) -> tuple[Ints, Flags, Ints, Results]:
+    """The rows that the model can score, which of them are fair to judge it on, those it has seen, and its results.
+
+    A row that it trained on is not fair, unless the columns have so few values that fresh rows repeat others too.
+    """
     model = binding.model
-    rows, y, places = LabelledRows(binding).read_whole(batch)
+    rows, y, places, _ = LabelledRows(binding).read_whole(batch)
     seen = occurrences(fingerprints(rows), model.trained_on)
-    return places, (seen == 0) | (seen >= _COMMON), joined(list(model.results(rows, y)))
+    is_common = (seen >= _COMMON) & (len(model.trained_on) * _chance_of_each(rows.values) >= 1)
+    return places, (seen == 0) | is_common, places[seen > 0], joined(list(model.results(rows, y)))
+
+
+def _chance_of_each(values: Floats) -> Floats:
+    """That a fresh row has all the values of this one, were the columns independent. Only the other rows count."""
+    chances = np.ones(len(values))
+    for column in values.T:
+        _, codes, counts = np.unique(column, return_inverse=True, return_counts=True)
+        chances *= (counts[codes] - 1) / max(len(values) - 1, 1)
+    return chances

@@ -1,22 +1,24 @@
-"""`folds`: the metric over folds of the training rows, with the encoder fitted anew for each."""
+"""`folds`: the metric over folds of the training rows. Each has its own encoder, calibration and threshold."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from app.arrays import Ints
+from app.arrays import Floats, Ints
 from app.codes.errors import Errors
 from app.dataset.dataset import Dataset
 from app.dataset.encoding import encode, fit_encoder, read_rows
 from app.dataset.selection import RowSelection
+from app.errors import BadData, Conflict
 from app.options import TrainOptions
 from app.schemas import CrossValidation
 from app.settings import TableLimits
 from app.svm.certificate import Progress
-from app.tasks.metrics import Results, joined
-from app.tasks.registry import reporter_of, results_of, trainer_of
-from app.training.calibration import calibrated_on
-from app.training.fitting import Candidate, Fitter, Sample, decide_in_blocks
+from app.tasks.metrics import Results
+from app.tasks.registry import reporter_of, trainer_of
+from app.training.calibration import calibrate
+from app.training.fitting import Candidate, Fitter, Sample, results_on
 from app.training.stages import part_of
 
 
@@ -60,9 +62,16 @@ class CrossValidator:
         trainer = trainer_of(task)
         if trainer.calibrates_on_training_rows:
             task = trainer.prepare(own.y, own.weights, encoder, own.X, self.options)
+        candidate = replace(candidate, task=task)
         # A fitter of its own, because the kernel spaces that another one keeps are those of another encoder.
-        fit = Fitter(self.options, self.limits).fit(replace(candidate, task=task), own, progress)
-        if trainer.calibrates_on_training_rows:
-            task = calibrated_on(task, fit, own)
-        values = read_rows(data, encoder, test).values
-        return joined([results_of(task, *block) for block in decide_in_blocks(task, fit, held, values)])
+        fitter = Fitter(self.options, self.limits)
+        fit = fitter.fit(candidate, own, part_of(progress, 0, 2))
+
+        def read(rows: Ints) -> Floats:
+            return read_rows(data, encoder, rows).values
+
+        if trainer.calibrates_on_training_rows or task.metric == "log_loss" or self.options.goals:
+            task = calibrate(fitter, candidate, own, fit, read, part_of(progress, 1, 2))
+            with suppress(BadData, Conflict):  # a goal that this fold's rows cannot reach leaves it with no threshold
+                task = trainer_of(task).with_goal(self.options)
+        return results_on(task, fit, held, read(test))

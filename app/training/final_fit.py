@@ -11,7 +11,7 @@ from app.options import TrainOptions
 from app.svm.fit import Fit
 from app.tasks.registry import trainer_of
 from app.tasks.task import Task
-from app.training.budget import Budget, OutOfTimeError, TimedFit, check_forecast, grow, stopping_after
+from app.training.budget import Budget, OutOfTimeError, TimedFit, check_forecast, fit_growing_samples, stopping_after
 from app.training.calibration import calibrate, calibrated_on
 from app.training.fitting import Candidate, Fitter, Sample
 from app.training.stages import Stages
@@ -50,9 +50,9 @@ class FinalFit:
     def within(self, budget: Budget, sample: Sample, test_rows: int) -> FittedTask:
         decisions = min(ENOUGH_ROWS + min(test_rows, ENOUGH_ROWS), len(sample.y))
         progress = self._stages.begin("fitting")
-        attempts = grow(self._fitter, self._candidate, sample, 0.95 * budget.left, decisions, progress)
-        used, fit, seconds_a_decision = attempts[-1]
-        is_late = test_rows > ENOUGH_ROWS and test_rows * seconds_a_decision > budget.left / 2
+        attempts = fit_growing_samples(self._fitter, self._candidate, sample, 0.95 * budget.left, decisions, progress)
+        used, fit, seconds_per_decision = attempts[-1]
+        is_late = test_rows > ENOUGH_ROWS and test_rows * seconds_per_decision > budget.left / 2
         if len(used.y) < len(sample.y):
             budget.cuts.append(
                 f"the fit and its certificate cover {len(used.y):,} of the {len(sample.y):,} training rows, "
@@ -79,7 +79,7 @@ class FinalFit:
             budget.cuts.append("probabilities or intervals were calibrated on a smaller fit")
         # The latest fit that left enough rows unseen stands in for the folds.
         for attempt in reversed(attempts):
-            unseen = sample.take(sample.splitter.apart_from(np.isin(sample.rows, attempt.sample.rows)))
+            unseen = sample.take(sample.splitter.unseen_rows(np.isin(sample.rows, attempt.sample.rows)))
             if len(unseen.y) >= min(ENOUGH_ROWS, len(sample.y)) / 10:
                 unseen = unseen.take(unseen.splitter.sample(ENOUGH_ROWS))
                 return calibrated_on(task, attempt.fit, unseen, self._read(unseen.rows))

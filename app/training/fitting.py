@@ -19,7 +19,8 @@ from app.svm.kernels import KERNELS, Kernel
 from app.svm.machine import rows_per_block
 from app.svm.warp import KernelSpace, Warp
 from app.tasks.answerer import RowBlock
-from app.tasks.registry import trainer_of
+from app.tasks.metrics import Results, joined
+from app.tasks.registry import results_of, trainer_of
 from app.tasks.target import Targets
 from app.tasks.task import Task
 
@@ -114,3 +115,7 @@ def decide_in_blocks(
         X = sample.X[block]
         block_values = np.empty((X.shape[0], 0)) if values is None else values[block]
         yield RowBlock(block_values, X, machine.decide(X)), sample.y[block]
+
+
+def results_on(task: Task, fit: Fit, sample: Sample, values: Floats | None = None) -> Results:
+    return joined([results_of(task, *block) for block in decide_in_blocks(task, fit, sample, values)])

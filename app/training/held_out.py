@@ -79,7 +79,7 @@ class HeldOut:
             return model
         labelled = LabelledRows(self.binding)
         try:
-            rows, y, places = labelled.read_whole(self.batch)
+            rows, y, places, _ = labelled.read_whole(self.batch)
             tally = Tally(reporter.totals)
             for results in model.results(rows, y):
                 tally.add(results)

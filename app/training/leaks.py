@@ -3,7 +3,7 @@
 import numpy as np
 
 from app.arrays import Flags, Hashes, Ints
-from app.cells.name_hints import names_identifier
+from app.cells.name_hints import suggests_identifier
 from app.codes.warnings import Warnings
 from app.columns.column import Column
 from app.columns.encoder import Encoder
@@ -52,7 +52,7 @@ def group_leak_notices(data: Dataset, train: Ints, test: Ints) -> list[Notice]:
         return []
     columns = [column for column in data.loaded.possible_targets if column is not data.target]
     # Columns named like identifiers come first, then those that are not numbers, then those that are not features.
-    columns.sort(key=lambda column: (not names_identifier(column.name), column.is_numbers, column in data.features))
+    columns.sort(key=lambda column: (not suggests_identifier(column.name), column.is_numbers, column in data.features))
     for column in columns[:_MAX_COLUMNS_CHECKED]:
         if _could_be_group(column, data) and (share := _leaked_share(column, data, train, test)):
             message = (
@@ -75,7 +75,7 @@ def _leaked_share(column: Column, data: Dataset, train: Ints, test: Ints) -> flo
 
     It is a leak if that share is at least half, and rows with the same value have much closer targets than by chance.
     """
-    groups = column.identities
+    groups = column.value_codes
     train_row_of_group = np.full(groups.max() + 2, -1)
     train_row_of_group[groups[train]] = train
     train_row_of_group[-1] = -1  # gaps have the code -1, and are not a group
@@ -94,4 +94,4 @@ def _leaked_share(column: Column, data: Dataset, train: Ints, test: Ints) -> flo
     in_value_order = train_row_of_group[train_row_of_group >= 0]
     by_chance = distance(in_value_order, np.random.default_rng(0).permutation(in_value_order))
     is_smooth = distance(in_value_order[1:], in_value_order[:-1]) <= 0.6 * by_chance
-    return 0.0 if column.is_numbers and is_smooth and not names_identifier(column.name) else float(is_seen.mean())
+    return 0.0 if column.is_numbers and is_smooth and not suggests_identifier(column.name) else float(is_seen.mean())

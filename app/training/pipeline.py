@@ -32,13 +32,14 @@ from app.tasks.registry import TASKS, check_task_options, target_of, trainer_of
 from app.tasks.task import Task
 from app.training import leaks
 from app.training.budget import Budget, OutOfTimeError, stopping_after
-from app.training.comparison import Active, compare
+from app.training.comparison import ActiveVersion, compare
 from app.training.cross_validation import CrossValidator
 from app.training.final_fit import ENOUGH_ROWS, FinalFit, FittedTask
 from app.training.fitting import Candidate, Fitter, Sample
 from app.training.held_out import HeldOut
 from app.training.stages import StageListener, Stages
 from app.training.tuning import Race
+from app.training.unused_options import unused_option_notices
 
 _BASELINE_ROWS = 10_000
 _BASELINE_CELLS = 1_000_000
@@ -58,7 +59,7 @@ def train(
     options: TrainOptions,
     limits: TableLimits,
     report: StageListener = lambda stage, fraction: None,
-    active: Active | None = None,
+    active: ActiveVersion | None = None,
     test_file: IO[bytes] | None = None,
 ) -> Trained:
     return _Training(file, test_file, options, limits, report).run(active)
@@ -104,7 +105,7 @@ class _Training:
             "scoring": 0.5,
         }
 
-    def run(self, active: Active | None) -> Trained:
+    def run(self, active: ActiveVersion | None) -> Trained:
         options = self.options
         data = self.data
         rows = self.rows
@@ -122,7 +123,7 @@ class _Training:
             task = trainer_of(task).with_goal(options)
         if options.goals:
             check_not_flat(fit.machine.decide(sample.X[:: 1 + len(sample.y) // 200])[:, 0])
-        folds = self._cross_validate(replace(candidate, task=task), sample)
+        folds = self._cross_validate(candidate, sample)
 
         self.stages.begin("scoring")
         shown = _shown_rows(fit.support, sample)
@@ -148,6 +149,9 @@ class _Training:
             self.notices + input_warnings.notices() + own_notices + self._convergence_notices(candidate, fit)
         )
         model.facts.warnings += self.budget.notices()
+        model.facts.warnings += unused_option_notices(
+            options, candidate, encoder, bool(trials), self.test_file is not None
+        )
         if active is None or options.activate == "never":
             return Trained(model, None, model.facts.warnings)
         if options.activate == "always":
@@ -169,7 +173,7 @@ class _Training:
         return Baseline.of(model.encoder, rows, model.answerer.drift_values(predicted), model.task.labels)
 
     def _choose(self, task: Task, sample: Sample) -> tuple[Candidate, list[Trial]]:
-        """The setting as given, or as tuned."""
+        """The candidate to fit, and the trials that chose it if it was tuned."""
         options = self.options
         kernels = TASKS[task.name].kernels
         kernel = options.kernel if options.kernel in kernels and options.kernel != "auto" else kernels[0]

@@ -1,7 +1,7 @@
 """Choosing the kernel, C, gamma and class weights by a race over cross-validation folds.
 
-Each path climbs its values of C, each fit starting from the last. After every fold, the settings that are
-clearly behind the leader on the same rows drop out.
+Candidates that differ only in C form a path, which is fitted in rising C, each warm-started from the last. After
+every fold, the candidates that are clearly behind the leader on the same rows drop out.
 """
 
 import math
@@ -19,13 +19,13 @@ from app.schemas import Trial
 from app.svm.certificate import Progress
 from app.svm.fit import Fit
 from app.svm.kernels import KERNELS
-from app.svm.threads import blas
+from app.svm.threads import one_blas_thread
 from app.tasks.metrics import Results, joined, signed_metric
-from app.tasks.registry import reporter_of, results_of, trainer_of
+from app.tasks.registry import reporter_of, trainer_of
 from app.tasks.task import Task
 from app.training.budget import Budget, OutOfTimeError, stopping_after
-from app.training.calibration import FOLDS, calibrated_on
-from app.training.fitting import Candidate, Fitter, Sample, decide_in_blocks
+from app.training.calibration import FOLDS, cross_calibrated_results
+from app.training.fitting import Candidate, Fitter, Sample, results_on
 from app.training.jackknife import JackknifeScore, jackknife
 from app.training.stages import part_of, run_together
 
@@ -35,7 +35,7 @@ _MOST_ROWS = {"linear": 200_000, "kernel": 20_000}
 _COSTLY_ROWS = 5000
 _SHARE_OF_BUDGET = 0.35
 _USUAL_SECONDS = 120  # of a race on the most rows, with time to spare
-_AS_GOOD = 0.002  # a kernel must beat the linear model by more than this, and by more than one row
+_NEGLIGIBLE = 0.002  # a kernel must beat the linear model by more than this, and by more than one row
 
 
 @dataclass(eq=False)
@@ -103,7 +103,7 @@ class Race:
         if threads > 1 and learned and number % 2 and number + 1 < len(folds):
             # Few paths are left by now, so the next fold's kernel is learned meanwhile. The fitter keeps it.
             parts.insert(0, partial(self._fitter.config, learned[0], self._sample.take(folds[number + 1].train)))
-        with blas().limit(limits=1):
+        with one_blas_thread():
             run_together(parts, threads, progress)
 
     def _run_path(self, path: list[_Entrant], train: Sample, test: Sample, progress: Progress) -> None:
@@ -123,21 +123,20 @@ class Race:
 
     def _score(self, entrant: _Entrant, fit: Fit, test: Sample) -> None:
         task = entrant.candidate.task
-        if task.metric == "log_loss":
-            task = calibrated_on(task, fit, test)
-        entrant.folds.append(joined([results_of(task, *block) for block in decide_in_blocks(task, fit, test)]))
+        score = cross_calibrated_results if task.metric == "log_loss" else results_on
+        entrant.folds.append(score(task, fit, test))
         sample = self._sample
         weights = None if sample.weights is None else sample.weights[self._scored]
         groups = None if sample.splitter.groups is None else sample.splitter.groups[self._scored]
         entrant.jackknife = jackknife(task, task.metric, joined(entrant.folds), weights, groups)
 
-    def _as_good(self, entrant: _Entrant) -> float:
-        """A difference too small to matter. Errors have the target's unit."""
-        return _AS_GOOD * (abs(entrant.jackknife.value) if entrant.jackknife.value < 0 else 1)
+    def _negligible_difference(self, entrant: _Entrant) -> float:
+        """The largest difference in score that does not matter. It is relative for errors, whose scale varies."""
+        return _NEGLIGIBLE * (abs(entrant.jackknife.value) if entrant.jackknife.value < 0 else 1)
 
     def _trails(self, entrant: _Entrant, leader: _Entrant) -> bool:
         lead, error = leader.jackknife.lead_over(entrant.jackknife)
-        return lead > self._as_good(leader) / 2 + 2 * error
+        return lead > self._negligible_difference(leader) / 2 + 2 * error
 
     def _survivors(self, racing: list[_Entrant], fold: int) -> list[_Entrant]:
         ranked = sorted(racing, key=_preference)
@@ -149,7 +148,11 @@ class Race:
     def _winner(self, racing: list[_Entrant]) -> _Entrant:
         ranked = sorted(racing, key=_preference)
         best = ranked[0]
-        enough = best.jackknife.value - self._as_good(best) * max(1, 1 / _AS_GOOD / len(self._scored)) - 1e-12
+        enough = (
+            best.jackknife.value
+            - self._negligible_difference(best) * max(1, 1 / _NEGLIGIBLE / len(self._scored))
+            - 1e-12
+        )
         return next((r for r in ranked if r.candidate.kernel == "linear" and r.jackknife.value >= enough), best)
 
     def _trial(self, entrant: _Entrant, is_chosen: bool) -> Trial:

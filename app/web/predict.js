@@ -37,7 +37,8 @@ export function rowForm(model, schema) {
     const turn = edits;
     const row = Object.fromEntries(inputs.map(({ name, input }) => [name, valueOf(input)]));
     const pinned = { ...query, version: model.version };
-    const reply = await call("POST", "predict", { query: pinned, json: row });
+    // A row that is typed in is a what-if, and must not count as live traffic.
+    const reply = await call("POST", "predict", { query: { ...pinned, record: false }, json: row });
     if (turn === edits) fill(answer, verdict(model, row, reply), curlLine(model.active ? query : pinned, row));
   });
   const fields = el(

@@ -9,6 +9,8 @@ import zlib
 import httpx
 import pytest
 
+from app.api.prefix import PathPrefix
+from app.main import create_app
 from tests.programs import program
 from tests.service import FLOWER, IRIS, ROOT, free_port, problem, until
 
@@ -85,3 +87,33 @@ def test_pipelined_replies_keep_their_order_and_a_head_needs_no_body(server):
     assert [reply.endswith(b"\r\n\r\n") for reply in replies] == [True, False, False, True]
     assert b'"label":"setosa"' in replies[1]
     assert server.http.head("/health").status_code == 200
+
+
+@pytest.mark.parametrize("prefix", ["/models", "/v2", "/predict"])
+def test_a_prefix_that_is_also_one_of_our_paths(prefix):
+    judge = PathPrefix(create_app().router)
+    requests = [
+        "GET /models",
+        "GET /models/iris",
+        "DELETE /models/health",
+        "GET /models/iris/versions",
+        "GET /health",
+        "POST /predict",
+        "GET /v2",
+        "POST /v2/models/iris/infer",
+        "GET /",
+        "GET /static/app.js",
+        "GET /models/predict",
+    ]
+    for method, path in map(str.split, requests):
+        for sent in (path, prefix + path):  # stripped, and passed on
+            scope = {"method": method, "path": sent, "root_path": prefix}
+            assert (judge.path_inside(scope), scope["path"]) == (path, prefix + path), sent
+
+
+def test_the_prefix_models_behind_a_proxy_that_strips_it(start):
+    server = start("--no-worker", root_path="/models", api_key="key")
+    assert server.get("/models").status_code == 401
+    server.http.headers["Authorization"] = "Bearer key"
+    assert server.get("/models").json()["total"] == server.get("/models/models").json()["total"] == 0
+    problem(server.get("/models/iris"), 404, "unknown_model")

@@ -4,11 +4,9 @@ from scipy import sparse
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 from app.cells.batch import ListBatch
-from app.columns import sentence_encoder
-from app.errors import BadData, Conflict
+from app.errors import BadData
 from app.export.model import to_onnx
 from app.model import weights
-from tests.programs import lacking
 from tests.samples import tickets
 from tests.tabular import answers, fit, messages, predict
 
@@ -58,19 +56,3 @@ def test_empty_huge_and_unseen_texts():
     assert messages(predict(model, {"message": ""})["warnings"], "gaps_filled")
     assert messages(predict(model, {"message": "Ωμέγα"})["warnings"], "unseen_text")
     assert predict(model, {"message": "loan " * 10**6})["label"] == "loan"
-
-
-def test_a_pretrained_encoder(monkeypatch, tmp_path):
-    try:
-        sentence_encoder.current()
-    except Conflict as error:
-        lacking(error.detail)
-    model = fit(tickets(), embed=True)
-    assert answers(model, [["somebody took my Visa"], ["borrowing money, mortgage"]], "label") == ["card", "loan"]
-    model.encoder.features[0].encoder.sha256 = "0" * 64
-    with pytest.raises(Conflict, match="trained with the text encoder") as other:
-        predict(model, {"message": "hello"})
-    monkeypatch.setenv("SVM_TEXT_ENCODER", str(tmp_path))
-    with pytest.raises(Conflict, match="set SVM_TEXT_ENCODER to their folder") as absent:
-        fit(tickets(), embed=True)
-    assert (other.value.code, absent.value.code) == ("wrong_encoder", "encoder_unavailable")

@@ -1,17 +1,18 @@
 """Real processes, killed and starved. A paused fit process holds a job at `running` for as long as a test needs."""
 
 import os
-import sqlite3
+import shutil
 import subprocess
-from contextlib import closing, suppress
+from contextlib import suppress
 
+import numpy as np
 import pandas as pd
 import psutil
 import pytest
 
 from app.jobs import ids
 from tests.datasets import synthetic
-from tests.service import ENDLESS, FLOWER, IRIS, SWAPPED_IRIS, as_csv, codes, is_gone, noise, problem, until
+from tests.service import ENDLESS, FLOWER, IRIS, SWAPPED_IRIS, as_csv, codes, is_gone, noise, problem, sql, until
 
 FIT, WORKER = "app.jobs.fit", "app.jobs.worker"
 
@@ -131,15 +132,10 @@ def test_damaged_files_are_named_and_other_versions_serve(start):
     assert server.predict(FLOWER).json()["version"] == 3
 
 
-def edit(server, statement, *values):
-    with closing(sqlite3.connect(server.folder / "svm.sqlite", timeout=60)) as database, database:
-        return database.execute(statement, values).fetchall()
-
-
 def test_the_sweep_removes_its_own_leftovers_and_nothing_else(start):
     server = start(orphan_seconds=2)
     old, recent = (server.train(IRIS)["id"] for _ in range(2))
-    ((identity,),) = edit(server, "SELECT value FROM counters WHERE name = 'identity'")
+    ((identity,),) = sql(server, "SELECT value FROM counters WHERE name = 'identity'")
     own, other = ids.new_id(identity), ids.new_id(identity + 1)
     foreign = ["uploads/2025/report.csv", "uploads/notes#1", f"uploads/{other}", f"uploads/{other}#1"]
     foreign += [f"uploads/{own}.csv", f"models/{own}-{'0' * 16}.npz", f"models/{recent}-mine.npz"]
@@ -150,7 +146,7 @@ def test_the_sweep_removes_its_own_leftovers_and_nothing_else(start):
         path.parent.mkdir(exist_ok=True)
         path.touch()
         os.utime(path, (0, 0))
-    edit(server, "UPDATE jobs SET finished_at = '2001-01-01 00:00:00' WHERE id = ?", old)
+    sql(server, "UPDATE jobs SET finished_at = '2001-01-01 00:00:00' WHERE id = ?", old)
     until(lambda: not any(path.exists() for path in leftovers) and server.get(f"/jobs/{old}").status_code == 404)
     assert [path for path in kept if not path.exists()] == []
     assert server.job(recent)["status"] == "succeeded"
@@ -162,7 +158,7 @@ def test_a_job_whose_workflow_has_ended_is_queued_again(start, harm):
     server = start("--no-worker")
     job = server.submit(IRIS).json()
     assert "none is running" in job["waiting_for"]
-    edit(server, harm)
+    sql(server, harm)
     start("worker")
     ends_once(server, job["id"])
 
@@ -170,8 +166,8 @@ def test_a_job_whose_workflow_has_ended_is_queued_again(start, harm):
 def test_a_job_from_a_newer_release_fails_and_the_next_runs(start):
     server = start("--no-worker")
     job_id = server.submit(IRIS, C=2).json()["id"]
-    assert edit(server, "SELECT options FROM jobs") == [('{"C": 2.0}',)]
-    edit(server, "UPDATE jobs SET options = ?", '{"flavour": "new"}')
+    assert sql(server, "SELECT options FROM jobs") == [('{"C": 2.0}',)]
+    sql(server, "UPDATE jobs SET options = ?", '{"flavour": "new"}')
     start("worker")
     error = server.job(job_id, wait=120)["error"]
     assert (error["code"], "'flavour'" in error["detail"]) == ("newer_job", True)
@@ -204,7 +200,7 @@ def test_a_model_deleted_while_it_trains_stays_deleted(start):
 @pytest.fixture
 def small_disk(tmp_path):
     (tmp_path / "data").mkdir()
-    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=12m", "tmpfs", tmp_path / "data"]).returncode:
+    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=24m", "tmpfs", tmp_path / "data"]).returncode:
         pytest.skip("mounting a small disk needs root")
     yield tmp_path / "data"
     subprocess.run(["umount", "--lazy", tmp_path / "data"], check=True)
@@ -217,11 +213,28 @@ def test_deleting_frees_a_full_disk(small_disk, start):
     server.stop()
     server = start("--no-worker")
     with suppress(OSError):
-        (small_disk / "filler").write_bytes(bytes(2**24))
+        (small_disk / "filler").write_bytes(bytes(2**25))
     until(lambda: server.put("/models/default/active", json={"version": 1}).status_code == 503)
     assert server.delete("/models/big").status_code == 204
     assert [item["model"] for item in server.get("/models").json()["items"]] == ["default"]
     assert server.submit(IRIS).status_code == 202
+
+
+def test_a_model_whose_ids_filled_the_disk_keeps_its_alert_and_can_be_deleted(small_disk, start):
+    server = start("--demo")
+    server.train(IRIS, model="big")
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame([FLOWER] * 150_000).assign(id=[rng.bytes(16).hex() for _ in range(150_000)])
+    server.post("/predict?model=big&id_column=id", files={"file": as_csv(rows)}).raise_for_status()
+    until(lambda: shutil.disk_usage(small_disk).free == 0)
+    until(lambda: server.put("/models/default/active", json={"version": 1}).status_code == 503)
+    assert sql(server, "SELECT count(*) FROM predictions")[0][0] > 60_000
+    drift = server.get("/models/big/drift").json()
+    assert (drift["status"], drift["rows"]) == ("drifted", 150_000)
+    until(lambda: 'svm_drifted{model="big"} 1.0' in server.get("/metrics").text)
+    assert server.delete("/models/big").status_code == 204
+    until(lambda: shutil.disk_usage(small_disk).free > 12 * 2**20)
+    assert server.train(IRIS)["version"] == 2
 
 
 def test_small_jobs_pass_a_long_one(start):

@@ -1,6 +1,7 @@
 import io
 import re
 import sqlite3
+import subprocess
 import time
 from contextlib import closing
 
@@ -8,9 +9,15 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from app.cancellation import Cancellation
 from app.client import Client
+from app.services import predictions
+from app.services.predictions import JsonOptions
+from app.services.recorder import Recorder
+from app.services.served import ServedModel
 from tests.samples import RICH, TABLE
-from tests.service import FLOWER, IRIS, as_csv, problem, until
+from tests.service import COMMAND, FLOWER, IRIS, ROOT, as_csv, clean_environment, codes, problem, sql, until
+from tests.tabular import fit
 
 
 @pytest.mark.parametrize("database", ["sqlite", "postgres"])
@@ -89,3 +96,58 @@ def test_records_expire_and_a_locked_database_fails_no_prediction(start):
     server.http.headers["Authorization"] = "Bearer full"
     assert server.post("/models/default/feedback", json=items).json()["matched"] == 1
     until(lambda: server.post("/models/default/feedback", json=items).json()["unknown"] == 1)
+
+
+def test_reads_need_no_write_and_count_each_row_once(server, name):
+    server.train(IRIS, model=name)
+    server.predict({"instances": [FLOWER] * 70}, model=name)
+    until(lambda: sql(server, "SELECT rows FROM drift_counts WHERE model = ?", name) == [(70,)])
+    with closing(sqlite3.connect(server.folder / "svm.sqlite", timeout=30)) as database:
+        database.execute("BEGIN IMMEDIATE")
+        server.predict({"instances": [FLOWER] * 50, "ids": list(range(50))}, model=name)
+        assert server.get(f"/models/{name}/drift").json()["rows"] == 120
+        until(lambda: f'svm_drifted{{model="{name}"}} 1.0' in server.get("/metrics").text)
+    server.delete(f"/models/{name}")
+    until(lambda: f'svm_drifted{{model="{name}"}}' not in server.get("/metrics").text)
+
+
+def test_one_models_flood_of_ids_holds_up_no_other():
+    class Store:
+        def __init__(self):
+            self.saved = []
+
+        def save_counts(self, *_):
+            pass
+
+        def save_predictions(self, model, *_):
+            self.saved.append(model)
+
+    model = fit(IRIS)
+    recorder = Recorder(store := Store())
+
+    def send(name, count):
+        body = {"instances": [FLOWER] * count, "ids": list(range(count))}
+        predictions.predict(ServedModel(name, 1, model), body, JsonOptions(), count, Cancellation(), recorder)
+
+    send("flood", 20_000)
+    send("calm", 1)
+    recorder.store_answers("calm")
+    assert store.saved == ["calm"]
+    send("calm", 1)
+    recorder.flush()
+    assert store.saved == ["calm", "flood", "calm"] + ["flood"] * 9
+
+
+def test_a_what_if_is_not_recorded(server, client, name):
+    server.train(IRIS, model=name)
+    query = {"model": name, "record": False}
+    assert server.predict(FLOWER, **query).json()["warnings"] == []
+    assert server.predict({"sepal_length": 1}, **query).status_code == 422
+    assert codes(server.predict(FLOWER, id="a", **query).json()) == {"option_unused"}
+    assert client.predict([FLOWER] * 2, ids=["b", "c"], **query).warnings[0].options == {"ids": None, "record": None}
+    table = server.post("/predict", params=query | {"id_column": "species"}, files={"file": IRIS})
+    assert "option_unused" in table.headers["X-Warnings"]
+    command = [COMMAND, "predict", ROOT / "data/iris.csv", "--model", name, "--no-record", "--url", server.url]
+    subprocess.run(command, check=True, capture_output=True, env=clean_environment())
+    drift = client.drift(name)
+    assert (drift.rows, drift.failed, client.feedback(name, {"a": "setosa", "b": "setosa"}).matched) == (0, 0, 0)

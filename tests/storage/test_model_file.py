@@ -10,7 +10,7 @@ from app.storage.file_store import FileStore
 
 
 def test_a_newer_model_file_is_refused(tmp_path):
-    arrays = {"manifest": np.frombuffer(b'{"format": 3}', np.uint8)}
+    arrays = {"manifest": np.frombuffer(b'{"format": 99}', np.uint8)}
     np.savez(tmp_path / "newer.npz", **arrays)
     sha256 = hashlib.sha256((tmp_path / "newer.npz").read_bytes()).hexdigest()
     with pytest.raises(Unavailable, match="newer release"):

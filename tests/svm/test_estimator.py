@@ -17,6 +17,7 @@ from threadpoolctl import threadpool_info
 from app.errors import BadData
 from app.svm import SVM, SVR, OneClassSVM
 from tests.datasets import synthetic
+from tests.service import clean_environment
 
 X, y = load_iris(return_X_y=True)
 EXCEPTIONS = {
@@ -148,3 +149,39 @@ def test_large_batches_from_several_callers_get_scikit_learns_kernel_sums():
         for decisions in pool.map(model.decision_function, [rows] * 6):
             assert decisions == pytest.approx(expected, abs=1e-9)
     assert threadpool_info() == before
+
+
+@pytest.mark.parametrize("kind", [SVM, SVR, OneClassSVM])
+def test_weights_may_come_third_as_in_scikit_learn(kind):
+    weights = np.random.default_rng(0).uniform(0.1, 5, len(y))
+    named = kind().fit(X, y, sample_weight=weights).objective_
+    assert kind().fit(X, y, weights).objective_ == kind().fit(X, y, None, weights).objective_ == named
+    assert kind().fit(X, y, list(weights)).objective_ == named != kind().fit(X, y, lambda _: None).objective_
+
+
+OVERLAPPING = """
+from concurrent.futures import ThreadPoolExecutor
+from threading import Event
+from threadpoolctl import threadpool_info
+from app.svm import SVM
+
+def threads():
+    return {library["num_threads"] for library in threadpool_info() if library["user_api"] == "blas"}
+
+first_began, second_began, first_ended = Event(), Event(), Event()
+with ThreadPoolExecutor(2) as pool:
+    first = pool.submit(SVM().fit, [[0], [1]], [0, 1], lambda _: (first_began.set(), second_began.wait(60)))
+    first_began.wait(60)
+    print(threads())
+    pool.submit(SVM().fit, [[0], [1]], [0, 1], lambda _: (second_began.set(), first_ended.wait(60)))
+    first.result()
+    first_ended.set()
+print(threads())
+"""
+
+
+def test_overlapping_fits_give_blas_its_threads_back():
+    printed = subprocess.check_output(
+        [sys.executable, "-c", OVERLAPPING], env=clean_environment(OPENBLAS_NUM_THREADS=2)
+    )
+    assert printed.split() == [b"{1}", b"{2}"]

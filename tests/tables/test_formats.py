@@ -185,3 +185,9 @@ def test_a_workbook_keeps_its_types_through_scoring():
     assert [cell.value for cell in sheet[2][:4]] == [1.5, datetime(2024, 3, 1), True, "12"]
     table = pq.read_table(io.BytesIO(scored_bytes(fit(SIGNS), workbook(rows), output="parquet")[0]))
     assert table.schema.types[:4] == [pa.float64(), pa.date32(), pa.bool_(), pa.string()]
+
+
+@pytest.mark.parametrize("text", ["<r>a & b</r>", "<r>a</r>"])
+def test_a_cell_that_looks_like_a_workbooks_own_markup_stays_text(text):
+    content, _ = scored_bytes(fit("x,y / 1,a / 9,b"), f"x,note / 1,{text}", output="xlsx")
+    assert pd.read_excel(io.BytesIO(content), engine="openpyxl")["note"].tolist() == [text]

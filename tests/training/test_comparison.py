@@ -1,16 +1,20 @@
+import numpy as np
+import pandas as pd
 import pytest
 
 from app.model.threshold import with_threshold
 from app.options import Goal, TrainOptions
 from app.settings import TableLimits
-from app.training.comparison import Active
+from app.training.comparison import ActiveVersion
 from app.training.pipeline import train
 from tests.samples import RARE
 from tests.tabular import as_file, fit, messages
 
 
 def challenge(old, table, activate="if_better", **options):
-    return train(as_file(table), TrainOptions(activate=activate, **options), TableLimits(), active=Active(1, old))
+    return train(
+        as_file(table), TrainOptions(activate=activate, **options), TableLimits(), active=ActiveVersion(1, old)
+    )
 
 
 def test_if_better_uses_the_active_versions_metric():
@@ -53,3 +57,16 @@ def test_what_would_break_callers_is_never_promoted_unasked(table, options, word
     comparison = challenge(old, table, **options).comparison
     assert (comparison.promoted, words in comparison.detail) == (False, True)
     assert words in messages(challenge(old, table, "always", **options).warnings, "breaking_change")
+
+
+def test_a_row_that_training_saw_many_times_is_not_new():
+    rng = np.random.default_rng(0)
+    once = pd.DataFrame(rng.normal(size=(200, 3)).round(3), columns=list("abc")).assign(
+        label=rng.choice(["p", "q"], 200)
+    )
+    repeated = pd.concat([once] * 9)
+    memoriser = challenge(fit(repeated), repeated, kernel="rbf", gamma=1000).comparison
+    assert (memoriser.promoted, memoriser.rows, "Send fresh rows" in memoriser.detail) == (False, 0, True)
+    coarse = RARE[["a", "label"]].round(1)
+    detail = challenge(fit(coarse), coarse, C=2).comparison.detail
+    assert ("neither trained on" in detail, "common values that training saw too" in detail) == (False, True)

@@ -1,7 +1,7 @@
 import numpy as np
 import pandas as pd
 
-from tests.samples import RARE, houses
+from tests.samples import RARE, houses, table_of
 from tests.tabular import fit
 
 
@@ -27,3 +27,14 @@ def test_a_race_ends_the_same_on_any_number_of_threads():
     alone, shared = (fit(table, {"fit_threads": threads}, kernel="auto").facts.tuning for threads in (1, 3))
     assert alone == shared
     assert [(trial.kernel, trial.folds) for trial in shared if trial.chosen] == [("learned", 5)]
+
+
+def test_no_row_is_scored_by_probabilities_that_were_calibrated_on_it():
+    """On labels that are coin flips, no honest log loss is below log 2 on average."""
+    losses = []
+    for seed in range(12):
+        rng = np.random.default_rng(seed)
+        table = table_of(rng.normal(size=(100, 2)), rng.permutation(["p", "q"] * 50))
+        trials = fit(table, target="y", tune=True, metric="log_loss", class_weight="balanced", test_size=0).facts.tuning
+        losses += [trial.metric_value for trial in trials if trial.C == 0.01]
+    assert np.mean(losses) > np.log(2)

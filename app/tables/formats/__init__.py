@@ -1,10 +1,12 @@
 """The file formats. Each is one file, and one entry below."""
 
 from collections import deque
-from typing import IO
+from collections.abc import Mapping
+from typing import IO, Any
 
 from app.cancellation import Cancellation
 from app.codes.errors import Errors
+from app.codes.unused_options import unused_notices
 from app.options import ReadOptions
 from app.settings import MB, TableLimits
 from app.tables.formats.arff import Arff
@@ -27,12 +29,15 @@ def open_table(
     hints: Hints | None = None,
     usual_encoding: str | None = None,
     cancellation: Cancellation | None = None,
+    remembered: Mapping[str, Any] | None = None,
 ) -> Table:
     """Open a file in the format that `options` names, or else in the first that recognises it.
 
     `hints` come with a file for a trained model. Its text is decoded once in advance, because a reply that is already
     streaming cannot report an encoding error.
     """
+    given = options
+    options = options.model_copy(update=remembered)  # those that a model was trained with
     named = [kind for kind in FORMATS if kind.format == options.format]
     if options.format and not named:
         raise Errors.invalid_option(
@@ -42,4 +47,7 @@ def open_table(
     kind = named[0] if named else next(kind for kind in FORMATS if kind.recognises(source))
     if hints and kind.is_text:
         deque(source.decoded(MB) if kind is JsonRows else source.line_chunks(), maxlen=0)
-    return kind(source, options, hints or Hints())
+    table = kind(source, options, hints or Hints())
+    for notice in unused_notices(given, table.unused_options, f"the file's format is {table.format}"):
+        table.add_notice(notice)
+    return table

@@ -7,7 +7,7 @@ from app.cells.batch import Cell
 from app.cells.numbers import PLAIN
 from app.codes.errors import Errors
 from app.errors import counted
-from app.tables.batches import FileBatch, spelled
+from app.tables.batches import FileBatch, cell_text
 from app.tables.header import TableHead
 from app.tables.source import Source, lines_of
 from app.tables.table import Table, first_rows
@@ -21,6 +21,7 @@ _ESCAPES = {"n": "\n", "t": "\t", "r": "\r"}
 
 class Arff(Table):
     format = "arff"
+    unused_options = ("delimiter", "sheet", "skip_rows")
     may_have_non_data_rows = False
 
     @classmethod
@@ -52,7 +53,7 @@ class Arff(Table):
             raise Errors.no_rows("The ARFF file has no @data line.")
         if not header:
             raise Errors.no_rows("The ARFF file has no @attribute line.")
-        sample = [list(map(spelled, cells)) for _, cells in first_rows(self._rows())]
+        sample = [list(map(cell_text, cells)) for _, cells in first_rows(self._rows())]
         self.set_layout(TableHead(header, len(header), self.first_line, sample, []), decimal=".")
 
     def read(self) -> Iterator[FileBatch]:

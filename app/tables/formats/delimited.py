@@ -35,6 +35,7 @@ _ROWS_IN_QUOTES = RowIssue(
 
 class Delimited(Table):
     format = "csv"
+    unused_options = ("sheet",)
 
     @classmethod
     def recognises(cls, source: Source) -> bool:
@@ -49,7 +50,7 @@ class Delimited(Table):
         self.delimiter = self._dialect.delimiter
         if delimiter is None and self.delimiter != ",":
             message = f"Split the columns at {DELIMITERS[self.delimiter]}. Give `delimiter` to change that."
-            self.note(Warnings.delimiter_guessed(message))
+            self.add_notice(Warnings.delimiter_guessed(message))
         first = len(lines) - len(below_skipped) + 1
         records = read_records(below_skipped, first, self._dialect, lambda: lines_of(next(chunks, b"")))
         sampled = list(islice(records, min(len(below_skipped), 2000)))

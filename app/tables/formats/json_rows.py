@@ -7,7 +7,7 @@ from typing import Any
 
 from app.cells.batch import Cell
 from app.codes.errors import Errors
-from app.tables.batches import FileBatch, spelled
+from app.tables.batches import FileBatch, cell_text
 from app.tables.header import TableHead, check_width
 from app.tables.source import LONGEST_LINE, Source
 from app.tables.table import Table, first_rows, text_cells_only
@@ -19,6 +19,7 @@ _DECODER = json.JSONDecoder()
 
 class JsonRows(Table):
     format = "json"
+    unused_options: tuple[str, ...] = ("delimiter", "sheet")
 
     @classmethod
     def recognises(cls, source: Source) -> bool:
@@ -48,9 +49,10 @@ class JsonRows(Table):
                 check_width(len(header), self.source.limits.max_columns)
         if not header:
             raise Errors.no_rows("The JSON has no rows. Send a list of objects, or one object on each line.")
+        self.unused_options += ("skip_rows",)  # objects name their own columns, so nothing stands above a header
         self._width = len(header)
         first = [cells for _, cells in first_rows(self._rows())]
-        head = TableHead(header, len(header), 1, [list(map(spelled, cells)) for cells in first], [])
+        head = TableHead(header, len(header), 1, [list(map(cell_text, cells)) for cells in first], [])
         self.set_layout(head, list(map(text_cells_only, first)))
 
     def read(self) -> Iterator[FileBatch]:

@@ -26,6 +26,7 @@ _AFTER_AN_HOUR = re.compile(r"[0-5]\d([^\d.eE].*)?")
 
 class Libsvm(Table):
     format = "libsvm"
+    unused_options = ("delimiter", "decimal", "sheet", "skip_rows")
     may_have_non_data_rows = False
     label_place = 0
 

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 
 from app.codes.errors import Errors
 from app.settings import MB
-from app.tables.batches import ArrowBatch, FileBatch, no_rows, spelled
+from app.tables.batches import ArrowBatch, FileBatch, cell_text, no_rows
 from app.tables.header import TableHead, check_width
 from app.tables.source import Source
 from app.tables.table import BATCH_CELLS, SAMPLE_ROWS, Table, text_cells_only
@@ -18,6 +18,7 @@ from app.tables.table import BATCH_CELLS, SAMPLE_ROWS, Table, text_cells_only
 
 class Parquet(Table):
     format = "parquet"
+    unused_options = ("delimiter", "encoding", "sheet", "skip_rows")
     unit = "Row"
     is_text = False
     may_have_non_data_rows = False
@@ -47,7 +48,7 @@ class Parquet(Table):
             batch = self._batch(first, 1)
             typed = list(zip(*map(batch.typed, range(len(self._kept_columns))), strict=True))
         header = [parquet_file.schema_arrow.names[k].strip() for k in self._kept_columns]
-        head = TableHead(header, len(header), 1, [list(map(spelled, row)) for row in typed], [])
+        head = TableHead(header, len(header), 1, [list(map(cell_text, row)) for row in typed], [])
         self.set_layout(head, [text_cells_only(list(row)) for row in typed])
 
     def read(self) -> Iterator[FileBatch]:

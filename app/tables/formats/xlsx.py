@@ -25,6 +25,7 @@ _BYTES_PER_CELL = 32  # calamine holds a sheet as one rectangle
 
 class Xlsx(Table):
     format = "xlsx"
+    unused_options = ("delimiter", "encoding")
     unit = "Row"
     is_text = False
 
@@ -45,7 +46,7 @@ class Xlsx(Table):
             message = (
                 f"Column {empties[0] + 1} is empty, so this may be two tables side by side. They were read as one."
             )
-            self.note(Warnings.several_tables(message))
+            self.add_notice(Warnings.several_tables(message))
 
     def read(self) -> Iterator[FileBatch]:
         with _reporting_workbook_errors():
@@ -93,7 +94,7 @@ class Xlsx(Table):
             sheets = [name for name in tables if heights[name] > 5 or max(heights.values()) < 20] or sheets
             if others := [name for name in tables if name != sheets[0]]:
                 message = f"Read the sheet {sheets[0]!r}, though there is a table on {quoted(others)} too. See `sheet`."
-                self.note(Warnings.several_tables(message, options=["sheet"]))
+                self.add_notice(Warnings.several_tables(message, options=["sheet"]))
         return workbook.get_sheet_by_name(sheets[0])
 
 

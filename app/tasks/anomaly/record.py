@@ -33,5 +33,8 @@ class Anomaly(Task):
     def with_positive(self, label: str | None) -> Self:
         return self if label is None else self.model_copy(update={"positive": label})
 
+    def why_not_positive(self, label: str) -> str | None:
+        return None
+
     def arrays_fit(self, outputs: int, width: int) -> bool:
         return all(bound is None or bound.shape == (width,) for bound in (self.lowest, self.highest))

@@ -26,11 +26,11 @@ class ClassAnswerer(Answerer[Classification]):
         return [(classes[earlier], classes[later]) for earlier, later in class_pairs(len(classes))]
 
     def directions(self) -> dict[str, Floats]:
-        pairs = self.class_pairs
-        return {
-            name: np.array([(name == high) - (name == low) for low, high in pairs], dtype=float)
-            for name in self.task.classes
-        }
+        classes = self.task.classes
+        if self.task.against_rest:
+            return dict(zip(classes, np.eye(len(classes)), strict=True))
+        earlier, later = np.transpose(class_pairs(len(classes)))
+        return {name: 1.0 * (later == code) - (earlier == code) for code, name in enumerate(classes)}
 
     @property
     def report_extras(self) -> Extras:

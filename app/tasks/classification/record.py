@@ -42,6 +42,13 @@ class Classification(Task):
             return self
         return self.model_copy(update={"positive": self.code_in_option(label, "positive")})
 
+    def why_not_positive(self, label: str) -> str | None:
+        if len(self.classes) > 2:
+            return "the model has more than two classes"
+        if self.threshold is not None and self.code_of(label) != self.positive:
+            return f"this version's threshold is about {quoted([self.positive_label])}"
+        return None
+
     @property
     def operating_point(self) -> dict[str, Any]:
         return {"positive": self.positive_label if len(self.classes) == 2 else None, "threshold": self.threshold}

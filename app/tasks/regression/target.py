@@ -25,7 +25,7 @@ from app.tasks.totals_row import totals_notice, totals_row
 
 class QuantityTarget(Target[Regression]):
     column_type = "number"
-    may_be_total = True
+    may_have_totals_row = True
 
     @classmethod
     def guess_column(cls, columns: list[Column], limits: TableLimits) -> tuple[Column | None, list[Notice]]:

@@ -1,0 +1,34 @@
+"""Which of a job's options turned out to have no effect."""
+
+from app.codes.unused_options import unused_notice, unused_notices
+from app.columns.encoder import Encoder
+from app.columns.kinds import KINDS
+from app.options import TrainOptions
+from app.schemas import Notice
+from app.svm.kernels import KERNELS
+from app.training.fitting import Candidate
+
+
+def unused_option_notices(
+    options: TrainOptions, chosen: Candidate, encoder: Encoder, was_tuned: bool, has_test_file: bool
+) -> list[Notice]:
+    kernel = KERNELS[chosen.kernel]
+    parameters = [name for name in ("gamma", "degree", "coef0") if name not in kernel.parameters]
+    notices = unused_notices(options, parameters, f"the {chosen.kernel} kernel has no such parameter", ["kernel"])
+    if "C" in options.given and chosen.C != options.C:
+        advice = {"tune": "false"} | ({"kernel": chosen.kernel} if options.kernel == "auto" else {})
+        remedy = " and ".join(f"{name}={value}" for name, value in advice.items())
+        notices.append(unused_notice(["C"], f"tuning chose {chosen.C:g}. To keep {options.C:g}, give {remedy}", advice))
+    if options.gamma == "auto" and "gamma" in kernel.parameters and (was_tuned or kernel.fit_space):
+        finder = f"the {chosen.kernel} kernel" if kernel.fit_space else "tuning"
+        notices.append(unused_notice(["gamma"], f"{finder} finds its own, unless it is given a number"))
+    if options.solver == "step-search":
+        names = ["C", "class_weight", "weight", "tolerance"]
+        notices += unused_notices(options, names, "step search only separates the classes", {"solver": "auto"})
+    if has_test_file:
+        notices += unused_notices(options, ["test_size"], "the held-out rows are those of `test_file`", ["test_file"])
+    used = {name for feature in encoder.features for name in feature.fitting_options}
+    for name in sorted({name for kind in KINDS.values() for name in kind.fitting_options} - used):
+        if not (name == "date_order" and options.time):
+            notices += unused_notices(options, [name], "the model has no column that it applies to")
+    return notices
