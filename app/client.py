@@ -3,7 +3,7 @@
 import json
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, Self, TypeVar
@@ -27,7 +27,8 @@ from app.schemas import Description, Job, Notice, Page, Preview
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-    Table = str | os.PathLike[str] | DataFrame | IO[bytes]
+    Part = str | os.PathLike[str] | DataFrame | IO[bytes]
+    Table = Part | Sequence[Part]
 
 Reply = TypeVar("Reply", bound=BaseModel)
 _JSON = {"Content-Type": "application/json"}

@@ -88,3 +88,8 @@ def counted(count: int, noun: str) -> str:
 
 def located(location: str, sentence: str) -> str:
     return f"{location}: {sentence}" if location else sentence
+
+
+def in_sentence(location: str) -> str:
+    """A location such as "Line 4 of 'May.csv'", for the middle of a sentence."""
+    return location[:1].lower() + location[1:]

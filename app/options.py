@@ -13,7 +13,7 @@ NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$"
 DEFAULT_MODEL = "default"
 DEFAULT_URL = "http://127.0.0.1:8000"
 DEFAULT_TEXT_ENCODER = "Xenova/all-MiniLM-L6-v2"
-LIST_FIELDS = ("features", "ignore", "categorical", "text", "dates", "missing", "keep", "unset")
+LIST_FIELDS = ("features", "ignore", "categorical", "text", "dates", "tags", "missing", "keep", "unset")
 _SEPARATOR_NAMES = {
     "comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "pipe": "|", "space": " ", "whitespace": " ",
 }  # fmt: skip
@@ -35,6 +35,11 @@ class ReadOptions(BaseModel):
     skip_rows: int | None = Field(None, ge=0, le=100_000, description="Lines or sheet rows above the header.")
     missing: str | None = Field(None, description="Further comma-separated spellings of a gap, such as -999.")
     date_order: Literal["dmy", "mdy"] | None = Field(None, description="Whether 01/02/2024 has its day or month first.")
+
+    @property
+    def tag_columns(self) -> list[str]:
+        """What the option `tags` lists. Only training has it."""
+        return []
 
     @field_validator("format", "date_order", mode="before")
     @classmethod
@@ -83,11 +88,18 @@ class ColumnOptions(LabelOptions):
     ignore: str | None = Field(None, description="Comma-separated columns to leave out.")
     categorical: str | None = Field(None, description="Comma-separated columns to treat as categories.")
     text: str | None = Field(None, description="Comma-separated columns of free text to use, or auto for all.")
-    dates: str | None = Field(None, description="Comma-separated columns of dates to use, or auto for all.")
+    dates: str | None = Field(
+        None, description="Comma-separated columns of dates or durations to use, or auto for all dates."
+    )
+    tags: str | None = Field(None, description="Comma-separated columns whose cells are lists, or auto for all.")
     task: str | None = Field(None, description="classification, regression or anomaly.")
     weight: str | None = Field(None, description="A column of row weights.")
     group: str | None = Field(None, description="A column, such as a customer, none of whose values is split.")
     time: str | None = Field(None, description="A column by which later rows are scored and earlier ones trained on.")
+
+    @property
+    def tag_columns(self) -> list[str]:
+        return split_list(self.tags)
 
     @field_validator("task", mode="before")
     @classmethod

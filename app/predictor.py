@@ -4,6 +4,7 @@ import io
 import json
 import os
 import re
+import tempfile
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,6 +15,7 @@ from typing import IO, TYPE_CHECKING, Any, TypeVar, overload
 
 from pydantic import BaseModel
 
+from app.archives import pack
 from app.codes.errors import Errors
 from app.codes.warnings import Warnings
 from app.options import joined_list
@@ -170,8 +172,12 @@ def as_form_fields(options: Mapping[str, Any]) -> dict[str, str]:
 
 @contextmanager
 def opened_table(table: Any, options: dict[str, Any]) -> Iterator[tuple[IO[bytes], dict[str, Any]]]:
-    """A path, a DataFrame or an open file, with the options that it needs."""
-    if isinstance(table, str | os.PathLike):
+    """A path, a DataFrame, an open file or a list of those, which are parts, with the options that it needs."""
+    if isinstance(table, list | tuple):
+        with tempfile.TemporaryFile() as archive:
+            pack(_named_parts(table), archive)
+            yield archive, options
+    elif isinstance(table, str | os.PathLike):
         with Path(table).open("rb") as file:
             yield file, options
     elif _is_frame(table):
@@ -179,6 +185,13 @@ def opened_table(table: Any, options: dict[str, Any]) -> Iterator[tuple[IO[bytes
         yield io.BytesIO(_as_parquet(table)), {"header": False} | options if has_no_names else options
     else:
         yield io.BytesIO(table) if isinstance(table, bytes) else table, options
+
+
+def _named_parts(parts: Sequence[Any]) -> Iterator[tuple[str, IO[bytes]]]:
+    for part in parts:
+        with opened_table(part, {}) as (file, _):
+            name = getattr(file, "name", None)
+            yield Path(name).name if isinstance(name, str) else "", file
 
 
 def _label_column(table: "DataFrame", target: str) -> Any:

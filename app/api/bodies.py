@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager
 from tempfile import SpooledTemporaryFile
 from typing import IO, Any, Generic, NamedTuple, TypeVar, cast
 
+from anyio import to_thread
 from pydantic import BaseModel, ValidationError
 from starlette.datastructures import UploadFile
 from starlette.exceptions import HTTPException
@@ -14,6 +15,7 @@ from starlette.types import Message, Receive
 
 from app.api.openapi import PARQUET, XLSX
 from app.api.problems import invalid_options
+from app.archives import MOST_PARTS, pack
 from app.codes.errors import Errors
 from app.errors import ServiceError
 from app.options import LIST_FIELDS
@@ -24,7 +26,7 @@ TABLE_TYPES = (
     b"multipart/form-data", b"text/csv", b"text/tab-separated-values", b"application/gzip", b"application/zip",
     b"application/x-ndjson", b"application/jsonl", b"application/x-parquet", XLSX.encode(), PARQUET.encode(),
 )  # fmt: skip
-_FORM_ALLOWANCE = 2**16  # for the boundaries and fields around a file
+_FORM_ALLOWANCE = 2**17  # for the boundaries and fields around a file
 
 
 async def read_body(receive: Receive, declared: bytes | str | None, settings: Settings) -> bytes:
@@ -74,7 +76,10 @@ class Upload(NamedTuple, Generic[OptionsT]):
 async def uploaded_table(
     request: Request, kind: type[OptionsT], settings: Settings, takes_test_file: bool = False
 ) -> AsyncIterator[Upload[OptionsT]]:
-    """The multipart `file`, or else the body itself, with options from the form and the query."""
+    """The multipart `file`, or else the body itself, with options from the form and the query.
+
+    A field that is sent several times holds the parts of one table, which become one zip.
+    """
     names = ("file", "test_file") if takes_test_file else ("file",)
     request = Request(request.scope, _within_upload_limit(request, settings, len(names)))
     pairs: list[tuple[str, Any]] = [*request.query_params.multi_items()]
@@ -82,7 +87,7 @@ async def uploaded_table(
     try:
         content_type = request.headers.get("content-type", "").lower()
         if content_type.startswith("multipart/form-data"):
-            parts = await _form_parts(request, len(names))
+            parts = await _form_parts(request, MOST_PARTS + 1)
             files = [(name, value) for name, value in parts if isinstance(value, UploadFile)]
             pairs += [(name, value) for name, value in parts if not isinstance(value, UploadFile)]
         elif content_type.encode().startswith(TABLE_TYPES):
@@ -90,26 +95,35 @@ async def uploaded_table(
             async for chunk in request.stream():
                 await files[0][1].write(chunk)
             await files[0][1].seek(0)
-        by_name = dict(files)
-        if "file" not in by_name or len(by_name) < len(files) or not by_name.keys() <= {*names}:
+        by_name = {name: [upload for own, upload in files if own == name] for name, _ in files}
+        if "file" not in by_name or not by_name.keys() <= {*names}:
             raise _no_file("file")
         fields = as_fields(pairs)
         if takes_test_file and "test_file" in fields:
             raise _no_file("test_file")
         options = validated(kind, fields)
-        for name, upload in files:
-            if not upload.size:
+        tables = {}
+        for name, uploads in by_name.items():
+            if not (size := sum(upload.size or 0 for upload in uploads)):
                 raise Errors.empty_file(
                     f"The {name} is empty. Check that it was saved, and send it again.", options=[name]
                 )
-            if upload.size > settings.max_upload_mb * MB:
+            if size > settings.max_upload_mb * MB:
                 raise _upload_too_large(settings)
-        test_file = by_name["test_file"].file if "test_file" in by_name else None
-        file_name = "".join(filter(str.isprintable, re.split(r"[/\\]", by_name["file"].filename or "")[-1]))
-        yield Upload(by_name["file"].file, options, test_file, file_name[:255] or None)
+            tables[name] = uploads[0].file
+            if len(uploads) > 1:
+                tables[name] = cast(Any, SpooledTemporaryFile(MB))  # noqa: SIM115 - closed below
+                files.append((name, UploadFile(tables[name])))
+                await to_thread.run_sync(pack, [(_name_of(upload), upload.file) for upload in uploads], tables[name])
+        file_name = ", ".join(filter(None, map(_name_of, by_name["file"])))
+        yield Upload(tables["file"], options, tables.get("test_file"), file_name[:255] or None)
     finally:
         for _, upload in files:
             await upload.close()
+
+
+def _name_of(upload: UploadFile) -> str:
+    return "".join(filter(str.isprintable, re.split(r"[/\\]", upload.filename or "")[-1]))[:255]
 
 
 async def _form_parts(request: Request, files: int) -> list[tuple[str, Any]]:

@@ -13,7 +13,8 @@ VersionNumber = Annotated[int, Field(ge=1, description="A version; by default, t
 Seconds = Annotated[
     float, Field(ge=0, le=86_400, allow_inf_nan=False, description="Seconds to wait for the job's end.")
 ]
-Cell = float | str | bool | None
+Scalar = float | str | bool | None
+Cell = Scalar | list[str | float]  # a list is for a column of tags
 
 
 class ModelChoice(BaseModel):
@@ -79,7 +80,7 @@ class ImportOptions(BaseModel):
 
 class FeedbackItem(BaseModel):
     id: str | int
-    label: Cell = None
+    label: Scalar = None
     value: float | None = Field(None, description="In place of `label`, for regression.")
 
 

@@ -12,7 +12,11 @@ from app.api import problems
 from app.api.inputs import Batch, Feedback, InferenceRequest, IrisFeatures, Promotion, ThresholdChange, Vector
 
 _SCHEMAS = "#/components/schemas/"
-_FILE = {"type": "string", "format": "binary", "description": "A table in any format that can be read."}
+_FILE = {
+    "type": "string",
+    "format": "binary",
+    "description": "A table in any format that can be read. Send several as parts of one.",
+}
 _MODEL_FILE = _FILE | {"description": "A file from GET /models/{name}/export?format=model."}
 XLSX = "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet"
 PARQUET = "application/vnd.apache.parquet"

@@ -14,7 +14,7 @@ import numpy as np
 from app.arrays import Floats, Ints, Matrix
 from app.errors import located
 
-Cell = Any  # text, a number, a boolean, a date or a time, Nested, or None
+Cell = Any  # text, a number, a boolean, a date or a time, Nested, Percent, or None
 DateOrder = Literal["dmy", "mdy"]
 WIDEST = 2**31 - 1  # columns of the matrix that `Batch.vectors` gives
 NUMBER_TYPES = {float, int}
@@ -24,6 +24,10 @@ Locator = Callable[[int], str]
 
 class Nested(str):
     """A list or an object where one value belongs, as its JSON."""
+
+
+class Percent(float):
+    """A spreadsheet's number that is shown as a percentage: it holds 0.7, and people see 70%."""
 
 
 class Cells(NamedTuple):

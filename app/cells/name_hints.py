@@ -15,6 +15,9 @@ _THINGS_WITH_IDS = {
     "order", "product", "item", "record", "row", "sample", "case", "account", "transaction",
 }  # fmt: skip
 _DATE_WORDS = {"date", "timestamp", "datetime"}
+_DURATION_WORDS = {
+    "duration", "took", "elapsed", "length", "runtime", "lap", "pace", "wait", "delay", "spent", "dauer", "duree",
+}  # fmt: skip
 TIMESTAMP_WORDS = {"at", "time", "ts", "epoch", "unix", "created", "updated", "modified"}
 YEAR_WORDS = {"year", "yr", "jahr", "annee", "ano", "anno", "jaar"}
 MONTH_WORDS = {"month", "monat", "mois", "mes", "mese", "maand"}
@@ -43,3 +46,7 @@ def suggests_identifier(name: str) -> bool:
 def suggests_date(name: str) -> bool:
     parts = words(name)
     return bool(set(parts) & _DATE_WORDS) and parts[-2:] != ["to", "date"]  # sales to date are an amount
+
+
+def suggests_duration(name: str) -> bool:
+    return not _DURATION_WORDS.isdisjoint(words(name))

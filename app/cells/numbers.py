@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from app.cells.batch import NUMBER_TYPES, Cell, text_of
+from app.cells.batch import NUMBER_TYPES, Cell, Percent, text_of
 from app.cells.gaps import is_number_gap
 from app.cells.names import UNITS, half_width, unit_key
 
@@ -97,12 +97,19 @@ def count_decimal_votes(cells: Iterable[str]) -> DecimalVotes:
     return DecimalVotes(votes["."], votes[","], either)
 
 
-def read_number(cell: Cell, decimal: str, unit: str = "") -> float | None:
-    """The cell's number. NaN for a gap, and None for other text or for a number that is too large."""
+def read_number(cell: Cell, decimal: str, unit: str = "", hundred_percent: float | None = None) -> float | None:
+    """The cell's number. NaN for a gap, and None for other text or for a number that is too large.
+
+    `hundred_percent` is the number that 100% stands for in this column, if that is known: 1 or 100.
+    """
     if type(cell) in NUMBER_TYPES:
         return None if abs(cell) > LARGEST else float(cell)
+    if type(cell) is Percent and abs(cell) < LARGEST / 100:
+        return float(f"{cell * 100:.15g}" if hundred_percent == 100 else cell)
     text = text_of(cell)
     value = parse(text, decimal)
+    if hundred_percent == 1 and "%" in text:
+        value = float(f"{value / 100:.15g}")
     if math.isnan(value) and unit:
         digits, own_unit = split_unit(text)
         value = parse(digits, decimal) if own_unit == unit else math.nan

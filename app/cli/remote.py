@@ -69,16 +69,16 @@ def _open_for_upload(path: Path) -> Iterator[IO[bytes]]:
 
 @with_flags_for(TrainOptions)
 def train(
-    file: Annotated[Path, _TABLE],
+    files: Annotated[list[Path], _TABLE],
     test_file: Annotated[Path | None, typer.Option(exists=True, dir_okay=False, help="The held-out rows.")] = None,
     wait: Annotated[bool, typer.Option(help="Wait for the job's end.")] = True,
     url: Url = DEFAULT_URL,
     as_json: AsJson = False,
     **options: Any,
 ) -> None:
-    """Train a model on a table."""
+    """Train a model on a table, which may be several files."""
     with _connected(url) as client:
-        with _open_for_upload(file) as table:
+        with _open_for_upload(files[0]) if len(files) == 1 else nullcontext(files) as table:
             job = client.train(table, wait=False, test_file=test_file, **options)
         if wait:
             try:

@@ -17,24 +17,28 @@ class Warnings(Enum):
     header_guessed = "The first row was read as data", "header"
     ambiguous_number = "A number such as 1,234 reads two ways", "decimal"
     date_order_guessed = "The order of day and month was inferred", "date_order"
+    year_guessed = "Dates have no year, or only its last two digits"
     target_guessed = "The label column, or its anomalous value, was inferred"
-    row_names_guessed = "The first column was taken for R's row names"
+    row_names_guessed = "The header is one name short, so the first column has none"
     repeated_name = "Columns of one name were renamed"
     matched_by_position = "Columns were matched to the model's by their order"
     several_tables = "The sheet or workbook seems to hold more than one table"
     rows_in_quotes = "A stray quote may have swallowed rows"
+    formulas_not_calculated = "A workbook's formulas have no saved values"
+    parts_differ = "A part of the table is empty, lacks a column, or writes one differently"
 
     # Rows that were not used
     title_skipped = "A title or a note stands above or among the rows"
     footer_skipped = "A note stands below the rows"
     header_repeated = "A row repeats the header"
-    second_header_skipped = "A row of longer names or units stands below the header"
+    second_header_skipped = "Rows of longer names or units stand below the header"
     totals_skipped = "A row holds totals"
     rows_skipped = "Rows have no label, or fall on no side of the split"
     rows_failed = "Rows could not be scored"
 
     # Columns
     column_dropped = "Columns were left out"
+    kind_offered = "A column holds tags or durations, but was not read as such"
     stray_text = "A few cells among numbers or dates are words"
     mixed_column = "A column holds both numbers and words, or several currencies"
     possible_placeholder = "A number such as -999 may stand for a gap", "missing"
@@ -43,20 +47,21 @@ class Warnings(Enum):
         "ignore",
         "dates",
     )
-    percent_signs = "70% was read as 70"
-    unit_read = "Numbers were read with a unit"
+    percent_signs = "70% was read as 70, or from a workbook as 0.7"
+    unit_read = "Numbers were read with a unit, or 25:10 as hours or as minutes"
     gaps_filled = "Gaps were filled in"
     levels_merged = "Categories that differ only in spelling were merged"
-    levels_pooled = "The rarest categories share one term", "max_levels"
+    levels_pooled = "The rarest categories or tags share one term", "max_levels"
 
     # The target
     labels_merged = "Classes that differ only in spelling were merged"
     similar_labels = "Two classes differ only by a final dot"
+    several_labels = "The label cells are lists, and each combination is a class"
     numeric_classes = "The classes may be a quantity"
     far_target = "One target value outweighs all others"
 
     # Values unlike those of training
-    unseen_category = "A category is new to the model"
+    unseen_category = "A category or a tag is new to the model"
     unseen_text = "A text has no word that the model knows"
     out_of_range = "A number or a date lies far outside the training range"
     unknown_labels = "Labels are new to the model, or too few sorts of them are there to rank"

@@ -146,8 +146,8 @@ class Category(Feature):
         return np.where(values == UNSEEN, -np.inf, values)
 
     @property
-    def drift_names(self) -> list[str]:
-        return self.levels
+    def drift_parts(self) -> list[list[str]]:
+        return [self.levels]
 
     def json_schema(self) -> tuple[dict[str, Any], Cell]:
         return {"type": "string", "examples": self.levels}, self.levels[self.commonest]

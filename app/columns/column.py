@@ -4,25 +4,38 @@ A word here is any cell that is neither a number nor a gap.
 """
 
 from collections import Counter
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
 
 from app.arrays import Floats, Ints
 from app.cells import numbers
-from app.cells.batch import Batch, Cells, Nested, text_of
+from app.cells.batch import Batch, Cell, Cells, Nested, Percent, text_of
 from app.cells.custom_gaps import CustomGaps
 from app.cells.gaps import is_number_gap
 from app.cells.levels import Levels
 from app.cells.numbers import read_number
 
 _SAMPLE_SIZE = 2000
+_SAMPLE_ROWS = 300
 
 
 class Column:
-    """`plain` is the column as `Batch.numbers` gave it. Its NaN cells are parsed here, which gives `values`."""
+    """`plain` is the column as `Batch.numbers` gave it. Its NaN cells are parsed here, which gives `values`.
 
-    def __init__(self, batch: Batch, position: int, name: str, heading: str | None, plain: Floats) -> None:
+    They are parsed as numbers, unless another way to `read` a cell is given.
+    """
+
+    def __init__(
+        self,
+        batch: Batch,
+        position: int,
+        name: str,
+        heading: str | None,
+        plain: Floats,
+        read: Callable[[Cell], float | None] | None = None,
+    ) -> None:
         self.batch = batch
         self.position = position
         self.name = name
@@ -35,27 +48,34 @@ class Column:
         self.words: list[str] = []  # the distinct texts of those cells
         self.unit = ""
         self.is_categorical = False  # whether the caller declared it categorical, whatever it holds
-        self.has_percent_signs = False
+        self.hundred_percent: float | None = None  # 100 if it has texts such as 70%, and 1 if `Percent` cells
         self._missing = CustomGaps(self.style.missing)
         needs_parsing = ~(np.abs(plain) <= numbers.LARGEST)
         if self._missing.numbers:
             needs_parsing |= np.isin(plain, self._missing.numbers)
         self.number_count = self.rows
         if needs_parsing.any():
-            self._parse_cells(np.flatnonzero(needs_parsing))
+            self._parse_cells(np.flatnonzero(needs_parsing), read)
 
-    def _parse_cells(self, rows: Ints) -> None:
-        decimal = self.style.decimal or "."
+    def _parse_cells(self, rows: Ints, read: Callable[[Cell], float | None] | None) -> None:
         cells = self.cells if len(rows) == self.rows else self._cells_at(rows)
-        sample_texts = [text_of(cell) for cell in cells.values[:: max(1, len(cells.values) // 200)]]
-        self.unit = _usual_unit(sample_texts)
-        self.has_percent_signs = any(text.endswith("%") and numbers.is_number(text) for text in sample_texts)
-        parsed = [read_number(cell, decimal, self.unit) for cell in cells.values]
+        parsed = list(map(read or self._number_reader(cells.values), cells.values))
         self.values = self.plain.copy()
         self.values[rows] = np.array(parsed, dtype=float)[cells.codes]
         self.word_rows = rows[np.array([value is None for value in parsed])[cells.codes]]
         self.words = [text_of(cell) for cell, value in zip(cells.values, parsed, strict=True) if value is None]
         self.number_count = self.rows - int(np.count_nonzero(np.isnan(self.values)))
+
+    def _number_reader(self, cells: list[Cell]) -> Callable[[Cell], float | None]:
+        """Also sets `unit` and `hundred_percent`."""
+        sample_texts = [text_of(cell) for cell in cells[:: max(1, len(cells) // 200)]]
+        self.unit = _usual_unit(sample_texts)
+        if Percent in map(type, cells):
+            self.hundred_percent = 1
+        elif any(text.endswith("%") and numbers.is_number(text) for text in sample_texts):
+            self.hundred_percent = 100
+        decimal = self.style.decimal or "."
+        return lambda cell: read_number(cell, decimal, self.unit, self.hundred_percent)
 
     def _cells_at(self, rows: Ints | None) -> Cells:
         return self._missing.blank(self.batch.cells(self.position, rows), self.style.decimal)
@@ -90,6 +110,16 @@ class Column:
         """An evenly spaced sample of the column's distinct texts."""
         names = self.levels.names
         return names[:: max(1, len(names) // 200)]
+
+    @cached_property
+    def probe_cells(self) -> list[Cell]:
+        """The distinct cells of some rows, which cost little to get even in a column of numbers."""
+        rows = np.arange(self.rows) if self.number_count or not len(self.word_rows) else self.word_rows
+        return self._cells_at(rows[:: 1 + len(rows) // _SAMPLE_ROWS]).values
+
+    @property
+    def probe_texts(self) -> list[str]:
+        return list(map(text_of, self.probe_cells))
 
     @property
     def currency_signs(self) -> list[str]:

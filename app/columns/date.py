@@ -1,6 +1,10 @@
-"""The date kind: a trend, and a term for each month, weekday and hour if they vary."""
+"""The date kind: a trend, and a term for each month, weekday and hour if they vary.
+
+A time of day with no date has no trend. Its terms are waves around the clock, so that 23:59 lies next to 00:01.
+"""
 
 import math
+import time
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -13,9 +17,10 @@ from app.cells.name_hints import suggests_date
 from app.codes.errors import Errors
 from app.codes.warnings import Warnings
 from app.columns.column import Column
+from app.columns.date_column import ASK_FOR_ORDER, date_notices, read_dates
 from app.columns.feature import BadCell, Feature, FitContext, widened_range
 from app.columns.number import scaling
-from app.errors import counted, quoted
+from app.errors import quoted
 from app.schemas import Notice
 
 _CYCLES = {
@@ -23,8 +28,8 @@ _CYCLES = {
     "weekday": ["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"],
     "hour": [str(hour) for hour in range(24)],
 }
+_WAVES = np.arange(1, 7)  # in a day; the last tells apart times two hours from each other
 _MOST_WORDS = 100
-_ASK_FOR_ORDER = "Give date_order=dmy or date_order=mdy"
 
 
 class Date(Feature):
@@ -44,6 +49,11 @@ class Date(Feature):
     gap_words: list[str] | None  # stray words that were gaps in training; None means that any word is
     has_trend: bool = True  # without one, its term is always 0
     is_held: bool = False  # whether dates are clamped to the training range; see `for_kernel`
+    is_time_of_day: bool = False
+    # These three and `order` are its `dates.Reading`.
+    last_year: int = dates.Reading().last_year
+    is_compact: bool = False
+    has_year: bool | None = None
 
     @classmethod
     def recognises(cls, column: Column) -> bool:
@@ -56,7 +66,7 @@ class Date(Feature):
 
     @classmethod
     def fit(cls, column: Column, context: FitContext) -> Self:
-        all_seconds, order, words = read_dates(column)
+        all_seconds, reading, words, _ = read_dates(column)
         values = all_seconds[context.rows]
         known = values[~np.isnan(values)]
         fill = float(np.sort(known)[len(known) // 2]) if len(known) else 0.0
@@ -66,51 +76,48 @@ class Date(Feature):
         # A row is not an anomaly for being later, nor for being in a month that training did not reach.
         if context.detects_novelty and "month" in cycles and len(np.unique(_phase_in("month", values))) < 12:
             cycles.remove("month")
+        if "weekday" in cycles and not reading.has_year:
+            cycles.remove("weekday")
+        is_time_of_day = sum(map(dates.is_time_of_day, column.probe_cells)) > len(column.probe_cells) / 2
         return cls(
+            **reading._asdict(),
+            is_time_of_day=is_time_of_day,
             name=column.name,
             position=column.position,
             has_gaps=bool(np.isnan(all_seconds).any()),
-            order=order,
             fill=fill,
             low=values.min(),
             high=values.max(),
             centre=centre,
             spread=max(spread, 1.0) if np.ptp(values) else dates.DAY,
-            cycles=cycles,
-            has_trend=not context.detects_novelty,
+            cycles=[] if is_time_of_day else cycles,
+            has_trend=not (context.detects_novelty or is_time_of_day),
             gap_words=words if len(words) <= _MOST_WORDS else None,
         )
 
     @classmethod
     def reading_notices(cls, column: Column) -> list[Notice]:
-        _, order, words = read_dates(column)
-        notices = []
-        if words:
-            others = f"{counted(len(words), 'other value')}: {quoted(words, 3)}"
-            message = f"{column.name!r} holds dates, and {others}. Each counts as a gap."
-            notices.append(Warnings.stray_text(message, columns=[column.name]))
-        if order and not column.style.date_order:
-            first = "day" if order == "dmy" else "month"
-            message = f"{column.name!r}: read dates with the {first} first. Give `date_order` to change that."
-            notices.append(Warnings.date_order_guessed(message, columns=[column.name]))
-        return notices
+        return date_notices(column)
 
     def read(self, cells: list[Cell], style: Style) -> list[float | BadCell]:
         order = style.date_order or self.order
         if order is None and len(votes := dates.orders_in(cells)) == 1:
             (order,) = votes
-        return [self._read(cell, order) for cell in cells]
+        reading = dates.Reading(order, self.last_year, self.is_compact, self.has_year)
+        return [self._read(cell, reading) for cell in cells]
 
-    def _read(self, cell: Cell, order: DateOrder | None) -> float | BadCell:
+    def _read(self, cell: Cell, reading: dates.Reading) -> float | BadCell:
         text = text_of(cell)
         try:
-            return math.nan if is_number_gap(text) else dates.parse(cell, order)
+            return math.nan if is_number_gap(text) else dates.parse(cell, reading)
         except dates.OrderUnknown:
-            return BadCell(Errors.ambiguous_date, f"is {shown(cell)}, which reads two ways. {_ASK_FOR_ORDER}")
-        except (ValueError, OverflowError):
+            return BadCell(Errors.ambiguous_date, f"is {shown(cell)}, which reads two ways. {ASK_FOR_ORDER}")
+        except (ValueError, OverflowError) as error:
             if self.gap_words is None or text in self.gap_words:
                 return math.nan
-            how = f" in the order {order} (`date_order`)" if dates.orders_in([cell]) and order else ""
+            how = " with a year" if isinstance(error, dates.YearMissing) else ""
+            if reading.order and dates.orders_in([cell]):
+                how = f" in the order {reading.order} (`date_order`)"
             return BadCell(Errors.not_a_date, f"must be a date{how}, not {shown(cell)}")
 
     def for_kernel(self) -> Self:
@@ -119,6 +126,12 @@ class Date(Feature):
 
     def encode(self, values: Floats, cells: Any) -> Entries:
         values = np.where(np.isnan(values), self.fill, values)
+        if self.is_time_of_day:
+            angles = np.outer(values % dates.DAY, _WAVES * 2 * np.pi / dates.DAY)
+            # Shorter waves are weaker, so that a kernel finds two times the further apart the more they differ.
+            waves = np.hstack([np.sin(angles) / _WAVES, np.cos(angles) / _WAVES])
+            places = np.indices(waves.shape).reshape(2, -1)
+            return Entries(places[0], places[1], waves.ravel())
         columns: list[Ints] = [np.zeros(len(values), dtype=np.intp)]
         clamped = values.clip(self.low, self.high) if self.is_held else values
         start = 1
@@ -138,22 +151,36 @@ class Date(Feature):
 
     @property
     def terms(self) -> list[str]:
+        if self.is_time_of_day:
+            return [f"{self.name}:{wave}({24 / count:g}h)" for wave in ("sin", "cos") for count in _WAVES]
         cyclic = [f"{self.name}:{cycle}={phase}" for cycle in self.cycles for phase in _CYCLES[cycle]]
         return [f"{self.name}:days", *cyclic]
 
     @property
     def term_scaling(self) -> tuple[Floats, Floats]:
         centres, spreads = super().term_scaling
-        centres[0] = self.centre / dates.DAY
-        spreads[0] = self.spread / dates.DAY
+        if not self.is_time_of_day:
+            centres[0] = self.centre / dates.DAY
+            spreads[0] = self.spread / dates.DAY
         return centres, spreads
+
+    @property
+    def file_format(self) -> int:
+        is_usual = self.last_year == dates.Reading().last_year and self.has_year is not False
+        return super().file_format if is_usual and not (self.is_compact or self.is_time_of_day) else 3
+
+    def _text(self, seconds: float) -> str:
+        """A moment as a text that `read` takes."""
+        if self.is_time_of_day:
+            return time.strftime("%H:%M:%S", time.gmtime(seconds % dates.DAY))
+        return dates.iso_text(seconds)
 
     @property
     def usual_range(self) -> tuple[float, float]:
         return widened_range(self.low, self.high) if self.has_trend else super().usual_range
 
     def filling(self) -> str:
-        return f"the training median, {dates.iso_text(self.fill)}"
+        return f"the training median, {self._text(self.fill)}"
 
     def unusual_notice(self, count: int, first: float, cells: list[str]) -> Notice:
         known = f"{dates.iso_text(self.low)} to {dates.iso_text(self.high)}"
@@ -164,45 +191,21 @@ class Date(Feature):
         """0 for a date in the usual range, -inf (unseen) for one outside it, and NaN for a gap.
 
         The dates themselves would always show drift: time moves on, and a day of traffic holds one weekday.
+        For a time of day it is the hour.
         """
+        if self.is_time_of_day:
+            return np.floor(values % dates.DAY / 3600)
         low, high = self.usual_range
         return np.where((values < low) | (values > high), -np.inf, values * 0)
 
     @property
-    def drift_names(self) -> list[str]:
-        return ["dates near those of training"]
+    def drift_parts(self) -> list[list[str]]:
+        return [[f"hour {hour}" for hour in range(24)] if self.is_time_of_day else ["dates near those of training"]]
 
     def json_schema(self) -> tuple[dict[str, Any], Cell]:
-        known = f"A date, from {dates.iso_text(self.low)} to {dates.iso_text(self.high)} in training."
-        return {"type": "string", "description": known}, dates.iso_text(self.fill)
-
-
-def read_dates(column: Column) -> tuple[Floats, DateOrder | None, list[str]]:
-    """Each row's seconds since 1970, the column's order of day and month, and its texts that are not dates."""
-    cells = column.cells
-    order = column.style.date_order
-    if order is None and (votes := dates.orders_in(cells.values)):
-        order, most = votes.most_common(1)[0]
-        if votes.total() - most > 0.1 * most:
-            detail = f"{column.name!r} has dates with the day first and others with the month first. Use one order."
-            raise Errors.ambiguous_date(detail, columns=[column.name])
-    values = np.full(len(cells.values), np.nan)
-    words = []
-    for code, cell in enumerate(cells.values):
-        try:
-            if not is_number_gap(text_of(cell)):
-                values[code] = dates.parse(cell, order)
-        except dates.OrderUnknown:
-            location = column.batch.location(int((cells.codes == code).argmax()))
-            detail = f"{location}: {column.name!r} is {shown(cell)}, and no date there shows which number is the day."
-            raise Errors.ambiguous_date(f"{detail} {_ASK_FOR_ORDER}.", columns=[column.name]) from None
-        except (ValueError, OverflowError):
-            words.append(text_of(cell))
-    if len(words) > max(1, int(np.isfinite(values).sum())) or np.isnan(values).all():
-        raise Errors.not_a_date(
-            f"{column.name!r} must hold dates, but it has {quoted(words or [''], 3)}.", columns=[column.name]
-        )
-    return values[cells.codes], order, words
+        what = "A time of day" if self.is_time_of_day else "A date"
+        known = f"{what}, from {self._text(self.low)} to {self._text(self.high)} in training."
+        return {"type": "string", "description": known}, self._text(self.fill)
 
 
 def _phase_in(cycle: str, seconds: Floats) -> Ints:

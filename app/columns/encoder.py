@@ -72,7 +72,7 @@ class Encoder:
         self.takes_matrix = not any(feature.is_textual for feature in features)  # every input is a number
         self.has_vocabulary = any(feature.has_vocabulary for feature in features)
         is_mostly_zeros = self.width >= _SPARSE_FROM and len(features) < _SPARSE_BELOW * self.width
-        self.is_sparse = is_mostly_zeros or any(feature.needs_cells for feature in features)
+        self.is_sparse = is_mostly_zeros or any(feature.is_sparse for feature in features)
         numbers = [feature for feature in features if isinstance(feature, Number)]
         self.fill = np.array([feature.fill for feature in numbers])
         self.centre = np.array([feature.centre for feature in numbers])
@@ -181,7 +181,8 @@ class Encoder:
         example = {}
         for feature in self.features:
             details, example[feature.name] = feature.json_schema()
-            properties[feature.name] = details | ({"type": [details["type"], "null"]} if feature.has_gaps else {})
+            types = details["type"] if isinstance(details["type"], list) else [details["type"]]
+            properties[feature.name] = details | ({"type": [*types, "null"]} if feature.has_gaps else {})
         return {"properties": properties, "required": self.names, "examples": [example]}
 
     def typical_row(self) -> Rows:

@@ -40,6 +40,10 @@ class Feature(BaseModel):
     option: ClassVar[str | None] = None  # the training option that names columns of this kind
     fitting_options: ClassVar[tuple[str, ...]] = ()  # those that matter only if a model has a column of this kind
     opt_in_name: ClassVar[str | None] = None  # for a kind that is left out unless asked for: what warnings call it
+    # A kind that is offered never changes how a column is read unless asked for. A warning says how to ask.
+    is_offered: ClassVar[bool] = False
+    reads_lists: ClassVar[bool] = False  # whether a cell may be a JSON or Parquet list
+    is_sparse: ClassVar[bool] = False  # whether it has so many terms that X must be sparse
     is_textual: ClassVar[bool] = True  # whether a tensor carries it as strings
     needs_cells: ClassVar[bool] = False  # whether `encode` needs the cells themselves, beside what `read` gave
     has_range: ClassVar[bool] = True  # whether its terms are measurements, as opposed to indicators or TF-IDF
@@ -143,13 +147,16 @@ class Feature(BaseModel):
         raise NotImplementedError
 
     def drift_values(self, values: Floats, cells: Any) -> Floats:
-        """The number in each row whose distribution is watched for drift: NaN for a gap, -inf for an unseen value."""
+        """The number in each row whose distribution is watched for drift: NaN for a gap, -inf for an unseen value.
+
+        A kind with several `drift_parts` gives a column for each.
+        """
         return values
 
     @property
-    def drift_names(self) -> list[str]:
-        """What each of the `drift_values` stands for, if they are codes."""
-        return []
+    def drift_parts(self) -> list[list[str]]:
+        """For each column of `drift_values`: what its codes stand for, or nothing if it holds measurements."""
+        return [[]]
 
     def training_notices(self) -> list[Notice]:
         return []

@@ -16,7 +16,7 @@ from app.codes.warnings import Warnings
 from app.columns.column import Column
 from app.columns.feature import BadCell, Feature, FitContext, widened_range
 from app.columns.time_like import is_time_like
-from app.errors import counted, quoted
+from app.errors import counted, in_sentence, quoted
 from app.schemas import Notice
 
 _MEDIAN_SAMPLE = 20_000
@@ -36,6 +36,7 @@ class Number(Feature):
     centre: float = 0.0
     spread: float = 1.0
     percent: bool = False  # whether its values were written as 70%
+    is_fraction: bool = False  # whether they were a spreadsheet's percentages, which hold 0.7 for 70%
     ticks: bool = False  # whether it is a flag, with one number or a blank in each row, so that a gap means 0
     unit: str = ""
     decimal: str = "."
@@ -68,7 +69,8 @@ class Number(Feature):
             high=high,
             centre=centre,
             spread=spread if high > low and spread > 1e-100 else 1.0,
-            percent=column.has_percent_signs,
+            percent=column.hundred_percent == 100,
+            is_fraction=column.hundred_percent == 1,
             ticks=ticks,
             unit=column.unit,
             decimal=column.style.decimal or ".",
@@ -112,7 +114,7 @@ class Number(Feature):
         decimal = style.decimal or ("." if numbers.PLAIN.fullmatch(text) else self.decimal)
         if style.decimal is None and self.decimal == "," and isinstance(cell, str) and _AMBIGUOUS_POINT.fullmatch(text):
             return BadCell(Errors.ambiguous_number, f"is {shown(cell)}, which reads two ways. Send a JSON number")
-        value = read_number(cell, decimal, self.unit)
+        value = read_number(cell, decimal, self.unit, self._hundred_percent)
         if value is None and (self.gap_words is None or text in self._gap_words):
             return math.nan
         if value is None and (type(cell) in NUMBER_TYPES or numbers.is_number(text, decimal)):
@@ -123,6 +125,11 @@ class Number(Feature):
                 Errors.not_a_number, f"must be a number{f' in {self.unit}' * bool(self.unit)}, not {shown(cell)}"
             )
         return value
+
+    @cached_property
+    def _hundred_percent(self) -> float | None:
+        written = 100 if self.percent else 1 if self.is_fraction else None
+        return written or likely_hundred_percent(max(-self.low, self.high))
 
     @cached_property
     def _gap_words(self) -> set[str]:
@@ -162,6 +169,9 @@ class Number(Feature):
         if self.percent:
             message = f"{self.name!r}: read 70% as 70. Send later values the same way, not as 0.7."
             return [Warnings.percent_signs(message, columns=[self.name])]
+        if self.is_fraction:
+            message = f"{self.name!r}: read 70% as 0.7, as the workbook holds it. Send later values as 0.7 or as 70%."
+            return [Warnings.percent_signs(message, columns=[self.name])]
         if self.unit:
             message = f"{self.name!r}: read as numbers in {quoted([self.unit])}. Another unit will be refused."
             return [Warnings.unit_read(message, columns=[self.name])]
@@ -186,11 +196,16 @@ def scaling(values: Floats, weights: Floats | None, scale: str) -> tuple[float, 
     return centre, math.sqrt(variance)
 
 
-def mixed_with_words(column: Column) -> str:
+def likely_hundred_percent(largest: float) -> float | None:
+    """For a column that was trained on bare numbers. Large ones cannot have been fractions."""
+    return 100 if largest > 10 else None
+
+
+def mixed_with_words(column: Column, usual: str = "numbers") -> str:
     """A sentence that says where a column of numbers holds other text."""
     rows = column.word_rows
-    places = (f"{quoted([column.text_at(row)])} on {column.batch.location(row).lower()}" for row in rows[:3])
-    return f"{column.name!r} holds numbers, and {counted(len(rows), 'other value')}: {', '.join(places)}."
+    places = (f"{quoted([column.text_at(row)])} on {in_sentence(column.batch.location(row))}" for row in rows[:3])
+    return f"{column.name!r} holds {usual}, and {counted(len(rows), 'other value')}: {', '.join(places)}."
 
 
 def _median(values: Floats, weights: Floats | None, exactly: bool) -> float:

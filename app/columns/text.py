@@ -49,6 +49,7 @@ class Text(Feature):
     opt_in_name: ClassVar[str | None] = "free text"
     drift_noun: ClassVar[str] = "lengths"
     unusual_phrase: ClassVar[str] = "No known word in"
+    is_sparse: ClassVar[bool] = True
     needs_cells: ClassVar[bool] = True
     has_range: ClassVar[bool] = False
     has_vocabulary: ClassVar[bool] = True

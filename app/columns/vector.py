@@ -25,6 +25,7 @@ _WIDEST_UNPRUNED = 2**16  # up to this width, columns that are always zero keep 
 
 class Vector(Feature):
     drift_noun: ClassVar[str] = "row sums"
+    is_sparse: ClassVar[bool] = True
     needs_cells: ClassVar[bool] = True
     fitting_options: ClassVar[tuple[str, ...]] = ("scale",)
     is_textual: ClassVar[bool] = False

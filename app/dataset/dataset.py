@@ -40,6 +40,8 @@ def load_dataset(
     assigned = roles.assign(TASKS[task.name].detects_novelty)
     features = {column: role.kind for column, role in assigned.items() if role.exclusion is None}
     dropped = [Dropped(name=column.name, **vars(role.exclusion)) for column, role in assigned.items() if role.exclusion]
+    needed = [*features, *roles.auxiliary_columns.values()] if features else loaded.columns
+    loaded.table.require(column.position for column in needed)
     if not features:
         why = "; ".join(f"{column.name!r}: {column.reason}" for column in dropped[:8])
         raise Errors.no_features(
@@ -50,5 +52,5 @@ def load_dataset(
     if roles.target is not None:
         y, skip_notices = target_of(task).read_training(roles.target)
         notices += skip_notices
-    notices = loaded.table.notices + notices + role_notices(assigned)
+    notices = loaded.table.notices + notices + role_notices(assigned, options)
     return Dataset(loaded, task, roles.target, y, features, roles.auxiliary_columns, dropped, notices)

@@ -34,7 +34,7 @@ def fit_encoder(
     with ThreadPoolExecutor(_thread_count(rows, limits)) as pool:
         map_columns = pool.map if len(rows) >= _MIN_ROWS_FOR_THREADS else map
         features = list(map_columns(lambda column: data.features[column].fit(column, context), data.features))
-    width = sum(feature.width for feature in features if not feature.needs_cells)
+    width = sum(feature.width for feature in features if not feature.is_sparse)
     if width > limits.max_encoded_width:
         raise Errors.too_wide(
             f"The columns encode to {width:,} terms; the limit is {limits.max_encoded_width:,} "

@@ -32,7 +32,7 @@ class LoadedTable:
                 parsing.append(pool.submit(part.numbers, table.number_places))
                 if max_cells < math.inf:  # measuring a part takes time
                     cells += part.size_in_cells(width)
-                progress(table.source.share_read)
+                progress(table.share_read)
         self.batch = type(parts[0]).join(parts)
         self.rows = len(self.batch)
         # One row for each number column, and a last one of NaN for all the others.

@@ -33,7 +33,7 @@ def preview_of(file: IO[bytes], options: ColumnOptions, limits: TableLimits, can
         notices = [as_notice(error)]
     assigned = roles.assign(bool(task and TASKS[task.name].detects_novelty))
     try:
-        notices += role_notices(assigned)
+        notices += role_notices(assigned, options)
     except BadData as error:
         notices.append(as_notice(error))
     return Preview(

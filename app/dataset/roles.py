@@ -1,12 +1,14 @@
 """Choosing each column's role: the target, a feature, or left out."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from app.cells.name_hints import suggests_identifier
+from app.cells.name_hints import label_rank, suggests_identifier
 from app.codes.errors import Errors
 from app.columns.category import Category
 from app.columns.column import Column
 from app.columns.date import Date
+from app.columns.date_column import are_dates
+from app.columns.duration import Duration
 from app.columns.exclusions import (
     CONSTANT,
     EMPTY,
@@ -18,6 +20,7 @@ from app.columns.exclusions import (
     NOT_REQUESTED,
     ROW_NUMBER,
     TIME_LIKE,
+    UNREADABLE_DATE,
     Exclusion,
     could_be_identifier,
     default_exclusion,
@@ -25,16 +28,17 @@ from app.columns.exclusions import (
     not_requested,
 )
 from app.columns.feature import Feature
-from app.columns.kinds import KINDS, kind_of
+from app.columns.kinds import KINDS, kind_named_by, kind_of, offered_kind
 from app.columns.number import Number
 from app.columns.text import Text
-from app.columns.time_like import is_time_like, is_unix_time
+from app.columns.time_like import is_numeric_time, is_time_like
 from app.dataset.loaded import LoadedTable
 from app.errors import quoted
 from app.options import ColumnOptions
 from app.schemas import Notice
 from app.settings import TableLimits
 from app.tables.lookup import find_column, listed_columns
+from app.tasks.label_column import FEW
 from app.tasks.registry import TASKS, task_named
 from app.tasks.task import Task
 
@@ -46,6 +50,7 @@ class Role:
     kind: type[Feature]
     exclusion: Exclusion | None = None  # None for a feature
     is_user_choice: bool = False  # whether the user, and not a rule, decided
+    offer: type[Feature] | None = None  # a kind that would suit it better, if the user asked for it
 
 
 class Roles:
@@ -62,26 +67,37 @@ class Roles:
         self._ignored = set(listed_columns(names, options.ignore, "ignore"))
         self._file_categories = loaded.table.category_places
         self._given_kinds: dict[int, type[Feature]] = {}
-        self._auto_kinds: set[type[Feature]] = set()  # those whose option is `auto`, as in text=auto
-        for kind in KINDS.values():
-            text = getattr(options, kind.option) if kind.option else None
-            if kind.opt_in_name and text and text.strip().lower() == "auto":
-                self._auto_kinds.add(kind)
-                continue
-            for place in listed_columns(names, text, kind.option or ""):
-                if self._given_kinds.setdefault(place, kind) is not kind:
-                    raise Errors.invalid_option(
-                        f"{names[place]!r} is given two kinds of column. Choose one.",
-                        columns=[names[place]],
-                        options=[given.option for given in (self._given_kinds[place], kind) if given.option],
-                    )
+        self._auto_options: set[str] = set()  # those that say `auto`, as in text=auto
+        for option in dict.fromkeys(kind.option for kind in KINDS.values() if kind.option):
+            self._take_kinds_from(option, names)
         self.auxiliary_columns = {
             option: self.columns[find_column(names, name, option)]
             for option in _AUXILIARY_OPTIONS
             if (name := getattr(options, option))
         }
+        if loaded.table.weight_place is not None:
+            self.auxiliary_columns.setdefault("weight", self.columns[loaded.table.weight_place])
+            self._ignored.add(loaded.table.weight_place)
+        self._require = loaded.table.require
         self.target = self.columns[find_column(names, options.target, "target")] if options.target else None
         self._check_no_conflicting_roles()
+
+    def _take_kinds_from(self, option: str, names: list[str]) -> None:
+        text = getattr(self._options, option) or ""
+        first, _, others = text.partition(",")
+        # Before other names, `auto` is a column's own name if there is such a column.
+        is_auto = first.strip().lower() == "auto" and not (others and "auto" in map(str.lower, names))
+        if is_auto and option != Category.option:
+            self._auto_options.add(option)
+            text = others
+        for place in listed_columns(names, text, option):
+            kind = kind_named_by(option, self.columns[place])
+            if self._given_kinds.setdefault(place, kind) is not kind:
+                raise Errors.invalid_option(
+                    f"{names[place]!r} is given two kinds of column. Choose one.",
+                    columns=[names[place]],
+                    options=[self._given_kinds[place].option or "", option],
+                )
 
     def _check_no_conflicting_roles(self) -> None:
         weight_and_group = {column.position for option, column in self.auxiliary_columns.items() if option != "time"}
@@ -113,15 +129,25 @@ class Roles:
                 raise Errors.invalid_option(
                     "`features` and `ignore` leave no column to be the label.", options=["features", "ignore"]
                 )
+            # A column that could not be read might have been the label.
+            named = [column for column in free if label_rank(column.name) is not None]
+            self._require(column.position for column in named or free[-1:] if needs_target)
             self.target, notices = (task_type or TASKS["classification"]).target.guess_column(free, self._limits)
         if self.target is not None:
             place = self.target.position
+            self._require([place])
             self.target.is_categorical = self._given_kinds.get(place) is Category or place in self._file_categories
             is_quantity = self.target.is_continuous and not self.target.is_categorical
+            is_quantity = is_quantity or self._has_too_many_durations_for_classes(self.target)
             task_type = task_type or TASKS["regression" if is_quantity else "classification"]
         assert task_type is not None
         task, task_notices = task_type.target.new_task(self.target, self._possible_targets, self._options, self._limits)
         return task, notices + task_notices
+
+    def _has_too_many_durations_for_classes(self, target: Column) -> bool:
+        if target.is_categorical or not Duration.recognises(target):
+            return False
+        return target.distinct > min(self._limits.max_classes, max(FEW, 0.9 * target.rows))
 
     def assign(self, detects_novelty: bool) -> dict[Column, Role]:
         """The role of each column but the target."""
@@ -129,19 +155,32 @@ class Roles:
         if any(role.exclusion is None for role in roles.values()):
             return roles
         # No feature is left, so bring back the first of these that exists: columns that only look like row numbers,
-        # text and dates that were not asked for, or identifiers that could be short texts.
+        # text and dates that were not asked for, identifiers that could be short texts, or tags and durations.
         row_numbers = {c: r.kind for c, r in roles.items() if r.exclusion is ROW_NUMBER and not could_be_identifier(c)}
         opt_in = {c: r.kind for c, r in roles.items() if r.exclusion and r.exclusion.code == NOT_REQUESTED}
         short_texts: dict[Column, type[Feature]] = {
             c: Text for c, r in roles.items() if r.exclusion is IDENTIFIER and _could_be_words(c)
         }
-        return roles | {column: Role(kind) for column, kind in (row_numbers or opt_in or short_texts).items()}
+        offered = {c: r.offer for c, r in roles.items() if r.offer}
+        return roles | {c: Role(kind) for c, kind in (row_numbers or opt_in or short_texts or offered).items()}
 
     def _role(self, column: Column, detects_novelty: bool) -> Role:
         place = column.position
-        kind = self._given_kinds.get(place) or (Category if place in self._file_categories else kind_of(column))
-        if kind is Number and Date in self._auto_kinds and is_unix_time(column):
+        if place in self._given_kinds or place in self._file_categories or self._label_place is not None:
+            kind = self._given_kinds.get(place) or (Category if place in self._file_categories else kind_of(column))
+            return self._role_as(kind, column, detects_novelty)
+        kind = kind_of(column)
+        if kind is Number and Date.option in self._auto_options and is_numeric_time(column):
             kind = Date
+        offer = offered_kind(column)
+        # dates=auto takes only durations that look like dates too. Others have always stayed as they were with it.
+        if offer and offer.option in self._auto_options and (offer is not Duration or kind is Date):
+            return self._role_as(offer, column, detects_novelty)
+        role = self._role_as(kind, column, detects_novelty)
+        return role if role.is_user_choice else replace(role, offer=offer)
+
+    def _role_as(self, kind: type[Feature], column: Column, detects_novelty: bool) -> Role:
+        place = column.position
         is_named = place in self._in_features or (
             place in self._given_kinds and (not self._in_features or kind.opt_in_name)
         )
@@ -153,9 +192,11 @@ class Roles:
             if auxiliary is column and not (option == "time" and is_named):
                 return Role(kind, named_in(option), is_user_choice=True)
         exclusion = default_exclusion(column)
-        if exclusion in (EMPTY, NESTED):
+        if exclusion is EMPTY or (exclusion is NESTED and not kind.reads_lists):
             return Role(kind, exclusion)
-        if is_named or (kind in self._auto_kinds and exclusion is not CONSTANT):
+        if kind is Date and not is_named and column.is_numbers and not are_dates(column):
+            return Role(kind, UNREADABLE_DATE)
+        if is_named or (kind.option in self._auto_options and exclusion is not CONSTANT):
             return Role(kind, is_user_choice=place in self._given_kinds)
         if self._in_features:
             return Role(kind, NOT_IN_FEATURES, is_user_choice=True)
@@ -177,7 +218,7 @@ def _could_be_words(column: Column) -> bool:
 
 
 def _refuse_column_options(options: ColumnOptions) -> None:
-    for option in ("features", "ignore", "text", "dates", "missing", *_AUXILIARY_OPTIONS):
+    for option in ("features", "ignore", "text", "dates", "tags", "missing", *_AUXILIARY_OPTIONS):
         if getattr(options, option) not in (None, "", "auto"):
             raise Errors.invalid_option(
                 f"`{option}` cannot be used with a LIBSVM file. Send the table as CSV.", options=[option]

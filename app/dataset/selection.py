@@ -9,7 +9,8 @@ from app.cells import dates
 from app.codes.errors import Errors
 from app.codes.warnings import Warnings
 from app.columns.column import Column
-from app.columns.date import Date, read_dates
+from app.columns.date import Date
+from app.columns.date_column import read_dates
 from app.columns.kinds import kind_of
 from app.dataset.dataset import Dataset
 from app.dataset.splits import Splitter
@@ -80,7 +81,7 @@ def _groups(column: Column) -> Ints:
 
 
 def _times(column: Column, rows: Ints) -> Floats:
-    times = column.values if column.is_numbers and not Date.recognises(column) else read_dates(column)[0]
+    times = column.values if column.is_numbers and not Date.recognises(column) else read_dates(column).seconds
     if len(bad := rows[np.isnan(times[rows])]):
         raise _cell_error(
             Errors.bad_time, column, int(bad[0]), "With `time`, every row needs a date or a number there."

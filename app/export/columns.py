@@ -102,5 +102,10 @@ def _vector(feature: Vector, graph: Graph, given: str) -> str:
     return graph.add("Div", given, feature.spreads)
 
 
-# By column kind. A model with any other kind is refused.
-_ENCODERS: dict[str, Callable[[Any, Graph, str], str]] = {"number": _number, "category": _category, "vector": _vector}
+# By column kind. A duration is sent as seconds. A model with any other kind is refused.
+_ENCODERS: dict[str, Callable[[Any, Graph, str], str]] = {
+    "number": _number,
+    "duration": _number,
+    "category": _category,
+    "vector": _vector,
+}

@@ -31,7 +31,7 @@ class Baseline:
     def of(cls, encoder: Encoder, rows: Rows, outputs: Floats, labels: list[str]) -> Self:
         """Choose the bins, and count some rows and their predictions. `outputs` are the latter's `drift_values`."""
         inputs = drift_inputs(encoder, rows)
-        category_counts = [len(feature.drift_names) for feature in encoder.features[:MOST_COLUMNS]] + [len(labels)]
+        category_counts = list(map(len, bin_names(encoder, labels)))
         column_edges = [
             np.empty(0) if count else _edges(v) for count, v in zip(category_counts, [*inputs.T, outputs], strict=True)
         ]
@@ -72,8 +72,13 @@ class Baseline:
         return replace(self, counts=counts)
 
 
+def bin_names(encoder: Encoder, labels: list[str]) -> list[list[str]]:
+    """For each of the baseline's columns, what its own bins stand for, or nothing if they are ranges."""
+    return [*(names for feature in encoder.features[:MOST_COLUMNS] for names in feature.drift_parts), labels]
+
+
 def drift_inputs(encoder: Encoder, rows: Rows) -> Floats:
-    """Rows x features of the values that are watched for drift."""
+    """The values that are watched for drift, with a column for each of the features' `drift_parts`."""
     if encoder.all_numbers:
         return rows.values[:, :MOST_COLUMNS]
     features = enumerate(encoder.features[:MOST_COLUMNS])

@@ -14,7 +14,7 @@ from app.columns.text import Text
 from app.errors import BadData, ServiceError, Unavailable
 from app.model import file as model_format
 from app.model import weights
-from app.model.baseline import FIRST_BIN, MOST_COLUMNS, drift_inputs
+from app.model.baseline import FIRST_BIN, bin_names, drift_inputs
 from app.model.model import Model
 from app.options import TrainOptions
 from app.settings import MB
@@ -107,11 +107,11 @@ def _check_shapes(model: Model) -> None:
     _require(are_two_class_scores(model.held_out_scores), "wrong scores")
     if baseline := model.baseline:
         _require(baseline.counts.shape == (baseline.sizes.sum(),), "the drift counts do not fit their bins")
-        names = [*(feature.drift_names for feature in encoder.features[:MOST_COLUMNS]), labels]
+        names = bin_names(encoder, labels)
         _require(len(names) == len(baseline.sizes), "the drift bins do not fit the columns")
-        for size, bin_names in zip(baseline.sizes, names, strict=True):
+        for size, own_names in zip(baseline.sizes, names, strict=True):
             _require(
-                size == FIRST_BIN + len(bin_names) if bin_names else size > FIRST_BIN,
+                size == FIRST_BIN + len(own_names) if own_names else size > FIRST_BIN,
                 "the drift bins do not fit their names",
             )
     if isinstance(machine, KernelMachine):

@@ -75,11 +75,22 @@ def _with_failures(shift: Shift, counts: DriftCounts) -> Shift:
 def _shifts(model: Model, baseline: Baseline, counts: DriftCounts) -> list[Shift]:
     """Of each watched column, and last of the predictions."""
     features = model.encoder.features[:MOST_COLUMNS]
-    wordings = [_Wording(own.name, own.drift_names, own.drift_noun, own.unseen_noun) for own in features]
-    wordings.append(_Wording("predictions", model.task.labels))
+    wordings = [
+        [_Wording(own.name, names, own.drift_noun, own.unseen_noun) for names in own.drift_parts] for own in features
+    ]
+    wordings.append([_Wording("predictions", model.task.labels)])
     before = np.split(baseline.counts, baseline.starts[1:])
     now = np.split(counts.bins, baseline.starts[1:])
-    return [_shift(wording, baseline.edges[k], before[k], now[k]) for k, wording in enumerate(wordings)]
+    histograms = zip(baseline.edges, before, now, strict=True)
+    return [_largest([_shift(wording, *next(histograms)) for wording in parts]) for parts in wordings]
+
+
+def _largest(shifts: list[Shift]) -> Shift:
+    """Of the shifts of one feature's parts. Its gaps and unseen values are counted in the first."""
+    largest = max(shifts, key=lambda shift: (shift.drifted, shift.distance))
+    largest.gaps = shifts[0].gaps
+    largest.unseen = shifts[0].unseen
+    return largest
 
 
 def _shift(wording: _Wording, edges: Floats, before: Floats, now: Floats) -> Shift:
@@ -113,7 +124,8 @@ def _largest_move(wording: _Wording, edges: Floats, before: Floats, now: Floats)
     moves = [("gaps", before[GAP_BIN], now[GAP_BIN]), (unseen, before[UNSEEN_BIN], now[UNSEEN_BIN])]
     if names:
         # On a tie, the value that rose says more than the one that made room for it.
-        code = int(np.abs(now - before + 1e-9)[FIRST_BIN:].argmax())
+        # A bin with no name only holds the other rows.
+        code = int((np.abs(now - before + 1e-9)[FIRST_BIN:] * list(map(bool, names))).argmax())
         moves.append((quoted([names[code]]), before[FIRST_BIN + code], now[FIRST_BIN + code]))
     else:
         below = [np.cumsum(shares[FIRST_BIN:]) for shares in (before, now)]

@@ -31,6 +31,7 @@ def read_labels(
     hints = Hints(is_header, model.facts.options["decimal"])
     table = open_table(file, options, limits, hints, model.facts.given.get("encoding"), cancellation)
     id_place, label_place = _places(model, table.names, options)
+    table.require([id_place, label_place])
     missing = CustomGaps(model.encoder.missing + table.style.missing)
     labels = {}
     for batch in table.data_batches():

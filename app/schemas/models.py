@@ -11,7 +11,7 @@ from app.schemas.reports import CrossValidation
 
 class FeatureInfo(BaseModel):
     name: str
-    type: str = Field(description="number, category, date or text.")
+    type: str = Field(description="number, category, date, duration, text or tags.")
 
 
 class Importance(BaseModel):

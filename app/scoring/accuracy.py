@@ -46,7 +46,19 @@ class LabelledRows:
         self.failed = 0
         self._first_unlabelled = ""
         self.first_failure = ""
+        self.broken = 0  # those of the failed rows that could not even be split into cells
         self._totals: list[Notice] = []
+        binding.table.require([] if binding.target is None else [binding.target])
+
+    def batches(self) -> Iterator[Batch]:
+        """The table's rows of data. A row of the wrong length counts as failed."""
+
+        def count(sentence: str) -> None:
+            self.failed += 1
+            self.broken += 1
+            self.first_failure = self.first_failure or sentence
+
+        return self._binding.table.data_batches(count)
 
     def read_all(self, batches: Iterable[Batch]) -> Iterator[Usable]:
         """The usable rows of each batch, less a first or last row that totals the rest. The order may change."""
@@ -110,7 +122,8 @@ class LabelledRows:
 
     def check_enough_usable(self, count: int) -> None:
         if self.failed > count:
-            raise Errors.not_a_number(f"Most rows cannot be scored. {self.first_failure}")
+            code = Errors.broken_row if self.broken > self.failed / 2 else Errors.not_a_number
+            raise code(f"Most rows cannot be scored. {self.first_failure}")
         if not count:
             found = f"holds only {quoted(self.unknown_labels)}" if self.unknown_labels else "is empty"
             raise Errors.no_labels(
@@ -140,12 +153,12 @@ def with_target(binding: Binding, options: LabelOptions) -> Binding:
     return replace(binding, target=likely[0])
 
 
-def evaluate(binding: Binding, batches: Iterator[Batch]) -> Measured:
+def evaluate(binding: Binding) -> Measured:
     model = binding.model
     labelled = LabelledRows(binding)
     reporter = reporter_of(model.task)
     tally = Tally(reporter.totals)
-    for rows, y, *_ in labelled.read_all(batches):
+    for rows, y, *_ in labelled.read_all(labelled.batches()):
         for results in model.results(rows, y):
             tally.add(results)
     labelled.check_enough_usable(tally.rows)

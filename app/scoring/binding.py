@@ -11,6 +11,7 @@ from app.codes.warnings import Warnings
 from app.columns.encoder import Rows
 from app.errors import counted, quoted
 from app.model.model import Model
+from app.tasks.registry import target_of
 
 if TYPE_CHECKING:  # it loads pyarrow, which JSON requests do without
     from app.tables.table import Table
@@ -25,6 +26,16 @@ class Binding:
     features: list[int]  # each feature's column in the file
     target: int | None
 
+    @property
+    def number_places(self) -> set[int]:
+        """The file's columns that the model reads as numbers."""
+        encoder = self.model.encoder
+        pairs = zip(self.features, encoder.features, strict=False)
+        places = {*self.features} if encoder.takes_matrix else {place for place, own in pairs if not own.is_textual}
+        if self.target is not None and target_of(self.model.task).column_type == "number":
+            places.add(self.target)
+        return places
+
     def read(self, batch: Batch) -> Rows:
         return self.model.encoder.read(batch, self.features)
 
@@ -36,11 +47,14 @@ def bind_named(model: Model, table: "Table") -> Binding:
     features = model.encoder.features
     label = model.columns.index(model.facts.target) if model.facts.target else None
     if table.header is not None:
+        # The model may know the columns by one row of a header that has several.
+        for names in (table.names, *table.other_names):
+            places = model.locate(names)
+            found = [place for feature in features if (place := places[feature.position]) is not None]
+            if len(found) == len(features):
+                return Binding(model, table, found, None if label is None else places[label])
         places = model.locate(table.names)
-        found = [place for feature in features if (place := places[feature.position]) is not None]
-        if len(found) == len(features):
-            return Binding(model, table, found, None if label is None else places[label])
-        if model.facts.options["header"] or found:
+        if model.facts.options["header"] or any(places[feature.position] is not None for feature in features):
             missing = [feature.name for feature in features if places[feature.position] is None]
             detail = f"The file lacks {quoted(missing)}. Its columns are {quoted(table.names, 30)}."
             raise Errors.missing_column(detail, missing)

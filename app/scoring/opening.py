@@ -76,8 +76,11 @@ def _hints(model: Model) -> Hints:
         return False if is_data else None
 
     only_column = features[0].name if len(features) == 1 else None
-    return Hints(is_header, model.facts.options["decimal"], only_column, model.encoder.all_numbers)
+    tag_columns = tuple(feature.name for feature in features if feature.reads_lists)
+    return Hints(is_header, model.facts.options["decimal"], only_column, model.encoder.all_numbers, tag_columns)
 
 
 def bind(model: Model, table: Table) -> Binding:
-    return (bind_numbered if isinstance(model.encoder, VectorEncoder) else bind_named)(model, table)
+    binding = (bind_numbered if isinstance(model.encoder, VectorEncoder) else bind_named)(model, table)
+    table.require(binding.features)
+    return binding

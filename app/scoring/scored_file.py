@@ -44,8 +44,8 @@ class ScoredFile:
         self._extras = extras
         self._input_warnings = InputWarnings(model.encoder)
         table = binding.table
-        kept = listed_columns(table.names, options.keep, "keep") if options.keep else list(range(len(table.names)))
-        self.writer = WRITERS[options.output](table, list(dict.fromkeys(kept)))
+        kept = list(dict.fromkeys(listed_columns(table.names, options.keep, "keep"))) if options.keep else None
+        self.writer = WRITERS[options.output](table, kept, binding.number_places)
         self._listener = listener
         self._id_place = find_column(table.names, options.id_column, "id_column") if options.id_column else None
         if options.id_column and listener is None:
@@ -72,7 +72,7 @@ class ScoredFile:
             row_warnings: dict[int, str] = {}
             for line, issue in batch.issues.items():
                 messages = row_warnings if issue.is_data else errors
-                messages[int(np.searchsorted(batch.lines, line))] = f"{batch.unit} {line} {issue.text}."
+                messages[int(np.searchsorted(batch.lines, line))] = f"{batch.line_name(line)} {issue.text}."
             has_answer = np.ones(len(batch), dtype=bool)
             has_answer[list(errors)] = False
             self._input_warnings.add(rows, batch, self._binding.features, has_answer)

@@ -41,7 +41,7 @@ def evaluate(
     from app.scoring import accuracy, opening
 
     bound = accuracy.with_target(opening.open_for(served.model, file, options, limits, cancellation), options)
-    return served.identity | accuracy.evaluate(bound, bound.table.data_batches()).model_dump()
+    return served.identity | accuracy.evaluate(bound).model_dump()
 
 
 def feedback_labels(
@@ -61,11 +61,12 @@ def drift_of(
     bound = replace(opening.open_for(model, file, options, limits, cancellation), target=None)
     reader = accuracy.LabelledRows(bound)
     counts = DriftCounts.empty(model)
-    for batch in bound.table.data_batches() if model.baseline else ():
+    for batch in reader.batches() if model.baseline else ():
         rows, _, _, failures = reader.read(batch)
         for some, answers in model.answer_in_blocks(rows, Extras()):
             counts += DriftCounts.of_answered(model, rows.take(some), answers)
         counts += DriftCounts.of_failed(model, failures)
+    counts += DriftCounts.of_failed(model, [[]] * reader.broken)
     report = Drift(**served.identity, **drift.compare(model, counts))
     report.warnings = bound.table.notices + reader.notices()
     if reader.failed:

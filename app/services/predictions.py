@@ -61,7 +61,7 @@ def predict(
         raise Errors.invalid_body(
             'Send an object: the columns by name, {"features": [...]} or {"instances": [ROW, ...]}.'
         )
-    # A column may itself be called "instances" or "features", but it never holds a list.
+    # A column may itself be called "instances" or "features". Only a list, alone in the body, is taken for rows.
     if "instances" in body and type(body["instances"]) in _LISTS and body.keys() <= {"instances", "ids"}:
         rows = body["instances"]
         check_batch(len(rows), max_rows)

@@ -2,22 +2,18 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from datetime import date, time
-from decimal import Decimal
 from itertools import chain
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from app.arrays import Floats, Ints, Matrix, stacked
-from app.cells.batch import NUMBER_TYPES, Batch, Cell, Cells, ListBatch, Style, nested
+from app.cells.batch import Batch, Cell, Cells, ListBatch, Locator, Style, nested
 from app.codes.errors import Errors
 from app.codes.warnings import Warnings
 from app.errors import ServiceError
-
-_PLAIN_NUMBER = r"^ *[+-]?(\d+(\{0}\d*)?|\{0}\d+)([eE][+-]?\d+)? *$"
+from app.tables.arrow_columns import as_floats, chunks_of, in_usual_type, python_cells
 
 
 class RowIssue(NamedTuple):
@@ -29,12 +25,12 @@ class RowIssue(NamedTuple):
 
 
 class FileBatch(Batch):
-    def __init__(self, lines: Ints, style: Style, unit: str) -> None:
+    def __init__(self, lines: Ints, style: Style, line_name: Locator) -> None:
         self.lines = lines
         self.style = style
-        self.unit = unit  # "Line" or "Row": what messages call the numbers in `lines`
+        self.line_name = line_name  # what messages call a number in `lines`
         self.issues: dict[int, RowIssue] = {}  # by line
-        self.location = lambda row: f"{unit} {lines[row]}"
+        self.location = lambda row: line_name(int(lines[row]))
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -71,8 +67,8 @@ class FileBatch(Batch):
 class ValueBatch(FileBatch):
     """Typed cells from a workbook or from JSON, where one column can mix types."""
 
-    def __init__(self, values: list[Cell], width: int, lines: Ints, style: Style, unit: str) -> None:
-        super().__init__(lines, style, unit)
+    def __init__(self, values: list[Cell], width: int, lines: Ints, style: Style, line_name: Locator) -> None:
+        super().__init__(lines, style, line_name)
         self._list = ListBatch(values, width, self.location)
 
     def numbers(self, places: Sequence[int]) -> Floats:
@@ -90,20 +86,22 @@ class ValueBatch(FileBatch):
     def take(self, rows: Ints) -> Self:
         width = self._list.width
         values = chain.from_iterable(self._list.values[row * width : (row + 1) * width] for row in rows.tolist())
-        return type(self)(list(values), width, self.lines[rows], self.style, self.unit)
+        return type(self)(list(values), width, self.lines[rows], self.style, self.line_name)
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
         values = list(chain.from_iterable(part._list.values for part in parts))
         lines = np.concatenate([part.lines for part in parts])
-        return cls(values, parts[0]._list.width, lines, parts[0].style, parts[0].unit)
+        return cls(values, parts[0]._list.width, lines, parts[0].style, parts[0].line_name)
 
 
 class ArrowBatch(FileBatch):
     """Text from a delimited file, or Parquet's typed columns. A LIBSVM file also brings `vectors`."""
 
-    def __init__(self, columns: list[Any], lines: Ints, style: Style, unit: str, vectors: Matrix = None) -> None:
-        super().__init__(lines, style, unit)
+    def __init__(
+        self, columns: list[Any], lines: Ints, style: Style, line_name: Locator, vectors: Matrix = None
+    ) -> None:
+        super().__init__(lines, style, line_name)
         self.columns = columns
         self._vectors = vectors
         self._plain_places: set[int] = set()
@@ -119,8 +117,8 @@ class ArrowBatch(FileBatch):
             by_type_and_mark.setdefault((self.columns[place].type, mark), []).append(k)
         found = np.empty((len(places), len(self)))
         for (_, mark), group in by_type_and_mark.items():
-            cells = pa.chunked_array(list(chain.from_iterable(_chunks(self.columns[places[k]]) for k in group)))
-            values, are_plain = _as_floats(cells.combine_chunks() if len(self) < 1000 else cells, mark or ".")
+            cells = pa.chunked_array(list(chain.from_iterable(chunks_of(self.columns[places[k]]) for k in group)))
+            values, are_plain = as_floats(cells.combine_chunks() if len(self) < 1000 else cells, mark or ".")
             found[group] = values.to_numpy(zero_copy_only=False).reshape(len(group), -1)
             if are_plain:
                 self._plain_places.update(places[k] for k in group)
@@ -134,26 +132,27 @@ class ArrowBatch(FileBatch):
 
     def cells(self, place: int, rows: Ints | None = None) -> Cells:
         column = self.columns[place] if rows is None else self.columns[place].take(rows)
+        column = in_usual_type(column)
         if pa.types.is_nested(column.type):
-            return ListBatch(column.to_pylist(), 1, self.location).cells(0)
+            return ListBatch(python_cells(column), 1, self.location).cells(0)
         if pa.types.is_null(column.type):
             return Cells([None], np.zeros(len(column), dtype=np.int32))
-        coded = pa.chunked_array(_chunks(column)).dictionary_encode().combine_chunks()
-        values = _python_values(coded.dictionary)
+        coded = pa.chunked_array(chunks_of(column)).dictionary_encode().combine_chunks()
+        values = python_cells(coded.dictionary)
         codes = coded.indices.cast(pa.int32()).fill_null(len(values)).to_numpy()
-        if pa.types.is_dictionary(column.type) or coded.null_count:
+        if coded.null_count:
             used, codes = np.unique(codes, return_inverse=True)
             values = [values[code] if code < len(values) else None for code in used.tolist()]
         return Cells(values, codes)
 
     def typed(self, place: int) -> list[Cell]:
-        return _python_values(self.columns[place])
+        return python_cells(self.columns[place])
 
     def texts(self, place: int) -> pa.Array:
         column = self.columns[place]
         if column.type == pa.string():
             return column.fill_null("") if column.null_count else column
-        if pa.types.is_integer(column.type) or pa.types.is_floating(column.type) or pa.types.is_decimal(column.type):
+        if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
             return column.cast(pa.string()).fill_null("")
         return pa.array(list(map(cell_text, self.typed(place))), pa.string())
 
@@ -162,7 +161,7 @@ class ArrowBatch(FileBatch):
         is_slice = len(rows) > 0 and rows[-1] - rows[0] == len(rows) - 1
         chosen = pa.array(rows)
         columns = [column.slice(rows[0], len(rows)) if is_slice else column.take(chosen) for column in self.columns]
-        taken = type(self)(columns, self.lines[rows], self.style, self.unit, vectors)
+        taken = type(self)(columns, self.lines[rows], self.style, self.line_name, vectors)
         taken._plain_places = set(self._plain_places)
         return taken
 
@@ -172,9 +171,9 @@ class ArrowBatch(FileBatch):
         if len(parts) == 1:
             return first
         pieces = zip(*(part.columns for part in parts), strict=True)
-        columns = [pa.chunked_array(list(chain.from_iterable(map(_chunks, column)))) for column in pieces]
+        columns = [pa.chunked_array(list(chain.from_iterable(map(chunks_of, column)))) for column in pieces]
         vectors = None if first._vectors is None else stacked([part._vectors for part in parts])
-        return cls(columns, np.concatenate([part.lines for part in parts]), first.style, first.unit, vectors)
+        return cls(columns, np.concatenate([part.lines for part in parts]), first.style, first.line_name, vectors)
 
 
 def cell_text(cell: Cell) -> str:
@@ -184,50 +183,6 @@ def cell_text(cell: Cell) -> str:
     if isinstance(cell, list | dict):
         return nested(cell)
     return "" if cell is None or cell != cell else str(cell)
-
-
-def _chunks(column: Any) -> list[pa.Array]:
-    return list(column.chunks) if isinstance(column, pa.ChunkedArray) else [column]
-
-
-def _python_values(column: Any) -> list[Cell]:
-    if column.type in (pa.float32(), pa.float16()):
-        column = _as_floats(column, ".")[0]
-    if pa.types.is_timestamp(column.type) and column.type.unit == "ns":
-        column = column.cast(pa.timestamp("us", column.type.tz), safe=False)
-    values: list[Cell] = column.to_pylist()
-    if pa.types.is_decimal(column.type):
-        return [str(value) if isinstance(value, Decimal) else value for value in values]
-    if pa.types.is_string(column.type) or all(_is_scalar_cell(value) for value in values[:50]):
-        return values
-    return [value.decode(errors="replace") if isinstance(value, bytes) else value for value in values]
-
-
-def _is_scalar_cell(value: Cell) -> bool:
-    return type(value) in NUMBER_TYPES or isinstance(value, str | bool | date | time)
-
-
-def _as_floats(cells: Any, decimal: str) -> tuple[Any, bool]:
-    """The cells as float64, with null where one is not a plain number, and whether all are known to be plain."""
-    kind = cells.type
-    if pa.types.is_integer(kind) or kind == pa.float64():
-        return cells.cast(pa.float64(), safe=False), True
-    if kind == pa.float16():
-        return cells.cast(pa.float64()), True
-    if kind == pa.float32() or pa.types.is_decimal(kind):
-        # Cast by way of text, so that a float32 0.1 becomes the same float64 as the 0.1 in a CSV.
-        return cells.cast(pa.string()).cast(pa.float64()), True
-    if kind != pa.string():
-        return pa.nulls(len(cells), pa.float64()), False
-    if decimal == ".":
-        try:
-            cells[:: max(1, len(cells) // 256)].cast(pa.float64())  # a sample first: failing on many is slow
-            return cells.cast(pa.float64()), True
-        except pa.ArrowInvalid:
-            pass
-    plain = pc.if_else(pc.match_substring_regex(cells, _PLAIN_NUMBER.format(decimal)), cells, None)
-    plain = pc.ascii_trim(plain, " ")
-    return (plain if decimal == "." else pc.replace_substring(plain, ",", ".")).cast(pa.float64()), False
 
 
 def no_rows() -> ServiceError:

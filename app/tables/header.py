@@ -2,8 +2,9 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from itertools import pairwise
 
 from app.cells import numbers
@@ -14,6 +15,8 @@ from app.codes.warnings import Warnings
 from app.errors import counted, quoted
 from app.options import ReadOptions
 from app.schemas import Notice
+from app.tables import header_rows
+from app.tables.header_rows import has_no_numbers
 from app.tables.records import Record, used_width
 
 MAX_TITLE_ROWS = 50
@@ -31,6 +34,7 @@ class TableHead:
     first_line: int  # of the data
     sample: list[list[str]]  # the first data rows that have the right number of cells
     notices: list[Notice]
+    header_rows: Sequence[list[str]] = ()  # the single rows, if `header` joins several
 
 
 def find_head(records: list[Record], options: ReadOptions, max_columns: int, judge: HeaderJudge | None) -> TableHead:
@@ -42,12 +46,15 @@ def find_head(records: list[Record], options: ReadOptions, max_columns: int, jud
     width = max(used_width(record.cells) for record in records if len(record.cells) == length)
     check_width(width, max_columns)
     start = _count_title_rows(records, width) if options.skip_rows is None else 0
-    first, *rest = records[start:]
+    start, stacked = _header_stack(records, start, width) if options.header is not False else (start, [])
+    first, *rest = records[start + max(len(stacked) - 1, 0) :]
+    if stacked:
+        first = first._replace(cells=reduce(lambda lower, upper: header_rows.joined(upper, lower), reversed(stacked)))
     body = [record.cells[:width] for record in rest if used_width(record.cells) <= width <= len(record.cells)]
     # numpy.savetxt writes its header as a comment.
     cells = first.cells[1:] if first.cells[0] == "#" and len(first.cells) == width + 1 else first.cells
     first_row = _with_row_names(cells, body, width)
-    has_header = options.header
+    has_header = True if stacked else options.header
     if has_header is None and judge is not None:
         has_header = judge(first_row)
     if has_header is None:
@@ -66,13 +73,44 @@ def find_head(records: list[Record], options: ReadOptions, max_columns: int, jud
     header = [cell.strip() for cell in first_row[: max(width, used_width(first_row))]]
     body = [row for row in body if not repeats_header(header, row)]
     if len(first_row) > len(cells):
-        message = "The header is one name short, so the first column was taken for row names, as R writes them."
+        message = "The header is one name short, so its names were given to the last columns. The first is 'x1'."
         notices.append(Warnings.row_names_guessed(message))
-    if len(rest) > 2 and body and body[0] == rest[0].cells[:width] and _is_second_header(body[0], body[1:]):
-        message = f"Skipped line {rest[0].line}, which looks like a second header: {quoted(body[0], 4)}."
+    skipped = header_rows.count_header_like(body)
+    if skipped and body[:skipped] == [record.cells[:width] for record in rest[:skipped]]:
+        lines = (
+            f"line {rest[0].line}, which looks"
+            if skipped == 1
+            else f"{skipped} lines from line {rest[0].line}, which look"
+        )
+        message = f"Skipped {lines} like a second header: {quoted(body[0], 4)}."
         notices.append(Warnings.second_header_skipped(message))
-        return TableHead(header, len(header), rest[1].line, body[1:], notices)
-    return TableHead(header, len(header), rest[0].line, body, notices)
+        rest = rest[skipped:]
+        body = body[skipped:]
+    single_rows = [*stacked, *map(header_rows.unspread, stacked)]
+    return TableHead(header, len(header), rest[0].line, body, notices, single_rows)
+
+
+def _header_stack(records: list[Record], start: int, width: int) -> tuple[int, list[list[str]]]:
+    """The rows of a header that groups its columns, and the place of the first. `start` and no rows for any other."""
+    top = [(record.cells + [""] * width)[:width] for record in records[: start + 100]]
+
+    def is_above_next(place: int) -> bool:
+        """The next row may itself head groups, and then repeats its cells, so it is judged with the one below."""
+        if place + 2 >= len(top):
+            return False
+        lower, *body = top[place + 1 :]
+        if len(body) > 1 and header_rows.heads_groups(lower, body[0], body[1:]):
+            lower = header_rows.joined(lower, body.pop(0))
+        return header_rows.heads_groups(top[place], lower, body)
+
+    while start and used_width(top[start - 1]) > 1 and header_rows.stands_above_header(top[start - 1], top[start]):
+        if not is_above_next(start - 1):
+            break
+        start -= 1
+    end = start
+    while end - start < header_rows.MOST_ROWS and is_above_next(end):
+        end += 1
+    return start, top[start : end + 1] if end > start else []
 
 
 def check_width(count: int, limit: int) -> None:
@@ -93,23 +131,6 @@ def _title_notices(titles: list[Record]) -> list[Notice]:
     return [Warnings.title_skipped(message)]
 
 
-def _is_second_header(cells: list[str], body: list[list[str]]) -> bool:
-    """Whether the row under the header holds units or longer names: text above numbers that never recurs below."""
-    if not _has_no_numbers(cells) or len(cells) < 2:
-        return False
-    above_numbers = 0
-    for place, cell in enumerate(cells[:200]):
-        below = [row[place].strip() for row in body[:500] if not is_number_gap(row[place])]
-        if not is_number_gap(cell):
-            if cell.strip() in below:
-                return False
-            above_numbers += bool(below) and all(map(numbers.is_number, below[:50]))
-    # One word above numbers may be a bad cell in a row to score, so it counts only if the table seems to have labels.
-    has_label_column = any(len({row[place] for row in body}) <= len(body) / 2 for place in (0, -1))
-    words = [cell for cell in cells if cell.strip()]
-    return above_numbers > 0 and (len(set(words)) > 1 if above_numbers > 1 else has_label_column)
-
-
 def usual_length(records: list[Record]) -> int:
     """The most common number of cells in a record."""
     # Titles may outnumber the rows of a short table, so the later records count twice.
@@ -123,31 +144,27 @@ def _count_filled(cells: list[str]) -> int:
     return sum(bool(cell.strip()) for cell in cells)
 
 
-def _has_no_numbers(cells: list[str]) -> bool:
-    return not any(map(numbers.is_number, cells[:500]))
-
-
 def _count_title_rows(records: list[Record], width: int) -> int:
     """How many records at the top are titles or comments, and so not part of the table."""
     top = records[:MAX_TITLE_ROWS]
     for place, record in enumerate(top):
         cells = record.cells
-        is_short = len(cells) < width and (len(cells) < width - 1 or len(cells) == 1 or not _has_no_numbers(cells))
-        is_one_cell = width > 1 and used_width(cells) == 1 and _has_no_numbers(cells)
+        is_short = len(cells) < width and (len(cells) < width - 1 or len(cells) == 1 or not has_no_numbers(cells))
+        is_one_cell = width > 1 and used_width(cells) == 1 and has_no_numbers(cells)
         # A spreadsheet pads its title rows to the table's width.
         is_half_empty = _count_filled(cells) <= width / 2 and not numbers.is_number(cells[0])
         # A title with separators in it can be as long as a row, but it is not what names the columns.
         is_above_header = _has_header_above_numbers(records[place + 1 : place + 6], width)
         is_partial_header = (
             used_width(cells) < width
-            and _has_no_numbers(cells)
+            and has_no_numbers(cells)
             and _has_header_above_numbers(records[place + 1 : place + 3], width)
         )
         # A comment can be as long as a row, but so can a header that is written as one.
         is_comment = (
             cells[0].startswith("#") and place + 1 < len(records) and records[place + 1].cells[0].startswith("#")
         )
-        is_comment = is_comment and _has_no_numbers(records[place + 1].cells[1:]) and _has_no_numbers(cells[1:2])
+        is_comment = is_comment and has_no_numbers(records[place + 1].cells[1:]) and has_no_numbers(cells[1:2])
         if not (
             is_short
             or is_one_cell
@@ -163,19 +180,24 @@ def _has_header_above_numbers(records: list[Record], width: int) -> bool:
     """Whether one of these records is a full row of words, with numbers in the row below."""
     return any(
         _count_filled(record.cells) >= max(width - 1, 2)
-        and _has_no_numbers(record.cells)
-        and not _has_no_numbers(below.cells)
+        and has_no_numbers(record.cells)
+        and not has_no_numbers(below.cells)
         for record, below in pairwise(records)
     )
 
 
 def _with_row_names(cells: list[str], body: list[list[str]], width: int) -> list[str]:
-    """The first row, with a blank name put in front if it is a header from R, which leaves its row names unnamed."""
+    """The first row, with a blank name put in front if it is a header that leaves row names or labels unnamed."""
     names = [row[0] for row in body]
-    if len(cells) != width - 1 or len(set(names)) != len(names) or not _has_no_numbers(cells):
+    if len(cells) != width - 1 or not has_no_numbers(cells):
+        return cells
+    # Repeated words are labels. Were the last column words too, it might as well be the one that lacks its name.
+    if len(set(names)) != len(names) and not (
+        has_no_numbers(names) and all(numbers.is_number(row[-1]) for row in body[:50])
+    ):
         return cells
     row_numbers = [int(name) for name in names if name.strip().isdecimal() and len(name) < 12]
-    are_names = _has_no_numbers(names) or (
+    are_names = has_no_numbers(names) or (
         len(row_numbers) == len(names) and (1 in row_numbers or row_numbers == sorted(row_numbers))
     )
     # R writes NA for a gap. A last column with empty cells is more likely notes beside the table.
@@ -185,11 +207,11 @@ def _with_row_names(cells: list[str], body: list[list[str]], width: int) -> list
 def _looks_like_header(cells: list[str], body: list[list[str]]) -> bool:
     """Whether the first row names the columns, judged by how each of its cells differs from those below it."""
     cells = [cell.strip() for cell in cells]
-    if _has_no_numbers(cells) and not all(map(_has_no_numbers, body[:5])):
+    if has_no_numbers(cells) and not all(map(has_no_numbers, body[:5])):
         body = [row for row in body if not repeats_header(cells, row)]
     leading_names = [cell for cell in cells if cell][:-1]
     if not body:
-        return _has_no_numbers(cells)
+        return has_no_numbers(cells)
     if len(leading_names) > 2 and leading_names == [str(k) for k in range(len(leading_names))]:
         # pandas names columns 0, 1, 2, ...; as data, such a row would be a coincidence.
         return cells[-1] not in {row[-1].strip() for row in body} or len(leading_names) > 3
@@ -212,7 +234,7 @@ def _looks_like_header(cells: list[str], body: list[list[str]]) -> bool:
                 evidence -= 0.5
         elif len(set(below)) <= len(below) / 2:
             evidence += 0.4
-    return evidence > 0 or (evidence == 0 and _has_no_numbers(cells))
+    return evidence > 0 or (evidence == 0 and has_no_numbers(cells))
 
 
 def _is_far_from(value: float, cells: list[str]) -> bool:

@@ -13,8 +13,10 @@ from app.codes.warnings import Warnings
 from app.errors import quoted
 from app.tables.batches import FileBatch, RowIssue
 from app.tables.header import repeats_header
+from app.tables.subtotals import Subtotals
 
 HEADER_REPEAT = RowIssue("repeats the header", Warnings.header_repeated)
+_SUBTOTAL = RowIssue("holds totals: it adds up the rows above it", Warnings.totals_skipped)
 _TOTAL_WORDS = "totals?|totaal|totale|sum|summe|gesamt|average|mean|合计|总计|合計|итого"
 _TOTAL = rf"(?i)^\s*((\S+ ){{0,2}}(sub-?)?({_TOTAL_WORDS})|(sub-?)?({_TOTAL_WORDS})( \S+){{1,2}})\s*:?\s*$"
 _SURE_TOTAL = re.compile(r"(sub[- ]?|grand )totals?\b.*", re.IGNORECASE)
@@ -30,6 +32,7 @@ class NonDataRows:
         # The name of a total stands in the first column, or else in the first with text.
         self._total_name_places = {0, next((place for place in range(width) if place not in {*number_places[:50]}), 0)}
         self._total_names_seen = 0
+        self._subtotals = Subtotals(width, number_places, _TOTAL)
 
     def marked(self, batches: Iterator[FileBatch]) -> Iterator[FileBatch]:
         """The batches with empty rows removed, and every other non-data row recorded in `issues`."""
@@ -58,6 +61,7 @@ class NonDataRows:
             self._mark_headers(batch)
             self._mark_notes(batch, has_only_first_cell, is_last)
             self._mark_totals(batch, is_last)
+            self._mark_subtotals(batch, is_last)
         return batch
 
     def _rows_where_all(self, batch: FileBatch, places: range | list[int], test: Callable[[int], Flags]) -> Flags:
@@ -143,6 +147,13 @@ class NonDataRows:
                     batch.issues[int(batch.lines[row])] = RowIssue(
                         f"holds totals, {quoted([name])}", Warnings.totals_skipped
                     )
+
+    def _mark_subtotals(self, batch: FileBatch, is_last: bool) -> None:
+        skipped = [line for line, issue in batch.issues.items() if not issue.is_data]
+        totals = [line for line in skipped if batch.issues[line].code is Warnings.totals_skipped]
+        is_total = np.isin(batch.lines, totals)
+        for row in self._subtotals.find(batch, is_total, np.isin(batch.lines, skipped), is_last):
+            batch.issues[int(batch.lines[row])] = _SUBTOTAL
 
 
 def _is_blank(batch: FileBatch, place: int) -> Flags:

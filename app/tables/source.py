@@ -16,14 +16,16 @@ from typing import IO, cast
 import chardet
 import numpy as np
 
+from app.archives import MOST_PARTS
 from app.cancellation import Cancellation
 from app.codes.errors import Errors
-from app.errors import ServiceError, quoted
+from app.errors import ServiceError
 from app.settings import MB, TableLimits
 
 LONGEST_LINE = 4 * MB
 _HEAD_BYTES = 2**17
 _ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
+_BOOKKEEPING = ("Thumbs.db", "desktop.ini", "_SUCCESS", "_metadata", "_common_metadata")
 _REFUSED_SIGNATURES = {
     b"\xd0\xcf\x11\xe0": "a legacy Excel workbook (.xls), or one with a password. Save it as .xlsx or CSV",
     b"%PDF": "a PDF, not a table. Send a CSV",
@@ -44,6 +46,7 @@ class Source:
         self.cancellation = cancellation
         self.encoding = encoding  # unless given, None for as long as the text is ASCII
         self._usual_encoding = usual_encoding  # given in training; used unless the bytes look like Unicode
+        self.unpacked_size = 0  # as far as it has been read
         self.packed_size = file.seek(0, 2)
         self.head = next(self.raw_pieces(_HEAD_BYTES), b"")
         for signature, kind in _REFUSED_SIGNATURES.items():
@@ -61,16 +64,16 @@ class Source:
 
     def _unpacked(self) -> IO[bytes]:
         self._file.seek(0)
-        signature = self._file.read(4)
+        signature = self._file.read(2)
         self._file.seek(0)
         if signature.startswith(b"\x1f\x8b"):
             return cast(IO[bytes], gzip.GzipFile(fileobj=self._file, mode="rb"))
-        if signature in (b"PK\x03\x04", b"PK\x05\x06"):
-            archive = zipfile.ZipFile(self._file)
-            if not any(name.startswith("xl/") for name in archive.namelist()):
-                return archive.open(_only_member(archive))
-            self._file.seek(0)
-        return self._file
+        if (archive := zip_of_tables(self._file)) is None:
+            return self._file
+        members = table_members(archive)
+        if len(members) > 1:
+            raise Errors.not_one_table("This is a zip of several files, inside another zip. Send all parts in one.")
+        return archive.open(members[0])
 
     def raw_pieces(self, size: int) -> Iterator[bytes]:
         """The unpacked bytes from the start of the file, in pieces of `size` to twice `size`."""
@@ -80,13 +83,13 @@ class Source:
             while piece := stream.read(size):
                 piece += stream.readline(size)  # so that a sample of UTF-8 ends with a whole character
                 total += len(piece)
+                self.unpacked_size = max(self.unpacked_size, total)
                 self.check_size(total)
                 self.cancellation.check()
                 yield piece
 
     def check_size(self, unpacked: float) -> None:
-        if unpacked > (most := self.limits.max_upload_mb) * MB:
-            raise Errors.upload_too_large(f"The file unpacks to more than {most:g} MB (SVM_MAX_UPLOAD_MB).")
+        check_unpacked_size(unpacked, self.limits)
 
     @cached_property
     def seekable(self) -> IO[bytes]:
@@ -163,6 +166,11 @@ class Source:
         return next(self.decoded(_HEAD_BYTES), b"").decode().replace("\r\n", "\n").replace("\r", "\n")
 
 
+def check_unpacked_size(size: float, limits: TableLimits) -> None:
+    if size > (most := limits.max_upload_mb) * MB:
+        raise Errors.upload_too_large(f"The file unpacks to more than {most:g} MB (SVM_MAX_UPLOAD_MB).")
+
+
 def count_byte(byte: bytes, data: bytes) -> int:
     """How often a byte occurs in `data`. NumPy is several times as fast as bytes.count."""
     return int(np.count_nonzero(np.frombuffer(data, np.uint8) == byte[0]))
@@ -182,18 +190,26 @@ def reporting_archive_errors() -> Iterator[None]:
         raise Errors.broken_zip(f"The zip archive or Excel workbook cannot be opened: {error}.") from None
 
 
-def _only_member(archive: zipfile.ZipFile) -> zipfile.ZipInfo:
+def zip_of_tables(file: IO[bytes]) -> zipfile.ZipFile | None:
+    """The file as an archive, or None if it is no zip, or is a workbook."""
+    file.seek(0)
+    archive = zipfile.ZipFile(file) if file.read(4) in (b"PK\x03\x04", b"PK\x05\x06") else None
+    file.seek(0)
+    return None if archive is None or any(name.startswith("xl/") for name in archive.namelist()) else archive
+
+
+def table_members(archive: zipfile.ZipFile) -> list[zipfile.ZipInfo]:
     if "mimetype" in archive.namelist():
         raise Errors.not_a_table("The file is an OpenDocument file (.ods). Save it as .xlsx or CSV.")
-    # A Mac adds hidden files of its own.
-    members = [
-        member
-        for member in archive.infolist()
-        if not (member.is_dir() or PurePosixPath(member.filename).name.startswith(".") or "__MACOSX" in member.filename)
-    ]
-    if len(members) != 1:
-        held = quoted([member.filename for member in members]) or "nothing"
-        raise Errors.not_one_table(f"A zip must hold one table, and this one holds {held}.")
-    if members[0].flag_bits & 1:
+    members = [member for member in archive.infolist() if not (member.is_dir() or _is_hidden(member.filename))]
+    if not 0 < len(members) <= MOST_PARTS:
+        raise Errors.not_one_table(f"A zip must hold 1 to {MOST_PARTS} files, and this one holds {len(members):,}.")
+    if any(member.flag_bits & 1 for member in members):
         raise Errors.broken_zip("The zip archive has a password. Send the table without one.")
-    return members[0]
+    return members
+
+
+def _is_hidden(path: str) -> bool:
+    """macOS, Windows, Excel and Spark all leave files of their own in a folder."""
+    name = PurePosixPath(path).name
+    return name.startswith((".", "~$")) or name in _BOOKKEEPING or "__MACOSX" in path

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterable, Iterator, Set
+from collections.abc import Callable, Iterable, Iterator, Set
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
@@ -10,12 +10,13 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from app.cells import numbers
+from app.cells import numbers, tags
 from app.cells.batch import Cell, Style
 from app.cells.gaps import is_number_gap
+from app.cells.names import match_names
 from app.codes.errors import Errors
 from app.codes.warnings import Warnings
-from app.errors import counted
+from app.errors import ServiceError, counted
 from app.options import ReadOptions, split_list
 from app.schemas import Notice
 from app.tables.batches import FileBatch, RowIssue, ValueBatch, cell_text, no_rows
@@ -37,10 +38,11 @@ class Hints:
     decimal: str | None = None  # the training file's decimal mark
     only_column: str | None = None  # the name of the model's feature, if it has just one
     holds_numbers: bool = False  # whether all of the model's features are numbers
+    tag_columns: tuple[str, ...] = ()  # the names of the model's features whose cells are lists
 
 
 class Table(ABC):
-    format: ClassVar[str]
+    format: str
     unit = "Line"  # what messages call a row's number
     is_text: ClassVar[bool] = True
     may_have_non_data_rows: ClassVar[bool] = True  # such as notes, totals and empty rows
@@ -49,17 +51,23 @@ class Table(ABC):
 
     header: list[str] | None  # as written in the file
     names: list[str]  # unique, and never blank
+    other_names: list[list[str]]  # under a header of several rows, the names that each row alone would give
     sample: list[list[str]]  # the first data rows that have the right number of cells
     style: Style
     delimiter = ","
     category_places: Set[int] = frozenset()  # the columns that the file itself calls categories
     # Set by a format, such as LIBSVM, in which one fixed column is the label and all the others are features.
     label_place: int | None = None
+    weight_place: int | None = None  # set by a format whose rows can carry weights
+    # What a Parquet file holds beside its table. The index's columns follow the table's own in each batch.
+    index_names: tuple[str, ...] = ()
+    arrow_metadata: dict[bytes, bytes] | None = None
 
     def __init__(self, source: Source, options: ReadOptions, hints: Hints) -> None:
         self.source = source
         self.options = options
         self.hints = hints
+        self.faults: dict[int, ServiceError] = {}  # why a column cannot be used, by its place
         self._notices: list[Notice] = []
         self._first_issues: dict[Warnings, tuple[int, RowIssue]] = {}
         self._issue_counts: Counter[Warnings] = Counter()
@@ -88,6 +96,7 @@ class Table(ABC):
         check_width(head.width, self.source.limits.max_columns)
         self.header = None if self.options.header is False else head.header
         self.names, name_notices = column_names(self.header or [""] * head.width)
+        self.other_names = [column_names(row)[0] for row in head.header_rows]
         self.sample = head.sample
         self.first_line = head.first_line
         decimal = self.options.decimal or decimal
@@ -95,13 +104,21 @@ class Table(ABC):
         if decimal is None:
             # Where numbers are typed, a separator says nothing of the mark.
             separator = self.delimiter if text_sample is None else ","
-            decimal, decimal_by_column, decimal_notices = find_decimal_marks(
-                head.sample if text_sample is None else text_sample, separator, self.hints.decimal
-            )
+            sample = self._without_tags(head.sample if text_sample is None else text_sample)
+            decimal, decimal_by_column, decimal_notices = find_decimal_marks(sample, separator, self.hints.decimal)
             self._notices += decimal_notices
         missing = tuple(split_list(self.options.missing))
         self.style = Style(decimal, decimal_by_column, self.options.date_order, missing, fills_any_gap=True)
         self._notices += head.notices + name_notices
+
+    def _without_tags(self, sample: list[list[str]]) -> list[list[str]]:
+        """The sample with its columns of tags blanked, so that 1,3 there does not make the comma a decimal mark."""
+        named = [*self.hints.tag_columns, *self.options.tag_columns]
+        if not named:
+            return sample
+        places = {match_names([name], self.names)[0] for name in named}
+        places |= {place for place, cells in enumerate(zip(*sample, strict=False)) if tags.are_lists([*set(cells)])}
+        return [["" if place in places else cell for place, cell in enumerate(row)] for row in sample]
 
     def detect_layout(self, rows: Iterable[tuple[int, list[Cell]]]) -> None:
         """Find the header among rows of typed cells, each with its line number, and call `set_layout`."""
@@ -122,7 +139,7 @@ class Table(ABC):
                 values += cells[:width] + [None] * (width - len(cells))
                 if any(cell not in (None, "") for cell in cells[width:]):
                     issues[line] = RowIssue(f"has a cell beyond the table's {counted(width, 'column')}")
-            batch = ValueBatch(values, width, np.array([line for line, _ in batch_rows]), self.style, self.unit)
+            batch = ValueBatch(values, width, np.array([line for line, _ in batch_rows]), self.style, self.line_name)
             batch.issues = issues
             yield batch
 
@@ -152,14 +169,19 @@ class Table(ABC):
                     self._issue_counts[issue.code] += 1
             yield batch
 
-    def data_batches(self) -> Iterator[FileBatch]:
-        """Only the rows of data. Raises an error at the first row that cannot be read."""
+    def data_batches(self, on_broken_row: Callable[[str], None] | None = None) -> Iterator[FileBatch]:
+        """Only the rows of data. A row that cannot be read is an error, unless `on_broken_row` is there to be told."""
         is_empty = True
         for batch in self.batches():
             for line, issue in sorted(batch.issues.items()):
-                if issue.code is None:
+                if issue.code is None and on_broken_row:
+                    on_broken_row(f"{self.line_name(line)} {issue.text}.")
+                    is_empty = False
+                elif issue.code is None:
                     advice = ", or give `delimiter` if the separator is wrong" * (self.format == "csv")
-                    raise Errors.broken_row(f"{self.unit} {line} {issue.text}. Mend it{advice}.", options=["delimiter"])
+                    raise Errors.broken_row(
+                        f"{self.line_name(line)} {issue.text}. Mend it{advice}.", options=["delimiter"]
+                    )
             if skipped := [line for line, issue in batch.issues.items() if not issue.is_data]:
                 batch = batch.take(np.flatnonzero(~np.isin(batch.lines, skipped)))
             if len(batch):
@@ -167,6 +189,19 @@ class Table(ABC):
                 yield batch
         if is_empty:
             raise no_rows()
+
+    def line_name(self, line: int) -> str:
+        return f"{self.unit} {line}"
+
+    @property
+    def share_read(self) -> float:
+        return self.source.share_read
+
+    def require(self, places: Iterable[int]) -> None:
+        """Raise the fault of the first of these columns that has one."""
+        for place in places if self.faults else ():
+            if place in self.faults:
+                raise self.faults[place]
 
     def add_notice(self, notice: Notice) -> None:
         self._notices.append(notice)
@@ -180,7 +215,7 @@ class Table(ABC):
             found.insert(0, Warnings.encoding_guessed(message))
         for code, (line, issue) in self._first_issues.items():
             others = self._issue_counts[code] - 1
-            message = f"{self.unit} {line} {issue.text}{'' if issue.is_data else ', and was skipped'}."
+            message = f"{self.line_name(line)} {issue.text}{'' if issue.is_data else ', and was skipped'}."
             found.append(code(message + f" The same goes for {others:,} more." * bool(others)))
         return found
 

@@ -7,6 +7,7 @@ import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from datetime import date, datetime, time, timedelta
+from decimal import Decimal
 from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
@@ -16,18 +17,18 @@ import pyarrow.parquet as pq
 import xlsxwriter
 
 from app.cells import numbers
-from app.cells.batch import NUMBER_TYPES, Cell
+from app.cells.batch import NUMBER_TYPES, Cell, Percent
 from app.codes.errors import Errors
 from app.settings import MB
 from app.tables.batches import ArrowBatch, FileBatch, cell_text
+from app.tables.returned_types import SAFE_NUMBER, column_types, with_points
 from app.tables.table import Table
 
-# A number that a spreadsheet would give back as it was written: no leading zero or plus, and at most 15 digits.
-_SAFE_NUMBER = r"^-?(0|[1-9]\d{0,14})(\.\d{1,20})?([eE][+-]?\d\d?)?$"
 # After a sign: words, digits and spaces, with no operator, call or reference to a cell.
 _HARMLESS = re.compile(r"[+-]+(?![A-Za-z]{1,3}\d)[\w .,]*")
 _SHEET_SIZE = (1_048_576, 16_384)
 _TIME_FORMATS = {datetime: "yyyy-mm-dd hh:mm:ss", date: "yyyy-mm-dd", time: "hh:mm:ss", timedelta: "[h]:mm:ss"}
+_FIRST_SHEET_DATE = date(1900, 3, 1)  # Excel has no earlier year, and counts a 29 February 1900
 
 
 class Part(NamedTuple):
@@ -38,9 +39,12 @@ class Part(NamedTuple):
 class Writer(ABC):
     media_type: ClassVar[str]
 
-    def __init__(self, table: Table, kept: list[int]) -> None:
+    def __init__(self, table: Table, kept: list[int] | None, measured: set[int]) -> None:
+        """`kept` are the columns to return, if not all. `measured` are those that the model reads as numbers."""
         self.table = table
-        self.kept = kept
+        self.kept = list(range(len(table.names))) if kept is None else kept
+        self.measured = measured
+        self.index_places = [len(table.names) + k for k in range(len(table.index_names) * (kept is None))]
         # The file's own separator, so that its decimal commas stay numbers where it is opened.
         self.delimiter = table.delimiter.replace(" ", ",")
 
@@ -121,6 +125,7 @@ class XlsxWriter(Writer):
             workbook = xlsxwriter.Workbook(file, options)
             sheet = workbook.add_worksheet()
             styles = {kind: workbook.add_format({"num_format": shape}) for kind, shape in _TIME_FORMATS.items()}
+            percent = workbook.add_format({"num_format": "0.00%"})
             for number, cells in enumerate(self._rows(parts)):
                 if number >= _SHEET_SIZE[0] or len(cells) > _SHEET_SIZE[1]:
                     raise Errors.output_too_large(
@@ -129,9 +134,11 @@ class XlsxWriter(Writer):
                 for place, cell in enumerate(cells):
                     if type(cell) in NUMBER_TYPES and math.isfinite(cell) and (type(cell) is float or abs(cell) < 1e15):
                         sheet.write_number(number, place, cell)
+                    elif type(cell) is Percent:
+                        sheet.write_number(number, place, cell, percent)
                     elif type(cell) is bool:
                         sheet.write_boolean(number, place, cell)
-                    elif type(cell) in styles and not getattr(cell, "tzinfo", None):
+                    elif type(cell) in styles and _fits_a_sheet(cell):
                         sheet.write_datetime(number, place, cell, styles[type(cell)])
                     elif (text := cell_text(cell)) and sheet.write_string(number, place, text):
                         raise Errors.output_too_large(
@@ -142,30 +149,53 @@ class XlsxWriter(Writer):
             yield from iter(partial(file.read, MB), b"")
 
     def _rows(self, parts: Iterator[Part]) -> Iterator[Any]:
+        is_text = self.table.format == "csv"
+        types = column_types(self.table, [place for place in self.kept if is_text and place not in self.measured], ())
         for number, part in enumerate(parts):
             if number == 0:
-                yield self.names(part, self.table.header or self.table.names)
-            given = [self._typed(part.given, place) for place in self.kept]
+                yield [""] * len(self.index_places) + self.names(part, self.table.header or self.table.names)
+            given = [
+                _numbers_and_texts(part.given, place) if types.get(place, is_text) else _sheet_cells(part.given, place)
+                for place in (*self.index_places, *self.kept)
+            ]
             yield from zip(*given, *(column.to_pylist() for column in part.added.values()), strict=True)
 
-    def _typed(self, batch: FileBatch, place: int) -> list[Cell]:
-        cells = batch.typed(place)
-        if self.table.format != "csv":
-            return cells
-        comma = str.maketrans(",.", ".,") if batch.style.of_column(place).decimal == "," else {}
-        return [float(plain) if re.match(_SAFE_NUMBER, plain := cell.translate(comma)) else cell for cell in cells]
+
+def _numbers_and_texts(batch: FileBatch, place: int) -> list[Cell]:
+    pairs = zip(batch.typed(place), with_points(batch, place).to_pylist(), strict=True)
+    return [float(plain) if re.match(SAFE_NUMBER, plain) else cell for cell, plain in pairs]
+
+
+def _sheet_cells(batch: FileBatch, place: int) -> list[Cell]:
+    """Parquet's decimals become numbers, unless they have more digits than a sheet keeps."""
+    cells = batch.typed(place)
+    if isinstance(batch, ArrowBatch) and pa.types.is_decimal(batch.columns[place].type):
+        return [float(cell) if cell and Decimal(f"{float(cell):.15g}") == Decimal(cell) else cell for cell in cells]
+    return cells
+
+
+def _fits_a_sheet(cell: Cell) -> bool:
+    if isinstance(cell, timedelta):
+        return cell >= timedelta(0)
+    is_too_early = isinstance(cell, date) and cell.toordinal() < _FIRST_SHEET_DATE.toordinal()
+    return not (is_too_early or getattr(cell, "tzinfo", None))
 
 
 class ParquetWriter(Writer):
     media_type = "application/vnd.apache.parquet"
 
     def write(self, parts: Iterator[Part]) -> Iterator[bytes]:
-        kinds = self._kinds()
+        is_typed = self.table.format == "parquet"
+        types = column_types(self.table, () if is_typed else self.kept, self.measured)
         with tempfile.TemporaryFile() as file:
             writer = None
             for part in parts:
-                given = [self._column(part.given, place, kinds.get(place)) for place in self.kept]
+                given = [_arrow_column(part.given, place, types) for place in self.kept]
                 table = pa.table([*given, *part.added.values()], self.names(part, self.table.names))
+                for place, name in zip(self.index_places, self.table.index_names, strict=False):
+                    table = table.append_column(name, _arrow_column(part.given, place, types))
+                if self.index_places:  # by which pandas knows them for its index
+                    table = table.replace_schema_metadata(self.table.arrow_metadata)
                 writer = writer or pq.ParquetWriter(file, table.schema)
                 writer.write_table(table)
             if writer is not None:
@@ -173,45 +203,15 @@ class ParquetWriter(Writer):
             file.seek(0)
             yield from iter(partial(file.read, MB), b"")
 
-    def _kinds(self) -> dict[int, Any]:
-        """The type of each column that has only one. It takes a pass of its own, as the last row may differ."""
-        found: dict[int, set[Any]] = {place: set() for place in self.kept}
-        for batch in self.table.batches() if self.table.format != "parquet" else ():
-            for place in self.kept:
-                if str not in found[place]:
-                    found[place] |= self._types_in(batch, place)
-        by_types = {
-            frozenset({int}): pa.int64(),
-            frozenset({float}): pa.float64(),
-            frozenset({int, float}): pa.float64(),
-            frozenset({bool}): pa.bool_(),
-            frozenset({date}): pa.date32(),
-            frozenset({datetime}): pa.timestamp("us"),
-            frozenset({date, datetime}): pa.timestamp("us"),
-        }
-        return {place: by_types.get(frozenset(types)) for place, types in found.items()}
 
-    def _types_in(self, batch: FileBatch, place: int) -> set[Any]:
-        if not isinstance(batch, ArrowBatch):
-            cells = (cell for cell in batch.typed(place) if cell not in (None, ""))
-            return {str if type(cell) is int and abs(cell) >= 2**53 else type(cell) for cell in cells}
-        texts = batch.texts(place)
-        texts = texts.filter(pc.not_equal(texts, ""))
-        if not len(texts):
-            return set()
-        if (
-            batch.style.of_column(place).decimal == ","
-            or not pc.all(pc.match_substring_regex(texts, _SAFE_NUMBER)).as_py()
-        ):
-            return {str}
-        return {float if pc.any(pc.match_substring_regex(texts, "[.eE]")).as_py() else int}
-
-    def _column(self, batch: FileBatch, place: int, kind: Any) -> Any:
-        if isinstance(batch, ArrowBatch) and self.table.format == "parquet":
-            return batch.columns[place]
-        texts = batch.texts(place)
-        texts = pc.if_else(pc.equal(texts, ""), None, texts)
-        return texts if kind is None else texts.cast(kind)
+def _arrow_column(batch: FileBatch, place: int, types: dict[int, Any]) -> Any:
+    if isinstance(batch, ArrowBatch) and place not in types:
+        return batch.columns[place]
+    kind = types.get(place)
+    if kind in (pa.time64("us"), pa.duration("us")):
+        return pa.array([None if cell == "" else cell for cell in batch.typed(place)], kind)
+    texts = with_points(batch, place) if kind and isinstance(batch, ArrowBatch) else batch.texts(place)
+    return pc.if_else(pc.equal(texts, ""), None, texts).cast(kind or pa.string())
 
 
 WRITERS: dict[str, type[Writer]] = {"csv": CsvWriter, "xlsx": XlsxWriter, "parquet": ParquetWriter}

@@ -11,7 +11,7 @@ from app.codes.errors import Errors
 from app.codes.warnings import Warnings
 from app.columns.column import Column
 from app.columns.encoder import Encoder
-from app.errors import ServiceError, counted
+from app.errors import ServiceError, counted, in_sentence
 from app.options import ColumnOptions
 from app.schemas import Notice
 from app.settings import TableLimits
@@ -23,10 +23,7 @@ Targets = Floats
 
 class Target(TaskPart[TaskT], ABC):
     is_required: ClassVar[bool] = True  # whether training needs a target column
-    column_type: ClassVar[str] = "category"  # as a preview shows it
-    may_have_totals_row: ClassVar[bool] = (
-        False  # whether to look for a totals row, whose target is the sum of the others
-    )
+    may_have_totals_row: ClassVar[bool] = False  # whether to look for a row whose target is the sum of the others
 
     @classmethod
     def guess_column(cls, columns: list[Column], limits: TableLimits) -> tuple[Column | None, list[Notice]]:
@@ -38,6 +35,11 @@ class Target(TaskPart[TaskT], ABC):
         cls, target: Column | None, columns: list[Column], options: ColumnOptions, limits: TableLimits
     ) -> tuple[TaskT, list[Notice]]:
         """The task for this target column, or an error that says why it cannot be one."""
+
+    @property
+    def column_type(self) -> str:
+        """As a preview shows it."""
+        return "category"
 
     @property
     def classes(self) -> list[str]:
@@ -83,5 +85,5 @@ def training_skip_notices(target: Column, is_skipped: Flags) -> list[Notice]:
 
 
 def skip_notices(count: int, first_location: str, target: str) -> list[Notice]:
-    message = f"Skipped {counted(count, 'row')} with no label in {target!r}, from {first_location.lower()}."
+    message = f"Skipped {counted(count, 'row')} with no label in {target!r}, from {in_sentence(first_location)}."
     return [Warnings.rows_skipped(message, columns=[target])] if count else []

@@ -4,7 +4,7 @@ import { el, select, table } from "./dom.js";
 
 // The reasons for leaving a column out that only repeat what the user chose.
 const ASKED = new Set(["ignored", "not_in_features", "auxiliary"]);
-const KINDS = { category: "categorical", text: "text", date: "dates" };
+const KINDS = { category: "categorical", text: "text", date: "dates", duration: "dates", tags: "tags" };
 
 export function noChoices() {
   return {
@@ -31,14 +31,15 @@ export function columnOptions(choices, { group, time }) {
     ignore: list(columns.filter(({ name }) => uses.get(name)?.isUsed === false)),
     text: "auto",
     dates: "auto",
+    tags: "auto",
   };
   // Only `features` brings back a column that would be left out, and it must then name them all.
   if (columns.some(({ name }) => uses.get(name)?.isRestored)) {
     options.features = list(columns.filter((column) => isUsed(column) || (column.role === "label" && target)));
   }
-  for (const [kind, option] of kinds.size || learnsTime ? Object.entries(KINDS) : []) {
+  for (const option of kinds.size || learnsTime ? Object.values(KINDS) : []) {
     const kindOf = ({ name }) => kinds.get(name) ?? (detected.get(name) === "category" ? null : detected.get(name));
-    options[option] = list(columns.filter((column) => isUsed(column) && kindOf(column) === kind));
+    options[option] = list(columns.filter((column) => isUsed(column) && KINDS[kindOf(column)] === option));
   }
   return options;
 }

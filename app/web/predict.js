@@ -63,7 +63,7 @@ function controlFor(type, column, value) {
     return select(required ? choices : [...choices, ["", "(not known)"]], { value });
   }
   const properties = { value: tidy(value), required, title: column.description ?? "" };
-  if (column.type.includes("number")) return el("input", { type: "number", step: "any", ...properties });
+  if (type === "number") return el("input", { type: "number", step: "any", ...properties });
   return el(type === "text" ? "textarea" : "input", properties);
 }
 

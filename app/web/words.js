@@ -33,6 +33,7 @@ export const CONTROLS = {
   categorical: "Type",
   text: "Type",
   dates: "Type",
+  tags: "Type",
   group: "Rows that belong together",
   time: "Rows in time order",
   class_weight: "What matters",

@@ -15,7 +15,7 @@ from app.cells import dates
     ],
 )  # fmt: skip
 def test_spellings_of_one_moment(cell):
-    assert dates.parse(cell, None) == datetime(2024, 3, 15, 14, 30, tzinfo=UTC).timestamp()
+    assert dates.parse(cell, dates.Reading()) == datetime(2024, 3, 15, 14, 30, tzinfo=UTC).timestamp()
 
 
 @pytest.mark.parametrize("cell", ["Marketing 12", "3-5", "12.5", "31/31/2024", "1.2.3", "room 12", "May"])
@@ -24,10 +24,13 @@ def test_what_is_no_date(cell):
 
 
 def test_a_server_logs_time():
-    assert dates.parse("[15/Mar/2024:15:30:00 +0100]", None) == datetime(2024, 3, 15, 14, 30, tzinfo=UTC).timestamp()
+    assert (
+        dates.parse("[15/Mar/2024:15:30:00 +0100]", dates.Reading())
+        == datetime(2024, 3, 15, 14, 30, tzinfo=UTC).timestamp()
+    )
 
 
 def test_a_month_before_a_comma_is_no_weekday_and_a_minute_has_no_99_seconds():
-    assert dates.spelled(dates.parse("March, 2020", None)) == "2020-03-01"
-    assert dates.spelled(dates.parse("mar, 3 mars 2020", None)) == "2020-03-03"
+    assert dates.iso_text(dates.parse("March, 2020", dates.Reading())) == "2020-03-01"
+    assert dates.iso_text(dates.parse("mar, 3 mars 2020", dates.Reading())) == "2020-03-03"
     assert not dates.is_date("2020-03-03 10:00:99")

@@ -2,8 +2,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from app.errors import BadData
-from tests.tabular import accuracy, answers, fit, messages, scored
+from app.errors import BadData, ServiceError
+from tests.tabular import accuracy, answers, fit, messages, predict, scored
 
 
 def test_dates_teach_the_weekday_and_keep_their_order():
@@ -57,3 +57,64 @@ def test_nor_for_a_number_that_tells_the_time(dates):
     forecast = fit(frame)
     assert forecast.facts.target == "heat"
     assert "'year' tells the time" in messages(forecast.facts.warnings, "time_as_number")
+
+
+def first_date(cells, name="date", **options):
+    model = fit(
+        pd.DataFrame({name: cells, "x": range(len(cells)), "y": np.resize(["a", "b"], len(cells))}),
+        test_size=0,
+        **options,
+    )
+    feature = model.encoder.features[0]
+    return pd.Timestamp(feature.low, unit="s") if feature.type == "date" else None, model
+
+
+HOURS = pd.date_range("2024-01-01 17:00", periods=12, freq="31h", unit="ns")
+
+
+@pytest.mark.parametrize("name", ["date", "created_at"])
+@pytest.mark.parametrize(
+    "cells",
+    [*map(HOURS.strftime, ["%Y%m%d%H", "%Y%m%d%H%M", "%Y%m%d%H%M%S"]), *(HOURS.asi8 // 1000**k for k in range(4))],
+)
+def test_long_numbers_are_the_dates_meant(name, cells):
+    low, model = first_date(cells, name, dates="auto")
+    assert low == HOURS[0]
+    assert not predict(model, {name: int(cells[3]), "x": 1})["warnings"]
+
+
+def test_numbers_that_are_no_dates_are_left_out_with_a_warning():
+    low, model = first_date(range(3_000_000, 3_000_036, 3), dates="auto")
+    assert low is None
+    assert "'date': named like a date" in messages(model.facts.warnings, "column_dropped")
+
+
+def test_no_year_is_invented():
+    _, model = first_date(HOURS.strftime("%b %d %H:%M:%S"), dates="auto")
+    assert model.encoder.features[0].cycles == ["hour"]
+    assert model.encoder.features[0].high - model.encoder.features[0].low == 11 * 31 * 3600
+    assert "has no year" in messages(model.facts.warnings, "year_guessed")
+    with pytest.raises(ServiceError, match="must be a date with a year"):
+        predict(first_date(HOURS, dates="auto")[1], {"date": "Mar 15 10:00:00", "x": 1})
+
+
+@pytest.mark.parametrize(
+    ("years", "first"), [((65, 48, 99, 3), 1948), ((45, 60, 65, 52), 1945), ((24, 25, 31, 19), 2019)]
+)
+def test_a_guessed_century_is_said(years, first):
+    low, model = first_date([f"15-Mar-{year:02}" for year in years], dates="auto")
+    assert low == pd.Timestamp(first, 3, 15)
+    assert "guessed the century" in messages(model.facts.warnings, "year_guessed")
+
+
+@pytest.mark.parametrize("kernel", ["linear", "rbf"])
+def test_a_time_of_day_is_a_cycle(kernel):
+    minutes = np.random.default_rng(0).integers(0, 1440, 400)
+    is_night = (minutes > 22.5 * 60) | (minutes < 5.25 * 60)
+    frame = pd.DataFrame(
+        {"leaves": [f"{m // 60:02}:{m % 60:02}" for m in minutes], "y": np.where(is_night, "night", "day")}
+    )
+    model = fit(frame, dates="auto", kernel=kernel)
+    before, after = answers(model, [{"leaves": "23:59"}, {"leaves": "12:01 AM"}], "score")
+    assert model.held_out.accuracy > 0.95
+    assert before == pytest.approx(after, abs=0.1)

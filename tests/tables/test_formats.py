@@ -100,7 +100,7 @@ def test_typed_cells_keep_their_meaning():
     price, small, kind, when = model.encoder.features
     assert (price.low, price.has_gaps, small.low, kind.levels) == (1.1, True, 0.1, ["u", "v", "?"])
     assert (when.low, model.facts.classes) == (datetime(2024, 1, 1, tzinfo=UTC).timestamp(), ["False", "True"])
-    assert "'tags': nested" in messages(model.facts.warnings, "column_dropped")
+    assert "'tags': it holds tags" in messages(model.facts.warnings, "column_dropped")
 
 
 def test_sheets_are_chosen_and_others_are_named():
@@ -131,7 +131,7 @@ def far_cell():
     ("table", "words"),
     [
         (b"\xd0\xcf\x11\xe0" + bytes(600), r"legacy Excel workbook \(\.xls\)"),
-        (zipped(a=b"x,y", b=b"x,y"), "holds 'a', 'b'"),
+        (zipped(), "this one holds 0"),
         (zipped(a=b"1,a\n" * 2**19), "SVM_MAX_UPLOAD_MB"),
         (parquet(pa.table({"x": np.zeros(2**21, np.int8), "y": np.zeros(2**21, np.int8)})), "SVM_MAX_UPLOAD_MB"),
         (parquet(pa.table({"x": ["a" * 5000] * 1000, "y": [0, 1] * 500})), "SVM_MAX_UPLOAD_MB"),

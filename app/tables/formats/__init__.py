@@ -15,7 +15,8 @@ from app.tables.formats.json_rows import JsonRows
 from app.tables.formats.libsvm import Libsvm
 from app.tables.formats.parquet import Parquet
 from app.tables.formats.xlsx import Xlsx
-from app.tables.source import Source
+from app.tables.parts import Parts
+from app.tables.source import Source, check_unpacked_size, reporting_archive_errors, table_members, zip_of_tables
 from app.tables.table import Hints, Table
 
 # A file is of the first format that recognises its content.
@@ -31,7 +32,7 @@ def open_table(
     cancellation: Cancellation | None = None,
     remembered: Mapping[str, Any] | None = None,
 ) -> Table:
-    """Open a file in the format that `options` names, or else in the first that recognises it.
+    """Open a file in the format that `options` names, or else in the first that recognises it. A zip may hold parts.
 
     `hints` come with a file for a trained model. Its text is decoded once in advance, because a reply that is already
     streaming cannot report an encoding error.
@@ -43,11 +44,20 @@ def open_table(
         raise Errors.invalid_option(
             f"`format`: give one of {', '.join(kind.format for kind in FORMATS)}.", options=["format"]
         )
-    source = Source(file, limits, options.encoding, usual_encoding, cancellation or Cancellation())
-    kind = named[0] if named else next(kind for kind in FORMATS if kind.recognises(source))
-    if hints and kind.is_text:
-        deque(source.decoded(MB) if kind is JsonRows else source.line_chunks(), maxlen=0)
-    table = kind(source, options, hints or Hints())
-    for notice in unused_notices(given, table.unused_options, f"the file's format is {table.format}"):
-        table.add_notice(notice)
-    return table
+
+    def open_one(file: IO[bytes], own_hints: Hints) -> Table:
+        source = Source(file, limits, options.encoding, usual_encoding, cancellation or Cancellation())
+        kind = named[0] if named else next(kind for kind in FORMATS if kind.recognises(source))
+        if hints and kind.is_text:
+            deque(source.decoded(MB) if kind is JsonRows else source.line_chunks(), maxlen=0)
+        table = kind(source, options, own_hints)
+        for notice in unused_notices(given, table.unused_options, f"the file's format is {table.format}"):
+            table.add_notice(notice)
+        return table
+
+    with reporting_archive_errors():
+        archive = zip_of_tables(file)
+    if archive is None or len(members := table_members(archive)) == 1:
+        return open_one(file, hints or Hints())
+    check_unpacked_size(sum(member.file_size for member in members), limits)
+    return Parts(archive, open_one, options, hints or Hints())

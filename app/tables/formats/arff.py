@@ -1,7 +1,12 @@
-"""Weka's ARFF, dense or sparse. A nominal attribute is a category, even if its values are numbers."""
+"""Weka's ARFF, dense or sparse. A nominal attribute is a category, even if its values are numbers.
+
+Weights such as {2} at the ends of rows become one more column.
+"""
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
+from datetime import datetime
 
 from app.cells.batch import Cell
 from app.cells.numbers import PLAIN
@@ -17,6 +22,13 @@ _ATTRIBUTE = re.compile(rf"@attribute\s+({_QUOTED}|[^\s{{]+)\s*(.*)", re.IGNOREC
 _VALUE = re.compile(rf"\s*((?:\d+\s+)?(?:{_QUOTED})|[^,\t]*?)\s*(?:[,\t]|$)")
 _COMMENT = re.compile(rf"({_QUOTED})|\s%.*")
 _ESCAPES = {"n": "\n", "t": "\t", "r": "\r"}
+_WEIGHT = re.compile(r"(?m),[ \t]*\{\s*(\d+\.?\d*(?:[eE][-+]?\d+)?|\.\d+)\s*\}[ \t]*(?:%.*)?$")
+# Java's SimpleDateFormat: a run of one letter, or quoted text.
+_DATE_FIELD = re.compile(r"'([^']*)'|([a-zA-Z])\2*")
+_STRPTIME = {
+    "yy": "%y", "y": "%Y", "MMMM": "%B", "MMM": "%b", "M": "%m", "d": "%d", "D": "%j", "EEEE": "%A", "E": "%a",
+    "H": "%H", "h": "%I", "a": "%p", "m": "%M", "s": "%S", "S": "%f", "Z": "%z", "X": "%z", "z": "%Z",
+}  # fmt: skip
 
 
 class Arff(Table):
@@ -34,6 +46,7 @@ class Arff(Table):
         header: list[str] = []
         self._defaults: list[Cell] = []  # each column's value in a sparse row that omits it
         self._is_number: list[bool] = []
+        self._date_formats: dict[int, str] = {}  # for strptime, by column
         for number, line in self._lines():
             if line.lower().startswith("@data"):
                 self.first_line = number + 1
@@ -44,6 +57,8 @@ class Arff(Table):
                     raise Errors.not_a_table(f"Line {number}: a relational attribute nests a table in a cell.")
                 if kind.startswith("{"):
                     self.category_places = {*self.category_places, len(header)}
+                if kind.startswith("date") and (declared := _unquoted(match[2][4:].strip())):
+                    self._date_formats[len(header)] = _DATE_FIELD.sub(_strptime_field, declared.replace("%", "%%"))
                 header.append(_unquoted(match[1]))
                 self._is_number.append(kind.startswith(("numeric", "real", "integer")))
                 self._defaults.append(
@@ -53,6 +68,9 @@ class Arff(Table):
             raise Errors.no_rows("The ARFF file has no @data line.")
         if not header:
             raise Errors.no_rows("The ARFF file has no @attribute line.")
+        if any(_WEIGHT.search(chunk.decode()) for chunk in self.source.line_chunks() if b"}" in chunk):
+            self.weight_place = len(header)
+            header.append("row weight")
         sample = [list(map(cell_text, cells)) for _, cells in first_rows(self._rows())]
         self.set_layout(TableHead(header, len(header), self.first_line, sample, []), decimal=".")
 
@@ -68,14 +86,19 @@ class Arff(Table):
         for number, line in self._lines():
             if number < self.first_line:
                 continue
+            weight: list[Cell] = []
+            if self.weight_place is not None:
+                match = _WEIGHT.search(line)
+                weight = [float(match[1]) if match else 1]
+                line = line[: match.start()].rstrip() if match else line
             if line.startswith("{"):
-                yield number, self._sparse_row(number, line)
+                yield number, self._sparse_row(number, line) + weight
                 continue
             values = _split_values(line)
             if len(values) != width:
                 count = counted(len(values), "value")
                 raise Errors.broken_row(f"Line {number} has {count}, but there are {width} attributes.")
-            yield number, [self._cell(place, value) for place, value in enumerate(values)]
+            yield number, [self._cell(place, value) for place, value in enumerate(values)] + weight
 
     def _sparse_row(self, number: int, line: str) -> list[Cell]:
         cells = list(self._defaults)
@@ -89,6 +112,9 @@ class Arff(Table):
     def _cell(self, place: int, value: str) -> Cell:
         if self._is_number[place] and PLAIN.fullmatch(value):
             return int(value) if value.isdecimal() and len(value) < 16 else float(value)
+        if place in self._date_formats:
+            with suppress(ValueError, re.error):
+                return datetime.strptime(_unquoted(value), self._date_formats[place])
         return None if value == "?" else _unquoted(value)
 
 
@@ -105,3 +131,7 @@ def _unquoted(value: str) -> str:
     if len(value) < 2 or value[0] not in "'\"" or value[-1] != value[0]:
         return value
     return re.sub(r"\\(.)", lambda match: _ESCAPES.get(match[1], match[1]), value[1:-1])
+
+
+def _strptime_field(match: re.Match[str]) -> str:
+    return _STRPTIME.get(match[0]) or _STRPTIME.get(match[2], match[0]) if match[2] else match[1]

@@ -153,7 +153,7 @@ class Delimited(Table):
             return None
         if has_spaces and dialect.delimiter != SPACES and (delimiter + b" " in chunk or b"\n " in b"\n" + chunk):
             columns = [pc.ascii_ltrim(column, " ") for column in columns]
-        return ArrowBatch(columns[:width], np.arange(line, line + count), self.style, self.unit)
+        return ArrowBatch(columns[:width], np.arange(line, line + count), self.style, self.line_name)
 
     def _from_records(self, records: list[Record]) -> FileBatch:
         width = len(self.names)
@@ -174,7 +174,7 @@ class Delimited(Table):
             cells += row
         by_column = pa.array(cells, pa.string()).take(np.arange(len(cells)).reshape(-1, width).T.ravel())
         columns = [by_column.slice(place * len(records), len(records)) for place in range(width)]
-        batch = ArrowBatch(columns, np.array([record.line for record in records]), self.style, self.unit)
+        batch = ArrowBatch(columns, np.array([record.line for record in records]), self.style, self.line_name)
         batch.issues = issues
         return batch
 

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 from app.cells.batch import Cell
@@ -14,6 +15,7 @@ from app.tables.table import Table, first_rows, text_cells_only
 
 _LIST_START = re.compile(r'\s*(\{\s*"(instances|data|rows|records|items)"\s*:\s*)?\[(?=\s*[\[{\]])')
 _BETWEEN_ROWS = re.compile(r"[\s,]*")
+_SEND_RECORDS = 'Send a list with one object for each row, as pandas writes with orient="records".'
 _DECODER = json.JSONDecoder()
 
 
@@ -32,6 +34,9 @@ class JsonRows(Table):
         self._places: dict[str, int] = {}
         header: list[str] = []
         by_spelling: dict[str, int] = {}
+        first_two = [row for _, row in islice(self._decoded_rows(), 2)]
+        if len(first_two) == 1 and not self._is_list and self._holds_whole_table(first_two[0]):
+            raise Errors.not_a_table(f"The JSON is one object that holds the whole table. {_SEND_RECORDS}")
         for _, row in self._decoded_rows():
             if type(row) is list and not header:
                 self.detect_layout(self._rows())
@@ -54,6 +59,13 @@ class JsonRows(Table):
         first = [cells for _, cells in first_rows(self._rows())]
         head = TableHead(header, len(header), 1, [list(map(cell_text, cells)) for cells in first], [])
         self.set_layout(head, list(map(text_cells_only, first)))
+
+    def _holds_whole_table(self, only_row: Any) -> bool:
+        """As pandas writes with any other `orient`. A single row to score may hold lists, but only as tags."""
+        if type(only_row) is not dict or not only_row:
+            return False
+        nested = [key for key, cell in only_row.items() if isinstance(cell, list | dict)]
+        return len(nested) == len(only_row) and not self.hints.tag_columns
 
     def read(self) -> Iterator[FileBatch]:
         return self.value_batches(self._rows())
@@ -98,7 +110,7 @@ class JsonRows(Table):
                     raise Errors.invalid_json(f"Line {error_line} is not JSON: {cause}.") from None
                 if len(text) - start > LONGEST_LINE:
                     detail = f"The row on line {line} is not JSON, or is longer than {LONGEST_LINE // 2**20} MB."
-                    raise Errors.line_too_long(detail) from None
+                    raise Errors.line_too_long(f"{detail} {_SEND_RECORDS}") from None
                 text = text[start:] + piece.decode()
                 at = 0
                 continue

@@ -19,7 +19,7 @@ from app.tables.table import Table
 
 _NUMBER = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
 _ENTRY = rf"\d{{1,10}}:{_NUMBER}"
-_LINE = re.compile(rf"(?:[^\s:,;]+|{_ENTRY})(?:\s+qid:\d+)?(?:\s+\d+:\S+)*")
+_LINE = re.compile(rf"(?:[^\s:,;]+|\d+(?:,\d+)+|{_ENTRY})(?:\s+qid:\d+)?(?:\s+\d+:\S+)*")
 # "2026-09-01 08:00,71.0" looks like a label and an entry. This matches what follows the colon in such a line.
 _AFTER_AN_HOUR = re.compile(r"[0-5]\d([^\d.eE].*)?")
 
@@ -36,6 +36,7 @@ class Libsvm(Table):
         lines = list(filter(None, lines))
         values = re.findall(r"(?:^|\s)\d+:(\S+)", "\n".join(lines))
         are_times = all(map(_AFTER_AN_HOUR.fullmatch, values))
+        are_times = are_times and not (values and _have_rising_indices(lines))
         return not are_times and sum(bool(_LINE.fullmatch(line)) for line in lines) >= 0.6 * len(lines)
 
     def open(self) -> None:
@@ -82,4 +83,18 @@ class Libsvm(Table):
             refuse(~np.isin(np.arange(len(keys)), np.unique(keys, return_index=True)[1]), "whose index came before")
         vectors = compressed(Entries(rows, indices, values), (len(lines), WIDEST))
         vectors.sort_indices()
-        return ArrowBatch([pc.ascii_trim_whitespace(parts.field("label")), rest], lines, self.style, self.unit, vectors)
+        return ArrowBatch(
+            [pc.ascii_trim_whitespace(parts.field("label")), rest], lines, self.style, self.line_name, vectors
+        )
+
+
+def _have_rising_indices(lines: list[str]) -> bool:
+    """What tells 1 1:35 2:20 from clock times: a number as the label, and then indices that rise from 0 or 1."""
+    if not all(re.fullmatch(r"[-+\d.,]+(\s+(0|[1-9]\d*):[\d.]+)*", line) for line in lines):
+        return False
+    indices = [list(map(int, re.findall(r"\s(\d{1,10}):", line))) for line in lines]
+    every = [index for row in indices for index in row]
+    are_rising = all(row == sorted(set(row)) for row in indices)
+    # Times in a table fill the same number of columns in each row, with hours that vary.
+    are_columns = len(set(map(len, indices))) == 1 and len(set(map(tuple, indices))) > 1
+    return bool(every) and are_rising and (max(every) > 24 or (min(every) <= 1 and not are_columns))

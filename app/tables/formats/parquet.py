@@ -1,7 +1,9 @@
 """Parquet, with its own types."""
 
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,11 +11,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from app.codes.errors import Errors
+from app.errors import ServiceError
 from app.settings import MB
 from app.tables.batches import ArrowBatch, FileBatch, cell_text, no_rows
 from app.tables.header import TableHead, check_width
 from app.tables.source import Source
 from app.tables.table import BATCH_CELLS, SAMPLE_ROWS, Table, text_cells_only
+
+_STRINGS = (pa.string(), pa.large_string(), pa.string_view())
 
 
 class Parquet(Table):
@@ -29,25 +34,29 @@ class Parquet(Table):
 
     def open(self) -> None:
         with _reporting_parquet_errors():
-            parquet_file = pq.ParquetFile(self.source.seekable)
+            # Spark's INT96 timestamps would overflow as nanoseconds after the year 2262.
+            opened = partial(pq.ParquetFile, self.source.seekable, coerce_int96_timestamp_unit="us")
+            parquet_file = opened()
+            self._schema = parquet_file.schema_arrow
+            self.arrow_metadata = self._schema.metadata
             metadata = parquet_file.metadata
-            # pandas adds its index under such a name.
-            self._kept_columns = [
-                k for k, name in enumerate(parquet_file.schema_arrow.names) if not name.startswith("__index_level_")
-            ]
+            # pandas adds an unnamed index under such a name. It is no column of the table, but is written back.
+            self._index_columns = [k for k, name in enumerate(self._schema.names) if name.startswith("__index_level_")]
+            self._kept_columns = sorted({*range(len(self._schema.names))} - {*self._index_columns})
+            self.index_names = tuple(self._schema.field(k).name for k in self._index_columns)
             check_width(len(self._kept_columns), self.source.limits.max_columns)
             sizes = [metadata.row_group(k).total_byte_size for k in range(metadata.num_row_groups)]
             self.source.check_size(max(sum(sizes), metadata.num_rows * metadata.num_columns))
             # Text stays dictionary-encoded until its size is known: one long value may fill millions of rows.
-            texts = [field.name for field in parquet_file.schema_arrow if _is_text(field.type)]
-            self._file = pq.ParquetFile(self.source.seekable, read_dictionary=texts, buffer_size=MB, pre_buffer=False)
+            texts = [field.name for field in self._schema if _is_text(field.type)]
+            self._file = opened(read_dictionary=texts, buffer_size=MB, pre_buffer=False)
             rows = min(SAMPLE_ROWS, max(5, BATCH_CELLS // max(len(self._kept_columns), 1)))
             first = next(self._file.iter_batches(rows), None)
             if first is None or not self._kept_columns:
                 raise no_rows()
             batch = self._batch(first, 1)
             typed = list(zip(*map(batch.typed, range(len(self._kept_columns))), strict=True))
-        header = [parquet_file.schema_arrow.names[k].strip() for k in self._kept_columns]
+        header = [self._schema.field(k).name.strip() for k in self._kept_columns]
         head = TableHead(header, len(header), 1, [list(map(cell_text, row)) for row in typed], [])
         self.set_layout(head, [text_cells_only(list(row)) for row in typed])
 
@@ -59,21 +68,39 @@ class Parquet(Table):
                 batch = self._batch(part, row)
                 batch.style = self.style
                 row += len(batch)
-                size += sum(column.nbytes for column in batch.columns if column.type == pa.string())
+                size += sum(column.nbytes for column in batch.columns if _is_text(column.type))
                 self.source.check_size(size)
                 yield batch
 
     def _batch(self, part: pa.RecordBatch, first_row: int) -> ArrowBatch:
-        columns = [part.column(k) for k in self._kept_columns]
+        places = [*self._kept_columns, *self._index_columns]
+        columns = [part.column(k) for k in places]
         if sum(map(_decoded_size, columns)) > min(self.source.limits.whole_file_memory, 1024 * MB):
             raise Errors.upload_too_large("A few rows of the Parquet file unpack to more than can be held.")
         columns = [column.dictionary_decode() if pa.types.is_dictionary(column.type) else column for column in columns]
-        columns = [column.cast(pa.string()) if _is_text(column.type) else column for column in columns]
-        return ArrowBatch(columns, np.arange(first_row, first_row + part.num_rows), ArrowBatch.style, self.unit)
+        columns = [column.cast(pa.string()) if column.type in _STRINGS else column for column in columns]
+        columns = [_dated(column, self._schema.field(k)) for k, column in zip(places, columns, strict=True)]
+        return ArrowBatch(columns, np.arange(first_row, first_row + part.num_rows), ArrowBatch.style, self.line_name)
+
+
+def _dated(column: Any, field: Any) -> Any:
+    """A column of pandas periods as the moments at which they start. Any other column is returned as it is."""
+    # Arrow knows the type only in a process where pandas has written one.
+    if getattr(column.type, "extension_name", None) == "pandas.period":
+        frequency = column.type.freq
+        column = column.storage
+    elif field.metadata and field.metadata.get(b"ARROW:extension:name") == b"pandas.period":
+        frequency = json.loads(field.metadata[b"ARROW:extension:metadata"])["freq"]
+    else:
+        return column
+    import pandas as pd
+
+    periods = pd.PeriodIndex.from_ordinals(column.fill_null(0).to_numpy(), freq=frequency)
+    return pa.array(periods.to_timestamp().to_numpy("datetime64[us]"), mask=np.asarray(column.is_null()))
 
 
 def _is_text(kind: Any) -> bool:
-    return kind in (pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary())
+    return kind in (*_STRINGS, pa.binary(), pa.large_binary())
 
 
 def _decoded_size(column: Any) -> int:
@@ -86,6 +113,8 @@ def _decoded_size(column: Any) -> int:
 def _reporting_parquet_errors() -> Iterator[None]:
     try:
         yield
-    except (pa.ArrowException, OSError, OverflowError) as error:
+    except ServiceError:
+        raise
+    except (pa.ArrowException, OSError, OverflowError, ValueError, KeyError) as error:
         cause = str(error).partition("\n")[0][:200]
         raise Errors.broken_file(f"The Parquet file is damaged or cut short: {cause}") from None

@@ -12,7 +12,9 @@ from app.cells.levels import Levels, level_key
 from app.codes.errors import Errors
 from app.codes.warnings import Warnings
 from app.columns.column import Column
+from app.columns.duration import Duration
 from app.columns.encoder import Encoder
+from app.columns.tags import Tags
 from app.errors import ServiceError, quoted
 from app.options import ColumnOptions
 from app.schemas import Notice
@@ -73,6 +75,14 @@ class ClassTarget(Target[Classification]):
         if count > label_column.FEW and target.is_numbers:
             message = f"{name} holds numbers, and trains as {count} classes. If it is a quantity, give task=regression."
             notices.append(Warnings.numeric_classes(message, columns=[target.name], options={"task": "regression"}))
+        elif Duration.recognises(target) and not target.is_categorical:
+            message = (
+                f"{name} holds durations, and trains as {count} classes. To predict seconds, give task=regression."
+            )
+            notices.append(Warnings.numeric_classes(message, columns=[target.name], options={"task": "regression"}))
+        elif Tags.recognises(target) and not target.is_categorical:
+            message = f"{name} holds several labels in a row. Each of its {count} combinations trains as one class."
+            notices.append(Warnings.several_labels(message, columns=[target.name]))
         return Classification(classes=classes), notices
 
     @property

@@ -5,14 +5,16 @@ import math
 import numpy as np
 
 from app.arrays import Floats
+from app.cells import durations
 from app.cells.batch import Cell, Cells, Style, text_of
 from app.cells.name_hints import label_rank
 from app.cells.numbers import read_number
 from app.codes.errors import Errors
 from app.codes.warnings import Warnings
 from app.columns.column import Column
+from app.columns.duration import colon_notices, holds_durations, read_durations
 from app.columns.encoder import Encoder
-from app.columns.number import Number, mixed_with_words
+from app.columns.number import Number, likely_hundred_percent, mixed_with_words
 from app.errors import ServiceError, quoted
 from app.options import ColumnOptions
 from app.schemas import Notice
@@ -24,7 +26,6 @@ from app.tasks.totals_row import totals_notice, totals_row
 
 
 class QuantityTarget(Target[Regression]):
-    column_type = "number"
     may_have_totals_row = True
 
     @classmethod
@@ -39,6 +40,11 @@ class QuantityTarget(Target[Regression]):
         cls, target: Column | None, columns: list[Column], options: ColumnOptions, limits: TableLimits
     ) -> tuple[Regression, list[Notice]]:
         assert target is not None
+        before_colon = None
+        notices = []
+        if holds_durations(target):
+            target, before_colon = read_durations(target)
+            notices = colon_notices(target, before_colon)
         if target.number_count <= len(target.word_rows):
             found = quoted(target.words or [""], 3)
             raise Errors.not_a_number(
@@ -48,27 +54,40 @@ class QuantityTarget(Target[Regression]):
             raise Errors.constant_target(
                 f"{target.name!r} never varies, so there is nothing to learn.", columns=[target.name]
             )
-        notices = [notice for notice in Number.reading_notices(target) if notice.code != Warnings.stray_text.name]
+        notices += [notice for notice in Number.reading_notices(target) if notice.code != Warnings.stray_text.name]
         if len(target.word_rows):
             notices.append(
                 Warnings.stray_text(f"{mixed_with_words(target)} Those rows are skipped.", columns=[target.name])
             )
-        return Regression(unit=target.unit), notices + _far_value_notices(target)
+        task = Regression(unit=target.unit, hundred_percent=target.hundred_percent, before_colon=before_colon)
+        return task, notices + _far_value_notices(target)
+
+    @property
+    def column_type(self) -> str:
+        return "duration" if self.task.before_colon else "number"
+
+    def _number_in(self, cell: Cell, decimal: str) -> float | None:
+        task = self.task
+        if task.before_colon:
+            return durations.read(cell, decimal, task.before_colon)
+        hundred_percent = task.hundred_percent or likely_hundred_percent(abs(task.mean) + 2 * task.deviation)
+        return read_number(cell, decimal, task.unit, hundred_percent)
 
     def read(self, cells: Cells, style: Style, unknown_labels: list[str]) -> Targets:
-        found = [read_number(cell, style.decimal or ".", self.task.unit) for cell in cells.values]
+        found = [self._number_in(cell, style.decimal or ".") for cell in cells.values]
         words = [text_of(cell) for cell, value in zip(cells.values, found, strict=True) if value is None]
         unknown_labels += words[: max(0, 5 - len(unknown_labels))]
         return np.array(found, dtype=float)[cells.codes]
 
     def read_training(self, target: Column) -> tuple[Targets, list[Notice]]:
+        target = read_durations(target)[0] if self.task.before_colon else target
         values = target.values  # what `read` would give, without a look at each distinct cell
         total = totals_row(values)
         y = values if total is None else np.where(np.arange(len(values)) == total, np.nan, values)
         return y, training_skip_notices(target, np.isnan(values))
 
     def feedback_texts(self, cells: list[Cell], decimal: str) -> list[str]:
-        numbers = (read_number(cell, decimal, self.task.unit) for cell in cells)
+        numbers = (self._number_in(cell, decimal) for cell in cells)
         return [text_of(cell if number is None else number) for cell, number in zip(cells, numbers, strict=True)]
 
     def feedback_error(self, sentence: str) -> ServiceError:

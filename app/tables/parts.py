@@ -1,0 +1,221 @@
+"""Several files as one table, such as monthly exports. Each is read in its own way, and columns are matched by name."""
+
+import shutil
+import tempfile
+import zipfile
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from itertools import chain
+from typing import IO, Any
+
+import pyarrow as pa
+
+from app.cells.names import match_names
+from app.codes.errors import Errors
+from app.codes.warnings import Warnings
+from app.errors import ServiceError, quoted
+from app.options import ReadOptions
+from app.schemas import Notice
+from app.tables.batches import ArrowBatch, FileBatch, ValueBatch, no_rows
+from app.tables.header import check_width
+from app.tables.part_styles import Writing, as_typed, common_style, common_type, with_other_mark, writing_of
+from app.tables.source import Source, reporting_archive_errors, table_members
+from app.tables.table import SAMPLE_ROWS, Hints, Table
+
+_LINES_IN_A_PART = 2**40  # a batch's `lines` hold the part's number times this, plus the line in that part
+_MOST_NOTICES = 20
+
+
+@dataclass(frozen=True)
+class _Part:
+    """What is kept of a part while it is closed."""
+
+    member: zipfile.ZipInfo
+    format: str
+    unit: str
+    places: dict[int, int]  # for each of the table's columns that it has, its own
+    writings: dict[int, Writing]  # by the table's column
+    types: dict[int, Any] | None  # likewise, if its batches are Arrow's
+
+
+class Parts(Table):
+    may_have_non_data_rows = False  # each part marks its own
+
+    def __init__(
+        self,
+        archive: zipfile.ZipFile,
+        open_part: Callable[[IO[bytes], Hints], Table],
+        options: ReadOptions,
+        hints: Hints,
+    ) -> None:
+        self._archive = archive
+        self._open_part = open_part
+        self._parts: list[_Part] = []
+        self._parts_read = 0
+        self._part_notices: dict[str, tuple[Notice, list[str]]] = {}  # by message, with the parts that it is about
+        self._first: Table | None = None
+        self.hints = hints
+        self.names = []
+        self.sample = []
+        for member in table_members(archive):
+            self._survey(member)
+        if self._first is None:
+            raise no_rows()
+        super().__init__(self._first.source, options, hints)
+
+    @classmethod
+    def recognises(cls, source: Source) -> bool:
+        return False  # `open_table` looks for parts before it looks at any format
+
+    def open(self) -> None:
+        assert self._first is not None
+        first = self._first
+        formats = {part.format for part in self._parts}
+        self.format = first.format if len(formats) == 1 else "mixed"
+        self.header = None if first.header is None else [*first.header, *self.names[len(first.header) :]]
+        self.other_names = first.other_names
+        self.delimiter = first.delimiter
+        self.label_place = first.label_place
+        self.weight_place = first.weight_place
+        self.category_places = first.category_places
+        self.sample = [row + [""] * (len(self.names) - len(row)) for row in self.sample]
+        self._types = [common_type([part.types for part in self._parts], place) for place in range(len(self.names))]
+        self.style = replace(first.style, decimal=".", decimal_by_column={})
+        if self.format == "csv":
+            self.style = common_style(first.style, [part.writings for part in self._parts])
+        for place in range(len(self.names)):
+            self._compare_parts(place)
+
+    def _survey(self, member: zipfile.ZipInfo) -> None:
+        """Open a part, to learn its columns and how it writes them."""
+        try:
+            with self._opened(member) as table:
+                places = self._places_of(table)
+                batch = next(table.read(), None)
+        except ServiceError as error:
+            if error.code not in (Errors.no_rows.name, Errors.empty_file.name):
+                raise
+            self._note(Warnings.parts_differ("It has no rows, and was skipped."), member)
+            return
+        self._first = self._first or table
+        for notice in table.notices:
+            self._note(notice, member)
+        for row in table.sample[: SAMPLE_ROWS - len(self.sample)]:
+            cells = dict(enumerate(row))
+            self.sample.append([cells.get(places.get(place, -1), "") for place in range(len(self.names))])
+        writings = {place: writing_of(table, own) for place, own in places.items()}
+        types = (
+            {place: batch.columns[own].type for place, own in places.items()} if isinstance(batch, ArrowBatch) else None
+        )
+        self._parts.append(_Part(member, table.format, table.unit, places, writings, types))
+
+    def _places_of(self, table: Table) -> dict[int, int]:
+        """Also adds the columns that no earlier part had to `names`."""
+        places = {place: own for place, own in enumerate(match_names(self.names, table.names)) if own is not None}
+        if self.names and len(places) < min(len(self.names), len(table.names)) / 2:
+            raise Errors.parts_differ(
+                f"Its columns are {quoted(table.names)}, but those of the parts before it are {quoted(self.names)}. "
+                "Send only the parts of one table."
+            )
+        for own in sorted({*range(len(table.names))} - {*places.values()}):
+            places[len(self.names)] = own
+            self.names.append(table.names[own])
+        check_width(len(self.names), table.source.limits.max_columns)
+        return places
+
+    def _compare_parts(self, place: int) -> None:
+        name = self.names[place]
+        lacking = [part.member.filename for part in self._parts if place not in part.places]
+        writings = {part.member.filename: part.writings[place] for part in self._parts if place in part.places}
+        faults = [f"{quoted([part])}: {writing.fault}" for part, writing in writings.items() if writing.fault]
+        orders = {writing.date_order: part for part, writing in writings.items() if writing.date_order}
+        if lacking:
+            faults.append(f"{name!r} is missing from {quoted(lacking)}. Add it there, or leave it out with `ignore`.")
+        if len(orders) > 1:
+            faults.append(f"{name!r} has the day first in {orders['dmy']!r}, and the month in {orders['mdy']!r}.")
+        if faults:
+            self.faults[place] = Errors.parts_differ(faults[0], columns=[name], options=["ignore"])
+            self.add_notice(Warnings.parts_differ(faults[0], columns=[name], options=["ignore"]))
+        contents = Counter(writing.content for writing in writings.values() if writing.content)
+        if len(contents) > 1:
+            (usual, _), (odd, _) = contents.most_common(2)
+            parts = [part for part, writing in writings.items() if writing.content == odd]
+            message = f"{name!r} holds {odd} in {quoted(parts)}, but {usual} in other parts."
+            self.add_notice(Warnings.parts_differ(message, columns=[name]))
+
+    @contextmanager
+    def _opened(self, member: zipfile.ZipInfo) -> Iterator[Table]:
+        """One part is open at a time, so that many need no more memory than the largest."""
+        try:
+            with tempfile.TemporaryFile() as file:
+                with reporting_archive_errors(), self._archive.open(member) as packed:
+                    shutil.copyfileobj(packed, file)
+                yield self._open_part(file, replace(self.hints, judge=self._is_header))
+        except ServiceError as error:
+            error.detail = f"{quoted([member.filename])}: {error.detail}"
+            error.args = (error.detail,)
+            raise
+
+    def _is_header(self, cells: list[str]) -> bool | None:
+        header = self._first and self._first.header
+        if header and sum(match_names([cell], header) != [None] for cell in cells[:20]) > len(cells[:20]) / 2:
+            return True
+        return self.hints.judge(cells) if self.hints.judge else None
+
+    def read(self) -> Iterator[FileBatch]:
+        size = 0
+        for number, part in enumerate(self._parts):
+            self._parts_read = number
+            with self._opened(part.member) as table:
+                for batch in table.batches():
+                    yield self._aligned(batch, part, number * _LINES_IN_A_PART)
+            size += table.source.unpacked_size
+            self.source.check_size(size)
+
+    def _aligned(self, batch: FileBatch, part: _Part, offset: int) -> FileBatch:
+        """A part's batch with the table's columns, types and decimal marks, so that all batches can be joined."""
+        is_arrow = None not in self._types
+        columns = []
+        for place, kind in enumerate(self._types):
+            if (own := part.places.get(place)) is None:
+                columns.append(pa.nulls(len(batch), kind) if is_arrow else [None] * len(batch))
+                continue
+            column = batch.columns[own].cast(kind) if is_arrow and isinstance(batch, ArrowBatch) else batch.typed(own)
+            has_other_mark = part.writings[place].decimal not in (None, self.style.of_column(place).decimal)
+            column = with_other_mark(column) if has_other_mark else column
+            columns.append(as_typed(column) if not is_arrow and part.format == "csv" else column)
+        lines = batch.lines + offset
+        aligned: FileBatch
+        if is_arrow:
+            aligned = ArrowBatch(columns, lines, self.style, self.line_name, batch.vectors())
+        else:
+            cells = list(chain.from_iterable(zip(*columns, strict=True)))
+            aligned = ValueBatch(cells, len(columns), lines, self.style, self.line_name)
+        aligned.issues = {line + offset: issue for line, issue in batch.issues.items()}
+        return aligned
+
+    def line_name(self, line: int) -> str:
+        number, line = divmod(line, _LINES_IN_A_PART)
+        return f"{self._parts[number].unit} {line} of {quoted([self._parts[number].member.filename])}"
+
+    @property
+    def share_read(self) -> float:
+        return self._parts_read / len(self._parts)
+
+    def _note(self, notice: Notice, member: zipfile.ZipInfo) -> None:
+        self._part_notices.setdefault(notice.message, (notice, []))[1].append(member.filename)
+
+    @property
+    def notices(self) -> list[Notice]:
+        of_parts = [
+            notice.model_copy(update={"message": f"{quoted(parts, 3)}: {notice.message}"})
+            for notice, parts in self._part_notices.values()
+        ]
+        own = [notice for notice in super().notices if notice.code != Warnings.encoding_guessed.name]
+        return own[:_MOST_NOTICES] + of_parts[:_MOST_NOTICES]
+
+    @property
+    def resolved(self) -> dict[str, Any]:
+        return super().resolved | {"parts": len(self._parts)}

@@ -1,0 +1,69 @@
+"""Durations, as a feature and as a target."""
+
+from datetime import timedelta
+
+import numpy as np
+import onnxruntime
+import pandas as pd
+import pytest
+
+from app.errors import ServiceError
+from app.export.model import to_onnx
+from tests.tabular import accuracy, answers, fit, messages, plane, predict, read
+
+MINUTES = np.random.default_rng(0).integers(40, 1700, 200).tolist()
+SPELLINGS = {
+    "words": lambda minutes: f"{minutes // 60}h {minutes % 60}m",
+    "iso": lambda minutes: f"PT{minutes // 60}H{minutes % 60}M",
+    "colons": lambda minutes: f"{minutes // 60}:{minutes % 60:02}:00",
+    "typed": lambda minutes: timedelta(minutes=minutes),
+}
+
+
+def flights(spell):
+    frame = pd.DataFrame({"air": list(map(spell, MINUTES)), "stops": np.arange(200) % 3})
+    return frame.assign(price=3.0 * np.array(MINUTES) + 50 * frame["stops"] + 0.5).to_parquet()
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_a_warning_gives_the_field_that_makes_a_duration_seconds(spelling):
+    table = flights(SPELLINGS[spelling])
+    plain = fit(table, target="price")
+    assert "duration" not in [feature.type for feature in plain.encoder.features]
+    (advice,) = [notice.options for notice in plain.facts.warnings if notice.columns == ["air"]]
+    model = fit(table, target="price", **advice)
+    assert (advice, model.encoder.features[0].type) == ({"dates": "air"}, "duration")
+    assert plane(model) == pytest.approx(plane(fit(flights(lambda minutes: 60 * minutes), target="price")))
+    rows = [{"air": cell, "stops": 1} for cell in ("2h 50m", "2:50:00", 10_200)]
+    assert len(set(answers(model, rows, "value"))) == 1
+    with pytest.raises(ServiceError, match="'air' must be a duration"):
+        predict(model, {"air": "soon", "stops": 1})
+
+
+def test_the_advice_keeps_the_dates_that_were_asked_for():
+    frame = pd.DataFrame(
+        {"day": pd.date_range("2024-01-01", periods=40), "stay": ["1h", "2h 5m"] * 20, "y": ["a", "b"] * 20}
+    )
+    assert "dates=auto,stay" in messages(read(frame, dates="auto").notices, "kind_offered")
+    assert [feature.type for feature in fit(frame, dates="auto,stay").encoder.features] == ["date", "duration"]
+
+
+def test_onnx_takes_seconds():
+    model = fit(flights(SPELLINGS["words"]), target="price", dates="air")
+    (value,) = onnxruntime.InferenceSession(to_onnx(model, "m")).run(["value"], {"input": np.array([[10_200.0, 1]])})
+    assert value.item() == pytest.approx(predict(model, {"air": "2h 50m", "stops": 1})["value"])
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_a_target_is_predicted_in_seconds(spelling):
+    model = fit(flights(SPELLINGS[spelling]), target="air", epsilon=0, C=100)
+    assert predict(model, {"stops": 0, "price": 510.5})["value"] == pytest.approx(10_200, abs=1)
+    assert accuracy(model, flights(SPELLINGS["iso"]))["rmse"] < 1
+
+
+def test_a_few_durations_stay_classes_unless_a_regression_is_asked_for():
+    runs = "km,took / 5,0:25:10 / 10,0:52:30 / 21,1:55:00 / 42,4:05:45"
+    assert "task=regression" in messages(read(runs, target="took").notices, "numeric_classes")
+    assert read(runs, target="took", task="regression").y.tolist() == [1510, 3150, 6900, 14_745]
+    short = read("km,took / 5,25:10 / 10,52:30", target="took", task="regression")
+    assert "'25:10' as hours and minutes" in messages(short.notices, "unit_read")
