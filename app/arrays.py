@@ -48,6 +48,7 @@ def entries_of(X: Matrix) -> Entries:
 
 
 def stacked(blocks: list[Matrix]) -> Matrix:
+    """The blocks' rows as one matrix, like `vstack`."""
     if len(blocks) == 1:
         return blocks[0]
     if not is_sparse(blocks[0]):

@@ -12,8 +12,8 @@ _log = structlog.get_logger()
 
 
 @contextmanager
-def surviving(chore: str) -> Iterator[None]:
-    """Logs a failure in place of raising it, which would end the thread for good."""
+def logging_failures(chore: str) -> Iterator[None]:
+    """Log an exception instead of raising it, which would end the thread for good."""
     try:
         yield
     except Unavailable as error:
@@ -27,7 +27,7 @@ def repeat(chore: Callable[[], object], seconds: float, stopping: threading.Even
 
     def loop() -> None:
         while not stopping.is_set():
-            with surviving(chore.__qualname__):
+            with logging_failures(chore.__qualname__):
                 chore()
             stopping.wait(seconds)
 

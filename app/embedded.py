@@ -25,7 +25,7 @@ Reply = TypeVar("Reply", bound=BaseModel)
 
 
 def load(path: str | os.PathLike[str], max_mb: float = 1024) -> "EmbeddedModel":
-    """The file comes from `export?format=model`. `max_mb` bounds the memory that it may claim."""
+    """Load a file from `export?format=model`. `max_mb` bounds the memory that it may claim."""
     with Path(path).open("rb") as file:
         return EmbeddedModel(untrusted.read(file, int(max_mb * MB)))
 
@@ -40,20 +40,22 @@ class EmbeddedModel(Predictor):
         self._served = ServedModel(self.model, self.version, model)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """As its model file, because its caches hold functions that cannot be pickled."""
+        """Pickle it as its model file, because its caches hold functions that cannot be pickled."""
         model_format.write(self._served.model, file := io.BytesIO())
         return _unpickled, (file.getvalue(),)
 
     def predict_csv(self, table: Any, output: IO[bytes], output_format: str | None = None, **options: Any) -> Scored:
         with opened_table(table, options | {"output": output_format}) as (file, options):
-            checked = _checked(options)
+            checked = _validated_options(options)
             scoring = files.score(self._served, file, checked, checked.extras, TableLimits(), Cancellation())
             output.writelines(scoring.blocks)
         scored = scoring.file
         return Scored(self.model, self.version, scored.writer.delimiter, scored.notices, scored.failed)
 
     def _predict_rows(self, kind: type[Reply], body: str, options: dict[str, Any]) -> Reply:
-        json_options = JsonOptions.of(checked := _checked(options), checked.extras) if options else JsonOptions()
+        json_options = (
+            JsonOptions.of(checked := _validated_options(options), checked.extras) if options else JsonOptions()
+        )
         try:
             rows = orjson.loads(body)
         except orjson.JSONDecodeError:
@@ -69,7 +71,7 @@ def _unpickled(content: bytes) -> EmbeddedModel:
     return EmbeddedModel(model_format.read(io.BytesIO(content)))
 
 
-def _checked(options: dict[str, Any]) -> PredictOptions:
+def _validated_options(options: dict[str, Any]) -> PredictOptions:
     try:
         return PredictOptions.model_validate(as_form_fields(options))
     except ValidationError as error:

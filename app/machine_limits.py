@@ -11,9 +11,9 @@ import psutil
 
 
 def usable_memory(root: Path = Path("/")) -> int:
-    """In bytes."""
+    """The least of the machine's memory and its cgroups' limits, in bytes."""
     limits = [psutil.virtual_memory().total]
-    for folder in _groups(root, "memory"):
+    for folder in _cgroup_folders(root, "memory"):
         for name in ("memory.max", "memory.limit_in_bytes"):
             with suppress(OSError, ValueError):
                 limits.append(int((folder / name).read_text()))
@@ -23,7 +23,7 @@ def usable_memory(root: Path = Path("/")) -> int:
 @cache
 def usable_cores(root: Path = Path("/")) -> int:
     limits = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1]
-    for folder in _groups(root, "cpu"):
+    for folder in _cgroup_folders(root, "cpu"):
         for names in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
             with suppress(OSError, ValueError):
                 quota, period = map(int, " ".join((folder / name).read_text() for name in names).split())
@@ -32,7 +32,7 @@ def usable_cores(root: Path = Path("/")) -> int:
     return min(limits)
 
 
-def _groups(root: Path, controller: str) -> Iterator[Path]:
+def _cgroup_folders(root: Path, controller: str) -> Iterator[Path]:
     """The folders of this process's group and its ancestors, in cgroup v1 or v2."""
     with suppress(OSError):
         for line in (root / "proc/self/cgroup").read_text().splitlines():

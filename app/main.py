@@ -20,7 +20,7 @@ from filelock import FileLock
 from starlette.exceptions import HTTPException
 
 from app import __version__, examples, logs
-from app.api import inference, jobs, models, openapi, predict, problems, site, watching
+from app.api import inference, jobs, models, monitoring, openapi, predict, problems, site
 from app.api.context import Context
 from app.api.drift_gauges import DriftGauges
 from app.api.gate import Gate
@@ -33,9 +33,9 @@ from app.jobs.queue import Queue
 from app.jobs.supervisor import Supervisor
 from app.services.jobs import JobService
 from app.services.models import ModelService
+from app.services.monitoring import MonitoringService
 from app.services.recorder import Recorder
 from app.services.versions import VersionService
-from app.services.watching import WatchService
 from app.settings import Settings
 from app.storage.database import Database
 from app.storage.file_store import FileStore
@@ -50,7 +50,7 @@ _log = structlog.get_logger()
 
 
 def create_app(settings: Settings | None = None) -> FastAPI:
-    """Touches neither disk nor database until the app starts."""
+    """Build the app. It touches neither disk nor database until it starts."""
     settings = settings or Settings()
     app = FastAPIOffline(
         title="svm-service",
@@ -61,12 +61,12 @@ def create_app(settings: Settings | None = None) -> FastAPI:
         static_url="/docs-files",
         swagger_ui_parameters={"validatorUrl": None},
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
-        lifespan=lambda app: _running(app, settings),
-        exception_handlers={HTTPException: _problem, RequestValidationError: _problem},
+        lifespan=lambda app: _lifespan(app, settings),
+        exception_handlers={HTTPException: _handle_error, RequestValidationError: _handle_error},
     )
-    for routes in (jobs, predict, models, watching, inference, site):
+    for routes in (jobs, predict, models, monitoring, inference, site):
         app.include_router(routes.router)
-    app.include_router(models.importing)
+    app.include_router(models.import_router)
     app.mount("/static", StaticFiles(directory=site.WEB))
     app.mount("/examples", StaticFiles(directory=examples.FOLDER))
     app.add_middleware(Gate, settings=settings, state=app.state, router=app.router)
@@ -82,15 +82,15 @@ def create_app(settings: Settings | None = None) -> FastAPI:
     return app
 
 
-async def _problem(request: Request, error: Exception) -> Response:
+async def _handle_error(request: Request, error: Exception) -> Response:
     return problems.respond(error, request.scope)
 
 
 @asynccontextmanager
-async def _running(app: FastAPI, settings: Settings) -> AsyncIterator[None]:
+async def _lifespan(app: FastAPI, settings: Settings) -> AsyncIterator[None]:
     logs.configure(settings.log_level)
     _end_with_parent()
-    os.environ["SVM_TEXT_ENCODER"] = settings.text_encoder  # a model reads it there, with or without a service
+    os.environ["SVM_TEXT_ENCODER"] = settings.text_encoder  # models read the environment, as they also run embedded
     database = Database(settings)
     file_store = FileStore(settings)
     queue = Queue(database, settings)
@@ -99,18 +99,18 @@ async def _running(app: FastAPI, settings: Settings) -> AsyncIterator[None]:
     model_service = ModelService(Registry(database), file_store, settings)
     purger = Purger(database, settings.feedback_days)
     job_service = JobService(ledger, database, file_store, model_service, purger)
-    database.watch_revision(model_service.notice_revision)
+    database.set_revision_listener(model_service.on_revision)
     traffic = Traffic(database, settings.feedback_days)
     recorder = Recorder(traffic)
-    watch = WatchService(model_service, traffic, recorder)
-    drift_gauges = DriftGauges(watch)
+    monitoring_service = MonitoringService(model_service, traffic, recorder)
+    drift_gauges = DriftGauges(monitoring_service)
     app.state.context = Context(
         settings=settings,
         models=model_service,
         jobs=job_service,
         versions=VersionService(model_service, ledger, file_store),
         recorder=recorder,
-        watch=watch,
+        monitoring=monitoring_service,
         metrics=Metrics(ledger, database, drift_gauges),
         threads=WorkThreads(),
     )
@@ -123,7 +123,7 @@ async def _running(app: FastAPI, settings: Settings) -> AsyncIterator[None]:
     try:
         if settings.demo:
             await _train_demo(job_service, settings)
-        # A batch makes thousands of short-lived lists, and each collection would walk every imported module.
+        # A batch makes thousands of short-lived lists, and each GC pass would walk every imported module.
         gc.collect()
         gc.freeze()
         gc.set_threshold(20_000)
@@ -138,7 +138,7 @@ async def _running(app: FastAPI, settings: Settings) -> AsyncIterator[None]:
 
 
 async def _train_demo(job_service: JobService, settings: Settings) -> None:
-    """Before the first request is taken, so that it finds a model."""
+    """Train the iris demo before serving begins, so that the first request finds a model."""
     with suppress(ServiceError):
         with FileLock(settings.run_dir / "demo.lock"):
             job = job_service.submit_demo()
@@ -148,7 +148,7 @@ async def _train_demo(job_service: JobService, settings: Settings) -> None:
 
 
 def _end_with_parent() -> None:
-    """uvicorn's API processes would outlive a killed parent."""
+    """Stop this process when its parent ends. uvicorn's API processes would outlive a killed parent."""
     if parent := multiprocessing.parent_process():
 
         def watch() -> None:

@@ -16,7 +16,7 @@ MB = 2**20
 class TableLimits(BaseModel):
     """The limits that reading and training enforce."""
 
-    # Bytes, for a file that cannot be read a piece at a time. A fit has `fit_memory_mb` instead.
+    # The memory, in bytes, for reading a file that cannot be streamed. Training is bound by `fit_memory_mb` instead.
     whole_file_memory: ClassVar[float] = math.inf
 
     max_upload_mb: PositiveFloat = 1024
@@ -30,7 +30,7 @@ class TableLimits(BaseModel):
 
 
 class RequestLimits(TableLimits):
-    """For a table that is read in an API process, which many requests share."""
+    """Stricter limits for a table that is read in an API process, which many requests share."""
 
     whole_file_memory: ClassVar[float] = 150 * MB
 

@@ -8,7 +8,7 @@ CHORES = """
 from app.jobs.supervisor import Supervisor
 from app.services.models import ModelService
 from app.services.recorder import Recorder
-from app.services.watching import WatchService
+from app.services.monitoring import MonitoringService
 from app.storage.purge import Purger
 from app.storage.traffic import Traffic
 
@@ -23,7 +23,7 @@ def fail_once(kind, name):
 
 for kind, name in [
     (Recorder, "_count_all"), (Recorder, "_store_all"), (Traffic, "save_counts"), (Traffic, "save_predictions"),
-    (ModelService, "refresh"), (Purger, "purge"), (WatchService, "drift_of_active_versions"),
+    (ModelService, "refresh"), (Purger, "purge"), (MonitoringService, "drift_of_active_versions"),
     (Supervisor, "_keep_worker_running"),
 ]:
     fail_once(kind, name)

@@ -9,9 +9,9 @@ from app.api.metrics import Metrics
 from app.api.work import WorkThreads
 from app.services.jobs import JobService
 from app.services.models import ModelService
+from app.services.monitoring import MonitoringService
 from app.services.recorder import Recorder
 from app.services.versions import VersionService
-from app.services.watching import WatchService
 from app.settings import Settings
 
 
@@ -22,7 +22,7 @@ class Context:
     jobs: JobService
     versions: VersionService
     recorder: Recorder
-    watch: WatchService
+    monitoring: MonitoringService
     metrics: Metrics
     threads: WorkThreads
 
@@ -32,4 +32,4 @@ async def _context(request: Request) -> Context:
     return context
 
 
-Service = Annotated[Context, Depends(_context)]
+ContextDep = Annotated[Context, Depends(_context)]

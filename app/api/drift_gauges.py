@@ -1,4 +1,4 @@
-"""The drift figures of /metrics. A thread prepares their text, so that a scrape is quick with any number of models."""
+"""The drift gauges of /metrics. A thread prepares their text, so that a scrape is quick with any number of models."""
 
 import math
 import threading
@@ -11,39 +11,39 @@ from prometheus_client.registry import Collector
 
 from app.background import repeat
 from app.schemas import Drift
-from app.services.watching import WatchService
+from app.services.monitoring import MonitoringService
 
-_GAUGED_COLUMNS = 10
+_MAX_COLUMNS = 10
 _REFRESH_SECONDS = 30
 
 
 class DriftGauges(Collector):
-    def __init__(self, watch: WatchService) -> None:
-        self._watch = watch
+    def __init__(self, monitoring: MonitoringService) -> None:
+        self._monitoring = monitoring
         self._reports: list[Drift] = []
         self._text = b""
         self._as_of = -math.inf  # when the latest refresh began
-        self._is_wanted = threading.Event()
+        self._refresh_requested = threading.Event()
         self._refreshed = threading.Condition()
 
     def start(self, stopping: threading.Event) -> None:
-        self._is_wanted.set()
+        self._refresh_requested.set()
         repeat(self._refresh, 0, stopping)
 
     def text(self, deadline: float) -> bytes:
-        """As of now if that is ready by the deadline, and else as of the last refresh."""
+        """Ask for a refresh, and return the gauges as text: fresh if ready by the deadline, else the last ones."""
         asked_at = time.monotonic()
-        self._is_wanted.set()
+        self._refresh_requested.set()
         with self._refreshed:
             self._refreshed.wait_for(lambda: self._as_of >= asked_at, deadline - asked_at)
         return self._text
 
     def _refresh(self) -> None:
-        """In an outage it raises, and the last figures stand, so that no alert clears for want of them."""
-        self._is_wanted.wait(_REFRESH_SECONDS)
-        self._is_wanted.clear()
+        """Rebuild the text. In an outage this raises and the old values stay, so that no alert clears by mistake."""
+        self._refresh_requested.wait(_REFRESH_SECONDS)
+        self._refresh_requested.clear()
         began = time.monotonic()
-        reports = self._watch.drift_of_active_versions()
+        reports = self._monitoring.drift_of_active_versions()
         if not self._text or list(map(id, reports)) != list(map(id, self._reports)):
             self._reports = reports
             self._text = generate_latest(self)
@@ -62,9 +62,9 @@ class DriftGauges(Collector):
             drifted.add_metric([report.model], report.drifted)
             rows.add_metric([report.model], report.rows)
             failed.add_metric([report.model], report.failed)
-            for shift in report.columns[:_GAUGED_COLUMNS]:
+            for shift in report.columns[:_MAX_COLUMNS]:
                 distance.add_metric([report.model, shift.name], shift.distance)
-            for shift in [shift for shift in report.columns if shift.failed][:_GAUGED_COLUMNS]:
+            for shift in [shift for shift in report.columns if shift.failed][:_MAX_COLUMNS]:
                 failed_in.add_metric([report.model, shift.name], shift.failed)
             if report.predictions:
                 of_outputs.add_metric([report.model], report.predictions.distance)

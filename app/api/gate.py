@@ -1,6 +1,6 @@
-"""What every request passes through: its id, access, errors, metrics and log line.
+"""The ASGI middleware for every request: request id, access check, error replies, metrics and logging.
 
-JSON predictions and tensors are answered from here, because FastAPI's routing costs more than they do.
+JSON /predict and /v2 inference are answered from here, because FastAPI's routing costs more than they do.
 """
 
 import itertools
@@ -19,22 +19,22 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from app.api import inference, problems
 from app.api.access import Access
 from app.api.bodies import TABLE_TYPES
-from app.api.compression import Unpacking
+from app.api.compression import DecompressingReceive
 from app.api.context import Context
 from app.api.predict import answer_json
 from app.api.prefix import PathPrefix
 from app.cancellation import Cancelled
 from app.settings import Settings
 
-_CALLERS_ID = re.compile(rb"[\w.:=/+-]{1,128}")
+_VALID_REQUEST_ID = re.compile(rb"[\w.:=/+-]{1,128}")
 _ORIGIN = re.compile(rb"^https?://[^/]*/+")
 _INFER = re.compile(r"/v2/models/([^/]+)(?:/versions/([0-9]{1,18}))?/infer")
 _METHODS = {"GET", "HEAD", "POST", "PUT", "DELETE"}
-_POLLED = {"/health", "/ready", "/metrics", "/v2/health/live", "/v2/health/ready"}
+_PROBE_ROUTES = {"/health", "/ready", "/metrics", "/v2/health/live", "/v2/health/ready"}
 _JSON = (b"content-type", b"application/json")
 _NO_SNIFFING = (b"x-content-type-options", b"nosniff")
-_SENT_AT_ONCE = 2**20
-_LOGGED_PREDICTIONS = 10  # a second; a line costs more than a prediction
+_MAX_JOINED_BYTES = 2**20  # bytes; a larger reply is sent in parts, to avoid copying it
+_MAX_PREDICTION_LOGS_PER_SECOND = 10  # a log line costs more than a prediction
 _log = structlog.get_logger()
 
 
@@ -60,18 +60,18 @@ class Gate:
         started = time.perf_counter()
         context = self._context
         method = scope["method"]
-        path = self._prefix.path_inside(scope) if scope.get("root_path") else scope["path"]
+        path = self._prefix.path_without_prefix(scope) if scope.get("root_path") else scope["path"]
         headers = dict(scope["headers"])
         route = "other"
         if method == "HEAD":
             scope = {**scope, "method": "GET"}  # uvicorn leaves the body out
         request_id = headers.get(b"x-request-id")
-        if request_id is None or not _CALLERS_ID.fullmatch(request_id):
+        if request_id is None or not _VALID_REQUEST_ID.fullmatch(request_id):
             request_id = b"%s-%d" % (self._id_prefix, next(self._ids))
         try:
             self._access.check(method, path, headers)
             if b"content-encoding" in headers and (encoding := headers[b"content-encoding"].lower()) != b"identity":
-                receive = Unpacking(receive, encoding)
+                receive = DecompressingReceive(receive, encoding)
             is_table = headers.get(b"content-type", b"").lower().startswith(TABLE_TYPES)
             if path == "/predict" and method == "POST" and not is_table:
                 route = path
@@ -79,26 +79,28 @@ class Gate:
                 await _reply(scope, send, parts, [_JSON, (b"x-request-id", request_id)])
             elif method == "POST" and (match := _INFER.fullmatch(path)):
                 route = f"/v2/models/{{name}}{'/versions/{version}' if match[2] else ''}/infer"
-                parts, own = await inference.answer(
+                parts, reply_headers = await inference.answer(
                     context, match[1], int(match[2]) if match[2] else None, receive, headers
                 )
-                await _reply(scope, send, parts, [*(own or [_JSON]), (b"x-request-id", request_id), _NO_SNIFFING])
+                await _reply(
+                    scope, send, parts, [*(reply_headers or [_JSON]), (b"x-request-id", request_id), _NO_SNIFFING]
+                )
             else:
-                await self._app(scope, receive, _stamping(scope, send, request_id))
+                await self._app(scope, receive, _wrap_send(scope, send, request_id))
         except (ClientDisconnect, Cancelled):
             pass
         except Exception as error:
             if "status" in scope:
                 raise  # the reply has begun, so the connection must break
-            await problems.respond(error, scope)(scope, receive, _stamping(scope, send, request_id))
+            await problems.respond(error, scope)(scope, receive, _wrap_send(scope, send, request_id))
         finally:
             self._record(context, scope, route, request_id, started)
         return None
 
     def _record(self, context: Context, scope: Scope, route: str, request_id: bytes, started: float) -> None:
         seconds = time.perf_counter() - started
-        status = scope.get("status", 499)
-        # Labels come from a fixed set, so that callers cannot make series without end.
+        status = scope.get("status", 499)  # nginx's code for a client that disconnected
+        # Labels come from a fixed set, so that callers cannot create unbounded time series.
         if "route" in scope:
             route = getattr(scope["route"], "path", route)
         method = scope["method"] if scope["method"] in _METHODS else "other"
@@ -109,11 +111,11 @@ class Gate:
                     self._log_second = int(started)
                     self._logged = 0
                 self._logged += 1
-                if self._logged > _LOGGED_PREDICTIONS:
+                if self._logged > _MAX_PREDICTION_LOGS_PER_SECOND:
                     return
-            elif route in _POLLED:
+            elif route in _PROBE_ROUTES:
                 return
-        # Neither the query nor an error's detail: both can hold users' data.
+        # The query and an error's detail are not logged: both can hold users' data.
         fields = {"code": scope["error_code"]} if "error_code" in scope else {}
         _log.info(
             "request", request_id=request_id.decode(), method=method, path=scope["path"][:200], status=status,
@@ -126,15 +128,17 @@ async def _reply(scope: Scope, send: Send, parts: list[bytes], headers: list[tup
     scope["status"] = 200
     headers.append((b"content-length", b"%d" % size))
     await send({"type": "http.response.start", "status": 200, "headers": headers})
-    if size > _SENT_AT_ONCE:
+    if size > _MAX_JOINED_BYTES:
         for part in parts:
             await send({"type": "http.response.body", "body": part, "more_body": True})
         parts = []
     await send({"type": "http.response.body", "body": b"".join(parts)})
 
 
-def _stamping(scope: Scope, send: Send, request_id: bytes) -> Send:
-    async def stamped(message: Message) -> None:
+def _wrap_send(scope: Scope, send: Send, request_id: bytes) -> Send:
+    """Wrap `send` to note the status in the scope, add the common headers, and make redirects relative."""
+
+    async def wrapped_send(message: Message) -> None:
         if message["type"] == "http.response.start":
             scope["status"] = message["status"]
             # Behind a proxy only the caller knows the scheme and the host, so redirects name neither.
@@ -145,4 +149,4 @@ def _stamping(scope: Scope, send: Send, request_id: bytes) -> Send:
             message["headers"] = [*kept, (b"x-request-id", request_id), _NO_SNIFFING]
         await send(message)
 
-    return stamped
+    return wrapped_send

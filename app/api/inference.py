@@ -12,7 +12,7 @@ from starlette.types import Receive
 from app import __version__
 from app.api import openapi, tensors
 from app.api.bodies import read_body
-from app.api.context import Context, Service
+from app.api.context import Context, ContextDep
 from app.api.inputs import InferenceRequest, Tensor
 from app.api.json_body import parse_json
 from app.api.models import Name
@@ -33,22 +33,22 @@ from app.tasks.metrics import joined
 
 router = APIRouter(prefix="/v2", tags=["Open Inference Protocol"])
 Headers = list[tuple[bytes, bytes]]
-_LISTED_VERSIONS = 1000
+_MAX_LISTED_VERSIONS = 1000
 _CELLS_AT_ONCE = 2**17
-_FLOWER = {"inputs": [{"name": "input", "shape": [1, 4], "datatype": "FP64", "data": [5.1, 3.5, 1.4, 0.2]}]}
+_EXAMPLE_REQUEST = {"inputs": [{"name": "input", "shape": [1, 4], "datatype": "FP64", "data": [5.1, 3.5, 1.4, 0.2]}]}
 _INFER: dict[str, Any] = {
-    "openapi_extra": openapi.json_body(openapi.reference(InferenceRequest), flower=_FLOWER),
+    "openapi_extra": openapi.json_body(openapi.reference(InferenceRequest), flower=_EXAMPLE_REQUEST),
     "responses": {200: {"content": {"application/octet-stream": {}}}},
 }
-_JSON_LENGTH = b"inference-header-content-length"
+_JSON_LENGTH_HEADER = b"inference-header-content-length"
 
 
-async def _active(service: Service, name: Name) -> ServedModel:
-    return await service.models.get(name, None)
+async def _active(context: ContextDep, name: Name) -> ServedModel:
+    return await context.models.get(name, None)
 
 
-async def _pinned(service: Service, name: Name, version: int) -> ServedModel:
-    return await service.models.get(name, version)
+async def _pinned(context: ContextDep, name: Name, version: int) -> ServedModel:
+    return await context.models.get(name, version)
 
 
 @router.get("")
@@ -62,42 +62,42 @@ async def server_live() -> dict[str, bool]:
 
 
 @router.get("/health/ready")
-def server_ready(service: Service) -> dict[str, bool]:
-    service.models.registry.ping()
+def server_ready(context: ContextDep) -> dict[str, bool]:
+    context.models.registry.ping()
     return {"ready": True}
 
 
-def _add_model_routes(path: str, choose: Any) -> None:
-    """The protocol has each model route twice: with a version, and without."""
+def _add_model_routes(path: str, get_model: Any) -> None:
+    """Register the model routes under `path`. The protocol has each twice: with a version, and without."""
 
     @router.get(path)
-    def model_metadata(service: Service, served: Annotated[ServedModel, Depends(choose)]) -> dict[str, Any]:
+    def model_metadata(context: ContextDep, served: Annotated[ServedModel, Depends(get_model)]) -> dict[str, Any]:
         encoder = served.model.encoder
-        inputs = [_described(feature.name, feature.is_textual) for feature in encoder.features]
+        inputs = [_tensor_metadata(feature.name, feature.is_textual) for feature in encoder.features]
         if encoder.takes_matrix:
             inputs = [{"name": "input", "datatype": "FP64", "shape": [-1, encoder.width]}]
         versions = [
-            str(v.version) for v in service.models.registry.list_versions(served.name, _LISTED_VERSIONS, 0).items
+            str(v.version) for v in context.models.registry.list_versions(served.name, _MAX_LISTED_VERSIONS, 0).items
         ]
         return {
             "name": served.name,
             "versions": versions,
             "platform": "svm-service",
             "inputs": inputs,
-            "outputs": [_described(name, name == "label") for name in served.model.answerer.fields],
+            "outputs": [_tensor_metadata(name, name == "label") for name in served.model.answerer.fields],
         }
 
     @router.get(f"{path}/ready")
-    async def model_ready(served: Annotated[ServedModel, Depends(choose)]) -> dict[str, Any]:
+    async def model_ready(served: Annotated[ServedModel, Depends(get_model)]) -> dict[str, Any]:
         return {"name": served.name, "ready": True}
 
     @router.post(f"{path}/infer", **_INFER)
     async def infer(
-        served: Annotated[ServedModel, Depends(choose)],
+        served: Annotated[ServedModel, Depends(get_model)],
         inference_header_content_length: Annotated[int | None, Header(ge=0)] = None,
     ) -> Response:
         """An all-number model takes one [-1, d] tensor; any model takes one tensor for each column."""
-        # The gate answers every sound request itself. This route describes it, and words the errors of the others.
+        # The gate answers well-formed requests. This route exists for OpenAPI, and to reject malformed ones.
         raise Errors.invalid_option("The version and Inference-Header-Content-Length must be plain numbers.")
 
 
@@ -105,7 +105,7 @@ _add_model_routes("/models/{name}", _active)
 _add_model_routes("/models/{name}/versions/{version}", _pinned)
 
 
-def _described(name: str, is_textual: bool) -> dict[str, Any]:
+def _tensor_metadata(name: str, is_textual: bool) -> dict[str, Any]:
     return {"name": name, "datatype": "BYTES" if is_textual else "FP64", "shape": [-1]}
 
 
@@ -115,47 +115,50 @@ async def answer(
     """The reply, and its headers if it is not plain JSON. The gate calls this directly."""
     served = context.models.in_memory(name, version) or await context.models.get(name, version)
     body = await read_body(receive, headers.get(b"content-length"), context.settings)
-    json_length = headers.get(_JSON_LENGTH, b"0")
+    json_length = headers.get(_JSON_LENGTH_HEADER, b"0")
     if not json_length.isdigit() or len(json_length) > 18:
         raise Errors.invalid_option("Inference-Header-Content-Length must be a number of bytes.")
     arguments = (context, served, body, int(json_length) or len(body))
     seconds = served.costs.seconds(len(body), predictions.PLAIN)
     if seconds < INLINE_SECONDS:
         return _infer(*arguments, NEVER_CANCELLED)
-    return await context.threads.while_caller_waits(partial(_infer, *arguments), seconds, receive)
+    return await context.threads.run_cancellable(partial(_infer, *arguments), seconds, receive)
 
 
 def _infer(
     context: Context, served: ServedModel, body: bytes, json_length: int, cancellation: Cancellation
 ) -> tuple[list[bytes], Headers | None]:
-    asked = _request(parse_json(body[:json_length], context.settings))
-    count = max(tensor.shape[0] for tensor in asked.inputs)
+    request = _parse_request(parse_json(body[:json_length], context.settings))
+    count = max(tensor.shape[0] for tensor in request.inputs)
     predictions.check_batch(count, context.settings.max_batch_rows)
     names = served.model.answerer.fields
-    wanted = {output.name: output.parameters or {} for output in asked.outputs or ()} or {name: {} for name in names}
+    wanted = {output.name: output.parameters or {} for output in request.outputs or ()} or {name: {} for name in names}
     if unknown := sorted(wanted.keys() - names):
         raise Errors.unknown_output(f"There is no output {quoted(unknown)}. The outputs are {quoted(names)}.")
     results, notices = _results(
-        context.recorder, served, asked.inputs, tensors.decode(asked.inputs, body[json_length:]), cancellation
+        context.recorder, served, request.inputs, tensors.decode(request.inputs, body[json_length:]), cancellation
     )
-    as_bytes = (asked.parameters or {}).get("binary_data_output", False)
+    as_bytes = (request.parameters or {}).get("binary_data_output", False)
     outputs = [
         tensors.encode(name, results[name], bool(given.get("binary_data", as_bytes))) for name, given in wanted.items()
     ]
     reply: dict[str, Any] = {"model_name": served.name, "model_version": str(served.version)}
     reply["outputs"] = [tensor for tensor, _ in outputs]
-    if asked.id is not None:
-        reply["id"] = asked.id
+    if request.id is not None:
+        reply["id"] = request.id
     if notices:
         reply["parameters"] = {"warnings": " ".join(notice.message for notice in notices)}
     context.metrics.count_predictions(served.name, count)
     head = orjson.dumps(reply, option=orjson.OPT_SERIALIZE_NUMPY)
     if binary := b"".join(data for _, data in outputs):
-        return [head, binary], [(b"content-type", b"application/octet-stream"), (_JSON_LENGTH, b"%d" % len(head))]
+        return [head, binary], [
+            (b"content-type", b"application/octet-stream"),
+            (_JSON_LENGTH_HEADER, b"%d" % len(head)),
+        ]
     return [head], None
 
 
-def _request(fields: Any) -> InferenceRequest:
+def _parse_request(fields: Any) -> InferenceRequest:
     if type(fields) is dict and type(inputs := fields.get("inputs")) is LongList and len(inputs) <= 100_000:
         fields["inputs"] = [tensors.compacted(tensor) for piece in pieces_of(inputs) for tensor in piece]
     try:
@@ -176,8 +179,8 @@ def _results(
     if is_matrix:
         if len(values[0]) != count * width:
             raise Errors.wrong_feature_count(f"The input has the shape {inputs[0].shape}, not [-1, {width}].")
-        if count == 1 and served.one_row and (quick := served.one_row.answer(_listed(values[0]))):
-            recorder.record_row(served, _listed(values[0]), None)
+        if count == 1 and served.one_row and (quick := served.one_row.answer(_as_list(values[0]))):
+            recorder.record_row(served, _as_list(values[0]), None)
             return {name: [value] for name, value in quick.items()}, []
     elif uneven := [t.name for t, column in zip(inputs, values, strict=True) if not len(column) == t.shape[0] == count]:
         detail = f"Each column needs the shape [{count}] or [{count}, 1], unlike {quoted(uneven)}."
@@ -199,14 +202,14 @@ def _results(
         else:
             cells = [
                 cell
-                for row in zip(*(_listed(column[at : at + step]) for column in values), strict=True)
+                for row in zip(*(_as_list(column[at : at + step]) for column in values), strict=True)
                 for cell in row
             ]
         is_numbers = isinstance(cells, np.ndarray) and cells.dtype != object and encoder.takes_matrix
         batch = (
             NumberBatch(cells.astype(float).reshape(-1, width), location)
             if is_numbers
-            else ListBatch(_listed(cells), width, location)
+            else ListBatch(_as_list(cells), width, location)
         )
         rows = served.reader.read_batch(batch, input_warnings)
         recorder.record_failures(served, list(map(rows.failed_columns, rows.errors)))
@@ -223,6 +226,6 @@ def _location(first: int, row: int) -> str:
     return f"Row {first + row}"
 
 
-def _listed(values: Any) -> list[Any]:
+def _as_list(values: Any) -> list[Any]:
     listed: list[Any] = values.tolist() if isinstance(values, np.ndarray) else values
     return listed

@@ -8,7 +8,7 @@ from fastapi import APIRouter, Header, Query, Request, Response
 
 from app.api import openapi, problems
 from app.api.bodies import uploaded_table, validated
-from app.api.context import Service
+from app.api.context import ContextDep
 from app.api.inputs import Paging, Seconds, TrainRequest
 from app.options import NAME_PATTERN, ColumnOptions, TrainOptions
 from app.schemas import UNFINISHED, Job, JobStatus, Page, Preview
@@ -18,7 +18,7 @@ from app.services.retraining import with_inherited
 from app.tasks.registry import check_task_options
 
 router = APIRouter(tags=["Training"])
-_RetryKey = Annotated[
+_IdempotencyKey = Annotated[
     str | None, Header(pattern=r"^[ -~]{0,255}$", description="A repeat of this request returns the same job.")
 ]
 
@@ -35,52 +35,52 @@ class JobFilter(Paging):
     responses={200: {"model": Job, "description": "The job ended within `wait`."}},
     openapi_extra=openapi.table_body(TrainRequest, ["wait"], ["file", "test_file"]),
 )
-async def train(request: Request, service: Service, idempotency_key: _RetryKey = None) -> Response:
+async def train(request: Request, context: ContextDep, idempotency_key: _IdempotencyKey = None) -> Response:
     """Store a table and fit a model in the background. With `wait`, a failed job answers with its error."""
     if not idempotency_key:
-        await to_thread.run_sync(service.jobs.ledger.check_room)  # before a long upload, not after
-    async with uploaded_table(request, TrainRequest, service.settings, takes_test_file=True) as upload:
-        asked = upload.options
-        options = sent = TrainOptions(**asked.model_dump(exclude={"wait"}, exclude_unset=True))
+        await to_thread.run_sync(context.jobs.ledger.check_queue_capacity)  # before a long upload, not after
+    async with uploaded_table(request, TrainRequest, context.settings, takes_test_file=True) as upload:
+        train_request = upload.options
+        options = sent = TrainOptions(**train_request.model_dump(exclude={"wait"}, exclude_unset=True))
         if sent.like:
-            inherit = partial(with_inherited, sent, upload.file, service.settings, service.models, service.jobs.ledger)
-            fields = await service.threads.run(inherit, reading_seconds(upload.file))
+            inherit = partial(with_inherited, sent, upload.file, context.settings, context.models, context.jobs.ledger)
+            fields = await context.threads.run(inherit, reading_seconds(upload.file))
             options = validated(TrainOptions, fields)
         check_task_options(options.task, options)
         job = await to_thread.run_sync(
-            service.jobs.submit, upload.file, options, idempotency_key, upload.test_file, upload.name, sent
+            context.jobs.submit, upload.file, options, idempotency_key, upload.test_file, upload.name, sent
         )
     headers = {"Location": f"{request.scope.get('root_path', '')}/jobs/{job.id}"}
     status = 202
-    if asked.wait:
-        job = await service.jobs.wait_after_submitting(job, asked.wait)
+    if train_request.wait:
+        job = await context.jobs.wait_after_submitting(job, train_request.wait)
         if job.status == "failed":
             return problems.respond(
-                await to_thread.run_sync(service.jobs.ledger.error_of, job.id), request.scope, headers
+                await to_thread.run_sync(context.jobs.ledger.error_of, job.id), request.scope, headers
             )
         status = 202 if job.status in UNFINISHED else 200
     return Response(job.model_dump_json(), status, headers, "application/json")
 
 
 @router.post("/preview", openapi_extra=openapi.table_body(ColumnOptions))
-async def preview(request: Request, service: Service) -> Preview:
+async def preview(request: Request, context: ContextDep) -> Preview:
     """How /train would read a table: its columns, their types, the label, and what is left out."""
-    async with uploaded_table(request, ColumnOptions, service.settings) as (file, options, *_):
-        work = partial(files.preview, file, options, service.settings.request_limits)
-        return await service.threads.while_caller_waits(work, reading_seconds(file), request.receive)
+    async with uploaded_table(request, ColumnOptions, context.settings) as (file, options, *_):
+        work = partial(files.preview, file, options, context.settings.request_limits)
+        return await context.threads.run_cancellable(work, reading_seconds(file), request.receive)
 
 
 @router.get("/jobs")
-def list_jobs(service: Service, query: Annotated[JobFilter, Query()]) -> Page[Job]:
+def list_jobs(context: ContextDep, query: Annotated[JobFilter, Query()]) -> Page[Job]:
     """Newest first."""
-    return service.jobs.ledger.list(query.model, query.status, query.limit, query.offset)
+    return context.jobs.ledger.list(query.model, query.status, query.limit, query.offset)
 
 
 @router.get("/jobs/{id}")
-async def get_job(service: Service, id: str, wait: Seconds = 0) -> Job:
-    return await service.jobs.wait(id, wait)
+async def get_job(context: ContextDep, id: str, wait: Seconds = 0) -> Job:
+    return await context.jobs.wait(id, wait)
 
 
 @router.post("/jobs/{id}/cancel")
-def cancel_job(service: Service, id: str) -> Job:
-    return service.jobs.cancel(id)
+def cancel_job(context: ContextDep, id: str) -> Job:
+    return context.jobs.cancel(id)

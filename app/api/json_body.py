@@ -1,4 +1,4 @@
-"""Parsing a JSON body within its limits, with errors that name the place."""
+"""Parsing a JSON body within its limits, with errors that give the line and column."""
 
 import json
 import math
@@ -15,7 +15,7 @@ _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 
 
 def parse_json(body: bytes, settings: Settings) -> Any:
-    """A list in a large body comes as a LongList."""
+    """Parse a body. In a large one, long lists are returned as LongList and parsed lazily."""
     body = body.removeprefix(_BYTE_ORDER_MARK)
     if len(body) > LARGE:
         depths = depths_of(body)
@@ -31,17 +31,17 @@ def parse_json(body: bytes, settings: Settings) -> Any:
 
 
 def _check_depth(depth: int, settings: Settings) -> None:
-    if depth > (most := settings.max_json_depth):
-        raise Errors.json_too_deep(f"The JSON nests more than {most} levels deep (SVM_MAX_JSON_DEPTH).")
+    if depth > (max_depth := settings.max_json_depth):
+        raise Errors.json_too_deep(f"The JSON nests more than {max_depth} levels deep (SVM_MAX_JSON_DEPTH).")
 
 
 def _parse(piece: bytes, body: bytes, start: int) -> Any:
-    """`start` is where the piece stands in the body."""
+    """Parse one piece of the body. `start` is its byte offset, for error messages."""
     try:
         return orjson.loads(piece)
     except orjson.JSONDecodeError as error:
         at = start + len(error.doc[: error.pos].encode())
-        place = _place(body, at)
+        place = _line_and_column(body, at)
         if len(piece) <= 2 * LARGE and (field := _first_non_finite(piece)):
             subject = field if piece is body else f"The number at {place}"
             raise Errors.not_finite(f"{subject} is NaN or infinite. Send a finite number.") from None
@@ -49,14 +49,14 @@ def _parse(piece: bytes, body: bytes, start: int) -> Any:
         raise Errors.invalid_json(detail) from None
 
 
-def _place(body: bytes, at: int) -> str:
+def _line_and_column(body: bytes, at: int) -> str:
     line = body.count(b"\n", 0, at) + 1
     column = at - body.rfind(b"\n", 0, at)
     return f"line {line}, column {column}"
 
 
 def _first_non_finite(body: bytes) -> str | None:
-    """Python's own parser accepts NaN and 1e999, so it can tell which field holds one."""
+    """The path of the first NaN or infinity, if any. Unlike orjson, Python's own parser accepts NaN and 1e999."""
 
     def search(value: Any, path: str) -> str | None:
         if isinstance(value, float):

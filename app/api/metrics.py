@@ -1,4 +1,4 @@
-"""Prometheus metrics. Processes share them through PROMETHEUS_MULTIPROC_DIR; job figures come from the database."""
+"""Prometheus metrics. Processes share them through PROMETHEUS_MULTIPROC_DIR; job counts come from the database."""
 
 import os
 import time
@@ -15,11 +15,11 @@ from app.errors import Unavailable
 from app.jobs.ledger import Ledger
 from app.storage.database import Database
 
-_PATIENCE_SECONDS = 0.08  # of a scrape, for fresh drift figures
+_DRIFT_WAIT_SECONDS = 0.08  # how long a scrape waits for fresh drift gauges
 _BUCKETS = (0.0001, 0.00025, 0.001, 0.0025, 0.01, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0, 60.0)
 
 
-class _JobFigures(Collector):
+class _JobCollector(Collector):
     def __init__(self, ledger: Ledger, database: Database) -> None:
         self._ledger = ledger
         self._database = database
@@ -27,7 +27,7 @@ class _JobFigures(Collector):
     def collect(self) -> Iterator[Metric]:
         reachable = 0
         with suppress(Unavailable):
-            waiting = self._ledger.unfinished()
+            waiting = self._ledger.unfinished_counts()
             counters = self._database.counters()
             yield GaugeMetricFamily("svm_queue_depth", "Jobs waiting for a worker.", waiting["queued"])
             yield GaugeMetricFamily("svm_jobs_running", "Jobs being fitted.", waiting["running"])
@@ -43,14 +43,16 @@ class Metrics:
     def __init__(self, ledger: Ledger, database: Database, drift_gauges: DriftGauges) -> None:
         self._registry = CollectorRegistry()
         self._drift_gauges = drift_gauges
-        self._registry.register(_JobFigures(ledger, database))
-        own: CollectorRegistry | None = self._registry
+        self._registry.register(_JobCollector(ledger, database))
+        local_registry: CollectorRegistry | None = self._registry
         if os.environ.get("PROMETHEUS_MULTIPROC_DIR"):
             multiprocess.MultiProcessCollector(self._registry)
-            own = None
-        requests = Counter("svm_requests", "Requests answered.", ["method", "route", "status"], registry=own)
-        latency = Histogram("svm_request_seconds", "Time to answer.", ["route"], buckets=_BUCKETS, registry=own)
-        predictions = Counter("svm_predictions", "Rows predicted.", ["model"], registry=own)
+            local_registry = None
+        requests = Counter("svm_requests", "Requests answered.", ["method", "route", "status"], registry=local_registry)
+        latency = Histogram(
+            "svm_request_seconds", "Time to answer.", ["route"], buckets=_BUCKETS, registry=local_registry
+        )
+        predictions = Counter("svm_predictions", "Rows predicted.", ["model"], registry=local_registry)
         # Finding a labelled series costs more than adding to it.
         self._requests = cache(requests.labels)
         self._latency = cache(latency.labels)
@@ -64,5 +66,5 @@ class Metrics:
         self._predictions(model).inc(rows)
 
     def render(self) -> bytes:
-        deadline = time.monotonic() + _PATIENCE_SECONDS
+        deadline = time.monotonic() + _DRIFT_WAIT_SECONDS
         return generate_latest(self._registry) + self._drift_gauges.text(deadline)

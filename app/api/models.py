@@ -14,7 +14,7 @@ from starlette.background import BackgroundTask
 
 from app.api import openapi
 from app.api.bodies import read_body, uploaded_table, validated
-from app.api.context import Service
+from app.api.context import ContextDep
 from app.api.inputs import ImportOptions, Paging, Promotion, ThresholdChange, VersionNumber
 from app.api.json_body import parse_json
 from app.codes.errors import Errors
@@ -28,7 +28,10 @@ from app.settings import MB
 
 
 async def only_known_parameters(request: Request) -> None:
-    """A mistyped or misplaced ?version= must not fall back to the active version, or delete them all."""
+    """Reject unknown query parameters.
+
+    A mistyped or misplaced ?version= must not fall back to the active version, or delete them all.
+    """
     parameters = request.scope["route"].dependant.query_params
     known = [name for p in parameters for name in getattr(p.field_info.annotation, "model_fields", [p.name])]
     if unknown := [name for name in request.query_params if name not in known]:
@@ -40,51 +43,53 @@ async def only_known_parameters(request: Request) -> None:
 
 
 router = APIRouter(prefix="/models", tags=["Models"], dependencies=[Depends(only_known_parameters)])
-importing = APIRouter(prefix="/models", tags=["Models"])  # its options are checked with its form
+import_router = APIRouter(prefix="/models", tags=["Models"])  # it validates its query along with its form
 Name = Annotated[str, Path(examples=["default"])]
 Weights = Annotated[bool, Query(description="Whether to include W and its companions.")]
 _BYTES = "application/octet-stream"
 
 
 @router.get("")
-def list_models(service: Service, paging: Annotated[Paging, Query()]) -> Page[ModelSummary]:
-    return service.models.registry.list_models(paging.limit, paging.offset)
+def list_models(context: ContextDep, paging: Annotated[Paging, Query()]) -> Page[ModelSummary]:
+    return context.models.registry.list_models(paging.limit, paging.offset)
 
 
 @router.get("/{name}", response_model=Description)
 def describe_model(
-    service: Service, name: Name, version: VersionNumber | None = None, weights: Weights = True
+    context: ContextDep, name: Name, version: VersionNumber | None = None, weights: Weights = True
 ) -> Response:
     """How it was read and trained, its certificate, and for a linear model W and b in the file's own units."""
-    return _described(service, name, version, weights, [])
+    return _description_response(context, name, version, weights, [])
 
 
-def _described(service: Service, name: str, version: int | None, weights: bool, notices: list[Notice]) -> Response:
-    found, served = service.models.find((name, version))
+def _description_response(
+    context: ContextDep, name: str, version: int | None, weights: bool, notices: list[Notice]
+) -> Response:
+    found, served = context.models.find((name, version))
     pieces = descriptions.describe(served, found, weights, notices)
     first = next(pieces)  # so that an error comes before the reply begins
     return StreamingResponse(chain([first], pieces), media_type="application/json")
 
 
 @router.delete("/{name}", status_code=204)
-def delete_model(service: Service, name: Name) -> None:
-    service.jobs.delete(name, None)
+def delete_model(context: ContextDep, name: Name) -> None:
+    context.jobs.delete(name, None)
 
 
 @router.get("/{name}/versions")
-def list_versions(service: Service, name: Name, paging: Annotated[Paging, Query()]) -> Page[VersionSummary]:
+def list_versions(context: ContextDep, name: Name, paging: Annotated[Paging, Query()]) -> Page[VersionSummary]:
     """Oldest first."""
-    return service.models.registry.list_versions(name, paging.limit, paging.offset)
+    return context.models.registry.list_versions(name, paging.limit, paging.offset)
 
 
 @router.delete("/{name}/versions/{version}", status_code=204)
-def delete_version(service: Service, name: Name, version: int) -> None:
-    service.jobs.delete(name, version)
+def delete_version(context: ContextDep, name: Name, version: int) -> None:
+    context.jobs.delete(name, version)
 
 
-async def _json(request: Request, service: Service) -> Any:
-    body = await read_body(request.receive, request.headers.get("content-length"), service.settings)
-    return await to_thread.run_sync(parse_json, body, service.settings)
+async def _json(request: Request, context: ContextDep) -> Any:
+    body = await read_body(request.receive, request.headers.get("content-length"), context.settings)
+    return await to_thread.run_sync(parse_json, body, context.settings)
 
 
 @router.put(
@@ -92,11 +97,11 @@ async def _json(request: Request, service: Service) -> Any:
     response_model=Description,
     openapi_extra=openapi.json_body(openapi.reference(Promotion), first={"version": 1}),
 )
-def promote(service: Service, name: Name, body: Annotated[Any, Depends(_json)], weights: Weights = True) -> Response:
+def promote(context: ContextDep, name: Name, body: Annotated[Any, Depends(_json)], weights: Weights = True) -> Response:
     """Promote a version, or roll back to one."""
     version = validated(Promotion, body).version
-    service.models.promote(name, version)
-    return describe_model(service, name, version, weights)
+    context.models.promote(name, version)
+    return describe_model(context, name, version, weights)
 
 
 @router.post(
@@ -105,48 +110,48 @@ def promote(service: Service, name: Name, body: Annotated[Any, Depends(_json)], 
     openapi_extra=openapi.json_body(openapi.reference(ThresholdChange), recall={"min_recall": 0.8}),
 )
 def move_threshold(
-    service: Service, name: Name, body: Annotated[Any, Depends(_json)], weights: Weights = True
+    context: ContextDep, name: Name, body: Annotated[Any, Depends(_json)], weights: Weights = True
 ) -> Response:
     """Make a new version with another threshold, without a refit."""
     change = validated(ThresholdChange, body)
-    version = service.versions.move_threshold(name, change.version, change, change.activate in ("always", True))
-    return describe_model(service, name, version, weights)
+    version = context.versions.move_threshold(name, change.version, change, change.activate in ("always", True))
+    return describe_model(context, name, version, weights)
 
 
 @router.get("/{name}/schema")
-async def row_schema(service: Service, name: Name, version: VersionNumber | None = None) -> dict[str, Any]:
+async def row_schema(context: ContextDep, name: Name, version: VersionNumber | None = None) -> dict[str, Any]:
     """The JSON Schema of one row, with an example."""
-    served = await service.models.get(name, version)
+    served = await context.models.get(name, version)
     return {"title": f"A row for version {served.version} of {name}"} | served.model.row_schema()
 
 
 @router.get("/{name}/plot")
 async def plot(
-    service: Service,
+    context: ContextDep,
     name: Name,
     version: VersionNumber | None = None,
     first: str | None = None,
     second: str | None = None,
 ) -> Plot:
     """Sample training rows of the classes `first` and `second`, projected so that the boundary is a straight line."""
-    return await to_thread.run_sync((await service.models.get(name, version)).plot, first, second)
+    return await to_thread.run_sync((await context.models.get(name, version)).plot, first, second)
 
 
 @router.get("/{name}/export", response_class=Response, responses={200: {"content": {_BYTES: {}}}})
 async def export(
-    service: Service,
+    context: ContextDep,
     name: Name,
     version: VersionNumber | None = None,
     format: Literal["onnx", "model"] = "onnx",
     probabilities: Annotated[bool, Query(description="ONNX: add the output `probabilities`.")] = False,
 ) -> Response:
     """As ONNX with its preprocessing, or as one file that holds the whole version."""
-    served = await service.models.get(name, version)
+    served = await context.models.get(name, version)
     headers = {"Content-Disposition": f'attachment; filename="{served.name}-{served.version}.{format}"'}
     if format == "onnx":
         return Response(await to_thread.run_sync(_to_onnx, served, probabilities), headers=headers, media_type=_BYTES)
     file = SpooledTemporaryFile(8 * MB)  # noqa: SIM115 - closed when it has been sent
-    await to_thread.run_sync(service.versions.export, name, served.version, file)
+    await to_thread.run_sync(context.versions.export, name, served.version, file)
     headers["Content-Length"] = str(file.seek(0, os.SEEK_END))
     file.seek(0)
     blocks = iter(partial(file.read, MB), b"")
@@ -161,15 +166,15 @@ def _to_onnx(served: ServedModel, probabilities: bool) -> bytes:
     return to_onnx(served.model, served.name, served.version, probabilities)
 
 
-@importing.post(
+@import_router.post(
     "/{name}/import", response_model=Description, openapi_extra=openapi.model_file_body(ImportOptions, ["weights"])
 )
 async def import_version(
-    request: Request, service: Service, name: Annotated[str, Path(pattern=NAME_PATTERN)]
+    request: Request, context: ContextDep, name: Annotated[str, Path(pattern=NAME_PATTERN)]
 ) -> Response:
     """Add a version from a file that `export?format=model` gave."""
-    async with uploaded_table(request, ImportOptions, service.settings) as (file, options, *_):
-        most_bytes = int(service.settings.max_upload_mb * MB)
-        work = partial(service.versions.import_file, name, file, most_bytes, options.activate in ("always", True))
-        version, notices = await service.threads.run(work, reading_seconds(file))
-    return await to_thread.run_sync(_described, service, name, version, options.weights, notices)
+    async with uploaded_table(request, ImportOptions, context.settings) as (file, options, *_):
+        max_bytes = int(context.settings.max_upload_mb * MB)
+        work = partial(context.versions.import_file, name, file, max_bytes, options.activate in ("always", True))
+        version, notices = await context.threads.run(work, reading_seconds(file))
+    return await to_thread.run_sync(_description_response, context, name, version, options.weights, notices)

@@ -15,7 +15,7 @@ from starlette.types import Receive
 
 from app.api import openapi
 from app.api.bodies import as_fields, read_body, uploaded_table, validated
-from app.api.context import Context, Service
+from app.api.context import Context, ContextDep
 from app.api.inputs import (
     AccuracyChoice,
     AccuracyOptions,
@@ -32,7 +32,7 @@ from app.cells.ids import checked_id
 from app.codes.errors import Errors
 from app.schemas import AnyReport, Notice, Prediction, Predictions
 from app.services import files, predictions
-from app.services.costs import unpacked_size
+from app.services.costs import uncompressed_size
 from app.services.predictions import JsonOptions
 from app.services.recorder import Recorder, RequestRecorder
 from app.services.served import ServedModel
@@ -40,18 +40,18 @@ from app.services.served import ServedModel
 router = APIRouter(tags=["Predicting"])
 NEVER_CANCELLED = Cancellation()
 _ID = re.compile(rb"(?:^|&)id=([^&]+)")
-INLINE_SECONDS = 0.005  # of estimated work that is done on the event loop, because a thread would cost more
-_MOST_HEADER_BYTES = 3000  # proxies allow little more than 4 kB for all headers
+INLINE_SECONDS = 0.005  # shorter work runs on the event loop, because a thread would cost more
+_MAX_HEADER_BYTES = 3000  # proxies allow little more than 4 kB for all headers
 _FLOWER = {"sepal_length": 5.1, "sepal_width": 3.5, "petal_length": 1.4, "petal_width": 0.2}
 _NAMED_ROW = {"type": "object", "title": "Columns by name", "additionalProperties": TypeAdapter(Cell).json_schema()}
-_SHAPES = [openapi.reference(IrisFeatures), openapi.reference(Vector), openapi.reference(Batch)]
-_ROWS = openapi.json_body(
-    {"anyOf": [*_SHAPES, _NAMED_ROW]},
+_BODY_SCHEMAS = [openapi.reference(IrisFeatures), openapi.reference(Vector), openapi.reference(Batch)]
+_JSON_CONTENT = openapi.json_body(
+    {"anyOf": [*_BODY_SCHEMAS, _NAMED_ROW]},
     flower=_FLOWER,
     vector={"features": [*_FLOWER.values()]},
     batch={"instances": [_FLOWER, [7.0, 3.2, 4.7, 1.4]]},
 )["requestBody"]["content"]
-_TABLES = {"text/csv": {"schema": {"type": "string"}}, openapi.XLSX: {}, openapi.PARQUET: {}}
+_TABLE_CONTENT = {"text/csv": {"schema": {"type": "string"}}, openapi.XLSX: {}, openapi.PARQUET: {}}
 
 
 @lru_cache(maxsize=256)
@@ -66,16 +66,16 @@ def _options(query: bytes) -> tuple[PredictOptions, JsonOptions]:
 
 
 async def answer_json(context: Context, query: bytes, receive: Receive, length: bytes | None) -> list[bytes]:
-    """The JSON forms of POST /predict, in pieces. The gate calls this directly."""
+    """Answer a JSON POST /predict, and return the reply in parts. The gate calls this directly."""
     row_id = None
-    if b"id=" in query and (match := _ID.search(query)):  # taken out, so that the rest can be cached
+    if b"id=" in query and (match := _ID.search(query)):  # removed, so that the parsed query can be cached
         text = match[1].decode(errors="replace")
         row_id = checked_id(unquote_plus(text) if "%" in text or "+" in text else text, "")
         query = query[: match.start()] + query[match.end() :]
     options, json_options = _options(query)
     models = context.models
     body = await read_body(receive, length, context.settings)
-    served = models.in_memory(options.model, options.version) or await models.to_answer_with(
+    served = models.in_memory(options.model, options.version) or await models.get_for_prediction(
         options.model, options.version
     )
     recorder = context.recorder if options.record else None
@@ -83,7 +83,7 @@ async def answer_json(context: Context, query: bytes, receive: Receive, length: 
     if seconds < INLINE_SECONDS:
         return _answer(context, served, body, json_options, recorder, row_id, NEVER_CANCELLED)
     work = partial(_answer, context, served, body, json_options, recorder, row_id)
-    return await context.threads.while_caller_waits(work, seconds, receive)
+    return await context.threads.run_cancellable(work, seconds, receive)
 
 
 def _answer(
@@ -103,37 +103,37 @@ def _answer(
     return reply
 
 
-async def _table(request: Request, service: Service) -> AsyncIterator[tuple[IO[bytes], PredictOptions]]:
+async def _table(request: Request, context: ContextDep) -> AsyncIterator[tuple[IO[bytes], PredictOptions]]:
     # A dependency, so that the file stays open until the last row is sent.
-    async with uploaded_table(request, PredictOptions, service.settings) as upload:
+    async with uploaded_table(request, PredictOptions, context.settings) as upload:
         yield upload.file, upload.options
 
 
 @router.post(
     "/predict",
     response_model=Prediction | Predictions,
-    responses={200: {"content": _TABLES}},
-    openapi_extra=openapi.table_body(PredictOptions, PredictOptions.model_fields, **_ROWS),
+    responses={200: {"content": _TABLE_CONTENT}},
+    openapi_extra=openapi.table_body(PredictOptions, PredictOptions.model_fields, **_JSON_CONTENT),
 )
 async def predict(
-    request: Request, service: Service, upload: Annotated[tuple[IO[bytes], PredictOptions], Depends(_table)]
+    request: Request, context: ContextDep, upload: Annotated[tuple[IO[bytes], PredictOptions], Depends(_table)]
 ) -> StreamingResponse:
     """Answer for one row, a batch or a table. A table comes back with the predictions added."""
     file, options = upload
-    served = await service.models.to_answer_with(options.model, options.version)
+    served = await context.models.get_for_prediction(options.model, options.version)
     if options.id:
         raise Errors.invalid_id("`id` is for one JSON row. For a table, give `id_column`.", options=["id", "id_column"])
-    listener = RequestRecorder(service.recorder, served) if options.record else None
+    listener = RequestRecorder(context.recorder, served) if options.record else None
     work = partial(
-        files.score, served, file, options, options.extras, service.settings.request_limits, listener=listener
+        files.score, served, file, options, options.extras, context.settings.request_limits, listener=listener
     )
-    seconds = served.costs.seconds(unpacked_size(file), options.extras)
-    scoring = await service.threads.while_caller_waits(work, seconds, request.receive)
+    seconds = served.costs.seconds(uncompressed_size(file), options.extras)
+    scoring = await context.threads.run_cancellable(work, seconds, request.receive)
     scored = scoring.file
 
     def blocks() -> Iterator[bytes]:
         yield from scoring.blocks
-        service.metrics.count_predictions(served.name, scored.rows)
+        context.metrics.count_predictions(served.name, scored.rows)
 
     headers = {
         "X-Model": served.name,
@@ -147,28 +147,29 @@ async def predict(
 
 
 def _as_header(notices: list[Notice]) -> str:
+    """The warnings as JSON for X-Warnings, less those that do not fit."""
     shown = [notice.model_dump() for notice in notices[:30]]
-    while len(text := json.dumps(shown)) > _MOST_HEADER_BYTES:
+    while len(text := json.dumps(shown)) > _MAX_HEADER_BYTES:
         shown.pop()
     return text
 
 
 @router.get("/accuracy", response_model=AnyReport)
-async def held_out_accuracy(service: Service, choice: Annotated[AccuracyChoice, Query()]) -> Any:
+async def held_out_accuracy(context: ContextDep, choice: Annotated[AccuracyChoice, Query()]) -> Any:
     """The score on the rows that training held out, or on predictions that have had feedback."""
-    served = await service.models.to_answer_with(choice.model, choice.version)
+    served = await context.models.get_for_prediction(choice.model, choice.version)
     if choice.on == "feedback":
-        return await to_thread.run_sync(service.watch.accuracy, served, choice.positive, *choice.period)
+        return await to_thread.run_sync(context.monitoring.accuracy, served, choice.positive, *choice.period)
     return served.held_out_report()
 
 
 @router.post(
     "/accuracy", response_model=AnyReport, openapi_extra=openapi.table_body(AccuracyOptions, ModelChoice.model_fields)
 )
-async def accuracy_on_a_file(request: Request, service: Service) -> Any:
+async def accuracy_on_a_file(request: Request, context: ContextDep) -> Any:
     """The score on a labelled table."""
-    async with uploaded_table(request, AccuracyOptions, service.settings) as (file, options, *_):
-        served = await service.models.to_answer_with(options.model, options.version)
-        work = partial(files.evaluate, served, file, options, service.settings.request_limits)
-        seconds = served.costs.seconds(unpacked_size(file), served.model.answerer.report_extras)
-        return await service.threads.while_caller_waits(work, seconds, request.receive)
+    async with uploaded_table(request, AccuracyOptions, context.settings) as (file, options, *_):
+        served = await context.models.get_for_prediction(options.model, options.version)
+        work = partial(files.evaluate, served, file, options, context.settings.request_limits)
+        seconds = served.costs.seconds(uncompressed_size(file), served.model.answerer.report_extras)
+        return await context.threads.run_cancellable(work, seconds, request.receive)

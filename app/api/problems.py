@@ -28,7 +28,7 @@ STATUS = {
     errors.Unavailable: 503,
 }
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "5"}, 503: {"Retry-After": "5"}}
-_MOST_FAULTS = 5
+_MAX_FAULTS = 5
 _log = structlog.get_logger()
 
 
@@ -63,12 +63,12 @@ def invalid_options(error: ValidationError | RequestValidationError, known: Iter
             message = "not a known field" + (f"; the fields are {', '.join(known)}" if known else "")
         if isinstance(cause := fault.get("ctx", {}).get("error"), errors.ServiceError):
             options |= cause.options  # those of a conflict between several fields
-        if name and len(faults) < _MOST_FAULTS:
+        if name and len(faults) < _MAX_FAULTS:
             options.setdefault(name)
-        # A field of several types has a complaint for each.
+        # pydantic gives one error for each member of a union.
         faults[name] = f"{faults[name]}, or {message[0].lower()}{message[1:]}" if name in faults else message
     shown = [f"`{name}`: {message}." if name else f"{message}." for name, message in faults.items()]
-    return Errors.invalid_option(" ".join(shown[:_MOST_FAULTS]), options=options)
+    return Errors.invalid_option(" ".join(shown[:_MAX_FAULTS]), options=options)
 
 
 def _as_service_error(error: Exception) -> errors.ServiceError:

@@ -1,7 +1,7 @@
 """uvicorn's fast HTTP protocol, with two changes.
 
 httptools stops at the head of any request with an `Upgrade` header, so the body of a client that offers HTTP/2 would
-be lost. And uvicorn writes a reply's head and its body apart, though one write costs as much as a prediction.
+be lost. And uvicorn writes a reply's head and body separately, though a write costs as much as a prediction.
 """
 
 import asyncio
@@ -10,10 +10,10 @@ from typing import Any, cast
 import httptools
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-_MOST_JOINED = 2**16  # bytes; copying a larger body would cost more than a write
+_MAX_COALESCED_BYTES = 2**16  # copying a larger body would cost more than a write
 
 
-class _JoiningTransport:
+class _CoalescingTransport:
     """Holds a reply's head until its body comes, or else until the event loop's next turn."""
 
     def __init__(self, transport: asyncio.Transport, loop: asyncio.AbstractEventLoop) -> None:
@@ -26,7 +26,7 @@ class _JoiningTransport:
         return getattr(self._transport, name)
 
     def write(self, data: bytes) -> None:
-        if self._head and len(data) <= _MOST_JOINED:
+        if self._head and len(data) <= _MAX_COALESCED_BYTES:
             self._transport.write(self._head + data)
             self._head = b""
         elif not self._head and data[:12] == b"HTTP/1.1 200":
@@ -49,10 +49,10 @@ class _JoiningTransport:
 class Protocol(HttpToolsProtocol):
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        self.transport = cast(asyncio.Transport, _JoiningTransport(transport, self.loop))
+        self.transport = cast(asyncio.Transport, _CoalescingTransport(transport, self.loop))
 
     def _should_upgrade(self) -> bool:
-        return True  # so that no answer is begun before the request is read again
+        return True  # keeps uvicorn from starting the app before `_decline_upgrade` parses the request again
 
     def data_received(self, data: bytes) -> None:
         self._unset_keepalive_if_required()
@@ -64,7 +64,7 @@ class Protocol(HttpToolsProtocol):
             self._decline_upgrade(data[upgrade.args[0] :])
 
     def _decline_upgrade(self, rest: bytes) -> None:
-        """Read the request again without its offer, which a server is free to ignore."""
+        """Parse the request again without its Upgrade header, which a server is free to ignore."""
         kept = [b"%s: %s\r\n" % header for header in self.headers if header[0] != b"upgrade"]
         if len(kept) == len(self.headers):
             self.send_400_response("This server is not a proxy.")  # CONNECT

@@ -7,10 +7,10 @@ from fastapi.responses import FileResponse, PlainTextResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from app import __version__
-from app.api.context import Service
+from app.api.context import ContextDep
 
 WEB = Path(__file__).parents[1] / "web"
-_POLICY = (
+_CONTENT_SECURITY_POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
     "base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
 )
@@ -24,18 +24,20 @@ async def health() -> dict[str, str]:
 
 
 @router.get("/ready")
-def ready(service: Service) -> dict[str, str]:
+def ready(context: ContextDep) -> dict[str, str]:
     """The database answers."""
-    service.models.registry.ping()
+    context.models.registry.ping()
     return {"status": "ready"}
 
 
 @router.get("/metrics", response_class=PlainTextResponse)
-def metrics(service: Service) -> Response:
+def metrics(context: ContextDep) -> Response:
     """In Prometheus's text format."""
-    return Response(service.metrics.render(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+    return Response(context.metrics.render(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
 
 @router.get("/", include_in_schema=False)
 async def page() -> FileResponse:
-    return FileResponse(WEB / "index.html", headers={"Content-Security-Policy": _POLICY, "Cache-Control": "no-cache"})
+    return FileResponse(
+        WEB / "index.html", headers={"Content-Security-Policy": _CONTENT_SECURITY_POLICY, "Cache-Control": "no-cache"}
+    )

@@ -22,7 +22,7 @@ _NUMBER_TYPES = {"BOOL": "?"} | {
 
 
 def decode(tensors: list[Tensor], binary: bytes) -> list[NDArray[Any] | list[Any]]:
-    """Each tensor's values, flat. Those sent as bytes take them in turn."""
+    """Each tensor's values, flattened. Binary tensors take their bytes from `binary`, in order."""
     decoded = []
     at = 0
     for tensor in tensors:
@@ -66,14 +66,14 @@ def _from_json(tensor: Tensor) -> NDArray[Any] | list[Any]:
 
 
 def compacted(tensor: Any) -> Any:
-    """One of many tensors in a large body, with its flat data in less memory."""
+    """The tensor with its flat list of data as an array, so that a body of many tensors takes less memory."""
     if type(tensor) is dict and type(data := tensor.get("data")) is list and not {list, dict} & {*map(type, data)}:
         tensor["data"] = _compact(data)
     return tensor
 
 
 def _compact(values: list[Any]) -> NDArray[Any]:
-    """Numbers as an array of them, and anything else with each repeated text held once."""
+    """A float array if all values are numbers, and else an object array with its strings interned."""
     if NUMBER_TYPES.issuperset(map(type, values)):
         return np.array(values, dtype=float)
     return np.fromiter((sys.intern(value) if type(value) is str else value for value in values), object, len(values))
@@ -95,7 +95,7 @@ def _from_bytes(tensor: Tensor, data: bytes) -> NDArray[Any] | list[str]:
 
 
 def encode(name: str, values: Any, as_bytes: bool) -> tuple[dict[str, Any], bytes]:
-    """An output's JSON, and the bytes that follow the reply's."""
+    """An output tensor's JSON, and with `as_bytes` its binary data, which goes after the reply's JSON."""
     is_text = isinstance(values[0], str)
     tensor = {"name": name, "datatype": "BYTES" if is_text else "FP64", "shape": [len(values)]}
     if not as_bytes:

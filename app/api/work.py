@@ -1,4 +1,4 @@
-"""Long work for a request: in a thread, in turn with work of about its own cost, and only while its caller waits."""
+"""Threads for requests' slow work. It is queued by estimated cost, so that short work never waits behind long."""
 
 import asyncio
 from bisect import bisect
@@ -11,7 +11,7 @@ from starlette.types import Receive
 
 from app.cancellation import Cancellation
 
-# Work waits only for other work between the same two of these, in estimated seconds.
+# The boundaries between the queues, in estimated seconds.
 _QUEUE_BOUNDS = (0.05, 0.5, 5.0)
 _THREADS_PER_QUEUE = 2
 Result = TypeVar("Result")
@@ -22,13 +22,11 @@ class WorkThreads:
         self._queues = [CapacityLimiter(_THREADS_PER_QUEUE) for _ in range(len(_QUEUE_BOUNDS) + 1)]
 
     async def run(self, work: Callable[[], Result], seconds: float) -> Result:
-        """`seconds` is an estimate from `app.services.costs`."""
+        """Run `work` in a thread. `seconds` is an estimate from `app.services.costs`."""
         return await to_thread.run_sync(work, limiter=self._queues[bisect(_QUEUE_BOUNDS, seconds)])
 
-    async def while_caller_waits(
-        self, work: Callable[[Cancellation], Result], seconds: float, receive: Receive
-    ) -> Result:
-        """The request's body must have been read."""
+    async def run_cancellable(self, work: Callable[[Cancellation], Result], seconds: float, receive: Receive) -> Result:
+        """As `run`, but cancelled if the client disconnects. The request's body must already have been read."""
         cancellation = Cancellation()
 
         async def watch() -> None:

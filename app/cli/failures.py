@@ -24,7 +24,7 @@ def reporting_errors() -> Iterator[None]:
         typer.echo(f"Error: {printable(error.detail)} [{error.code}]", err=True)
         raise typer.Exit(UNREACHABLE if error.code == LocalErrors.unreachable.name else REFUSED) from None
     except BrokenPipeError:
-        # The reader, such as `head`, has had enough. Python would complain again as it exits.
+        # The reader, such as `head`, closed the pipe. Python would complain again as it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         raise typer.Exit(REFUSED) from None
     except OSError as error:

@@ -1,4 +1,4 @@
-"""A worker's hold on a fit process: starting it, hearing from it, and keeping it within its limits."""
+"""A worker's handle on a fit process: starting it, reading its updates, and enforcing its limits."""
 
 import os
 import subprocess
@@ -27,7 +27,7 @@ _log = structlog.get_logger()
 
 
 class FitProcess:
-    """The main lane's process knows the quick lane's, which it kills if the two pass the memory limit."""
+    """One lane's child process. The main lane's kills `quick_lane` if together they exceed the memory limit."""
 
     def __init__(self, settings: Settings, lane: str, quick_lane: "FitProcess | None" = None) -> None:
         self.lane = lane
@@ -41,7 +41,8 @@ class FitProcess:
         self._pipe: Connection
         self.evicted = threading.Event()
 
-    def keep_alive(self) -> None:
+    def ensure_started(self) -> None:
+        """Start the process if it is not running."""
         if self._child is not None and self._child.poll() is None:
             return
         self._pipe, theirs = Pipe()
@@ -58,10 +59,10 @@ class FitProcess:
             self._child.wait()
 
     def run(self, request: FitRequest, should_continue: Callable[[JobProgress], bool]) -> FitOutput | Failure | None:
-        """None means that the process died, or was killed because `should_continue` said no."""
+        """Fit, and return the outcome. None if the process died, or was killed because `should_continue` said no."""
         if self.evicted.is_set():
             return NOT_QUICK
-        self.keep_alive()
+        self.ensure_started()
         try:
             self._pipe.send_bytes(request.model_dump_json().encode())
             return self._follow(request, should_continue)
@@ -89,13 +90,13 @@ class FitProcess:
                     return update.output or update.failure
                 progress = update.progress
                 began = began or time.monotonic()
-            if began and (failure := self._past_a_limit(request, progress, time.monotonic() - began)):
+            if began and (failure := self._check_limits(request, progress, time.monotonic() - began)):
                 self.kill()
                 return failure
         self.kill()
         return None
 
-    def _past_a_limit(self, request: FitRequest, progress: JobProgress, seconds: float) -> Failure | None:
+    def _check_limits(self, request: FitRequest, progress: JobProgress, seconds: float) -> Failure | None:
         where = f"while {progress.stage}, with {progress.fraction:.0%} of the job done"
         time_limit = request.training_options.time_limit
         if seconds > time_limit:

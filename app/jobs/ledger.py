@@ -22,7 +22,7 @@ from app.options import DEFAULT_MODEL
 from app.schemas import UNFINISHED, Comparison, Job, JobProgress, JobStatus, Outcome, Page
 from app.settings import Settings
 from app.storage import registry
-from app.storage.database import Database, count_rows, raise_counter
+from app.storage.database import Database, count_rows, increment_counter
 from app.storage.file_store import upload_keys
 from app.storage.schema import jobs, versions
 
@@ -34,6 +34,8 @@ _NO_RESULT = dict.fromkeys(["version", "accuracy", "activated", "comparison", "e
 
 
 class Ledger:
+    """The `jobs` table, and the transitions between a job's states."""
+
     def __init__(self, database: Database, queue: Queue, settings: Settings) -> None:
         self._database = database
         self._queue = queue
@@ -66,18 +68,18 @@ class Ledger:
             items = [_job(connection, row) for row in rows.all()]
             return Page(items=items, total=count_rows(connection, query), limit=limit, offset=offset)
 
-    def unfinished(self) -> dict[str, int]:
+    def unfinished_counts(self) -> dict[str, int]:
         with self._database.connect() as connection:
             return {status: _count(connection, status) for status in UNFINISHED}
 
-    def check_room(self) -> None:
+    def check_queue_capacity(self) -> None:
         with self._database.connect() as connection:
-            self._check_room(connection)
+            self._check_queue_capacity(connection)
 
-    def _check_room(self, connection: sa.Connection) -> None:
-        if _count(connection, "queued") >= (most := self._settings.max_queued_jobs):
+    def _check_queue_capacity(self, connection: sa.Connection) -> None:
+        if _count(connection, "queued") >= (max_jobs := self._settings.max_queued_jobs):
             raise Errors.queue_full(
-                f"The queue holds its limit of {most} (SVM_MAX_QUEUED_JOBS). Try later, or cancel a job."
+                f"The queue holds its limit of {max_jobs} (SVM_MAX_QUEUED_JOBS). Try later, or cancel a job."
             )
 
     def add(
@@ -97,7 +99,7 @@ class Ledger:
                         f"This Idempotency-Key belongs to job {earlier.id}, which had another file or other options."
                     )
                 return _job(connection, earlier)
-            self._check_room(connection)
+            self._check_queue_capacity(connection)
             is_busy = count_rows(connection, sa.select(jobs.c.id).where(_is_unfinished))
             lane = QUICK_LANE if is_busy and size <= _SMALL_UPLOAD else MAIN_LANE
             new = sa.insert(jobs).values(
@@ -116,7 +118,7 @@ class Ledger:
             connection.execute(new)
             self._queue.enqueue(connection, job_id, lane, job_id)
             job = _job(connection, _row(connection, job_id))
-        self._queue.arrivals.send()
+        self._queue.arrivals.renew()
         return job
 
     def has_earlier_unfinished_job(self, job_id: str) -> bool:
@@ -128,13 +130,13 @@ class Ledger:
         with self._database.connect() as connection:
             return count_rows(connection, earlier) > 0
 
-    def workflows(self) -> dict[str, str]:
-        """The unfinished jobs, by the ids of their entries in the queue."""
+    def unfinished_by_workflow(self) -> dict[str, str]:
+        """The unfinished jobs' ids, keyed by their DBOS workflow ids."""
         with self._database.connect() as connection:
             return dict(connection.execute(sa.select(_workflow, jobs.c.id).where(_is_unfinished)).tuples().all())
 
     def lane_of(self, workflow: str) -> str | None:
-        """The lane of the unfinished job that has this entry in the queue, or None."""
+        """The lane of the unfinished job that has this DBOS workflow id, or None."""
         with self._database.connect() as connection:
             lane: str | None = connection.scalar(sa.select(jobs.c.lane).where(_is_unfinished, _workflow == workflow))
         return lane
@@ -143,15 +145,15 @@ class Ledger:
         self._enqueue_again(job_id, sa.and_(jobs.c.id == job_id, _workflow == ended_workflow, _is_unfinished), 0)
 
     def move_to_main_lane(self, job_id: str, worker: str) -> None:
-        self._enqueue_again(job_id, _held(job_id, worker), 1)
+        self._enqueue_again(job_id, _is_held_by(job_id, worker), 1)
 
-    def _enqueue_again(self, job_id: str, guard: sa.ColumnElement[bool], tries_back: int) -> None:
+    def _enqueue_again(self, job_id: str, guard: sa.ColumnElement[bool], refunded_tries: int) -> None:
         workflow = f"{job_id}-{secrets.token_hex(4)}"
-        again = _WAITING | {"lane": MAIN_LANE, "workflow": workflow, "tries": jobs.c.tries - tries_back}
+        again = _WAITING | {"lane": MAIN_LANE, "workflow": workflow, "tries": jobs.c.tries - refunded_tries}
         with self._database.write() as connection:
             if connection.execute(sa.update(jobs).where(guard).values(again)).rowcount:
                 self._queue.enqueue(connection, job_id, MAIN_LANE, workflow)
-        self._queue.arrivals.send()
+        self._queue.arrivals.renew()
 
     def cancel(self, job_id: str) -> Job:
         with self._database.write() as connection:
@@ -163,7 +165,7 @@ class Ledger:
             return _job(connection, _row(connection, job_id))
 
     def delete_model(self, name: str) -> Sequence[str]:
-        """Delete its versions, and cancel its jobs lest they add more. Returns the keys of all their files."""
+        """Delete its versions, and cancel its jobs so that they add none. Returns the keys of all their files."""
         with self._database.write() as connection:
             unfinished = sa.select(jobs.c.id).where(jobs.c.model == registry.checked_name(name), _is_unfinished)
             cancelled = connection.scalars(unfinished).all()
@@ -213,21 +215,21 @@ class Ledger:
                 options=names,
             ) from None
 
-    def report(self, job_id: str, worker: str, progress: JobProgress) -> bool:
+    def report_progress(self, job_id: str, worker: str, progress: JobProgress) -> bool:
         """Record progress. False means that the job was cancelled, or given to another worker."""
         with self._database.connect() as connection:
-            update = sa.update(jobs).where(_held(job_id, worker)).values(progress.model_dump())
+            update = sa.update(jobs).where(_is_held_by(job_id, worker)).values(progress.model_dump())
             return connection.execute(update).rowcount == 1
 
     def release(self, job_id: str, worker: str, stage: str) -> None:
-        """Put a job back, at no cost to its tries."""
+        """Mark a running job as queued again, without counting this try."""
         with self._database.connect() as connection:
             waiting = _WAITING | {"stage": stage, "tries": jobs.c.tries - 1}
-            connection.execute(sa.update(jobs).where(_held(job_id, worker)).values(waiting))
+            connection.execute(sa.update(jobs).where(_is_held_by(job_id, worker)).values(waiting))
 
     def fail(self, job_id: str, worker: str, failure: Failure) -> None:
         with self._database.write() as connection:
-            if count_rows(connection, sa.select(jobs.c.id).where(_held(job_id, worker))):
+            if count_rows(connection, sa.select(jobs.c.id).where(_is_held_by(job_id, worker))):
                 _end(connection, job_id, "failed", {"error": failure.model_dump()})
 
     def publish(self, request: FitRequest, worker: str, output: FitOutput) -> None:
@@ -236,7 +238,7 @@ class Ledger:
         name = options.model
         comparison = output.comparison
         with self._database.write() as connection:
-            if not count_rows(connection, sa.select(jobs.c.id).where(_held(request.job_id, worker))):
+            if not count_rows(connection, sa.select(jobs.c.id).where(_is_held_by(request.job_id, worker))):
                 return
             activated = options.activate == "always"
             if activated and (later := _active_from_later_job(connection, request.job_id)):
@@ -271,7 +273,7 @@ def _active_from_later_job(connection: sa.Connection, job_id: str) -> int | None
 
 
 def _rechecked_comparison(comparison: Comparison | None, active: int | None) -> Comparison:
-    """The active version may have changed while the job ran."""
+    """The comparison, or a replacement if the active version changed while the job ran."""
     if active is None:
         return Comparison(promoted=True, detail="No version was active, so there was nothing to compare with.")
     if comparison is None or comparison.active_version != active:
@@ -280,14 +282,15 @@ def _rechecked_comparison(comparison: Comparison | None, active: int | None) -> 
     return comparison
 
 
-def _held(job_id: str, worker: str) -> sa.ColumnElement[bool]:
+def _is_held_by(job_id: str, worker: str) -> sa.ColumnElement[bool]:
+    """The SQL condition that this worker is still running this job."""
     return sa.and_(jobs.c.id == job_id, jobs.c.worker == worker, jobs.c.status == "running")
 
 
 def _end(connection: sa.Connection, job_id: str, status: JobStatus, result: dict[str, Any], **columns: Any) -> None:
     ended = sa.update(jobs).filter_by(id=job_id).values(status=status, result=result, finished_at=datetime.now(UTC))
     connection.execute(ended.values(columns) if columns else ended)
-    raise_counter(connection, status)
+    increment_counter(connection, status)
 
 
 def _count(connection: sa.Connection, status: JobStatus) -> int:

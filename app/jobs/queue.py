@@ -8,8 +8,8 @@ from dbos import DBOS, DBOSClient, DBOSPortableJSONSerializer, EnqueueOptions
 
 from app.settings import Settings
 from app.storage import startup
+from app.storage.change_token import ChangeToken
 from app.storage.database import Database
-from app.storage.signal import Signal
 
 # Stored with every waiting job: a change to any of these would strand them at an upgrade.
 APPLICATION = "svm-service"
@@ -21,17 +21,17 @@ class Queue:
     def __init__(self, database: Database, settings: Settings) -> None:
         self._database = database
         # Spares a worker on this machine the wait for its next poll.
-        self.arrivals = Signal(settings.run_dir / "jobs.signal")
+        self.arrivals = ChangeToken(settings.run_dir / "jobs.signal")
 
     def migrate(self) -> None:
         """Migrate the service's tables and then DBOS's. Ours go first, as they show if a newer release wrote them."""
         startup.migrate(self._database)
-        with startup.explained():
+        with startup.explaining_errors():
             DBOS.migrate(self._database.url.render_as_string(hide_password=False), schema=self.schema)
 
     @cached_property
     def schema(self) -> str:
-        """Where DBOS keeps its tables. It ignores search_path, so services in two schemas would share them."""
+        """The schema for DBOS's tables. DBOS ignores search_path, so services in two schemas would share "dbos"."""
         if self._database.is_sqlite:
             return "dbos"
         with self._database.connect() as connection:

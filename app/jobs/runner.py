@@ -76,7 +76,7 @@ class Runner:
             nonlocal still_holds_job, reported_at
             if time.monotonic() - reported_at > _REPORT_SECONDS:
                 with suppress(Unavailable):
-                    still_holds_job = self._ledger.report(job_id, self._worker, progress)
+                    still_holds_job = self._ledger.report_progress(job_id, self._worker, progress)
                 reported_at = time.monotonic()
             return still_holds_job and not self._stopping.is_set()
 

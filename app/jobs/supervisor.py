@@ -14,7 +14,7 @@ from app.background import repeat
 from app.settings import Settings
 
 _CHECK_SECONDS = 0.25
-_LONGEST_PAUSE = 10.0
+_MAX_BACKOFF_SECONDS = 10.0
 _log = structlog.get_logger()
 
 
@@ -29,12 +29,12 @@ class Supervisor:
         self._thread.join()
 
     def _supervise(self) -> None:
-        """Of all the API processes, the one that gets the lock."""
+        """Run the worker if this API process gets the lock. The others keep trying, in case the holder dies."""
         with suppress(Timeout), FileLock(self._settings.run_dir / "supervisor.lock", blocking=False):
             self._keep_worker_running()
 
     def _keep_worker_running(self) -> None:
-        pause = _CHECK_SECONDS
+        backoff = _CHECK_SECONDS
         while not self._stopping.is_set():
             started = time.monotonic()
             # The worker stops when its input closes, which it does however this process ends.
@@ -45,7 +45,7 @@ class Supervisor:
             ) as worker:
                 while worker.poll() is None and not self._stopping.wait(_CHECK_SECONDS):
                     pass
-            cannot_start = worker.returncode > 0 and time.monotonic() - started < _LONGEST_PAUSE
-            pause = min(2 * pause, _LONGEST_PAUSE) if cannot_start else _CHECK_SECONDS
-            if not self._stopping.wait(pause):
+            cannot_start = worker.returncode > 0 and time.monotonic() - started < _MAX_BACKOFF_SECONDS
+            backoff = min(2 * backoff, _MAX_BACKOFF_SECONDS) if cannot_start else _CHECK_SECONDS
+            if not self._stopping.wait(backoff):
                 _log.warning("the worker ended, and is being restarted", exit_code=worker.returncode)

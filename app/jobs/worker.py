@@ -55,13 +55,13 @@ class Worker:
         settings = self._settings
         stopping = self._stopping
         repeat(self._keep_fits_warm, 1.0, stopping)
-        self._launch()
+        self._launch_dbos()
         repeat(self._take_over, min(2.0, settings.lease_seconds / 5), stopping)
         repeat(self._requeue_stranded, min(5.0, settings.lease_seconds), stopping)
         repeat(self._sweep, min(600.0, settings.orphan_seconds / 2), stopping)
         _log.info("worker started", worker=self._heartbeat.worker)
         repeat(self._wake_queues, _TICK_SECONDS, stopping)
-        while not stopping.wait(1.0):  # with no limit, a signal that another thread receives would go unnoticed
+        while not stopping.wait(1.0):  # with no timeout, a signal that another thread receives would go unnoticed
             pass
         for runner in self._lanes.values():
             runner.busy.acquire(timeout=8)
@@ -72,7 +72,7 @@ class Worker:
     def _wake_queues(self) -> None:
         token = self._queue.arrivals.read()
         for lane, runner in self._lanes.items():
-            # DBOS frees a job's place a moment after its end, so the next one needs several nudges.
+            # DBOS frees a job's concurrency slot a moment after it ends, so keep waking the queue for a while.
             if token != self._last_arrival or time.monotonic() - runner.idle_since < 0.2:
                 DBOS.wake_queue(lane)
         self._last_arrival = token
@@ -80,7 +80,7 @@ class Worker:
     def _sweep(self) -> None:
         sweep(self._database, self._file_store, self._settings)
 
-    def _launch(self) -> None:
+    def _launch_dbos(self) -> None:
         DBOS(
             config={
                 "name": APPLICATION,
@@ -119,6 +119,7 @@ class Worker:
             os._exit(1)
 
     def _take_over(self) -> None:
+        """Send a heartbeat, and recover the pending workflows of dead workers."""
         pending = DBOS.list_workflows(status="PENDING", name=WORKFLOW, **_WITHOUT_PAYLOADS)
         alive = self._heartbeat.beat()
         runners = self._lanes.values()
@@ -132,8 +133,8 @@ class Worker:
             self._recovered_at = time.monotonic()
 
     def _requeue_stranded(self) -> None:
-        """An unfinished job whose entry in the queue has ended, or is gone, would wait for ever."""
-        if unfinished := self._ledger.workflows():
+        """Re-queue unfinished jobs whose DBOS workflow has ended or is gone, as they would wait for ever."""
+        if unfinished := self._ledger.unfinished_by_workflow():
             live = DBOS.list_workflows(
                 workflow_ids=list(unfinished), status=["ENQUEUED", "PENDING"], **_WITHOUT_PAYLOADS
             )
@@ -144,13 +145,13 @@ class Worker:
         for runner in self._lanes.values():
             if not runner.fit.evicted.is_set() and runner.busy.acquire(blocking=False):
                 try:
-                    runner.fit.keep_alive()
+                    runner.fit.ensure_started()
                 finally:
                     runner.busy.release()
 
 
-def work(settings: Settings, beside_api: bool = False) -> NoReturn:
-    """`beside_api` means that an API process started it, and holds its standard input open."""
+def work(settings: Settings, supervised: bool = False) -> NoReturn:
+    """Run a worker until it is stopped. If `supervised`, it also stops when its standard input closes."""
     logs.configure(settings.log_level)
     stopping = threading.Event()
 
@@ -166,11 +167,11 @@ def work(settings: Settings, beside_api: bool = False) -> NoReturn:
 
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, stop)
-    if beside_api:
+    if supervised:
         threading.Thread(target=watch_supervisor, daemon=True).start()
     Worker(settings, stopping).run()
     os._exit(0)  # a released job's thread never returns
 
 
 if __name__ == "__main__":
-    work(Settings(), beside_api=True)
+    work(Settings(), supervised=True)

@@ -1,4 +1,4 @@
-"""A version's description as JSON, a piece at a time, because W can be far larger than a reply should be held."""
+"""A version's description as JSON, streamed, because W as text can be too large to hold in memory."""
 
 from collections.abc import Iterator
 
@@ -9,21 +9,21 @@ from app.schemas import Description, Facts, FeatureInfo, Notice, Source
 from app.services.served import ServedModel
 from app.storage.registry import Version
 
-_MOST_LISTED = 100_000  # columns of a LIBSVM file
+_MAX_LISTED = 100_000  # columns of a LIBSVM file
 
 
 def source_of(facts: Facts, found: Version) -> Source:
-    """A file of format 1 does not name its job, but the registry does."""
+    """Where a version came from. A model file of format 1 does not name its job, so the registry supplies that."""
     return Source(job=found.job_id) if facts.source == Source() else facts.source
 
 
 def describe(served: ServedModel, found: Version, with_weights: bool, notices: list[Notice]) -> Iterator[bytes]:
-    """`notices` join its own warnings."""
+    """Yield the description's JSON in pieces. `notices` are added to the model's own warnings."""
     model = served.model
     features = [
         {"name": name, "type": feature.input_type}
         for feature in model.encoder.features
-        for name in feature.inputs[:_MOST_LISTED]
+        for name in feature.inputs[:_MAX_LISTED]
     ]
     description = Description(
         **served.identity,

@@ -1,4 +1,4 @@
-"""Submitting, watching and cancelling training jobs."""
+"""Submitting, waiting for and cancelling training jobs."""
 
 import asyncio
 import hashlib
@@ -18,9 +18,9 @@ from app.storage.file_store import FileStore, upload_keys
 from app.storage.model_file import sha256_of
 from app.storage.purge import Purger
 
-_PURGE_SECONDS = 2.0  # of a deletion, in which most free all their space; the rest is done in the background
-_FIRST_PAUSE = 0.01
-_LONGEST_PAUSE = 0.2
+_PURGE_SECONDS = 2.0  # how long a delete waits for its space to be freed; the background purge does the rest
+_FIRST_POLL_SECONDS = 0.01
+_MAX_POLL_SECONDS = 0.2
 
 
 class JobService:
@@ -42,7 +42,10 @@ class JobService:
         file_name: str | None = None,
         sent: TrainOptions | None = None,
     ) -> Job:
-        """When this returns, the files and the job are all on disk. `sent` is `options` before `like` added to it."""
+        """Store the files and queue a job. All are durable when this returns.
+
+        `sent` is the options as the caller sent them, before `like` added the inherited ones.
+        """
         job_id = self.ledger.new_id()
         digest = None
         if idempotency_key:
@@ -82,16 +85,16 @@ class JobService:
     async def wait(self, job_id: str, seconds: float) -> Job:
         """The job as soon as it ends, or as it is when the time is up."""
         deadline = time.monotonic() + seconds
-        pause = _FIRST_PAUSE
+        pause = _FIRST_POLL_SECONDS
         while True:
             job = await asyncio.to_thread(self.ledger.get, job_id)
             if job.status not in UNFINISHED or (left := deadline - time.monotonic()) <= 0:
                 return job
             await asyncio.sleep(min(pause, left))
-            pause = min(1.2 * pause, _LONGEST_PAUSE)
+            pause = min(1.2 * pause, _MAX_POLL_SECONDS)
 
     async def wait_after_submitting(self, job: Job, seconds: float) -> Job:
-        """An outage does not undo an accepted job, so it must not be reported as a refusal."""
+        """As `wait`, but an outage returns the job as it was. It is already accepted, and must not seem refused."""
         with suppress(Unavailable):
             return await self.wait(job.id, seconds)
         return job
@@ -105,7 +108,7 @@ class JobService:
         return self._database.with_reserve(cancel)
 
     def delete(self, name: str, version: int | None) -> None:
-        """One version, or else the whole model with its unfinished jobs."""
+        """Delete one version, or with None the whole model, whose unfinished jobs are cancelled."""
 
         def delete() -> None:
             registry = self._models.registry

@@ -13,13 +13,15 @@ from numpy.typing import NDArray
 from app.codes.errors import Errors
 
 LARGE = 2**19  # bytes
-_MOST_KEYS = 200_000
+_MAX_KEYS = 200_000
 _DEPTH_CHANGE = np.array([(byte in b"[{") - (byte in b"]}") for byte in range(256)], dtype=np.int8)
-# Parses a piece, given where in the body its first byte stands.
+# Parses a piece, given its byte offset in the body.
 Parse = Callable[[bytes, int], Any]
 
 
 class LongList:
+    """A JSON list that is parsed lazily. `pieces()` yields its items, a sublist at a time."""
+
     __hash__ = None  # type: ignore[assignment] # as for any list
 
     def __init__(self, length: int, pieces: Callable[[], Iterator[list[Any]]]) -> None:
@@ -62,6 +64,7 @@ class LargeJson:
         self._parse = parse
 
     def value(self, start: int, end: int) -> Any:
+        """Parse body[start:end]. A large list becomes a LongList."""
         body = self._body
         text = body[start:end]
         inner = text.strip()
@@ -73,19 +76,20 @@ class LargeJson:
         opening = inner[0]
         closing = inner[-1]
         del text, inner  # copies of the body, which each level of nesting would keep
-        # Without its sign, the mark of a string is the largest depth.
+        # Viewed as unsigned, the -1 inside strings becomes the largest value, so the minimum ignores it.
         lowest = self._depths[start : end - 1].view(np.uint16).min()
+        # In ASCII, each closing bracket comes two after its opening one.
         if closing != opening + 2 or self._depths[end - 1] != level - 1 or lowest < level:
             raise Errors.invalid_json(f"The body is not JSON: the bracket at byte {start + 1} is not rightly closed.")
         count, cuts = self._commas(start, end - 1, level)
         if opening == ord("["):
             return LongList(count + 1, lambda: (self._items(first + 1, last) for first, last in pairwise(cuts)))
-        if count > _MOST_KEYS:
-            raise Errors.batch_too_large(f"An object in the JSON has more than {_MOST_KEYS:,} keys.")
+        if count > _MAX_KEYS:
+            raise Errors.batch_too_large(f"An object in the JSON has more than {_MAX_KEYS:,} keys.")
         return {key: value for first, last in pairwise(cuts) for key, value in self._members(first + 1, last).items()}
 
     def _commas(self, start: int, end: int, level: int) -> tuple[int, list[int]]:
-        """How many separate a container's own items, and where to cut so that each piece is short or one item."""
+        """The number of a container's top-level commas, and offsets that split it into short pieces or single items."""
         count = 0
         cuts = [start]
         for at in range(start, end, LARGE // 2):
@@ -99,7 +103,7 @@ class LargeJson:
         if end - start > LARGE:
             return [self.value(start, end)]
         items: list[Any] = self._parse(b"[%b]" % self._body[start:end], start - 1)
-        return items or self._parse(b"[,]", start - 1)  # nothing between two commas is a fault
+        return items or self._parse(b"[,]", start - 1)  # an empty item is invalid, so let the parser raise
 
     def _members(self, start: int, end: int) -> dict[str, Any]:
         if end - start <= LARGE:

@@ -12,51 +12,51 @@ from app.options import DEFAULT_MODEL
 from app.services.served import ServedModel
 from app.settings import MB, Settings
 from app.storage import model_file
+from app.storage.change_token import ChangeToken
 from app.storage.file_store import FileStore
 from app.storage.registry import Registry, Version
-from app.storage.signal import Signal
 
-_Name = tuple[str, int | None]  # a model, and a version or else the active one
-_UNCHECKED = b""
-_DATABASE_PATIENCE = 3.0
+_ModelRef = tuple[str, int | None]  # a model's name and a version; None means the active one
+_UNCHECKED = b""  # equals no change token, so the next request looks the name up again
+_LOOKUP_TIMEOUT_SECONDS = 3.0  # after which a cached model is served unchecked
 
 
 class ModelService:
-    """A name is looked up once, and trusted until any process on this machine signals a change."""
+    """A cache of models. A name is looked up once, and trusted until any process on this machine signals a change."""
 
     def __init__(self, registry: Registry, file_store: FileStore, settings: Settings) -> None:
         self.registry = registry
         self._file_store = file_store
-        self._budget = settings.model_cache_mb * MB
-        self._changes = Signal(settings.run_dir / "models.signal")
+        self._max_bytes = settings.model_cache_mb * MB
+        self._changes = ChangeToken(settings.run_dir / "models.signal")
         self._revision: int | None = None
-        self._names: dict[_Name, tuple[bytes, ServedModel]] = {}
-        self._loaded: dict[_Name, ServedModel] = {}
-        self._lookups: dict[tuple[_Name, bytes], asyncio.Future[ServedModel]] = {}
+        self._resolved: dict[_ModelRef, tuple[bytes, ServedModel]] = {}  # with the change token at the lookup
+        self._loaded: dict[_ModelRef, ServedModel] = {}  # an LRU cache, by exact version
+        self._pending_lookups: dict[tuple[_ModelRef, bytes], asyncio.Future[ServedModel]] = {}
         self._lock = threading.Lock()
 
     def in_memory(self, name: str, version: int | None) -> ServedModel | None:
-        known = self._names.get((name, version))
+        known = self._resolved.get((name, version))
         if known is None or known[0] != self._changes.read():
             return None
         known[1].used_at = time.monotonic()
         return known[1]
 
     async def get(self, name: str, version: int | None) -> ServedModel:
-        """Loading happens in a thread, once however many requests wait for it."""
+        """The model, from the cache if possible. Concurrent requests share one load, which runs in a thread."""
         if served := self.in_memory(name, version):
             return served
         key = ((name, version), self._changes.read())
-        if key not in self._lookups:
-            self._lookups[key] = asyncio.ensure_future(asyncio.to_thread(self._look_up, *key))
-            self._lookups[key].add_done_callback(lambda _: self._lookups.pop(key))
-        lookup = self._lookups[key]
-        done, _ = await asyncio.wait([lookup], timeout=_DATABASE_PATIENCE)
+        if key not in self._pending_lookups:
+            self._pending_lookups[key] = asyncio.ensure_future(asyncio.to_thread(self._look_up, *key))
+            self._pending_lookups[key].add_done_callback(lambda _: self._pending_lookups.pop(key))
+        lookup = self._pending_lookups[key]
+        done, _ = await asyncio.wait([lookup], timeout=_LOOKUP_TIMEOUT_SECONDS)
         if (not done or isinstance(lookup.exception(), Unavailable)) and (served := self._last_known(*key)):
             return served
         return await asyncio.shield(lookup)
 
-    async def to_answer_with(self, name: str, version: int | None) -> ServedModel:
+    async def get_for_prediction(self, name: str, version: int | None) -> ServedModel:
         """As `get`, but a missing default model means that nothing was trained yet."""
         try:
             return await self.get(name, version)
@@ -68,80 +68,80 @@ class ModelService:
 
     def promote(self, name: str, version: int) -> None:
         found = self.registry.find(name, version)
-        # Checked even if it is in memory: a damaged file must not replace a sound one.
+        # Checked even if it is in memory: a damaged file must not replace a good one.
         with model_file.opened(self._file_store, found):
             served = self._load(found)
         self.registry.promote(name, version)
-        self._remember((name, None), _UNCHECKED, served)
+        self._cache_lookup((name, None), _UNCHECKED, served)
 
     def forget(self, name: str, version: int | None) -> None:
-        """Let go of a deleted version, or of all of a model's."""
+        """Evict a deleted version, or with None all versions of the model."""
 
         def is_deleted(served: ServedModel) -> bool:
             return served.name == name and version in (None, served.version)
 
         with self._lock:
-            self._retain({key: served for key, served in self._loaded.items() if not is_deleted(served)})
+            self._evict_all_but({key: served for key, served in self._loaded.items() if not is_deleted(served)})
 
-    def notice_revision(self, revision: int) -> None:
-        """Tell every process on this machine of a change, wherever it was made."""
+    def on_revision(self, revision: int) -> None:
+        """If the database's revision counter has changed, invalidate the lookups of every process on this machine."""
         if revision != self._revision:
-            self._changes.send()
+            self._changes.renew()
             self._revision = revision
 
     def refresh(self) -> None:
-        """Check the names in memory now, so that an outage later finds none that is out of date."""
+        """Revalidate the cached lookups now, so that a later outage does not fall back on a stale one."""
         self.registry.ping()
         token = self._changes.read()
-        for wanted in [name for name, (checked, _) in self._names.copy().items() if checked != token]:
+        for ref in [name for name, (checked, _) in self._resolved.copy().items() if checked != token]:
             with suppress(NotFound, Conflict):
-                found = self._ask_registry(wanted)
+                found = self._ask_registry(ref)
                 if served := self._loaded.get((found.model, found.version)):
-                    self._remember(wanted, token, served)
+                    self._cache_lookup(ref, token, served)
 
-    def _look_up(self, wanted: _Name, token: bytes) -> ServedModel:
-        _, served = self.find(wanted)
-        self._remember(wanted, token, served)
+    def _look_up(self, ref: _ModelRef, token: bytes) -> ServedModel:
+        _, served = self.find(ref)
+        self._cache_lookup(ref, token, served)
         return served
 
-    def _last_known(self, wanted: _Name, token: bytes) -> ServedModel | None:
-        """What the name meant before the database failed. It stands until the database is back."""
-        known = self._names.get(wanted)
-        if served := known[1] if known else self._loaded.get(wanted):
+    def _last_known(self, ref: _ModelRef, token: bytes) -> ServedModel | None:
+        """The cached model for this name, to serve during an outage. It is trusted until the database is back."""
+        known = self._resolved.get(ref)
+        if served := known[1] if known else self._loaded.get(ref):
             self._revision = None
-            self._remember(wanted, token, served)
+            self._cache_lookup(ref, token, served)
         return served
 
-    def _remember(self, wanted: _Name, token: bytes, served: ServedModel) -> None:
+    def _cache_lookup(self, ref: _ModelRef, token: bytes, served: ServedModel) -> None:
         with self._lock:
             if (served.name, served.version) in self._loaded:
-                self._names[wanted] = (token, served)
+                self._resolved[ref] = (token, served)
 
-    def _ask_registry(self, wanted: _Name) -> Version:
-        """Ask the registry, and forget whatever it contradicts."""
+    def _ask_registry(self, ref: _ModelRef) -> Version:
+        """Look the name up in the registry, and evict any cached entry that disagrees."""
         try:
-            found = self.registry.find(*wanted)
+            found = self.registry.find(*ref)
         except (NotFound, Conflict):
             with self._lock:
-                self._names.pop(wanted, None)
-                self._loaded.pop(wanted, None)
+                self._resolved.pop(ref, None)
+                self._loaded.pop(ref, None)
             raise
         with self._lock:
-            if wanted in self._names and self._names[wanted][1].version != found.version:
-                del self._names[wanted]
+            if ref in self._resolved and self._resolved[ref][1].version != found.version:
+                del self._resolved[ref]
         return found
 
     def served(self, name: str, version: int | None = None) -> ServedModel:
         """As `get`, for a caller in a thread."""
         return self.find((name, version))[1]
 
-    def find(self, wanted: _Name) -> tuple[Version, ServedModel]:
-        found = self._ask_registry(wanted)
+    def find(self, ref: _ModelRef) -> tuple[Version, ServedModel]:
+        found = self._ask_registry(ref)
         try:
             return found, self._load(found)
         except Unavailable:
             # It may have been replaced and deleted between the two steps.
-            if (again := self._ask_registry(wanted)).version == found.version:
+            if (again := self._ask_registry(ref)).version == found.version:
                 raise
             return again, self._load(again)
 
@@ -149,19 +149,23 @@ class ModelService:
         if served := self._loaded.get((found.model, found.version)):
             served.used_at = time.monotonic()
             return served
-        return self._keep(found, model_file.load(self._file_store, found))
+        return self._add_to_cache(found, model_file.load(self._file_store, found))
 
-    def _keep(self, found: Version, model: Model) -> ServedModel:
+    def _add_to_cache(self, found: Version, model: Model) -> ServedModel:
+        """Cache the model, and evict the least recently used ones that no longer fit."""
         served = ServedModel(found.model, found.version, model)
         with self._lock:
-            kept: dict[_Name, ServedModel] = {(found.model, found.version): served}
-            room = self._budget - served.size
+            kept: dict[_ModelRef, ServedModel] = {(found.model, found.version): served}
+            room = self._max_bytes - served.size
             for key, other in sorted(self._loaded.items(), key=lambda item: -item[1].used_at):
                 if (room := room - other.size) >= 0:
                     kept.setdefault(key, other)
-            self._retain(kept)
+            self._evict_all_but(kept)
         return served
 
-    def _retain(self, kept: dict[_Name, ServedModel]) -> None:
+    def _evict_all_but(self, kept: dict[_ModelRef, ServedModel]) -> None:
+        """Evict every model but these, and the lookups that point to the evicted ones."""
         self._loaded = kept
-        self._names = {name: known for name, known in self._names.items() if (known[1].name, known[1].version) in kept}
+        self._resolved = {
+            name: known for name, known in self._resolved.items() if (known[1].name, known[1].version) in kept
+        }

@@ -1,7 +1,7 @@
 """Recording predictions for drift and feedback, without making a request wait for the database.
 
-Small requests leave their rows in a queue. One thread turns them into counts and answers, and another stores those.
-Each model has its own queues and locks, so that a flood for one never holds up another.
+Small requests leave their rows in a queue. One thread turns them into drift counts and answers to keep for feedback,
+and another stores those. Each model has its own queues and locks, so that a flood for one never holds up another.
 """
 
 import secrets
@@ -17,28 +17,28 @@ import numpy as np
 import orjson
 import structlog
 
-from app.background import repeat, surviving
+from app.background import logging_failures, repeat
 from app.cells.batch import ListBatch
 from app.columns.encoder import Failures, Rows
 from app.errors import Unavailable
 from app.model.drift_counts import DriftCounts
 from app.services.served import ServedModel
-from app.storage.traffic import AT_ONCE, PERIOD, Traffic
+from app.storage.traffic import PERIOD_SECONDS, ROWS_PER_TRANSACTION, Traffic
 from app.tasks.answerer import Answers, Extras
 from app.tasks.metrics import subset
 
-PAUSE = 0.5  # seconds between two writes
+FLUSH_SECONDS = 0.5
 _TRIES = 3
-_MOST_QUEUED = 50_000  # small requests of one model
-_SMALL_CELLS = 20_000
-_MOST_CELLS_QUEUED = 2_000_000
-_MOST_FIGURES = 5_000_000  # of answers and counts that wait for the database, each
+_MAX_QUEUED = 50_000  # small requests of one model
+_MAX_CELLS_PER_QUEUED_BATCH = 20_000
+_MAX_CELLS_QUEUED = 2_000_000
+_MAX_PENDING_VALUES = 5_000_000  # numbers waiting for the database; answers and counts each have this limit
 _log = structlog.get_logger()
 Ids = Sequence[str | None]
 
 
-class _Answered(NamedTuple):
-    """Answers with their ids: as many as are stored in one transaction, at most."""
+class _AnswerBatch(NamedTuple):
+    """Answers with their ids, few enough to store in one transaction."""
 
     version: int
     made_at: float
@@ -46,7 +46,7 @@ class _Answered(NamedTuple):
     answers: Answers
 
     @property
-    def figures(self) -> int:
+    def value_count(self) -> int:
         return sum(values.size for values in self.answers.values()) + len(self.ids)
 
 
@@ -55,12 +55,12 @@ class _Backlog:
     """What one model has yet to store."""
 
     single_rows: deque[tuple[ServedModel, list[Any], str | None]] = field(
-        default_factory=lambda: deque(maxlen=_MOST_QUEUED)
+        default_factory=lambda: deque(maxlen=_MAX_QUEUED)
     )
     batches: deque[tuple[ServedModel, Rows, Answers, Ids | None]] = field(
-        default_factory=lambda: deque(maxlen=_MOST_QUEUED)
+        default_factory=lambda: deque(maxlen=_MAX_QUEUED)
     )
-    answered: deque[_Answered] = field(default_factory=deque)
+    answered: deque[_AnswerBatch] = field(default_factory=deque)
     counts: dict[tuple[int, int], DriftCounts] = field(default_factory=dict)  # running totals, by version and period
     stored_totals: dict[tuple[int, int], int] = field(default_factory=dict)  # each one's `total` when last stored
     counting: threading.Lock = field(default_factory=threading.Lock)
@@ -73,21 +73,21 @@ class Recorder:
         self.writer = secrets.token_hex(8)  # tells this process's stored counts from those of others
         self._backlogs: dict[str, _Backlog] = {}
         self._queued_cells = 0
-        self._figures = 0
-        self._lock = threading.Lock()  # for `_figures`, and for every backlog's `counts`
+        self._pending_values = 0
+        self._lock = threading.Lock()  # for `_pending_values`, and for every backlog's `counts`
         self._storing_counts = threading.Lock()  # so that older totals never replace newer ones
 
     def _backlog(self, model: str) -> _Backlog:
         return self._backlogs.get(model) or self._backlogs.setdefault(model, _Backlog())
 
     def record_row(self, served: ServedModel, cells: list[Any], row_id: str | None) -> None:
-        """A row of ordinary numbers. Answering many again in one step costs less than keeping each one's answer."""
+        """Queue an all-number row without its answer: predicting many again at once costs less than keeping each."""
         self._backlog(served.name).single_rows.append((served, cells, row_id))
 
     def record(self, served: ServedModel, rows: Rows, answers: Answers, ids: Ids | None) -> None:
         # Batches that wait together are sampled together, which costs far less.
         cells = rows.size
-        if 0 < cells <= _SMALL_CELLS and self._queued_cells <= _MOST_CELLS_QUEUED:
+        if 0 < cells <= _MAX_CELLS_PER_QUEUED_BATCH and self._queued_cells <= _MAX_CELLS_QUEUED:
             self._queued_cells += cells
             self._backlog(served.name).batches.append((served, rows, answers, ids))
         elif len(rows):
@@ -98,9 +98,9 @@ class Recorder:
             self._add_counts(served, DriftCounts.of_failed(served.model, failures))
 
     def start(self, stopping: threading.Event) -> None:
-        """Two threads, so that a database that hangs keeps no row waiting in memory."""
-        repeat(self._count_all, PAUSE / 5, stopping)
-        repeat(self._store_all, PAUSE, stopping)
+        """Count and store in separate threads, so that the queues of rows drain even if the database hangs."""
+        repeat(self._count_all, FLUSH_SECONDS / 5, stopping)
+        repeat(self._store_all, FLUSH_SECONDS, stopping)
 
     def own_counts(self, model: str, version: int, since: float) -> dict[int, DriftCounts]:
         """This process's recent totals by period, stored or not. They replace those stored under `writer`."""
@@ -111,11 +111,11 @@ class Recorder:
             return {
                 key[1]: counts
                 for key, counts in backlog.counts.items()
-                if key[0] == version and key[1] > since - PERIOD
+                if key[0] == version and key[1] > since - PERIOD_SECONDS
             }
 
     def store_answers(self, model: str) -> None:
-        """All that this process has given for one model so far."""
+        """Store now every answer that this process has given for the model, so that feedback can find it."""
         if (backlog := self._backlogs.get(model)) is not None:
             self._count_queued(backlog)
             for _ in range(len(backlog.answered)):
@@ -132,13 +132,13 @@ class Recorder:
                 self._count_queued(backlog)
 
     def _store_all(self) -> None:
-        """The models take turns, one transaction each, until no answers are left."""
+        """Store the counts and all answers. Models take turns, one transaction each."""
         counts_due = 0.0
         while True:
             if time.monotonic() >= counts_due:
                 with self._storing_counts:
                     self._store_counts()
-                counts_due = time.monotonic() + PAUSE
+                counts_due = time.monotonic() + FLUSH_SECONDS
             waiting = {model: backlog for model, backlog in self._backlogs.copy().items() if backlog.answered}
             for model, backlog in waiting.items():
                 self._store_next_answers(model, backlog)
@@ -147,14 +147,14 @@ class Recorder:
 
     def _count_queued(self, backlog: _Backlog) -> None:
         with backlog.counting:
-            for served, items in _drained(backlog.single_rows).items():
-                with surviving("counting rows"):
+            for served, items in _drain(backlog.single_rows).items():
+                with logging_failures("counting rows"):
                     cells = [cell for _, row, _ in items for cell in row]
                     width = len(cells) // len(items)
                     rows = Rows(ListBatch(cells, width, str).numbers(range(width)), is_in_range=True)
                     self._count(served, rows, served.model.answer(rows, Extras()), [row_id for _, _, row_id in items])
-            for served, items in _drained(backlog.batches).items():
-                with surviving("counting batches"):
+            for served, items in _drain(backlog.batches).items():
+                with logging_failures("counting batches"):
                     rows = Rows.joined([item[1] for item in items])
                     name = served.model.answerer.prediction_field
                     ids = None
@@ -172,21 +172,23 @@ class Recorder:
         given = list(filter(None, ids))
         for some, full in model.answer_in_blocks(rows.take(wanted), model.answerer.report_extras):
             block_ids = given[some]
-            for at in range(0, len(block_ids), AT_ONCE):
-                part = slice(at, at + AT_ONCE)
-                self._keep(served.name, _Answered(served.version, time.time(), block_ids[part], subset(full, part)))
+            for at in range(0, len(block_ids), ROWS_PER_TRANSACTION):
+                part = slice(at, at + ROWS_PER_TRANSACTION)
+                self._queue_answers(
+                    served.name, _AnswerBatch(served.version, time.time(), block_ids[part], subset(full, part))
+                )
 
     def _add_counts(self, served: ServedModel, counts: DriftCounts) -> None:
         totals = self._backlog(served.name).counts
-        key = (served.version, int(time.time() // PERIOD * PERIOD))
+        key = (served.version, int(time.time() // PERIOD_SECONDS * PERIOD_SECONDS))
         with self._lock:
             totals[key] = totals[key] + counts if key in totals else counts
 
-    def _keep(self, model: str, answered: _Answered) -> None:
+    def _queue_answers(self, model: str, answered: _AnswerBatch) -> None:
         with self._lock:
-            if has_room := self._figures + answered.figures <= _MOST_FIGURES:
+            if has_room := self._pending_values + answered.value_count <= _MAX_PENDING_VALUES:
                 self._backlog(model).answered.append(answered)
-                self._figures += answered.figures
+                self._pending_values += answered.value_count
         if not has_room:
             _log.warning("predictions not remembered; the database is too far behind", rows=len(answered.ids))
 
@@ -195,16 +197,16 @@ class Recorder:
             held = [(key, model, backlog) for model, backlog in self._backlogs.copy().items() for key in backlog.counts]
             held.sort(key=lambda entry: -entry[0][1])
             # In a long outage the oldest periods go first.
-            figures = sum(len(backlog.counts[key].bins) for key, _, backlog in held)
-            while figures > _MOST_FIGURES:
+            value_count = sum(len(backlog.counts[key].bins) for key, _, backlog in held)
+            while value_count > _MAX_PENDING_VALUES:
                 key, _, backlog = held.pop()
-                figures -= len(backlog.counts.pop(key).bins)
+                value_count -= len(backlog.counts.pop(key).bins)
         for key, model, backlog in held:
             counts = backlog.counts[key]
             if counts.total > backlog.stored_totals.get(key, 0):
-                _insist(partial(self._traffic.save_counts, model, *key, self.writer, counts))
+                _write_with_retries(partial(self._traffic.save_counts, model, *key, self.writer, counts))
                 backlog.stored_totals[key] = counts.total
-            elif key[1] < time.time() - 2 * PERIOD:
+            elif key[1] < time.time() - 2 * PERIOD_SECONDS:
                 with self._lock:
                     del backlog.counts[key], backlog.stored_totals[key]
 
@@ -212,11 +214,11 @@ class Recorder:
         with backlog.writing:
             if not backlog.answered:
                 return
-            _insist(partial(self._store_answers, model, backlog.answered[0]))
+            _write_with_retries(partial(self._write_answers, model, backlog.answered[0]))
             with self._lock:
-                self._figures -= backlog.answered.popleft().figures
+                self._pending_values -= backlog.answered.popleft().value_count
 
-    def _store_answers(self, model: str, answered: _Answered) -> None:
+    def _write_answers(self, model: str, answered: _AnswerBatch) -> None:
         names = list(answered.answers)
         rows = zip(*(values.tolist() for values in answered.answers.values()), strict=True)
         texts = [orjson.dumps(dict(zip(names, row, strict=True))) for row in rows]
@@ -224,8 +226,11 @@ class Recorder:
         self._traffic.save_predictions(model, answered.version, answered.made_at, by_id)
 
 
-def _insist(write: Callable[[], None]) -> None:
-    """An outage is raised, so the record waits. One that keeps failing otherwise is dropped, lest it block the rest."""
+def _write_with_retries(write: Callable[[], None]) -> None:
+    """Retry a write, and drop it if it keeps failing, so that it cannot block the rest.
+
+    An outage is raised instead, so the record stays queued.
+    """
     for _ in range(_TRIES):
         try:
             write()
@@ -236,7 +241,7 @@ def _insist(write: Callable[[], None]) -> None:
             _log.exception("traffic could not be stored")
 
 
-def _drained(queue: deque[Any]) -> dict[ServedModel, list[Any]]:
+def _drain(queue: deque[Any]) -> dict[ServedModel, list[Any]]:
     """Empties the queue, and returns its items by version."""
     found: dict[ServedModel, list[Any]] = defaultdict(list)
     for _ in range(len(queue)):

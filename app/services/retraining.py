@@ -1,4 +1,4 @@
-"""`like`: starting from the options that an earlier version was asked for, never from those that it inferred."""
+"""`like`: starting from the options that the user gave for an earlier version, never from inferred ones."""
 
 from typing import IO, Any
 
@@ -18,15 +18,17 @@ _INFERRED = {"delimiter", "decimal", "header", "encoding", "solver", "tolerance"
 def with_inherited(
     options: TrainOptions, file: IO[bytes], limits: TableLimits, models: ModelService, ledger: Ledger
 ) -> dict[str, Any]:
-    """The fields of the request, over those of the version that it names."""
+    """The request's options, merged over those given for the version that `like` names."""
     found, served = models.find((options.model, None if options.like == "active" else int(options.like or 0)))
     earlier = served.model.facts.given
     if served.model.baseline is None:  # it is from model file format 1, which did not record them
         try:
             asked = ledger.options_of(found.job_id)
         except NotFound:
-            asked = _surely_asked(served.model)
-        earlier = earlier | {k: v for k, v in asked.items() if k in TrainOptions.model_fields and _is_a_change(k, v)}
+            asked = _options_not_inferred(served.model)
+        earlier = earlier | {
+            k: v for k, v in asked.items() if k in TrainOptions.model_fields and _differs_from_default(k, v)
+        }
     replaced = _NOT_INHERITED | set(split_list(options.unset)) | (set(Goal.model_fields) if options.goals else set())
     replaced |= files.unsuitable_read_options(served.model, file, options, limits)
     if options.features:
@@ -39,11 +41,12 @@ def with_inherited(
     return kept | options.given | {"like": str(found.version)}
 
 
-def _surely_asked(model: Model) -> dict[str, Any]:
+def _options_not_inferred(model: Model) -> dict[str, Any]:
+    """A format 1 model's options, less those that training may have inferred or tuned."""
     options = model.facts.options
     tuned = {"C"} if options.get("tune") else set()
     return {name: value for name, value in options.items() if name not in _INFERRED | tuned}
 
 
-def _is_a_change(name: str, value: Any) -> bool:
+def _differs_from_default(name: str, value: Any) -> bool:
     return value is not None and bool(value != TrainOptions.model_fields[name].default)

@@ -13,7 +13,7 @@ from app.scoring.one_row import OneRow
 from app.services.costs import RowCosts
 from app.svm.machine import KernelMachine
 
-# Names, statistics and look-up tables.
+# Estimated memory for names, statistics and look-up tables.
 _BYTES_PER_COLUMN = 2000
 _BYTES_PER_TERM = 200
 
@@ -30,7 +30,7 @@ class ServedModel:
         encoder = model.encoder
         arrays = [*vars(machine).values(), model.sample, model.trained_on, model.held_out_scores]
         if isinstance(machine, KernelMachine):
-            arrays.append(machine.vectors)  # it keeps a second, lifted copy
+            arrays.append(machine.vectors)  # counted twice, as the machine caches a copy for computing distances
         self.size = sum(map(_bytes_in, arrays)) + _BYTES_PER_COLUMN * (len(model.columns) + 10)
         self.size += _BYTES_PER_TERM * encoder.width
         self.costs = RowCosts(model)

@@ -1,4 +1,4 @@
-"""Versions that are made without a job, and exported."""
+"""Exporting a version, and making one without training: by import, or with a new threshold."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -30,16 +30,16 @@ class VersionService:
         return self._add(name, with_threshold(served.model, goal), activate, found.version)
 
     def export(self, name: str, version: int | None, file: IO[bytes]) -> None:
-        """Write a version as one file that names it."""
+        """Write a version as a model file that records its name and number."""
         found, served = self._models.find((name, version))
         facts = served.model.facts
         origin = Versioned(model=name, version=found.version)
         source = source_of(facts, found).model_copy(update={"exported_from": origin})
         model_format.write(replace(served.model, facts=facts.model_copy(update={"source": source})), file)
 
-    def import_file(self, name: str, file: IO[bytes], most_bytes: int, activate: bool) -> tuple[int, list[Notice]]:
+    def import_file(self, name: str, file: IO[bytes], max_bytes: int, activate: bool) -> tuple[int, list[Notice]]:
         """The new version, and warnings about the one that it replaces."""
-        model = untrusted.read(file, most_bytes)
+        model = untrusted.read(file, max_bytes)
         notices = []
         if activate:
             with suppress(ServiceError):  # there may be none

@@ -28,7 +28,7 @@ def back_up(settings: Settings, folder: Path) -> int:
     copy = FileStore(settings.model_copy(update={"data_dir": folder, "storage_url": None}))
     partial = folder / f"{FILE_NAME}.partial"
     copied = set[str]()
-    # A job that ends, or a version that is deleted, takes away a file that the snapshot names. So try again.
+    # A job that ends, or a version that is deleted, can remove a file that the snapshot needs. Hence the retries.
     for _ in range(_TRIES):
         keys = source.written_before(datetime.max.replace(tzinfo=UTC))
         copied |= _copy(source, copy, set(keys) - copied)

@@ -19,7 +19,7 @@ FILE_NAME = "svm.sqlite"
 # PgBouncer in transaction mode cannot follow prepared statements.
 _POSTGRES_OPTIONS = {"connect_timeout": 3, "tcp_user_timeout": 10_000, "prepare_threshold": None}
 _REVISION = sa.select(counters.c.value).where(counters.c.name == "revision")
-_RESERVE = 4 * MB
+_RESERVE = 4 * MB  # a ballast file, which is deleted to make room on a full disk
 # The write-ahead log stays well within the reserve, so that it can be merged into the database on a full disk.
 _SQLITE_PRAGMAS = (
     "journal_mode = WAL", "synchronous = FULL", "foreign_keys = ON",
@@ -33,7 +33,7 @@ Result = TypeVar("Result")
 class Database:
     def __init__(self, settings: Settings) -> None:
         self.run_dir = settings.run_dir
-        self._watcher: Callable[[int], None] | None = None
+        self._revision_listener: Callable[[int], None] | None = None
         self.url = sa.URL.create("sqlite", database=str(settings.data_dir.absolute() / FILE_NAME))
         if settings.database_url:
             try:
@@ -51,9 +51,12 @@ class Database:
         if self.is_sqlite:
             sa.event.listen(self.engine, "connect", _configure_sqlite)
 
-    def watch_revision(self, watcher: Callable[[int], None]) -> None:
-        """It is told the revision after every transaction, and so before any caller hears what that saw."""
-        self._watcher = watcher
+    def set_revision_listener(self, listener: Callable[[int], None]) -> None:
+        """Call `listener` with the "revision" counter after every transaction.
+
+        It runs before the transaction's caller goes on, so caches are invalidated before any reply shows a change.
+        """
+        self._revision_listener = listener
 
     @contextmanager
     def connect(self) -> Iterator[sa.Connection]:
@@ -61,9 +64,9 @@ class Database:
         try:
             with self.engine.begin() as connection:
                 yield connection
-                revision = connection.scalar(_REVISION) if self._watcher else None
-            if self._watcher and revision is not None:
-                self._watcher(revision)
+                revision = connection.scalar(_REVISION) if self._revision_listener else None
+            if self._revision_listener and revision is not None:
+                self._revision_listener(revision)
         except (sa.exc.DBAPIError, sa.exc.TimeoutError, sqlite3.OperationalError) as error:
             if isinstance(error, sa.exc.IntegrityError | sa.exc.DataError):
                 raise
@@ -75,17 +78,17 @@ class Database:
 
     @contextmanager
     def write(self) -> Iterator[sa.Connection]:
-        """A transaction that runs alone among writers, so that what it reads stays true."""
+        """A transaction that holds the global write lock, so that what it reads stays true."""
         with self.connect() as connection:
             if not self.is_sqlite:
                 # A frozen process must not keep the lock.
                 connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = '10s'")
-            raise_counter(connection, "revision", by=0)
+            increment_counter(connection, "revision", by=0)  # changes nothing, but takes the lock
             yield connection
 
     @contextmanager
     def bulk_write(self) -> Iterator[sa.Connection]:
-        """One of many transactions in a row. SQLite does not queue its writers, so a pause lets the others in."""
+        """One transaction of a long series. SQLite does not queue its writers, so a pause after it lets others in."""
         started = time.monotonic()
         with self.connect() as connection:
             yield connection
@@ -116,21 +119,21 @@ class Database:
                 self._reserve.write_bytes(bytes(_RESERVE))
 
     def with_reserve(self, free_space: Callable[[], Result]) -> Result:
-        """Run a change that frees space, on a full disk too."""
+        """Run a change that frees space. If it fails, as on a full disk, give up the reserve and try again."""
         try:
             return free_space()
         except Unavailable:
             if not self.is_sqlite:
                 raise
         self._reserve.unlink(missing_ok=True)
-        self._empty_log()
+        self._truncate_wal()
         try:
             return free_space()
         finally:
-            self._empty_log()
+            self._truncate_wal()
             self.keep_reserve()
 
-    def _empty_log(self) -> None:
+    def _truncate_wal(self) -> None:
         with suppress(Unavailable), self.connect() as connection:
             connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
 
@@ -139,7 +142,7 @@ class Database:
         return self.run_dir / "reserve"
 
 
-def raise_counter(connection: sa.Connection, name: str, by: int = 1) -> None:
+def increment_counter(connection: sa.Connection, name: str, by: int = 1) -> None:
     connection.execute(sa.update(counters).where(counters.c.name == name).values(value=counters.c.value + by))
 
 

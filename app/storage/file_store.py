@@ -23,13 +23,13 @@ if TYPE_CHECKING:
 UPLOADS = "uploads"
 MODELS = "models"
 _KEY = re.compile(rf"{UPLOADS}/([0-9a-f]{{32}})(?:-test)?|{MODELS}/([0-9a-f]{{32}})-[0-9a-f]{{16}}\.npz")
-# By default a whole request gets 30 s, however large the file. Only silence should end one.
+# By default a whole request gets 30 s, however large the file. Only a stalled one should time out.
 _TIMEOUTS = {"AWS_TIMEOUT": "1d", "AWS_READ_TIMEOUT": "30s"}
 _log = structlog.get_logger()
 
 
 def upload_keys(job_id: str) -> tuple[str, str]:
-    """Of the table, and of the test file if there is one."""
+    """The keys of a job's table and of its optional test file."""
     return f"{UPLOADS}/{job_id}", f"{UPLOADS}/{job_id}-test"
 
 
@@ -39,7 +39,7 @@ def model_key(job_id: str, sha256: str) -> str:
 
 
 def job_of(key: str) -> str | None:
-    """None for a name that the service never gives. A killed local write leaves `key#1`."""
+    """The job id in a key, or None if the service makes no such key. A killed local write leaves `key#1`."""
     match = _KEY.fullmatch(re.sub(r"#\d+$", "", key))
     return (match[1] or match[2]) if match else None
 
@@ -76,7 +76,7 @@ class FileStore:
         self._folder: Path | None = self._store.prefix if isinstance(self._store, LocalStore) else None
 
     def put(self, key: str, content: IO[bytes] | bytes) -> None:
-        """Returns once the content would survive a power cut."""
+        """Store the content durably: a local file and its folders are fsynced."""
         with _reporting_outages():
             self._store.put(key, content, max_concurrency=2)
             if self._folder is not None:
@@ -121,13 +121,13 @@ class FileStore:
         return True
 
     def written_before(self, moment: datetime) -> list[str]:
-        """The keys that are named as the service names them. That alone does not prove them its own."""
+        """The keys older than `moment` that match the service's pattern. They may still be another service's."""
         with _reporting_outages():
             found = [item for folder in (UPLOADS, MODELS) for page in self._store.list(folder) for item in page]
         return [item["path"] for item in found if item["last_modified"] < moment and job_of(item["path"])]
 
     def partial_writes(self, before: datetime) -> dict[str, Path]:
-        """What killed local writes left, which listing hides, by key."""
+        """The temporary files that killed local writes left, by key. obstore does not list them."""
         found = {}
         for path in self._folder.glob("*/*#*") if self._folder else ():
             with suppress(FileNotFoundError):

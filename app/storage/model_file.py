@@ -17,7 +17,7 @@ from app.storage.file_store import FileStore, model_key
 
 
 class ModelFile(BaseModel):
-    """Where a version's file is, and how to know that it is whole."""
+    """A version's key in the file store, and its checksum."""
 
     model: str
     version: int

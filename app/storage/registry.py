@@ -10,7 +10,7 @@ from app.codes.errors import Errors
 from app.errors import ServiceError, quoted
 from app.options import DEFAULT_MODEL, NAME_PATTERN
 from app.schemas import ModelSummary, Page, VersionSummary
-from app.storage.database import Database, count_rows, raise_counter
+from app.storage.database import Database, count_rows, increment_counter
 from app.storage.model_file import ModelFile
 from app.storage.schema import NO_FILE, is_deleted, models, versions
 
@@ -33,7 +33,7 @@ class Registry:
             pass
 
     def add(self, name: str, columns: dict[str, Any], is_active: bool, parent: int | None) -> int:
-        """`parent` is the version that it was made from, which must not have been deleted meanwhile."""
+        """Register a version, and return its number. Fails if `parent`, which it was made from, has been deleted."""
         with self._database.write() as connection:
             if parent is not None:
                 find_version(connection, name, parent)
@@ -74,7 +74,7 @@ class Registry:
             activate(connection, name, version)
 
     def delete_version(self, name: str, version: int) -> list[str]:
-        """Returns the key of its file."""
+        """Mark a version deleted, and return its file's key for the caller to discard."""
         with self._database.write() as connection:
             found = find_version(connection, name, version)
             if found.active:
@@ -82,12 +82,12 @@ class Registry:
                     f"Version {version} of {name!r} is active. Promote another first, or delete the whole model."
                 )
             connection.execute(sa.update(versions).filter_by(model=name, version=version).values(key=NO_FILE))
-            raise_counter(connection, "revision")
+            increment_counter(connection, "revision")
             return [found.key]
 
 
 def delete_model(connection: sa.Connection, name: str, must_exist: bool) -> list[str]:
-    """Returns the keys of its files."""
+    """Mark all its versions deleted, and return their files' keys for the caller to discard."""
     keys = list(connection.scalars(sa.select(versions.c.key).filter_by(model=name).where(~is_deleted)))
     connection.execute(sa.update(versions).filter_by(model=name).values(key=NO_FILE))
     if must_exist and not keys:
@@ -128,11 +128,11 @@ def add_version(connection: sa.Connection, name: str, **columns: Any) -> int:
 
 def activate(connection: sa.Connection, name: str, version: int | None) -> None:
     connection.execute(sa.update(models).where(models.c.name == name).values(active_version=version))
-    raise_counter(connection, "revision")
+    increment_counter(connection, "revision")
 
 
 def with_outcome(record: dict[str, Any]) -> dict[str, Any]:
-    """A summary or a job's result. Those of database revision 0001 name no task."""
+    """A version's summary or a job's result, with the task and metric that rows of migration 0001 lack."""
     if "task" in record or "accuracy" not in record:
         return record
     return record | {"task": "classification", "metric": "accuracy", "metric_value": record["accuracy"]}

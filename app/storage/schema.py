@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 import sqlalchemy as sa
 
 
-class Moment(sa.TypeDecorator[datetime]):
+class UtcDateTime(sa.TypeDecorator[datetime]):
     """A time in UTC. SQLite keeps no zone, and PostgreSQL answers in the session's."""
 
     impl = sa.DateTime(timezone=True)
@@ -37,7 +37,7 @@ versions = sa.Table(
     sa.Column("key", sa.String(200), nullable=False),
     sa.Column("sha256", sa.String(64), nullable=False),
     sa.Column("summary", sa.JSON, nullable=False),
-    sa.Column("created_at", Moment, nullable=False),
+    sa.Column("created_at", UtcDateTime, nullable=False),
 )
 
 # A deleted version gives up its file's key at once. Its row stays until its traffic, which may be vast, is purged.
@@ -57,21 +57,21 @@ jobs = sa.Table(
     sa.Column("fraction", sa.Double, nullable=False),
     sa.Column("tries", sa.Integer, nullable=False),
     sa.Column("worker", sa.String(32)),
-    sa.Column("result", sa.JSON, nullable=False),  # the job's reply fields that its end settles
-    sa.Column("created_at", Moment, nullable=False, index=True),
-    sa.Column("started_at", Moment),
-    sa.Column("finished_at", Moment),
+    sa.Column("result", sa.JSON, nullable=False),  # the fields of the reply that are known once the job ends
+    sa.Column("created_at", UtcDateTime, nullable=False, index=True),
+    sa.Column("started_at", UtcDateTime),
+    sa.Column("finished_at", UtcDateTime),
     sa.Column("lane", sa.String(16), nullable=False, server_default="training"),
-    sa.Column("workflow", sa.String(64)),  # its entry in the queue, if that is not named by `id`
+    sa.Column("workflow", sa.String(64)),  # its DBOS workflow id, if that differs from `id`
     sa.Column("file", sa.String(255)),
 )
 
 
-def _of_a_version() -> sa.ForeignKeyConstraint:
+def _version_foreign_key() -> sa.ForeignKeyConstraint:
     return sa.ForeignKeyConstraint(["model", "version"], ["versions.model", "versions.version"], ondelete="CASCADE")
 
 
-# Times in these two are seconds since 1970.
+# In `drift_counts` and `predictions`, times are Unix seconds.
 drift_counts = sa.Table(
     "drift_counts",
     metadata,
@@ -83,7 +83,7 @@ drift_counts = sa.Table(
     sa.Column("counts", sa.LargeBinary, nullable=False),  # little-endian doubles, deflated
     sa.Column("failed", sa.BigInteger, nullable=False, server_default="0"),
     sa.Column("failed_by_column", sa.JSON),
-    _of_a_version(),
+    _version_foreign_key(),
 )
 
 predictions = sa.Table(
@@ -95,7 +95,7 @@ predictions = sa.Table(
     sa.Column("made_at", sa.Double, nullable=False, index=True),
     sa.Column("answer", sa.LargeBinary, nullable=False),  # JSON
     sa.Column("label", sa.Text),
-    _of_a_version(),
+    _version_foreign_key(),
 )
 
 workers = sa.Table(
@@ -105,8 +105,8 @@ workers = sa.Table(
     sa.Column("beat", sa.BigInteger, nullable=False),
 )
 
-# "revision" rises whenever a model's name comes to mean something else. "identity" is random, and marks the ids
-# of this service's jobs. The rest count ended jobs.
+# "revision" rises whenever a version is activated or deleted, which invalidates cached lookups. "identity" is random,
+# and salts the checksum in this service's job ids. The rest count ended jobs, by status.
 counters = sa.Table(
     "counters",
     metadata,

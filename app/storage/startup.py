@@ -42,7 +42,7 @@ def migrate(database: Database) -> None:
     config.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
     known = {script.revision for script in ScriptDirectory.from_config(config).walk_revisions()}
     # SQLite's switch to WAL does not wait for other connections, so the file lock comes first.
-    with FileLock(database.run_dir / "migrate.lock"), explained(), database.engine.begin() as connection:
+    with FileLock(database.run_dir / "migrate.lock"), explaining_errors(), database.engine.begin() as connection:
         lock = "BEGIN IMMEDIATE" if database.is_sqlite else f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})"
         connection.exec_driver_sql(lock)
         _check_revision(connection, known)
@@ -54,7 +54,10 @@ def migrate(database: Database) -> None:
 
 
 def _allow_shrinking(database: Database) -> None:
-    """SQLite gives space back only in a mode that takes one rewrite of the file. Without room, the next start tries."""
+    """Turn on incremental vacuum, so that the file can shrink.
+
+    That takes one rewrite of the file. If the disk has no room for it, the next start tries again.
+    """
     with FileLock(database.run_dir / "migrate.lock"), suppress(Unavailable), database.connect() as connection:
         if not connection.exec_driver_sql("PRAGMA auto_vacuum").scalar_one():
             for statement in ("PRAGMA auto_vacuum = INCREMENTAL", "VACUUM", "PRAGMA wal_checkpoint(TRUNCATE)"):
@@ -75,8 +78,8 @@ def _check_revision(connection: sa.Connection, known: set[str]) -> None:
 
 
 @contextmanager
-def explained() -> Iterator[None]:
-    """Only the operator sees a failure to start, so it may quote the database's own words."""
+def explaining_errors() -> Iterator[None]:
+    """Turn a database error into one with a remedy. Only the operator sees it, so it may quote the database."""
     try:
         yield
     except sa.exc.DBAPIError as error:

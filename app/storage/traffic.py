@@ -1,4 +1,4 @@
-"""What is kept of live traffic: counts for drift, and predictions that wait for feedback. Never an input."""
+"""What is kept of live traffic: drift counts, and predictions that wait for feedback. Inputs are never stored."""
 
 import json
 import time
@@ -16,8 +16,8 @@ from app.model.drift_counts import DriftCounts
 from app.storage.database import Database
 from app.storage.schema import drift_counts, is_deleted, models, predictions, versions
 
-PERIOD = 600  # seconds that share a row of counts
-AT_ONCE = 2000  # rows in one transaction, so that no other writer waits long
+PERIOD_SECONDS = 600  # the width of a time bucket of drift counts
+ROWS_PER_TRANSACTION = 2000  # few enough that no other writer waits long
 _SAVE_COUNTS = """
     INSERT INTO drift_counts (model, version, period, writer, "rows", counts, failed, failed_by_column)
     VALUES (?, ?, ?, ?, ?, ?, ?, ?)
@@ -34,14 +34,14 @@ _SAVE_PREDICTION = """
 class Traffic:
     def __init__(self, database: Database, days: float) -> None:
         self._database = database
-        self._lifetime = days * 86_400
-        self._mark = "?" if database.is_sqlite else "%s"
+        self._retention_seconds = days * 86_400
+        self._placeholder = "?" if database.is_sqlite else "%s"
 
     def _write(self, model: str, version: int, statement: str, rows: Sequence[tuple[Any, ...]]) -> None:
-        """Unless the version has been deleted. Straight to the driver, as SQLAlchemy would double a row's cost."""
+        """Run the statement unless the version is deleted. It bypasses SQLAlchemy, which would double the cost."""
         with suppress(IntegrityError), self._database.bulk_write() as connection:
             if connection.scalar(_versions_of(model).filter_by(version=version)):
-                connection.exec_driver_sql(statement.replace("?", self._mark), rows)
+                connection.exec_driver_sql(statement.replace("?", self._placeholder), rows)
 
     def save_counts(self, model: str, version: int, period: int, writer: str, counts: DriftCounts) -> None:
         """Each writer replaces its own running totals, so a repeated write doubles nothing."""
@@ -53,7 +53,7 @@ class Traffic:
         """The start, the writer and the counts of each period that ends after `since`."""
         own = sa.select(drift_counts).filter_by(model=model, version=version)
         with self._database.connect() as connection:
-            for row in connection.execute(own.where(drift_counts.c.period > since - PERIOD)):
+            for row in connection.execute(own.where(drift_counts.c.period > since - PERIOD_SECONDS)):
                 bins = np.frombuffer(zlib.decompress(row.counts), "<f8")
                 yield row.period, row.writer, DriftCounts(bins, row.rows, row.failed, Counter(row.failed_by_column))
 
@@ -62,7 +62,7 @@ class Traffic:
         is_recent = sa.and_(
             drift_counts.c.model == models.c.name,
             drift_counts.c.version == models.c.active_version,
-            drift_counts.c.period > since - PERIOD,
+            drift_counts.c.period > since - PERIOD_SECONDS,
         )
         total = sa.select(sa.func.sum(drift_counts.c.rows + drift_counts.c.failed)).where(is_recent).scalar_subquery()
         query = sa.select(models.c.name, models.c.active_version, total).where(models.c.active_version.is_not(None))
@@ -70,23 +70,23 @@ class Traffic:
             return {(name, version): int(rows or 0) for name, version, rows in connection.execute(query)}
 
     def save_predictions(self, model: str, version: int, made_at: float, answers: dict[str, bytes]) -> None:
-        """By id. A repeated id replaces that version's earlier answer, unless that has had its feedback."""
-        # In order, so that two writers cannot deadlock.
+        """Store answers by id. A repeated id replaces that version's earlier answer, unless that has feedback."""
+        # Sorted, so that two writers cannot deadlock.
         rows = [(model, key, version, made_at, answers[key]) for key in sorted(answers)]
         self._write(model, version, _SAVE_PREDICTION, rows)
 
     def label(self, model: str, labels: dict[str, str]) -> list[str]:
-        """Returns the ids that it does not know."""
+        """Attach true labels to stored predictions, by id. Returns the ids that match none."""
         ids = sorted(labels)
         unknown = []
         is_alive = sa.and_(
             predictions.c.model == model,
             predictions.c.version.in_(_versions_of(model)),
-            predictions.c.made_at >= time.time() - self._lifetime,
+            predictions.c.made_at >= time.time() - self._retention_seconds,
         )
         update = sa.update(predictions).where(is_alive, predictions.c.id == sa.bindparam("key"))
-        for at in range(0, len(ids), AT_ONCE):
-            some = ids[at : at + AT_ONCE]
+        for at in range(0, len(ids), ROWS_PER_TRANSACTION):
+            some = ids[at : at + ROWS_PER_TRANSACTION]
             with self._database.bulk_write() as connection:
                 known = set(connection.scalars(sa.select(predictions.c.id).where(is_alive, predictions.c.id.in_(some))))
                 if changes := [{"key": key, "label": labels[key]} for key in some if key in known]:
@@ -95,7 +95,8 @@ class Traffic:
         return unknown
 
     def labelled(self, model: str, version: int, since: float, until: float) -> Iterator[Sequence[Any]]:
-        since = max(since, time.time() - self._lifetime)
+        """Batches of (made_at, answer, label) for the predictions that have feedback."""
+        since = max(since, time.time() - self._retention_seconds)
         query = sa.select(predictions.c.made_at, predictions.c.answer, predictions.c.label).filter_by(
             model=model, version=version
         )

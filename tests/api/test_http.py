@@ -108,7 +108,7 @@ def test_a_prefix_that_is_also_one_of_our_paths(prefix):
     for method, path in map(str.split, requests):
         for sent in (path, prefix + path):  # stripped, and passed on
             scope = {"method": method, "path": sent, "root_path": prefix}
-            assert (judge.path_inside(scope), scope["path"]) == (path, prefix + path), sent
+            assert (judge.path_without_prefix(scope), scope["path"]) == (path, prefix + path), sent
 
 
 def test_the_prefix_models_behind_a_proxy_that_strips_it(start):

@@ -1,6 +1,6 @@
 """Replicas and workers with separate folders, on a real PostgreSQL and an S3 server, all on loopback."""
 
-from app.storage.signal import Signal
+from app.storage.change_token import ChangeToken
 from tests.service import FLOWER, IRIS, SWAPPED_IRIS, problem, until
 
 
@@ -53,7 +53,7 @@ def test_an_outage_does_not_undo_changes(postgres, shared, start):
     for process in frozen:
         process.suspend()
     try:
-        Signal(server.folder / "run/models.signal").send()
+        ChangeToken(server.folder / "run/models.signal").renew()
         assert server.predict(FLOWER).json()["version"] == 1
     finally:
         for process in frozen:

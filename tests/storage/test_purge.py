@@ -14,7 +14,7 @@ from app.storage import startup
 from app.storage.database import Database
 from app.storage.purge import Purger
 from app.storage.registry import Registry
-from app.storage.traffic import AT_ONCE, Traffic
+from app.storage.traffic import ROWS_PER_TRANSACTION, Traffic
 from tests.storage.make_fixture import RELEASES
 
 
@@ -44,7 +44,7 @@ def test_a_deleted_version_is_gone_at_once_and_its_traffic_goes_in_short_transac
     sa.event.listen(database.engine, "checkin", lambda raw, _: left.append(count_on(raw)))
     Purger(database, 30).purge()
     assert (left[0], stored()) == (20_050, [1, 1, 50])
-    assert -np.diff(left).min() <= AT_ONCE
+    assert -np.diff(left).min() <= ROWS_PER_TRANSACTION
     assert kind == "postgres" or (tmp_path / "svm.sqlite").stat().st_size < 2**19
     database.engine.dispose()
 

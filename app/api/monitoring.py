@@ -8,7 +8,7 @@ from fastapi import APIRouter, Depends, Query, Request
 
 from app.api import openapi
 from app.api.bodies import TABLE_TYPES, read_body, uploaded_table
-from app.api.context import Service
+from app.api.context import ContextDep
 from app.api.inputs import DriftOptions, Feedback, VersionNumber
 from app.api.json_body import parse_json
 from app.api.models import Name, only_known_parameters
@@ -17,7 +17,7 @@ from app.codes.errors import Errors
 from app.options import FeedbackOptions
 from app.schemas import Drift, FeedbackResult
 from app.services import files, predictions
-from app.services.costs import reading_seconds, unpacked_size
+from app.services.costs import reading_seconds, uncompressed_size
 from app.services.large_json import LongList, pieces_of
 from app.settings import Settings
 
@@ -27,37 +27,35 @@ _ITEMS = openapi.json_body(openapi.reference(Feedback), one={"items": [{"id": "f
 
 
 @router.get("/{name}/drift", dependencies=[Depends(only_known_parameters)])
-def recent_drift(service: Service, name: Name, version: VersionNumber | None = None, hours: Hours = 24) -> Drift:
+def recent_drift(context: ContextDep, name: Name, version: VersionNumber | None = None, hours: Hours = 24) -> Drift:
     """Recent inputs and predictions, against those of training."""
-    return service.watch.drift(service.models.served(name, version), hours)
+    return context.monitoring.drift(context.models.served(name, version), hours)
 
 
 @router.post("/{name}/drift", openapi_extra=openapi.table_body(DriftOptions, ["version"]))
-async def drift_of_a_file(request: Request, service: Service, name: Name) -> Drift:
+async def drift_of_a_file(request: Request, context: ContextDep, name: Name) -> Drift:
     """A table's rows and their predictions, against those of training. Nothing is recorded."""
-    async with uploaded_table(request, DriftOptions, service.settings) as upload:
-        served = await service.models.get(name, upload.options.version)
-        work = partial(files.drift_of, served, upload.file, upload.options, service.settings.request_limits)
-        seconds = served.costs.seconds(unpacked_size(upload.file), predictions.PLAIN)
-        return await service.threads.while_caller_waits(work, seconds, request.receive)
+    async with uploaded_table(request, DriftOptions, context.settings) as upload:
+        served = await context.models.get(name, upload.options.version)
+        work = partial(files.drift_of, served, upload.file, upload.options, context.settings.request_limits)
+        seconds = served.costs.seconds(uncompressed_size(upload.file), predictions.PLAIN)
+        return await context.threads.run_cancellable(work, seconds, request.receive)
 
 
 @router.post("/{name}/feedback", openapi_extra=openapi.table_body(FeedbackOptions, **_ITEMS["requestBody"]["content"]))
-async def feedback(request: Request, service: Service, name: Name) -> FeedbackResult:
+async def feedback(request: Request, context: ContextDep, name: Name) -> FeedbackResult:
     """The true labels of predictions that were made with an id."""
-    served = await to_thread.run_sync(service.watch.newest, name)
+    served = await to_thread.run_sync(context.monitoring.active_or_latest, name)
     if request.headers.get("content-type", "").lower().encode().startswith(TABLE_TYPES):
-        async with uploaded_table(request, FeedbackOptions, service.settings) as upload:
-            work = partial(files.feedback_labels, served, upload.file, upload.options, service.settings.request_limits)
-            labels, notices = await service.threads.while_caller_waits(
-                work, reading_seconds(upload.file), request.receive
-            )
+        async with uploaded_table(request, FeedbackOptions, context.settings) as upload:
+            work = partial(files.feedback_labels, served, upload.file, upload.options, context.settings.request_limits)
+            labels, notices = await context.threads.run_cancellable(work, reading_seconds(upload.file), request.receive)
     else:
         await only_known_parameters(request)
-        body = await read_body(request.receive, request.headers.get("content-length"), service.settings)
-        labels = await to_thread.run_sync(_labels_in, body, service.settings)
+        body = await read_body(request.receive, request.headers.get("content-length"), context.settings)
+        labels = await to_thread.run_sync(_labels_in, body, context.settings)
         notices = []
-    return await to_thread.run_sync(service.watch.feedback, served, labels, notices)
+    return await to_thread.run_sync(context.monitoring.feedback, served, labels, notices)
 
 
 def _labels_in(body: bytes, settings: Settings) -> dict[str, str]:

@@ -20,7 +20,7 @@ from app.model.drift_counts import DriftCounts
 from app.monitoring import drift
 from app.schemas import Drift, DriftPeriod, FeedbackResult, Notice, Period
 from app.services.models import ModelService
-from app.services.recorder import PAUSE, Recorder
+from app.services.recorder import FLUSH_SECONDS, Recorder
 from app.services.served import ServedModel
 from app.storage.traffic import Traffic
 from app.tasks.metrics import Tally, subset
@@ -29,18 +29,18 @@ from app.tasks.task import Task, unused_positive_notices
 
 _HOUR = 3600
 _DAY = 86_400
-_MOST_NAMED = 100
+_MAX_UNKNOWN_IDS = 100
 
 
-class WatchService:
+class MonitoringService:
     def __init__(self, models: ModelService, traffic: Traffic, recorder: Recorder) -> None:
         self._models = models
         self._traffic = traffic
         self._recorder = recorder
-        self._latest: dict[tuple[str, int], tuple[tuple[int, int], Drift]] = {}  # with the row totals behind it
+        self._latest: dict[tuple[str, int], tuple[tuple[int, int], Drift]] = {}  # with its (stored, own) row totals
 
     def drift(self, served: ServedModel, hours: float, with_periods: bool = True) -> Drift:
-        """From what is stored and what this process has yet to store, so that it needs no write."""
+        """The drift report of the last `hours`. It includes this process's unstored counts, so it needs no flush."""
         model = served.model
         since = time.time() - hours * _HOUR
         own = self._recorder.own_counts(served.name, served.version, since)
@@ -57,12 +57,12 @@ class WatchService:
         for start in sorted(by_period) if with_periods else ():
             fields = drift.compare(model, by_period[start])
             distance = max(shift.distance for shift in [*fields["columns"], fields["predictions"]])
-            periods.append(DriftPeriod(start=_moment(start), distance=distance, **fields))
+            periods.append(DriftPeriod(start=_utc_datetime(start), distance=distance, **fields))
         total = sum(by_period.values(), DriftCounts.empty(model))
         return Drift(**served.identity, **drift.compare(model, total), periods=periods)
 
     def drift_of_active_versions(self) -> list[Drift]:
-        """Over the last day, of those that were sent rows. Only one whose rows have changed is compared again."""
+        """The last day's drift for each active version that had traffic. A report is reused until its totals change."""
         since = time.time() - _DAY
         latest = {}
         for key, stored in self._traffic.active_totals(since).items():
@@ -70,15 +70,15 @@ class WatchService:
             if not any(totals):
                 continue
             if key in self._latest:
-                latest[key] = self._latest[key]  # it stands if the model cannot be loaded, so that no alert clears
+                latest[key] = self._latest[key]  # kept if the model cannot be loaded, so that no alert clears
             if key not in latest or latest[key][0] != totals:
                 with suppress(ServiceError):
                     latest[key] = totals, self.drift(self._models.served(*key), 24, with_periods=False)
         self._latest = latest
         return [report for _, report in latest.values()]
 
-    def newest(self, name: str) -> ServedModel:
-        """The active version, or else the latest, says what sort of label a model takes."""
+    def active_or_latest(self, name: str) -> ServedModel:
+        """The version against which feedback labels are validated: the active one, or else the latest."""
         try:
             return self._models.served(name)
         except Conflict:
@@ -88,7 +88,7 @@ class WatchService:
             return self._models.served(name, latest.version)
 
     def feedback(self, served: ServedModel, labels: dict[str, str], notices: list[Notice]) -> FeedbackResult:
-        """`notices` are those from reading the labels."""
+        """Attach true labels, by id, to stored predictions. `notices` are warnings from reading the labels."""
         target = target_of(served.model.task)
         unknown_labels: list[str] = []
         y = target.read(distinct(list(labels.values())), Style("."), unknown_labels)
@@ -101,13 +101,13 @@ class WatchService:
         self._recorder.store_answers(served.name)
         unknown = self._traffic.label(served.name, labels)
         if unknown:
-            time.sleep(2 * PAUSE)  # another process may not have stored them yet
+            time.sleep(2 * FLUSH_SECONDS)  # another process may not have stored them yet
             unknown = self._traffic.label(served.name, {key: labels[key] for key in unknown})
         return FeedbackResult(
             model=served.name,
             matched=len(labels) - len(unknown),
             unknown=len(unknown),
-            unknown_ids=unknown[:_MOST_NAMED],
+            unknown_ids=unknown[:_MAX_UNKNOWN_IDS],
             warnings=notices,
         )
 
@@ -139,7 +139,7 @@ class WatchService:
             report.warnings.append(Warnings.unknown_labels(message, options=["positive"]))
         report.warnings += unused_positive_notices(served.model.task, positive)
         report.periods = [
-            Period(start=_moment(start), total=day.rows, metric_value=_metric_of(task, day, unknown_labels))
+            Period(start=_utc_datetime(start), total=day.rows, metric_value=_metric_of(task, day, unknown_labels))
             for start, day in sorted(days.items())
         ]
         return served.identity | report.model_dump()
@@ -152,5 +152,5 @@ def _metric_of(task: Task, day: Tally, unknown_labels: list[str]) -> float | Non
         return None  # that day had only labels that the model does not know
 
 
-def _moment(seconds: float) -> datetime:
+def _utc_datetime(seconds: float) -> datetime:
     return datetime.fromtimestamp(seconds, UTC)
