@@ -5,7 +5,7 @@ import zipfile
 from collections.abc import Iterable
 from typing import IO
 
-MOST_PARTS = 500
+MAX_PARTS = 500
 
 
 def pack(parts: Iterable[tuple[str, IO[bytes]]], into: IO[bytes]) -> None:

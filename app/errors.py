@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from itertools import islice
 from typing import Any
 
-_MOST_NAMES = 100
+_MAX_NAMES = 100
 _LONGEST_NAME = 1000
 
 
@@ -69,7 +69,7 @@ class Forbidden(ServiceError):
 
 def listed_names(columns: Columns) -> list[str]:
     """Cut short, so that a request with very many or very long names cannot make a vast reply."""
-    return [name[:_LONGEST_NAME] for name in islice(columns, _MOST_NAMES)]
+    return [name[:_LONGEST_NAME] for name in islice(columns, _MAX_NAMES)]
 
 
 def advised_values(options: Options) -> dict[str, str | None]:

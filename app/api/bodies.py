@@ -15,7 +15,7 @@ from starlette.types import Message, Receive
 
 from app.api.openapi import PARQUET, XLSX
 from app.api.problems import invalid_options
-from app.archives import MOST_PARTS, pack
+from app.archives import MAX_PARTS, pack
 from app.codes.errors import Errors
 from app.errors import ServiceError
 from app.options import LIST_FIELDS
@@ -87,7 +87,7 @@ async def uploaded_table(
     try:
         content_type = request.headers.get("content-type", "").lower()
         if content_type.startswith("multipart/form-data"):
-            parts = await _form_parts(request, MOST_PARTS + 1)
+            parts = await _form_parts(request, MAX_PARTS + 1)
             files = [(name, value) for name, value in parts if isinstance(value, UploadFile)]
             pairs += [(name, value) for name, value in parts if not isinstance(value, UploadFile)]
         elif content_type.encode().startswith(TABLE_TYPES):

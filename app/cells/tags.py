@@ -11,7 +11,7 @@ from app.cells.gaps import is_gap
 
 SEPARATORS = ";|,"  # in order of preference, because a tag may hold a comma
 _LONGEST_LITERAL = 10_000
-_MOST_WORDS = 5  # in a usual tag; more make a sentence
+_MAX_WORDS = 5  # in a usual tag; more make a sentence
 
 
 def as_list(text: str) -> list[object] | None:
@@ -59,7 +59,7 @@ def are_lists(texts: list[str]) -> bool:
         return False
     if sum(as_list(text) is not None for text in texts) >= 0.8 * len(texts):
         return True
-    if len(several) < 2 or sum(tag.count(" ") for tag in counts) >= _MOST_WORDS * len(counts):
+    if len(several) < 2 or sum(tag.count(" ") for tag in counts) >= _MAX_WORDS * len(counts):
         return False
     if separator == "," and not _commas_separate(texts, several):
         return False

@@ -29,7 +29,7 @@ _CYCLES = {
     "hour": [str(hour) for hour in range(24)],
 }
 _WAVES = np.arange(1, 7)  # in a day; the last tells apart times two hours from each other
-_MOST_WORDS = 100
+_MAX_WORDS = 100
 
 
 class Date(Feature):
@@ -92,7 +92,7 @@ class Date(Feature):
             spread=max(spread, 1.0) if np.ptp(values) else dates.DAY,
             cycles=[] if is_time_of_day else cycles,
             has_trend=not (context.detects_novelty or is_time_of_day),
-            gap_words=words if len(words) <= _MOST_WORDS else None,
+            gap_words=words if len(words) <= _MAX_WORDS else None,
         )
 
     @classmethod

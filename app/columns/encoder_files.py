@@ -18,13 +18,13 @@ TOKENIZER = "tokenizer.json"
 _DEFAULT_REVISION = "751bff37182d3f1213fa05d7196b954e230abad9"
 _DEFAULT_SHA256 = "0e77ebe9de4c7b21539057b742e38a210f3a01795286e08d7380e899359e2880"
 _POOLINGS = {"pooling_mode_mean_tokens": "mean", "pooling_mode_cls_token": "cls"}
-_MOST_TOKENS = 512
+_MAX_TOKENS = 512
 
 
 class EncoderSettings(BaseModel):
     """How a text becomes a vector. The defaults are what version 1.1 did with every encoder."""
 
-    max_tokens: int | None = Field(None, ge=2, le=_MOST_TOKENS)  # None: the tokenizer file's own limit, up to 256
+    max_tokens: int | None = Field(None, ge=2, le=_MAX_TOKENS)  # None: the tokenizer file's own limit, up to 256
     pooling: Literal["mean", "cls"] = "mean"
     prefix: str = ""
     lower_case: bool = False
@@ -77,7 +77,7 @@ class EncoderFiles:
         text = self._json("sentence_bert_config.json") or {}
         longest = text.get("max_seq_length") or (self._json("tokenizer_config.json") or {}).get("model_max_length")
         return EncoderSettings(
-            max_tokens=int(min(longest or _MOST_TOKENS, _MOST_TOKENS)),
+            max_tokens=int(min(longest or _MAX_TOKENS, _MAX_TOKENS)),
             pooling=mode,
             prefix=self._prefix(),
             lower_case=text.get("do_lower_case", False),

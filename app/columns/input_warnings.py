@@ -12,7 +12,7 @@ from app.columns.encoder import Encoder, Rows
 from app.errors import counted
 from app.schemas import Notice
 
-_MOST_QUOTED = 1000
+_MAX_QUOTED = 1000
 
 
 class InputWarnings:
@@ -45,8 +45,8 @@ class InputWarnings:
             unusual = np.flatnonzero(is_unusual[:, k])
             self._unusual[k] += len(unusual)
             self._first.setdefault(k, rows.values[unusual[0], k])
-            if len(cells := self._cells.get(k, [])) < _MOST_QUOTED:
-                more = map(text_of, batch.cells(places[k], unusual[:_MOST_QUOTED]).values)
+            if len(cells := self._cells.get(k, [])) < _MAX_QUOTED:
+                more = map(text_of, batch.cells(places[k], unusual[:_MAX_QUOTED]).values)
                 self._cells[k] = list(dict.fromkeys([*cells, *more]))
 
     def notices(self) -> list[Notice]:

@@ -21,7 +21,7 @@ from app.schemas import Notice
 
 _MEDIAN_SAMPLE = 20_000
 _AMBIGUOUS_POINT = re.compile(r"[-+]?[1-9]\d{0,2}\.\d{3}")  # 1.234 may mean 1234 if training had decimal commas
-_MOST_WORDS = 100
+_MAX_WORDS = 100
 _SENTINELS = (-99, -999, -9999, -99999, -999.9, -999.25, 999, 9999, 99999, 999999, 999.9)
 
 
@@ -74,7 +74,7 @@ class Number(Feature):
             ticks=ticks,
             unit=column.unit,
             decimal=column.style.decimal or ".",
-            gap_words=sorted(column.words) if len(column.words) <= _MOST_WORDS else None,
+            gap_words=sorted(column.words) if len(column.words) <= _MAX_WORDS else None,
         )
 
     @classmethod

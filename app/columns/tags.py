@@ -20,8 +20,8 @@ from app.columns.feature import UNSEEN, BadCell, Feature, FitContext
 from app.errors import quoted
 from app.schemas import Notice
 
-_MOST_WATCHED = 50  # the commonest tags, whose shares are watched for drift
-_MOST_DETAILS = 10
+_MAX_WATCHED = 50  # the commonest tags, whose shares are watched for drift
+_MAX_DETAILS = 10
 _SPLITTING_WORK = 200  # in multiplications, for each byte
 
 
@@ -151,7 +151,7 @@ class Tags(Feature):
 
     @property
     def drift_parts(self) -> list[list[str]]:
-        return [[], *(["", tag] for tag in self.tags[:_MOST_WATCHED])]
+        return [[], *(["", tag] for tag in self.tags[:_MAX_WATCHED])]
 
     def json_schema(self) -> tuple[dict[str, Any], Cell]:
         description = f"Tags, as a list or joined by {self.separator!r}."
@@ -164,7 +164,7 @@ class Tags(Feature):
     def details(self, cell: Any, contributions: Floats) -> dict[str, float]:
         names = [*self.tags, "(other)"]
         codes = [code for code in self._codes_in(cell) if code < self.width]
-        strongest = sorted(codes, key=lambda code: -abs(contributions[code]))[:_MOST_DETAILS]
+        strongest = sorted(codes, key=lambda code: -abs(contributions[code]))[:_MAX_DETAILS]
         return {names[code]: float(contributions[code]) for code in strongest}
 
 

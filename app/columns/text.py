@@ -30,7 +30,7 @@ from app.columns.sentence_encoder import EncoderRecord
 from app.schemas import Notice
 
 LONGEST = 20_000  # characters of a cell that are read
-_MOST_TERMS = 100_000  # in each of the two blocks
+_MAX_TERMS = 100_000  # in each of the two blocks
 _SAMPLE_CHARACTERS = 4_000_000  # of training text, from which the vocabulary is chosen
 # Scripts that are written without spaces, and combining marks that belong to a word.
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
@@ -38,7 +38,7 @@ _MARKS = "\u0300-\u036f\u0591-\u05c7\u064b-\u065f\u0900-\u0dff"
 # In a script without spaces, each character counts as a word.
 _WORD = re.compile(rf"(?:[^\W{_UNSPACED}]++|[{_MARKS}])++|[{_UNSPACED}]")
 _WEIGHT_BESIDE_EMBEDDING = 0.5  # the weight of the n-grams beside a pretrained encoder's unit vector
-_MOST_DETAILS = 10
+_MAX_DETAILS = 10
 # In multiplications, for each byte of text.
 _TOKENISING_WORK = 1000
 _EMBEDDING_WORK = 10**6
@@ -214,7 +214,7 @@ class Text(Feature):
                     self.char_ngrams[code - len(self.words)] if re.search(f"[{_UNSPACED}]", token) else token
                 )
                 credit(words_in_ngram or [token], code)
-        strongest = sorted(shares, key=lambda word: -abs(shares[word]))[:_MOST_DETAILS]
+        strongest = sorted(shares, key=lambda word: -abs(shares[word]))[:_MAX_DETAILS]
         return {word: float(shares[word]) for word in strongest}
 
 
@@ -243,7 +243,7 @@ def _commonest(
     tokens, tokens_of_texts = _incidence(map(split, texts))
     names, terms_of_tokens = _incidence(map(terms_in, tokens))
     counts = weights @ (tokens_of_texts @ terms_of_tokens)
-    kept = sorted(np.argsort(-counts, kind="stable")[:_MOST_TERMS].tolist(), key=names.__getitem__)
+    kept = sorted(np.argsort(-counts, kind="stable")[:_MAX_TERMS].tolist(), key=names.__getitem__)
     return [names[code] for code in kept], counts[kept].astype(float)
 
 

@@ -6,7 +6,7 @@ from app.cells.names import words
 from app.columns.column import Column
 
 _UNIX_SECONDS = (9e8, 4e9)  # 1998 to 2096
-_MOST_YEARS = 10  # more are likelier to be years of birth or of building
+_MAX_YEARS = 10  # more are likelier to be years of birth or of building
 
 
 def is_numeric_time(column: Column) -> bool:
@@ -26,7 +26,7 @@ def is_time_like(column: Column) -> bool:
     """Whether a number column holds Unix time, a few recent years, or only some of the twelve months."""
     name = set(words(column.name))
     if name & YEAR_WORDS and column.is_integer:
-        return _lies_within(column, 1990, 2100) and column.distinct <= _MOST_YEARS
+        return _lies_within(column, 1990, 2100) and column.distinct <= _MAX_YEARS
     if name & MONTH_WORDS and len(name) == 1 and column.is_integer:
         return _lies_within(column, 1, 12) and column.distinct < 12
     return _is_unix_time(column, (1, 1000))

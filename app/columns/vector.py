@@ -18,8 +18,8 @@ from app.columns.column import Column
 from app.columns.encoder import Encoder, Rows
 from app.columns.feature import Feature, FitContext, RowError
 
-_MOST_ONE_VS_ONE_WEIGHTS = 2_000_000
-_MOST_LISTED = 1000
+_MAX_ONE_VS_ONE_WEIGHTS = 2_000_000
+_MAX_LISTED = 1000
 _WIDEST_UNPRUNED = 2**16  # up to this width, columns that are always zero keep their terms
 
 
@@ -76,7 +76,7 @@ class Vector(Feature):
         return "number"
 
     def needs_one_vs_rest(self, class_pairs: int) -> bool:
-        return self.width * class_pairs > _MOST_ONE_VS_ONE_WEIGHTS
+        return self.width * class_pairs > _MAX_ONE_VS_ONE_WEIGHTS
 
     @property
     def term_scaling(self) -> tuple[Floats, Floats]:
@@ -102,7 +102,7 @@ class VectorEncoder(Encoder):
 
     @property
     def most_listed(self) -> int:
-        return min(self.width, _MOST_LISTED)
+        return min(self.width, _MAX_LISTED)
 
     def read(self, batch: Batch, places: Sequence[int]) -> Rows:
         """Read a batch that came from a LIBSVM file. Any other goes to `read_numbered`."""

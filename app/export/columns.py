@@ -18,7 +18,7 @@ from app.columns.vector import Vector
 from app.export.graph import Graph
 from app.svm.machine import Machine
 
-_MOST_NUMBERS = 10_000_000
+_MAX_NUMBERS = 10_000_000
 _TRUTHS = ("true", "false", "yes", "no", "t", "f", "y", "n", "1", "0", "1.0", "0.0", "on", "off")
 
 
@@ -48,8 +48,8 @@ def _matrix(graph: Graph, given: str, encoder: Encoder, machine: Machine) -> str
         values = _with_gaps(graph, given, False, encoder.missing)
         filled = graph.add("Where", graph.add("IsNaN", values), encoder.fill, values)
         return graph.add("Div", graph.add("Sub", filled, encoder.centre), encoder.spread)
-    if encoder.width * max(machine.comparisons, len(machine.bias)) > _MOST_NUMBERS:
-        raise Errors.not_exportable(f"ONNX has no sparse rows, so it would hold over {_MOST_NUMBERS:,} numbers.")
+    if encoder.width * max(machine.comparisons, len(machine.bias)) > _MAX_NUMBERS:
+        raise Errors.not_exportable(f"ONNX has no sparse rows, so it would hold over {_MAX_NUMBERS:,} numbers.")
     (feature,) = encoder.features
     return _ENCODERS[feature.type](feature, graph, given)
 

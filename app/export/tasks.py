@@ -8,7 +8,7 @@ import numpy as np
 from app.codes.errors import Errors
 from app.export.classification import add_class_outputs
 from app.export.graph import Graph
-from app.tasks.anomaly.answerer import LEAST_DENSITY
+from app.tasks.anomaly.answerer import MIN_DENSITY
 from app.tasks.anomaly.record import Anomaly
 from app.tasks.answerer import Extras
 from app.tasks.regression.record import Regression
@@ -36,7 +36,7 @@ def _anomaly(task: Anomaly, graph: Graph, X: str, decisions: str, extras: Extras
     )
     unseen = graph.add("ReduceSum", graph.add("Max", graph.add("Sub", task.lengths, squared_norms), 0.0), [1])
     penalty = graph.add("Add", graph.add("Add", far, graph.add("Mul", unseen, task.penalty)), task.cut)
-    scores = graph.add("Sub", graph.add("Log", graph.add("Max", decisions, LEAST_DENSITY)), penalty)
+    scores = graph.add("Sub", graph.add("Log", graph.add("Max", decisions, MIN_DENSITY)), penalty)
     scores = graph.add("Squeeze", scores, [1], output="score")
     is_normal = graph.add("Where", graph.add("Less", scores, 0.0), 0, 1)
     graph.add("Gather", np.array(task.labels, dtype=object), is_normal, output="label")

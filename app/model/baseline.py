@@ -13,7 +13,7 @@ import numpy as np
 from app.arrays import Floats, Ints
 from app.columns.encoder import Encoder, Rows
 
-MOST_COLUMNS = 2000
+MAX_COLUMNS = 2000
 GAP_BIN = 0
 UNSEEN_BIN = 1
 FIRST_BIN = 2  # of a column's own bins
@@ -74,14 +74,14 @@ class Baseline:
 
 def bin_names(encoder: Encoder, labels: list[str]) -> list[list[str]]:
     """For each of the baseline's columns, what its own bins stand for, or nothing if they are ranges."""
-    return [*(names for feature in encoder.features[:MOST_COLUMNS] for names in feature.drift_parts), labels]
+    return [*(names for feature in encoder.features[:MAX_COLUMNS] for names in feature.drift_parts), labels]
 
 
 def drift_inputs(encoder: Encoder, rows: Rows) -> Floats:
     """The values that are watched for drift, with a column for each of the features' `drift_parts`."""
     if encoder.all_numbers:
-        return rows.values[:, :MOST_COLUMNS]
-    features = enumerate(encoder.features[:MOST_COLUMNS])
+        return rows.values[:, :MAX_COLUMNS]
+    features = enumerate(encoder.features[:MAX_COLUMNS])
     return np.column_stack(
         [feature.drift_values(rows.values[:, k], rows.cells_by_feature.get(k)) for k, feature in features]
     )

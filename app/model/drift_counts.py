@@ -8,11 +8,11 @@ import numpy as np
 
 from app.arrays import Floats
 from app.columns.encoder import Failures, Rows
-from app.model.baseline import MOST_COLUMNS, drift_inputs
+from app.model.baseline import MAX_COLUMNS, drift_inputs
 from app.model.model import Model
 from app.tasks.answerer import Answers
 
-_MOST_COUNTED = 2000  # rows counted at once; more are sampled
+_MAX_COUNTED = 2000  # rows counted at once; more are sampled
 _random = np.random.default_rng(0)
 
 
@@ -32,8 +32,8 @@ class DriftCounts:
         assert model.baseline is not None
         outputs = model.answerer.drift_values(answers)
         total = len(rows)
-        if total > _MOST_COUNTED:
-            some = _random.choice(total, _MOST_COUNTED, replace=False)
+        if total > _MAX_COUNTED:
+            some = _random.choice(total, _MAX_COUNTED, replace=False)
             rows = rows.take(some)
             outputs = outputs[some]
         values = np.column_stack([drift_inputs(model.encoder, rows), outputs])
@@ -43,7 +43,7 @@ class DriftCounts:
     def of_failed(cls, model: Model, failures: Failures) -> Self:
         named = Counter(name for columns in failures for name in columns)
         # Only the model's own columns, so that callers cannot make the record grow without end.
-        by_column = Counter({name: named[name] for name in model.encoder.names[:MOST_COLUMNS] if name in named})
+        by_column = Counter({name: named[name] for name in model.encoder.names[:MAX_COLUMNS] if name in named})
         return replace(cls.empty(model), failed=len(failures), failed_by_column=by_column)
 
     def __add__(self, other: Self) -> Self:

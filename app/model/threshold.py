@@ -16,7 +16,7 @@ from app.tasks.metrics import Results, Tally
 from app.tasks.registry import answerer_of, reporter_of, results_of, trainer_of
 from app.tasks.task import Task
 
-_MOST_KEPT = 200_000
+_MAX_KEPT = 200_000
 # Warnings that depend on the threshold. They are dropped, and the new report repeats any that still hold.
 _OUTDATED = {
     code.name for code in (Warnings.below_baseline, Warnings.class_never_predicted, Warnings.rare_class_missed)
@@ -61,7 +61,7 @@ def scores_to_keep(task: Task, results: Results, groups: Ints | None) -> Floats 
         return None
     count = len(results["truth"])
     group_codes = np.full(count, -1) if groups is None else groups
-    return np.column_stack([results["score"], results["truth"], group_codes])[:: 1 + count // _MOST_KEPT].astype(float)
+    return np.column_stack([results["score"], results["truth"], group_codes])[:: 1 + count // _MAX_KEPT].astype(float)
 
 
 def _block_of(scores: Floats) -> RowBlock:

@@ -23,9 +23,9 @@ from app.tasks.answerer import Extras
 from app.tasks.classification.record import are_two_class_scores
 from app.tasks.registry import target_of
 
-_MOST_MANIFEST_BYTES = 64 * MB
-_MOST_MEMBERS = 10_000
-_MOST_CLASSES = 2048
+_MAX_MANIFEST_BYTES = 64 * MB
+_MAX_MEMBERS = 10_000
+_MAX_CLASSES = 2048
 
 
 def read(file: IO[bytes], most_bytes: int) -> Model:
@@ -59,8 +59,8 @@ def _check_sizes(file: IO[bytes], most_bytes: int) -> None:
     with zipfile.ZipFile(file) as archive:
         members = archive.infolist()
         manifest = archive.getinfo("manifest.npy")
-    too_large = sum(member.file_size for member in members) > most_bytes or len(members) > _MOST_MEMBERS
-    if too_large or manifest.file_size > _MOST_MANIFEST_BYTES:
+    too_large = sum(member.file_size for member in members) > most_bytes or len(members) > _MAX_MEMBERS
+    if too_large or manifest.file_size > _MAX_MANIFEST_BYTES:
         raise Errors.model_too_large(f"Unpacked, the model file is over {most_bytes / MB:g} MB, or its list is.")
 
 
@@ -88,7 +88,7 @@ def _check_shapes(model: Model) -> None:
     task = model.task
     width = encoder.width
     labels = task.labels
-    _require(len(set(labels)) == len(labels) <= _MOST_CLASSES, "the classes are repeated or too many")
+    _require(len(set(labels)) == len(labels) <= _MAX_CLASSES, "the classes are repeated or too many")
     _require(target_of(task).classes == model.facts.classes, "two lists of classes differ")
     _require(all(isinstance(name, str) for name in model.columns), "a column has no name")
     _require(all(0 <= feature.position < len(model.columns) for feature in encoder.features), "a column is missing")
@@ -103,7 +103,7 @@ def _check_shapes(model: Model) -> None:
     target_shape = target_of(task).read(no_cells, Style(), []).shape[1:]
     _require(model.sample_targets.shape[1:] == target_shape, "the sample's targets do not fit the task")
     _require(model.trained_on.ndim == 1, "the fingerprints are not a list")
-    _require(task.arrays_fit(outputs, width), "an array of the task has a wrong shape")
+    _require(task.has_valid_shapes(outputs, width), "an array of the task has a wrong shape")
     _require(are_two_class_scores(model.held_out_scores), "wrong scores")
     if baseline := model.baseline:
         _require(baseline.counts.shape == (baseline.sizes.sum(),), "the drift counts do not fit their bins")

@@ -12,7 +12,7 @@ from app.svm.machine import LinearMachine
 from app.tasks.answerer import Extras
 from app.tasks.classification.record import Classification
 
-_MOST_WEIGHTS = 1_000_000
+_MAX_WEIGHTS = 1_000_000
 _TOP_TERMS = 20
 _IMPORTANCE_ROWS = 300
 
@@ -25,7 +25,7 @@ def describes_weights(model: Model) -> bool:
     if not isinstance(model.machine, LinearMachine):
         return False
     is_plain = all(feature.type in ("number", "category") for feature in model.encoder.features)
-    return model.machine.weights.size <= _MOST_WEIGHTS or (is_plain and isinstance(model.task, Classification))
+    return model.machine.weights.size <= _MAX_WEIGHTS or (is_plain and isinstance(model.task, Classification))
 
 
 def weight_blocks(model: Model) -> Iterator[Floats]:

@@ -10,12 +10,12 @@ import numpy as np
 
 from app.arrays import Floats
 from app.errors import quoted
-from app.model.baseline import FIRST_BIN, GAP_BIN, MOST_COLUMNS, UNSEEN_BIN, Baseline
+from app.model.baseline import FIRST_BIN, GAP_BIN, MAX_COLUMNS, UNSEEN_BIN, Baseline
 from app.model.drift_counts import DriftCounts
 from app.model.model import Model
 from app.schemas import Shift
 
-LEAST_ROWS = 100
+MIN_ROWS = 100
 _BROKEN = 0.05  # the share of failed rows from which the feed counts as drifted
 _MOVED = 0.1
 _SURE = 4.0  # standard deviations, so that many columns seldom raise a false alarm between them
@@ -48,20 +48,20 @@ def compare(model: Model, counts: DriftCounts) -> dict[str, Any]:
             columns, key=lambda shift: (not shift.drifted, -shift.failed * shift.drifted, -shift.distance)
         )
     is_broken = _is_broken(counts.failed, counts)
-    if counts.rows < LEAST_ROWS and not is_broken:
-        detail = f"Too few rows to judge: {counts.rows:,} of {LEAST_ROWS} needed."
+    if counts.rows < MIN_ROWS and not is_broken:
+        detail = f"Too few rows to judge: {counts.rows:,} of {MIN_ROWS} needed."
         return report | {"status": "too_few_rows", "detail": detail}
     moved = [shift.detail for shift in [*report["columns"], report["predictions"]] if shift.drifted]
     if is_broken:
         moved.insert(0, f"{counts.failed:,} of {counts.total:,} rows could not be scored.")
     detail = " ".join(moved[:5]) or "Nothing has moved from training."
-    if len(model.encoder.features) > MOST_COLUMNS:
-        detail += f" Only the first {MOST_COLUMNS:,} columns are watched."
+    if len(model.encoder.features) > MAX_COLUMNS:
+        detail += f" Only the first {MAX_COLUMNS:,} columns are watched."
     return report | {"status": "drifted" if moved else "steady", "drifted": bool(moved), "detail": detail}
 
 
 def _is_broken(failed: int, counts: DriftCounts) -> bool:
-    return counts.total >= LEAST_ROWS and failed >= _BROKEN * counts.total
+    return counts.total >= MIN_ROWS and failed >= _BROKEN * counts.total
 
 
 def _with_failures(shift: Shift, counts: DriftCounts) -> Shift:
@@ -74,7 +74,7 @@ def _with_failures(shift: Shift, counts: DriftCounts) -> Shift:
 
 def _shifts(model: Model, baseline: Baseline, counts: DriftCounts) -> list[Shift]:
     """Of each watched column, and last of the predictions."""
-    features = model.encoder.features[:MOST_COLUMNS]
+    features = model.encoder.features[:MAX_COLUMNS]
     wordings = [
         [_Wording(own.name, names, own.drift_noun, own.unseen_noun) for names in own.drift_parts] for own in features
     ]
@@ -112,7 +112,7 @@ def _shift(wording: _Wording, edges: Floats, before: Floats, now: Floats) -> Shi
     return Shift(
         name=name,
         distance=distance,
-        drifted=bool(round(rows) >= LEAST_ROWS and distance > _MOVED and index > by_chance),
+        drifted=bool(round(rows) >= MIN_ROWS and distance > _MOVED and index > by_chance),
         detail=f"{quoted([name])}: {_largest_move(wording, edges, before, now)}.",
         gaps=float(now[GAP_BIN]),
         unseen=float(now[UNSEEN_BIN]),

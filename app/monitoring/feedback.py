@@ -17,7 +17,7 @@ from app.tables.formats import open_table
 from app.tables.table import Hints
 from app.tasks.registry import target_of
 
-_MOST_ROWS = 1_000_000
+_MAX_ROWS = 1_000_000
 
 
 def read_labels(
@@ -44,8 +44,8 @@ def read_labels(
             if has_label[code]:
                 location = batch.location(row)
                 labels[checked_id(ids.values[id_code], location)] = checked_label(texts[code], location)
-        if len(labels) > _MOST_ROWS:
-            raise Errors.batch_too_large(f"Send at most {_MOST_ROWS:,} labels at a time.")
+        if len(labels) > _MAX_ROWS:
+            raise Errors.batch_too_large(f"Send at most {_MAX_ROWS:,} labels at a time.")
     return labels, table.notices
 
 

@@ -13,7 +13,7 @@ from app.errors import BadData, ServiceError, counted, located, quoted
 from app.model.model import Model
 
 _REMEMBERED_SPELLINGS = 16
-_MOST_SHAPES = 20
+_MAX_SHAPES = 20
 
 
 class RowReader:
@@ -44,7 +44,7 @@ class RowReader:
         for row in rows:
             by_shape[tuple(row) if type(row) is dict else len(row) if type(row) is list else None].append(row)
         failures = []
-        for alike in sorted(by_shape.values(), key=len, reverse=True)[:_MOST_SHAPES]:
+        for alike in sorted(by_shape.values(), key=len, reverse=True)[:_MAX_SHAPES]:
             try:
                 read = self.read(alike, str, style, InputWarnings(self._encoder))
                 failures += list(map(read.failed_columns, read.errors))

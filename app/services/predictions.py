@@ -26,7 +26,7 @@ from app.tasks.answerer import Answers, Extras
 if TYPE_CHECKING:
     from app.services.recorder import Recorder
 
-_MOST_FIGURES = 5_000_000  # probabilities and contributions in one reply
+_MAX_FIGURES = 5_000_000  # probabilities and contributions in one reply
 _FIGURES_AT_ONCE = 100_000
 _LISTS = (list, LongList)
 PLAIN = Extras()
@@ -136,8 +136,8 @@ def _predict_batch(
     extras = options.extras
     model.answerer.check_supports(extras)
     figures = extras.probabilities * len(model.task.labels) + extras.explain * min(len(model.encoder.inputs), 25_000)
-    if len(rows) * figures > _MOST_FIGURES:
-        raise Errors.batch_too_large(f"The reply would hold over {_MOST_FIGURES:,} figures. Send a CSV instead.")
+    if len(rows) * figures > _MAX_FIGURES:
+        raise Errors.batch_too_large(f"The reply would hold over {_MAX_FIGURES:,} figures. Send a CSV instead.")
     input_warnings = InputWarnings(model.encoder)
     field = model.answerer.prediction_field
     parts = [b'{"predictions":[']

@@ -7,8 +7,8 @@ from app.arrays import Floats, Matrix, dense, is_sparse, squared_lengths
 from app.svm.warp import KernelSpace, Warp
 
 _WIDEST_SPARSE = 3000  # terms; wider rows, such as text, are measured as they are
-_MOST_ROWS = 20_000
-_MOST_CELLS = 2**23
+_MAX_ROWS = 20_000
+_MAX_CELLS = 2**23
 _QUANTILES = 13
 _VALUE_QUANTILES = 7  # of the distinct values, for a column that is mostly one of them
 
@@ -19,7 +19,7 @@ def can_be_warped(X: Matrix) -> bool:
 
 def sample_of(X: Matrix) -> slice:
     """A slice of evenly spaced rows that are few enough to fit a warp on."""
-    most = max(200, min(_MOST_ROWS, _MOST_CELLS // X.shape[1]))
+    most = max(200, min(_MAX_ROWS, _MAX_CELLS // X.shape[1]))
     return slice(None, None, 1 + (X.shape[0] - 1) // most)
 
 

@@ -13,7 +13,7 @@ from threadpoolctl import ThreadpoolController
 from app.arrays import Floats, Matrix
 from app.machine_limits import usable_cores
 
-_MOST_THREADS = 4
+_MAX_THREADS = 4
 _in_use = threading.Lock()
 _limiting = threading.Lock()
 
@@ -24,7 +24,7 @@ def on_spare_cores(work: Callable[[Matrix], Floats], blocks: Iterable[Matrix]) -
         return list(map(work, blocks))
     caller_errors = np.geterr()
     try:
-        pool = ThreadPoolExecutor(min(usable_cores(), _MOST_THREADS), initializer=lambda: np.seterr(**caller_errors))
+        pool = ThreadPoolExecutor(min(usable_cores(), _MAX_THREADS), initializer=lambda: np.seterr(**caller_errors))
         # BLAS's own threads would fight with these.
         with one_blas_thread(), pool:
             return list(pool.map(work, blocks))

@@ -108,7 +108,7 @@ def _header_stack(records: list[Record], start: int, width: int) -> tuple[int, l
             break
         start -= 1
     end = start
-    while end - start < header_rows.MOST_ROWS and is_above_next(end):
+    while end - start < header_rows.MAX_ROWS and is_above_next(end):
         end += 1
     return start, top[start : end + 1] if end > start else []
 

@@ -6,9 +6,9 @@ from itertools import pairwise
 from app.cells import dates, durations, numbers
 from app.cells.gaps import is_number_gap
 
-MOST_ROWS = 5
-_MOST_COLUMNS = 200  # that are looked at
-_FEWEST_FOR_CATEGORIES = 12  # rows below, to know which values a column of categories takes
+MAX_ROWS = 5
+_MAX_COLUMNS = 200  # that are looked at
+_MIN_FOR_CATEGORIES = 12  # rows below, to know which values a column of categories takes
 
 
 def has_no_numbers(cells: list[str]) -> bool:
@@ -27,7 +27,7 @@ def heads_groups(upper: list[str], lower: list[str], body: list[list[str]]) -> b
         return False
     repeats_names = len(wide) > 1 and len({*map(tuple, wide)}) < len(wide)
     if has_no_numbers(lower):
-        recurs = any(cell and cell in _below(body, place) for place, cell in enumerate(lower[:_MOST_COLUMNS]))
+        recurs = any(cell and cell in _below(body, place) for place, cell in enumerate(lower[:_MAX_COLUMNS]))
         return not recurs and (repeats_names or len(wide) > 1 or _is_merged(upper))
     # Years can be names too, but so alike are they to data that a heading must span both rows.
     return repeats_names and any(name in ("", group) for group, name in zip(upper, lower, strict=False) if group)
@@ -69,7 +69,7 @@ def _spread(upper: list[str], lower: list[str]) -> list[str]:
 
 def count_header_like(rows: list[list[str]]) -> int:
     """How many of the rows under a header hold units, questions or codes, and not data."""
-    most = next((k for k, row in enumerate(rows[:MOST_ROWS]) if not has_no_numbers(row)), MOST_ROWS)
+    most = next((k for k, row in enumerate(rows[:MAX_ROWS]) if not has_no_numbers(row)), MAX_ROWS)
     for count in range(min(most, len(rows) - 2), 0, -1):
         if all(_fits_no_column(row, rows[count:]) for row in rows[:count]):
             return count
@@ -80,14 +80,14 @@ def _fits_no_column(cells: list[str], body: list[list[str]]) -> bool:
     """Whether no cell recurs below, and some are words above measurements, or new values above a few categories."""
     above_measurements = 0
     above_categories = 0
-    for place, cell in enumerate(cells[:_MOST_COLUMNS]):
+    for place, cell in enumerate(cells[:_MAX_COLUMNS]):
         if is_number_gap(cell) or not (below := _below(body, place)):
             continue
         if cell.strip() in below or (_is_measurement(cell) and _is_measurement(below[0])):
             return False
         above_measurements += all(map(_is_measurement, below[:50]))
         counts = Counter(below).values()
-        above_categories += len(below) >= _FEWEST_FOR_CATEGORIES and min(counts) > 1 and len(counts) <= len(below) / 4
+        above_categories += len(below) >= _MIN_FOR_CATEGORIES and min(counts) > 1 and len(counts) <= len(below) / 4
     if above_measurements > 1:
         return len({cell for cell in cells if cell.strip()}) > 1  # ERR in every column is a failed row
     # One word above numbers may be a bad cell in a row to score, so it counts only if the table seems to have labels.

@@ -25,7 +25,7 @@ from app.tables.source import Source, reporting_archive_errors, table_members
 from app.tables.table import SAMPLE_ROWS, Hints, Table
 
 _LINES_IN_A_PART = 2**40  # a batch's `lines` hold the part's number times this, plus the line in that part
-_MOST_NOTICES = 20
+_MAX_NOTICES = 20
 
 
 @dataclass(frozen=True)
@@ -214,7 +214,7 @@ class Parts(Table):
             for notice, parts in self._part_notices.values()
         ]
         own = [notice for notice in super().notices if notice.code != Warnings.encoding_guessed.name]
-        return own[:_MOST_NOTICES] + of_parts[:_MOST_NOTICES]
+        return own[:_MAX_NOTICES] + of_parts[:_MAX_NOTICES]
 
     @property
     def resolved(self) -> dict[str, Any]:

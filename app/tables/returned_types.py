@@ -18,7 +18,7 @@ from app.tables.table import Table
 SAFE_NUMBER = r"^-?(0|[1-9]\d{0,14})(\.\d{1,20})?([eE][+-]?\d\d?)?$"
 # One that is written as programs print a float, and so comes back the same.
 SHORTEST_NUMBER = r"^-?(0|[1-9]\d{0,14})(\.0|\.\d{0,19}[1-9])?(e[+-]\d\d)?$"
-_MOST_DIGITS = 17
+_MAX_DIGITS = 17
 _BY_CELL_TYPES = {
     frozenset({int}): pa.int64(),
     frozenset({float}): pa.float64(),
@@ -64,8 +64,8 @@ def _cell_types(batch: FileBatch, place: int, is_measured: bool) -> set[type]:
         return set()
     if not pc.all(pc.match_substring_regex(texts, SAFE_NUMBER if is_measured else SHORTEST_NUMBER)).as_py():
         return {str}
-    if not is_measured and pc.max(pc.binary_length(texts)).as_py() > _MOST_DIGITS:
+    if not is_measured and pc.max(pc.binary_length(texts)).as_py() > _MAX_DIGITS:
         digits = pc.replace_substring_regex(texts, r"^[-0.]+|\.|e.*", "")
-        if pc.max(pc.binary_length(digits)).as_py() > _MOST_DIGITS:
+        if pc.max(pc.binary_length(digits)).as_py() > _MAX_DIGITS:
             return {str}
     return {float if pc.any(pc.match_substring_regex(texts, "[.eE]")).as_py() else int}

@@ -16,7 +16,7 @@ from typing import IO, cast
 import chardet
 import numpy as np
 
-from app.archives import MOST_PARTS
+from app.archives import MAX_PARTS
 from app.cancellation import Cancellation
 from app.codes.errors import Errors
 from app.errors import ServiceError
@@ -202,8 +202,8 @@ def table_members(archive: zipfile.ZipFile) -> list[zipfile.ZipInfo]:
     if "mimetype" in archive.namelist():
         raise Errors.not_a_table("The file is an OpenDocument file (.ods). Save it as .xlsx or CSV.")
     members = [member for member in archive.infolist() if not (member.is_dir() or _is_hidden(member.filename))]
-    if not 0 < len(members) <= MOST_PARTS:
-        raise Errors.not_one_table(f"A zip must hold 1 to {MOST_PARTS} files, and this one holds {len(members):,}.")
+    if not 0 < len(members) <= MAX_PARTS:
+        raise Errors.not_one_table(f"A zip must hold 1 to {MAX_PARTS} files, and this one holds {len(members):,}.")
     if any(member.flag_bits & 1 for member in members):
         raise Errors.broken_zip("The zip archive has a password. Send the table without one.")
     return members

@@ -15,12 +15,12 @@ from app.tables.arrow_columns import as_floats
 from app.tables.batches import FileBatch
 
 _SEARCHED_ROWS = 20_000  # a table with no subtotal among these is taken to have none
-_MOST_COLUMNS = 12
-_MOST_CHANCE_MATCHES = 200
-_MOST_LEVELS = 200  # earlier subtotals from which a total of subtotals may start
+_MAX_COLUMNS = 12
+_MAX_CHANCE_MATCHES = 200
+_MAX_LEVELS = 200  # earlier subtotals from which a total of subtotals may start
 _POINTS_FOR_A_ROW = 3
 _POINTS_FOR_A_TABLE = 6
-_FEWEST_UNDER_A_LONE_TOTAL = 5
+_MIN_UNDER_A_LONE_TOTAL = 5
 
 
 class Subtotals:
@@ -41,7 +41,7 @@ class Subtotals:
 
     def find(self, batch: FileBatch, is_total: Flags, is_skipped: Flags, is_last: bool) -> list[int]:
         """The batch's rows that are subtotals. `is_total` marks those already known by name."""
-        has_given_up = self._rows_seen >= _SEARCHED_ROWS or self._chance_matches > _MOST_CHANCE_MATCHES
+        has_given_up = self._rows_seen >= _SEARCHED_ROWS or self._chance_matches > _MAX_CHANCE_MATCHES
         if not self._number_places or (has_given_up and not self._is_convinced):
             return []
         self._rows_seen += len(batch)
@@ -50,7 +50,7 @@ class Subtotals:
         found = []
         at = 0
         step = 64
-        while at < len(batch) and (self._is_convinced or self._chance_matches <= _MOST_CHANCE_MATCHES):
+        while at < len(batch) and (self._is_convinced or self._chance_matches <= _MAX_CHANCE_MATCHES):
             some = values[at : at + step]
             sums_above = self._sums + np.cumsum(some, axis=0) - some
             is_match = _adds_up(some, sums_above).any(axis=1) | is_total[at : at + step]
@@ -89,9 +89,9 @@ class Subtotals:
     def _is_total_of_subtotals(self, values: Floats) -> bool:
         if self._count or len(self._group_sums) < 2:
             return False
-        sums = np.cumsum(self._group_sums[: -_MOST_LEVELS - 1 : -1], axis=0)[1:]
+        sums = np.cumsum(self._group_sums[: -_MAX_LEVELS - 1 : -1], axis=0)[1:]
         is_match = _adds_up(values, sums).sum(axis=1) > np.count_nonzero(values) / 2
-        if not is_match.any() and len(self._group_sums) > _MOST_LEVELS and values.any():
+        if not is_match.any() and len(self._group_sums) > _MAX_LEVELS and values.any():
             is_grand = (np.abs(values) >= np.abs(sums[-1])).any()  # spares most rows the sum of every group
             is_match = np.array([is_grand and _adds_up(values, np.sum(self._group_sums, axis=0)).any()])
         self._is_convinced |= bool(is_match.any()) and bool(self._points_by_blanks)
@@ -119,7 +119,7 @@ class Subtotals:
             self._matched.update(digits)
             alike = self._points_by_blanks.setdefault(np.isnan(values).tobytes(), [])
             alike.append(points)
-            is_lone_total = ends_table and self._count >= _FEWEST_UNDER_A_LONE_TOTAL
+            is_lone_total = ends_table and self._count >= _MIN_UNDER_A_LONE_TOTAL
             self._is_convinced = (len(alike) > 1 or is_named or is_lone_total) and sum(alike) >= _POINTS_FOR_A_TABLE
         return True
 
@@ -169,7 +169,7 @@ class _Cells:
 
 def _ends_of(places: list[int]) -> list[int]:
     """Labels stand on the left of a table, and amounts mostly on its right."""
-    return places if len(places) <= _MOST_COLUMNS else [*places[:4], *places[4 - _MOST_COLUMNS :]]
+    return places if len(places) <= _MAX_COLUMNS else [*places[:4], *places[4 - _MAX_COLUMNS :]]
 
 
 def _adds_up(values: Floats, sums: Floats) -> Flags:

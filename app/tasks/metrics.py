@@ -13,7 +13,7 @@ from app.arrays import Flags, Floats, Ints
 Results = dict[str, NDArray[Any]]
 _Z95 = 1.959963984540054
 _LOWER_IS_BETTER = {"log_loss", "rmse", "mae"}
-_MOST_ROWS = 1_000_000
+_MAX_ROWS = 1_000_000
 
 
 def signed_metric(metric: str, value: float) -> float:
@@ -46,7 +46,7 @@ class Tally:
         self.rows += len(results["truth"])
         self._parts.append(self._thinned(results, self._share))
         self._kept += len(self._parts[-1]["truth"])
-        if self._kept > _MOST_ROWS:
+        if self._kept > _MAX_ROWS:
             self._share /= 2
             self._parts = [self._thinned(part, 0.5) for part in self._parts]
             self._kept = sum(len(part["truth"]) for part in self._parts)

@@ -42,7 +42,7 @@ class Task(BaseModel):
         """The fields `positive` and `threshold` of a model's description."""
         return {"positive": None, "threshold": None}
 
-    def arrays_fit(self, outputs: int, width: int) -> bool:
+    def has_valid_shapes(self, outputs: int, width: int) -> bool:
         """Whether its arrays have the right shapes for so many outputs and terms. Uploaded files are checked by it."""
         return True
 

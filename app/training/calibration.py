@@ -19,7 +19,7 @@ FOLDS = 5
 _CROSS_PARTS = 4
 _TOLERANCE = 1e-3
 _WIDE_TOLERANCE = 1e-2  # for coordinate descent on wide rows, whose scores settle long before its gap does
-_MOST_ROWS = 50_000  # of one fold
+_MAX_ROWS = 50_000  # of one fold
 
 
 def calibrate(
@@ -45,7 +45,7 @@ def calibrate(
             break
         except BadData:
             continue  # step-search may find nothing on a fold
-        test = fold.test[:: 1 + len(fold.test) // _MOST_ROWS]
+        test = fold.test[:: 1 + len(fold.test) // _MAX_ROWS]
         held = sample.take(test)
         inputs += [_inputs_of(task, fit, held, read(held.rows))]
         seen = np.append(seen, test)
@@ -63,7 +63,7 @@ def calibrated_on(task: Task, fit: Fit, sample: Sample, values: Floats | None = 
 
 
 def cross_calibrated_results(task: Task, fit: Fit, sample: Sample) -> Results:
-    """Results with probabilities, of which no row's were calibrated on that row, or on another of its group."""
+    """Results with cross-fitted probabilities: each row's are calibrated on the rows of other groups."""
     groups = np.arange(len(sample.y)) if sample.splitter.groups is None else sample.splitter.groups
     _, members = np.unique(groups, return_inverse=True)
     parts = np.random.default_rng(0).permutation(members.max() + 1)[members] % _CROSS_PARTS

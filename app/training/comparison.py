@@ -21,8 +21,8 @@ from app.training.jackknife import jackknife
 from app.training.leaks import occurrences
 
 _COMMON = 5  # training rows with the same values
-_FAIR_SHARE = 0.1
-_FEWEST_ROWS = 20
+_MIN_COMPARABLE_SHARE = 0.1
+_MIN_ROWS = 20
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ def compare(
     except (BadData, Conflict) as refusal:
         return undecided(refusal.detail)
     rows = np.intersect1d(new_rows[is_new_to_new], old_rows[is_new_to_old])
-    if len(rows) < max(_FAIR_SHARE * len(new_rows), min(_FEWEST_ROWS, len(new_rows) / 2), 1):
+    if len(rows) < max(_MIN_COMPARABLE_SHARE * len(new_rows), min(_MIN_ROWS, len(new_rows) / 2), 1):
         few = f"only {len(rows):,} of the {counted(len(new_rows), 'held-out row')} are new to both versions."
         return undecided(f"{few} Send fresh rows as `test_file`.", len(rows))
     if metric == "log_loss" and not ("probability" in new_results and "probability" in old_results):
@@ -96,19 +96,19 @@ def compare(
 
 
 def _scored(binding: Binding, batch: Batch) -> tuple[Ints, Flags, Ints, Results]:
-    """The rows that the model can score, which of them are fair to judge it on, those it has seen, and its results.
+    """The rows that the model can score, which of them count as new to it, those seen in training, and its results.
 
-    A row that it trained on is not fair, unless the columns have so few values that fresh rows repeat others too.
+    A row seen in training counts as new only if the columns have so few values that fresh rows repeat others too.
     """
     model = binding.model
     rows, y, places, _ = LabelledRows(binding).read_whole(batch)
     seen = occurrences(fingerprints(rows), model.trained_on)
-    is_common = (seen >= _COMMON) & (len(model.trained_on) * _chance_of_each(rows.values) >= 1)
+    is_common = (seen >= _COMMON) & (len(model.trained_on) * _duplicate_probabilities(rows.values) >= 1)
     return places, (seen == 0) | is_common, places[seen > 0], joined(list(model.results(rows, y)))
 
 
-def _chance_of_each(values: Floats) -> Floats:
-    """That a fresh row has all the values of this one, were the columns independent. Only the other rows count."""
+def _duplicate_probabilities(values: Floats) -> Floats:
+    """For each row, the probability that a fresh row equals it, going by the other rows and independent columns."""
     chances = np.ones(len(values))
     for column in values.T:
         _, codes, counts = np.unique(column, return_inverse=True, return_counts=True)

@@ -47,7 +47,7 @@ class FinalFit:
         fit = self._fitter.fit(self._candidate, sample, self._stages.begin("fitting"))
         return FittedTask(sample, fit, self._calibrated(sample, fit))
 
-    def within(self, budget: Budget, sample: Sample, test_rows: int) -> FittedTask:
+    def within_budget(self, budget: Budget, sample: Sample, test_rows: int) -> FittedTask:
         decisions = min(ENOUGH_ROWS + min(test_rows, ENOUGH_ROWS), len(sample.y))
         progress = self._stages.begin("fitting")
         attempts = fit_growing_samples(self._fitter, self._candidate, sample, 0.95 * budget.left, decisions, progress)
@@ -77,7 +77,7 @@ class FinalFit:
             with suppress(OutOfTimeError):
                 return self._calibrated(used, fit, budget.left if len(attempts) > 1 else None)
             budget.cuts.append("probabilities or intervals were calibrated on a smaller fit")
-        # The latest fit that left enough rows unseen stands in for the folds.
+        # With no time for folds, calibrate the largest earlier fit on the rows that it did not see.
         for attempt in reversed(attempts):
             unseen = sample.take(sample.splitter.unseen_rows(np.isin(sample.rows, attempt.sample.rows)))
             if len(unseen.y) >= min(ENOUGH_ROWS, len(sample.y)) / 10:

@@ -156,7 +156,7 @@ class _Training:
             return Trained(model, None, model.facts.warnings)
         if options.activate == "always":
             return Trained(model, None, model.facts.warnings + replacement_notices(model, active.model, active.version))
-        # Accuracy would judge a version with a goal by where its threshold happens to lie.
+        # A goal moves the threshold, and accuracy with it. The task's metric does not depend on a threshold.
         metric = model.task.metric if options.goals else options.metric
         comparison = compare(held_out.binding, held_out.batch, held_out.groups, active, metric)
         return Trained(model, comparison, model.facts.warnings)
@@ -194,7 +194,7 @@ class _Training:
         if not self.options.budget:
             return final.of_all_rows(sample)
         test = self.rows.test
-        finished = final.within(self.budget, sample, ENOUGH_ROWS if self.test_file else len(test))
+        finished = final.within_budget(self.budget, sample, ENOUGH_ROWS if self.test_file else len(test))
         if finished.has_no_time_to_score_all:
             some = test[self.rows.splitter.take(test).sample(ENOUGH_ROWS)]
             self.rows = replace(self.rows, test=some)

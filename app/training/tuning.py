@@ -31,7 +31,7 @@ from app.training.stages import part_of, run_together
 
 _TOLERANCE = 1e-2  # enough to rank settings; the winner is then solved exactly
 _LINEAR_TOLERANCE = 1e-3
-_MOST_ROWS = {"linear": 200_000, "kernel": 20_000}
+_MAX_ROWS = {"linear": 200_000, "kernel": 20_000}
 _COSTLY_ROWS = 5000
 _SHARE_OF_BUDGET = 0.35
 _USUAL_SECONDS = 120  # of a race on the most rows, with time to spare
@@ -51,7 +51,7 @@ class _Entrant:
 
 class Race:
     def __init__(self, fitter: Fitter, task: Task, sample: Sample, options: TrainOptions, budget: Budget) -> None:
-        most = _MOST_ROWS["linear" if options.kernel == "linear" else "kernel"]
+        most = _MAX_ROWS["linear" if options.kernel == "linear" else "kernel"]
         self._budget = budget
         self._seconds = max(_SHARE_OF_BUDGET * budget.left, 0.0)
         affordable = max(500, most * math.sqrt(self._seconds / _USUAL_SECONDS))
@@ -173,7 +173,7 @@ class Race:
 def _grid(task: Task, sample: Sample, options: TrainOptions) -> list[Candidate]:
     kernels = [options.kernel] if options.kernel != "auto" else ["linear", "learned", "laplace", "rbf"]
     if options.kernel == "auto" and is_sparse(sample.X) and sample.X.shape[1] > 3000:
-        kernels = ["linear", "rbf"]  # single words have no shape to learn
+        kernels = ["linear", "rbf"]  # the learned kernel bends each term, which does not help with words
     grid = []
     for variant in trainer_of(task).variants(sample.y, options):
         for kernel in kernels:

@@ -33,7 +33,7 @@ _COARSE_STRIDE = 8
 _MAX_COARSE_ROUNDS = 20
 _COARSE_TOLERANCE = 2e-2
 _RUNAWAY = 1e6  # a step length beyond this means that the objective is unbounded along the direction
-_MOST_FACTORISED = 2500  # sparse rows with more terms use conjugate gradients instead of Cholesky
+_MAX_FACTORISED = 2500  # sparse rows with more terms use conjugate gradients instead of Cholesky
 _SMALL = 2000  # rows; below this, choosing a band costs more than it saves
 
 
@@ -85,7 +85,7 @@ class _Solver:
         self.y = y
         self.C = C
         self.progress = progress
-        self.is_wide = isinstance(rows, SparseRows) and width > _MOST_FACTORISED
+        self.is_wide = isinstance(rows, SparseRows) and width > _MAX_FACTORISED
         self.penalised = np.append(np.ones(width), 0.0)
         self.w = np.zeros(width + 1)  # the bias comes last
         self.alpha = np.zeros(len(y))

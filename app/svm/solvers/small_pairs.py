@@ -19,7 +19,7 @@ from app.svm.solvers import tiles, working_set
 from app.svm.solvers.compiler import compiled, compiled_in_order
 from app.svm.solvers.tiles import Points
 
-_MOST_STEPS = 300  # for each row of a pair; past that, the general solvers do better
+_MAX_STEPS = 300  # for each row of a pair; past that, the general solvers do better
 
 
 class Certificates(NamedTuple):
@@ -38,7 +38,7 @@ def suits(X: Matrix, problems: Problems, kernel: Kernel) -> bool:
         return False
     sizes = np.bincount(problems.classes, problems.costs > 0, problems.n_classes)
     # The linear limits are stricter, because Newton's method beats SMO on all but the smallest pairs.
-    least_classes, most_rows = (16, 64) if kernel.name == "linear" else (5, working_set.MOST_ROWS // 2)
+    least_classes, most_rows = (16, 64) if kernel.name == "linear" else (5, working_set.MAX_ROWS // 2)
     is_small = np.bincount(problems.classes).max() <= most_rows and X.shape[1] <= 512
     return bool(problems.n_classes >= least_classes and is_small and sizes.min() > 0)
 
@@ -139,7 +139,7 @@ def _solve_class(
                 linear_term += beta[k] * y[k]
                 squared_norm += beta[k] * (y[k] - g[k])
             objective = linear_term - squared_norm / 2 + gap
-            if not gap > tolerance * objective or taken == 0 or steps > _MOST_STEPS * size:
+            if not gap > tolerance * objective or taken == 0 or steps > _MAX_STEPS * size:
                 break
         certificate = certificates[later - earlier - 1]  # in the order of `Certificates`
         certificate[0], certificate[1], certificate[2] = bias, objective, max(gap, 0.0) / objective

@@ -10,8 +10,8 @@ from app.arrays import Flags, Floats, Ints
 from app.svm.solvers.compiler import compiled
 from app.svm.solvers.tiles import Reals
 
-MOST_ROWS = 2048  # of a working set
-_PLACE = MOST_ROWS - 1  # a mask for the low bits of a key
+MAX_ROWS = 2048  # of a working set
+_PLACE = MAX_ROWS - 1  # a mask for the low bits of a key
 _NO_KEY = -(2**63)
 
 

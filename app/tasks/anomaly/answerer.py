@@ -13,7 +13,7 @@ from app.svm.machine import Machine
 from app.tasks.anomaly.record import Anomaly
 from app.tasks.answerer import Answerer, Answers, Attribution, Extras, RowBlock
 
-LEAST_DENSITY = 1e-300
+MIN_DENSITY = 1e-300
 QUANTILES = 1001
 
 
@@ -27,7 +27,7 @@ class AnomalyAnswerer(Answerer[Anomaly]):
     def score_parts(self, block: RowBlock) -> Floats:
         """Two columns: the log density less the penalty for values out of range, and the amount that is unseen."""
         far, unseen = self._novelty(block.X)
-        density = np.log(block.decisions[:, 0].clip(min=LEAST_DENSITY))
+        density = np.log(block.decisions[:, 0].clip(min=MIN_DENSITY))
         return np.column_stack([density - far.sum(axis=1), unseen.sum(axis=1)])
 
     def _scores(self, block: RowBlock) -> Floats:
@@ -57,8 +57,8 @@ class AnomalyAnswerer(Answerer[Anomaly]):
 
     def explain(self, machine: Machine, X: Floats, decisions: Floats, average: Floats) -> Attribution:
         before, contributions, _ = super().explain(machine, X, decisions, average)
-        before = before.clip(min=LEAST_DENSITY)
-        change = np.log(decisions[:, 0].clip(min=LEAST_DENSITY)) - np.log(before)
+        before = before.clip(min=MIN_DENSITY)
+        change = np.log(decisions[:, 0].clip(min=MIN_DENSITY)) - np.log(before)
         total = contributions.sum(axis=1)
         contributions *= np.divide(change, total, out=1 / before, where=np.abs(change) > 1e-9)[:, None]
         far, unseen = self._novelty(X)

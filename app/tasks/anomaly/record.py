@@ -36,5 +36,5 @@ class Anomaly(Task):
     def why_not_positive(self, label: str) -> str | None:
         return None
 
-    def arrays_fit(self, outputs: int, width: int) -> bool:
+    def has_valid_shapes(self, outputs: int, width: int) -> bool:
         return all(bound is None or bound.shape == (width,) for bound in (self.lowest, self.highest))

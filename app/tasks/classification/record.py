@@ -53,7 +53,7 @@ class Classification(Task):
     def operating_point(self) -> dict[str, Any]:
         return {"positive": self.positive_label if len(self.classes) == 2 else None, "threshold": self.threshold}
 
-    def arrays_fit(self, outputs: int, width: int) -> bool:
+    def has_valid_shapes(self, outputs: int, width: int) -> bool:
         return (self.sigmoids is None or self.sigmoids.shape == (outputs, 2)) and are_two_class_scores(self.out_of_fold)
 
     @cached_property

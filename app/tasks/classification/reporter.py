@@ -8,7 +8,7 @@ from app.errors import quoted
 from app.schemas import ClassScore, Confusion, CurvePoint, Notice, ReliabilityBin, Scores
 from app.tasks.answerer import Answers
 from app.tasks.classification.record import Classification
-from app.tasks.classification.target import MOST_UNKNOWN_LABELS, describe_unknown, unknown_labels_error
+from app.tasks.classification.target import MAX_UNKNOWN_LABELS, describe_unknown, unknown_labels_error
 from app.tasks.metrics import Ranking, Results, Tally, design_effect, signed_metric, wilson_interval
 from app.tasks.reporter import Reporter
 from app.tasks.target import Targets
@@ -34,7 +34,7 @@ class ClassReporter(Reporter[Classification]):
         return results
 
     def totals(self, results: Results) -> Floats:
-        return confusion(results, len(self.task.classes) + MOST_UNKNOWN_LABELS)
+        return confusion(results, len(self.task.classes) + MAX_UNKNOWN_LABELS)
 
     def measure(self, metric: str, results: Results, weights: Floats | None = None) -> float:
         n_classes = len(self.task.classes)

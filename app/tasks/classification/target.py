@@ -23,7 +23,7 @@ from app.tasks import label_column
 from app.tasks.classification.record import Classification
 from app.tasks.target import Target, Targets
 
-MOST_UNKNOWN_LABELS = 20  # labels in a file that the model does not know
+MAX_UNKNOWN_LABELS = 20  # labels in a file that the model does not know
 
 
 class ClassTarget(Target[Classification]):
@@ -155,7 +155,7 @@ def _index_of_unknown(unknown_labels: list[str], label: str, classes: list[str])
     if level_key(label) in keys:
         return keys.index(level_key(label))
     unknown_labels.append(label)
-    if len(unknown_labels) > MOST_UNKNOWN_LABELS:
+    if len(unknown_labels) > MAX_UNKNOWN_LABELS:
         raise unknown_labels_error(unknown_labels, classes)
     return len(keys)
 

@@ -11,7 +11,7 @@ from app.options import Goal
 from app.tasks.metrics import Ranking
 
 _FLAT = 1e-3  # scores that vary less than this differ only by the solver's tolerance
-_FEWEST_FLAGGED = 10  # the precision of fewer rows is luck
+_MIN_FLAGGED = 10  # the precision of fewer rows is luck
 
 
 def choose_threshold(
@@ -48,7 +48,7 @@ def choose_threshold(
 def _lowest_with_precision(ranking: Ranking, wanted: float) -> int:
     """The place in the ranking that has the highest recall among those with the wanted precision."""
     flagged = ranking.true_positives + ranking.false_positives
-    precision = np.where(flagged >= min(_FEWEST_FLAGGED, ranking.true_positives[-1]), ranking.precision, 0)
+    precision = np.where(flagged >= min(_MIN_FLAGGED, ranking.true_positives[-1]), ranking.precision, 0)
     if precision.max() < wanted:
         best = int(precision.argmax())
         raise Errors.goal_unreachable(

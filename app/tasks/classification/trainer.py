@@ -21,7 +21,7 @@ from app.tasks.trainer import Trainer
 
 GOAL_METRIC = "average_precision"  # it does not depend on the threshold
 _RARE = 0.35  # one of two classes is rare below this share; with more classes, the share shrinks in proportion
-_MOST_KEPT = 50_000  # out-of-fold scores, from which a threshold can be chosen later
+_MAX_KEPT = 50_000  # out-of-fold scores, from which a threshold can be chosen later
 
 
 class ClassTrainer(Trainer[Classification]):
@@ -105,7 +105,7 @@ class ClassTrainer(Trainer[Classification]):
             pairs[codes].ravel(),
             count * (count - 1) // 2,
         )
-        kept = np.column_stack([inputs, y, weights])[:: 1 + len(y) // _MOST_KEPT] if count == 2 else None
+        kept = np.column_stack([inputs, y, weights])[:: 1 + len(y) // _MAX_KEPT] if count == 2 else None
         return self.task.model_copy(update={"sigmoids": sigmoids, "out_of_fold": kept})
 
     def with_goal(self, goal: Goal) -> Classification:

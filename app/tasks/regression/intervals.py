@@ -12,11 +12,11 @@ from pydantic import BaseModel, ConfigDict, Field
 from app.arrays import Floats
 from app.codes.errors import Errors
 
-_MOST_CURVES = 4
-_MOST_PREDICTORS = 200
+_MAX_CURVES = 4
+_MAX_PREDICTORS = 200
 _BINS = 8
 _ROWS_PER_BIN = 25
-_MOST_KEPT = 4000
+_MAX_KEPT = 4000
 
 
 class WidthCurve(BaseModel):
@@ -44,7 +44,7 @@ class Intervals(BaseModel):
         steps = _fit_curves(predictors[::2], errors[::2])
         rest = slice(1, None, 2) if steps else slice(None)
         scaled = errors[rest] / _widths(steps, predictors[rest])
-        return cls(steps=steps, errors=np.sort(scaled[:: 1 + len(scaled) // _MOST_KEPT]))
+        return cls(steps=steps, errors=np.sort(scaled[:: 1 + len(scaled) // _MAX_KEPT]))
 
     def can_cover(self, share: float) -> bool:
         """Whether there are enough errors for an interval with this coverage."""
@@ -63,7 +63,7 @@ class Intervals(BaseModel):
 
 def predictors_of(predictions: Floats, values: Floats) -> Floats:
     """The columns on which a width may depend: the prediction, then the first features' values."""
-    return np.column_stack([predictions, values[:, :_MOST_PREDICTORS]])
+    return np.column_stack([predictions, values[:, :_MAX_PREDICTORS]])
 
 
 def _widths(curves: list[WidthCurve], predictors: Floats) -> Floats:
@@ -72,7 +72,7 @@ def _widths(curves: list[WidthCurve], predictors: Floats) -> Floats:
 
 def _fit_curves(predictors: Floats, errors: Floats) -> list[WidthCurve]:
     curves: list[WidthCurve] = []
-    while len(curves) < _MOST_CURVES and len(errors) >= 2 * _ROWS_PER_BIN and errors.any():
+    while len(curves) < _MAX_CURVES and len(errors) >= 2 * _ROWS_PER_BIN and errors.any():
         unexplained = errors / _widths(curves, predictors)
         unexplained = np.minimum(unexplained / unexplained.mean(), 6.0)
         gain, curve = max(
