@@ -80,7 +80,7 @@ class Gate:
             elif method == "POST" and (match := _INFER.fullmatch(path)):
                 route = f"/v2/models/{{name}}{'/versions/{version}' if match[2] else ''}/infer"
                 parts, reply_headers = await inference.answer(
-                    context, match[1], int(match[2]) if match[2] else None, receive, headers
+                    context, match[1], int(match[2]) if match[2] else None, scope["query_string"], receive, headers
                 )
                 await _reply(
                     scope, send, parts, [*(reply_headers or [_JSON]), (b"x-request-id", request_id), _NO_SNIFFING]

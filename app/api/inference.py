@@ -2,6 +2,7 @@
 
 from functools import partial
 from typing import Annotated, Any
+from urllib.parse import parse_qsl
 
 import numpy as np
 import orjson
@@ -19,7 +20,9 @@ from app.api.models import Name
 from app.api.predict import INLINE_SECONDS, NEVER_CANCELLED
 from app.cancellation import Cancellation
 from app.cells.batch import ListBatch, NumberBatch
+from app.cells.levels import truth_of
 from app.codes.errors import Errors
+from app.codes.unused_options import unused_notice
 from app.columns.input_warnings import InputWarnings
 from app.errors import BadData, quoted
 from app.schemas import Notice
@@ -110,7 +113,7 @@ def _tensor_metadata(name: str, is_textual: bool) -> dict[str, Any]:
 
 
 async def answer(
-    context: Context, name: str, version: int | None, receive: Receive, headers: dict[bytes, bytes]
+    context: Context, name: str, version: int | None, query: bytes, receive: Receive, headers: dict[bytes, bytes]
 ) -> tuple[list[bytes], Headers | None]:
     """The reply, and its headers if it is not plain JSON. The gate calls this directly."""
     served = context.models.in_memory(name, version) or await context.models.get(name, version)
@@ -118,7 +121,7 @@ async def answer(
     json_length = headers.get(_JSON_LENGTH_HEADER, b"0")
     if not json_length.isdigit() or len(json_length) > 18:
         raise Errors.invalid_option("Inference-Header-Content-Length must be a number of bytes.")
-    arguments = (context, served, body, int(json_length) or len(body))
+    arguments = (context, served, query, body, int(json_length) or len(body))
     seconds = served.costs.seconds(len(body), predictions.PLAIN)
     if seconds < INLINE_SECONDS:
         return _infer(*arguments, NEVER_CANCELLED)
@@ -126,7 +129,7 @@ async def answer(
 
 
 def _infer(
-    context: Context, served: ServedModel, body: bytes, json_length: int, cancellation: Cancellation
+    context: Context, served: ServedModel, query: bytes, body: bytes, json_length: int, cancellation: Cancellation
 ) -> tuple[list[bytes], Headers | None]:
     request = _parse_request(parse_json(body[:json_length], context.settings))
     count = max(tensor.shape[0] for tensor in request.inputs)
@@ -135,9 +138,12 @@ def _infer(
     wanted = {output.name: output.parameters or {} for output in request.outputs or ()} or {name: {} for name in names}
     if unknown := sorted(wanted.keys() - names):
         raise Errors.unknown_output(f"There is no output {quoted(unknown)}. The outputs are {quoted(names)}.")
-    results, notices = _results(
-        context.recorder, served, request.inputs, tensors.decode(request.inputs, body[json_length:]), cancellation
-    )
+    asked = dict(parse_qsl(query.decode(errors="replace"))) if query else {}
+    is_what_if = truth_of(str(asked.pop("record", (request.parameters or {}).get("record", True)))) is False
+    values = tensors.decode(request.inputs, body[json_length:])
+    results, notices = _results(None if is_what_if else context.recorder, served, request.inputs, values, cancellation)
+    if asked:
+        notices.append(unused_notice([name[:60] for name in asked][:10], "this route takes only `record`"))
     as_bytes = (request.parameters or {}).get("binary_data_output", False)
     outputs = [
         tensors.encode(name, results[name], bool(given.get("binary_data", as_bytes))) for name, given in wanted.items()
@@ -169,7 +175,7 @@ def _parse_request(fields: Any) -> InferenceRequest:
 
 
 def _results(
-    recorder: Recorder, served: ServedModel, inputs: list[Tensor], values: list[Any], cancellation: Cancellation
+    recorder: Recorder | None, served: ServedModel, inputs: list[Tensor], values: list[Any], cancellation: Cancellation
 ) -> tuple[dict[str, Any], list[Notice]]:
     model = served.model
     encoder = model.encoder
@@ -180,7 +186,8 @@ def _results(
         if len(values[0]) != count * width:
             raise Errors.wrong_feature_count(f"The input has the shape {inputs[0].shape}, not [-1, {width}].")
         if count == 1 and served.one_row and (quick := served.one_row.answer(_as_list(values[0]))):
-            recorder.record_row(served, _as_list(values[0]), None)
+            if recorder:
+                recorder.record_row(served, _as_list(values[0]), None)
             return {name: [value] for name, value in quick.items()}, []
     elif uneven := [t.name for t, column in zip(inputs, values, strict=True) if not len(column) == t.shape[0] == count]:
         detail = f"Each column needs the shape [{count}] or [{count}, 1], unlike {quoted(uneven)}."
@@ -189,7 +196,8 @@ def _results(
         try:
             values = [values[at] for at in served.reader.places_of([tensor.name for tensor in inputs])]
         except BadData as error:
-            recorder.record_failures(served, [error.columns] * count)
+            if recorder:
+                recorder.record_failures(served, [error.columns] * count)
             raise
     input_warnings = InputWarnings(encoder)
     parts: list[Answers] = []
@@ -212,10 +220,12 @@ def _results(
             else ListBatch(_as_list(cells), width, location)
         )
         rows = served.reader.read_batch(batch, input_warnings)
-        recorder.record_failures(served, list(map(rows.failed_columns, rows.errors)))
+        if recorder:
+            recorder.record_failures(served, list(map(rows.failed_columns, rows.errors)))
         refuse_errors(rows, location)
         parts.append(joined(list(predictions.checked_answers(model, rows, predictions.PLAIN))))
-        recorder.record(served, rows, parts[-1], None)
+        if recorder:
+            recorder.record(served, rows, parts[-1], None)
     results: dict[str, Any] = {name: np.concatenate([part[name] for part in parts]) for name in model.answerer.fields}
     if "label" in results:
         results["label"] = np.array(model.task.labels, dtype=object)[results["label"]].tolist()

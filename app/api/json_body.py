@@ -11,6 +11,7 @@ from app.services.large_json import LARGE, LargeJson, depths_of
 from app.settings import Settings
 
 _BYTE_ORDER_MARK = b"\xef\xbb\xbf"
+_MAX_REPARSED = 2**22  # bytes
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 
 
@@ -28,6 +29,18 @@ def parse_json(body: bytes, settings: Settings) -> Any:
         if len(brackets) > settings.max_json_depth:
             _check_depth(int(depths_of(brackets).max()), settings)
     return _parse(body, body, 0)
+
+
+def rows_with_constants(body: bytes) -> list[Any]:
+    """The rows of a request that holds NaN or Infinity, each of which becomes a cell that no column takes."""
+    if len(body) > _MAX_REPARSED or not (b"NaN" in body or b"Infinity" in body):
+        return []
+    try:
+        fields = json.loads(body, parse_constant=lambda _: {"": None})
+        rows = fields.get("instances") or [fields.get("features", fields)]
+    except (ValueError, RecursionError, AttributeError):
+        return []
+    return rows if isinstance(rows, list) else []
 
 
 def _check_depth(depth: int, settings: Settings) -> None:

@@ -35,7 +35,8 @@ async def only_known_parameters(request: Request) -> None:
     parameters = request.scope["route"].dependant.query_params
     known = [name for p in parameters for name in getattr(p.field_info.annotation, "model_fields", [p.name])]
     if unknown := [name for name in request.query_params if name not in known]:
-        takes = quoted(known) or "none; a version is deleted at /models/NAME/versions/VERSION"
+        advice = "; a version is deleted at /models/NAME/versions/VERSION" * (request.method == "DELETE")
+        takes = quoted(known) or f"none{advice}"
         raise Errors.invalid_option(
             f"{quoted(unknown)} is not a query parameter here. This route takes {takes}.",
             options=[name[:60] for name in unknown[:8]],

@@ -26,10 +26,11 @@ from app.api.inputs import (
     PredictOptions,
     Vector,
 )
-from app.api.json_body import parse_json
+from app.api.json_body import parse_json, rows_with_constants
 from app.cancellation import Cancellation
 from app.cells.ids import checked_id
 from app.codes.errors import Errors
+from app.errors import BadData
 from app.schemas import AnyReport, Notice, Prediction, Predictions
 from app.services import files, predictions
 from app.services.costs import uncompressed_size
@@ -96,9 +97,15 @@ def _answer(
     cancellation: Cancellation,
 ) -> list[bytes]:
     settings = context.settings
-    reply, rows = predictions.predict(
-        served, parse_json(body, settings), options, settings.max_batch_rows, cancellation, recorder, row_id
-    )
+    try:
+        reply, rows = predictions.predict(
+            served, parse_json(body, settings), options, settings.max_batch_rows, cancellation, recorder, row_id
+        )
+    except BadData as error:
+        # Python's json writes a gap as NaN, which fails in the parser, before any row is read and counted.
+        if recorder and error.code == Errors.not_finite.name:
+            recorder.record_failures(served, served.reader.failures_in(rows_with_constants(body), options.style))
+        raise
     context.metrics.count_predictions(served.name, rows)
     return reply
 

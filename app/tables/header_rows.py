@@ -27,7 +27,7 @@ def heads_groups(upper: list[str], lower: list[str], body: list[list[str]]) -> b
         return False
     repeats_names = len(wide) > 1 and len({*map(tuple, wide)}) < len(wide)
     if has_no_numbers(lower):
-        recurs = any(cell and cell in _below(body, place) for place, cell in enumerate(lower[:_MAX_COLUMNS]))
+        recurs = any(_recurs(cell, _below(body, place)) for place, cell in enumerate(lower[:_MAX_COLUMNS]))
         return not recurs and (repeats_names or len(wide) > 1 or _is_merged(upper))
     # Years can be names too, but so alike are they to data that a heading must span both rows.
     return repeats_names and any(name in ("", group) for group, name in zip(upper, lower, strict=False) if group)
@@ -83,16 +83,23 @@ def _fits_no_column(cells: list[str], body: list[list[str]]) -> bool:
     for place, cell in enumerate(cells[:_MAX_COLUMNS]):
         if is_number_gap(cell) or not (below := _below(body, place)):
             continue
-        if cell.strip() in below or (_is_measurement(cell) and _is_measurement(below[0])):
+        if _recurs(cell, below) or (_is_measurement(cell) and _is_measurement(below[0])):
             return False
         above_measurements += all(map(_is_measurement, below[:50]))
         counts = Counter(below).values()
-        above_categories += len(below) >= _MIN_FOR_CATEGORIES and min(counts) > 1 and len(counts) <= len(below) / 4
+        are_categories = len(below) >= _MIN_FOR_CATEGORIES and min(counts) > 1 and len(counts) <= len(below) / 4
+        if are_categories and cell.strip() not in below:
+            above_categories += 2 if cell.rstrip().endswith(("?", "}")) else 1  # a question, or a tool's code for it
     if above_measurements > 1:
         return len({cell for cell in cells if cell.strip()}) > 1  # ERR in every column is a failed row
     # One word above numbers may be a bad cell in a row to score, so it counts only if the table seems to have labels.
     has_label_column = any(len({row[place] for row in body}) <= len(body) / 2 for place in (0, -1))
     return len(cells) > 1 and (has_label_column if above_measurements else above_categories > 2)
+
+
+def _recurs(cell: str, below: list[str]) -> bool:
+    """A column of one value says nothing: survey tools write an option's name above the ticks that repeat it."""
+    return cell.strip() in below and len(set(below)) > 1
 
 
 def _below(body: list[list[str]], place: int) -> list[str]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from app.arrays import Flags, Floats, Ints
+from app.arrays import Flags, Ints, is_sparse
 from app.cells.batch import Batch
 from app.columns.encoder import fingerprints
 from app.errors import BadData, Conflict, counted
@@ -17,12 +17,14 @@ from app.scoring.binding import Binding
 from app.scoring.opening import bind
 from app.tasks.metrics import Results, joined, signed_metric, subset
 from app.tasks.registry import reporter_of
+from app.training.copies import duplicate_probabilities, has_near_copies
 from app.training.jackknife import jackknife
 from app.training.leaks import occurrences
 
 _COMMON = 5  # training rows with the same values
 _MIN_COMPARABLE_SHARE = 0.1
 _MIN_ROWS = 20
+_MAX_ENCODED_CELLS = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,9 @@ def compare(
     if len(rows) < max(_MIN_COMPARABLE_SHARE * len(new_rows), min(_MIN_ROWS, len(new_rows) / 2), 1):
         few = f"only {len(rows):,} of the {counted(len(new_rows), 'held-out row')} are new to both versions."
         return undecided(f"{few} Send fresh rows as `test_file`.", len(rows))
+    if _holds_rounded_training_rows(old_binding, held_out, rows):
+        rounded = "the held-out rows include rows that it trained on, with their numbers rounded or slightly changed."
+        return undecided(f"{rounded} Send fresh rows as `test_file`.")
     if metric == "log_loss" and not ("probability" in new_results and "probability" in old_results):
         return undecided("log_loss needs probabilities from both versions.")
     sides = [
@@ -103,14 +108,14 @@ def _scored(binding: Binding, batch: Batch) -> tuple[Ints, Flags, Ints, Results]
     model = binding.model
     rows, y, places, _ = LabelledRows(binding).read_whole(batch)
     seen = occurrences(fingerprints(rows), model.trained_on)
-    is_common = (seen >= _COMMON) & (len(model.trained_on) * _duplicate_probabilities(rows.values) >= 1)
+    is_common = (seen >= _COMMON) & (len(model.trained_on) * duplicate_probabilities(rows.values) >= 1)
     return places, (seen == 0) | is_common, places[seen > 0], joined(list(model.results(rows, y)))
 
 
-def _duplicate_probabilities(values: Floats) -> Floats:
-    """For each row, the probability that a fresh row equals it, going by the other rows and independent columns."""
-    chances = np.ones(len(values))
-    for column in values.T:
-        _, codes, counts = np.unique(column, return_inverse=True, return_counts=True)
-        chances *= (counts[codes] - 1) / max(len(values) - 1, 1)
-    return chances
+def _holds_rounded_training_rows(binding: Binding, batch: Batch, rows: Ints) -> bool:
+    """Fingerprints miss such rows, so they are looked for among the training rows that the model keeps for plots."""
+    model = binding.model
+    if is_sparse(model.sample):
+        return False
+    some = rows[: _MAX_ENCODED_CELLS // model.encoder.width]
+    return has_near_copies(model.sample, model.encoder.encode(binding.read(batch).take(some)))

@@ -7,7 +7,7 @@ from typing import IO
 
 import numpy as np
 
-from app.arrays import Floats, Ints, is_sparse, moments
+from app.arrays import Floats, Hashes, Ints, is_sparse, moments
 from app.codes.errors import Errors
 from app.codes.warnings import Warnings
 from app.columns.encoder import Encoder
@@ -33,6 +33,7 @@ from app.tasks.task import Task
 from app.training import leaks
 from app.training.budget import Budget, OutOfTimeError, stopping_after
 from app.training.comparison import ActiveVersion, compare
+from app.training.copies import copy_groups, has_many_repeats
 from app.training.cross_validation import CrossValidator
 from app.training.final_fit import ENOUGH_ROWS, FinalFit, FittedTask
 from app.training.fitting import Candidate, Fitter, Sample
@@ -43,6 +44,7 @@ from app.training.unused_options import unused_option_notices
 
 _BASELINE_ROWS = 10_000
 _BASELINE_CELLS = 1_000_000
+_COPY_SAMPLE_ROWS = 2000
 _SAMPLE_PER_CLASS = 150
 _SAMPLE_CELLS = 200_000
 
@@ -113,7 +115,7 @@ class _Training:
         encoder = fit_encoder(data, rows.train, rows.weights_of(rows.train), options, self.limits)
         input_warnings = InputWarnings(encoder)
         X, fingerprints = encode(data, encoder, rows.train, self.limits, input_warnings)
-        sample = Sample.of(X, data, rows, rows.train)
+        sample = self._with_copies_grouped(Sample.of(X, data, rows, rows.train), encoder, fingerprints)
         task = trainer_of(data.task).prepare(sample.y, sample.weights, encoder, X, options)
 
         candidate, trials = self._choose(task, sample)
@@ -160,6 +162,18 @@ class _Training:
         metric = model.task.metric if options.goals else options.metric
         comparison = compare(held_out.binding, held_out.batch, held_out.groups, active, metric)
         return Trained(model, comparison, model.facts.warnings)
+
+    def _with_copies_grouped(self, sample: Sample, encoder: Encoder, fingerprints: Hashes) -> Sample:
+        """Copies of a row stay in one fold. Otherwise tuning would favour a model that learns rows by heart."""
+        if (
+            sample.splitter.groups is not None
+            or sample.splitter.times is not None
+            or not has_many_repeats(fingerprints)
+        ):
+            return sample
+        some = read_rows(self.data, encoder, sample.rows[:: 1 + len(sample.rows) // _COPY_SAMPLE_ROWS]).values
+        groups = copy_groups(fingerprints, sample.splitter.strata, some)
+        return replace(sample, splitter=replace(sample.splitter, groups=groups))
 
     def _baseline(self, model: Model, predicted: Results) -> Baseline:
         """Predictions are taken from held-out rows if there are enough: on its own rows a model is too often right."""

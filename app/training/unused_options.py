@@ -14,7 +14,8 @@ def unused_option_notices(
 ) -> list[Notice]:
     kernel = KERNELS[chosen.kernel]
     parameters = [name for name in ("gamma", "degree", "coef0") if name not in kernel.parameters]
-    notices = unused_notices(options, parameters, f"the {chosen.kernel} kernel has no such parameter", ["kernel"])
+    subject = f"the {chosen.kernel} kernel" + " won the race, and" * (options.kernel == "auto")
+    notices = unused_notices(options, parameters, f"{subject} has no such parameter", ["kernel"])
     if "C" in options.given and chosen.C != options.C:
         advice = {"tune": "false"} | ({"kernel": chosen.kernel} if options.kernel == "auto" else {})
         remedy = " and ".join(f"{name}={value}" for name, value in advice.items())

@@ -1,9 +1,11 @@
+import json
+
 import numpy as np
 import pytest
 
 from tests.drift_trials import drift_trials
 from tests.samples import TABLE
-from tests.service import as_csv, mixed_table, until
+from tests.service import IRIS, as_csv, mixed_table, until
 
 
 def test_drift_words_are_true_and_a_few_wild_or_broken_values_show(client, name):
@@ -23,7 +25,7 @@ def test_drift_is_quiet_on_held_out_rows_and_names_a_moved_column(name):
     assert found >= 95
 
 
-@pytest.mark.parametrize("route", ["table", "rows", "batch", "tensors", "renamed"])
+@pytest.mark.parametrize("route", ["table", "rows", "batch", "tensors", "renamed", "NaN"])
 def test_a_broken_feed_is_drift(server, client, name, route):
     frame = mixed_table(400, classes=2).dropna().drop(columns="label")[:200]
     server.train(as_csv(TABLE), model=name)
@@ -34,6 +36,9 @@ def test_a_broken_feed_is_drift(server, client, name, route):
     elif route == "rows":
         for row in rows:
             server.predict(row, model=name)
+    elif route == "NaN":
+        with_nan = frame.assign(size=frame["size"].mask(np.arange(200) < 130)).to_dict("records")
+        assert server.post(f"/predict?model={name}", content=json.dumps({"instances": with_nan})).status_code == 422
     elif route == "tensors":
         inputs = [{"name": k, "shape": [200], "datatype": "BYTES", "data": broken[k].tolist()} for k in broken]
         server.post(f"/v2/models/{name}/infer", json={"inputs": inputs})
@@ -59,3 +64,13 @@ def test_a_few_failed_rows_are_counted_in_each_of_their_columns_and_raise_no_ala
     drift = client.drift(name, frame)
     assert (drift.status, drift.rows, drift.failed) == ("steady", 891, 9)
     assert {column.name for column in drift.columns if column.failed == 9} == {"size", "weight"}
+
+
+def test_tensors_can_be_what_ifs(server, client, name):
+    server.train(IRIS, model=name)
+    body = {"inputs": [{"name": "input", "shape": [2, 4], "datatype": "FP64", "data": [5.1, 3.5, 1.4, 0.2] * 2}]}
+    server.post(f"/v2/models/{name}/infer?record=false", json=body).raise_for_status()
+    server.post(f"/v2/models/{name}/infer", json=body | {"parameters": {"record": False}}).raise_for_status()
+    reply = server.post(f"/v2/models/{name}/infer?explain=true", json=body).json()
+    assert "`explain` was not used" in reply["parameters"]["warnings"]
+    assert client.drift(name).rows == 2

@@ -42,6 +42,8 @@ def test_so_are_questions_above_answers_that_hold_no_number():
         f"{'Agree' if k % 2 else 'Disagree'},{'AB'[k % 3 > 0]},{'Yes' if k % 4 else 'No'}" for k in range(16)
     )
     assert read(f"Q1,Q2,Q3 / Is it fair?,Which plan?,Will you renew? / {answers}").loaded.rows == 16
+    ticks = " / ".join(f"{k * k},{'Apples' * (k % 2)},{'Yes' if k % 4 else 'No'}" for k in range(16))
+    assert read(f"Age,Fruit,Renew / Open answer,Apples,Response / {ticks}").loaded.rows == 16
     assert read(f"Q1,Q2,Q3 / Unsure,C,Yes / {answers}").loaded.rows == 17
 
 
