@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Iterable
 from functools import cached_property
 from typing import Any, ClassVar, Literal, Self
 
@@ -164,6 +165,16 @@ class Number(Feature):
             f"{self.low:g} to {self.high:g}. Check the unit."
         )
         return Warnings.out_of_range(message, columns=[self.name])
+
+    def fraction_notices(self, texts: Iterable[str]) -> list[Notice]:
+        """Warn of a file that has 0.7 where training had 70%. No single row need be out of range."""
+        if not self.percent or self.fill <= 2:
+            return []
+        values = [numbers.parse(text.replace(",", "."), ".") for text in texts if text and "%" not in text]
+        if len(values) < 3 or not 0 < np.nanmax(np.abs([0, *values])) <= 1:
+            return []
+        message = f"{self.name!r} has only fractions, and 0.7 was read as 0.7%. For 70%, write 70% or 70."
+        return [Warnings.percent_signs(message, columns=[self.name])]
 
     def training_notices(self) -> list[Notice]:
         if self.percent:

@@ -63,11 +63,14 @@ class Tags(Feature):
             for tag in found if rows[code] else ():
                 spellings.setdefault(level_key(tag), Counter())[tag] += rows[code]
         ranked = sorted(spellings, key=lambda key: (-spellings[key].total(), key))
+        kept = ranked[: context.max_levels]
+        if len(ranked) > len(kept):  # one row of stray tags must not fill all the places that are left
+            kept = [key for key in kept if spellings[key].total() > spellings[ranked[len(kept)]].total()] or kept
         return cls(
             name=column.name,
             position=column.position,
             has_gaps=True,  # a row may have no tags
-            tags=[spellings[key].most_common(1)[0][0] for key in ranked[: context.max_levels]],
+            tags=[spellings[key].most_common(1)[0][0] for key in kept],
             separator=separator,
             pooled=len(ranked) > context.max_levels or not ranked,
         )

@@ -8,6 +8,7 @@ from app.cells import numbers
 from app.cells.batch import Style
 from app.columns.category import Category
 from app.columns.feature import UNSEEN
+from app.columns.number import Number
 from app.columns.vector import VectorEncoder
 from app.errors import BadData, ServiceError
 from app.model.model import Model
@@ -83,4 +84,8 @@ def _hints(model: Model) -> Hints:
 def bind(model: Model, table: Table) -> Binding:
     binding = (bind_numbered if isinstance(model.encoder, VectorEncoder) else bind_named)(model, table)
     table.require(binding.features)
+    for feature, place in zip(model.encoder.features, binding.features, strict=False):
+        if isinstance(feature, Number) and table.format != "xlsx":  # where a percentage is known by its format
+            for notice in feature.fraction_notices(row[place] for row in table.sample):
+                table.add_notice(notice)
     return binding

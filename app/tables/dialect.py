@@ -18,8 +18,21 @@ def find_dialect(lines: list[str], delimiter: str | None, max_columns: int) -> D
             check_width(count + 1, max_columns)
     if delimiter is None:
         scores = {candidate: _delimiter_score(head, candidate) for candidate in DELIMITERS}
+        # Only a separator that is in the header can be right, if one splits the header just as it does every row.
+        if any(_splits_all_alike(head, candidate) for candidate in scores if scores[candidate] and candidate != SPACES):
+            scores = {candidate: score * _splits_header(head, candidate) for candidate, score in scores.items()}
         delimiter = max(scores, key=scores.__getitem__) if any(scores.values()) else ","
     return _detect_quoting(lines, head, delimiter)
+
+
+def _splits_all_alike(lines: list[str], delimiter: str) -> bool:
+    return len(lines) > 2 and len({len(record.cells) for record in read_records(lines, 1, Dialect(delimiter))}) == 1
+
+
+def _splits_header(lines: list[str], delimiter: str) -> bool:
+    """Whether it gives the first line as many cells as the usual one, or the one fewer of a header from R."""
+    records = list(read_records(lines, 1, Dialect(delimiter)))
+    return bool(records) and len(records[0].cells) >= max(2, usual_length(records) - 1)
 
 
 def _delimiter_score(lines: list[str], delimiter: str) -> float:

@@ -6,17 +6,17 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import pyarrow.compute as pc
 
-from app.arrays import Flags
+from app.arrays import Flags, Floats
 from app.cells import numbers
 from app.cells.gaps import is_number_gap
 from app.codes.warnings import Warnings
 from app.errors import quoted
 from app.tables.batches import FileBatch, RowIssue
 from app.tables.header import repeats_header
-from app.tables.subtotals import Subtotals
+from app.tables.subtotals import ROUNDING, SEARCHED_ROWS, Subtotals
 
 HEADER_REPEAT = RowIssue("repeats the header", Warnings.header_repeated)
-_SUBTOTAL = RowIssue("holds totals: it adds up the rows above it", Warnings.totals_skipped)
+_SUBTOTAL = RowIssue("holds totals: it adds up the rows next to it", Warnings.totals_skipped)
 _TOTAL_WORDS = "totals?|totaal|totale|sum|summe|gesamt|average|mean|合计|总计|合計|итого"
 _TOTAL = rf"(?i)^\s*((\S+ ){{0,2}}(sub-?)?({_TOTAL_WORDS})|(sub-?)?({_TOTAL_WORDS})( \S+){{1,2}})\s*:?\s*$"
 _SURE_TOTAL = re.compile(r"(sub[- ]?|grand )totals?\b.*", re.IGNORECASE)
@@ -32,6 +32,7 @@ class NonDataRows:
         # The name of a total stands in the first column, or else in the first with text.
         self._total_name_places = {0, next((place for place in range(width) if place not in {*number_places[:50]}), 0)}
         self._total_names_seen = 0
+        self._rows_seen = 0
         self._subtotals = Subtotals(width, number_places, _TOTAL)
 
     def marked(self, batches: Iterator[FileBatch]) -> Iterator[FileBatch]:
@@ -126,7 +127,7 @@ class NonDataRows:
                 batch.issues[line] = RowIssue(f"holds only a note or a title, {quoted([text.strip()])}", warning)
 
     def _mark_totals(self, batch: FileBatch, is_last: bool) -> None:
-        """Mark the rows named like "Total" that sum the rows above, end the file, or say subtotal or grand total."""
+        """Mark the rows named like "Total" that sum their neighbours, end the file, or say subtotal or grand total."""
         for place in self._total_name_places if self._number_places else ():
             if place in self._number_places and not np.isnan(batch.numbers([place])).any():
                 continue
@@ -136,14 +137,20 @@ class NonDataRows:
                 continue
             values = np.nan_to_num(batch.numbers(self._number_places[:50]))
             names = batch.texts(place).take(rows).to_pylist()
-            for start, row, name in zip([0, *rows + 1], rows.tolist(), names, strict=False):
-                sums = values[start:row].sum(axis=0)
-                adds_up = row - start > 1 and np.isclose(sums, values[row])[sums != 0].sum() >= max(1, len(sums) / 2)
+            starts = [0, *rows + 1]
+            ends = [*rows[1:], len(batch)]
+            add_up = [
+                _is_sum(values[row], values[start:row]) or _is_sum(values[row], values[row + 1 : end])
+                for start, row, end in zip(starts, rows, ends, strict=False)
+            ]
+            # One mistyped figure does not make a row of data of a total, if the others of its kind add up.
+            do_most_add_up = sum(add_up) > max(1, len(rows) / 2)
+            for row, name, adds_up in zip(rows.tolist(), names, add_up, strict=True):
                 is_closing_total = is_last and row >= len(batch) - _FOOTER_ROWS and names.count(name) == 1
                 is_closing_total &= self._total_names_seen <= _FOOTER_ROWS and bool(
                     re.fullmatch(_TOTAL_WORDS, name.lower().strip(" :"))
                 )
-                if adds_up or is_closing_total or _SURE_TOTAL.fullmatch(name.strip()):
+                if adds_up or do_most_add_up or is_closing_total or _SURE_TOTAL.fullmatch(name.strip()):
                     batch.issues[int(batch.lines[row])] = RowIssue(
                         f"holds totals, {quoted([name])}", Warnings.totals_skipped
                     )
@@ -152,8 +159,21 @@ class NonDataRows:
         skipped = [line for line, issue in batch.issues.items() if not issue.is_data]
         totals = [line for line in skipped if batch.issues[line].code is Warnings.totals_skipped]
         is_total = np.isin(batch.lines, totals)
-        for row in self._subtotals.find(batch, is_total, np.isin(batch.lines, skipped), is_last):
+        is_skipped = np.isin(batch.lines, skipped)
+        rows = self._subtotals.find(batch, is_total, is_skipped, is_last)
+        self._rows_seen += len(batch)
+        # A pivot table puts each subtotal above its rows. That is looked for where one batch holds the whole table.
+        if is_last and not rows and self._number_places and 4 < len(batch) == self._rows_seen <= SEARCHED_ROWS:
+            backwards = np.arange(len(batch))[::-1]
+            search = Subtotals(self._width, self._number_places, _TOTAL)
+            rows = backwards[search.find(batch.take(backwards), is_total[::-1], is_skipped[::-1], False)].tolist()
+        for row in rows:
             batch.issues[int(batch.lines[row])] = _SUBTOTAL
+
+
+def _is_sum(total: Floats, rows: Floats) -> bool:
+    sums = rows.sum(axis=0)
+    return len(rows) > 1 and bool(np.isclose(sums, total, ROUNDING)[sums != 0].sum() >= max(1, len(sums) / 2))
 
 
 def _is_blank(batch: FileBatch, place: int) -> Flags:

@@ -54,7 +54,8 @@ def _shows_point(table: Table, place: int) -> bool:
 def common_style(first: Style, writings: list[dict[int, Writing]]) -> Style:
     """For each column, the decimal mark of the first part that shows one."""
     marks = {place: own.decimal for part in reversed(writings) for place, own in part.items() if own.decimal}
-    return replace(first, decimal_by_column={place: mark for place, mark in marks.items() if mark != first.decimal})
+    usual = "," if "," in marks.values() else first.decimal
+    return replace(first, decimal=usual, decimal_by_column={k: mark for k, mark in marks.items() if mark != usual})
 
 
 def common_type(types: list[dict[int, Any] | None], place: int) -> Any:

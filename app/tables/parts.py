@@ -55,6 +55,7 @@ class Parts(Table):
         self._parts: list[_Part] = []
         self._parts_read = 0
         self._part_notices: dict[str, tuple[Notice, list[str]]] = {}  # by message, with the parts that it is about
+        self._open_questions: list[tuple[Notice, zipfile.ZipInfo]] = []  # decimal marks that other parts may settle
         self._first: Table | None = None
         self.hints = hints
         self.names = []
@@ -85,6 +86,9 @@ class Parts(Table):
         self.style = replace(first.style, decimal=".", decimal_by_column={})
         if self.format == "csv":
             self.style = common_style(first.style, [part.writings for part in self._parts])
+        if self.format != "csv" or not any(own.decimal for part in self._parts for own in part.writings.values()):
+            for notice, member in self._open_questions:
+                self._note(notice, member)
         for place in range(len(self.names)):
             self._compare_parts(place)
 
@@ -100,12 +104,18 @@ class Parts(Table):
             self._note(Warnings.parts_differ("It has no rows, and was skipped."), member)
             return
         self._first = self._first or table
-        for notice in table.notices:
-            self._note(notice, member)
         for row in table.sample[: SAMPLE_ROWS - len(self.sample)]:
             cells = dict(enumerate(row))
             self.sample.append([cells.get(places.get(place, -1), "") for place in range(len(self.names))])
         writings = {place: writing_of(table, own) for place, own in places.items()}
+        for notice in table.notices:
+            is_open = notice.code == Warnings.ambiguous_number.name and not any(
+                own.decimal for own in writings.values()
+            )
+            if is_open:
+                self._open_questions.append((notice, member))
+            else:
+                self._note(notice, member)
         types = (
             {place: batch.columns[own].type for place, own in places.items()} if isinstance(batch, ArrowBatch) else None
         )

@@ -4,6 +4,7 @@ A subtotal adds up the rows since the one before it. Rows of data do that by cha
 earns points for what chance would not explain: many digits, blanks or means beside them, a label like "North Total".
 """
 
+import math
 import re
 from functools import cached_property
 
@@ -14,7 +15,8 @@ from app.arrays import Flags, Floats
 from app.tables.arrow_columns import as_floats
 from app.tables.batches import FileBatch
 
-_SEARCHED_ROWS = 20_000  # a table with no subtotal among these is taken to have none
+ROUNDING = 0.005  # the share by which a total may differ from the sum of its rows, which were rounded one by one
+SEARCHED_ROWS = 20_000  # a table with no subtotal among these is taken to have none
 _MAX_COLUMNS = 12
 _MAX_CHANCE_MATCHES = 200
 _MAX_LEVELS = 200  # earlier subtotals from which a total of subtotals may start
@@ -41,7 +43,7 @@ class Subtotals:
 
     def find(self, batch: FileBatch, is_total: Flags, is_skipped: Flags, is_last: bool) -> list[int]:
         """The batch's rows that are subtotals. `is_total` marks those already known by name."""
-        has_given_up = self._rows_seen >= _SEARCHED_ROWS or self._chance_matches > _MAX_CHANCE_MATCHES
+        has_given_up = self._rows_seen >= SEARCHED_ROWS or self._chance_matches > _MAX_CHANCE_MATCHES
         if not self._number_places or (has_given_up and not self._is_convinced):
             return []
         self._rows_seen += len(batch)
@@ -112,6 +114,8 @@ class Subtotals:
             return False
         blanks = cells.new_blanks(row, self._count)
         is_named = cells.is_named_as_total(row, self._total_pattern)
+        if not (blanks or is_named or is_explained.all()):
+            return False  # a full row with figures of its own, such as a payout for the sales above it
         points += min(blanks + int(is_mean.sum()), 2) + 3 * is_named
         if points < _POINTS_FOR_A_ROW - (self._is_convinced and blanks > 0):
             return False
@@ -173,11 +177,10 @@ def _ends_of(places: list[int]) -> list[int]:
 
 
 def _adds_up(values: Floats, sums: Floats) -> Flags:
-    """It allows for sums that were rounded to cents after adding."""
-    size = np.abs(values)
-    return np.asarray((np.abs(values - sums) <= np.minimum(0.02, 1e-3 * size) + 1e-12 * size) & (size > 0))
+    return np.asarray((np.abs(values - sums) <= ROUNDING * np.abs(values)) & (values != 0))
 
 
 def _matching_digits(value: float, total: float) -> int:
     digits = len(f"{abs(value):.9e}".partition("e")[0].replace(".", "").rstrip("0"))
-    return min(digits, 6 if abs(value - total) <= 1e-9 * abs(value) else 2)
+    error = max(abs(value - total) / abs(value), 1e-7)
+    return min(digits, int(-math.log10(error)) - 1)

@@ -62,7 +62,7 @@ def test_bad_input_leaves_the_last_model_serving(server, table, options, code, w
         {"json": {}},
         {"files": {"data": IRIS}},
         {"files": {"file": (None, "a path, sent without curl's @")}},
-        {"files": [("file", IRIS), ("file", IRIS)]},
+        {"files": [("file", IRIS)] * 502},
         {"content": b"x", "headers": {"content-type": "multipart/form-data"}},
     ],
     ids=range(6),

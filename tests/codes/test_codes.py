@@ -39,7 +39,8 @@ from tests.service import (
 )
 from tests.tabular import accuracy, fit, predict, scored_bytes
 
-SOURCE = "".join(path.read_text() for path in ROOT.glob("app/**/*.py") if path.parent.name != "codes")
+DECLARATIONS = (ROOT / "app/codes/errors.py", ROOT / "app/codes/warnings.py")
+SOURCE = "".join(path.read_text() for path in ROOT.glob("app/**/*.py") if path not in DECLARATIONS)
 TESTS = "".join(path.read_text() for path in ROOT.glob("tests/**/test_*.py"))
 CODES = [*Errors, *LocalErrors, *Warnings]
 FOUR = "x,y / 1,a / 2,a / 8,b / 9,b"

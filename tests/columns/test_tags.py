@@ -105,3 +105,9 @@ def test_ticked_boxes_are_not_decimal_commas():
 )
 def test_what_is_not_tags(texts):
     assert not tags.are_lists(texts)
+
+
+def test_one_row_of_stray_tags_adds_one_term():
+    dirty = FORMS[";"].copy()
+    dirty.loc[0, "genres"] = ";".join(f"junk{k}" for k in range(3000))
+    assert fit(dirty, tags="genres", test_size=0).encoder.features[0].width == len(GENRES) + 1

@@ -105,6 +105,7 @@ def test_periods_and_small_decimals_keep_their_meaning():
 def test_libsvm_is_told_from_clock_times():
     assert read("1 1:35 2:20 / -1 1:12 2:44 / 1 1:31 2:25 / -1 1:10 2:50").loaded.table.format == "libsvm"
     assert read("1 1:35 9:20 / 2 8:12 9:44 / 1 7:31 11:25 / 2 1:10 2:50").loaded.table.format == "csv"
+    assert read("1 qid:1 1:35 12:20 / -1 qid:1 2:12 13:44").loaded.table.format == "libsvm"
     several = read("0,3 1:35 2:20 / 1 1:12 2:44 / 0,1 1:31 2:25 / 3 1:10 2:50")
     assert several.loaded.table.format == "libsvm"
     assert "several labels" in messages(several.notices, "several_labels")
@@ -146,3 +147,11 @@ def test_decimals_old_dates_and_an_unnamed_index_go_back_as_they_came():
     cells = sheet(scored_bytes(MODEL, frame.to_parquet(), output="xlsx")[0])
     assert (cells[None], cells["price"]) == (["k1", "k2"], [1.1, "123456789012345678.25"])
     assert cells["born"] == ["1815-12-10", datetime(1985, 1, 2)]
+
+
+@pytest.mark.parametrize("cell", ["sql;excel;r", "a|b|c", "8 hrs 54 mins"])
+def test_separators_inside_the_cells_of_two_columns_split_nothing(cell):
+    assert read(f"first one,y / {cell},a / {cell[:-1]},b / {cell},a / {cell[:-1]},b").loaded.table.names == [
+        "first one",
+        "y",
+    ]

@@ -34,6 +34,23 @@ def test_subtotals_are_skipped_in_every_route(subtotals):
     assert [row["sales"] for row in rows if row["predicted_value"]] == ["11", "19", "32", "21", "29", "52"]
 
 
+@pytest.mark.parametrize("label", ["{} Total", "{}", ""])
+@pytest.mark.parametrize("is_above", [False, True])
+def test_totals_may_be_rounded_apart_from_their_rows_and_stand_above_them(label, is_above):
+    lines = ["region,shop,sales"]
+    for region, sales in zip("NESW", np.random.default_rng(0).uniform(100, 900, (4, 9)), strict=True):
+        rows = [f"{region},s{shop},{amount:.0f}" for shop, amount in enumerate(sales)]
+        rows.insert(0 if is_above else 9, f"{label.format(region)},,{sales.sum():.0f}")
+        lines += rows
+    assert read(" / ".join(lines), target="sales").loaded.rows == 36
+
+
+def test_a_payout_with_its_own_fee_is_data():
+    amounts = np.random.default_rng(0).uniform(10, 900, (30, 5)).round(2)
+    lines = [f"sale,{a},{x},a / sale,{b},{y},a / payout,{a + b:.2f},{z},b" for a, b, x, y, z in amounts]
+    assert read("kind,amount,fee,y / " + " / ".join(lines)).loaded.rows == 90
+
+
 @settings(max_examples=12)
 @given(st.integers(0, 10**6), st.sampled_from([3, 40, 3000]), st.sampled_from(["", "Razem", "{} ogółem"]))
 def test_any_grouping_leaves_the_rows_of_data(seed, groups, label):

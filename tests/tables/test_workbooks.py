@@ -15,6 +15,7 @@ from app.errors import ServiceError
 from app.settings import TableLimits
 from app.tables.formats import xlsx
 from tests.programs import program
+from tests.tables.test_formats import zipped
 from tests.tabular import accuracy, answers, fit, messages, read, scored, scored_bytes
 
 RATES = np.random.default_rng(0).integers(0, 101, 60).tolist()
@@ -123,6 +124,11 @@ def test_percentages_mean_the_same_in_a_workbook_and_in_a_csv(books):
     assert accuracy(fit(fractions, test_size=0), books["rates"])["accuracy"] > 0.95
 
 
+def test_fractions_for_a_model_of_percentages_get_a_warning():
+    _, notices = scored(fit(RATES_CSV, test_size=0), "rate / 0.7 / 0.25 / 0.9")
+    assert "'rate' has only fractions" in messages(notices, "percent_signs")
+
+
 def test_a_scored_workbook_keeps_its_percentages():
     model = fit(RATES_CSV, test_size=0)
     assert accuracy(model, scored_bytes(model, BOOKS["rates"], output="xlsx")[0])["accuracy"] > 0.95
@@ -148,6 +154,12 @@ def test_formulas_that_were_never_calculated_are_named(content, resaved):
     without = fit(content, target="y", test_size=0)
     assert "'twice'" in messages(without.facts.warnings, "formulas_not_calculated")
     assert accuracy(without, content)["accuracy"] == 1
+
+
+def test_zeros_that_a_spreadsheet_kept_get_a_warning():
+    with zipfile.ZipFile(io.BytesIO(with_stored_zeros())) as archive:
+        kept = zipped(**{name: archive.read(name).replace(b'fullCalcOnLoad="1"', b"") for name in archive.namelist()})
+    assert "Every formula in 'twice' gives 0" in messages(read(kept).notices, "formulas_not_calculated")
 
 
 def test_an_uncalculated_totals_row_stops_nothing():

@@ -36,7 +36,8 @@ class Libsvm(Table):
         lines = list(filter(None, lines))
         values = re.findall(r"(?:^|\s)\d+:(\S+)", "\n".join(lines))
         are_times = all(map(_AFTER_AN_HOUR.fullmatch, values))
-        are_times = are_times and not (values and _have_rising_indices(lines))
+        has_query_ids = any(" qid:" in line for line in lines)
+        are_times = are_times and not (values and (has_query_ids or _have_rising_indices(lines)))
         return not are_times and sum(bool(_LINE.fullmatch(line)) for line in lines) >= 0.6 * len(lines)
 
     def open(self) -> None:

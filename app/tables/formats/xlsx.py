@@ -20,14 +20,15 @@ from app.codes.warnings import Warnings
 from app.errors import BadData, quoted
 from app.settings import MB
 from app.tables.batches import FileBatch
-from app.tables.formats.xlsx_markup import bounding_box_cells, marked_cells
+from app.tables.formats.xlsx_markup import bounding_box_cells, read_markup
 from app.tables.source import Source, reporting_archive_errors
 from app.tables.table import Table, first_rows
 
-_NOT_CALCULATED = (
-    "formulas that were never calculated, as when a program wrote the file. "
-    "Open it in Excel or LibreOffice, recalculate, and save it; or have the program write the values."
+_RECALCULATE = (
+    "Open the file in Excel or LibreOffice, recalculate it all (Ctrl+Alt+F9 or Ctrl+Shift+F9), and save it; "
+    "or have the program that made it write the values."
 )
+_NOT_CALCULATED = f"formulas that were never calculated. {_RECALCULATE}"
 _BYTES_PER_CELL = 32  # calamine holds a sheet as one rectangle
 
 
@@ -47,7 +48,9 @@ class Xlsx(Table):
             self.source.seekable.seek(0)
             workbook = CalamineWorkbook.from_filelike(self.source.seekable)
             self._sheet = self._choose_sheet(workbook)
-            self._percents, self._uncalculated = marked_cells(zipfile.ZipFile(self.source.seekable), self._sheet.name)
+            self._percents, self._uncalculated, self._zero_columns = read_markup(
+                zipfile.ZipFile(self.source.seekable), self._sheet.name
+            )
             try:
                 self.detect_layout(self._rows())
             except BadData:
@@ -96,6 +99,11 @@ class Xlsx(Table):
         for place, name in names.items():
             if counts[place] > rows / 2:
                 self.faults[place] = Errors.formulas_not_calculated(f"{name!r} has {_NOT_CALCULATED}", columns=[name])
+        if zeros := [name for place, name in enumerate(self.names) if left + place in self._zero_columns]:
+            message = (
+                f"Every formula in {quoted(zeros)} gives 0, so they may never have been calculated. {_RECALCULATE}"
+            )
+            self.add_notice(Warnings.formulas_not_calculated(message, columns=zeros))
         if names:
             message = f"Read as empty: in {quoted([*names.values()])}, {_NOT_CALCULATED}"
             self.add_notice(Warnings.formulas_not_calculated(message, columns=names.values()))

@@ -6,8 +6,9 @@ A sheet's XML is searched with patterns, because parsing it in Python would cost
 import posixpath
 import re
 import zipfile
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
+from typing import NamedTuple
 from xml.etree import ElementTree
 
 from app.settings import MB
@@ -37,8 +38,13 @@ def bounding_box_cells(archive: zipfile.ZipFile, path: str) -> int:
     return rows * columns
 
 
-def marked_cells(archive: zipfile.ZipFile, sheet_name: str) -> tuple[Marked, Marked]:
-    """A sheet's cells that are shown as percentages, and its formulas that were never calculated."""
+class Markup(NamedTuple):
+    percents: Marked
+    uncalculated: Marked  # formulas that have no value
+    zero_columns: list[int]  # whose formulas all give 0, which a spreadsheet may have kept without calculating
+
+
+def read_markup(archive: zipfile.ZipFile, sheet_name: str) -> Markup:
     workbook = ElementTree.fromstring(archive.read("xl/workbook.xml"))
     styles = b"|".join(_percent_styles(archive))
     percent_cell = re.compile(_CELL + rb'(?=[^>]* s="(?:%s)")[^>]* r="([A-Z]+)(\d+)"' % styles)
@@ -46,7 +52,7 @@ def marked_cells(archive: zipfile.ZipFile, sheet_name: str) -> tuple[Marked, Mar
     zero_is_a_stand_in = any(tag.get("fullCalcOnLoad") in ("1", "true") for tag in workbook.iterfind("{*}calcPr"))
     percents: Marked = defaultdict(list)
     valueless: dict[bytes, list[int]] = defaultdict(list)
-    calculated = set()
+    values: dict[bytes, Counter[bool]] = defaultdict(Counter)  # by whether they are 0
     for piece in _pieces(archive, _sheet_path(archive, workbook, sheet_name)):
         for letters, row in percent_cell.findall(piece) if styles else ():
             percents[int(row)].append(_column_of(letters))
@@ -54,12 +60,13 @@ def marked_cells(archive: zipfile.ZipFile, sheet_name: str) -> tuple[Marked, Mar
             if (value == b"0" and zero_is_a_stand_in) or not (value or b't="str"' in attributes):
                 valueless[letters].append(int(row))
             else:
-                calculated.add(letters)
+                values[letters][value == b"0"] += 1
     uncalculated: Marked = defaultdict(list)
-    for letters in valueless.keys() - calculated:
+    for letters in valueless.keys() - values.keys():
         for row in valueless[letters]:
             uncalculated[row].append(_column_of(letters))
-    return percents, uncalculated
+    zeros = [_column_of(letters) for letters, counts in values.items() if counts[True] > 1 and not counts[False]]
+    return Markup(percents, uncalculated, zeros)
 
 
 def _sheet_path(archive: zipfile.ZipFile, workbook: ElementTree.Element, name: str) -> str:

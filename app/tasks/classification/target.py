@@ -12,7 +12,7 @@ from app.cells.levels import Levels, level_key
 from app.codes.errors import Errors
 from app.codes.warnings import Warnings
 from app.columns.column import Column
-from app.columns.duration import Duration
+from app.columns.duration import Duration, holds_durations
 from app.columns.encoder import Encoder
 from app.columns.tags import Tags
 from app.errors import ServiceError, quoted
@@ -36,18 +36,19 @@ class ClassTarget(Target[Classification]):
         cls, target: Column | None, columns: list[Column], options: ColumnOptions, limits: TableLimits
     ) -> tuple[Classification, list[Notice]]:
         assert target is not None
+        could_be_quantity = target.is_numbers or holds_durations(target)
 
         def advice() -> str:
             others = [
                 column.name for column in label_column.likely_labels(columns, limits.max_classes) if column != target
             ]
-            quantity = "For a quantity, give task=regression. " * target.is_numbers
+            quantity = "For a quantity, give task=regression. " * could_be_quantity
             if not others:
                 return f"{quantity}No other column looks like a label."
             return f"{quantity}Give `target`; likely label columns are {quoted(others)}."
 
         name = repr(target.name)
-        as_regression = {"task": "regression"} if target.is_numbers else {}
+        as_regression = {"task": "regression"} if could_be_quantity else {}
         if target.is_continuous and not target.is_categorical:
             raise Errors.continuous_target(
                 f"{name} holds {target.distinct:,} different numbers. {advice()}",
