@@ -54,6 +54,8 @@ class _FitLoop:
         threading.Thread(target=self._listen, args=[requests], daemon=True).start()
         # Warm up for the most common job first. A job that arrives meanwhile runs before the remaining warm-ups.
         warm_ups = [self._warm_up_pipeline, *warm_up_steps()]
+        if self._cpu_seconds_allowed < math.inf:
+            warm_ups.pop(0)()  # or loading the solver would use up the first job's time in the quick lane
         while True:
             while warm_ups and requests.empty():
                 warm_ups.pop(0)()

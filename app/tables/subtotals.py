@@ -107,7 +107,7 @@ class Subtotals:
         is_mean = (np.abs(values - self._sums / self._count) <= 0.01 * np.abs(values)) & ~is_explained
         is_explained |= is_mean
         # Where signs are mixed, a sum stays as small as its terms, and matches one of them by chance.
-        is_telling = adds_up & (np.abs(values) > self._peaks)
+        is_telling = adds_up & (np.abs(values) > self._peaks) & (self._count > 1)
         digits = dict(zip(values[is_telling].tolist(), self._sums[is_telling].tolist(), strict=True))
         points = sum(_matching_digits(*pair) for pair in digits.items()) - 2 * int((~is_explained).sum())
         if points < -2:  # beyond what blanks and a name could make up for
@@ -116,6 +116,8 @@ class Subtotals:
         is_named = cells.is_named_as_total(row, self._total_pattern)
         if not (blanks or is_named or is_explained.all()):
             return False  # a full row with figures of its own, such as a payout for the sales above it
+        if self._is_convinced and not is_named and np.isnan(values).tobytes() not in self._points_by_blanks:
+            return False
         points += min(blanks + int(is_mean.sum()), 2) + 3 * is_named
         if points < _POINTS_FOR_A_ROW - (self._is_convinced and blanks > 0):
             return False

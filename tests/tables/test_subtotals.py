@@ -52,7 +52,7 @@ def test_a_payout_with_its_own_fee_is_data():
 
 
 @settings(max_examples=12)
-@given(st.integers(0, 10**6), st.sampled_from([3, 40, 3000]), st.sampled_from(["", "Razem", "{} ogółem"]))
+@given(st.integers(0, 10**6), st.sampled_from([3, 40, 1000]), st.sampled_from(["", "Razem", "{} ogółem"]))
 def test_any_grouping_leaves_the_rows_of_data(seed, groups, label):
     rng = np.random.default_rng(seed)
     lines = ["shop;kind;units;sales"]

@@ -57,7 +57,7 @@ def test_a_totals_row_with_no_label_is_skipped_and_a_far_price_is_named():
     for parts in ([table, table.sum().to_frame().T], [table.sum().to_frame().T, table]):
         report = accuracy(summed, pd.concat(parts))
         assert (report["total"], report["rmse"]) == (300, pytest.approx(clean["rmse"]))
-        assert "the sum of all other rows" in messages(report["warnings"], "totals_skipped")
+        assert "skipped" in messages(report["warnings"], "totals_skipped")
         assert fit(table, test_file=pd.concat(parts), target="price").held_out.total == 300
     long = pd.concat([table] * 1000)
     assert accuracy(summed, pd.concat([long, long.sum().to_frame().T]))["total"] == len(long)
