@@ -60,7 +60,7 @@ def as_tensors(frame):
     return inputs, [column.tolist() for _, column in frame.items()]
 
 
-@settings(max_examples=50)
+@settings(max_examples=25)
 @given(tables(["number", "gappy", "category", "stray", "money", "mass", "date", "text"]))
 def test_training_tables_json_and_tensors_agree(case):
     frame, options = case

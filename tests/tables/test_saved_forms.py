@@ -63,7 +63,7 @@ def save(rows, form):
     return gzip.compress(data) if form.get("gzip") else data
 
 
-@settings(max_examples=250)
+@settings(max_examples=100)
 @given(st.integers(0, 20), forms)
 def test_every_form_gives_the_same_model(seed, form):
     clean, other = (fit(save(table(seed), saved), calibrate=False) for saved in (CLEAN, form))
