@@ -36,8 +36,10 @@ def read_dates(column: Column) -> DateColumn:
     a_century_on = reading._replace(last_year=reading.last_year + 100)
     short_year = next((cell for cell in column.probe_cells if _differs(cell, reading, a_century_on)), None)
     if short_year is not None:
-        reading = reading._replace(last_year=_last_year(values[np.isfinite(values)], reading.last_year))
-        values, words = _parsed(column, reading)
+        last_year = _last_year(values[np.isfinite(values)], reading.last_year)
+        if last_year != reading.last_year:
+            reading = reading._replace(last_year=last_year)
+            values, words = _parsed(column, reading)
     return DateColumn(values[column.cells.codes], reading, words, short_year)
 
 
