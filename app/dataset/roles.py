@@ -166,10 +166,10 @@ class Roles:
 
     def _role(self, column: Column, detects_novelty: bool) -> Role:
         place = column.position
-        if place in self._given_kinds or place in self._file_categories or self._label_place is not None:
-            kind = self._given_kinds.get(place) or (Category if place in self._file_categories else kind_of(column))
+        declared = self._given_kinds.get(place) or (Category if place in self._file_categories else None)
+        kind = declared or kind_of(column)
+        if declared or self._label_place is not None:
             return self._role_as(kind, column, detects_novelty)
-        kind = kind_of(column)
         if kind is Number and Date.option in self._auto_options and is_numeric_time(column):
             kind = Date
         offer = offered_kind(column)
