@@ -84,6 +84,7 @@ class FeedbackOptions(ReadOptions):
 
 
 class ColumnOptions(LabelOptions):
+    auto: bool = Field(False, description="Choose all that was not given, for the best model.")
     features: str | None = Field(None, description="Comma-separated columns to use; no others are.")
     ignore: str | None = Field(None, description="Comma-separated columns to leave out.")
     categorical: str | None = Field(None, description="Comma-separated columns to treat as categories.")
@@ -99,7 +100,7 @@ class ColumnOptions(LabelOptions):
 
     @property
     def tag_columns(self) -> list[str]:
-        return split_list(self.tags)
+        return ["auto"] * self.auto + split_list(self.tags)
 
     @field_validator("task", mode="before")
     @classmethod
@@ -132,6 +133,7 @@ class TrainOptions(Goal, ColumnOptions):
     kernel: Literal["linear", "rbf", "poly", "laplace", "learned", "auto"] = Field(
         "linear", description="auto races all but poly. For anomalies the default is rbf."
     )
+    loss: Literal["hinge", "squared"] = Field("hinge", description="For regression, hinge is epsilon-insensitive.")
     C: float = Field(1.0, ge=1e-12, le=1e12, description="The cost of a row inside the margin.")
     gamma: Literal["scale", "auto"] | Annotated[float, Field(gt=0, le=1e12)] = Field(
         "scale", description="Kernel width: a number, scale or auto, as in scikit-learn."
@@ -146,6 +148,7 @@ class TrainOptions(Goal, ColumnOptions):
     )
     class_weight: str = Field("none", description="none, balanced, or costs such as yes:5,no:1.")
     test_size: float = Field(0.2, ge=0, lt=1, description="The held-out share; 0 trains on every row.")
+    refit: bool = Field(False, description="After the held-out rows are scored, fit the served model on all rows.")
     seed: int = Field(0, ge=0, lt=2**32, description="Seeds the split and the folds.")
     folds: int | None = Field(None, ge=2, le=100, description="Also report the metric over this many folds.")
     tune: bool = Field(False, description="Choose C, and gamma, by cross-validation.")
@@ -180,7 +183,7 @@ class TrainOptions(Goal, ColumnOptions):
         class_costs(value)
         return value
 
-    @field_validator("kernel", "solver", "scale", "activate", "gamma", "metric", "like", mode="before")
+    @field_validator("kernel", "loss", "solver", "scale", "activate", "gamma", "metric", "like", mode="before")
     @classmethod
     def _any_case(cls, value: Any) -> Any:
         return value.strip().lower() if isinstance(value, str) else value
@@ -196,6 +199,10 @@ class TrainOptions(Goal, ColumnOptions):
             raise Errors.invalid_option(
                 "solver=step-search has no C to tune; use solver=auto", options={"solver": "auto", "tune": None}
             )
+        if self.loss == "squared" and self.solver != "auto":
+            raise Errors.invalid_option(
+                f"solver={self.solver} needs loss=hinge; use solver=auto", options={"solver": "auto", "loss": "hinge"}
+            )
         if self.unset and not self.like:
             raise Errors.invalid_option("unset needs like", options=["unset", "like"])
         if unknown := [name for name in split_list(self.unset) if name not in TrainOptions.model_fields]:
@@ -206,6 +213,10 @@ class TrainOptions(Goal, ColumnOptions):
                 options={self.goals[0]: None, "calibrate": "true"},
             )
         return self
+
+    @property
+    def is_tuned(self) -> bool:
+        return self.tune or self.kernel == "auto"
 
     @property
     def given(self) -> dict[str, Any]:

@@ -4,11 +4,26 @@ import os
 import sys
 import warnings
 
-from benchmarks import files, footprint, isolation, quality, serving, soak, tasks, training, trees, watching, wide
+from benchmarks import (
+    everyday,
+    files,
+    footprint,
+    isolation,
+    quality,
+    serving,
+    soak,
+    tasks,
+    training,
+    trees,
+    watching,
+    wide,
+)
 
 BENCHMARKS = {
     "linear": training.linear,
     "rbf": training.rbf,
+    "everyday": everyday.everyday,
+    "automl": everyday.automl,
     "trees": trees.trees,
     "stronger_trees": trees.stronger_trees,
     "grid": trees.grid,

@@ -18,6 +18,12 @@ _DATE_WORDS = {"date", "timestamp", "datetime"}
 _DURATION_WORDS = {
     "duration", "took", "elapsed", "length", "runtime", "lap", "pace", "wait", "delay", "spent", "dauer", "duree",
 }  # fmt: skip
+_CODE_WORDS = {"code", "zip", "zipcode", "postcode", "postal", "plz", "fips", "sku"}
+_CLASS_WORDS = {"class", "classes", "label", "category", "type", "cluster", "segment", "digit", "species", "status"}
+_QUANTITY_WORDS = {
+    "rating", "stars", "score", "quality", "count", "num", "qty", "quantity", "amount", "total", "price", "cost",
+    "sales", "units", "age", "years", "months", "days", "hours", "minutes", "visits",
+}  # fmt: skip
 TIMESTAMP_WORDS = {"at", "time", "ts", "epoch", "unix", "created", "updated", "modified"}
 YEAR_WORDS = {"year", "yr", "jahr", "annee", "ano", "anno", "jaar"}
 MONTH_WORDS = {"month", "monat", "mois", "mes", "mese", "maand"}
@@ -41,6 +47,21 @@ def suggests_identifier(name: str) -> bool:
         or parts[0] == "unnamed"
         or (len(parts) > 1 and parts[-1] in ("number", "no", "key"))
     )
+
+
+def suggests_code(name: str) -> bool:
+    """Whether its numbers name things, as ids and postcodes do."""
+    parts = words(name)
+    return suggests_identifier(name) or (bool(_CODE_WORDS.intersection(parts[-1:])) and "of" not in parts)
+
+
+def suggests_classes(name: str) -> bool:
+    return bool(_CLASS_WORDS.intersection(words(name)[-1:])) or suggests_code(name)
+
+
+def suggests_quantity(name: str) -> bool:
+    parts = words(name)
+    return not _QUANTITY_WORDS.isdisjoint(parts) or parts[:2] == ["number", "of"]
 
 
 def suggests_date(name: str) -> bool:

@@ -68,6 +68,7 @@ class Warnings(Enum):
 
     # The model may be of no use
     below_baseline = "It does no better than guessing"
+    flat_fit = "It gives nearly all rows the same score"
     class_never_predicted = "It never predicts some class"
     rare_class_missed = "It finds under half of a rare class"
 

@@ -156,6 +156,14 @@ class Date(Feature):
         cyclic = [f"{self.name}:{cycle}={phase}" for cycle in self.cycles for phase in _CYCLES[cycle]]
         return [f"{self.name}:days", *cyclic]
 
+    def coordinates(self, shares: Floats) -> Floats:
+        """The trend, and the place in each cycle as one number."""
+        if self.is_time_of_day:
+            return super().coordinates(shares)
+        sizes = [1, *(len(_CYCLES[cycle]) for cycle in self.cycles)]
+        places = np.concatenate([np.arange(1, size + 1) / size for size in sizes])
+        return np.asarray(np.repeat(np.eye(len(sizes)), sizes, axis=0) * places[:, None])
+
     @property
     def term_scaling(self) -> tuple[Floats, Floats]:
         centres, spreads = super().term_scaling

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from app.arrays import Entries, Flags, Floats, Hashes, Ints, Matrix, compressed, is_sparse, stacked
+from app.arrays import Entries, Flags, Floats, Hashes, Ints, Matrix, compressed, entries_of, is_sparse, stacked
 from app.cells.batch import Batch, Cells, ListBatch, Style, text_of
 from app.cells.custom_gaps import CustomGaps
 from app.cells.numbers import LARGEST
@@ -68,7 +68,8 @@ class Encoder:
         self.starts = np.cumsum([0, *widths[:-1]])  # each feature's first term
         self._numbers = [k for k, feature in enumerate(features) if isinstance(feature, Number)]
         self._others = [k for k, feature in enumerate(features) if not isinstance(feature, Number)]
-        self.all_numbers = not self._others
+        self._marked = [k for k in self._numbers if widths[k] > 1]  # their second term is 1 for a gap
+        self.all_numbers = not (self._others or self._marked)  # and each has one term
         self.takes_matrix = not any(feature.is_textual for feature in features)  # every input is a number
         self.has_vocabulary = any(feature.has_vocabulary for feature in features)
         is_mostly_zeros = self.width >= _SPARSE_FROM and len(features) < _SPARSE_BELOW * self.width
@@ -162,6 +163,9 @@ class Encoder:
         for k in self._others:
             entries = self.features[k].encode(rows.values[:, k], rows.cells_by_feature.get(k))
             parts.append(Entries(entries.rows, entries.columns + self.starts[k], entries.values))
+        if self._marked:
+            gaps = entries_of(np.isnan(rows.values[:, self._marked]) * 1.0)
+            parts.append(gaps._replace(columns=self.starts[self._marked][gaps.columns] + 1))
         if not self.is_sparse:
             X = np.zeros((len(rows), self.width))
             X[:, self.starts[self._numbers]] = scaled

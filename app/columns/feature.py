@@ -14,6 +14,8 @@ from app.columns.column import Column
 from app.schemas import Notice
 
 UNSEEN = -1.0  # what `read` gives for a value that training did not see
+FEW_TERMS = 8
+_COMMON = 0.01  # of the rows
 
 
 class BadCell(NamedTuple):
@@ -31,6 +33,7 @@ class FitContext:
     max_levels: int
     detects_novelty: bool
     embed: bool
+    marks_gaps: bool  # whether a number's gaps get a term of their own
 
 
 class Feature(BaseModel):
@@ -48,6 +51,7 @@ class Feature(BaseModel):
     needs_cells: ClassVar[bool] = False  # whether `encode` needs the cells themselves, beside what `read` gave
     has_range: ClassVar[bool] = True  # whether its terms are measurements, as opposed to indicators or TF-IDF
     has_vocabulary: ClassVar[bool] = False  # whether its terms are parts of a cell, which an explanation can name
+    max_coordinates: ClassVar[int] = 32  # of its terms, that a blend's nonlinear parts see as they are
     # Words for messages.
     drift_noun: ClassVar[str] = "values"  # what `drift_values` gives
     unseen_noun: ClassVar[str] = "unseen values"  # and what it marks as unseen
@@ -115,6 +119,15 @@ class Feature(BaseModel):
     def needs_one_vs_rest(self, class_pairs: int) -> bool:
         """Whether it has too many terms for a row of W for each pair of classes."""
         return False
+
+    def coordinates(self, shares: Floats) -> Floats:
+        """Terms x the few dense coordinates that stand for them. `shares` is how often each term is not zero."""
+        commonest = np.argsort(-shares, kind="stable")[: self.max_coordinates]
+        if self.width == 2 and shares.sum() == 1:
+            commonest = commonest[:1]  # the other one says the same
+        elif self.width > FEW_TERMS:
+            commonest = commonest[shares[commonest] >= _COMMON]
+        return np.equal.outer(np.arange(self.width), commonest) * 1.0
 
     def work_per_byte(self, comparisons: int) -> float:
         """The estimated multiplications for each byte of a request, beyond what a number column costs.

@@ -1,4 +1,4 @@
-"""The number kind: one scaled term, with gaps filled by the training median."""
+"""The number kind: one scaled term, with gaps filled by the training median, and perhaps a term that marks them."""
 
 import math
 import re
@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
-from app.arrays import Entries, Floats
+from app.arrays import Entries, Floats, entries_of
 from app.cells import numbers
 from app.cells.batch import NUMBER_TYPES, Cell, Style, shown, text_of
 from app.cells.numbers import read_number
@@ -23,6 +23,7 @@ from app.schemas import Notice
 _MEDIAN_SAMPLE = 20_000
 _AMBIGUOUS_POINT = re.compile(r"[-+]?[1-9]\d{0,2}\.\d{3}")  # 1.234 may mean 1234 if training had decimal commas
 _MAX_WORDS = 100
+_MIN_MARKED_GAPS = 10
 _SENTINELS = (-99, -999, -9999, -99999, -999.9, -999.25, 999, 9999, 99999, 999999, 999.9)
 
 
@@ -39,6 +40,7 @@ class Number(Feature):
     percent: bool = False  # whether its values were written as 70%
     is_fraction: bool = False  # whether they were a spreadsheet's percentages, which hold 0.7 for 70%
     ticks: bool = False  # whether it is a flag, with one number or a blank in each row, so that a gap means 0
+    marks_gaps: bool = False  # whether a second term is 1 for a gap, as a gap often says something itself
     unit: str = ""
     decimal: str = "."
     gap_words: list[str] | None  # stray words that were gaps in training; None means that any word is
@@ -73,6 +75,7 @@ class Number(Feature):
             percent=column.hundred_percent == 100,
             is_fraction=column.hundred_percent == 1,
             ticks=ticks,
+            marks_gaps=context.marks_gaps and not ticks and len(values) - len(known) >= _MIN_MARKED_GAPS,
             unit=column.unit,
             decimal=column.style.decimal or ".",
             gap_words=sorted(column.words) if len(column.words) <= _MAX_WORDS else None,
@@ -138,15 +141,19 @@ class Number(Feature):
 
     def encode(self, values: Floats, cells: Any) -> Entries:
         scaled = (np.where(np.isnan(values), self.fill, values) - self.centre) / self.spread
-        return Entries(np.arange(len(values)), np.zeros(len(values), dtype=np.intp), scaled)
+        return entries_of(np.column_stack([scaled, np.isnan(values)])[:, : self.width])
 
     @property
     def terms(self) -> list[str]:
-        return [self.name]
+        return [self.name, f"{self.name}=?"] if self.marks_gaps else [self.name]
+
+    @property
+    def file_format(self) -> int:
+        return 3 if self.marks_gaps else super().file_format
 
     @property
     def term_scaling(self) -> tuple[Floats, Floats]:
-        return np.array([self.centre]), np.array([self.spread])
+        return np.array([self.centre, 0.0][: self.width]), np.array([self.spread, 1.0][: self.width])
 
     @property
     def usual_range(self) -> tuple[float, float]:
@@ -156,6 +163,8 @@ class Number(Feature):
         return max(low, -numbers.LARGEST), min(high, numbers.LARGEST)
 
     def filling(self) -> str:
+        if self.marks_gaps:
+            return "a value learned from the gaps in training"
         return "0, as an empty tick box" if self.ticks else f"the training median, {self.fill:g}"
 
     def unusual_notice(self, count: int, first: float, cells: list[str]) -> Notice:
@@ -192,6 +201,8 @@ class Number(Feature):
         return {"type": "number", "description": f"From {self.low:g} to {self.high:g} in training."}, self.fill
 
     def decode(self, terms: Floats) -> Cell:
+        if self.marks_gaps and terms[1]:
+            return None
         return float(f"{round(terms[0] + self.centre / self.spread, 11) * self.spread:.9g}")
 
 

@@ -53,6 +53,7 @@ class Text(Feature):
     needs_cells: ClassVar[bool] = True
     has_range: ClassVar[bool] = False
     has_vocabulary: ClassVar[bool] = True
+    max_coordinates: ClassVar[int] = 0
 
     type: Literal["text"] = "text"
     words: list[str]

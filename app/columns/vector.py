@@ -29,6 +29,7 @@ class Vector(Feature):
     needs_cells: ClassVar[bool] = True
     fitting_options: ClassVar[tuple[str, ...]] = ("scale",)
     is_textual: ClassVar[bool] = False
+    max_coordinates: ClassVar[int] = 300
 
     type: Literal["vector"] = "vector"
     indices: Ints  # the number in each term's name, rising

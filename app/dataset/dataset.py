@@ -29,6 +29,7 @@ class Dataset:
     auxiliary_columns: dict[str, Column]  # by option: weight, group and time
     dropped: list[Dropped]
     notices: list[Notice]
+    task_reason: str
 
 
 def load_dataset(
@@ -36,7 +37,10 @@ def load_dataset(
 ) -> Dataset:
     loaded = LoadedTable(open_table(file, options, limits), progress)
     roles = Roles(loaded, options, limits)
-    task, notices = roles.choose_task()
+    return dataset_of(loaded, roles, *roles.choose_task(), options)
+
+
+def dataset_of(loaded: LoadedTable, roles: Roles, task: Task, notices: list[Notice], options: ColumnOptions) -> Dataset:
     assigned = roles.assign(TASKS[task.name].detects_novelty)
     features = {column: role.kind for column, role in assigned.items() if role.exclusion is None}
     dropped = [Dropped(name=column.name, **vars(role.exclusion)) for column, role in assigned.items() if role.exclusion]
@@ -51,6 +55,8 @@ def load_dataset(
     y = no_targets(loaded.rows)
     if roles.target is not None:
         y, skip_notices = target_of(task).read_training(roles.target)
-        notices += skip_notices
+        notices = notices + skip_notices
     notices = loaded.table.notices + notices + role_notices(assigned, options)
-    return Dataset(loaded, task, roles.target, y, features, roles.auxiliary_columns, dropped, notices)
+    return Dataset(
+        loaded, task, roles.target, y, features, roles.auxiliary_columns, dropped, notices, roles.task_reason
+    )

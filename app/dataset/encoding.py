@@ -18,6 +18,7 @@ from app.settings import MB, TableLimits
 from app.tasks.registry import TASKS
 
 _BLOCK_CELLS = 2**18
+_MAX_AUTO_LEVELS = 10_000
 _MIN_ROWS_FOR_THREADS = 20_000  # with fewer, threads cost more than they gain
 
 
@@ -29,8 +30,10 @@ class Encoded(NamedTuple):
 def fit_encoder(
     data: Dataset, rows: Ints, weights: Floats | None, options: TrainOptions, limits: TableLimits
 ) -> Encoder:
-    max_levels = options.max_levels or limits.max_levels
-    context = FitContext(rows, weights, options.scale, max_levels, TASKS[data.task.name].detects_novelty, options.embed)
+    detects_novelty = TASKS[data.task.name].detects_novelty
+    is_auto = options.auto and not detects_novelty
+    max_levels = options.max_levels or (_levels_that_fit(data, limits) if is_auto else limits.max_levels)
+    context = FitContext(rows, weights, options.scale, max_levels, detects_novelty, options.embed, marks_gaps=is_auto)
     with ThreadPoolExecutor(_thread_count(rows, limits)) as pool:
         map_columns = pool.map if len(rows) >= _MIN_ROWS_FOR_THREADS else map
         features = list(map_columns(lambda column: data.features[column].fit(column, context), data.features))
@@ -41,6 +44,15 @@ def fit_encoder(
             "(SVM_MAX_ENCODED_WIDTH). Leave some out with `ignore`, or lower `max_levels`."
         )
     return encoder_for(features, split_list(options.missing))
+
+
+def _levels_that_fit(data: Dataset, limits: TableLimits) -> int:
+    """As many levels for each category as the limit on terms allows."""
+    levelled = sum(
+        "max_levels" in kind.fitting_options and column.distinct > limits.max_levels
+        for column, kind in data.features.items()
+    )
+    return max(limits.max_levels, min(_MAX_AUTO_LEVELS, limits.max_encoded_width // (2 * levelled or 1)))
 
 
 def read_rows(data: Dataset, encoder: Encoder, rows: Ints) -> Rows:

@@ -1,11 +1,14 @@
 """How training would read a file."""
 
+from contextlib import suppress
 from typing import IO
 
 from app.cancellation import Cancellation
 from app.codes.warnings import as_notice
 from app.columns.column import Column
 from app.columns.kinds import KINDS
+from app.dataset.column_leaks import previewed_leak_notices
+from app.dataset.dataset import dataset_of
 from app.dataset.loaded import LoadedTable
 from app.dataset.role_notices import role_notices
 from app.dataset.roles import Role, Roles
@@ -36,6 +39,9 @@ def preview_of(file: IO[bytes], options: ColumnOptions, limits: TableLimits, can
         notices += role_notices(assigned, options)
     except BadData as error:
         notices.append(as_notice(error))
+    if task and roles.target:
+        with suppress(ServiceError):  # training would say what is wrong
+            notices += previewed_leak_notices(dataset_of(loaded, roles, task, [], options), options, limits)
     return Preview(
         rows=loaded.rows,
         complete=loaded.is_complete,

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from app.cells.name_hints import label_rank, suggests_identifier
+from app.cells.name_hints import label_rank, suggests_code, suggests_identifier
 from app.codes.errors import Errors
 from app.columns.category import Category
 from app.columns.column import Column
@@ -33,6 +33,7 @@ from app.columns.number import Number
 from app.columns.text import Text
 from app.columns.time_like import is_numeric_time, is_time_like
 from app.dataset.loaded import LoadedTable
+from app.dataset.whole_numbers import quantity_or_classes
 from app.errors import quoted
 from app.options import ColumnOptions
 from app.schemas import Notice
@@ -43,6 +44,7 @@ from app.tasks.registry import TASKS, task_named
 from app.tasks.task import Task
 
 _AUXILIARY_OPTIONS = ("weight", "group", "time")
+_MIN_TEXTS = 100
 
 
 @dataclass(frozen=True)
@@ -78,6 +80,7 @@ class Roles:
         if loaded.table.weight_place is not None:
             self.auxiliary_columns.setdefault("weight", self.columns[loaded.table.weight_place])
             self._ignored.add(loaded.table.weight_place)
+        self.task_reason = ""  # a clause that says why auto=true chose the task, if it did
         self._require = loaded.table.require
         self.target = self.columns[find_column(names, options.target, "target")] if options.target else None
         self._check_no_conflicting_roles()
@@ -137,17 +140,20 @@ class Roles:
             place = self.target.position
             self._require([place])
             self.target.is_categorical = self._given_kinds.get(place) is Category or place in self._file_categories
-            is_quantity = self.target.is_continuous and not self.target.is_categorical
-            is_quantity = is_quantity or self._has_too_many_durations_for_classes(self.target)
-            task_type = task_type or TASKS["regression" if is_quantity else "classification"]
+            task_type = task_type or TASKS["regression" if self._is_quantity(self.target) else "classification"]
         assert task_type is not None
         task, task_notices = task_type.target.new_task(self.target, self._possible_targets, self._options, self._limits)
         return task, notices + task_notices
 
-    def _has_too_many_durations_for_classes(self, target: Column) -> bool:
-        if target.is_categorical or not Duration.recognises(target):
-            return False
-        return target.distinct > min(self._limits.max_classes, max(FEW, 0.9 * target.rows))
+    def _is_quantity(self, target: Column) -> bool:
+        has_too_many = target.distinct > min(self._limits.max_classes, max(FEW, 0.9 * target.rows))
+        if has_too_many and not target.is_categorical and (target.is_numbers or Duration.recognises(target)):
+            self.task_reason = f"it holds {target.distinct:,} different values"
+            return True
+        if not self._options.auto:
+            return target.is_continuous and not target.is_categorical
+        is_quantity, self.task_reason = quantity_or_classes(target, self._possible_targets)
+        return is_quantity
 
     def assign(self, detects_novelty: bool) -> dict[Column, Role]:
         """The role of each column but the target."""
@@ -170,6 +176,8 @@ class Roles:
         kind = declared or kind_of(column)
         if declared or self._label_place is not None:
             return self._role_as(kind, column, detects_novelty)
+        if self._options.auto:
+            return self._role_as(_best_kind(kind, column), column, detects_novelty)
         if kind is Number and Date.option in self._auto_options and is_numeric_time(column):
             kind = Date
         offer = offered_kind(column)
@@ -188,8 +196,9 @@ class Roles:
             return Role(kind)
         if place in self._ignored:
             return Role(kind, IGNORED, is_user_choice=True)
+        learns_from_time = self._options.auto and kind is Date
         for option, auxiliary in self.auxiliary_columns.items():
-            if auxiliary is column and not (option == "time" and is_named):
+            if auxiliary is column and not (option == "time" and (is_named or learns_from_time)):
                 return Role(kind, named_in(option), is_user_choice=True)
         exclusion = default_exclusion(column)
         if exclusion is EMPTY or (exclusion is NESTED and not kind.reads_lists):
@@ -206,7 +215,25 @@ class Roles:
             return Role(kind, TIME_LIKE)
         if exclusion is CONSTANT:
             return Role(kind, None if detects_novelty and not kind.opt_in_name else exclusion)
+        if self._options.auto and kind.opt_in_name:
+            return Role(kind)
         return Role(kind, not_requested(kind) or exclusion)
+
+
+def _best_kind(usual: type[Feature], column: Column) -> type[Feature]:
+    """The kind that auto=true takes, where a plain request would take `usual`."""
+    if offer := offered_kind(column):
+        return offer
+    if usual is Number and is_numeric_time(column):
+        return Date
+    if usual is Number and column.is_integer and suggests_code(column.name) and column.distinct > 2:
+        return Category
+    if usual is Category and not column.is_nested and column.distinct >= _MIN_TEXTS and _could_be_words(column):
+        # Words say something of a value that is new, which a category cannot.
+        texts = column.sample_texts
+        spaces = sum(text.count(" ") for text in texts) / len(texts)
+        return Text if spaces >= (0.5 if default_exclusion(column) is IDENTIFIER else 2.5) else Category
+    return usual
 
 
 def _could_be_words(column: Column) -> bool:

@@ -24,6 +24,7 @@ from app.tasks.registry import target_of
 class RowSelection:
     train: Ints  # row indices in the table
     test: Ints
+    usable: Ints  # those and any that fall on neither side of the split
     weights: Floats | None  # for every row of the table
     splitter: Splitter  # also over every row of the table
     split: Split
@@ -65,7 +66,7 @@ def select_rows(data: Dataset, options: TrainOptions, has_test_file: bool) -> Ro
     if unused := len(usable) - len(train) - len(test):
         message = f"Left out {counted(unused, 'row')} that `group` and `time` would put on different sides."
         notices.append(Warnings.rows_skipped(message, options=["group", "time"]))
-    return RowSelection(train, test, weights, splitter, split, notices)
+    return RowSelection(train, test, usable, weights, splitter, split, notices)
 
 
 def _weights(column: Column, rows: Ints) -> Floats:

@@ -4,6 +4,7 @@ import numpy as np
 
 from app.arrays import Floats
 from app.export.graph import Graph
+from app.export.machines import warped
 from app.svm.one_vs_one import pairs_by_class
 from app.tasks.answerer import Extras
 from app.tasks.classification import probability
@@ -36,6 +37,8 @@ def _probabilities(task: Classification, graph: Graph, decisions: str, winners: 
     assert task.sigmoids is not None
     count = len(task.classes)
     is_unweighted = task.class_weight == "none"
+    if task.link_warp:
+        decisions = warped(graph, decisions, task.link_warp)
     if count == 2:
         slope, offset = task.sigmoids[0]
         return _two_classes(graph, decisions, slope, offset, is_unweighted)

@@ -29,7 +29,8 @@ def add_inputs(graph: Graph, encoder: Encoder, machine: Machine) -> tuple[list[A
         detail = f"ONNX cannot read {unreadable.name!r}, a {unreadable.type} column, as the service does."
         raise Errors.not_exportable(detail, columns=[unreadable.name])
     if encoder.takes_matrix:
-        given = helper.make_tensor_value_info(graph.unused_name("input"), TensorProto.DOUBLE, ["rows", encoder.width])
+        shape: list[str | int] = ["rows", len(encoder.inputs)]
+        given = helper.make_tensor_value_info(graph.unused_name("input"), TensorProto.DOUBLE, shape)
         return [given], _matrix(graph, given.name, encoder, machine)
     inputs = []
     for feature in features:
@@ -44,10 +45,17 @@ def add_inputs(graph: Graph, encoder: Encoder, machine: Machine) -> tuple[list[A
 
 def _matrix(graph: Graph, given: str, encoder: Encoder, machine: Machine) -> str:
     """Encode the single input matrix of a model that has only number columns, or one vector."""
-    if encoder.all_numbers:
+    if isinstance(encoder.features[0], Number):
         values = _with_gaps(graph, given, False, encoder.missing)
-        filled = graph.add("Where", graph.add("IsNaN", values), encoder.fill, values)
-        return graph.add("Div", graph.add("Sub", filled, encoder.centre), encoder.spread)
+        is_gap = graph.add("IsNaN", values)
+        scaled = graph.add(
+            "Div", graph.add("Sub", graph.add("Where", is_gap, encoder.fill, values), encoder.centre), encoder.spread
+        )
+        if encoder.all_numbers:
+            return scaled
+        count = len(encoder.features)
+        order = [k + count * term for k, feature in enumerate(encoder.features) for term in range(feature.width)]
+        return graph.add("Gather", graph.add("Concat", scaled, graph.cast(is_gap), axis=1), order, axis=1)
     if encoder.width * max(machine.comparisons, len(machine.bias)) > _MAX_NUMBERS:
         raise Errors.not_exportable(f"ONNX has no sparse rows, so it would hold over {_MAX_NUMBERS:,} numbers.")
     (feature,) = encoder.features
@@ -73,8 +81,11 @@ def _with_gaps(graph: Graph, given: str, is_textual: bool, missing: tuple[str, .
 
 
 def _number(feature: Number, graph: Graph, given: str) -> str:
-    filled = graph.add("Where", graph.add("IsNaN", given), feature.fill, given)
-    return graph.add("Div", graph.add("Sub", filled, feature.centre), feature.spread)
+    is_gap = graph.add("IsNaN", given)
+    scaled = graph.add(
+        "Div", graph.add("Sub", graph.add("Where", is_gap, feature.fill, given), feature.centre), feature.spread
+    )
+    return graph.add("Concat", scaled, graph.cast(is_gap), axis=1) if feature.marks_gaps else scaled
 
 
 def _category(feature: Category, graph: Graph, given: str) -> str:

@@ -4,25 +4,53 @@ import numpy as np
 
 from app.arrays import Floats, dense
 from app.export.graph import Graph
+from app.svm.additive import AdditiveMachine
+from app.svm.blend import Blend
 from app.svm.kernels import LOWEST_EXPONENT, Kernel
+from app.svm.leaves import MAX_DEPTH, Forest, LeafMachine
 from app.svm.machine import KernelMachine, LinearMachine, Machine
 from app.svm.one_vs_one import class_pairs
 from app.svm.warp import Warp
 
 
 def add_decisions(graph: Graph, X: str, machine: Machine) -> str:
-    if isinstance(machine, LinearMachine):
-        sums = graph.add("MatMul", X, machine.weights.T)
-    else:
-        sums = _kernel_sums(graph, _warped(graph, X, machine.warp) if machine.warp else X, machine)
+    match machine:
+        case Blend():
+            coordinates = graph.add("MatMul", X, dense(machine.projection))
+            parts = [add_decisions(graph, coordinates, part) for part in machine.parts]
+            return graph.add("Sum", add_decisions(graph, X, machine.linear), *parts)
+        case LinearMachine():
+            sums = graph.add("MatMul", X, machine.weights.T)
+        case KernelMachine():
+            sums = _kernel_sums(graph, warped(graph, X, machine.warp) if machine.warp else X, machine)
+        case AdditiveMachine(pieces=pieces):
+            held = graph.add(
+                "Min", graph.add("Max", graph.add("Gather", X, pieces.terms, axis=1), pieces.lows), pieces.highs
+            )
+            sums = graph.add("MatMul", graph.add("Sub", held, pieces.lows), (machine.weights * pieces.scales).T)
+        case LeafMachine():
+            sums = graph.add(
+                "ReduceSum", graph.add("Gather", machine.values, _leaves(graph, X, machine.forest)), [1], keepdims=0
+            )
     return graph.add("Add", sums, machine.bias)
 
 
-def _warped(graph: Graph, X: str, warp: Warp) -> str:
+def _leaves(graph: Graph, X: str, forest: Forest) -> str:
+    """Rows x trees, as `Forest.leaves` gives them."""
+    shape = graph.add("Concat", graph.add("Shape", X, end=1), [len(forest.roots)], axis=0)
+    nodes = graph.add("Expand", forest.roots, shape)
+    for _ in range(MAX_DEPTH):
+        cells = graph.add("GatherElements", X, graph.add("Gather", forest.terms, nodes), axis=1)
+        is_above = graph.add("Greater", cells, graph.add("Gather", forest.thresholds, nodes))
+        nodes = graph.add("Add", graph.add("Gather", forest.first_children, nodes), graph.add("Where", is_above, 1, 0))
+    return nodes
+
+
+def warped(graph: Graph, X: str, warp: Warp) -> str:
     """`Warp.apply` as nodes. ONNX cannot interpolate, so each curve is a line plus a ReLU at each knot."""
-    warped = graph.add("Mul", X, warp.scales)
+    straight = graph.add("Mul", X, warp.scales)
     if not len(warp.bent):
-        return warped
+        return straight
     outer_slopes = warp.scales[warp.bent, None]
     steps = np.diff(warp.knots)
     slopes = np.where(steps > 0, np.diff(warp.heights) / np.where(steps > 0, steps, 1), 0.0)
@@ -33,7 +61,7 @@ def _warped(graph: Graph, X: str, warp: Warp) -> str:
     bends = graph.add("Add", bends, warp.heights[:, 0] - outer_slopes[:, 0] * warp.knots[:, 0])
     sources = np.full(len(warp.scales), len(warp.bent))
     sources[warp.bent] = np.arange(len(warp.bent))
-    return graph.add("Add", warped, graph.add("Gather", graph.add("Pad", bends, [0, 0, 0, 1]), sources, axis=1))
+    return graph.add("Add", straight, graph.add("Gather", graph.add("Pad", bends, [0, 0, 0, 1]), sources, axis=1))
 
 
 def kernel_values(graph: Graph, X: str, kernel: Kernel, vectors: Floats) -> str:

@@ -14,8 +14,11 @@ from app.model import format_1
 from app.model.baseline import Baseline
 from app.model.model import Model
 from app.schemas import Facts
+from app.svm.additive import AdditiveMachine, Pieces
+from app.svm.blend import Blend
 from app.svm.kernels import Kernel
-from app.svm.machine import KernelMachine, LinearMachine, Machine
+from app.svm.leaves import Forest, LeafMachine
+from app.svm.machine import KernelMachine, LinearMachine
 from app.svm.warp import Warp
 from app.tasks.registry import TASKS, reporter_of
 
@@ -42,7 +45,8 @@ def write(model: Model, file: IO[bytes]) -> None:
         return value.item()  # a NumPy scalar
 
     # No newer than it needs to be, so that servers of an earlier release can still use it.
-    oldest = max(feature.file_format for feature in model.encoder.features)
+    formats = [feature.file_format for feature in model.encoder.features]
+    oldest = 3 if isinstance(model.machine, Blend) else max(model.task.file_format, *formats)
     text = orjson.dumps({"format": oldest, **plain(model)}, plain, orjson.OPT_PASSTHROUGH_DATACLASS)
     np.savez(file, allow_pickle=False, manifest=np.frombuffer(text, dtype=np.uint8), **arrays)
 
@@ -87,7 +91,14 @@ def _restored(value: Any, arrays: Any) -> Any:
     return {name: _restored(item, arrays) for name, item in value.items()}
 
 
-def _machine(parts: dict[str, Any]) -> Machine:
+def _machine(parts: dict[str, Any]) -> Any:
+    """Each kind of machine is known by a field that only it has."""
+    if "projection" in parts:
+        return Blend(LinearMachine(**parts["linear"]), parts["projection"], list(map(_machine, parts["parts"])))
+    if "pieces" in parts:
+        return AdditiveMachine(Pieces(**parts["pieces"]), parts["weights"], parts["bias"])
+    if "forest" in parts:
+        return LeafMachine(Forest(**parts["forest"]), parts["values"], parts["bias"])
     if "weights" in parts:
         return LinearMachine(**parts)
     warp = parts.get("warp")

@@ -50,6 +50,7 @@ def with_threshold(model: Model, goal: Goal) -> Model:
     tally = Tally(reporter.totals)
     tally.add(results_of(task, _block_of(scores), y))
     report = reporter.report(tally, [], None if groups.max() < 0 else groups.astype(np.intp))
+    report.scored_fit = model.held_out.scored_fit
     facts.warnings += report.warnings
     report.warnings += [notice for notice in model.held_out.warnings if notice.code not in _OUTDATED]
     return replace(moved, held_out=report)

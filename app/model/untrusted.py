@@ -18,7 +18,10 @@ from app.model.baseline import FIRST_BIN, bin_names, drift_inputs
 from app.model.model import Model
 from app.options import TrainOptions
 from app.settings import MB
-from app.svm.machine import KernelMachine
+from app.svm.additive import AdditiveMachine
+from app.svm.blend import Blend
+from app.svm.leaves import NO_SPLIT, LeafMachine
+from app.svm.machine import KernelMachine, LinearMachine, Machine
 from app.tasks.answerer import Extras
 from app.tasks.classification.record import are_two_class_scores
 from app.tasks.registry import target_of
@@ -95,7 +98,7 @@ def _check_shapes(model: Model) -> None:
     _require(not model.facts.target or model.facts.target in model.columns, "the target is missing")
     _require((encoder.term_scaling[1] > 0).all(), "a column's spread is not above 0")
     outputs = model.answerer.output_count
-    _require(machine.bias.shape == (outputs,), "b does not fit the classes")
+    _check_machine(machine, width, outputs)
     _require(model.term_means.shape == model.term_deviations.shape == (width,), "the means do not fit the columns")
     _require(model.sample.shape == (len(model.sample_targets), width), "the sample does not fit the columns")
     _require(len(model.sample_targets), "the sample has no targets")
@@ -114,10 +117,40 @@ def _check_shapes(model: Model) -> None:
                 size == FIRST_BIN + len(own_names) if own_names else size > FIRST_BIN,
                 "the drift bins do not fit their names",
             )
-    if isinstance(machine, KernelMachine):
-        _check_kernel(machine, width, outputs)
-    else:
-        _require(machine.weights.shape == (outputs, width), "W does not fit the columns and the classes")
+
+
+def _check_machine(machine: Machine, width: int, outputs: int) -> None:
+    _require(machine.bias.shape == (outputs,), "b does not fit the classes")
+    match machine:
+        case LinearMachine():
+            _require(machine.weights.shape == (outputs, width), "W does not fit the columns and the classes")
+        case KernelMachine():
+            _check_kernel(machine, width, outputs)
+        case AdditiveMachine(pieces=pieces):
+            shapes = {values.shape for values in vars(pieces).values()}
+            _require(shapes == {machine.weights.shape[1:]} and _are_indices(pieces.terms, width), "a piece is cut")
+        case LeafMachine():
+            _check_leaves(machine, width, outputs)
+        case Blend():
+            _require(machine.projection.shape[0] == width, "the coordinates do not fit the columns")
+            _require(not any(isinstance(part, Blend) for part in machine.parts), "a blend holds a blend")
+            _check_machine(machine.linear, width, outputs)
+            for part in machine.parts:
+                _check_machine(part, machine.projection.shape[1], outputs)
+
+
+def _are_indices(values: Any, count: int) -> bool:
+    return bool(values.dtype.kind == "i" and values.ndim == 1 and ((values >= 0) & (values < count)).all())
+
+
+def _check_leaves(machine: LeafMachine, width: int, outputs: int) -> None:
+    forest = machine.forest
+    nodes = len(forest.terms)
+    _require(machine.values.shape == (nodes, outputs), "the leaves do not fit the classes")
+    _require(forest.thresholds.shape == forest.first_children.shape == (nodes,), "a tree is cut")
+    last_children = forest.first_children + (forest.thresholds < NO_SPLIT)
+    links = (forest.roots, forest.first_children, last_children)
+    _require(_are_indices(forest.terms, width) and all(_are_indices(own, nodes) for own in links), "a tree is cut")
 
 
 def _check_kernel(machine: KernelMachine, width: int, outputs: int) -> None:

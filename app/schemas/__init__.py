@@ -3,6 +3,7 @@
 from app.schemas.common import About, Item, Notice, Outcome, Page, Versioned
 from app.schemas.jobs import UNFINISHED, Comparison, Job, JobError, JobProgress, JobStatus
 from app.schemas.models import (
+    BlendPart,
     Certificate,
     Description,
     Dropped,
@@ -37,14 +38,16 @@ from app.schemas.reports import (
     ReliabilityBin,
     Report,
     Residual,
+    ScoredFit,
     Scores,
 )
 
 __all__ = [
-    "UNFINISHED", "About", "AnomalyReport", "AnomalyScores", "AnyReport", "Certificate", "ClassScore", "ColumnPreview",
-    "Comparison", "Confusion", "CrossValidation", "CurvePoint", "Description", "Drift", "DriftPeriod", "Dropped",
-    "Explanation", "Facts", "FeatureInfo", "FeedbackResult", "Importance", "Item", "Job", "JobError", "JobProgress",
-    "JobStatus", "Measured", "ModelSummary", "Notice", "Outcome", "Page", "Period", "Plot", "PlotPoint", "Prediction",
-    "Predictions", "Preview", "RegressionReport", "RegressionScores", "ReliabilityBin", "Report", "Residual",
-    "RowCounts", "RowPrediction", "Scores", "Shift", "Source", "Split", "Term", "Trial", "VersionSummary", "Versioned",
+    "UNFINISHED", "About", "AnomalyReport", "AnomalyScores", "AnyReport", "BlendPart", "Certificate", "ClassScore",
+    "ColumnPreview", "Comparison", "Confusion", "CrossValidation", "CurvePoint", "Description", "Drift", "DriftPeriod",
+    "Dropped", "Explanation", "Facts", "FeatureInfo", "FeedbackResult", "Importance", "Item", "Job", "JobError",
+    "JobProgress", "JobStatus", "Measured", "ModelSummary", "Notice", "Outcome", "Page", "Period", "Plot", "PlotPoint",
+    "Prediction", "Predictions", "Preview", "RegressionReport", "RegressionScores", "ReliabilityBin", "Report",
+    "Residual", "RowCounts", "RowPrediction", "ScoredFit", "Scores", "Shift", "Source", "Split", "Term", "Trial",
+    "VersionSummary", "Versioned",
 ]  # fmt: skip

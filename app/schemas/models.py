@@ -6,7 +6,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field
 
 from app.schemas.common import Notice, Outcome, Versioned, omitted_if_none
-from app.schemas.reports import CrossValidation
+from app.schemas.reports import CrossValidation, ScoredFit
 
 
 class FeatureInfo(BaseModel):
@@ -56,6 +56,16 @@ class Certificate(BaseModel):
     seconds: float
 
 
+class BlendPart(BaseModel):
+    """One of the machines that auto=true added together."""
+
+    name: str = Field(description="linear, additive, learned or leaves.")
+    share: float = Field(description="The factor on its scores. The shares add up to 1.")
+    C: float
+    rows: int = Field(description="The training rows that it was fitted to, and its certificate covers.")
+    solver: Certificate
+
+
 class Trial(BaseModel):
     kernel: str
     C: float
@@ -90,6 +100,9 @@ class Facts(BaseModel):
     data_sha256: str
     warnings: list[Notice]
     solver: Certificate
+    choices: list[str] | None = omitted_if_none()
+    parts: list[BlendPart] | None = omitted_if_none()
+    scored_fit: ScoredFit | None = omitted_if_none()
     tuning: list[Trial] | None = omitted_if_none()
     cross_validation: CrossValidation | None = omitted_if_none()
 

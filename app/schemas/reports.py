@@ -52,10 +52,18 @@ class Period(BaseModel):
     metric_value: float | None
 
 
+class ScoredFit(BaseModel):
+    """With `refit`: the earlier fit that the held-out rows scored."""
+
+    train_rows: int
+    detail: str
+
+
 class Measured(Outcome):
     total: int
     metric_baseline: float | None = Field(None, description="The metric of a model that has learned nothing.")
     cross_validation: CrossValidation | None = omitted_if_none()
+    scored_fit: ScoredFit | None = omitted_if_none()
     periods: list[Period] | None = omitted_if_none()
     warnings: list[Notice]
 

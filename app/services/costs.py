@@ -4,6 +4,7 @@ import os
 from typing import IO
 
 from app.model.model import Model
+from app.svm.blend import Blend
 from app.tasks.answerer import Extras
 
 _SECONDS_PER_MULTIPLY = 1e-9
@@ -20,6 +21,8 @@ class RowCosts:
         encoder = model.encoder
         comparisons = model.machine.comparisons + len(model.machine.bias)
         terms = len(encoder.features) if encoder.is_sparse else encoder.width
+        if isinstance(model.machine, Blend):
+            terms = model.machine.projection.shape[1]
         classes = len(model.task.labels)
         self._bytes_per_row = _BYTES_PER_CELL * len(encoder.features)
         self._answering = _SECONDS_PER_MULTIPLY * comparisons * terms

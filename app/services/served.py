@@ -1,6 +1,7 @@
 """One version in memory, ready to answer. It needs no database."""
 
 import time
+from dataclasses import fields, is_dataclass
 from functools import cached_property
 from typing import Any
 
@@ -26,11 +27,8 @@ class ServedModel:
         self.reader = row_reader_for(model)
         self.one_row = OneRow.of(model)
         self.used_at = time.monotonic()
-        machine = model.machine
         encoder = model.encoder
-        arrays = [*vars(machine).values(), model.sample, model.trained_on, model.held_out_scores]
-        if isinstance(machine, KernelMachine):
-            arrays.append(machine.vectors)  # counted twice, as the machine caches a copy for computing distances
+        arrays = [model.machine, model.sample, model.trained_on, model.held_out_scores]
         self.size = sum(map(_bytes_in, arrays)) + _BYTES_PER_COLUMN * (len(model.columns) + 10)
         self.size += _BYTES_PER_TERM * encoder.width
         self.costs = RowCosts(model)
@@ -59,4 +57,10 @@ class ServedModel:
 
 
 def _bytes_in(part: Any) -> int:
+    if isinstance(part, list):
+        return sum(map(_bytes_in, part))
+    if is_dataclass(part):
+        # A kernel machine caches a copy of its vectors for computing distances.
+        cached = [part.vectors] if isinstance(part, KernelMachine) else []
+        return _bytes_in([*(getattr(part, field.name) for field in fields(part)), *cached])
     return int(1.5 * part.data.nbytes if hasattr(part, "indptr") else getattr(part, "nbytes", 0))

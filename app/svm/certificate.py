@@ -21,6 +21,11 @@ def no_progress(fraction: float) -> None:
     """The listener for callers that do not watch."""
 
 
+def part_of(progress: Progress, number: int, parts: int) -> Progress:
+    """A progress callback for part `number`, counted from 0, of `parts` equal parts."""
+    return lambda fraction: progress((number + fraction) / parts)
+
+
 @dataclass(frozen=True)
 class Primal:
     """A primal point (stretch * w, bias), where w is the solver's own. `norm` is the length of stretch * w."""

@@ -10,12 +10,12 @@ import numpy as np
 from app.arrays import Floats, Ints, Matrix, dense, is_sparse
 from app.codes.errors import Errors
 from app.machine_limits import usable_cores
-from app.svm.certificate import Primal, Progress, Solution, no_progress
+from app.svm.certificate import Primal, Progress, Solution, no_progress, part_of
 from app.svm.kernels import Kernel
 from app.svm.machine import KernelMachine, LinearMachine, Machine
 from app.svm.one_vs_one import class_pairs
 from app.svm.problem import Problem, Problems
-from app.svm.solvers import coordinate, newton, small_pairs, smo, step_search
+from app.svm.solvers import coordinate, least_squares, newton, small_pairs, smo, step_search
 from app.svm.threads import one_blas_thread
 from app.svm.warp import Warp
 
@@ -32,6 +32,7 @@ class SolverConfig:
     warp: Warp | None = None
     threads: int | None = None
     cache_mb: int = 256
+    lift: Matrix | None = None  # for the linear kernel: the machine is fitted to X @ lift, and then takes X itself
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,7 @@ class Fit:
     support: Ints
     seconds: float
     solutions: list[Solution]  # from which a later fit of the same rows can start
+    lifted: "Fit | None" = None  # the same fit before `SolverConfig.lift` was undone
 
 
 def fit_machine(
@@ -56,15 +58,19 @@ def fit_machine(
     started = time.perf_counter()
     if config.warp:
         X = config.warp.apply(X)
+    if config.lift is not None:
+        return _fit_lifted(X, problems, config, progress, start)
     solver = _choose_solver(X, problems, config)
     is_narrow = X.shape[1] <= _DENSE_FOR_KERNELS[0] and math.prod(X.shape) <= _DENSE_FOR_KERNELS[1]
-    if solver == "step-search" or (solver == "smo" and is_narrow):
+    if solver == "step-search" or (solver in ("smo", "cholesky") and is_narrow):
         X = dense(X)
-    if config.solver in ("auto", "smo") and (fit := _fit_small_pairs(X, problems, config, progress, started)):
+    may_be_small_pairs = config.solver in ("auto", "smo") and not problems.is_squared
+    if may_be_small_pairs and (fit := _fit_small_pairs(X, problems, config, progress, started)):
         return fit
     # The matrices are small or thin, so BLAS threads would only compete with ours.
     with one_blas_thread(), np.errstate(all="ignore"):
-        solutions, weights = _solve_all(X, problems, replace(config, solver=solver), progress, start)
+        solve_all = _solve_squared if problems.is_squared else _solve_all
+        solutions, weights = solve_all(X, problems, replace(config, solver=solver), progress, start)
     objective = sum(solution.primal.objective for solution in solutions)
     if not np.isfinite(objective):
         raise Errors.overflow("The values are too large to compute with. Scale the columns.")
@@ -92,6 +98,16 @@ def fit_machine(
         seconds=time.perf_counter() - started,
         solutions=solutions,
     )
+
+
+def _fit_lifted(X: Matrix, problems: Problems, config: SolverConfig, progress: Progress, start: Fit | None) -> Fit:
+    assert config.lift is not None
+    lifted = fit_machine(
+        (X @ config.lift).sorted_indices(), problems, replace(config, lift=None), progress, start and start.lifted
+    )
+    assert isinstance(lifted.machine, LinearMachine)
+    machine = LinearMachine((config.lift @ lifted.machine.weights.T).T, lifted.machine.bias)
+    return replace(lifted, machine=machine, lifted=lifted)
 
 
 def _fit_small_pairs(
@@ -123,6 +139,8 @@ def _fit_small_pairs(
 
 
 def _choose_solver(X: Matrix, problems: Problems, config: SolverConfig) -> str:
+    if problems.is_squared:
+        return "conjugate-gradients" if config.kernel.name == "linear" else "cholesky"
     if config.solver == "step-search" and problems.count > 1:
         raise Errors.invalid_option(
             "step-search takes two classes, and there are more. Use solver=auto.", options={"solver": "auto"}
@@ -177,6 +195,36 @@ def _solve_all(
     return solutions, weights
 
 
+def _solve_squared(
+    X: Matrix, problems: Problems, config: SolverConfig, progress: Progress, start: Fit | None
+) -> tuple[list[Solution], Floats | None]:
+    """As `_solve_all`. Problems of the same rows are solved together."""
+    numbers = list(range(problems.count))
+    groups = [numbers] if problems.classes is None else [[number] for number in numbers]
+    solutions = []
+    weights: list[Floats] = []
+    for place, group in enumerate(groups):
+        own = list(map(problems.make, group))
+        rows = X if own[0].rows is None else X[own[0].rows]
+        targets = np.column_stack([problem.y * problem.margins for problem in own])
+        report = part_of(progress, place, len(groups))
+        if config.kernel.name == "linear":
+            guess = start.machine.weights[group].T if start and isinstance(start.machine, LinearMachine) else None
+            solved = least_squares.solve_linear(rows, targets, own[0].C, config.tolerance, report, guess)
+        else:
+            threads = config.threads or usable_cores()
+            solved = least_squares.solve_kernel(
+                rows, config.kernel, targets, own[0].C, config.tolerance, report, threads
+            )
+        weights += [] if solved.weights is None else [solved.weights]
+        for k, problem in enumerate(own):
+            primal = Primal(1.0, float(solved.bias[k]), float(solved.objectives[k]), math.sqrt(solved.squared_norms[k]))
+            steps = 0 if k else solved.steps
+            solutions.append(Solution(primal, solved.multipliers[:, k] * problem.y, None, float(solved.gaps[k]), steps))
+    progress(1.0)
+    return solutions, np.hstack(weights).T if weights else None
+
+
 def _solve(X: Matrix, problem: Problem, config: SolverConfig, progress: Progress, start: Solution | None) -> Solution:
     is_positive = problem.y > 0
     if problem.total == 0 and not (problem.C @ is_positive > 0 and problem.C @ ~is_positive > 0):
@@ -218,6 +266,6 @@ def _kernel_machine(
     else:
         coefficients = np.zeros((len(kept), problems.n_classes - 1))
         for (earlier, later), (rows, values) in zip(class_pairs(problems.n_classes), duals, strict=True):
-            coefficients[place[rows], np.where(values > 0, earlier, later - 1)] = values
+            coefficients[place[rows], np.where(classes[rows] == later, earlier, later - 1)] = values
     counts = np.bincount(classes[kept], minlength=problems.n_classes)
     return KernelMachine(config.kernel, X[kept], counts, coefficients, bias, config.warp)

@@ -20,7 +20,7 @@ from app.svm.threads import one_blas_thread
 from app.svm.warp import KernelSpace, Warp
 
 _SIGNAL, _NOISE, _SMOOTHNESS, _OVERALL = range(-4, 0)  # the places of the shared parameters
-_STEPS = 300
+STEPS = 300
 _BATCH = 400
 _LEARNING_RATE = 0.12
 # The strength of a Student-t prior on each log weight and log stretch. Its heavy tails allow a few large changes.
@@ -31,7 +31,7 @@ _JUMP_WINDOW = 40  # rows on each side of a change point
 _SCREENED_FROM = 100  # terms
 
 
-def learn(X: Matrix, targets: Floats, seed: int, heartbeat: Callable[[], None]) -> KernelSpace:
+def learn(X: Matrix, targets: Floats, seed: int, heartbeat: Callable[[], None], steps: int = STEPS) -> KernelSpace:
     """`targets` are standardised columns. `heartbeat` is called at every step, and may raise."""
     if not rank_warp.can_be_warped(X):
         return rank_warp.laplace_space(X)
@@ -42,13 +42,14 @@ def learn(X: Matrix, targets: Floats, seed: int, heartbeat: Callable[[], None]) 
     X = X[:, kept]
     with one_blas_thread():
         space = _Space(X, targets, np.random.default_rng(seed))
-        for step in range(_STEPS):
+        for step in range(steps):
             heartbeat()
-            space.improve(step)
+            space.improve(step, steps)
     warp = space.warp()
     scales = np.zeros(width)
     scales[kept] = warp.scales
-    return KernelSpace("matern", coef0=space.smoothness, warp=replace(warp, scales=scales, bent=kept[warp.bent]))
+    warp = replace(warp, scales=scales, bent=kept[warp.bent])
+    return KernelSpace("matern", coef0=space.smoothness, warp=warp, noise=space.noise)
 
 
 def _screened_terms(X: Floats, targets: Floats) -> Ints:
@@ -146,6 +147,10 @@ class _Space:
     def smoothness(self) -> float:
         return 1 / (1 + math.exp(-self._parameters[_SMOOTHNESS]))
 
+    @property
+    def noise(self) -> float:
+        return math.exp(self._parameters[_NOISE] - self._parameters[_SIGNAL])
+
     def _weights_and_rises(self) -> tuple[Floats, Floats]:
         weights, stretches, _ = np.split(np.exp(self._parameters), self._block_ends)
         weights = weights * math.exp(self._parameters[_OVERALL])
@@ -177,7 +182,7 @@ class _Space:
         distances = self._lengths - 2 * centres @ self._all_warped.T
         return np.unique(np.argpartition(distances, _BATCH // 8, axis=1)[:, : _BATCH // 8])
 
-    def improve(self, step: int) -> None:
+    def improve(self, step: int, steps: int) -> None:
         """Take one Adam step."""
         gradient = self._gradient(self._batch(step))
         if gradient is None:
@@ -188,7 +193,7 @@ class _Space:
         direction = (
             self._momentum / (1 - 0.85 ** (step + 1)) / (np.sqrt(self._variance / (1 - 0.97 ** (step + 1))) + 0.02)
         )
-        self._parameters -= _LEARNING_RATE * min(1, 2.5 * (1 - step / _STEPS)) * direction
+        self._parameters -= _LEARNING_RATE * min(1, 2.5 * (1 - step / steps)) * direction
         self._parameters[_NOISE] = max(self._parameters[_NOISE], self._parameters[_SIGNAL] - 8)
 
     def _gradient(self, rows: Ints) -> Floats | None:

@@ -5,7 +5,7 @@ With several classes the outputs are the pairs of `one_vs_one`.
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Protocol, Self
 
 import numpy as np
 
@@ -20,6 +20,24 @@ _BLOCK_VALUES = 2**19
 _THREADED_FROM = 2**20  # kernel values
 
 
+class Machine(Protocol):
+    @property
+    def bias(self) -> Floats: ...
+
+    @property
+    def comparisons(self) -> int:
+        """How many vectors a row is compared with, as a measure of its cost."""
+
+    def decide(self, X: Matrix) -> Floats:
+        """Rows x outputs."""
+
+    def explain(self, X: Floats, average: Floats, outputs: Ints) -> tuple[Floats, Floats]:
+        """For one output of each row: the average row's value, and what each term adds to that."""
+
+    def rescaled(self, factor: float, shift: float) -> Self:
+        """A machine whose decision values are factor * value + shift."""
+
+
 @dataclass(frozen=True)
 class LinearMachine:
     weights: Floats  # outputs x terms
@@ -27,7 +45,6 @@ class LinearMachine:
 
     @property
     def comparisons(self) -> int:
-        """How many vectors a row is compared with, as a measure of its cost. W counts as one."""
         return 1
 
     def decide(self, X: Matrix) -> Floats:
@@ -40,12 +57,10 @@ class LinearMachine:
         return np.ascontiguousarray(self.weights.T)  # no copy for a sparse model, which is stored this way
 
     def explain(self, X: Floats, average: Floats, outputs: Ints) -> tuple[Floats, Floats]:
-        """For one output of each row: the average row's value, and what each term adds to that."""
         weights = self.weights[outputs]
         return weights @ average + self.bias[outputs], weights * (X - average)
 
     def rescaled(self, factor: float, shift: float) -> Self:
-        """A machine whose decision values are factor * value + shift."""
         return replace(self, weights=self.weights * factor, bias=self.bias * factor + shift)
 
 
@@ -65,7 +80,6 @@ class KernelMachine:
 
     @property
     def comparisons(self) -> int:
-        """How many vectors a row is compared with, as a measure of its cost."""
         return max(1, len(self.coefficients))
 
     @cached_property
@@ -128,9 +142,7 @@ class KernelMachine:
         return decisions
 
     def explain(self, X: Floats, average: Floats, outputs: Ints) -> tuple[Floats, Floats]:
-        """For one output of each row: the average row's value, and what each term adds to that.
-
-        A kernel's argument is a sum over terms. Each kernel value's change is shared among the terms in
+        """A kernel's argument is a sum over terms. Each kernel value's change is shared among the terms in
         proportion to their changes of that sum, so the shares add up exactly.
         """
         if self.warp:
@@ -152,9 +164,6 @@ class KernelMachine:
 
     def rescaled(self, factor: float, shift: float) -> Self:
         return replace(self, coefficients=self.coefficients * factor, bias=self.bias * factor + shift)
-
-
-Machine = LinearMachine | KernelMachine
 
 
 def rows_per_block(machine: Machine) -> int:

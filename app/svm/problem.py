@@ -3,6 +3,8 @@
     minimise  1/2 |w|^2 + sum_i C_i max(0, margin_i - y_i (w . x_i + b)) + total * b
 
 Its dual has a multiplier for each i, with 0 <= alpha_i <= C_i and sum_i alpha_i y_i = total.
+
+With squared loss, each max(0, ...) is (...)^2 instead, and the multipliers have no bounds.
 """
 
 from collections.abc import Callable
@@ -42,6 +44,7 @@ class Problems:
     classes: Ints | None = None  # each row's class, if the outputs are the class pairs
     n_classes: int = 1
     costs: Floats | None = None  # each row's C, if the outputs are the class pairs
+    is_squared: bool = False  # if so, problems of the same rows must have the same C
 
 
 def class_problems(codes: Ints, n_classes: int, C: Floats, against_rest: bool = False) -> Problems:
@@ -72,6 +75,10 @@ def svr_problems(targets: Floats, C: Floats, epsilon: float) -> Problems:
     sides = np.repeat([1.0, -1.0], len(targets))
     problem = Problem(sides, np.tile(C, 2), sides * np.tile(targets, 2) - epsilon, is_doubled=True)
     return Problems(1, lambda _: problem)
+
+
+def least_squares_problems(targets: Floats, C: Floats) -> Problems:
+    return Problems(1, lambda _: Problem(np.ones(len(targets)), C, targets), is_squared=True)
 
 
 def one_class_problems(weights: Floats, nu: float) -> Problems:

@@ -46,12 +46,14 @@ class TaskType:
 TASKS = {
     "classification": TaskType(
         Classification, ClassTarget, ClassTrainer, ClassAnswerer, ClassReporter,
-        options=("class_weight", "positive", "threshold", "min_recall", "min_precision", "tune", "C", "calibrate"),
+        options=(
+            "class_weight", "positive", "threshold", "min_recall", "min_precision", "loss", "tune", "C", "calibrate",
+        ),
         metrics=("accuracy", "balanced_accuracy", "f1", "roc_auc", "average_precision", "log_loss"),
     ),
     "regression": TaskType(
         Regression, QuantityTarget, RegressionTrainer, RegressionAnswerer, RegressionReporter,
-        options=("epsilon", "tune", "C", "calibrate"),
+        options=("epsilon", "loss", "tune", "C", "calibrate"),
         metrics=("rmse", "mae"),
     ),
     "anomaly": TaskType(

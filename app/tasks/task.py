@@ -21,6 +21,11 @@ class Task(BaseModel):
     metric: str
 
     @property
+    def file_format(self) -> int:
+        """The oldest format of model file whose readers would answer rightly with it."""
+        return 2
+
+    @property
     def labels(self) -> list[str]:
         """The labels that its answers can have."""
         return []

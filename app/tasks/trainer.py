@@ -33,6 +33,19 @@ class Trainer(TaskPart[TaskT], ABC):
     @abstractmethod
     def problems(self, y: Targets, weights: Floats | None, C: float) -> Problems: ...
 
+    def for_blend(self) -> tuple[TaskT, TaskT]:
+        """The task as a blend serves it, and as its parts are fitted."""
+        task = self.task.model_copy(update={"loss": "squared"})
+        return task, task
+
+    def even_score(self) -> float:
+        """Once calibrated: the score at which two classes are equally likely. A blend is shifted to put it at 0."""
+        return 0.0
+
+    def with_useful_labels(self) -> tuple[TaskT, list[str]]:
+        """Once calibrated: the task with any threshold that auto=true adds, and sentences that say why."""
+        return self.task, []
+
     def in_target_units(self, machine: Machine) -> Machine:
         """The solvers' machine, with any scaling that `problems` did undone."""
         return machine

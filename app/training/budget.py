@@ -1,24 +1,12 @@
-"""Planning a job by the clock: how many rows the final fit can afford, and what had to be cut."""
+"""A job's deadline, and what had to be cut to meet it."""
 
 import math
 import time
 from collections.abc import Callable
-from typing import NamedTuple
 
-import numpy as np
-
-from app.codes.errors import Errors
 from app.codes.warnings import Warnings
 from app.schemas import Notice
-from app.svm.certificate import Progress, no_progress
-from app.svm.fit import Fit
-from app.training.fitting import Candidate, Fitter, Sample, decide_in_blocks
-
-_FIRST_ROWS = 2000
-_GROWTH = 3
-_MIN_GROWTH_FOR_REFIT = 1.25
-_ROWS_TO_TIME_DECISIONS = 1000
-_FORECAST_FROM = 60_000  # rows; a smaller kernel fit is over before a forecast would help
+from app.svm.certificate import Progress
 
 
 class OutOfTimeError(Exception):
@@ -28,9 +16,9 @@ class OutOfTimeError(Exception):
 class Budget:
     """A job's deadline, and what was cut short to meet it. With no `seconds`, there is no deadline."""
 
-    def __init__(self, seconds: float | None) -> None:
+    def __init__(self, seconds: float | None, started: float) -> None:
         self.seconds = seconds
-        self._end = time.monotonic() + (seconds or math.inf)
+        self._end = started + (seconds or math.inf)
         self.cuts: list[str] = []  # clauses for the warning, each naming something that was cut short
 
     @property
@@ -41,7 +29,9 @@ class Budget:
     def notices(self) -> list[Notice]:
         if not self.cuts:
             return []
-        message = f"To end in about {self.seconds:g} s, {'; '.join(self.cuts)}. A larger `budget` cuts less."
+        message = (
+            f"To end in about {self.seconds:g} s, {'; '.join(dict.fromkeys(self.cuts))}. A larger `budget` cuts less."
+        )
         return [Warnings.budget_cut(message)]
 
 
@@ -57,83 +47,8 @@ def stopping_after(seconds: float, progress: Progress) -> Progress:
     return checked_progress
 
 
-class TimedFit(NamedTuple):
-    """A fit of some of the rows, with the time that its machine takes to compute one row's decision values."""
-
-    sample: Sample
-    fit: Fit
-    seconds_per_decision: float
-
-    def forecast_seconds(self, rows: int, decisions: int, exponent: float) -> float:
-        """The time to fit `rows` rows and then predict `decisions` rows, if fit time grows as rows ** exponent."""
-        growth = rows / len(self.sample.y)
-        # A kernel machine gains support vectors with its rows, so its decisions slow down too. A linear one's do not.
-        return float(
-            self.fit.seconds * growth**exponent + decisions * self.seconds_per_decision * growth ** (exponent > 1.2)
-        )
-
-
-def _timed_fit(fitter: Fitter, candidate: Candidate, sample: Sample, rows: int, progress: Progress) -> TimedFit:
-    subsample = sample.take(sample.splitter.sample(rows))
-    fit = fitter.fit(candidate, subsample, progress)
-    probe = subsample.take(np.arange(min(_ROWS_TO_TIME_DECISIONS, len(subsample.y))))
-    started = time.perf_counter()
-    for _ in decide_in_blocks(candidate.task, fit, probe):
-        pass
-    return TimedFit(subsample, fit, (time.perf_counter() - started) / len(probe.y))
-
-
-def fit_growing_samples(
-    fitter: Fitter, candidate: Candidate, sample: Sample, seconds: float, decisions: int, progress: Progress
-) -> list[TimedFit]:
-    """Fit ever larger subsamples until all rows are used or `seconds` run out, and return the last one or two fits.
-
-    Time is kept back to predict `decisions` rows afterwards. The first fit is finished however long it takes.
-    """
-    end = time.monotonic() + seconds
-    total = len(sample.y)
-    exponent = 1.1 if candidate.kernel == "linear" else 2.0
-
-    def report(fraction: float) -> None:
-        progress(min(max(1 - (end - time.monotonic()) / max(seconds, 1e-3), 0.0), 1.0))
-
-    fits = [_timed_fit(fitter, candidate, sample, _FIRST_ROWS, report)]
-    while (rows := len(fits[-1].sample.y)) < total:
-        left = end - time.monotonic()
-        affordable = _largest_affordable(
-            lambda n: fits[-1].forecast_seconds(n, decisions, exponent) < 0.85 * left,  # noqa: B023
-            rows,
-            total,
-        )
-        if affordable < min(total, _MIN_GROWTH_FOR_REFIT * rows):
-            break
-        # A forecast far beyond the last fit's size is unreliable, so a smaller fit comes first.
-        wanted = affordable if affordable <= 2 * _GROWTH * rows else _GROWTH * rows
-        try:
-            fits.append(_timed_fit(fitter, candidate, sample, wanted, stopping_after(1.1 * left, report)))
-        except OutOfTimeError:
-            break
-        if len(fits[-1].sample.y) <= rows:
-            break
-    return fits[-2:]
-
-
-def _largest_affordable(is_affordable: Callable[[int], bool], low: int, high: int) -> int:
+def largest_affordable(is_affordable: Callable[[int], bool], low: int, high: int) -> int:
     while low < high:
         middle = (low + high + 1) // 2
         low, high = (middle, high) if is_affordable(middle) else (low, middle - 1)
     return low
-
-
-def check_forecast(fitter: Fitter, candidate: Candidate, sample: Sample, time_limit: float) -> None:
-    """Refuse a large kernel fit if two small timed fits forecast that it would take over twice `time_limit`."""
-    if candidate.kernel == "linear" or len(sample.y) < _FORECAST_FROM:
-        return
-    small, large = (_timed_fit(fitter, candidate, sample, rows, no_progress) for rows in (3000, 12_000))
-    exponent = min(max(math.log(large.fit.seconds / small.fit.seconds, 4), 1.0), 2.0)
-    forecast = large.forecast_seconds(len(sample.y), 0, exponent)
-    if forecast > 2 * time_limit:
-        raise Errors.time_limit(
-            f"Fitting all {len(sample.y):,} rows with kernel={candidate.kernel} would take about {forecast:,.0f} s, "
-            f"and time_limit is {time_limit:g} s. Give `budget` for the best model in that time, or raise time_limit."
-        )

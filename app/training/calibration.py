@@ -4,16 +4,16 @@ from collections.abc import Callable
 
 import numpy as np
 
-from app.arrays import Floats, Ints
+from app.arrays import Floats
 from app.errors import BadData
-from app.svm.certificate import Progress
+from app.svm.certificate import Progress, part_of
 from app.svm.fit import Fit
 from app.tasks.metrics import Results, joined, subset
 from app.tasks.registry import trainer_of
 from app.tasks.task import Task
 from app.training.budget import OutOfTimeError
-from app.training.fitting import Candidate, Fitter, Sample, decide_in_blocks, results_on
-from app.training.stages import part_of
+from app.training.fitting import Candidate, Fitter, decide_in_blocks, results_on
+from app.training.sample import Sample
 
 FOLDS = 5
 _CROSS_PARTS = 4
@@ -23,9 +23,14 @@ _MAX_ROWS = 50_000  # of one fold
 
 
 def calibrate(
-    fitter: Fitter, candidate: Candidate, sample: Sample, final: Fit, read: Callable[[Ints], Floats], progress: Progress
+    fitter: Fitter,
+    candidate: Candidate,
+    sample: Sample,
+    final: Fit,
+    read: Callable[[Sample], Floats],
+    progress: Progress,
 ) -> Task:
-    """`read` gives the values of some of the table's rows."""
+    """`read` gives the values of a sample's rows."""
     task = candidate.task
     trainer = trainer_of(task)
     if trainer.calibrates_on_training_rows:
@@ -47,11 +52,11 @@ def calibrate(
             continue  # step-search may find nothing on a fold
         test = fold.test[:: 1 + len(fold.test) // _MAX_ROWS]
         held = sample.take(test)
-        inputs += [_inputs_of(task, fit, held, read(held.rows))]
+        inputs += [_inputs_of(task, fit, held, read(held))]
         seen = np.append(seen, test)
     if not inputs:
         # With no fold to spare, the task gets no rows, and falls back on what it would assume.
-        block, y = next(decide_in_blocks(task, final, sample, read(sample.rows)))
+        block, y = next(decide_in_blocks(task, final, sample, read(sample)))
         inputs = [trainer.calibration_inputs(block, y)[:0]]
     weights = None if sample.weights is None else sample.weights[seen]
     return trainer.calibrate(np.concatenate(inputs), sample.y[seen], weights, final.machine)

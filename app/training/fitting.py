@@ -6,50 +6,31 @@ from functools import partial
 
 import numpy as np
 
-from app.arrays import Floats, Ints, Matrix
-from app.dataset.dataset import Dataset
-from app.dataset.selection import RowSelection
-from app.dataset.splits import Splitter
-from app.machine_limits import usable_cores
+from app.arrays import Floats, Matrix
+from app.codes.errors import Errors
+from app.columns.encoder import Encoder
+from app.machine_limits import usable_cores, usable_memory
 from app.options import TrainOptions
-from app.settings import TableLimits
+from app.settings import MB, TableLimits
 from app.svm.certificate import Progress
 from app.svm.fit import Fit, SolverConfig, fit_machine
 from app.svm.kernels import KERNELS, Kernel
 from app.svm.machine import rows_per_block
+from app.svm.solvers.kernel_matrix import factor_bytes
 from app.svm.warp import KernelSpace, Warp
 from app.tasks.answerer import RowBlock
 from app.tasks.metrics import Results, joined
 from app.tasks.registry import results_of, trainer_of
 from app.tasks.target import Targets
 from app.tasks.task import Task
-
-
-@dataclass(frozen=True)
-class Sample:
-    """Encoded rows with their targets."""
-
-    X: Matrix
-    y: Targets
-    weights: Floats | None
-    splitter: Splitter
-    rows: Ints  # their row indices in the table
-
-    @classmethod
-    def of(cls, X: Matrix, data: Dataset, chosen: RowSelection, rows: Ints) -> "Sample":
-        return cls(X, data.y[rows], chosen.weights_of(rows), chosen.splitter.take(rows), rows)
-
-    def take(self, rows: Ints) -> "Sample":
-        if len(rows) == len(self.y):
-            return self
-        weights = None if self.weights is None else self.weights[rows]
-        return Sample(self.X[rows], self.y[rows], weights, self.splitter.take(rows), self.rows[rows])
+from app.training.sample import Sample
+from app.training.shared_words import shared_words
 
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
     task: Task
-    kernel: str
+    kernel: str  # `auto` for a blend
     gamma: float | str  # for the laplace and learned kernels, `scale` means the gamma fitted with their space
     C: float
 
@@ -60,6 +41,7 @@ class Fitter:
         self._limits = limits
         self.threads = limits.fit_threads or usable_cores()
         self._spaces: dict[tuple[str, bytes], KernelSpace] = {}
+        self._lifts: dict[Encoder, Matrix | None] = {}
 
     def config(
         self, candidate: Candidate, sample: Sample, progress: Progress, tolerance: float | None = None
@@ -68,7 +50,13 @@ class Fitter:
         kernel, warp = self._kernel(candidate, sample, progress)
         tolerance = tolerance or options.tolerance or KERNELS[candidate.kernel].tolerance
         solver = options.solver if candidate.kernel == "linear" else "auto"
-        return SolverConfig(kernel, tolerance, solver, warp, self.threads, self._limits.kernel_cache_mb)
+        lift = self._shared_words(sample) if options.auto and candidate.kernel == "linear" else None
+        return SolverConfig(kernel, tolerance, solver, warp, self.threads, self._limits.kernel_cache_mb, lift)
+
+    def _shared_words(self, sample: Sample) -> Matrix | None:
+        if sample.encoder not in self._lifts:
+            self._lifts[sample.encoder] = shared_words(sample)
+        return self._lifts[sample.encoder]
 
     def _kernel(self, candidate: Candidate, sample: Sample, progress: Progress) -> tuple[Kernel, Warp | None]:
         options = self._options
@@ -98,7 +86,18 @@ class Fitter:
     ) -> Fit:
         config = self.config(candidate, sample, progress, tolerance)
         problems = trainer_of(candidate.task).problems(sample.y, sample.weights, candidate.C)
+        if problems.is_squared and candidate.kernel != "linear":
+            self._check_factor_fits(len(problems.make(0).y))
         return fit_machine(sample.X, problems, config, progress, start)
+
+    def _check_factor_fits(self, rows: int) -> None:
+        limit = self._limits.fit_memory_mb or usable_memory() // MB // 2
+        if (needed := factor_bytes(rows) // MB) > limit:
+            raise Errors.out_of_memory(
+                f"loss=squared with a kernel needs {needed:,} MB for {rows:,} rows, and has {limit:,} MB. "
+                "Give loss=hinge, or auto=true with no `kernel`.",
+                options={"loss": "hinge", "auto": "true", "kernel": None},
+            )
 
 
 def decide_in_blocks(

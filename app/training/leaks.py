@@ -6,16 +6,12 @@ from app.arrays import Flags, Hashes, Ints
 from app.cells.name_hints import suggests_identifier
 from app.codes.warnings import Warnings
 from app.columns.column import Column
-from app.columns.encoder import Encoder
 from app.columns.text import Text
 from app.dataset.dataset import Dataset
-from app.dataset.encoding import read_rows
 from app.errors import counted
 from app.schemas import Notice
 from app.tasks.registry import target_of
 
-_MAX_SAMPLED_ROWS = 5000
-_MIN_ROWS = 20
 _MIN_GROUPS = 20
 _MAX_COLUMNS_CHECKED = 200
 
@@ -32,18 +28,6 @@ def repeat_notices(is_repeat: Flags) -> list[Notice]:
         "training row, which can flatter the score."
     )
     return [Warnings.duplicate_rows(message)] if count else []
-
-
-def column_leak_notices(data: Dataset, encoder: Encoder, train: Ints) -> list[Notice]:
-    """Warn of features that give the target away, judging by a sample of the training rows."""
-    if len(train) < _MIN_ROWS or len(encoder.features) == 1:
-        return []
-    rng = np.random.default_rng(0)
-    count = min(len(train), _MAX_SAMPLED_ROWS, max(200, 2**21 // len(encoder.features)))
-    rows = np.sort(rng.choice(train, count, replace=False))
-    # Shuffled, so that rows with equal values are not neighbours merely by file order.
-    order = rng.permutation(count)
-    return target_of(data.task).leak_notices(read_rows(data, encoder, rows).values[order], encoder, data.y[rows][order])
 
 
 def group_leak_notices(data: Dataset, train: Ints, test: Ints) -> list[Notice]:

@@ -1,45 +1,46 @@
-"""The whole of training: read, split, encode, tune, solve, calibrate and score."""
+"""The whole of training: read, split, encode, tune, solve, calibrate, score and refit."""
 
 import hashlib
-import math
+import time
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import IO
+from typing import IO, NamedTuple
 
 import numpy as np
 
-from app.arrays import Floats, Hashes, Ints, is_sparse, moments
+from app.arrays import Hashes, Ints, is_sparse, moments
 from app.codes.errors import Errors
 from app.codes.warnings import Warnings
-from app.columns.encoder import Encoder
 from app.columns.input_warnings import InputWarnings
 from app.columns.text import Text
+from app.dataset.column_leaks import column_leak_notices
 from app.dataset.dataset import load_dataset
 from app.dataset.encoding import encode, fit_encoder, read_rows
 from app.dataset.selection import select_rows
+from app.errors import counted
 from app.model.baseline import Baseline
 from app.model.compatibility import replacement_notices
 from app.model.model import Model
 from app.options import TrainOptions
-from app.schemas import Certificate, Comparison, CrossValidation, Facts, Notice, RowCounts, Trial
+from app.schemas import Comparison, CrossValidation, Facts, Notice, RowCounts, ScoredFit
 from app.settings import TableLimits
-from app.svm.fit import Fit
-from app.svm.kernels import KERNELS
-from app.svm.machine import KernelMachine
 from app.tasks.answerer import Extras
 from app.tasks.classification.threshold import check_not_flat
 from app.tasks.metrics import Results, joined
-from app.tasks.registry import TASKS, check_task_options, target_of, trainer_of
-from app.tasks.task import Task
-from app.training import leaks
+from app.tasks.registry import check_task_options, target_of, trainer_of
+from app.training import auto
+from app.training.blend.method import BlendMethod
 from app.training.budget import Budget, OutOfTimeError, stopping_after
 from app.training.comparison import ActiveVersion, compare
 from app.training.copies import copy_groups, has_many_repeats
 from app.training.cross_validation import CrossValidator
-from app.training.final_fit import ENOUGH_ROWS, FinalFit, FittedTask
-from app.training.fitting import Candidate, Fitter, Sample
+from app.training.facts import certificate_of, convergence_notices, parts_of, resolved_options, sampling_cuts
+from app.training.flatness import flat_fit_notices
 from app.training.held_out import HeldOut
+from app.training.method import ENOUGH_ROWS, Fitted
+from app.training.one_machine import OneMachine
+from app.training.sample import Sample
 from app.training.stages import StageListener, Stages
-from app.training.tuning import Race
 from app.training.unused_options import unused_option_notices
 
 _BASELINE_ROWS = 10_000
@@ -67,6 +68,14 @@ def train(
     return _Training(file, test_file, options, limits, report).run(active)
 
 
+class _Encoded(NamedTuple):
+    """Some rows, with an encoder that was fitted to them."""
+
+    sample: Sample
+    fingerprints: Hashes
+    input_warnings: InputWarnings
+
+
 class _Training:
     def __init__(
         self,
@@ -76,13 +85,11 @@ class _Training:
         limits: TableLimits,
         report: StageListener,
     ) -> None:
+        started = time.monotonic()
         check_task_options(options.task, options)
-        self.budget = Budget(options.budget and min(options.budget, 0.8 * options.time_limit))
-        self.options = options
         self.limits = limits
         self.test_file = test_file
-        self.is_tuned = options.tune or options.kernel == "auto"
-        self.stages = Stages(report, self._stage_weights())
+        self.stages = Stages(report, _stage_weights(options))
         self.data = load_dataset(file, options, limits, self.stages.begin("reading"))
         check_task_options(self.data.task.name, options)
         if options.embed and Text not in self.data.features.values():
@@ -92,78 +99,58 @@ class _Training:
         file.seek(0)
         self.sha256 = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
         self.rows = select_rows(self.data, options, test_file is not None)
+        self.asked = options
+        self.options = options
+        if options.auto:
+            self.options = auto.with_defaults(options, self.data)
+            self.data = auto.with_codes_as_categories(self.data, self.rows)
+        self.budget = Budget(self.options.budget and min(self.options.budget, 0.8 * options.time_limit), started)
         self.notices = self.data.notices + self.rows.notices
-        self.fitter = Fitter(options, limits)
-
-    def _stage_weights(self) -> dict[str, float]:
-        fit = 1.0 if self.options.kernel == "linear" else 5.0
-        return {
-            "reading": 2.0,
-            "encoding": 0.5,
-            "tuning": 20 * fit * self.is_tuned,
-            "fitting": fit,
-            "calibrating": fit * self.options.calibrate,
-            "cross-validating": fit * (self.options.folds or 0),
-            "scoring": 0.5,
-        }
+        will_refit = self.options.refit and len(self.rows.usable) > len(self.rows.train)
+        method = BlendMethod if options.auto and not auto.why_one_machine(options, self.data) else OneMachine
+        self.method = method(
+            self.data, self.options, limits, self.budget, self.stages,
+            refit_rows=len(self.rows.usable) * will_refit,
+            test_rows=ENOUGH_ROWS if test_file else len(self.rows.test),
+        )  # fmt: skip
 
     def run(self, active: ActiveVersion | None) -> Trained:
         options = self.options
-        data = self.data
-        rows = self.rows
         self.stages.begin("encoding")
-        encoder = fit_encoder(data, rows.train, rows.weights_of(rows.train), options, self.limits)
-        input_warnings = InputWarnings(encoder)
-        X, fingerprints = encode(data, encoder, rows.train, self.limits, input_warnings)
-        sample = self._with_copies_grouped(Sample.of(X, data, rows, rows.train), encoder, fingerprints)
-        task = trainer_of(data.task).prepare(sample.y, sample.weights, encoder, X, options)
-
-        candidate, trials = self._choose(task, sample)
-        encoder = encoder.for_kernel(candidate.kernel)
-        sample, fit, task, _ = self._fit(candidate, sample, encoder)
-        if options.calibrate:
-            task = trainer_of(task).with_goal(options)
-        if options.goals:
-            check_not_flat(fit.machine.decide(sample.X[:: 1 + len(sample.y) // 200])[:, 0])
-        folds = self._cross_validate(candidate, sample)
+        encoded = self._encoded(self.rows.train)
+        sample = encoded.sample
+        task = trainer_of(self.data.task).prepare(sample.y, sample.weights, sample.encoder, sample.X, options)
+        fitted = self.method.fit(task, sample)
+        if fitted.has_no_time_to_score_all:
+            self._hold_out_fewer()
+        model = self._model(fitted, encoded)
+        model.facts.cross_validation = self._cross_validate(fitted)
 
         self.stages.begin("scoring")
-        shown = _shown_rows(fit.support, sample)
-        means, variances = moments(X, sample.weights)
-        model = Model(
-            facts=self._facts(candidate, fit, len(sample.y), trials, folds),
-            held_out=None,
-            encoder=encoder,
-            machine=trainer_of(task).in_target_units(fit.machine),
-            task=task,
-            columns=data.loaded.table.names,
-            term_means=means,
-            term_deviations=np.sqrt(variances),
-            sample=sample.X[shown],
-            sample_targets=sample.y[shown],
-            trained_on=np.sort(fingerprints),
-        )
-        held_out = HeldOut(model, data, self.rows, self.test_file, options, self.limits)
-        model = held_out.scored(input_warnings, leaks.column_leak_notices(data, encoder, rows.train))
-        model = replace(model, baseline=self._baseline(model, held_out.predicted))
-        own_notices = [notice for feature in encoder.features for notice in feature.training_notices()]
-        model.facts.warnings[:0] = (
-            self.notices + input_warnings.notices() + own_notices + self._convergence_notices(candidate, fit)
-        )
-        model.facts.warnings += self.budget.notices()
-        model.facts.warnings += unused_option_notices(
-            options, candidate, encoder, bool(trials), self.test_file is not None
-        )
-        if active is None or options.activate == "never":
-            return Trained(model, None, model.facts.warnings)
-        if options.activate == "always":
+        held_out = HeldOut(model, self.data, self.rows, self.test_file, options, self.limits)
+        model = held_out.scored(encoded.input_warnings, column_leak_notices(self.data, model.encoder, self.rows.train))
+        comparison = None
+        if active and options.activate == "if_better":
+            # A goal moves the threshold, and accuracy with it. The task's metric does not depend on a threshold.
+            metric = model.task.metric if options.goals else options.metric
+            comparison = compare(held_out.binding, held_out.batch, held_out.groups, active, metric)
+        if self.method.refit_rows:
+            fitted, encoded, model = self._refitted(fitted, encoded, model)
+
+        model = replace(model, baseline=self._baseline(model, encoded.sample.rows, held_out.predicted))
+        self._add_notices(model, fitted, encoded)
+        if active and options.activate == "always":
             return Trained(model, None, model.facts.warnings + replacement_notices(model, active.model, active.version))
-        # A goal moves the threshold, and accuracy with it. The task's metric does not depend on a threshold.
-        metric = model.task.metric if options.goals else options.metric
-        comparison = compare(held_out.binding, held_out.batch, held_out.groups, active, metric)
         return Trained(model, comparison, model.facts.warnings)
 
-    def _with_copies_grouped(self, sample: Sample, encoder: Encoder, fingerprints: Hashes) -> Sample:
+    def _encoded(self, rows: Ints) -> _Encoded:
+        encoder = fit_encoder(self.data, rows, self.rows.weights_of(rows), self.options, self.limits)
+        input_warnings = InputWarnings(encoder)
+        X, fingerprints = encode(self.data, encoder, rows, self.limits, input_warnings)
+        sample = self._with_copies_grouped(Sample.of(X, encoder, self.data, self.rows, rows), fingerprints)
+        return _Encoded(sample, fingerprints, input_warnings)
+
+    def _with_copies_grouped(self, sample: Sample, fingerprints: Hashes) -> Sample:
         """Copies of a row stay in one fold. Otherwise tuning would favour a model that learns rows by heart."""
         if (
             sample.splitter.groups is not None
@@ -171,13 +158,112 @@ class _Training:
             or not has_many_repeats(fingerprints)
         ):
             return sample
-        some = read_rows(self.data, encoder, sample.rows[:: 1 + len(sample.rows) // _COPY_SAMPLE_ROWS]).values
+        some = read_rows(self.data, sample.encoder, sample.rows[:: 1 + len(sample.rows) // _COPY_SAMPLE_ROWS]).values
         groups = copy_groups(fingerprints, sample.splitter.strata, some)
         return replace(sample, splitter=replace(sample.splitter, groups=groups))
 
-    def _baseline(self, model: Model, predicted: Results) -> Baseline:
+    def _hold_out_fewer(self) -> None:
+        test = self.rows.test
+        self.rows = replace(self.rows, test=test[self.rows.splitter.take(test).sample(ENOUGH_ROWS)])
+        self.budget.cuts.append(f"{len(self.rows.test):,} of the {len(test):,} held-out rows were scored")
+
+    def _model(self, fitted: Fitted, encoded: _Encoded) -> Model:
+        """The model of a fit, with its threshold, and as yet with no score, baseline or warnings."""
+        options = self.options
+        sample = fitted.sample
+        task = trainer_of(fitted.task).with_goal(options) if options.calibrate else fitted.task
+        if options.goals:
+            check_not_flat(fitted.fit.machine.decide(sample.X[:: 1 + len(sample.y) // 200])[:, 0])
+        facts = self._facts(fitted)
+        if options.auto:
+            task, on_labels = trainer_of(task).with_useful_labels()
+            facts.choices = auto.reading_choices(self.data, task, self.asked) + self.method.choices(fitted) + on_labels
+        shown = _shown_rows(fitted.fit.support, sample)
+        means, variances = moments(encoded.sample.X, encoded.sample.weights)
+        return Model(
+            facts=facts,
+            held_out=None,
+            encoder=sample.encoder,
+            machine=trainer_of(task).in_target_units(fitted.fit.machine),
+            task=task,
+            columns=self.data.loaded.table.names,
+            term_means=means,
+            term_deviations=np.sqrt(variances),
+            sample=sample.X[shown],
+            sample_targets=sample.y[shown],
+            trained_on=np.sort(encoded.fingerprints),
+        )
+
+    def _facts(self, fitted: Fitted) -> Facts:
+        data = self.data
+        target = data.target.name if data.target else ""
+        count = len(fitted.sample.y)
+        test = len(self.rows.test)
+        resolved = data.loaded.table.resolved | resolved_options(fitted, self.options) | {"target": target or None}
+        return Facts(
+            target=target,
+            classes=target_of(fitted.task).classes,
+            dropped=data.dropped,
+            rows=RowCounts(train=count, test=test, skipped=data.loaded.rows - count - test),
+            options=self.options.model_dump() | resolved,
+            given=self.asked.given,
+            split=self.rows.split,
+            data_sha256=self.sha256,
+            warnings=[],
+            solver=certificate_of(fitted.fit),
+            parts=parts_of(fitted.fit),
+            tuning=self.method.trials or None,
+        )
+
+    def _cross_validate(self, fitted: Fitted) -> CrossValidation | None:
+        if not self.options.folds:
+            return None
+        progress = stopping_after(self.budget.left, self.stages.begin("cross-validating"))
+        try:
+            folds = CrossValidator(self.data, self.rows, self.options, self.limits).run(fitted, progress)
+        except OutOfTimeError:
+            self.budget.cuts.append("`folds` was left out")
+            return None
+        if self.options.is_tuned:
+            message = "The settings were tuned on the rows of these folds, so trust the held-out score more."
+            self.notices.append(Warnings.folds_after_tuning(message))
+        return folds
+
+    def _refitted(self, first: Fitted, first_rows: _Encoded, scored: Model) -> tuple[Fitted, _Encoded, Model]:
+        """A fit of all rows, which takes over the first one's report. With no time for that, the first one stays."""
+        count = len(first.sample.y)
+        # Other rows are worth a second sample only if they are the latest ones.
+        is_worthwhile = count == len(self.rows.train) or self.rows.splitter.times is not None
+        if is_worthwhile and self.budget.left > 0:
+            with suppress(OutOfTimeError):
+                encoded = self._encoded(self.rows.usable)
+                fitted = self.method.refit(first, encoded.sample)
+                if len(fitted.sample.y) > 0.9 * count:
+                    return fitted, encoded, _with_report_of(scored, self._model(fitted, encoded), self.data.loaded.rows)
+        self.budget.cuts.append("it was not refitted with the held-out rows")
+        return first, first_rows, scored
+
+    def _add_notices(self, model: Model, fitted: Fitted, encoded: _Encoded) -> None:
+        options = self.options
+        facts = model.facts
+        own_notices = [notice for feature in model.encoder.features for notice in feature.training_notices()]
+        facts.warnings[:0] = [
+            *self.notices,
+            *self.method.notices,
+            *encoded.input_warnings.notices(),
+            *own_notices,
+            *convergence_notices(fitted, options),
+            *flat_fit_notices(fitted.fit.machine, fitted.task, fitted.sample, options.auto),
+        ]
+        self.budget.cuts += sampling_cuts(fitted, len(encoded.sample.y))
+        facts.warnings += self.budget.notices()
+        was_tuned = bool(self.method.trials)
+        facts.warnings += unused_option_notices(
+            self.asked, fitted.candidate, model.encoder, was_tuned, self.test_file is not None
+        )
+
+    def _baseline(self, model: Model, train: Ints, predicted: Results) -> Baseline:
         """Predictions are taken from held-out rows if there are enough: on its own rows a model is too often right."""
-        train = self.rows.train
         count = min(len(train), _BASELINE_ROWS, max(500, _BASELINE_CELLS // len(model.encoder.features)))
         some = np.random.default_rng(0).choice(train, count, replace=False)
         rows = read_rows(self.data, model.encoder, np.sort(some))
@@ -186,110 +272,37 @@ class _Training:
             predicted = joined([answers for _, answers in model.answer_in_blocks(few, Extras())])
         return Baseline.of(model.encoder, rows, model.answerer.drift_values(predicted), model.task.labels)
 
-    def _choose(self, task: Task, sample: Sample) -> tuple[Candidate, list[Trial]]:
-        """The candidate to fit, and the trials that chose it if it was tuned."""
-        options = self.options
-        kernels = TASKS[task.name].kernels
-        kernel = options.kernel if options.kernel in kernels and options.kernel != "auto" else kernels[0]
-        given = Candidate(task, kernel, options.gamma, options.C)
-        if not self.is_tuned:
-            return given, []
-        winner, trials = Race(self.fitter, task, sample, options, self.budget).run(self.stages.begin("tuning"))
-        if winner is None and not self.budget.cuts:
-            message = "There are too few rows to tune on, so nothing was tuned."
-            self.notices.append(Warnings.not_tuned(message))
-        return winner or given, trials
 
-    def _fit(self, candidate: Candidate, sample: Sample, encoder: Encoder) -> FittedTask:
-        def read(rows: Ints) -> Floats:
-            return read_rows(self.data, encoder, rows).values
-
-        final = FinalFit(self.fitter, candidate, self.options, self.stages, read)
-        if not self.options.budget:
-            return final.of_all_rows(sample)
-        test = self.rows.test
-        finished = final.within_budget(self.budget, sample, ENOUGH_ROWS if self.test_file else len(test))
-        if finished.has_no_time_to_score_all:
-            some = test[self.rows.splitter.take(test).sample(ENOUGH_ROWS)]
-            self.rows = replace(self.rows, test=some)
-            self.budget.cuts.append(f"{len(some):,} of the {len(test):,} held-out rows were scored")
-        return finished
-
-    def _cross_validate(self, candidate: Candidate, sample: Sample) -> CrossValidation | None:
-        if not self.options.folds:
-            return None
-        progress = stopping_after(self.budget.left, self.stages.begin("cross-validating"))
-        try:
-            folds = CrossValidator(self.data, self.rows, self.options, self.limits).run(candidate, sample, progress)
-        except OutOfTimeError:
-            self.budget.cuts.append("`folds` was left out")
-            return None
-        if self.is_tuned:
-            message = "The settings were tuned on the rows of these folds, so trust the held-out score more."
-            self.notices.append(Warnings.folds_after_tuning(message))
-        return folds
-
-    def _convergence_notices(self, candidate: Candidate, fit: Fit) -> list[Notice]:
-        remedy = "Try scale=standard or a smaller C." if self.options.solver == "auto" else "Try solver=auto."
-        tolerance = self.options.tolerance or KERNELS[candidate.kernel].tolerance
-        message = (
-            f"The solver stopped at a duality gap of {fit.gap:.2g}, above the tolerance of {tolerance:g}. {remedy}"
-        )
-        return (
-            []
-            if fit.converged
-            else [
-                Warnings.not_converged(
-                    message,
-                    options={"scale": "standard", "C": None} if self.options.solver == "auto" else {"solver": "auto"},
-                )
-            ]
-        )
-
-    def _facts(
-        self, candidate: Candidate, fit: Fit, fitted: int, trials: list[Trial], folds: CrossValidation | None
-    ) -> Facts:
-        data = self.data
-        rows = self.rows
-        target = data.target.name if data.target else ""
-        resolved = trainer_of(candidate.task).resolved_options | {
-            "target": target or None,
-            "kernel": candidate.kernel,
-            "C": candidate.C,
-            "tune": self.is_tuned,
-            "solver": fit.solver,
-            "tolerance": self.options.tolerance or KERNELS[candidate.kernel].tolerance,
-        }
-        if isinstance(fit.machine, KernelMachine):
-            resolved["gamma"] = fit.machine.kernel.gamma
-        used = fitted + len(rows.test)
-        return Facts(
-            target=target,
-            classes=target_of(candidate.task).classes,
-            dropped=data.dropped,
-            rows=RowCounts(train=fitted, test=len(rows.test), skipped=data.loaded.rows - used),
-            options=self.options.model_dump() | data.loaded.table.resolved | resolved,
-            given=self.options.given,
-            split=rows.split,
-            data_sha256=self.sha256,
-            warnings=[],
-            solver=_certificate(fit),
-            tuning=trials or None,
-            cross_validation=folds,
-        )
+def _stage_weights(options: TrainOptions) -> dict[str, float]:
+    fit = 1.0 if options.kernel == "linear" and not options.auto else 5.0
+    return {
+        "reading": 2.0,
+        "encoding": 0.5,
+        "tuning": 3 * fit if options.auto else 20 * fit * options.is_tuned,
+        "fitting": fit,
+        "calibrating": fit * options.calibrate * (not options.auto),
+        "cross-validating": fit * (options.folds or 0),
+        "scoring": 0.5,
+        "refitting": 1.5 * fit * (options.refit or options.auto),
+    }
 
 
-def _certificate(fit: Fit) -> Certificate:
-    return Certificate(
-        name=fit.solver,
-        objective=fit.objective,
-        gap=fit.gap,
-        converged=fit.converged,
-        iterations=fit.iterations,
-        support_vectors=len(fit.support),
-        margin=fit.margin if math.isfinite(fit.margin) else None,
-        seconds=fit.seconds,
+def _with_report_of(scored: Model, refitted: Model, table_rows: int) -> Model:
+    """The refitted model, with the held-out report of the earlier fit, and a note that says so."""
+    earlier = scored.facts
+    facts = refitted.facts
+    detail = (
+        f"The score is that of a fit of {counted(earlier.rows.train, 'row')}, on {earlier.rows.test:,} others. "
+        f"The served model was then fitted again, on {facts.rows.train:,} rows that include those."
     )
+    facts.scored_fit = ScoredFit(train_rows=earlier.rows.train, detail=detail)
+    facts.rows = RowCounts(train=facts.rows.train, test=earlier.rows.test, skipped=table_rows - facts.rows.train)
+    facts.cross_validation = earlier.cross_validation
+    facts.warnings = earlier.warnings
+    if facts.choices is not None:
+        facts.choices.append(detail)
+    report = scored.held_out and scored.held_out.model_copy(update={"scored_fit": facts.scored_fit})
+    return replace(refitted, held_out=report, held_out_scores=scored.held_out_scores)
 
 
 def _shown_rows(support: Ints, sample: Sample) -> Ints:

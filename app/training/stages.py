@@ -28,11 +28,6 @@ class Stages:
         return progress
 
 
-def part_of(progress: Progress, number: int, parts: int) -> Progress:
-    """A progress callback for part `number`, counted from 0, of `parts` equal parts."""
-    return lambda fraction: progress((number + fraction) / parts)
-
-
 def run_together(parts: Sequence[Callable[[Progress], object]], threads: int, progress: Progress) -> None:
     """Run the parts in threads and report their mean progress. An error is raised once the running parts end."""
     fractions = [0.0] * len(parts)

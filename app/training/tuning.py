@@ -16,7 +16,7 @@ from app.arrays import is_sparse
 from app.dataset.splits import Fold
 from app.options import TrainOptions
 from app.schemas import Trial
-from app.svm.certificate import Progress
+from app.svm.certificate import Progress, part_of
 from app.svm.fit import Fit
 from app.svm.kernels import KERNELS
 from app.svm.threads import one_blas_thread
@@ -25,9 +25,10 @@ from app.tasks.registry import reporter_of, trainer_of
 from app.tasks.task import Task
 from app.training.budget import Budget, OutOfTimeError, stopping_after
 from app.training.calibration import FOLDS, cross_calibrated_results
-from app.training.fitting import Candidate, Fitter, Sample, results_on
+from app.training.fitting import Candidate, Fitter, results_on
 from app.training.jackknife import JackknifeScore, jackknife
-from app.training.stages import part_of, run_together
+from app.training.sample import Sample
+from app.training.stages import run_together
 
 _TOLERANCE = 1e-2  # enough to rank settings; the winner is then solved exactly
 _LINEAR_TOLERANCE = 1e-3
@@ -59,7 +60,7 @@ class Race:
             most = int(affordable)
             budget.cuts.append(f"the settings were raced on {most:,} rows")
         self._fitter = fitter
-        self._sample = sample.take(sample.splitter.sample(most))
+        self._sample = sample.at_most(most)
         self._entrants = [_Entrant(candidate) for candidate in _grid(task, self._sample, options)]
         self._scored = np.empty(0, dtype=np.intp)  # the rows of the folds so far
 
@@ -184,7 +185,8 @@ def _grid(task: Task, sample: Sample, options: TrainOptions) -> list[Candidate]:
             elif kernel_type.gamma_grid:
                 usual = kernel_type.gamma_for("scale", sample.X, sample.weights)
                 gammas = [factor * usual for factor in kernel_type.gamma_grid]
-            grid += [Candidate(variant, kernel, gamma, C) for gamma in gammas for C in kernel_type.C_grid]
+            costs = [options.C] if options.auto and "C" in options.given else kernel_type.C_grid
+            grid += [Candidate(variant, kernel, gamma, C) for gamma in gammas for C in costs]
     return grid
 
 

@@ -12,9 +12,10 @@ from app.training.fitting import Candidate
 def unused_option_notices(
     options: TrainOptions, chosen: Candidate, encoder: Encoder, was_tuned: bool, has_test_file: bool
 ) -> list[Notice]:
-    kernel = KERNELS[chosen.kernel]
+    kernel = KERNELS["linear" if chosen.kernel == "auto" else chosen.kernel]
     parameters = [name for name in ("gamma", "degree", "coef0") if name not in kernel.parameters]
     subject = f"the {chosen.kernel} kernel" + " won the race, and" * (options.kernel == "auto")
+    subject = "a blend" if chosen.kernel == "auto" else subject
     notices = unused_notices(options, parameters, f"{subject} has no such parameter", ["kernel"])
     if "C" in options.given and chosen.C != options.C:
         advice = {"tune": "false"} | ({"kernel": chosen.kernel} if options.kernel == "auto" else {})
@@ -23,6 +24,8 @@ def unused_option_notices(
     if options.gamma == "auto" and "gamma" in kernel.parameters and (was_tuned or kernel.fit_space):
         finder = f"the {chosen.kernel} kernel" if kernel.fit_space else "tuning"
         notices.append(unused_notice(["gamma"], f"{finder} finds its own, unless it is given a number"))
+    if options.loss == "squared":
+        notices += unused_notices(options, ["epsilon"], "squared loss has no tube", ["loss"])
     if options.solver == "step-search":
         names = ["C", "class_weight", "weight", "tolerance"]
         notices += unused_notices(options, names, "step search only separates the classes", {"solver": "auto"})

@@ -83,10 +83,15 @@ class ClassAnswerer(Answerer[Classification]):
     def positive_probability(self, scores: Floats) -> Floats:
         return self._two_class_probabilities(scores)[:, self.task.positive]
 
+    def _linked(self, decisions: Floats) -> Floats:
+        link = self.task.link_warp
+        return link.apply(decisions) if link else decisions
+
     def _two_class_probabilities(self, scores: Floats) -> Floats:
         assert self.task.sigmoids is not None
         slope, offset = self.task.sigmoids[0]
-        logits = probability.two_class_logits(scores, slope, offset, even_at_zero=self.task.class_weight == "none")
+        linked = self._linked(scores[:, None])[:, 0]
+        logits = probability.two_class_logits(linked, slope, offset, even_at_zero=self.task.class_weight == "none")
         # A score of 0 means the second class, so that class must lead there too.
         return probability.logistic(np.multiply.outer(np.where(logits == 0, 1e-12, logits), [-1, 1]))
 
@@ -95,7 +100,9 @@ class ClassAnswerer(Answerer[Classification]):
         if len(self.task.classes) == 2:
             return self._two_class_probabilities(decisions[:, 0])
         if self.task.against_rest:
-            probabilities = probability.softmax(decisions * self.task.sigmoids[:, 0] + self.task.sigmoids[:, 1])
+            probabilities = probability.softmax(
+                self._linked(decisions) * self.task.sigmoids[:, 0] + self.task.sigmoids[:, 1]
+            )
         else:
             probabilities = probability.pairwise_coupling(decisions, self.task.sigmoids, len(self.task.classes))
         return (

@@ -11,6 +11,7 @@ from app.cells.batch import NUMBER_TYPES, Cell, text_of
 from app.cells.levels import level_key, truth_of
 from app.codes.errors import Errors
 from app.errors import quoted
+from app.svm.warp import Warp
 from app.tasks.task import Task
 
 _DECIMAL = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)")
@@ -24,10 +25,25 @@ class Classification(Task):
     positive: int = 1
     class_weight: str = "none"
     against_rest: bool = False  # one machine output for each class, and not for each pair
+    loss: str = "hinge"
     sigmoids: Floats | None = None  # Platt's slope and offset for each output
+    link: Floats | None = None  # the knots and the heights of a rising curve, which comes before the sigmoids
     out_of_fold: Floats | None = None  # with two classes, rows x (score, class, weight)
     threshold: float | None = None  # the probability from which `positive` is predicted
     cut: float = 0.0  # the threshold as a score: at or above it, the second class is predicted
+
+    @property
+    def file_format(self) -> int:
+        return super().file_format if self.link is None else 3
+
+    @property
+    def link_warp(self) -> Warp | None:
+        """The link as a curve for each output."""
+        if self.link is None or self.sigmoids is None:
+            return None
+        outputs = len(self.sigmoids)
+        knots, heights = np.repeat(self.link[:, None], outputs, axis=1)
+        return Warp(np.ones(outputs), np.arange(outputs), knots, heights)
 
     @property
     def labels(self) -> list[str]:
@@ -54,6 +70,8 @@ class Classification(Task):
         return {"positive": self.positive_label if len(self.classes) == 2 else None, "threshold": self.threshold}
 
     def has_valid_shapes(self, outputs: int, width: int) -> bool:
+        if self.link is not None and not (self.link.shape[:-1] == (2,) and (np.diff(self.link) > 0).all()):
+            return False
         return (self.sigmoids is None or self.sigmoids.shape == (outputs, 2)) and are_two_class_scores(self.out_of_fold)
 
     @cached_property

@@ -12,6 +12,8 @@ from app.tasks.metrics import Ranking
 
 _FLAT = 1e-3  # scores that vary less than this differ only by the solver's tolerance
 _MIN_FLAGGED = 10  # the precision of fewer rows is luck
+_MIN_RECALL = 0.25  # labels that find less of a rare class are of little use
+_NEAR_BEST = 0.005
 
 
 def choose_threshold(
@@ -32,17 +34,49 @@ def choose_threshold(
         raise Errors.no_out_of_fold_scores(
             "This version has no out-of-fold scores of both classes. Give `threshold`, or train it again."
         )
-    scores, classes, weights = out_of_fold.T
-    # Scores that differ only by solver noise are rounded together, because a cut among them would be arbitrary.
-    decimals = max(3, math.ceil(2 - math.log10(scores.std() or 1)))
-    ranking = Ranking.of(classes == positive, sign * scores.round(decimals), weights)
+    ranking, cuts = _ranked(out_of_fold, positive)
     if goal.min_recall is not None:
         place = int(np.argmax(ranking.recall >= goal.min_recall - 1e-12))
     else:
         place = _lowest_with_precision(ranking, goal.min_precision or 0)
+    return float(probability_of(cuts[place : place + 1])[0]), float(cuts[place])
+
+
+def useful_cut(metric: str, out_of_fold: Floats, positive: int) -> tuple[float, str] | None:
+    """A cut that serves the metric or a rare class better than even odds do, with the reason; or None."""
+    scores, classes, _ = out_of_fold.T
+    is_positive = classes == positive
+    if metric == "accuracy" or min(is_positive.sum(), (~is_positive).sum()) < _MIN_FLAGGED:
+        return None
+    ranking, cuts = _ranked(out_of_fold, positive)
+    if metric == "balanced_accuracy":
+        lead = ranking.recall - ranking.false_positives / ranking.false_positives[-1]
+        return float(cuts[_middle_of_best(lead)]), "which gave the best balanced accuracy on rows that it did not see"
+    flagged = ranking.true_positives + ranking.false_positives
+    cut = float(cuts[_middle_of_best(2 * ranking.true_positives / (flagged + ranking.true_positives[-1]))])
+    if metric == "f1":
+        return cut, "which gave the best F1 on rows that it did not see"
+    found = float(np.mean((scores[is_positive] >= 0) == positive))
+    is_beyond_chance = ranking.roc_auc() > 0.5 + 2 / math.sqrt(12 * is_positive.sum())
+    if found >= _MIN_RECALL or not is_beyond_chance:
+        return None
+    return cut, f"because at 50% it would find only {found:.0%} of those rows; this threshold gave the best F1"
+
+
+def _middle_of_best(values: Floats) -> int:
+    """The very highest of a noisy curve is luck, so this takes the middle of those near it."""
+    return int(np.quantile(np.flatnonzero(values >= values.max() - _NEAR_BEST), 0.5, method="lower"))
+
+
+def _ranked(out_of_fold: Floats, positive: int) -> tuple[Ranking, Floats]:
+    """The rows' ranking, and for each place in it the cut that flags the rows down to there."""
+    sign = 1 if positive else -1
+    scores, classes, weights = out_of_fold.T
+    # Scores that differ only by solver noise are rounded together, because a cut among them would be arbitrary.
+    decimals = max(3, math.ceil(2 - math.log10(scores.std() or 1)))
+    ranking = Ranking.of(classes == positive, sign * scores.round(decimals), weights)
     # Halfway to the next score, so that rounding cannot move a row across.
-    cut = sign * float(np.append(ranking.scores, ranking.scores[-1] - 10.0**-decimals)[place : place + 2].mean())
-    return float(probability_of(np.array([cut]))[0]), cut
+    return ranking, sign * (ranking.scores + np.append(ranking.scores[1:], ranking.scores[-1] - 10.0**-decimals)) / 2
 
 
 def _lowest_with_precision(ranking: Ranking, wanted: float) -> int:

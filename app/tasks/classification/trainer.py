@@ -1,5 +1,6 @@
 """Classification as a problem for each pair of classes, or for wide data one for each class against the rest."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from app.arrays import Floats, Matrix
 from app.codes.errors import Errors
 from app.columns.encoder import Encoder
+from app.errors import quoted
 from app.options import Goal, TrainOptions, class_costs
 from app.svm.machine import Machine
 from app.svm.one_vs_one import pairs_by_class
@@ -14,8 +16,9 @@ from app.svm.problem import Problems, balanced_costs, class_problems
 from app.tasks.answerer import Extras, RowBlock
 from app.tasks.classification import probability
 from app.tasks.classification.answerer import ClassAnswerer
+from app.tasks.classification.link import fit_link
 from app.tasks.classification.record import Classification
-from app.tasks.classification.threshold import choose_threshold
+from app.tasks.classification.threshold import choose_threshold, useful_cut
 from app.tasks.target import Targets
 from app.tasks.trainer import Trainer
 
@@ -31,6 +34,8 @@ class ClassTrainer(Trainer[Classification]):
         count = len(self.task.classes)
         counts = np.bincount(y.astype(np.intp), weights, count)
         usual = "accuracy" if options.class_weight == "none" else "balanced_accuracy"
+        if options.auto and options.class_weight == "none":
+            usual = "roc_auc" if count == 2 else "log_loss" if options.calibrate else usual
         metric = options.metric or (GOAL_METRIC if options.goals else usual)
         needs_two = [*options.goals, *(["positive"] if options.positive else [])]
         if count > 2 and (needs_two or metric in ("roc_auc", "average_precision")):
@@ -44,9 +49,12 @@ class ClassTrainer(Trainer[Classification]):
         pairs = count * (count - 1) // 2
         fields = {
             "metric": metric,
+            "loss": options.loss,
             "commonest": int(counts.argmax()),
             "positive": int(counts[1] <= counts[0]),
-            "class_weight": "balanced" if options.goals and _should_balance(y, options) else options.class_weight,
+            "class_weight": "balanced"
+            if options.goals and not options.auto and _should_balance(y, options)
+            else options.class_weight,
             "against_rest": count > 2 and any(feature.needs_one_vs_rest(pairs) for feature in encoder.features),
         }
         return self.task.model_copy(update=fields).with_positive(options.positive)
@@ -68,9 +76,42 @@ class ClassTrainer(Trainer[Classification]):
         elif self.task.class_weight != "none":
             for name, cost in class_costs(self.task.class_weight).items():
                 costs[self.task.code_in_option(name, "class_weight")] = cost
-        return class_problems(
-            codes, len(costs), C * costs[codes] * (1 if weights is None else weights), self.task.against_rest
+        row_costs = C * costs[codes] * (1 if weights is None else weights)
+        problems = class_problems(codes, len(costs), row_costs, self.task.against_rest)
+        return replace(problems, is_squared=self.task.loss == "squared")
+
+    def for_blend(self) -> tuple[Classification, Classification]:
+        """Two classes are ranked best if both weigh the same. A shift of the scores then undoes that for the labels."""
+        has_two = len(self.task.classes) == 2
+        task = self.task.model_copy(update={"loss": "squared", "against_rest": not has_two})
+        if task.class_weight != "none" or task.metric in ("accuracy", "log_loss"):
+            return task, task
+        balanced = task.model_copy(update={"class_weight": "balanced"})
+        return task if has_two else balanced, balanced
+
+    def even_score(self) -> float:
+        task = self.task
+        if len(task.classes) > 2 or task.class_weight != "none" or task.link is None or task.sigmoids is None:
+            return 0.0
+        knots, heights = task.link
+        logits = heights + task.sigmoids[0, 1]
+        # Beyond its knots the link has a slope of 1.
+        return float(np.interp(0, logits, knots) - np.clip(0, logits[0], logits[-1]))
+
+    def with_useful_labels(self) -> tuple[Classification, list[str]]:
+        task = self.task
+        if task.out_of_fold is None or task.threshold is not None or task.class_weight != "none":
+            return task, []
+        found = useful_cut(task.metric, task.out_of_fold, task.positive)
+        if found is None:
+            return task, []
+        cut, reason = found
+        threshold = float(ClassAnswerer(task).positive_probability(np.array([cut]))[0])
+        sentence = (
+            f"It says {quoted([task.positive_label])} from a probability of {threshold:.1%}, {reason}. "
+            "`threshold`, `min_recall` or `min_precision` sets another."
         )
+        return task.model_copy(update={"threshold": threshold, "cut": cut}), [sentence]
 
     def standardised_targets(self, y: Targets) -> Floats:
         first = 1 if len(self.task.classes) == 2 else 0  # with two classes, one indicator column is enough
@@ -94,6 +135,11 @@ class ClassTrainer(Trainer[Classification]):
         codes = y.astype(np.intp)
         count = len(self.task.classes)
         weights = np.ones(len(y)) if weights is None else weights * max(1, len(y) / (weights.sum() or 1))
+        kept = np.column_stack([inputs, y, weights])[:: 1 + len(y) // _MAX_KEPT] if count == 2 else None
+        if self.task.loss == "squared" and (count == 2 or self.task.against_rest):
+            link, offsets = fit_link(inputs, codes, weights)
+            sigmoids = np.column_stack([np.ones(len(offsets)), offsets])
+            return self.task.model_copy(update={"link": link, "sigmoids": sigmoids, "out_of_fold": kept})
         if self.task.against_rest:
             sigmoids = probability.fit_softmax(inputs, codes, weights, self.task.class_weight != "none")
             return self.task.model_copy(update={"sigmoids": sigmoids})
@@ -105,7 +151,6 @@ class ClassTrainer(Trainer[Classification]):
             pairs[codes].ravel(),
             count * (count - 1) // 2,
         )
-        kept = np.column_stack([inputs, y, weights])[:: 1 + len(y) // _MAX_KEPT] if count == 2 else None
         return self.task.model_copy(update={"sigmoids": sigmoids, "out_of_fold": kept})
 
     def with_goal(self, goal: Goal) -> Classification:

@@ -14,5 +14,6 @@ class Regression(Task):
     before_colon: int | None = None  # only for a duration: the seconds in the unit of the 25 in 25:10
     mean: float = 0.0  # of the training targets
     deviation: float = 1.0
+    loss: str = "hinge"
     epsilon: float = 0.1
     intervals: Intervals | None = None

@@ -1,0 +1,195 @@
+"""Fitting the parts of a blend to some rows. Each part is a least-squares SVM in a space of its own:
+
+- `linear`: the terms themselves, which suits text and many-valued categories
+- `additive`: a bent line for each coordinate, which suits noisy tables
+- `learned`: a kernel in a learned space, which suits smooth interactions
+- `leaves`: the leaves of many trees, which suit thresholds and rare flags
+"""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from app.arrays import Floats, Matrix, dense
+from app.svm import kernel_learning
+from app.svm.additive import Pieces
+from app.svm.certificate import Progress, part_of
+from app.svm.fit import Fit, SolverConfig, fit_machine
+from app.svm.kernels import Kernel
+from app.svm.machine import LinearMachine, Machine
+from app.svm.solvers import trees
+from app.svm.threads import one_blas_thread
+from app.tasks.registry import trainer_of
+from app.tasks.task import Task
+from app.training.blend.coordinates import fit_coordinates
+from app.training.blend.sizes import Sizes
+from app.training.budget import OutOfTimeError
+from app.training.sample import Sample
+from app.training.shared_words import shared_words
+from app.training.stages import run_together
+
+# The values of C that the folds try, in rising order. The learned kernel finds its own.
+C_GRIDS: dict[str, tuple[float, ...]] = {
+    "linear": (0.0005, 0.005, 0.015, 0.05, 0.15, 0.5, 1.5, 5.0),
+    "additive": (0.0001, 0.0005, 0.002, 0.01, 0.05, 0.5, 5.0),
+    "learned": (),
+    "leaves": (0.015, 0.05, 0.15, 0.5, 1.5, 5.0, 15.0),
+}
+_SCORE_TOLERANCE = 1e-2  # of the fits that only give coordinates
+_WORSE = 1.002  # a path of C ends once its loss is this many times the best so far
+
+
+class PartFit(NamedTuple):
+    fit: Fit
+    C: float
+    rows: int
+    errors: Floats | None  # on the test rows, if there are any: rows x outputs
+
+
+@dataclass
+class FittedParts:
+    projection: Matrix
+    paths: dict[str, list[PartFit]] = field(default_factory=dict)  # a part that ran out of time has none
+
+
+@dataclass(frozen=True)
+class PartFitter:
+    task: Task
+    sizes: Sizes
+    tolerance: float
+    seed: int
+    threads: int
+
+    def targets_and_costs(self, sample: Sample) -> tuple[Floats, Floats]:
+        """What the parts are fitted to, as rows x outputs, and each row's weight with a mean of 1."""
+        problems = trainer_of(self.task).problems(sample.y, sample.weights, 1.0)
+        made = list(map(problems.make, range(problems.count)))
+        return np.column_stack([problem.y * problem.margins for problem in made]), made[0].C / made[0].C.mean()
+
+    def fit(
+        self,
+        sample: Sample,
+        grids: dict[str, tuple[float, ...]],
+        test: Sample | None,
+        progress: Progress,
+        in_time: Progress,
+    ) -> FittedParts:
+        """The parts that `grids` names. `in_time` raises when time is up, which only the linear part outlasts."""
+        sample = sample.at_most(self.sizes.rows)
+        with one_blas_thread():
+            return _Run(self, sample, test).fit(grids, progress, in_time)
+
+
+class _Run:
+    def __init__(self, fitter: PartFitter, sample: Sample, test: Sample | None) -> None:
+        self._fitter = fitter
+        self._sample = sample
+        self._test = test
+        self._targets, self._costs = fitter.targets_and_costs(sample)
+        self._judged = None if test is None else fitter.targets_and_costs(test)
+        self._linear = SolverConfig(Kernel(), fitter.tolerance, threads=fitter.threads)
+
+    def fit(self, grids: dict[str, tuple[float, ...]], progress: Progress, in_time: Progress) -> FittedParts:
+        sample = self._sample
+        config = replace(self._linear, lift=shared_words(sample))
+        tested = None if self._test is None else self._test.X
+        path = self._path(sample.X, tested, grids["linear"], lambda machine: machine, config, lambda _: progress(0.0))
+        fitted = FittedParts(None, {"linear": path})
+        if len(grids) == 1:
+            return fitted
+        best = min(path, key=self._loss)
+        assert isinstance(best.fit.machine, LinearMachine)
+
+        def weights_of(rows: Sample) -> Floats:
+            rough = replace(config, tolerance=_SCORE_TOLERANCE)
+            machine = self._solve(rows.X, rows, best.C, rough, lambda _: in_time(0.1)).machine
+            assert isinstance(machine, LinearMachine)
+            return machine.weights.T
+
+        with suppress(OutOfTimeError):
+            fitted.projection, self._Z = fit_coordinates(sample, self._targets, best.fit.machine.weights.T, weights_of)
+            if self._Z.shape[1]:
+                self._tested = None if tested is None else dense(tested @ fitted.projection)
+                makers = {"learned": self._learned, "leaves": self._leaves, "additive": self._additive}
+
+                def run(name: str, own: Progress) -> None:
+                    with suppress(OutOfTimeError):
+                        fitted.paths[name] = makers[name](grids[name], own)
+
+                jobs = [partial(run, name) for name in makers if name in grids]
+                run_together(jobs, self._fitter.threads, lambda fraction: in_time(0.1 + 0.9 * fraction))
+        return fitted
+
+    def _solve(
+        self, X: Matrix, rows: Sample, C: float, config: SolverConfig, progress: Progress, start: Fit | None = None
+    ) -> Fit:
+        trainer = trainer_of(self._fitter.task)
+        usual_cost = trainer.problems(rows.y, rows.weights, 1.0).make(0).C.mean()
+        return fit_machine(X, trainer.problems(rows.y, rows.weights, C / usual_cost), config, progress, start)
+
+    def _errors(self, machine: Machine, tested: Matrix | None) -> Floats | None:
+        return None if self._judged is None else machine.decide(tested) - self._judged[0]
+
+    def _loss(self, part: PartFit) -> float:
+        return (
+            0.0
+            if self._judged is None or part.errors is None
+            else float(self._judged[1] @ (part.errors**2).sum(axis=1))
+        )
+
+    def _path(
+        self,
+        X: Matrix,
+        tested: Matrix | None,
+        grid: tuple[float, ...],
+        finish: Callable[[LinearMachine], Machine],
+        config: SolverConfig,
+        progress: Progress,
+    ) -> list[PartFit]:
+        """Linear fits of X in rising C, each started from the last. `finish` makes a part's machine of one."""
+        path: list[PartFit] = []
+        fit = None
+        for number, C in enumerate(grid):
+            fit = self._solve(X, self._sample, C, config, part_of(progress, number, len(grid)), fit)
+            assert isinstance(fit.machine, LinearMachine)
+            kept = replace(fit, machine=finish(fit.machine), solutions=[], lifted=None)
+            path.append(PartFit(kept, C, X.shape[0], self._errors(fit.machine, tested)))
+            if self._loss(path[-1]) > _WORSE * min(map(self._loss, path)):
+                break
+        return path
+
+    def _additive(self, grid: tuple[float, ...], progress: Progress) -> list[PartFit]:
+        pieces = Pieces.of(self._Z)
+        tested = None if self._tested is None else pieces.expand(self._tested)
+        return self._path(pieces.expand(self._Z), tested, grid, pieces.machine, self._linear, progress)
+
+    def _leaves(self, grid: tuple[float, ...], progress: Progress) -> list[PartFit]:
+        fitter = self._fitter
+        weights = np.ones(len(self._Z)) if self._sample.weights is None else self._sample.weights
+        forest, leaves = trees.grow(
+            self._Z,
+            self._targets,
+            weights,
+            bool(fitter.task.labels),
+            fitter.sizes.trees,
+            fitter.seed,
+            part_of(progress, 0, 2),
+        )
+        tested = None if self._tested is None else forest.expand(self._tested)
+        return self._path(forest.expanded(leaves), tested, grid, forest.machine, self._linear, part_of(progress, 1, 2))
+
+    def _learned(self, grid: tuple[float, ...], progress: Progress) -> list[PartFit]:
+        fitter = self._fitter
+        targets = trainer_of(fitter.task).standardised_targets(self._sample.y)
+        space = kernel_learning.learn(self._Z, targets, fitter.seed, lambda: progress(0.0), fitter.sizes.steps)
+        rows = self._sample.splitter.sample(fitter.sizes.kernel_rows)
+        config = replace(
+            self._linear, kernel=Kernel(space.kernel_name, space.gamma, coef0=space.coef0), warp=space.warp
+        )
+        C = 1 / (2 * space.noise)
+        fit = self._solve(self._Z[rows], self._sample.take(rows), C, config, progress)
+        return [PartFit(replace(fit, solutions=[]), C, len(rows), self._errors(fit.machine, self._tested))]

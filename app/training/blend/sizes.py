@@ -1,0 +1,78 @@
+"""How large a blend a budget allows. It goes by counted work, not by the clock, so a seed always gives one model.
+
+The constants are seconds of one core, as measured for docs/benchmarks.md.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from app.arrays import is_sparse
+from app.svm.kernel_learning import STEPS
+from app.svm.solvers.kernel_matrix import factor_bytes
+from app.training.budget import largest_affordable
+from app.training.sample import Sample
+
+FOLDS = 6
+_TREES = 500
+_MIN_TREES = 50
+_MIN_ROWS = 500
+_MAX_KERNEL_ROWS = 20_000
+_MAX_OUTPUTS_FOR_LEAVES = 64
+_ROWS_TO_JUDGE = 2000  # that the folds should score, with at least this many of the rarer of two classes:
+_RARE_ROWS_TO_JUDGE = 200
+_SHARE_OF_BUDGET = 0.9  # in seconds of one core, which leaves two cores half of the time to spare
+_LEARNING_STEP = 0.006
+_LEAF_BYTES = 28  # for one row in one tree
+
+
+@dataclass(frozen=True)
+class Sizes:
+    rows: int  # the most for any part
+    kernel_rows: int
+    trees: int
+    steps: int  # of learning the kernel
+    folds: int  # how many of the `FOLDS` are fitted
+
+
+def plan(sample: Sample, outputs: int, seconds: float, memory: int, final_rows: list[int]) -> Sizes:
+    """`final_rows` has the rows of each fit that follows the folds, and `memory` is in bytes."""
+    count = len(sample.y)
+    rarest = np.bincount(sample.splitter.strata).min() if outputs == 1 else count
+    wanted = FOLDS * max(_ROWS_TO_JUDGE / count, _RARE_ROWS_TO_JUDGE / max(rarest, 1))
+    folds = 1 if wanted <= 1 else min(FOLDS, 2 * math.ceil(wanted / 2))
+    trees = 0 if outputs > _MAX_OUTPUTS_FOR_LEAVES else round(_TREES / max(1, outputs / 4) ** 0.5)
+    cells: float = sample.X.nnz / count if is_sparse(sample.X) else sample.X.shape[1] / 4
+    coordinates = min(400, sum(min(feature.width, 16) for feature in sample.encoder.features))
+    allowed = _SHARE_OF_BUDGET * seconds
+
+    def fits(most: int) -> list[int]:
+        return [min(rows, most) for rows in [count - count // FOLDS] * folds + final_rows]
+
+    def linear_seconds(most: int) -> float:
+        per_tree = 2e-8 * (1 + outputs) + 2e-9 * min(coordinates, 160)
+        per_row = 1.2e-7 * cells * (1 + outputs) + 1e-6 * min(coordinates, 50) + trees * per_tree
+        return per_row * sum(fits(most))
+
+    def kernel_seconds(most: int) -> float:
+        return sum(4e-12 * rows**3 + (6e-9 + 5e-11 * coordinates) * rows**2 for rows in fits(most))
+
+    # On a small budget, fewer folds and trees cost less accuracy than fewer rows do.
+    most = max([count, *final_rows])
+    while folds > 1 and linear_seconds(most) + _LEARNING_STEP * STEPS * len(fits(most)) > 0.7 * allowed:
+        folds = max(1, folds - 2)
+    if trees and linear_seconds(most) > 0.5 * allowed:
+        trees = max(_MIN_TREES, trees // 2)
+    steps = int(min(STEPS, 0.25 * allowed / _LEARNING_STEP / len(fits(most))))
+    allowed -= _LEARNING_STEP * steps * len(fits(most))
+    in_memory = memory // (_LEAF_BYTES * trees + 8 * (3 * coordinates + 1200))
+    rows = largest_affordable(lambda n: linear_seconds(n) <= 0.6 * allowed and n <= in_memory, _MIN_ROWS, most)
+    allowed -= linear_seconds(rows)
+    at_once = min(folds, 2)
+    kernel_rows = largest_affordable(
+        lambda n: kernel_seconds(n) <= allowed and at_once * factor_bytes(n) <= memory,
+        _MIN_ROWS,
+        min(rows, _MAX_KERNEL_ROWS),
+    )
+    return Sizes(rows, kernel_rows, trees, steps, folds)

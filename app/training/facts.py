@@ -1,0 +1,73 @@
+"""What a model's description says of its fit: the certificate, the options as resolved, and warnings about it."""
+
+import math
+from typing import Any
+
+from app.codes.warnings import Warnings
+from app.options import TrainOptions
+from app.schemas import BlendPart, Certificate, Notice
+from app.svm.fit import Fit
+from app.svm.kernels import KERNELS
+from app.svm.machine import KernelMachine
+from app.tasks.registry import trainer_of
+from app.training.blend.recipe import BlendFit
+from app.training.method import Fitted
+
+
+def certificate_of(fit: Fit) -> Certificate:
+    return Certificate(
+        name=fit.solver,
+        objective=fit.objective,
+        gap=fit.gap,
+        converged=fit.converged,
+        iterations=fit.iterations,
+        support_vectors=len(fit.support),
+        margin=fit.margin if math.isfinite(fit.margin) else None,
+        seconds=fit.seconds,
+    )
+
+
+def parts_of(fit: Fit) -> list[BlendPart] | None:
+    if not isinstance(fit, BlendFit):
+        return None
+    return [
+        BlendPart(name=name, share=share, C=part.C, rows=part.rows, solver=certificate_of(part.fit))
+        for name, (share, part) in fit.parts.items()
+    ]
+
+
+def _tolerance(fitted: Fitted, options: TrainOptions) -> float:
+    if isinstance(fitted.fit, BlendFit):
+        return fitted.fit.recipe.fitter.tolerance
+    return options.tolerance or KERNELS[fitted.candidate.kernel].tolerance
+
+
+def resolved_options(fitted: Fitted, options: TrainOptions) -> dict[str, Any]:
+    candidate = fitted.candidate
+    machine = fitted.fit.machine
+    return (
+        trainer_of(candidate.task).resolved_options
+        | {"kernel": candidate.kernel, "C": candidate.C, "tune": options.is_tuned, "solver": fitted.fit.solver}
+        | {"tolerance": _tolerance(fitted, options)}
+        | ({"gamma": machine.kernel.gamma} if isinstance(machine, KernelMachine) else {})
+    )
+
+
+def convergence_notices(fitted: Fitted, options: TrainOptions) -> list[Notice]:
+    if fitted.fit.converged:
+        return []
+    gap = f"a duality gap of {fitted.fit.gap:.2g}, above the tolerance of {_tolerance(fitted, options):g}"
+    if options.solver != "auto":
+        return [Warnings.not_converged(f"The solver stopped at {gap}. Try solver=auto.", options={"solver": "auto"})]
+    message = f"The solver stopped at {gap}. Try scale=standard or a smaller C."
+    return [Warnings.not_converged(message, options={"scale": "standard", "C": None})]
+
+
+def sampling_cuts(fitted: Fitted, rows: int) -> list[str]:
+    """Clauses for the budget's warning, if the fit or a part of it has fewer than these rows."""
+    used = len(fitted.sample.y)
+    cuts = [f"the fit and its certificate cover {used:,} of the {rows:,} training rows, drawn at random with `seed`"]
+    fewer = [part for part in parts_of(fitted.fit) or () if part.rows < used]
+    return cuts * (used < rows) + [
+        f"the {part.name} machine has {part.rows:,} of the {rows:,} training rows" for part in fewer
+    ]

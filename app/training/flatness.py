@@ -1,0 +1,39 @@
+"""Noticing a fit that gives nearly all rows one score. The hinge loss does that when a rare class is hard to find."""
+
+import numpy as np
+
+from app.codes.warnings import Warnings
+from app.schemas import Notice
+from app.svm.machine import Machine
+from app.tasks.registry import TASKS, trainer_of
+from app.tasks.task import Task
+from app.training.sample import Sample
+
+_MAX_ROWS = 1000
+_MAX_VALUES = 2**20
+_SAME = 0.01  # in a score, whose margin or whose target's deviation is 1
+_MOST = 0.8
+
+
+def flat_fit_notices(machine: Machine, task: Task, sample: Sample, is_auto: bool) -> list[Notice]:
+    """`machine` is the solvers' own, before it is put in the target's units."""
+    if TASKS[task.name].detects_novelty:
+        return []
+    count = min(_MAX_ROWS, max(50, _MAX_VALUES // max(len(machine.bias), machine.comparisons)))
+    some = sample.take(
+        np.sort(np.random.default_rng(0).choice(len(sample.y), min(count, len(sample.y)), replace=False))
+    )
+    scores = machine.decide(some.X)
+    is_same = (np.abs(scores - np.median(scores, axis=0)) < _SAME).all(axis=1)
+    if is_same.mean() < _MOST:
+        return []
+    # One score is right for rows that have one target.
+    targets = trainer_of(task).standardised_targets(some.y)
+    if targets[is_same].var(axis=0).sum() * is_same.mean() < 0.5 * targets.var(axis=0).sum():
+        return []
+    message = (
+        f"The fit is flat: {is_same.mean():.0%} of the training rows get nearly one score, so it cannot rank them."
+    )
+    if is_auto:
+        return [Warnings.flat_fit(f"{message} The columns seem to say little about the target.")]
+    return [Warnings.flat_fit(f"{message} Give auto=true for a model that can.", options={"auto": "true"})]

@@ -1,0 +1,58 @@
+"""The two ways to a model: one machine, tuned or not, and the blend of auto=true. The pipeline takes either."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+
+from app.arrays import Floats
+from app.dataset.dataset import Dataset
+from app.dataset.encoding import read_rows
+from app.options import TrainOptions
+from app.schemas import Notice, Trial
+from app.settings import TableLimits
+from app.svm.fit import Fit
+from app.tasks.task import Task
+from app.training.budget import Budget
+from app.training.fitting import Candidate
+from app.training.sample import Sample
+from app.training.stages import Stages
+
+ENOUGH_ROWS = 20_000  # to calibrate or score with
+
+
+@dataclass(frozen=True)
+class Fitted:
+    sample: Sample  # the rows that were fitted
+    candidate: Candidate
+    fit: Fit
+    task: Task  # calibrated, if that was asked for
+    has_no_time_to_score_all: bool = False
+
+
+@dataclass
+class Method(ABC):
+    data: Dataset
+    options: TrainOptions
+    limits: TableLimits
+    budget: Budget
+    stages: Stages
+    refit_rows: int  # 0 if no refit will follow
+    test_rows: int
+    # What it has to say of its choice.
+    trials: list[Trial] = field(default_factory=list)
+    notices: list[Notice] = field(default_factory=list)
+
+    @abstractmethod
+    def fit(self, task: Task, sample: Sample) -> Fitted:
+        """Choose the settings, and fit them."""
+
+    @abstractmethod
+    def refit(self, first: Fitted, sample: Sample) -> Fitted:
+        """Fit the same settings to more rows, which have an encoder of their own. It may run out of time."""
+
+    @abstractmethod
+    def choices(self, fitted: Fitted) -> list[str]:
+        """Sentences on what auto=true chose."""
+
+    def values_of(self, sample: Sample) -> Floats:
+        """The sample's rows as they were read."""
+        return read_rows(self.data, sample.encoder, sample.rows).values

@@ -1,0 +1,124 @@
+"""One machine: raced if it is to be tuned, fitted to all rows or to those that a budget allows, and calibrated."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from app.codes.warnings import Warnings
+from app.svm.certificate import Progress, part_of
+from app.svm.fit import Fit
+from app.tasks.registry import TASKS, trainer_of
+from app.tasks.task import Task
+from app.training.auto import why_one_machine
+from app.training.budget import OutOfTimeError, stopping_after
+from app.training.calibration import calibrate, calibrated_on
+from app.training.fitting import Candidate, Fitter
+from app.training.forecast import TimedFit, check_forecast, fit_growing_samples
+from app.training.method import ENOUGH_ROWS, Fitted, Method
+from app.training.sample import Sample
+from app.training.tuning import Race
+
+_SHARE_BEFORE_REFIT = 0.45  # of the time that is left
+
+
+class OneMachine(Method):
+    @cached_property
+    def _fitter(self) -> Fitter:
+        return Fitter(self.options, self.limits)
+
+    def fit(self, task: Task, sample: Sample) -> Fitted:
+        candidate = self._choose(task, sample)
+        return self._final(candidate, sample, self.stages.begin, _SHARE_BEFORE_REFIT if self.refit_rows else 1.0)
+
+    def refit(self, first: Fitted, sample: Sample) -> Fitted:
+        if self.budget.left < 0:
+            raise OutOfTimeError
+        progress = self.stages.begin("refitting")
+        candidate = first.candidate
+        trainer = trainer_of(candidate.task)
+        if trainer.calibrates_on_training_rows:
+            candidate = replace(
+                candidate, task=trainer.prepare(sample.y, sample.weights, sample.encoder, sample.X, self.options)
+            )
+        return self._final(candidate, sample, lambda stage: part_of(progress, int(stage != "fitting"), 2), 1.0)
+
+    def choices(self, fitted: Fitted) -> list[str]:
+        candidate = fitted.candidate
+        sentences = [f"It is one {candidate.kernel} machine, because {why_one_machine(self.options, self.data)}."]
+        if len(self.trials) > 1:
+            sentences.append(
+                f"With C = {candidate.C:g}, it was the best of {len(self.trials)} settings on rows that it did not see."
+            )
+        return sentences
+
+    def _choose(self, task: Task, sample: Sample) -> Candidate:
+        options = self.options
+        kernels = TASKS[task.name].kernels
+        kernel = options.kernel if options.kernel in kernels and options.kernel != "auto" else kernels[0]
+        given = Candidate(task, kernel, options.gamma, options.C)
+        if not options.is_tuned:
+            return given
+        winner, self.trials = Race(self._fitter, task, sample, options, self.budget).run(self.stages.begin("tuning"))
+        if winner is None and not self.budget.cuts:
+            self.notices.append(Warnings.not_tuned("There are too few rows to tune on, so nothing was tuned."))
+        return winner or given
+
+    def _final(self, candidate: Candidate, sample: Sample, begin: Callable[[str], Progress], share: float) -> Fitted:
+        """`begin` starts a stage, and `share` is how much of the remaining budget the fit may take."""
+        sample = replace(sample, encoder=sample.encoder.for_kernel(candidate.kernel))
+        if not self.options.budget:
+            check_forecast(self._fitter, candidate, sample, self.options.time_limit)
+            fit = self._fitter.fit(candidate, sample, begin("fitting"))
+            return Fitted(sample, candidate, fit, self._calibrated(candidate, sample, fit, begin))
+        kept_back = (1 - share) * max(self.budget.left, 0.0)
+        decisions = min(ENOUGH_ROWS + min(self.test_rows, ENOUGH_ROWS), len(sample.y))
+        seconds = 0.95 * (self.budget.left - kept_back)
+        attempts = fit_growing_samples(self._fitter, candidate, sample, seconds, decisions, begin("fitting"))
+        used, fit, seconds_per_decision = attempts[-1]
+        is_late = (
+            self.test_rows > ENOUGH_ROWS and self.test_rows * seconds_per_decision > (self.budget.left - kept_back) / 2
+        )
+        task = self._calibrated_within(self.budget.left - kept_back, candidate, sample, attempts, begin)
+        return Fitted(used, candidate, fit, task, is_late)
+
+    def _calibrated(
+        self,
+        candidate: Candidate,
+        sample: Sample,
+        fit: Fit,
+        begin: Callable[[str], Progress],
+        seconds: float | None = None,
+    ) -> Task:
+        if not self.options.calibrate:
+            return candidate.task
+        progress = begin("calibrating")
+        if seconds is not None:
+            progress = stopping_after(seconds, progress)
+        return calibrate(self._fitter, candidate, sample, fit, self.values_of, progress)
+
+    def _calibrated_within(
+        self,
+        seconds: float,
+        candidate: Candidate,
+        sample: Sample,
+        attempts: list[TimedFit],
+        begin: Callable[[str], Progress],
+    ) -> Task:
+        used, fit, _ = attempts[-1]
+        task = candidate.task
+        if not self.options.calibrate or trainer_of(task).calibrates_on_training_rows:
+            return self._calibrated(candidate, used, fit, begin)
+        if len(used.y) == len(sample.y):
+            with suppress(OutOfTimeError):
+                return self._calibrated(candidate, used, fit, begin, seconds if len(attempts) > 1 else None)
+            self.budget.cuts.append("probabilities or intervals were calibrated on a smaller fit")
+        # With no time for folds, calibrate the largest earlier fit on the rows that it did not see.
+        for attempt in reversed(attempts):
+            unseen = sample.take(sample.splitter.unseen_rows(np.isin(sample.rows, attempt.sample.rows)))
+            if len(unseen.y) >= min(ENOUGH_ROWS, len(sample.y)) / 10:
+                unseen = unseen.at_most(ENOUGH_ROWS)
+                return calibrated_on(task, attempt.fit, unseen, self.values_of(unseen))
+        return self._calibrated(candidate, used.at_most(ENOUGH_ROWS // 4), fit, begin)
