@@ -24,7 +24,7 @@ _MAX_RESTARTS = 4
 _MAX_KERNEL_STEPS = 30  # each computes the whole kernel matrix, and one or two are usual
 # The heaviest columns, whose part of the Hessian is inverted exactly. A narrower table is solved in one step.
 _EXACT_DENSE_COLUMNS = 2000
-_EXACT_SPARSE_COLUMNS = 200
+_EXACT_SPARSE_COLUMNS = 64
 _HEAVY = 30.0  # a column's curvature, from which it is worth that
 _BLOCK_ROWS = 4096
 

@@ -5,6 +5,7 @@ its share of the linear part's scores.
 """
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from scipy.sparse import block_diag, csr_array
 
 from app.arrays import Floats, Ints, Matrix, dense, is_sparse
 from app.columns.feature import FEW_TERMS
+from app.dataset.splits import Fold
 from app.training.sample import Sample
 
 _FOLDS = 5
@@ -27,7 +29,7 @@ class Coordinates(NamedTuple):
 
 
 def fit_coordinates(
-    sample: Sample, targets: Floats, weights: Floats, fit_weights: Callable[[Sample], Floats]
+    sample: Sample, targets: Floats, weights: Floats, fit_weights: Callable[[Sample], Floats], threads: int
 ) -> Coordinates:
     """`weights` are the linear part's, terms x outputs. `fit_weights` gives those of a fit of fewer rows."""
     X = sample.X
@@ -41,15 +43,9 @@ def fit_coordinates(
         if feature.width > FEW_TERMS and not feature.max_coordinates:
             own.append(_main_directions(X[:, terms], _TEXT_DIRECTIONS))
         if feature.width > (3 if weights.shape[1] == 1 else FEW_TERMS):
-            mixing = np.linalg.eigh(weights[terms].T @ (shares[terms, None] * weights[terms]))[1][:, -_MAX_SCORES:]
-            scored.append(
-                (
-                    terms,
-                    count + sum(part.shape[1] for part in own),
-                    mixing if weights.shape[1] > _MAX_SCORES else np.eye(weights.shape[1]),
-                )
-            )
-            own.append(weights[terms] @ scored[-1][2])
+            mixing = _main_scores(weights[terms], shares[terms])
+            scored.append((terms, count + sum(part.shape[1] for part in own), mixing))
+            own.append(weights[terms] @ mixing)
         blocks.append(csr_array(np.hstack(own)))
         count += blocks[-1].shape[1]
     projection = block_diag(blocks, format="csc")
@@ -57,18 +53,29 @@ def fit_coordinates(
     # A row's own target is in its scores, and would make them look far better than they are on new rows.
     # So each training row gets the scores of a fit without its fold.
     means = np.asarray(X.mean(axis=0))
-    for fold in replace(sample.splitter, times=None).folds(_FOLDS) if scored else ():
+
+    def rescore(fold: Fold) -> None:
         changes = fit_weights(sample.take(fold.train)) - weights
         held = X[fold.test]
         for terms, first, mixing in scored:
             moved = held[:, terms] @ changes[terms] - means[terms] @ changes[terms]
             Z[fold.test, first : first + mixing.shape[1]] += moved @ mixing
+
+    with ThreadPoolExecutor(threads) as pool:
+        list(pool.map(rescore, replace(sample.splitter, times=None).folds(_FOLDS) if scored else ()))
     kept = _most_telling(Z, targets)
     Z = Z[:, kept]
     is_flag = ((Z == 0) | (Z == 1)).all(axis=0)
     scales = 1 / np.where(is_flag, 1.0, Z.std(axis=0))
     projection = csr_array(projection[:, kept] * scales)
     return Coordinates(projection if is_sparse(X) else dense(projection), Z * scales)
+
+
+def _main_scores(weights: Floats, shares: Floats) -> Floats:
+    """Outputs x the mixes of them in which a column's scores vary most."""
+    if weights.shape[1] <= _MAX_SCORES:
+        return np.eye(weights.shape[1])
+    return np.linalg.eigh(weights.T @ (shares[:, None] * weights))[1][:, -_MAX_SCORES:]
 
 
 def _main_directions(X: Matrix, count: int) -> Floats:

@@ -20,7 +20,7 @@ from app.tasks.registry import trainer_of
 from app.tasks.task import Task
 from app.training.blend.parts import C_GRIDS, FittedParts, PartFitter
 from app.training.blend.recipe import BlendFit, Recipe, choose
-from app.training.blend.sizes import FOLDS, plan
+from app.training.blend.sizes import FOLDS, SHARE_OF_STEPS_IN_FOLDS, plan
 from app.training.budget import OutOfTimeError, stopping_after
 from app.training.fitting import Candidate
 from app.training.method import ENOUGH_ROWS, Fitted, Method
@@ -28,6 +28,7 @@ from app.training.sample import Sample
 from app.training.stages import run_together
 
 TOLERANCE = 1e-4
+_FOLD_TOLERANCE = 3e-3
 _SHARE_FOR_FOLDS = 0.6  # of the time that is left, after which they stop
 _SHARE_OF_MEMORY = 0.3
 _FOR_READING = 0.15  # of the budget; the plan counts on this much, unless reading took longer
@@ -52,7 +53,7 @@ class BlendMethod(Method):
         if not folds:
             self.notices.append(Warnings.not_tuned("There are too few rows to tune on, so the model is linear."))
             self._judged = sample.take(np.arange(0))
-            self._scores = np.empty((0, fitter.targets_and_costs(sample)[0].shape[1]))
+            self._scores = fitter.targets(sample)[:0]
             recipe = Recipe(fitter, {"linear": _USUAL_PLACE}, {"linear": 1.0})
             return self._fitted(recipe, sample, recipe.fit(sample, progress))
         recipe = self._choose(fitter, sample, folds)
@@ -103,7 +104,9 @@ class BlendMethod(Method):
         folds = [Fold(fold.train, fold.test[:: 1 + len(fold.test) // _MAX_JUDGED_ROWS]) for fold in folds]
         grids = {name: grid for name, grid in C_GRIDS.items() if name != "leaves" or fitter.sizes.trees}
         at_once = max(1, min(fitter.threads, len(folds)))
-        fitter = replace(fitter, threads=fitter.threads // at_once)
+        # Folds only compare the parts, which a rougher fit does as well.
+        rough = replace(fitter.sizes, steps=round(SHARE_OF_STEPS_IN_FOLDS * fitter.sizes.steps))
+        fitter = replace(fitter, sizes=rough, tolerance=_FOLD_TOLERANCE, threads=fitter.threads // at_once)
         deadline = self.budget.left * (1 - _SHARE_FOR_FOLDS)
         done: dict[int, FittedParts] = {}
 
@@ -121,9 +124,7 @@ class BlendMethod(Method):
 
     def _choose(self, fitter: PartFitter, sample: Sample, folds: list[tuple[Fold, FittedParts]]) -> Recipe:
         self._judged = sample.take(np.concatenate([fold.test for fold, _ in folds]))
-        targets, costs = fitter.targets_and_costs(self._judged)
-        recipe, errors = choose(fitter, [parts for _, parts in folds], costs)
-        self._scores = targets + errors
+        recipe, self._scores = choose(fitter, [parts for _, parts in folds], fitter.judge(self._judged))
         shift = -trainer_of(self._calibrated(self._judged)).even_score()
         self._scores += shift
         return replace(recipe, shift=shift)

@@ -26,6 +26,7 @@ from app.svm.threads import one_blas_thread
 from app.tasks.registry import trainer_of
 from app.tasks.task import Task
 from app.training.blend.coordinates import fit_coordinates
+from app.training.blend.shares import Judge
 from app.training.blend.sizes import Sizes
 from app.training.budget import OutOfTimeError
 from app.training.sample import Sample
@@ -40,14 +41,14 @@ C_GRIDS: dict[str, tuple[float, ...]] = {
     "leaves": (0.015, 0.05, 0.15, 0.5, 1.5, 5.0, 15.0),
 }
 _SCORE_TOLERANCE = 1e-2  # of the fits that only give coordinates
-_WORSE = 1.002  # a path of C ends once its loss is this many times the best so far
+_WORSE = 1.005  # a path of C ends once its loss is this many times the best so far
 
 
 class PartFit(NamedTuple):
     fit: Fit
     C: float
     rows: int
-    errors: Floats | None  # on the test rows, if there are any: rows x outputs
+    scores: Floats  # of the test rows, which may be none: rows x outputs
 
 
 @dataclass
@@ -64,11 +65,15 @@ class PartFitter:
     seed: int
     threads: int
 
-    def targets_and_costs(self, sample: Sample) -> tuple[Floats, Floats]:
-        """What the parts are fitted to, as rows x outputs, and each row's weight with a mean of 1."""
+    def targets(self, sample: Sample) -> Floats:
+        """What the parts are fitted to, as rows x outputs."""
         problems = trainer_of(self.task).problems(sample.y, sample.weights, 1.0)
-        made = list(map(problems.make, range(problems.count)))
-        return np.column_stack([problem.y * problem.margins for problem in made]), made[0].C / made[0].C.mean()
+        return np.column_stack([problem.y * problem.margins for problem in map(problems.make, range(problems.count))])
+
+    def judge(self, test: Sample) -> Judge:
+        has_two_classes = len(self.task.labels) == 2
+        costs = trainer_of(self.task).problems(test.y, test.weights, 1.0).make(0).C
+        return Judge(self.targets(test), costs / costs.mean(), has_two_classes)
 
     def fit(
         self,
@@ -89,8 +94,8 @@ class _Run:
         self._fitter = fitter
         self._sample = sample
         self._test = test
-        self._targets, self._costs = fitter.targets_and_costs(sample)
-        self._judged = None if test is None else fitter.targets_and_costs(test)
+        self._targets = fitter.targets(sample)
+        self._judge = None if test is None else fitter.judge(test)
         self._linear = SolverConfig(Kernel(), fitter.tolerance, threads=fitter.threads)
 
     def fit(self, grids: dict[str, tuple[float, ...]], progress: Progress, in_time: Progress) -> FittedParts:
@@ -111,7 +116,9 @@ class _Run:
             return machine.weights.T
 
         with suppress(OutOfTimeError):
-            fitted.projection, self._Z = fit_coordinates(sample, self._targets, best.fit.machine.weights.T, weights_of)
+            fitted.projection, self._Z = fit_coordinates(
+                sample, self._targets, best.fit.machine.weights.T, weights_of, self._fitter.threads
+            )
             if self._Z.shape[1]:
                 self._tested = None if tested is None else dense(tested @ fitted.projection)
                 makers = {"learned": self._learned, "leaves": self._leaves, "additive": self._additive}
@@ -131,15 +138,11 @@ class _Run:
         usual_cost = trainer.problems(rows.y, rows.weights, 1.0).make(0).C.mean()
         return fit_machine(X, trainer.problems(rows.y, rows.weights, C / usual_cost), config, progress, start)
 
-    def _errors(self, machine: Machine, tested: Matrix | None) -> Floats | None:
-        return None if self._judged is None else machine.decide(tested) - self._judged[0]
+    def _scores(self, machine: Machine, tested: Matrix | None) -> Floats:
+        return self._targets[:0] if tested is None else machine.decide(tested)
 
     def _loss(self, part: PartFit) -> float:
-        return (
-            0.0
-            if self._judged is None or part.errors is None
-            else float(self._judged[1] @ (part.errors**2).sum(axis=1))
-        )
+        return 0.0 if self._judge is None else self._judge.loss(part.scores[None])
 
     def _path(
         self,
@@ -151,14 +154,16 @@ class _Run:
         progress: Progress,
     ) -> list[PartFit]:
         """Linear fits of X in rising C, each started from the last. `finish` makes a part's machine of one."""
-        path: list[PartFit] = []
+        path = []
+        losses = []
         fit = None
         for number, C in enumerate(grid):
             fit = self._solve(X, self._sample, C, config, part_of(progress, number, len(grid)), fit)
             assert isinstance(fit.machine, LinearMachine)
             kept = replace(fit, machine=finish(fit.machine), solutions=[], lifted=None)
-            path.append(PartFit(kept, C, X.shape[0], self._errors(fit.machine, tested)))
-            if self._loss(path[-1]) > _WORSE * min(map(self._loss, path)):
+            path.append(PartFit(kept, C, X.shape[0], self._scores(fit.machine, tested)))
+            losses.append(self._loss(path[-1]))
+            if losses[-1] > _WORSE * min(losses):
                 break
         return path
 
@@ -192,4 +197,4 @@ class _Run:
         )
         C = 1 / (2 * space.noise)
         fit = self._solve(self._Z[rows], self._sample.take(rows), C, config, progress)
-        return [PartFit(replace(fit, solutions=[]), C, len(rows), self._errors(fit.machine, self._tested))]
+        return [PartFit(replace(fit, solutions=[]), C, len(rows), self._scores(fit.machine, self._tested))]

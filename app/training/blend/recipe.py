@@ -1,10 +1,9 @@
-"""A blend's parts, with each one's C and share, chosen by their squared errors on rows that they did not see."""
+"""A blend's parts, with each one's C and share, chosen by their scores on rows that they did not see."""
 
 import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import nnls
 
 from app.arrays import Floats
 from app.svm.blend import Blend
@@ -12,10 +11,11 @@ from app.svm.certificate import Progress
 from app.svm.fit import Fit
 from app.svm.machine import Machine
 from app.training.blend.parts import C_GRIDS, FittedParts, PartFit, PartFitter
+from app.training.blend.shares import Judge
 from app.training.budget import OutOfTimeError
 from app.training.sample import Sample
 
-_RESAMPLES = 100
+_PRIOR_SHARE = 0.15  # for the two parts that are usually best, as two classes tell little of which ones are
 _MIN_SHARE = 0.04  # a part with less is not worth its time
 
 
@@ -64,44 +64,26 @@ class BlendFit(Fit):
     parts: dict[str, tuple[float, PartFit]]  # each with its share
 
 
-def choose(fitter: PartFitter, folds: list[FittedParts], costs: Floats) -> tuple[Recipe, Floats]:
-    """The recipe, and its errors on the folds' test rows. `costs` are those rows' weights."""
-    errors = {}
+def choose(fitter: PartFitter, folds: list[FittedParts], judge: Judge) -> tuple[Recipe, Floats]:
+    """The recipe, and its scores for the folds' test rows, which `judge` has."""
+    scores = {}
     for name in C_GRIDS:
         if name in folds[0].paths:
             tried = zip(*(fold.paths[name] for fold in folds), strict=False)
-            errors[name] = [np.concatenate([part.errors for part in same_C]) for same_C in tried]
+            scores[name] = [np.concatenate([part.scores for part in same_C]) for same_C in tried]
 
-    def products(places: dict[str, int]) -> Floats:
-        """Rows x parts x parts. With the shares on both sides, it gives the blend's squared errors."""
-        chosen = np.array([errors[name][place] for name, place in places.items()])
-        return np.asarray(np.einsum("pik,qik->ipq", chosen, chosen) * costs[:, None, None])
+    def scores_at(places: dict[str, int]) -> Floats:
+        return np.array([scores[name][place] for name, place in places.items()])
 
-    def loss(places: dict[str, int]) -> float:
-        total = products(places).sum(axis=0)
-        shares = _best_shares(total)
-        return float(shares @ total @ shares)
-
-    places = {name: min(range(len(own)), key=lambda place: loss({name: place})) for name, own in errors.items()}
+    places = {name: int(np.argmin([judge.loss(at_C[None]) for at_C in own])) for name, own in scores.items()}
     # Averaging removes some noise, so a part may do better in the blend with a larger C than it does alone.
     for name in ("leaves", "additive"):
-        if places.get(name, math.inf) + 1 < len(errors.get(name, ())):
-            places = min(places, places | {name: places[name] + 1}, key=loss)
-    # The best shares for these very rows are partly luck. Their mean over resamples of the rows is steadier.
-    resampled = np.tensordot(np.random.default_rng(0).exponential(size=(_RESAMPLES, len(costs))), products(places), 1)
-    shares = np.mean(list(map(_best_shares, resampled)), axis=0)
+        if places.get(name, math.inf) + 1 < len(scores.get(name, ())):
+            places = min(places, places | {name: places[name] + 1}, key=lambda tried: judge.loss(scores_at(tried)))
+    shares = judge.shares(scores_at(places))
+    if judge.has_two_classes:
+        shares += _PRIOR_SHARE * np.isin(list(places), ("learned", "leaves"))
     shares[shares < _MIN_SHARE] = 0.0
-    kept = {name: float(share / shares.sum()) for name, share in zip(places, shares, strict=True) if share}
-    return Recipe(fitter, places, kept), np.sum(
-        [share * errors[name][places[name]] for name, share in kept.items()], axis=0
-    )
-
-
-def _best_shares(products: Floats) -> Floats:
-    """The shares, none negative and 1 in all, that minimise shares @ products @ shares."""
-    count = len(products)
-    root = np.linalg.cholesky(
-        products / (products.diagonal().min() + 1e-300 + 1e-9 * products.max()) + 1e-6 * np.eye(count)
-    ).T
-    shares = nnls(np.vstack([root, np.ones(count)]), np.eye(count + 1)[-1])[0]
-    return np.asarray(shares / shares.sum())
+    shares /= shares.sum()
+    kept = {name: float(share) for name, share in zip(places, shares, strict=True) if share}
+    return Recipe(fitter, places, kept), np.tensordot(shares, scores_at(places), 1)

@@ -9,12 +9,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from app.arrays import is_sparse
-from app.svm.kernel_learning import STEPS
 from app.svm.solvers.kernel_matrix import factor_bytes
 from app.training.budget import largest_affordable
 from app.training.sample import Sample
 
 FOLDS = 6
+SHARE_OF_STEPS_IN_FOLDS = 0.4
+_STEPS = 250
 _TREES = 500
 _MIN_TREES = 50
 _MIN_ROWS = 500
@@ -55,17 +56,20 @@ def plan(sample: Sample, outputs: int, seconds: float, memory: int, final_rows: 
         per_row = 1.2e-7 * cells * (1 + outputs) + 1e-6 * min(coordinates, 50) + trees * per_tree
         return per_row * sum(fits(most))
 
+    def learning_seconds(steps: int) -> float:
+        return _LEARNING_STEP * steps * (SHARE_OF_STEPS_IN_FOLDS * folds + len(final_rows))
+
     def kernel_seconds(most: int) -> float:
         return sum(4e-12 * rows**3 + (6e-9 + 5e-11 * coordinates) * rows**2 for rows in fits(most))
 
     # On a small budget, fewer folds and trees cost less accuracy than fewer rows do.
     most = max([count, *final_rows])
-    while folds > 1 and linear_seconds(most) + _LEARNING_STEP * STEPS * len(fits(most)) > 0.7 * allowed:
+    while folds > 1 and linear_seconds(most) + learning_seconds(_STEPS) > 0.7 * allowed:
         folds = max(1, folds - 2)
     if trees and linear_seconds(most) > 0.5 * allowed:
         trees = max(_MIN_TREES, trees // 2)
-    steps = int(min(STEPS, 0.25 * allowed / _LEARNING_STEP / len(fits(most))))
-    allowed -= _LEARNING_STEP * steps * len(fits(most))
+    steps = int(min(_STEPS, 0.25 * allowed / learning_seconds(1)))
+    allowed -= learning_seconds(steps)
     in_memory = memory // (_LEAF_BYTES * trees + 8 * (3 * coordinates + 1200))
     rows = largest_affordable(lambda n: linear_seconds(n) <= 0.6 * allowed and n <= in_memory, _MIN_ROWS, most)
     allowed -= linear_seconds(rows)
