@@ -49,7 +49,7 @@ def project(model: Model, first: str | None, second: str | None) -> dict[str, An
     gram -= gram.mean(axis=0)
     eigenvalues, eigenvectors = np.linalg.eigh(gram - gram.mean(axis=1, keepdims=True))
     heights = eigenvectors[:, -1] * np.sqrt(max(eigenvalues[-1], 0.0))
-    is_support = np.where(codes == later, scores, -scores) <= 1 + _ON_MARGIN
+    is_support = (np.where(codes == later, scores, -scores) <= 1 + _ON_MARGIN) | (model.task.loss == "squared")
     return {
         "classes": pair,
         "x_axis": "Score: the boundary is at 0, the margins at -1 and 1",

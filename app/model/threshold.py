@@ -21,6 +21,7 @@ _MAX_KEPT = 200_000
 _OUTDATED = {
     code.name for code in (Warnings.below_baseline, Warnings.class_never_predicted, Warnings.rare_class_missed)
 }
+_OUTDATED_CHOICES = ("It says ", "It is judged by ")  # the sentences of auto=true on its threshold and its metric
 
 
 def with_threshold(model: Model, goal: Goal) -> Model:
@@ -34,6 +35,7 @@ def with_threshold(model: Model, goal: Goal) -> Model:
     facts.given = {name: value for name, value in (facts.given | goal_options).items() if value is not None}
     facts.warnings = [notice for notice in facts.warnings if notice.code not in _OUTDATED]
     facts.cross_validation = None
+    facts.choices = facts.choices and [choice for choice in facts.choices if not choice.startswith(_OUTDATED_CHOICES)]
     stored_scores = model.held_out_scores if model.held_out_scores is not None else task.out_of_fold
     check_not_flat(model.machine.decide(model.sample)[:, 0])
     baseline = model.baseline

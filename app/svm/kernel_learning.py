@@ -20,7 +20,7 @@ from app.svm.threads import one_blas_thread
 from app.svm.warp import KernelSpace, Warp
 
 _SIGNAL, _NOISE, _SMOOTHNESS, _OVERALL = range(-4, 0)  # the places of the shared parameters
-STEPS = 300
+_STEPS = 300
 _BATCH = 400
 _LEARNING_RATE = 0.12
 # The strength of a Student-t prior on each log weight and log stretch. Its heavy tails allow a few large changes.
@@ -31,7 +31,9 @@ _JUMP_WINDOW = 40  # rows on each side of a change point
 _SCREENED_FROM = 100  # terms
 
 
-def learn(X: Matrix, targets: Floats, seed: int, heartbeat: Callable[[], None], steps: int = STEPS) -> KernelSpace:
+def learn(
+    X: Matrix, targets: Floats, seed: int, heartbeat: Callable[[], None], steps: int = _STEPS, batch_rows: int = _BATCH
+) -> KernelSpace:
     """`targets` are standardised columns. `heartbeat` is called at every step, and may raise."""
     if not rank_warp.can_be_warped(X):
         return rank_warp.laplace_space(X)
@@ -41,7 +43,7 @@ def learn(X: Matrix, targets: Floats, seed: int, heartbeat: Callable[[], None], 
     kept = _screened_terms(X, targets)
     X = X[:, kept]
     with one_blas_thread():
-        space = _Space(X, targets, np.random.default_rng(seed))
+        space = _Space(X, targets, batch_rows, np.random.default_rng(seed))
         for step in range(steps):
             heartbeat()
             space.improve(step, steps)
@@ -117,9 +119,10 @@ class _Space:
     signal and noise variances, the logit of the smoothness, and the log of an overall scale.
     """
 
-    def __init__(self, X: Floats, targets: Floats, random: np.random.Generator) -> None:
+    def __init__(self, X: Floats, targets: Floats, batch_rows: int, random: np.random.Generator) -> None:
         self._X = X
         self._targets = targets.astype(np.float32)
+        self._batch_rows = batch_rows
         self._random = random
         splits = [_split_points(values, targets) for values in X.T]
         first = rank_warp.halfway_to_ranks(X, splits)
@@ -173,14 +176,15 @@ class _Space:
     def _batch(self, step: int) -> Ints:
         """The rows of a minibatch. Random rows, which show broad structure, alternate with a few neighbourhoods."""
         count = len(self._X)
-        if count <= 2 * _BATCH or step % 2 == 0 or step < 10:
-            return self._random.permutation(count)[:_BATCH]
+        if count <= 2 * self._batch_rows or step % 2 == 0 or step < 10:
+            return self._random.permutation(count)[: self._batch_rows]
         if step % 10 == 1 or not self._all_warped.size:
             self._all_warped = self._warped_rows(np.arange(count)).astype(np.float32)
             self._lengths = (self._all_warped**2).sum(axis=1)
         centres = self._all_warped[self._random.integers(count, size=8)]
         distances = self._lengths - 2 * centres @ self._all_warped.T
-        return np.unique(np.argpartition(distances, _BATCH // 8, axis=1)[:, : _BATCH // 8])
+        each = self._batch_rows // len(centres)
+        return np.unique(np.argpartition(distances, each, axis=1)[:, :each])
 
     def improve(self, step: int, steps: int) -> None:
         """Take one Adam step."""

@@ -1,16 +1,23 @@
-"""Noticing a fit that gives nearly all rows one score. The hinge loss does that when a rare class is hard to find."""
+"""Noticing a fit that gives nearly all rows one score, as the hinge loss does when a rare class is hard to find,
+and a model that never says some class.
+"""
 
 import numpy as np
 
 from app.codes.warnings import Warnings
+from app.errors import quoted
+from app.model.model import Model
 from app.schemas import Notice
 from app.svm.machine import Machine
+from app.tasks.answerer import Extras, RowBlock
+from app.tasks.metrics import joined
 from app.tasks.registry import TASKS, trainer_of
 from app.tasks.task import Task
 from app.training.sample import Sample
 
 _MAX_ROWS = 1000
 _MAX_VALUES = 2**20
+_BLOCK_ROWS = 64
 _SAME = 0.01  # in a score, whose margin or whose target's deviation is 1
 _MOST = 0.8
 
@@ -37,3 +44,16 @@ def flat_fit_notices(machine: Machine, task: Task, sample: Sample, is_auto: bool
     if is_auto:
         return [Warnings.flat_fit(f"{message} The columns seem to say little about the target.")]
     return [Warnings.flat_fit(f"{message} Give auto=true for a model that can.", options={"auto": "true"})]
+
+
+def unsaid_class_notices(model: Model) -> list[Notice]:
+    """For when no held-out row has shown it: the classes that even their own training rows are not given."""
+    labels = model.task.labels
+    if not labels or any(notice.code == Warnings.class_never_predicted.name for notice in model.facts.warnings):
+        return []
+    blocks = (model.sample[at : at + _BLOCK_ROWS] for at in range(0, len(model.sample_targets), _BLOCK_ROWS))
+    answers = (model.answerer.answer(RowBlock(np.empty(0), X, model.machine.decide(X)), Extras()) for X in blocks)
+    said = set(joined(list(answers))["label"].tolist())
+    never = [label for code, label in enumerate(labels) if code not in said]
+    message = f"The model never predicts {quoted(never)}, even on training rows. class_weight=balanced may help."
+    return [Warnings.class_never_predicted(message, options={"class_weight": "balanced"})] if never else []

@@ -35,7 +35,7 @@ from app.training.comparison import ActiveVersion, compare
 from app.training.copies import copy_groups, has_many_repeats
 from app.training.cross_validation import CrossValidator
 from app.training.facts import certificate_of, convergence_notices, parts_of, resolved_options, sampling_cuts
-from app.training.flatness import flat_fit_notices
+from app.training.flatness import flat_fit_notices, unsaid_class_notices
 from app.training.held_out import HeldOut
 from app.training.method import ENOUGH_ROWS, Fitted
 from app.training.one_machine import OneMachine
@@ -255,6 +255,7 @@ class _Training:
             *convergence_notices(fitted, options),
             *flat_fit_notices(fitted.fit.machine, fitted.task, fitted.sample, options.auto),
         ]
+        facts.warnings += unsaid_class_notices(model) if options.auto else []
         self.budget.cuts += sampling_cuts(fitted, len(encoded.sample.y))
         facts.warnings += self.budget.notices()
         was_tuned = bool(self.method.trials)

@@ -173,21 +173,13 @@ def _quality_notices(task: Classification, scores: Scores, counts: Ints) -> list
     if scores.positive is not None and task.threshold is None:
         rare = scores.per_class[scores.positive]
         if 5 <= rare.support < 0.3 * scores.total and rare.recall < 0.5:
-            message = (
-                f"{quoted([scores.positive])} is rare, and the model finds only {rare.recall:.0%} of its rows. To find "
-                "more, give min_recall=0.8 or class_weight=balanced, and tune=true with metric=average_precision."
-            )
-            notices.append(
-                Warnings.rare_class_missed(
-                    message,
-                    options={
-                        "min_recall": "0.8",
-                        "class_weight": "balanced",
-                        "tune": "true",
-                        "metric": "average_precision",
-                    },
-                )
-            )
+            advice = {"min_recall": "0.8"}
+            remedy = "give min_recall=0.8"
+            if task.loss == "hinge":
+                advice |= {"class_weight": "balanced", "tune": "true", "metric": "average_precision"}
+                remedy += " or class_weight=balanced, and tune=true with metric=average_precision"
+            message = f"{quoted([scores.positive])} is rare, and the model finds only {rare.recall:.0%} of its rows."
+            notices.append(Warnings.rare_class_missed(f"{message} To find more, {remedy}.", options=advice))
     return notices
 
 

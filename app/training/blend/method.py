@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from app.arrays import Floats
 from app.codes.warnings import Warnings
 from app.dataset.splits import Fold
 from app.errors import counted
@@ -44,6 +45,11 @@ _PART_WORDS = {
 
 
 class BlendMethod(Method):
+    # `fit` sets these.
+    _task: Task  # as it is served, before calibration
+    _judged: Sample  # the folds' test rows
+    _scores: Floats  # and the recipe's scores for them
+
     def fit(self, task: Task, sample: Sample) -> Fitted:
         sample = replace(sample, encoder=sample.encoder.for_kernel("auto"))
         self._task, fitted_task = trainer_of(task).for_blend()

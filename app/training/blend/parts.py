@@ -190,7 +190,9 @@ class _Run:
     def _learned(self, grid: tuple[float, ...], progress: Progress) -> list[PartFit]:
         fitter = self._fitter
         targets = trainer_of(fitter.task).standardised_targets(self._sample.y)
-        space = kernel_learning.learn(self._Z, targets, fitter.seed, lambda: progress(0.0), fitter.sizes.steps)
+        space = kernel_learning.learn(
+            self._Z, targets, fitter.seed, lambda: progress(0.0), fitter.sizes.steps, fitter.sizes.batch_rows
+        )
         rows = self._sample.splitter.sample(fitter.sizes.kernel_rows)
         config = replace(
             self._linear, kernel=Kernel(space.kernel_name, space.gamma, coef0=space.coef0), warp=space.warp

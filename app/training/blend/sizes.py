@@ -34,6 +34,7 @@ class Sizes:
     kernel_rows: int
     trees: int
     steps: int  # of learning the kernel
+    batch_rows: int  # in each of them
     folds: int  # how many of the `FOLDS` are fitted
 
 
@@ -46,6 +47,7 @@ def plan(sample: Sample, outputs: int, seconds: float, memory: int, final_rows: 
     trees = 0 if outputs > _MAX_OUTPUTS_FOR_LEAVES else round(_TREES / max(1, outputs / 4) ** 0.5)
     cells: float = sample.X.nnz / count if is_sparse(sample.X) else sample.X.shape[1] / 4
     coordinates = min(400, sum(min(feature.width, 16) for feature in sample.encoder.features))
+    batch_rows = int(np.clip(count // 20, 256, 400))  # small batches are faster, and overfit a small table less
     allowed = _SHARE_OF_BUDGET * seconds
 
     def fits(most: int) -> list[int]:
@@ -79,4 +81,4 @@ def plan(sample: Sample, outputs: int, seconds: float, memory: int, final_rows: 
         _MIN_ROWS,
         min(rows, _MAX_KERNEL_ROWS),
     )
-    return Sizes(rows, kernel_rows, trees, steps, folds)
+    return Sizes(rows, kernel_rows, trees, steps, batch_rows, folds)
