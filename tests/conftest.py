@@ -53,3 +53,10 @@ def start(tmp_path):
 def client(server):
     with Client(server.url) as client:
         yield client
+
+
+@pytest.fixture
+def small_blends(monkeypatch):
+    """Fewer trees and steps than a budget would allow, so that auto=true takes a moment."""
+    monkeypatch.setattr("app.training.blend.sizes._TREES", 60)
+    monkeypatch.setattr("app.training.blend.sizes._STEPS", 25)

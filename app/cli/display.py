@@ -69,6 +69,8 @@ def job(job: Job) -> None:
         typer.echo(f"Held-out accuracy: {job.accuracy:.1%}")
     if job.metric != "accuracy" and job.metric_value is not None:
         typer.echo(f"Held-out {job.metric}: {job.metric_value:.4g}")
+    for choice in job.choices or ():
+        typer.echo(printable(choice))
     if job.comparison and job.activated:
         typer.echo(printable(job.comparison.detail))
     warnings(job.warnings)
@@ -120,6 +122,8 @@ def report(report: AnyReport) -> None:
         )
         figures["its standard deviation"] = folds.std
     _table(["measure", "value"], [(name, f"{value:.6g}") for name, value in figures.items() if value is not None])
+    if report.scored_fit:
+        typer.echo(report.scored_fit.detail)
     warnings(report.warnings)
 
 

@@ -107,7 +107,12 @@ class _FitLoop:
         key, sha256 = model_file.save(self._file_store, request.job_id, trained.model)
         comparison = trained.comparison or (failed_comparison if options.activate == "if_better" else None)
         return FitOutput(
-            key=key, sha256=sha256, summary=trained.model.summary(), warnings=trained.warnings, comparison=comparison
+            key=key,
+            sha256=sha256,
+            summary=trained.model.summary(),
+            warnings=trained.warnings,
+            comparison=comparison,
+            choices=trained.model.facts.choices,
         )
 
     def _load_active(self, request: FitRequest) -> tuple[ActiveVersion | None, Comparison | None]:

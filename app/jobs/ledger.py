@@ -253,6 +253,7 @@ class Ledger:
             if activated:
                 registry.activate(connection, name, version)
             result = {name: output.summary[name] for name in ("accuracy", *Outcome.model_fields)}
+            result["choices"] = output.choices
             result |= {"version": version, "activated": activated}
             result |= output.model_dump(include={"warnings"}) | {"comparison": comparison and comparison.model_dump()}
             if comparison and not activated:

@@ -28,6 +28,7 @@ class FitOutput(BaseModel):
     summary: dict[str, Any]
     warnings: list[Notice]
     comparison: Comparison | None
+    choices: list[str] | None
 
 
 class Failure(JobError):

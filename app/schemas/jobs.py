@@ -51,4 +51,5 @@ class Job(Outcome):
     started_at: datetime | None
     finished_at: datetime | None
     file: str | None = Field(None, description="The name of the uploaded file.")
+    choices: list[str] | None = omitted_if_none()
     waiting_for: str | None = omitted_if_none()

@@ -301,7 +301,9 @@ def _with_report_of(scored: Model, refitted: Model, table_rows: int) -> Model:
     facts.cross_validation = earlier.cross_validation
     facts.warnings = earlier.warnings
     if facts.choices is not None:
-        facts.choices.append(detail)
+        facts.choices.append(
+            "Once it had been scored, it was fitted again with the held-out rows, to learn from them too."
+        )
     report = scored.held_out and scored.held_out.model_copy(update={"scored_fit": facts.scored_fit})
     return replace(refitted, held_out=report, held_out_scores=scored.held_out_scores)
 

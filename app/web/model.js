@@ -50,6 +50,11 @@ export async function modelView(name, version, reload) {
     verdict,
     scores,
     model.warnings.length > 0 && card("Noted in training", warnings(model.warnings)),
+    model.choices &&
+      card(
+        "What it chose",
+        model.choices.map((choice) => el("p", {}, choice)),
+      ),
     whatItLearned(model),
     card("Try it", form),
     card("Score a file", fileScorer(model, files, traffic.showDrift)),
@@ -153,7 +158,7 @@ function topTerms(model, label, side) {
   return terms.slice(0, 6).map(({ term, weight }) => [term, side * Math.abs(weight)]);
 }
 
-function certificateCard({ model, version, solver }) {
+function certificateCard({ model, version, solver, parts = [] }) {
   const message = el("div");
   const save = (format) =>
     reporting(message, async () => {
@@ -167,6 +172,7 @@ function certificateCard({ model, version, solver }) {
   return card(
     solver.converged ? "Certified optimal" : "Not certified",
     quiet(`${verdict} It rests on ${counted(solver.support_vectors, "support vector")}.`),
+    parts.length > 1 && quiet(`That holds for each of the ${parts.length} machines that it adds together.`),
     el("div.actions", {}, button("Export this version", save("model")), button("Download as ONNX", save("onnx"))),
     message,
   );

@@ -10,7 +10,7 @@ const PREVIEW_BYTES = 40 * 2 ** 20; // more than the service reads for a preview
 const SEPARATORS = { ",": "commas", ";": "semicolons", "\t": "tabs", " ": "spaces", "|": "pipes" };
 
 // `onPreview` is told each new preview, or null while there is none to train on.
-export function fileReading(file, onPreview) {
+export function fileReading(file, auto, onPreview) {
   let choices = noChoices();
   const facts = el("p.quiet", {}, "Reading the file…");
   const message = el("div.stack");
@@ -32,7 +32,11 @@ export function fileReading(file, onPreview) {
     message,
     overrides,
   );
-  const options = (split) => ({ ...Object.fromEntries(new FormData(view)), ...columnOptions(choices, split) });
+  const options = (split) => ({
+    ...Object.fromEntries(new FormData(view)),
+    ...columnOptions(choices, split),
+    auto: auto || null,
+  });
   let asked = 0;
   let shown = null;
 
@@ -90,8 +94,15 @@ export function fileReading(file, onPreview) {
     draw(shown);
   }
 
+  // It changes how the label and the columns are read.
+  function setAuto(isOn) {
+    if (auto === isOn) return;
+    auto = isOn;
+    refresh();
+  }
+
   refresh();
-  return { view, splitBy, options: () => options(choices.split) };
+  return { view, splitBy, setAuto, options: () => options(choices.split) };
 }
 
 function describe({ rows, complete, columns, options: { format, delimiter, header, encoding, decimal } }) {

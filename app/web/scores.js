@@ -22,6 +22,7 @@ export function scoreCards(model, report) {
       {},
       cards[report.task].map((make) => make(report)),
     ),
+    report.scored_fit && quiet(report.scored_fit.detail),
     report.curve && model.options.calibrate && thresholdCard(model, report),
   ];
 }

@@ -9,7 +9,7 @@ import { CHOICES, CONTROLS, modelNameFor } from "./words.js";
 // What matters, as the fields that say so. Those marked `two` need two classes.
 const AIMS = {
   classification: [
-    { text: "Being right most often" },
+    { text: "Good answers overall" },
     { text: CHOICES["class_weight=balanced"], class_weight: "balanced" },
     { text: CHOICES["min_recall=0.8"], two: true, min_recall: 0.8 },
     { text: CHOICES["metric=average_precision"], two: true, metric: "average_precision", tune: true },
@@ -18,12 +18,18 @@ const AIMS = {
   anomaly: [{ text: "Flag the oddest 5%" }, { text: "Flag the oddest 1%", contamination: 0.01 }],
 };
 
+const BOUNDARIES = [
+  ["", CHOICES["auto=true"]],
+  ["linear", "Straight (fastest)"],
+  ["rbf", "Curved (RBF)"],
+];
+
 export function trainView() {
   const result = el("div.stack");
-  const choose = (file) => fill(result, fileSteps(file));
+  const choose = (file, kernel = "") => fill(result, fileSteps(file, kernel));
   const useIris = reporting(result, async () => {
     const name = "iris-three-species.csv";
-    choose(new File([(await call("GET", `examples/${name}`, { raw: true })).blob], name));
+    choose(new File([(await call("GET", `examples/${name}`, { raw: true })).blob], name), "linear");
   });
   const zone = el(
     "div.drop",
@@ -49,25 +55,31 @@ export function trainView() {
   return el("div.stack", {}, el("div", {}, el("h1", {}, "Train a model on your table"), lead), zone, result, jobList());
 }
 
-function fileSteps(file) {
-  const reading = fileReading(file, (preview) => training.offer(preview));
-  const training = trainingCard(file, reading);
+// With no `kernel`, the service chooses.
+function fileSteps(file, kernel) {
+  const reading = fileReading(file, !kernel, (preview) => training.offer(preview));
+  const training = trainingCard(file, kernel, reading);
   return [card(`How ${file.name} was read`, reading.view), training.view];
 }
 
-function trainingCard(file, reading) {
-  const choice = (name, choices = []) => field(CONTROLS[name], select(choices, { name }));
+function trainingCard(file, kernel, reading) {
+  const choice = (name) => field(CONTROLS[name], select([], { name }));
   const taken = el("div.quiet");
   const name = nameInput(modelNameFor(file.name));
   name.oninput = () => sayIfTaken(name, taken);
   const aim = select([]);
+  const boundary = select(BOUNDARIES, {
+    name: "kernel",
+    value: kernel,
+    onchange: () => reading.setAuto(!boundary.value),
+  });
   const status = el("div.stack");
   const start = el("button.primary", {}, "Train");
   const odd = field(CONTROLS.positive, el("input", { name: "positive", placeholder: "The label of odd rows" }));
   const form = el(
     "form.stack",
     {},
-    el("div.fields", {}, field("Model name", name), field(CONTROLS.metric, aim), choice("kernel"), odd),
+    el("div.fields", {}, field("Model name", name), field(CONTROLS.metric, aim), field(CONTROLS.kernel, boundary), odd),
     taken,
     more(
       "Groups, time and serving",
@@ -91,7 +103,7 @@ function trainingCard(file, reading) {
             { name: "activate" },
           ),
         ),
-        field(CONTROLS.budget, el("input", { name: "budget", type: "number", min: 1, placeholder: "No limit" })),
+        field(CONTROLS.budget, el("input", { name: "budget", type: "number", min: 1, placeholder: "Automatic" })),
         field("Note", el("input", { name: "note" })),
       ),
     ),
@@ -121,12 +133,11 @@ function trainingCard(file, reading) {
       aim,
       aims.map(({ text }) => [text, text]),
     );
-    const kernels = [
-      ["linear", "Straight (fastest)"],
-      ["rbf", "Curved (RBF)"],
-      ["auto", CHOICES["kernel=auto"]],
-    ];
-    refill(form.elements.kernel, isAnomaly ? [kernels[1]] : kernels);
+    refill(
+      boundary,
+      BOUNDARIES.filter(([value]) => !isAnomaly || value !== "linear"),
+    );
+    reading.setAuto(!boundary.value);
     const columns = preview.columns
       .filter(({ role }) => role !== "label")
       .map((column) => [column.name, `By ${column.name}`]);

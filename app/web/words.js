@@ -6,6 +6,7 @@ export const KERNELS = {
   poly: "Curved (polynomial)",
   laplace: "Curved (Laplace)",
   learned: "Curved (learned)",
+  auto: "Curved (blended)",
 };
 export const METRICS = {
   accuracy: "Accuracy",
@@ -39,6 +40,7 @@ export const CONTROLS = {
   class_weight: "What matters",
   metric: "What matters",
   min_recall: "What matters",
+  auto: "Boundary",
   kernel: "Boundary",
   budget: "Seconds to spend",
   positive: "Odd value",
@@ -53,7 +55,7 @@ export const CHOICES = {
   "class_weight=balanced": "Every class, however rare",
   "min_recall=0.8": "Finding 80% of the rarer class",
   "metric=average_precision": "Ranking the rarer class first",
-  "kernel=auto": "Find the best (slower)",
+  "auto=true": "Find the best",
   "date_order=dmy": "Day first",
   "date_order=mdy": "Month first",
 };

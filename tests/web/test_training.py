@@ -81,7 +81,6 @@ def test_errors_and_cancelling(visit, server, name):
     expect(page.get_by_role("button", name="Train")).to_be_hidden()
     snap(page, "bad-label")
     page.get_by_label("Label to predict").select_option("label")
-    page.get_by_label("Boundary").select_option("auto")
     press(page, "Train")
     expect(page.get_by_role("status")).to_have_text("tuning")
     snap(page, "training")
@@ -116,7 +115,6 @@ def test_cancelling_while_the_reply_to_an_upload_is_slow(visit, server, name):
     page = visit(server)
     upload = hold(page, "**/train")
     choose(page, name, noise())
-    page.get_by_label("Boundary").select_option("auto")
     press(page, "Train")
     press(page, "Cancel")
     upload().continue_()
@@ -246,3 +244,18 @@ def test_a_forecast_split_by_time_still_learns_from_its_dates(visit, server, nam
     expect(page.get_by_text("Typical error (RMSE)").first).to_be_visible()
     assert server.get(f"/models/{name}").json()["split"]["kind"] == "time"
     assert server.get("/accuracy", params={"model": name}).json()["rmse"] < 5
+
+
+def test_by_default_the_service_chooses_and_says_what(visit, server, name):
+    page = visit(server)
+    frame = mixed_table(120)
+    choose(page, name, as_csv(frame.drop(columns="label").assign(rating=frame["size"].round().clip(8, 12))))
+    page.get_by_label("Label to predict").select_option("rating")
+    expect(page.get_by_text("A quantity", exact=True)).to_be_visible()
+    page.get_by_label("Boundary").select_option("linear")
+    expect(page.get_by_text("5 classes")).to_be_visible()
+    page.get_by_label("Boundary").select_option("")
+    press(page, "Train")
+    expect(page.get_by_text("It predicts 'rating' as a quantity")).to_be_visible()
+    expect(page.get_by_text("The score is that of a fit of 96 rows")).to_be_visible()
+    snap(page, "auto")

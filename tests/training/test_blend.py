@@ -1,0 +1,145 @@
+"""The sum of machines that auto=true fits."""
+
+import io
+import itertools
+
+import numpy as np
+import onnxruntime
+import pandas as pd
+import pytest
+from sklearn.ensemble import HistGradientBoostingRegressor
+from sklearn.metrics import log_loss, root_mean_squared_error
+
+from app.errors import BadData
+from app.export.model import to_onnx
+from app.model import file, untrusted
+from app.training import budget
+from app.training.blend.shares import Judge
+from tests import datasets
+from tests.model.test_untrusted import arrays_of, imported
+from tests.samples import RICH, as_tensors, table_of
+from tests.service import mixed_table
+from tests.tabular import accuracy, answers, fit, messages, predict, scored
+
+pytestmark = pytest.mark.usefixtures("small_blends")
+
+
+def bent(rows, seed=0):
+    """A wave, a product, a step and a category, with gaps that tell something. The noise has a deviation of 0.3."""
+    rng = np.random.default_rng(seed)
+    a, b, c, d = rng.standard_normal((4, rows)).round(3)
+    shop = rng.integers(12, size=rows)
+    is_gap = rng.random(rows) < 0.15
+    y = np.sin(2 * a) + b * c + 2 * (d > 1) + np.cos(7 * shop) + is_gap + 0.3 * rng.standard_normal(rows)
+    columns = {"a": np.where(is_gap, np.nan, a), "b": b, "c": c, "d": d, "shop": [f"s{k}" for k in shop]}
+    return pd.DataFrame(columns | {"y": y.round(3)})
+
+
+def in_classes(table, count):
+    return table.assign(y=pd.qcut(table["y"], count, labels=list("ABCD"[:count]))) if count else table
+
+
+@pytest.fixture
+def all_parts(monkeypatch):
+    monkeypatch.setattr(Judge, "shares", lambda self, scores: np.ones(len(scores)) / len(scores))
+
+
+def test_it_predicts_fresh_rows_better_than_boosted_trees_and_says_how_well():
+    table, fresh = bent(1500), bent(3000, seed=1)
+    model = fit(table, target="y", auto=True)
+    X, X_fresh = (rows.drop(columns="y").astype({"shop": "category"}) for rows in (table, fresh))
+    trees = HistGradientBoostingRegressor(max_iter=200).fit(X, table["y"])
+    report = accuracy(model, fresh)
+    assert report["rmse"] < 0.95 * root_mean_squared_error(fresh["y"], trees.predict(X_fresh))
+    assert report["coverage"] == pytest.approx(0.9, abs=0.035)
+    assert model.held_out.rmse == pytest.approx(report["rmse"], rel=0.25)
+    assert sum(part.share for part in model.facts.parts) == pytest.approx(1)
+    assert all(part.solver.converged and part.solver.gap <= 1e-4 and part.rows == 1500 for part in model.facts.parts)
+
+
+@pytest.mark.usefixtures("all_parts")
+@pytest.mark.parametrize("classes", [0, 2, 4])
+def test_explanations_files_and_onnx_agree_with_the_answers(classes):
+    table = in_classes(bent(300), classes)
+    model = fit(table, target="y", auto=True)
+    assert len(model.facts.parts) == 4
+    rows = table.drop(columns="y")[:40]
+    rows.loc[0, "b"] = 1e4
+    rows.loc[1, "shop"] = "new"
+    figure = model.answerer.score_field
+    expected = pytest.approx(answers(model, rows, figure), abs=1e-6)
+    explained = answers(model, rows, "explanation", explain=True)
+    assert [parts["base"] + sum(parts["contributions"].values()) for parts in explained] == expected
+    assert [predict(model, row)[figure] for row in rows.replace({np.nan: None}).to_dict("records")] == expected
+    file.write(model, saved := io.BytesIO())
+    assert [float(row[f"predicted_{figure}"]) for row in scored(untrusted.read(saved, 2**30), rows)[0]] == expected
+    session = onnxruntime.InferenceSession(to_onnx(model, "m", probabilities=bool(classes)))
+    inputs = {name: values[:, None] for name, values in as_tensors(rows).items()}
+    assert session.run([figure], inputs)[0] == pytest.approx(expected.expected, abs=1e-4)
+    if classes:
+        probabilities = pd.DataFrame(answers(model, rows, "probabilities", probabilities=True))
+        assert session.run(["probabilities"], inputs)[0] == pytest.approx(probabilities.to_numpy(), abs=1e-4)
+        assert probabilities.idxmax(axis=1).tolist() == answers(model, rows, "label")
+
+
+@pytest.mark.usefixtures("all_parts")
+def test_text_dates_and_numbers_are_explained_side_by_side():
+    model = fit(RICH[:300], auto=True)
+    assert {feature.type for feature in model.encoder.features} == {"number", "category", "text", "date"}
+    assert model.held_out.accuracy == 1
+    for row in predict(model, RICH.drop(columns="label")[:9], explain=True)["predictions"]:
+        parts = row["explanation"]["contributions"]
+        assert row["explanation"]["base"] + sum(parts.values()) == pytest.approx(row["score"], abs=1e-6)
+        assert max(parts, key=lambda name: abs(parts[name])) == "said"
+
+
+@pytest.mark.usefixtures("all_parts")
+def test_every_array_of_an_imported_blend_is_checked():
+    arrays = arrays_of(fit(mixed_table(120), auto=True))
+    for name, array in arrays.items():
+        if array.dtype.kind == "i" or array.ndim == 2:
+            with pytest.raises(BadData, match="damaged"):
+                imported(arrays | {name: array + 10**6 if array.dtype.kind == "i" else array[:-1]})
+
+
+def test_probabilities_are_calibrated_on_fresh_rows():
+    table = in_classes(bent(5000), 3)
+    model = fit(table[:1200], target="y", auto=True)
+    fresh = table[1200:]
+    report = accuracy(model, fresh)
+    bins = report["reliability"]
+    assert np.average([abs(b["predicted"] - b["observed"]) for b in bins], weights=[b["rows"] for b in bins]) < 0.035
+    probabilities = pd.DataFrame(answers(model, fresh.drop(columns="y"), "probabilities", probabilities=True))
+    assert report["metric_value"] == pytest.approx(log_loss(fresh["y"], probabilities), rel=1e-4)
+
+
+def test_a_seed_gives_one_model_on_any_number_of_threads():
+    table = in_classes(bent(400), 2)
+    runs = [({"fit_threads": 1}, 0), ({"fit_threads": 2}, 0), ({}, 1)]
+    models = [fit(table, limits, target="y", auto=True, seed=seed) for limits, seed in runs]
+    one, two, other = (answers(model, table.drop(columns="y"), "score") for model in models)
+    assert one == two != other
+
+
+@pytest.mark.parametrize("ticks", [1, 300, 1500, 3000])
+def test_it_may_run_out_of_time_anywhere(monkeypatch, ticks):
+    clock = itertools.count()
+    monkeypatch.setattr(budget, "time", type("Clock", (), {"monotonic": clock.__next__}))
+    monkeypatch.setattr("app.training.pipeline.time", type("Clock", (), {"monotonic": clock.__next__}))
+    model = fit(table_of(*datasets.nonlinear(500)), target="y", auto=True, budget=ticks, time_limit=1e6)
+    assert "not refitted" in messages(model.facts.warnings, "budget_cut") or model.facts.rows.train == 500
+    assert model.held_out.roc_auc > 0.6
+    assert model.facts.solver.converged
+
+
+@pytest.mark.parametrize("rows", [4, 9, 30])
+@pytest.mark.parametrize("classes", [0, 2, 3])
+def test_a_tiny_table_still_trains(rows, classes):
+    table = in_classes(bent(rows)[["b", "c", "y"]], classes)
+    model = fit(table, target="y", auto=True)
+    assert np.isfinite(answers(model, table[["b", "c"]], model.answerer.score_field)).all()
+
+
+def test_folds_score_the_blend():
+    model = fit(bent(400), target="y", auto=True, folds=3)
+    assert model.held_out.cross_validation.metric_value == pytest.approx(model.held_out.rmse, rel=0.3)
