@@ -1,11 +1,10 @@
-"""`kernel=auto` against boosted trees and a grid search, and what it does with many rows, columns or classes."""
+"""`auto=true` against LightGBM. `kernel=auto` against a grid search, and with many rows, columns or classes."""
 
 import time
 from functools import partial
 from pathlib import Path
 from statistics import geometric_mean, median
 
-import catboost
 import lightgbm
 import matplotlib.pyplot as plt
 import numpy as np
@@ -13,7 +12,7 @@ import pandas as pd
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.datasets import make_blobs
 from sklearn.feature_selection import SelectKBest
-from sklearn.model_selection import GridSearchCV, ParameterSampler, cross_val_score
+from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import SVC, SVR
 
@@ -27,25 +26,15 @@ CLASSIFICATION = ("adult", "bank", "Telco", "spambase", "magic04", "phoneme", "t
 REGRESSION = ("cal_housing", "abalone", "wine", "bike-hour")
 SETS = CLASSIFICATION + REGRESSION
 SPLITS = (5, 1, 3)  # the first test row of each
-TREE_SETTINGS = {
-    "n_estimators": [100, 300, 1000],
-    "learning_rate": [0.02, 0.05, 0.1],
-    "num_leaves": [7, 15, 31, 63, 127],
-    "min_child_samples": [5, 20, 50],
-    "colsample_bytree": [0.5, 0.8, 1.0],
-}
 
 
-def automatic(name, first=5):
-    """Our error, kernel and seconds. An error is the RMSE, or the number of rows that are wrong."""
+def ours(name, first=5, **options):
+    """Our error and seconds. An error is the RMSE, or the number of rows that are wrong."""
     train, test = datasets.every_fifth(name, first)
-    task = "regression" if name in REGRESSION else "classification"
+    task, metric = ("regression", "rmse") if name in REGRESSION else ("classification", "accuracy")
     started = time.perf_counter()
-    model = fit(train, test_file=test, target="y", task=task, kernel="auto")
-    seconds = time.perf_counter() - started
-    report = model.held_out
-    error = report.rmse if name in REGRESSION else report.total - report.correct
-    return error, model.facts.options["kernel"], seconds
+    report = fit(train, test_file=test, target="y", task=task, metric=metric, **options).held_out
+    return report.rmse if name in REGRESSION else report.total - report.correct, time.perf_counter() - started
 
 
 def peer_error(name, estimator, first=5):
@@ -56,20 +45,21 @@ def peer_error(name, estimator, first=5):
     return np.sqrt(np.mean((predicted - truth) ** 2)) if name in REGRESSION else int((predicted != truth).sum())
 
 
-def light_gbm(name, **settings):
-    return (lightgbm.LGBMRegressor if name in REGRESSION else lightgbm.LGBMClassifier)(verbose=-1, **settings)
+def light_gbm(name):
+    return (lightgbm.LGBMRegressor if name in REGRESSION else lightgbm.LGBMClassifier)(verbose=-1)
 
 
 def trees():
-    heading("Data", "Kernels chosen", "Our error", "LightGBM's", "Ratio")
+    warm_up()
+    heading("Data", "Our job", "Our error", "LightGBM's", "Ratio")
     ratios = {}
     for name in SETS:
-        ours, kernels, _ = zip(*(automatic(name, first) for first in SPLITS), strict=True)
+        errors, seconds = zip(*(ours(name, first, auto=True) for first in SPLITS), strict=True)
         theirs = [peer_error(name, light_gbm(name), first) for first in SPLITS]
         # No wrong row counts as one, so that there is a ratio.
-        ratios[name] = [(own or 1) / (other or 1) for own, other in zip(ours, theirs, strict=True)]
-        errors = (f"{median(side):.5g}" for side in (ours, theirs))
-        row(name, ", ".join(dict.fromkeys(kernels)), *errors, spread(ratios[name], ".2f"))
+        ratios[name] = [(own or 1) / (other or 1) for own, other in zip(errors, theirs, strict=True)]
+        medians = (f"{median(side):.5g}" for side in (errors, theirs))
+        row(name, duration(median(seconds)), *medians, spread(ratios[name], ".2f"))
     row("Geometric mean", "", "", "", spread(list(map(geometric_mean, zip(*ratios.values(), strict=True))), ".3f"))
     draw(ratios)
 
@@ -80,37 +70,11 @@ def draw(ratios):
     figure, panel = plt.subplots(figsize=(8, 3.8), layout="constrained")
     panel.barh(names, middle - 1, left=1, color=np.where(middle <= 1, "#2f55d4", "#c62f36"))
     panel.errorbar(middle, names, xerr=[middle - lowest, highest - middle], fmt="none", color="black", capsize=3)
-    panel.set(xlabel="Test error of kernel=auto over that of default LightGBM: median and range (less is better)")
+    panel.set(xlabel="Test error of auto=true over that of default LightGBM: median and range (less is better)")
     panel.axvline(1, color="black", linewidth=1)
     panel.invert_yaxis()
     panel.spines[["top", "right"]].set_visible(False)
     figure.savefig(Path(__file__).parents[1] / "docs/against-trees.png", dpi=110)
-
-
-def tuned_light_gbm(name, seconds):
-    """The best of the default and random settings by 3-fold cross-validation, for about that long."""
-    train, test = datasets.every_fifth(name)
-    X = datasets.encoded(train, test)[0]
-    deadline = time.perf_counter() + seconds
-    tried = []
-    for settings in [{}, *ParameterSampler(TREE_SETTINGS, 200, random_state=0)]:
-        tried.append((cross_val_score(light_gbm(name, **settings), X, train["y"].tolist(), cv=3).mean(), settings))
-        if time.perf_counter() > deadline:
-            break
-    return light_gbm(name, **max(tried, key=lambda trial: trial[0])[1])
-
-
-def stronger_trees():
-    warm_up()
-    heading("Data", "Our job", "Our error over CatBoost's", "Over that of LightGBM, tuned for as long")
-    ratios = []
-    for name in SETS:
-        ours, _, seconds = automatic(name)
-        kind = catboost.CatBoostRegressor if name in REGRESSION else catboost.CatBoostClassifier
-        peers = kind(verbose=False, allow_writing_files=False), tuned_light_gbm(name, seconds)
-        ratios.append([ours / peer_error(name, peer) for peer in peers])
-        row(name, duration(seconds), *(f"{ratio:.2f}" for ratio in ratios[-1]))
-    row("Geometric mean", "", *(f"{geometric_mean(column):.3f}" for column in zip(*ratios, strict=True)))
 
 
 def grid():
@@ -122,7 +86,7 @@ def grid():
         y = (train["y"] - train["y"].mean()) / train["y"].std() if name in REGRESSION else train["y"]
         settings = {"C": [0.1, 1, 10, 100, 1000], "gamma": np.array([0.01, 0.1, 1, 10]) / X.shape[1]}
         search = GridSearchCV(SVR() if name in REGRESSION else SVC(), settings, n_jobs=-1)
-        seconds, _ = race(patience=8, ours=partial(automatic, name), grid=partial(search.fit, X, y))
+        seconds, _ = race(patience=8, ours=partial(ours, name, kernel="auto"), grid=partial(search.fit, X, y))
         row(name, *map(duration, seconds.values()), times(seconds["grid"] / seconds["ours"]))
 
 
@@ -133,8 +97,8 @@ def shapes():
     for seed in range(5):
         X, y = datasets.few_that_matter(1200, 5000, seed)
         table = pd.DataFrame(X.round(3)).add_prefix("v").assign(y=y)
-        ours = fit(table[:200], test_file=table[200:], kernel="auto", target="y").held_out.accuracy
-        scores.append((ours, make_pipeline(SelectKBest(k=10), SVC()).fit(X[:200], y[:200]).score(X[200:], y[200:])))
+        accuracy = fit(table[:200], test_file=table[200:], kernel="auto", target="y").held_out.accuracy
+        scores.append((accuracy, make_pipeline(SelectKBest(k=10), SVC()).fit(X[:200], y[:200]).score(X[200:], y[200:])))
     row(
         "200 x 5,000: accuracy, against the best 10 columns and `SVC`",
         *(spread(s, ".1%") for s in np.transpose(scores)),

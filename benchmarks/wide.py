@@ -30,6 +30,25 @@ def text():
             row(name, f"{report['accuracy']:.4f}", f"{theirs:.4f}", duration(seconds["peer"]), *ours)
 
 
+def two_texts():
+    """Each message is cut into a title of three words and a body."""
+    heading("Title and body", "`auto=true`", "`LinearSVC` on both joined")
+    for name, step in (("banking77", 5), ("banking77", 1), ("sms", 1)):
+        train, test = datasets.every_fifth(name)
+        train = train[::step]
+        tables = []
+        for table in (train, test):
+            words = table["v1"].str.split()
+            tables.append(
+                pd.DataFrame(
+                    {"title": words.str[:3].str.join(" "), "body": words.str[3:].str.join(" "), "y": table["y"]}
+                )
+            )
+        ours = fit(tables[0], test_file=tables[1], target="y", auto=True).held_out.accuracy
+        theirs = text_pipeline().fit(train["v1"], train["y"]).score(test["v1"], test["y"])
+        row(f"{name}, {len(train):,} rows", f"{ours:.4f}", f"{theirs:.4f}")
+
+
 def embedding():
     train, test = datasets.every_fifth("banking77")
     heading("banking77", "Accuracy", "With `embed=true`")

@@ -18,6 +18,7 @@ from app.cells.numbers import LARGEST
 from app.codes.errors import Errors
 from app.columns.feature import BadCell, Feature, RowError
 from app.columns.number import Number
+from app.columns.text import Text
 
 # X is sparse if it has at least this many terms, and less than this share of them is filled in a row.
 _SPARSE_FROM = 200
@@ -69,6 +70,7 @@ class Encoder:
         self._numbers = [k for k, feature in enumerate(features) if isinstance(feature, Number)]
         self._others = [k for k, feature in enumerate(features) if not isinstance(feature, Number)]
         self._marked = [k for k in self._numbers if widths[k] > 1]  # their second term is 1 for a gap
+        self.joined_texts = {k: text for k, text in enumerate(features) if isinstance(text, Text) and text.is_joined}
         self.all_numbers = not (self._others or self._marked)  # and each has one term
         self.takes_matrix = not any(feature.is_textual for feature in features)  # every input is a number
         self.has_vocabulary = any(feature.has_vocabulary for feature in features)
@@ -159,10 +161,10 @@ class Encoder:
         scaled /= self.spread
         if self.all_numbers:
             return scaled
-        parts = []
-        for k in self._others:
-            entries = self.features[k].encode(rows.values[:, k], rows.cells_by_feature.get(k))
-            parts.append(Entries(entries.rows, entries.columns + self.starts[k], entries.values))
+        own = {k: self.features[k].encode(rows.values[:, k], rows.cells_by_feature.get(k)) for k in self._others}
+        if texts := self.joined_texts:
+            own.update(zip(texts, texts[min(texts)].of_unit_length([own[k] for k in texts]), strict=True))
+        parts = [entries._replace(columns=entries.columns + self.starts[k]) for k, entries in own.items()]
         if self._marked:
             gaps = entries_of(np.isnan(rows.values[:, self._marked]) * 1.0)
             parts.append(gaps._replace(columns=self.starts[self._marked][gaps.columns] + 1))

@@ -34,6 +34,7 @@ class FitContext:
     detects_novelty: bool
     embed: bool
     marks_gaps: bool  # whether a number's gaps get a term of their own
+    joined_texts: list[Column]  # columns of text that are weighed as if they were one
 
 
 class Feature(BaseModel):

@@ -60,6 +60,7 @@ class Text(Feature):
     char_ngrams: list[str] = Field(alias="runs")
     idf: Floats = Field(alias="rarity")  # the inverse document frequency of each word, then of each n-gram
     encoder: EncoderRecord | None = None
+    is_joined: bool = False  # if so, it shares its vocabulary, and each row's length, with the other joined texts
 
     @classmethod
     def recognises(cls, column: Column) -> bool:
@@ -74,21 +75,26 @@ class Text(Feature):
 
     @classmethod
     def fit(cls, column: Column, context: FitContext) -> Self:
-        cells = column.cells
-        counts = np.bincount(cells.codes[context.rows], context.weights)
+        columns = context.joined_texts or [column]
+        cells = [cell for own in columns for cell in own.cells.values]
+        counts = np.concatenate(
+            [np.bincount(own.cells.codes[context.rows], context.weights, len(own.cells.values)) for own in columns]
+        )
         seen = np.flatnonzero(counts)
-        lengths = sum(min(len(text_of(cells.values[code])), LONGEST) for code in seen.tolist())
+        lengths = sum(min(len(text_of(cells[code])), LONGEST) for code in seen.tolist())
         seen = seen[:: 1 + lengths // _SAMPLE_CHARACTERS]
-        texts = [_normalised(cells.values[code]) for code in seen.tolist()]
+        texts = [_normalised(cells[code]) for code in seen.tolist()]
         words, word_counts = _commonest(texts, counts[seen], _words_and_pairs, lambda word: (word,))
         char_ngrams, ngram_counts = _commonest(texts, counts[seen], str.split, _char_ngrams_in)
+        rows = counts[seen].sum() / len(columns)
         return cls(
             name=column.name,
             position=column.position,
             has_gaps=True,  # an empty text is still a text
             words=words,
             char_ngrams=char_ngrams,
-            idf=np.log((1 + counts[seen].sum()) / (1 + np.append(word_counts, ngram_counts))) + 1,
+            idf=np.log((1 + rows) / (1 + np.append(word_counts, ngram_counts).clip(max=rows))) + 1,
+            is_joined=bool(context.joined_texts),
             encoder=sentence_encoder.current().record() if context.embed else None,
         )
 
@@ -127,18 +133,25 @@ class Text(Feature):
         keys += np.frombuffer(b"".join(codes_by_row), np.intc)
         keys, counts = np.unique(keys, return_counts=True)
         rows, columns = np.divmod(keys, size)
-        terms = (1 + np.log(counts)) * self.idf[columns]
-        blocks = 2 * rows + (columns >= len(self.words))
-        terms /= np.sqrt(np.bincount(blocks, terms * terms))[blocks]
+        entries = Entries(rows, columns, (1 + np.log(counts)) * self.idf[columns])
+        if self.is_joined:
+            return entries  # the encoder scales them, with those of the other texts
+        (entries,) = self.of_unit_length([entries])
         if self.encoder is None:
-            return Entries(rows, columns, terms)
+            return entries
         vectors = sentence_encoder.matching(self.encoder).embed(list(map(text_of, cells)), self.encoder)
         places = np.indices(vectors.shape).reshape(2, -1)
         return Entries(
             np.append(rows, places[0]),
             np.append(columns, len(self.idf) + places[1]),
-            np.append(_WEIGHT_BESIDE_EMBEDDING * terms, vectors),
+            np.append(_WEIGHT_BESIDE_EMBEDDING * entries.values, vectors),
         )
+
+    def of_unit_length(self, parts: list[Entries]) -> list[Entries]:
+        """Scaled so that each row's words, over all parts, have a length of 1, and its n-grams too."""
+        blocks = [2 * part.rows + (part.columns >= len(self.words)) for part in parts]
+        lengths = np.sqrt(np.bincount(np.concatenate(blocks), np.concatenate([part.values**2 for part in parts])))
+        return [part._replace(values=part.values / lengths[own]) for part, own in zip(parts, blocks, strict=True)]
 
     def _codes_in(self, text: str) -> "array[int]":
         codes = _codes_of_known(self._word_codes, _words_and_pairs(text))
@@ -161,7 +174,7 @@ class Text(Feature):
 
     @property
     def file_format(self) -> int:
-        return 3 if self.encoder and self.encoder.max_tokens else super().file_format
+        return 3 if self.is_joined or (self.encoder and self.encoder.max_tokens) else super().file_format
 
     @property
     def readable_width(self) -> int:

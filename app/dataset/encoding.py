@@ -11,6 +11,7 @@ from app.columns.encoder import Encoder, Rows, fingerprints
 from app.columns.feature import FitContext
 from app.columns.input_warnings import InputWarnings
 from app.columns.kinds import encoder_for
+from app.columns.text import Text
 from app.dataset.dataset import Dataset
 from app.machine_limits import usable_cores
 from app.options import TrainOptions, split_list
@@ -19,6 +20,7 @@ from app.tasks.registry import TASKS
 
 _BLOCK_CELLS = 2**18
 _MAX_AUTO_LEVELS = 10_000
+_MAX_JOINED_TEXTS = 3  # each has a term for every word of them all
 _MIN_ROWS_FOR_THREADS = 20_000  # with fewer, threads cost more than they gain
 
 
@@ -33,7 +35,12 @@ def fit_encoder(
     detects_novelty = TASKS[data.task.name].detects_novelty
     is_auto = options.auto and not detects_novelty
     max_levels = options.max_levels or (_levels_that_fit(data, limits) if is_auto else limits.max_levels)
-    context = FitContext(rows, weights, options.scale, max_levels, detects_novelty, options.embed, marks_gaps=is_auto)
+    texts = [column for column, kind in data.features.items() if kind is Text]
+    are_joined = is_auto and not options.embed and 2 <= len(texts) <= _MAX_JOINED_TEXTS
+    context = FitContext(
+        rows, weights, options.scale, max_levels, detects_novelty, options.embed,
+        marks_gaps=is_auto, joined_texts=texts if are_joined else [],
+    )  # fmt: skip
     with ThreadPoolExecutor(_thread_count(rows, limits)) as pool:
         map_columns = pool.map if len(rows) >= _MIN_ROWS_FOR_THREADS else map
         features = list(map_columns(lambda column: data.features[column].fit(column, context), data.features))

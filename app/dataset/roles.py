@@ -45,6 +45,7 @@ from app.tasks.task import Task
 
 _AUXILIARY_OPTIONS = ("weight", "group", "time")
 _MIN_TEXTS = 100
+_OFTEN_NEW = 0.15  # with this many distinct values for each row, later rows will often bring new ones
 
 
 @dataclass(frozen=True)
@@ -232,7 +233,7 @@ def _best_kind(usual: type[Feature], column: Column) -> type[Feature]:
         # Words say something of a value that is new, which a category cannot.
         texts = column.sample_texts
         spaces = sum(text.count(" ") for text in texts) / len(texts)
-        return Text if spaces >= (0.5 if default_exclusion(column) is IDENTIFIER else 2.5) else Category
+        return Text if spaces >= (0.5 if column.distinct > _OFTEN_NEW * column.rows else 2.5) else Category
     return usual
 
 

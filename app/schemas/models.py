@@ -59,7 +59,7 @@ class Certificate(BaseModel):
 class BlendPart(BaseModel):
     """One of the machines that auto=true added together."""
 
-    name: str = Field(description="linear, additive, learned or leaves.")
+    name: str = Field(description="linear, additive, learned, laplace or leaves.")
     share: float = Field(description="The factor on its scores. The shares add up to 1.")
     C: float
     rows: int = Field(description="The training rows that it was fitted to, and its certificate covers.")

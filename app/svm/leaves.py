@@ -45,7 +45,12 @@ class Forest:
 
     def leaves(self, X: Floats) -> Ints:
         """Rows x trees."""
-        X = X.clip(max=NO_SPLIT)
+        X = np.minimum(X, NO_SPLIT)
+        if len(X) == 1:  # the same, in half of the calls
+            nodes = self.roots
+            for _ in range(MAX_DEPTH):
+                nodes = self.first_children[nodes] + (X[0][self.terms[nodes]] > self.thresholds[nodes])
+            return nodes[None]
         step = max(1, _BLOCK_NODES // len(self.roots))
         return np.concatenate([deque(self.paths(X[at : at + step]), 1)[0] for at in range(0, len(X), step)])
 

@@ -96,7 +96,8 @@ class KernelMachine:
     def _lifted_vectors(self) -> Floats:
         """Each centred vector v as (-2 v, |v|^2, 1), whose dot product with (x, 1, |x|^2) is the squared distance."""
         centred = self.vectors - self._centre
-        return np.column_stack([-2 * centred, squared_lengths(centred), np.ones(len(centred))])
+        lifted = np.column_stack([-2 * centred, squared_lengths(centred), np.ones(len(centred))])
+        return np.asfortranarray(lifted)  # twice as fast for a single row
 
     @cached_property
     def _sparse_parts(self) -> tuple[Matrix, Floats]:

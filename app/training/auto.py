@@ -17,7 +17,7 @@ from app.tasks.registry import TASKS
 from app.tasks.task import Task
 
 # The default budget is a second for so many rows, between these bounds.
-_ROWS_PER_SECOND = 500
+_ROWS_PER_SECOND = 125
 _LEAST_BUDGET = 60
 _MOST_BUDGET = 600
 _MAX_CLASSES_COMPARED = 10

@@ -6,9 +6,8 @@ from functools import partial
 
 import numpy as np
 
-from app.arrays import Floats, Matrix
+from app.arrays import Floats
 from app.codes.errors import Errors
-from app.columns.encoder import Encoder
 from app.machine_limits import usable_cores, usable_memory
 from app.options import TrainOptions
 from app.settings import MB, TableLimits
@@ -41,7 +40,6 @@ class Fitter:
         self._limits = limits
         self.threads = limits.fit_threads or usable_cores()
         self._spaces: dict[tuple[str, bytes], KernelSpace] = {}
-        self._lifts: dict[Encoder, Matrix | None] = {}
 
     def config(
         self, candidate: Candidate, sample: Sample, progress: Progress, tolerance: float | None = None
@@ -50,13 +48,8 @@ class Fitter:
         kernel, warp = self._kernel(candidate, sample, progress)
         tolerance = tolerance or options.tolerance or KERNELS[candidate.kernel].tolerance
         solver = options.solver if candidate.kernel == "linear" else "auto"
-        lift = self._shared_words(sample) if options.auto and candidate.kernel == "linear" else None
+        lift = shared_words(sample) if candidate.kernel == "linear" else None
         return SolverConfig(kernel, tolerance, solver, warp, self.threads, self._limits.kernel_cache_mb, lift)
-
-    def _shared_words(self, sample: Sample) -> Matrix | None:
-        if sample.encoder not in self._lifts:
-            self._lifts[sample.encoder] = shared_words(sample)
-        return self._lifts[sample.encoder]
 
     def _kernel(self, candidate: Candidate, sample: Sample, progress: Progress) -> tuple[Kernel, Warp | None]:
         options = self._options

@@ -4,39 +4,20 @@ import numpy as np
 from scipy.sparse import csr_array, diags_array, hstack
 
 from app.arrays import Matrix
-from app.columns.text import Text
 from app.training.sample import Sample
 
 _OWN_WEIGHT = 0.3  # of a column's own term for a word, beside the shared one
 
 
 def shared_words(sample: Sample) -> Matrix | None:
-    """A matrix that takes the terms to themselves, and to one more term for each word. None without two texts.
-
-    The shared terms are nearly those of the texts joined: each column counts by its usual length.
-    """
+    """A matrix that takes the terms to themselves, and to each word's sum over the joined texts, if there are any."""
     encoder = sample.encoder
-    texts = [
-        (feature, start)
-        for feature, start in zip(encoder.features, encoder.starts, strict=True)
-        if isinstance(feature, Text)
-    ]
-    if len(texts) < 2:
+    if not encoder.joined_texts:
         return None
-    filled = np.bincount(sample.X.indices, minlength=encoder.width)
-    spans = [np.arange(start, start + len(text.idf)) for text, start in texts]
-    lengths = np.array([filled[span].sum() for span in spans]) + 1.0
-    code_of: dict[tuple[bool, str], int] = {}
-    codes = [
-        code_of.setdefault((place < len(text.words), term), len(code_of))
-        for text, _ in texts
-        for place, term in enumerate(text.words + text.char_ngrams)
-    ]
-    terms = np.concatenate(spans)
-    weights = np.repeat(np.sqrt(lengths / lengths.sum()), list(map(len, spans)))
+    terms = np.array([encoder.starts[k] + np.arange(text.width) for k, text in encoder.joined_texts.items()], np.int32)
     own = np.ones(encoder.width)
     own[terms] = _OWN_WEIGHT
-    shared = csr_array(
-        (weights, (terms.astype(np.int32), np.array(codes, np.int32))), shape=(encoder.width, len(code_of))
-    )
-    return hstack([diags_array(own), shared], format="csr")
+    words = np.indices(terms.shape, np.int32)[1]
+    shared = csr_array((np.ones(terms.size), (terms.ravel(), words.ravel())), shape=(encoder.width, terms.shape[1]))
+    is_used = np.bincount(sample.X.indices, minlength=encoder.width) > 0
+    return hstack([diags_array(own, format="csc")[:, is_used], shared], format="csr")

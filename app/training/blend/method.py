@@ -40,6 +40,7 @@ _PART_WORDS = {
     "linear": "a linear one",
     "additive": "one that bends each column",
     "learned": "one with a learned kernel",
+    "laplace": "one with a Laplace kernel",
     "leaves": "one on the leaves of trees",
 }
 
@@ -108,7 +109,8 @@ class BlendMethod(Method):
         """The first fold with the parts that it had time for, and the other folds that have those too."""
         folds = sample.splitter.folds(FOLDS)[: fitter.sizes.folds]
         folds = [Fold(fold.train, fold.test[:: 1 + len(fold.test) // _MAX_JUDGED_ROWS]) for fold in folds]
-        grids = {name: grid for name, grid in C_GRIDS.items() if name != "leaves" or fitter.sizes.trees}
+        is_tried = {"leaves": fitter.sizes.trees > 0, "laplace": fitter.sizes.tries_laplace}
+        grids = {name: grid for name, grid in C_GRIDS.items() if is_tried.get(name, True)}
         at_once = max(1, min(fitter.threads, len(folds)))
         # Folds only compare the parts, which a rougher fit does as well.
         rough = replace(fitter.sizes, steps=round(SHARE_OF_STEPS_IN_FOLDS * fitter.sizes.steps))

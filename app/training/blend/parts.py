@@ -3,6 +3,7 @@
 - `linear`: the terms themselves, which suits text and many-valued categories
 - `additive`: a bent line for each coordinate, which suits noisy tables
 - `learned`: a kernel in a learned space, which suits smooth interactions
+- `laplace`: a kernel on plain distances, which suits like measurements, as of a sensor or an image
 - `leaves`: the leaves of many trees, which suit thresholds and rare flags
 """
 
@@ -21,8 +22,10 @@ from app.svm.certificate import Progress, part_of
 from app.svm.fit import Fit, SolverConfig, fit_machine
 from app.svm.kernels import Kernel
 from app.svm.machine import LinearMachine, Machine
+from app.svm.rank_warp import laplace_space
 from app.svm.solvers import trees
 from app.svm.threads import one_blas_thread
+from app.svm.warp import KernelSpace
 from app.tasks.registry import trainer_of
 from app.tasks.task import Task
 from app.training.blend.coordinates import fit_coordinates
@@ -38,9 +41,10 @@ C_GRIDS: dict[str, tuple[float, ...]] = {
     "linear": (0.0005, 0.005, 0.015, 0.05, 0.15, 0.5, 1.5, 5.0),
     "additive": (0.0001, 0.0005, 0.002, 0.01, 0.05, 0.5, 5.0),
     "learned": (),
+    "laplace": (50.0,),
     "leaves": (0.015, 0.05, 0.15, 0.5, 1.5, 5.0, 15.0),
 }
-_SCORE_TOLERANCE = 1e-2  # of the fits that only give coordinates
+_SCORE_TOLERANCE = 5e-2  # of the fits that only give coordinates
 _WORSE = 1.005  # a path of C ends once its loss is this many times the best so far
 
 
@@ -121,7 +125,12 @@ class _Run:
             )
             if self._Z.shape[1]:
                 self._tested = None if tested is None else dense(tested @ fitted.projection)
-                makers = {"learned": self._learned, "leaves": self._leaves, "additive": self._additive}
+                makers = {
+                    "learned": self._learned,
+                    "laplace": self._laplace,
+                    "leaves": self._leaves,
+                    "additive": self._additive,
+                }
 
                 def run(name: str, own: Progress) -> None:
                     with suppress(OutOfTimeError):
@@ -193,10 +202,15 @@ class _Run:
         space = kernel_learning.learn(
             self._Z, targets, fitter.seed, lambda: progress(0.0), fitter.sizes.steps, fitter.sizes.batch_rows
         )
-        rows = self._sample.splitter.sample(fitter.sizes.kernel_rows)
+        return [self._kernel_fit(space, 1 / (2 * space.noise), progress)]
+
+    def _laplace(self, grid: tuple[float, ...], progress: Progress) -> list[PartFit]:
+        return [self._kernel_fit(laplace_space(self._Z), C, progress) for C in grid]
+
+    def _kernel_fit(self, space: KernelSpace, C: float, progress: Progress) -> PartFit:
+        rows = self._sample.splitter.sample(self._fitter.sizes.kernel_rows)
         config = replace(
             self._linear, kernel=Kernel(space.kernel_name, space.gamma, coef0=space.coef0), warp=space.warp
         )
-        C = 1 / (2 * space.noise)
         fit = self._solve(self._Z[rows], self._sample.take(rows), C, config, progress)
-        return [PartFit(replace(fit, solutions=[]), C, len(rows), self._scores(fit.machine, self._tested))]
+        return PartFit(replace(fit, solutions=[]), C, len(rows), self._scores(fit.machine, self._tested))

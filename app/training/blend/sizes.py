@@ -19,7 +19,7 @@ _STEPS = 250
 _TREES = 500
 _MIN_TREES = 50
 _MIN_ROWS = 500
-_MAX_KERNEL_ROWS = 20_000
+_MAX_KERNEL_ROWS = 16_000
 _MAX_OUTPUTS_FOR_LEAVES = 64
 _ROWS_TO_JUDGE = 2000  # that the folds should score, with at least this many of the rarer of two classes:
 _RARE_ROWS_TO_JUDGE = 200
@@ -35,6 +35,7 @@ class Sizes:
     trees: int
     steps: int  # of learning the kernel
     batch_rows: int  # in each of them
+    tries_laplace: bool
     folds: int  # how many of the `FOLDS` are fitted
 
 
@@ -48,6 +49,7 @@ def plan(sample: Sample, outputs: int, seconds: float, memory: int, final_rows: 
     cells: float = sample.X.nnz / count if is_sparse(sample.X) else sample.X.shape[1] / 4
     coordinates = min(400, sum(min(feature.width, 16) for feature in sample.encoder.features))
     batch_rows = int(np.clip(count // 20, 256, 400))  # small batches are faster, and overfit a small table less
+    kernels = 1 + sample.encoder.takes_matrix  # only a table of numbers tries the Laplace kernel
     allowed = _SHARE_OF_BUDGET * seconds
 
     def fits(most: int) -> list[int]:
@@ -62,7 +64,7 @@ def plan(sample: Sample, outputs: int, seconds: float, memory: int, final_rows: 
         return _LEARNING_STEP * steps * (SHARE_OF_STEPS_IN_FOLDS * folds + len(final_rows))
 
     def kernel_seconds(most: int) -> float:
-        return sum(4e-12 * rows**3 + (6e-9 + 5e-11 * coordinates) * rows**2 for rows in fits(most))
+        return kernels * sum(6e-12 * rows**3 + (6e-9 + 5e-11 * coordinates) * rows**2 for rows in fits(most))
 
     # On a small budget, fewer folds and trees cost less accuracy than fewer rows do.
     most = max([count, *final_rows])
@@ -75,10 +77,9 @@ def plan(sample: Sample, outputs: int, seconds: float, memory: int, final_rows: 
     in_memory = memory // (_LEAF_BYTES * trees + 8 * (3 * coordinates + 1200))
     rows = largest_affordable(lambda n: linear_seconds(n) <= 0.6 * allowed and n <= in_memory, _MIN_ROWS, most)
     allowed -= linear_seconds(rows)
-    at_once = min(folds, 2)
     kernel_rows = largest_affordable(
-        lambda n: kernel_seconds(n) <= allowed and at_once * factor_bytes(n) <= memory,
+        lambda n: kernel_seconds(n) <= allowed and 2 * factor_bytes(n) <= memory,
         _MIN_ROWS,
         min(rows, _MAX_KERNEL_ROWS),
     )
-    return Sizes(rows, kernel_rows, trees, steps, batch_rows, folds)
+    return Sizes(rows, kernel_rows, trees, steps, batch_rows, kernels > 1, folds)
