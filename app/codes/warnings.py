@@ -59,6 +59,7 @@ class Warnings(Enum):
     several_labels = "The label cells are lists, and each combination is a class"
     numeric_classes = "The classes may be a quantity"
     far_target = "One target value outweighs all others"
+    far_value = "One value of a column outweighs all others"
 
     # Values unlike those of training
     unseen_category = "A category or a tag is new to the model"
@@ -69,6 +70,7 @@ class Warnings(Enum):
     # The model may be of no use
     below_baseline = "It does no better than guessing"
     flat_fit = "It gives nearly all rows the same score"
+    intervals_too_narrow = "Its 90% interval covers clearly fewer rows"
     class_never_predicted = "It never predicts some class"
     rare_class_missed = "It finds under half of a rare class"
 

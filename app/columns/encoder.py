@@ -107,7 +107,7 @@ class Encoder:
         return np.concatenate(centres), np.concatenate(spreads)
 
     def for_kernel(self, kernel: str) -> "Encoder":
-        if kernel == "linear":
+        if kernel in ("linear", "auto"):  # a blend's own parts hold a date or carry it on
             return self
         return type(self)([feature.for_kernel() for feature in self.features], self.missing)
 

@@ -22,6 +22,7 @@ from app.schemas import Notice
 
 _MEDIAN_SAMPLE = 20_000
 _AMBIGUOUS_POINT = re.compile(r"[-+]?[1-9]\d{0,2}\.\d{3}")  # 1.234 may mean 1234 if training had decimal commas
+_FAR = 100  # times the range of all other values
 _MAX_WORDS = 100
 _MIN_MARKED_GAPS = 10
 _SENTINELS = (-99, -999, -9999, -99999, -999.9, -999.25, 999, 9999, 99999, 999999, 999.9)
@@ -102,6 +103,12 @@ class Number(Feature):
             notices.append(
                 Warnings.possible_placeholder(message, columns=[column.name], options={"missing": f"{value:g}"})
             )
+        elif (row := _far_row(column.values)) is not None:
+            message = (
+                f"{column.batch.location(row)}: {column.name!r} is {column.values[row]:,.10g}, so far from all other "
+                "values that it can spoil the model and its score. Mend or remove it."
+            )
+            notices.append(Warnings.far_value(message, columns=[column.name]))
         if is_time_like(column):
             message = (
                 f"{column.name!r} tells the time, but is used as a plain number, so later rows will lie outside its "
@@ -250,3 +257,13 @@ def _sentinel(values: Floats) -> float | None:
             if distance > 2 * np.ptp(rest) or extreme < 0 <= rest.min():
                 return float(extreme)
     return None
+
+
+def _far_row(values: Floats) -> int | None:
+    """The row of a single value that lies very far from 20 or more others, which vary."""
+    if np.count_nonzero(~np.isnan(values)) <= 20:
+        return None
+    row = int(np.nanargmax(np.abs(values)))
+    others = np.delete(values, row)
+    low, high = np.nanmin(others), np.nanmax(others)
+    return row if 0 < _FAR * (high - low) < abs(values[row] - high) else None

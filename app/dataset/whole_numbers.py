@@ -15,6 +15,8 @@ _SHUFFLES = 20
 _BEYOND_CHANCE = 5.0  # standard deviations
 _ORDERED_BELOW = 0.5  # in roughness, as is the next
 _CODES_ABOVE = 0.8
+_SURELY_CODES = 0.95
+_THIN_TAIL = 0.03  # of the rows
 _MIN_CODES = 20  # a tree or a bent line can tell fewer values apart as they are
 _MIN_REPEATS = 5
 
@@ -39,11 +41,22 @@ def quantity_or_classes(target: Column, columns: list[Column]) -> tuple[bool, st
     others = [column for column in columns[:_MAX_COLUMNS] if column is not target and is_usable(column)]
     measures = [_measures_of(column, rows) for column in others]
     found = roughness(target.values[rows], np.hstack(measures)) if measures and target.distinct > 3 else None
+    if _falls_away(target.values[rows]) and (found or 0.0) < _SURELY_CODES:
+        return True, "its values grow rarer towards the ends, as those of a count or a rating do"
     if found is None:
         return target.distinct > FEW, f"it holds {target.distinct:,} different whole numbers"
     if found < (_ORDERED_BELOW if target.distinct <= FEW else _CODES_ABOVE):
         return True, "rows with neighbouring values of it are alike"
     return False, "rows with neighbouring values of it are no more alike than others"
+
+
+def _falls_away(values: Floats) -> bool:
+    """Whether four or more values get rarer on each side of the commonest, but for chance, and end in a thin tail."""
+    counts = np.unique(values, return_counts=True)[1]
+    outwards = np.where(np.arange(len(counts) - 1) < counts.argmax(), -1, 1)
+    rises = outwards * np.diff(counts) / np.sqrt(counts[1:] + counts[:-1])
+    has_tail = min(counts[0], counts[-1]) < _THIN_TAIL * len(values)
+    return bool(len(counts) >= 4 and has_tail and rises.max() < 2 and np.mean(rises < -2) >= 0.5)
 
 
 def _measures_of(column: Column, rows: Ints) -> Floats:

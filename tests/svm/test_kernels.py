@@ -74,4 +74,4 @@ def test_an_unknown_kernel_is_refused():
 def test_the_option_and_the_page_know_every_kernel():
     assert get_args(TrainOptions.model_fields["kernel"].annotation) == (*KERNELS, "auto")
     on_the_page = re.search(r"KERNELS = \{(.*?)\}", (ROOT / "app/web/words.js").read_text(), re.DOTALL)[1]
-    assert re.findall(r"(\w+):", on_the_page) == list(KERNELS)
+    assert re.findall(r"(\w+):", on_the_page) == [*KERNELS, "auto"]

@@ -153,3 +153,14 @@ def test_a_preview_names_the_leak_in_bike_hour(server):
     for fields, columns in (({}, ["registered", "casual"]), ({"ignore": "casual,registered"}, [])):
         preview = server.post("/preview", files={"file": table}, data={"target": "cnt", "auto": "true"} | fields).json()
         assert [name for w in preview["warnings"] if w["code"] == "possible_leak" for name in w["columns"]] == columns
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_small_count_is_a_quantity_and_codes_as_skewed_are_classes(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.standard_normal((600, 4))
+    counts = rng.poisson(np.exp(-0.9 + 0.6 * X[:, 0]))
+    assert read(table_of(X, counts), target="y", auto=True).task.name == "regression"
+    codes = rng.choice(5, 600, p=[0.6, 0.25, 0.09, 0.04, 0.02])
+    X = rng.standard_normal((600, 12)) + 2 * rng.standard_normal((5, 12))[codes]
+    assert read(table_of(X, codes), target="y", auto=True).task.name == "classification"

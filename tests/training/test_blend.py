@@ -143,3 +143,15 @@ def test_a_tiny_table_still_trains(rows, classes):
 def test_folds_score_the_blend():
     model = fit(bent(400), target="y", auto=True, folds=3)
     assert model.held_out.cross_validation.metric_value == pytest.approx(model.held_out.rmse, rel=0.3)
+
+
+@pytest.mark.parametrize("options", [{"time": "day"}, {}])
+def test_a_trend_goes_on_past_the_last_date(all_parts, options):
+    rng = np.random.default_rng(0)
+    days = pd.date_range("2021-01-01", periods=900)
+    y = 100 + 0.2 * np.arange(900) + 15 * (days.day_of_week > 4) + 4 * rng.standard_normal(900)
+    table = pd.DataFrame({"day": days.astype(str), "promo": rng.integers(2, size=900), "y": y.round(1)})
+    model = fit(table[:730], target="y", auto=True, **options)
+    assert accuracy(model, table[730:])["rmse"] < 6.5  # a level that is held gives 20
+    (row,) = predict(model, table.drop(columns="y")[-1:], explain=True)["predictions"]
+    assert row["explanation"]["base"] + sum(row["explanation"]["contributions"].values()) == pytest.approx(row["value"])

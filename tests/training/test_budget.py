@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from app.errors import BadData
-from app.training import budget
+from app.training import budget, pipeline
 from tests import datasets
 from tests.samples import table_of
 from tests.tabular import answers, fit, messages
@@ -35,7 +35,8 @@ def test_an_ample_budget_cuts_nothing():
 @pytest.mark.parametrize("ticks", [30, 300, 1500])
 def test_a_race_may_be_stopped_anywhere(monkeypatch, ticks):
     clock = itertools.count()
-    monkeypatch.setattr(budget, "time", type("Clock", (), {"monotonic": clock.__next__, "perf_counter": float}))
+    for module in (budget, pipeline):
+        monkeypatch.setattr(module, "time", type("Clock", (), {"monotonic": clock.__next__}))
     model = fit(table_of(*datasets.nonlinear(600)), target="y", kernel="auto", budget=ticks)
     assert "the race stopped" in messages(model.facts.warnings, "budget_cut")
     assert model.held_out.accuracy > 0.55

@@ -99,6 +99,7 @@ def test_a_job_outlives_lost_polls_and_a_reload(visit, start):
     choose(page, "цветы", IRIS)
     expect(page.get_by_label("Model name")).to_have_value("")
     page.get_by_label("Model name").fill("flowers")
+    page.get_by_label("Boundary").select_option("linear")  # only a quick job passes the long one
     press(page, "Train")
     expect(page.get_by_text("version 1, active")).to_be_visible()
     page.goto(server.url)

@@ -9,6 +9,7 @@ from app.schemas import ClassScore, Confusion, CurvePoint, Notice, ReliabilityBi
 from app.tasks.answerer import Answers
 from app.tasks.classification.record import Classification
 from app.tasks.classification.target import MAX_UNKNOWN_LABELS, describe_unknown, unknown_labels_error
+from app.tasks.classification.threshold import MIN_RECALL, RARE_SHARE
 from app.tasks.metrics import Ranking, Results, Tally, design_effect, signed_metric, wilson_interval
 from app.tasks.reporter import Reporter
 from app.tasks.target import Targets
@@ -172,9 +173,12 @@ def _quality_notices(task: Classification, scores: Scores, counts: Ints) -> list
         notices.append(Warnings.class_never_predicted(message, options={"class_weight": "balanced"}))
     if scores.positive is not None and task.threshold is None:
         rare = scores.per_class[scores.positive]
-        if 5 <= rare.support < 0.3 * scores.total and rare.recall < 0.5:
+        if 5 <= rare.support < RARE_SHARE * scores.total and rare.recall < MIN_RECALL:
             advice = {"min_recall": "0.8"}
             remedy = "give min_recall=0.8"
+            if task.sigmoids is None:
+                advice["calibrate"] = "true"
+                remedy += " with calibrate=true"
             if task.loss == "hinge":
                 advice |= {"class_weight": "balanced", "tune": "true", "metric": "average_precision"}
                 remedy += " or class_weight=balanced, and tune=true with metric=average_precision"

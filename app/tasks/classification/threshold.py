@@ -12,7 +12,8 @@ from app.tasks.metrics import Ranking
 
 _FLAT = 1e-3  # scores that vary less than this differ only by the solver's tolerance
 _MIN_FLAGGED = 10  # the precision of fewer rows is luck
-_MIN_RECALL = 0.25  # labels that find less of a rare class are of little use
+RARE_SHARE = 0.3
+MIN_RECALL = 0.5  # labels that find less of a rare class are of little use
 _NEAR_BEST = 0.005
 
 
@@ -58,7 +59,7 @@ def useful_cut(metric: str, out_of_fold: Floats, positive: int) -> tuple[float, 
         return cut, "which gave the best F1 on rows that it did not see"
     found = float(np.mean((scores[is_positive] >= 0) == positive))
     is_beyond_chance = ranking.roc_auc() > 0.5 + 2 / math.sqrt(12 * is_positive.sum())
-    if found >= _MIN_RECALL or not is_beyond_chance:
+    if found >= MIN_RECALL * (1 if is_positive.mean() < RARE_SHARE else 0.5) or not is_beyond_chance:
         return None
     return cut, f"because at 50% it would find only {found:.0%} of those rows; this threshold gave the best F1"
 

@@ -69,4 +69,7 @@ class RegressionReporter(Reporter[Regression]):
         if value >= baseline:
             message = f"Its {self.task.metric} is {value:.4g}, no better than the {baseline:.4g} of guessing the mean."
             scores.warnings.append(Warnings.below_baseline(message))
+        if coverage < 0.85 - 3 * math.sqrt(0.9 * 0.1 / tally.rows):
+            message = f"The 90% interval covers only {coverage:.0%} of these rows. They differ from those of training."
+            scores.warnings.append(Warnings.intervals_too_narrow(message))
         return scores

@@ -54,7 +54,8 @@ class QuantityTarget(Target[Regression]):
             raise Errors.constant_target(
                 f"{target.name!r} never varies, so there is nothing to learn.", columns=[target.name]
             )
-        notices += [notice for notice in Number.reading_notices(target) if notice.code != Warnings.stray_text.name]
+        said_otherwise = (Warnings.stray_text.name, Warnings.far_value.name)
+        notices += [notice for notice in Number.reading_notices(target) if notice.code not in said_otherwise]
         if len(target.word_rows):
             notices.append(
                 Warnings.stray_text(f"{mixed_with_words(target)} Those rows are skipped.", columns=[target.name])

@@ -13,7 +13,8 @@ import numpy as np
 from scipy.sparse import block_diag, csr_array
 
 from app.arrays import Floats, Ints, Matrix, dense, is_sparse
-from app.columns.feature import FEW_TERMS
+from app.columns.date import Date
+from app.columns.feature import FEW_TERMS, Feature
 from app.dataset.splits import Fold
 from app.training.sample import Sample
 
@@ -26,6 +27,7 @@ _MAX_COORDINATES = 400
 class Coordinates(NamedTuple):
     projection: Matrix  # terms x coordinates
     of_training_rows: Floats
+    trends: dict[int, int]  # for each coordinate that is the trend of a date, its term
 
 
 def fit_coordinates(
@@ -33,11 +35,12 @@ def fit_coordinates(
 ) -> Coordinates:
     """`weights` are the linear part's, terms x outputs. `fit_weights` gives those of a fit of fewer rows."""
     X = sample.X
+    encoder = sample.encoder
     shares = np.asarray((X != 0).mean(axis=0))
     blocks = []
     scored = []
     count = 0
-    for feature, start in zip(sample.encoder.features, sample.encoder.starts, strict=True):
+    for feature, start in zip(encoder.features, encoder.starts, strict=True):
         terms = slice(start, start + feature.width)
         own = [feature.coordinates(shares[terms])]
         if feature.width > FEW_TERMS and not feature.max_coordinates:
@@ -67,8 +70,14 @@ def fit_coordinates(
     Z = Z[:, kept]
     is_flag = ((Z == 0) | (Z == 1)).all(axis=0)
     scales = 1 / np.where(is_flag, 1.0, Z.std(axis=0))
-    projection = csr_array(projection[:, kept] * scales)
-    return Coordinates(projection if is_sparse(X) else dense(projection), Z * scales)
+    projection = csr_array(projection[:, kept] * scales).sorted_indices()
+    dates = (start for feature, start in zip(encoder.features, encoder.starts, strict=True) if _has_trend(feature))
+    trends = {int(place): int(term) for term in dates for place in projection[[term]].indices[:1]}
+    return Coordinates(projection if is_sparse(X) else dense(projection), Z * scales, trends)
+
+
+def _has_trend(feature: Feature) -> bool:
+    return isinstance(feature, Date) and feature.has_trend
 
 
 def _main_scores(weights: Floats, shares: Floats) -> Floats:

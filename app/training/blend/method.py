@@ -52,7 +52,6 @@ class BlendMethod(Method):
     _scores: Floats  # and the recipe's scores for them
 
     def fit(self, task: Task, sample: Sample) -> Fitted:
-        sample = replace(sample, encoder=sample.encoder.for_kernel("auto"))
         self._task, fitted_task = trainer_of(task).for_blend()
         fitter = self._part_fitter(fitted_task, sample)
         folds = self._fit_folds(fitter, sample)
@@ -72,7 +71,6 @@ class BlendMethod(Method):
     def refit(self, first: Fitted, sample: Sample) -> Fitted:
         assert isinstance(first.fit, BlendFit)
         recipe = first.fit.recipe
-        sample = replace(sample, encoder=sample.encoder.for_kernel("auto"))
         progress = stopping_after(0.95 * self.budget.left, self.stages.begin("refitting"))
         return self._fitted(recipe, sample, recipe.fit(sample, progress))
 

@@ -17,7 +17,7 @@ import numpy as np
 
 from app.arrays import Floats, Matrix, dense
 from app.svm import kernel_learning
-from app.svm.additive import Pieces
+from app.svm.additive import AdditiveMachine, Pieces
 from app.svm.certificate import Progress, part_of
 from app.svm.fit import Fit, SolverConfig, fit_machine
 from app.svm.kernels import Kernel
@@ -31,6 +31,7 @@ from app.tasks.task import Task
 from app.training.blend.coordinates import fit_coordinates
 from app.training.blend.shares import Judge
 from app.training.blend.sizes import Sizes
+from app.training.blend.trend import holding_dates, trend_machine
 from app.training.budget import OutOfTimeError
 from app.training.sample import Sample
 from app.training.shared_words import shared_words
@@ -59,6 +60,8 @@ class PartFit(NamedTuple):
 class FittedParts:
     projection: Matrix
     paths: dict[str, list[PartFit]] = field(default_factory=dict)  # a part that ran out of time has none
+    trend: AdditiveMachine | None = None
+    trend_scores: Floats | None = None
 
 
 @dataclass(frozen=True)
@@ -120,11 +123,13 @@ class _Run:
             return machine.weights.T
 
         with suppress(OutOfTimeError):
-            fitted.projection, self._Z = fit_coordinates(
-                sample, self._targets, best.fit.machine.weights.T, weights_of, self._fitter.threads
-            )
+            weights = best.fit.machine.weights.T
+            self._coordinates = fit_coordinates(sample, self._targets, weights, weights_of, self._fitter.threads)
+            fitted.projection, self._Z, _ = self._coordinates
             if self._Z.shape[1]:
                 self._tested = None if tested is None else dense(tested @ fitted.projection)
+                fitted.trend = trend_machine(self._coordinates, weights)
+                fitted.trend_scores = self._scores(fitted.trend, self._tested) if fitted.trend else None
                 makers = {
                     "learned": self._learned,
                     "laplace": self._laplace,
@@ -208,6 +213,7 @@ class _Run:
         return [self._kernel_fit(laplace_space(self._Z), C, progress) for C in grid]
 
     def _kernel_fit(self, space: KernelSpace, C: float, progress: Progress) -> PartFit:
+        space = holding_dates(space, self._coordinates)
         rows = self._sample.splitter.sample(self._fitter.sizes.kernel_rows)
         config = replace(
             self._linear, kernel=Kernel(space.kernel_name, space.gamma, coef0=space.coef0), warp=space.warp

@@ -12,10 +12,12 @@ from app.svm.fit import Fit
 from app.svm.machine import Machine
 from app.training.blend.parts import C_GRIDS, FittedParts, PartFit, PartFitter
 from app.training.blend.shares import Judge
+from app.training.blend.trend import HOLDING_PARTS
 from app.training.budget import OutOfTimeError
 from app.training.sample import Sample
 
 _PRIOR_SHARE = 0.15  # for the two parts that are usually best, as two classes tell little of which ones are
+_CLEARLY_LESS = 0.98
 _MIN_SHARE = 0.04  # a part with less is not worth its time
 
 
@@ -24,6 +26,7 @@ class Recipe:
     fitter: PartFitter
     places: dict[str, int]  # of each part's C in its grid
     shares: dict[str, float]  # of the parts that are kept
+    carries_trend: bool = False  # whether the linear trend is added to the parts that hold a date
     shift: float = 0.0  # added to every score
 
     def fit(self, sample: Sample, progress: Progress) -> "BlendFit":
@@ -40,6 +43,8 @@ class Recipe:
             self.shares.get("linear", 0.0), self.shift
         )
         others = [part.fit.machine.rescaled(self.shares[name], 0.0) for name, part in parts.items() if name != "linear"]
+        if self.carries_trend and fitted.trend and (held := sum(self.shares.get(name, 0.0) for name in HOLDING_PARTS)):
+            others.append(fitted.trend.rescaled(held, 0.0))
         fits = [part.fit for part in parts.values()]
         machine: Machine = Blend(linear, fitted.projection, others) if others else linear  # type: ignore[arg-type]
         return BlendFit(
@@ -72,18 +77,26 @@ def choose(fitter: PartFitter, folds: list[FittedParts], judge: Judge) -> tuple[
             tried = zip(*(fold.paths[name] for fold in folds), strict=False)
             scores[name] = [np.concatenate([part.scores for part in same_C]) for same_C in tried]
 
-    def scores_at(places: dict[str, int]) -> Floats:
-        return np.array([scores[name][place] for name, place in places.items()])
+    trend = np.concatenate(
+        [0 * fold.paths["linear"][0].scores if fold.trend_scores is None else fold.trend_scores for fold in folds]
+    )
+
+    def scores_at(places: dict[str, int], carries_trend: bool = True) -> Floats:
+        added = trend * carries_trend
+        return np.array([scores[name][place] + added * (name in HOLDING_PARTS) for name, place in places.items()])
 
     places = {name: int(np.argmin([judge.loss(at_C[None]) for at_C in own])) for name, own in scores.items()}
     # Averaging removes some noise, so a part may do better in the blend with a larger C than it does alone.
     for name in ("leaves", "additive"):
         if places.get(name, math.inf) + 1 < len(scores.get(name, ())):
             places = min(places, places | {name: places[name] + 1}, key=lambda tried: judge.loss(scores_at(tried)))
-    shares = judge.shares(scores_at(places))
+    # Only folds in time order can speak against the trend, and they must do so clearly.
+    carries_trend = judge.loss(scores_at(places, False)) > _CLEARLY_LESS * judge.loss(scores_at(places))
+    chosen = scores_at(places, carries_trend)
+    shares = judge.shares(chosen)
     if judge.has_two_classes:
         shares += _PRIOR_SHARE * np.isin(list(places), ("learned", "leaves"))
     shares[shares < _MIN_SHARE] = 0.0
     shares /= shares.sum()
     kept = {name: float(share) for name, share in zip(places, shares, strict=True) if share}
-    return Recipe(fitter, places, kept), np.tensordot(shares, scores_at(places), 1)
+    return Recipe(fitter, places, kept, carries_trend), np.tensordot(shares, chosen, 1)

@@ -65,3 +65,13 @@ def test_a_totals_row_with_no_label_is_skipped_and_a_far_price_is_named():
     assert "Line 9: 'price' is 99,999,999" in messages(fit(table, target="price").facts.warnings, "far_target")
     table["price"] = [f"{'$¥'[row % 2]}{price}" for row, price in enumerate(area)]
     assert "'$', '¥'" in messages(fit(table, target="price").facts.warnings, "mixed_column")
+
+
+def test_a_far_value_and_intervals_that_miss_are_said():
+    table = houses(400)
+    model = fit(table, target="price")
+    assert not {"far_value", "intervals_too_narrow"} & {notice.code for notice in model.facts.warnings}
+    later = accuracy(model, table.assign(price=table["price"] + 30_000))
+    assert f"only {later['coverage']:.0%}" in messages(later["warnings"], "intervals_too_narrow")
+    table.loc[7, "age"] = 123_456
+    assert "Line 9: 'age' is 123,456" in messages(fit(table, target="price").facts.warnings, "far_value")
