@@ -35,8 +35,9 @@ def peer(name, first, estimator, **fit_options):
     train, test = (pd.read_csv(io.BytesIO(rows), low_memory=False) for rows in split(name, first))
     target = tables()[name].target
     vectorizer = TableVectorizer()
-    X = vectorizer.fit_transform(train.drop(columns=target)).to_numpy(float)
-    X_test = vectorizer.transform(test.drop(columns=target)).to_numpy(float)
+    # As frames, in which FLAML fills the gaps.
+    X = pd.DataFrame(vectorizer.fit_transform(train.drop(columns=target)).to_numpy(float))
+    X_test = pd.DataFrame(vectorizer.transform(test.drop(columns=target)).to_numpy(float))
     is_known = train[target].notna().to_numpy()
     y = train[target][is_known]
     started = time.perf_counter()
@@ -68,7 +69,13 @@ def everyday():
         their_losses, their_seconds = np.transpose([cat_boost(name, first) for first in SPLITS])
         ratios[name] = geometric_mean(losses / their_losses)
         slowdowns.append(median(seconds) / median(their_seconds))
-        row(name, f"{median(losses):.4g}", f"{ratios[name]:.3f}", duration(median(seconds)), times(slowdowns[-1]))
+        row(
+            name,
+            f"{float(f'{median(losses):.4g}'):g}",
+            f"{ratios[name]:.3f}",
+            duration(median(seconds)),
+            times(slowdowns[-1]),
+        )
     groups = {"Tuned on": TUNED_ON, "Held apart": ratios.keys() - TUNED_ON, "All": ratios}
     for label, names in groups.items():
         own = [ratios[name] for name in names]

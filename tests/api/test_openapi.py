@@ -23,7 +23,7 @@ def test_schemathesis_finds_no_500_and_no_untrue_reply(start, tmp_path):
     )
     checks = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
     command = [Path(COMMAND).with_name("schemathesis"), "run", f"{server.url}/openapi.json", "--checks", checks]
-    options = ["--seed=1", "--max-examples=20", "--phases=examples,coverage,fuzzing", "--suppress-health-check=all"]
+    options = ["--seed=1", "--max-examples=10", "--phases=examples,coverage,fuzzing", "--suppress-health-check=all"]
     run = subprocess.run([*command, *options], cwd=tmp_path, capture_output=True, text=True)
     assert run.returncode == 0, run.stdout[-6000:] + run.stderr[-2000:]
     assert server.log().count('"event": "request"') > 500

@@ -65,7 +65,8 @@ class BlendMethod(Method):
         recipe = self._choose(fitter, sample, folds)
         with suppress(OutOfTimeError):
             return self._fitted(recipe, sample, recipe.fit(sample, stopping_after(0.9 * self.budget.left, progress)))
-        fold, parts = folds[0]
+        fold, parts = folds[0]  # with no time for more, the first fold's own fit serves
+        recipe = replace(recipe, fitter=replace(fitter, tolerance=_FOLD_TOLERANCE))
         return self._fitted(recipe, sample.take(fold.train), recipe.blended(parts, recipe.places))
 
     def refit(self, first: Fitted, sample: Sample) -> Fitted:
