@@ -155,3 +155,10 @@ def test_a_trend_goes_on_past_the_last_date(all_parts, options):
     assert accuracy(model, table[730:])["rmse"] < 6.5  # a level that is held gives 20
     (row,) = predict(model, table.drop(columns="y")[-1:], explain=True)["predictions"]
     assert row["explanation"]["base"] + sum(row["explanation"]["contributions"].values()) == pytest.approx(row["value"])
+
+
+def test_a_kernels_own_limit_is_not_blamed_on_the_budget(monkeypatch, all_parts):
+    monkeypatch.setattr("app.training.blend.sizes.MAX_KERNEL_ROWS", 500)
+    facts = fit(bent(800), target="y", auto=True, budget=1000).facts
+    assert "A kernel takes only 500 of the rows" in " ".join(facts.choices)
+    assert not messages(facts.warnings, "budget_cut")

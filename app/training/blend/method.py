@@ -86,9 +86,13 @@ class BlendMethod(Method):
             if len(parts) > 1
             else f"a single machine, {_PART_WORDS[parts[0][0]]}"
         )
-        return [
+        sentences = [
             f"It is {what}. That did best on {counted(len(self._scores), 'training row')} that were set aside in turn."
         ]
+        fewest = min(part.rows for _, (_, part) in parts)
+        if fitted.fit.recipe.fitter.sizes.has_largest_kernel and fewest < len(fitted.sample.y):
+            sentences.append(f"A kernel takes only {fewest:,} of the rows, because its time grows with their cube.")
+        return sentences
 
     def _part_fitter(self, task: Task, sample: Sample) -> PartFitter:
         options = self.options

@@ -19,7 +19,7 @@ _STEPS = 250
 _TREES = 500
 _MIN_TREES = 50
 _MIN_ROWS = 500
-_MAX_KERNEL_ROWS = 16_000
+MAX_KERNEL_ROWS = 16_000
 _MAX_OUTPUTS_FOR_LEAVES = 64
 _ROWS_TO_JUDGE = 2000  # that the folds should score, with at least this many of the rarer of two classes:
 _RARE_ROWS_TO_JUDGE = 200
@@ -37,6 +37,11 @@ class Sizes:
     batch_rows: int  # in each of them
     tries_laplace: bool
     folds: int  # how many of the `FOLDS` are fitted
+
+    @property
+    def has_largest_kernel(self) -> bool:
+        """Whether no budget would give a kernel part more rows."""
+        return self.kernel_rows == MAX_KERNEL_ROWS
 
 
 def plan(sample: Sample, outputs: int, seconds: float, memory: int, final_rows: list[int]) -> Sizes:
@@ -80,6 +85,6 @@ def plan(sample: Sample, outputs: int, seconds: float, memory: int, final_rows: 
     kernel_rows = largest_affordable(
         lambda n: kernel_seconds(n) <= allowed and 2 * factor_bytes(n) <= memory,
         _MIN_ROWS,
-        min(rows, _MAX_KERNEL_ROWS),
+        min(rows, MAX_KERNEL_ROWS),
     )
     return Sizes(rows, kernel_rows, trees, steps, batch_rows, kernels > 1, folds)
