@@ -84,13 +84,18 @@ class Fitter:
         return fit_machine(sample.X, problems, config, progress, start)
 
     def _check_factor_fits(self, rows: int) -> None:
-        limit = self._limits.fit_memory_mb or usable_memory() // MB // 2
+        limit = planned_memory_mb(self._limits)
         if (needed := factor_bytes(rows) // MB) > limit:
             raise Errors.out_of_memory(
                 f"loss=squared with a kernel needs {needed:,} MB for {rows:,} rows, and has {limit:,} MB. "
                 "Give loss=hinge, or auto=true with no `kernel`.",
                 options={"loss": "hinge", "auto": "true", "kernel": None},
             )
+
+
+def planned_memory_mb(limits: TableLimits) -> int:
+    """The memory that a fit may count on."""
+    return limits.fit_memory_mb or usable_memory() // MB // 2
 
 
 def decide_in_blocks(

@@ -1,1 +1,1 @@
-"""The model of auto=true: up to four least-squares SVMs of different kinds, added together."""
+"""The model of auto=true: least-squares SVMs of different kinds, added together."""

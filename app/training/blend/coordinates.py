@@ -21,7 +21,7 @@ from app.training.sample import Sample
 _FOLDS = 5
 _MAX_SCORES = 8  # of one column; with more classes, the main directions of their scores
 _TEXT_DIRECTIONS = 8
-_MAX_COORDINATES = 400
+MAX_COORDINATES = 400
 
 
 class Coordinates(NamedTuple):
@@ -100,4 +100,4 @@ def _most_telling(Z: Floats, targets: Floats) -> Ints:
     deviations = Z.std(axis=0)
     varying = np.flatnonzero(deviations > 1e-9 * (1 + np.abs(Z[0])))
     correlations = np.abs(Z.T @ (targets - targets.mean(axis=0))).max(axis=1)[varying] / deviations[varying]
-    return np.sort(varying[np.argsort(-correlations, kind="stable")[:_MAX_COORDINATES]])
+    return np.sort(varying[np.argsort(-correlations, kind="stable")[:MAX_COORDINATES]])

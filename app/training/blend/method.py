@@ -10,7 +10,7 @@ from app.arrays import Floats
 from app.codes.warnings import Warnings
 from app.dataset.splits import Fold
 from app.errors import counted
-from app.machine_limits import usable_cores, usable_memory
+from app.machine_limits import usable_cores
 from app.settings import MB
 from app.svm.blend import Blend
 from app.svm.certificate import Progress
@@ -23,7 +23,7 @@ from app.training.blend.parts import C_GRIDS, FittedParts, PartFitter
 from app.training.blend.recipe import BlendFit, Recipe, choose
 from app.training.blend.sizes import FOLDS, SHARE_OF_STEPS_IN_FOLDS, plan
 from app.training.budget import OutOfTimeError, stopping_after
-from app.training.fitting import Candidate
+from app.training.fitting import Candidate, planned_memory_mb
 from app.training.method import ENOUGH_ROWS, Fitted, Method
 from app.training.sample import Sample
 from app.training.stages import run_together
@@ -99,7 +99,7 @@ class BlendMethod(Method):
         budget = self.budget
         assert budget.seconds is not None
         seconds = max(min((1 - _FOR_READING) * budget.seconds, budget.left), 0.0)
-        memory = int(_SHARE_OF_MEMORY * ((self.limits.fit_memory_mb or 0) * MB or usable_memory() / 2))
+        memory = int(_SHARE_OF_MEMORY * planned_memory_mb(self.limits) * MB)
         count = len(sample.y)
         outputs = trainer_of(task).problems(sample.y, sample.weights, 1.0).count
         final_rows = [count, *[self.refit_rows] * bool(self.refit_rows), *[count] * (options.folds or 0)]

@@ -1,6 +1,6 @@
-"""How large a blend a budget allows. It goes by counted work, not by the clock, so a seed always gives one model.
+"""How large a blend a budget allows. It goes by counted work, not by the clock, so that a seed gives one model.
 
-The constants are seconds of one core, as measured for docs/benchmarks.md.
+The constants are rough estimates, in seconds of one core. If they prove too low, the deadline cuts the job short.
 """
 
 import math
@@ -10,6 +10,7 @@ import numpy as np
 
 from app.arrays import is_sparse
 from app.svm.solvers.kernel_matrix import factor_bytes
+from app.training.blend.coordinates import MAX_COORDINATES
 from app.training.budget import largest_affordable
 from app.training.sample import Sample
 
@@ -52,7 +53,7 @@ def plan(sample: Sample, outputs: int, seconds: float, memory: int, final_rows: 
     folds = 1 if wanted <= 1 else min(FOLDS, 2 * math.ceil(wanted / 2))
     trees = 0 if outputs > _MAX_OUTPUTS_FOR_LEAVES else round(_TREES / max(1, outputs / 4) ** 0.5)
     cells: float = sample.X.nnz / count if is_sparse(sample.X) else sample.X.shape[1] / 4
-    coordinates = min(400, sum(min(feature.width, 16) for feature in sample.encoder.features))
+    coordinates = min(MAX_COORDINATES, sum(min(feature.width, 16) for feature in sample.encoder.features))
     batch_rows = int(np.clip(count // 20, 256, 400))  # small batches are faster, and overfit a small table less
     kernels = 1 + sample.encoder.takes_matrix  # only a table of numbers tries the Laplace kernel
     allowed = _SHARE_OF_BUDGET * seconds
