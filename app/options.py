@@ -94,6 +94,8 @@ class ColumnOptions(LabelOptions):
     )
     tags: str | None = Field(None, description="Comma-separated columns whose cells are lists, or auto for all.")
     task: str | None = Field(None, description="classification, regression or anomaly.")
+    transform: Literal["none", "log"] = Field("none", description="Regression: log fits the target's logarithm.")
+    quantile: float | None = Field(None, gt=0, lt=1, description="Regression: predict this quantile, such as 0.8.")
     weight: str | None = Field(None, description="A column of row weights.")
     group: str | None = Field(None, description="A column, such as a customer, none of whose values is split.")
     time: str | None = Field(None, description="A column by which later rows are scored and earlier ones trained on.")
@@ -102,9 +104,14 @@ class ColumnOptions(LabelOptions):
     def tag_columns(self) -> list[str]:
         return ["auto"] * self.auto + split_list(self.tags)
 
-    @field_validator("task", mode="before")
+    @property
+    def stated_task(self) -> str | None:
+        """The task that was given, or that another option implies."""
+        return self.task or ("regression" if self.quantile or self.transform == "log" else None)
+
+    @field_validator("task", "transform", mode="before")
     @classmethod
-    def _task_in_lower_case(cls, value: Any) -> Any:
+    def _choice_in_lower_case(cls, value: Any) -> Any:
         return value.strip().lower() if isinstance(value, str) else value
 
 
@@ -165,7 +172,7 @@ class TrainOptions(Goal, ColumnOptions):
     max_levels: int | None = Field(None, ge=1, le=10**6, description="Values kept for each category.")
     epsilon: float = Field(0.1, ge=0, le=100, description="Regression: the tube's half-width, in standard deviations.")
     nu: float = Field(0.5, gt=0, lt=1, description="Anomaly: the least share of support vectors, as in LIBSVM.")
-    contamination: float = Field(0.05, ge=0, lt=1, description="Anomaly: the share of training rows to flag.")
+    contamination: float = Field(0.05, ge=0, lt=1, description="Anomaly: the share of fresh, usual rows to flag.")
     metric: str | None = Field(None, description="What tuning and if_better judge by, such as f1, roc_auc or mae.")
     like: str | None = Field(
         None, pattern=r"^(active|[1-9][0-9]{0,8})$", description="active, or a version whose options to start from."
@@ -202,6 +209,15 @@ class TrainOptions(Goal, ColumnOptions):
         if self.loss == "squared" and self.solver != "auto":
             raise Errors.invalid_option(
                 f"solver={self.solver} needs loss=hinge; use solver=auto", options={"solver": "auto", "loss": "hinge"}
+            )
+        if self.quantile and self.loss == "squared":
+            raise Errors.invalid_option(
+                "`quantile` needs loss=hinge, because squared loss gives a mean",
+                options={"quantile": None, "loss": "hinge"},
+            )
+        if self.metric and (self.metric == "pinball") != bool(self.quantile):
+            raise Errors.invalid_option(
+                "metric=pinball and `quantile` go together", options={"metric": "pinball", "quantile": None}
             )
         if self.unset and not self.like:
             raise Errors.invalid_option("unset needs like", options=["unset", "like"])

@@ -140,3 +140,11 @@ def encoded(train, test):
     both[numbers] = StandardScaler().fit(train[numbers]).transform(both[numbers].fillna(train[numbers].median()))
     X = np.ascontiguousarray(pd.get_dummies(both), dtype=float)
     return X[: len(train)], X[len(train) :]
+
+
+def outliers(name):
+    """The first three rows of every five, the others, and which of those are outliers."""
+    table = pd.read_csv(path(f"outliers/{name}.csv.gz"))
+    is_outlier = table.pop("outlier")
+    is_train = np.arange(len(table)) % 5 < 3
+    return table[is_train], table[~is_train], is_outlier[~is_train]

@@ -81,3 +81,12 @@ def as_tensors(frame):
         name: column.to_numpy(float) if column.dtype == float else column.fillna("").to_numpy(object)
         for name, column in frame.items()
     }
+
+
+def skewed(kind, rows=1500, seed=0):
+    """A target `y` that is never negative: Poisson `counts`, or lognormal `costs`. Also its true mean."""
+    rng = np.random.default_rng(seed)
+    X = rng.standard_normal((rows, 3))
+    mean = np.exp(0.8 * X[:, 0] - 0.5 * X[:, 1])
+    y = rng.poisson(mean) if kind == "counts" else mean * rng.lognormal(-0.32, 0.8, rows)
+    return table_of(X, y), mean

@@ -18,6 +18,7 @@ from app.client import Client
 from app.main import create_app
 from app.settings import Settings
 from tests.codes.page import PAGE
+from tests.samples import skewed
 from tests.service import COMMAND, ROOT, clean_environment, mixed_table
 
 PAGES = {path.name: path.read_text() for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
@@ -67,10 +68,12 @@ def test_the_guide_runs(start, tmp_path):
         tmp_path / "houses.xlsx", index=False
     )
     frame[["size", "weight"]].to_csv(tmp_path / "readings.csv", index=False)
+    skewed("costs", 400)[0].rename(columns={"y": "cost"}).to_csv(tmp_path / "claims.csv", index=False)
     environment = clean_environment(url=server.url, PATH=f"{Path(COMMAND).parent}:{os.environ['PATH']}")
     script = "\n".join(examples("guide.md", "sh"))
     printed = subprocess.check_output(["sh", "-e", "-c", script], cwd=tmp_path, env=environment, text=True)
     assert '"label":"billing"' in printed
+    assert '"metric":"pinball"' in printed
     assert "1 of 1 rows right" in printed
     low, high = json.loads(re.search(r'"value":[\d.]+,"interval":(\[.*?\])', printed)[1])
     assert low < 3000 * 85 < high

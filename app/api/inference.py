@@ -26,6 +26,7 @@ from app.codes.unused_options import unused_notice
 from app.columns.input_warnings import InputWarnings
 from app.errors import BadData, quoted
 from app.schemas import Notice
+from app.scoring.answer_warnings import AnswerWarnings
 from app.scoring.row_reader import refuse_errors
 from app.services import predictions
 from app.services.large_json import LongList, pieces_of
@@ -229,7 +230,9 @@ def _results(
     results: dict[str, Any] = {name: np.concatenate([part[name] for part in parts]) for name in model.answerer.fields}
     if "label" in results:
         results["label"] = np.array(model.task.labels, dtype=object)[results["label"]].tolist()
-    return results, input_warnings.notices()
+    answer_warnings = AnswerWarnings(model.answerer, partial(_location, 0))
+    answer_warnings.add(results)
+    return results, input_warnings.notices() + answer_warnings.notices()
 
 
 def _location(first: int, row: int) -> str:

@@ -113,7 +113,21 @@ def report(report: AnyReport) -> None:
         _classification_report(report)
     else:
         typer.secho(f"{report.model}, version {report.version}: {report.task}, {report.total:,} rows", bold=True)
-    names = ("rmse", "mae", "r2", "coverage", "flagged", "roc_auc", "average_precision", "f1", "log_loss", "brier")
+    names = (
+        "rmse",
+        "mae",
+        "r2",
+        "bias",
+        "pinball",
+        "share_at_or_below",
+        "coverage",
+        "flagged",
+        "roc_auc",
+        "average_precision",
+        "f1",
+        "log_loss",
+        "brier",
+    )
     figures = {name: dict(report).get(name) for name in names}
     figures[f"{report.metric} of guessing"] = report.metric_baseline
     if folds := report.cross_validation:

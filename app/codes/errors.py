@@ -127,6 +127,7 @@ class Errors(_ErrorCode):
     one_class = BadData, "The target has fewer than two classes", "target"
     continuous_target = BadData, "Classification was asked for, but the target is a quantity", "target"
     unique_target = BadData, "Nearly every row has a class of its own", "target"
+    negative_target = BadData, "A negative target has no logarithm", "transform"
     constant_target = BadData, "A regression's target never varies"
     ambiguous_target = BadData, "Several columns could hold the labels", "target"
     no_labels = BadData, "No row has a usable label"

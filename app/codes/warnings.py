@@ -58,18 +58,20 @@ class Warnings(Enum):
     similar_labels = "Two classes differ only by a final dot"
     several_labels = "The label cells are lists, and each combination is a class"
     numeric_classes = "The classes may be a quantity"
-    far_target = "One target value outweighs all others"
+    far_target = "A target value outweighs all others; auto=true leaves its row out"
     far_value = "One value of a column outweighs all others"
 
     # Values unlike those of training
     unseen_category = "A category or a tag is new to the model"
     unseen_text = "A text has no word that the model knows"
     out_of_range = "A number or a date lies far outside the training range"
+    negative_value = "A value is below 0, though no training target was"
     unknown_labels = "Labels are new to the model, or too few sorts of them are there to rank"
 
     # The model may be of no use
     below_baseline = "It does no better than guessing"
     flat_fit = "It gives nearly all rows the same score"
+    biased = "Its values add up to clearly more or less than the true ones, or miss the quantile"
     intervals_too_narrow = "Its 90% interval covers clearly fewer rows"
     class_never_predicted = "It never predicts some class"
     rare_class_missed = "It finds under half of a rare class"

@@ -100,6 +100,11 @@ class Encoder:
         """How many inputs a reply may list one by one."""
         return len(self.features)
 
+    @cached_property
+    def has_range(self) -> Flags:
+        """For each term, whether it is a measurement."""
+        return np.repeat([feature.has_range for feature in self.features], [feature.width for feature in self.features])
+
     @property
     def term_scaling(self) -> tuple[Floats, Floats]:
         """For each term, the centre and the spread that undo its scaling."""

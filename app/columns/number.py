@@ -15,6 +15,7 @@ from app.cells.numbers import read_number
 from app.codes.errors import Errors
 from app.codes.warnings import Warnings
 from app.columns.column import Column
+from app.columns.far_values import bulk_range
 from app.columns.feature import BadCell, Feature, FitContext, widened_range
 from app.columns.time_like import is_time_like
 from app.errors import counted, in_sentence, quoted
@@ -61,8 +62,10 @@ class Number(Feature):
         fill = 0.0 if ticks else fill
         if column.gaps:
             values[np.isnan(values)] = fill
-        low = float(values.min())
-        high = float(values.max())
+        low, high = float(values.min()), float(values.max())
+        if context.detects_novelty:
+            low, high = bulk_range(values)
+            values = values.clip(low, high)
         centre, spread = scaling(values, weights, context.scale)
         return cls(
             name=column.name,

@@ -16,6 +16,7 @@ from app.cells.numbers import LARGEST, read_number
 from app.codes.errors import Errors
 from app.columns.column import Column
 from app.columns.encoder import Encoder, Rows
+from app.columns.far_values import bulk_ranges, clipped
 from app.columns.feature import Feature, FitContext, RowError
 
 _MAX_ONE_VS_ONE_WEIGHTS = 2_000_000
@@ -49,6 +50,8 @@ class Vector(Feature):
         feature = cls(name=column.name, position=1, has_gaps=False, indices=indices, spreads=np.ones(len(indices)))
         if context.scale != "none":
             X = compressed(feature.encode(np.empty(0), rows), (rows.shape[0], len(indices)))
+            if context.detects_novelty:
+                X = clipped(X, *bulk_ranges(X, np.ones(len(indices), dtype=bool)))
             halved_range = (X.max(axis=0) - X.min(axis=0)).toarray().ravel() / 2
             spreads = np.sqrt(moments(X, context.weights)[1]) if context.scale == "standard" else halved_range
             feature.spreads = np.where((halved_range > 0) & (spreads > 1e-100), spreads, 1.0)

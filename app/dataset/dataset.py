@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import IO
 
 from app.codes.errors import Errors
+from app.codes.warnings import Warnings
 from app.columns.column import Column
 from app.columns.feature import Feature
 from app.dataset.loaded import LoadedTable
@@ -57,6 +58,8 @@ def dataset_of(loaded: LoadedTable, roles: Roles, task: Task, notices: list[Noti
         y, skip_notices = target_of(task).read_training(roles.target)
         notices = notices + skip_notices
     notices = loaded.table.notices + notices + role_notices(assigned, options)
+    if TASKS[task.name].detects_novelty:  # a far value cannot spoil it
+        notices = [notice for notice in notices if notice.code != Warnings.far_value.name]
     return Dataset(
         loaded, task, roles.target, y, features, roles.auxiliary_columns, dropped, notices, roles.task_reason
     )

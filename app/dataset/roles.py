@@ -119,7 +119,7 @@ class Roles:
 
     def choose_task(self) -> tuple[Task, list[Notice]]:
         """The task, and notices about what was guessed. Also sets `target`, if the user named none."""
-        task_type = task_named(self._options.task) if self._options.task else None
+        task_type = task_named(self._options.stated_task) if self._options.stated_task else None
         needs_target = task_type is None or task_type.target.is_required
         notices: list[Notice] = []
         if len(self.columns) < 2 and needs_target:

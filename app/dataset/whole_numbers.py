@@ -41,13 +41,28 @@ def quantity_or_classes(target: Column, columns: list[Column]) -> tuple[bool, st
     others = [column for column in columns[:_MAX_COLUMNS] if column is not target and is_usable(column)]
     measures = [_measures_of(column, rows) for column in others]
     found = roughness(target.values[rows], np.hstack(measures)) if measures and target.distinct > 3 else None
-    if _falls_away(target.values[rows]) and (found or 0.0) < _SURELY_CODES:
+    is_ordered = (found or 0.0) < _SURELY_CODES or _goes_on_from_zero(target.values[rows], np.hstack(measures))
+    if is_ordered and _falls_away(target.values[rows]):
         return True, "its values grow rarer towards the ends, as those of a count or a rating do"
     if found is None:
         return target.distinct > FEW, f"it holds {target.distinct:,} different whole numbers"
     if found < (_ORDERED_BELOW if target.distinct <= FEW else _CODES_ABOVE):
         return True, "rows with neighbouring values of it are alike"
     return False, "rows with neighbouring values of it are no more alike than others"
+
+
+def _goes_on_from_zero(values: Floats, measures: Floats) -> bool:
+    """Whether rows with 2 or more differ from those with 1 as those do from rows with 0.
+
+    In a count of rare events, the first step outweighs all others, so its roughness says nothing.
+    """
+    levels = (values == 0, values == 1, values > 1)
+    if not all(level.any() for level in levels):
+        return False
+    first, second = np.diff([measures[level].mean(axis=0) for level in levels], axis=0) / (
+        measures.std(axis=0) + 1e-300
+    )
+    return bool(first @ second > 0)
 
 
 def _falls_away(values: Floats) -> bool:

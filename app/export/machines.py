@@ -6,6 +6,7 @@ from app.arrays import Floats, dense
 from app.export.graph import Graph
 from app.svm.additive import AdditiveMachine
 from app.svm.blend import Blend
+from app.svm.committee import Committee
 from app.svm.kernels import LOWEST_EXPONENT, Kernel
 from app.svm.leaves import MAX_DEPTH, Forest, LeafMachine
 from app.svm.machine import KernelMachine, LinearMachine, Machine
@@ -19,6 +20,8 @@ def add_decisions(graph: Graph, X: str, machine: Machine) -> str:
             coordinates = graph.add("MatMul", X, dense(machine.projection))
             parts = [add_decisions(graph, coordinates, part) for part in machine.parts]
             return graph.add("Sum", add_decisions(graph, X, machine.linear), *parts)
+        case Committee():
+            sums = _committee_values(graph, X, machine)
         case LinearMachine():
             sums = graph.add("MatMul", X, machine.weights.T)
         case KernelMachine():
@@ -33,6 +36,15 @@ def add_decisions(graph: Graph, X: str, machine: Machine) -> str:
                 "ReduceSum", graph.add("Gather", machine.values, _leaves(graph, X, machine.forest)), [1], keepdims=0
             )
     return graph.add("Add", sums, machine.bias)
+
+
+def _committee_values(graph: Graph, X: str, committee: Committee) -> str:
+    pooled = committee.pooled
+    squares = _squared_distances(graph, graph.add("Mul", X, committee.scales), dense(pooled.vectors))
+    squares = graph.add("Reshape", squares, [-1, *committee.log_coefficients.shape])
+    exponents = graph.add("Sub", committee.log_coefficients, graph.add("Mul", squares, pooled.kernel.gamma))
+    log_sums = graph.add("ReduceLogSumExp", exponents, axes=[2], keepdims=0)
+    return graph.add("Div", committee.height, graph.add("Sub", 1.0, graph.add("ReduceMean", log_sums, axes=[1])))
 
 
 def _leaves(graph: Graph, X: str, forest: Forest) -> str:

@@ -23,7 +23,14 @@ def add_outputs(graph: Graph, task: Task, X: str, decisions: str, extras: Extras
 
 
 def _regression(task: Regression, graph: Graph, X: str, decisions: str, extras: Extras) -> None:
-    graph.add("Squeeze", decisions, [1], output="value")
+    values = decisions
+    if log := task.log:
+        beyond_top = graph.add("Max", graph.add("Sub", values, log.top), 0.0)
+        held = graph.add("Exp", graph.add("Min", values, log.top))
+        values = graph.add("Sub", graph.add("Mul", held, graph.add("Add", beyond_top, 1.0)), log.shift)
+    if task.is_bounded:
+        values = graph.add("Clip", values, *task.bounds)
+    graph.add("Squeeze", values, [1], output="value")
 
 
 def _anomaly(task: Anomaly, graph: Graph, X: str, decisions: str, extras: Extras) -> None:

@@ -18,6 +18,9 @@ def breaking_changes(new: Model, old: Model) -> list[str]:
     both_named = new.facts.options["header"] and old.facts.options["header"]
     if target_of(new.task).is_required and both_named and match_names(targets[:1], targets[1:]) != [0]:
         found.append(f"it predicts {targets[0]!r}, not {targets[1]!r}")
+    meanings = [_meaning(model) for model in (new, old)]
+    if meanings[0] != meanings[1]:
+        found.append(f"its value is {meanings[0]}, not {meanings[1]}")
     if {*map(level_key, new.task.labels)} != {*map(level_key, old.task.labels)}:
         found.append(f"its classes are {quoted(new.task.labels)}, not {quoted(old.task.labels)}")
     if type(new.encoder) is not type(old.encoder):
@@ -26,6 +29,11 @@ def breaking_changes(new: Model, old: Model) -> list[str]:
     if lacking := [feature.name for feature in new.encoder.features if places[feature.position] is None]:
         found.append(f"it needs {quoted(lacking)}, which callers do not send")
     return found
+
+
+def _meaning(model: Model) -> str:
+    quantile = model.facts.options.get("quantile")
+    return f"the quantile {quantile:g}" if quantile else "a central one"
 
 
 def replacement_notices(new: Model, old: Model, old_version: int) -> list[Notice]:

@@ -16,6 +16,7 @@ from app.model.model import Model
 from app.schemas import Facts
 from app.svm.additive import AdditiveMachine, Pieces
 from app.svm.blend import Blend
+from app.svm.committee import Committee
 from app.svm.kernels import Kernel
 from app.svm.leaves import Forest, LeafMachine
 from app.svm.machine import KernelMachine, LinearMachine
@@ -46,7 +47,7 @@ def write(model: Model, file: IO[bytes]) -> None:
 
     # No newer than it needs to be, so that servers of an earlier release can still use it.
     formats = [feature.file_format for feature in model.encoder.features]
-    oldest = 3 if isinstance(model.machine, Blend) else max(model.task.file_format, *formats)
+    oldest = 3 if isinstance(model.machine, Blend | Committee) else max(model.task.file_format, *formats)
     text = orjson.dumps({"format": oldest, **plain(model)}, plain, orjson.OPT_PASSTHROUGH_DATACLASS)
     np.savez(file, allow_pickle=False, manifest=np.frombuffer(text, dtype=np.uint8), **arrays)
 
@@ -95,6 +96,8 @@ def _machine(parts: dict[str, Any]) -> Any:
     """Each kind of machine is known by a field that only it has."""
     if "projection" in parts:
         return Blend(LinearMachine(**parts["linear"]), parts["projection"], list(map(_machine, parts["parts"])))
+    if "pooled" in parts:
+        return Committee(**parts | {"pooled": _machine(parts["pooled"])})
     if "pieces" in parts:
         return AdditiveMachine(Pieces(**parts["pieces"]), parts["weights"], parts["bias"])
     if "forest" in parts:

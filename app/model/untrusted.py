@@ -20,6 +20,7 @@ from app.options import TrainOptions
 from app.settings import MB
 from app.svm.additive import AdditiveMachine
 from app.svm.blend import Blend
+from app.svm.committee import Committee
 from app.svm.leaves import NO_SPLIT, LeafMachine
 from app.svm.machine import KernelMachine, LinearMachine, Machine
 from app.tasks.answerer import Extras
@@ -131,6 +132,10 @@ def _check_machine(machine: Machine, width: int, outputs: int) -> None:
             _require(shapes == {machine.weights.shape[1:]} and _are_indices(pieces.terms, width), "a piece is cut")
         case LeafMachine():
             _check_leaves(machine, width, outputs)
+        case Committee():
+            _require(isinstance(machine.pooled, KernelMachine), "a committee has no kernel")
+            _require(machine.scales.shape == (width,), "the scales do not fit the columns")
+            _check_kernel(machine.pooled, width, 1)
         case Blend():
             _require(machine.projection.shape[0] == width, "the coordinates do not fit the columns")
             _require(not any(isinstance(part, Blend) for part in machine.parts), "a blend holds a blend")

@@ -59,8 +59,8 @@ class Certificate(BaseModel):
 class BlendPart(BaseModel):
     """One of the machines that auto=true added together."""
 
-    name: str = Field(description="linear, additive, learned, laplace or leaves.")
-    share: float = Field(description="The factor on its scores. The shares add up to 1.")
+    name: str = Field(description="linear, additive, learned, laplace or leaves; or quantile_ and one of three.")
+    share: float | None = Field(description="The factor on its scores; they add up to 1. A quantile's part has none.")
     C: float
     rows: int = Field(description="The training rows that it was fitted to, and its certificate covers.")
     solver: Certificate
@@ -73,6 +73,7 @@ class Trial(BaseModel):
     accuracy: float | None
     metric_value: float | None = None
     class_weight: str | None = None
+    transform: str | None = omitted_if_none()
     folds: int = Field(description="Fewer than the most means that it was dropped early.")
     chosen: bool
 

@@ -99,6 +99,10 @@ class RegressionScores(Measured):
     rmse: float
     mae: float
     r2: float | None
+    bias: float | None = Field(None, description="The predicted total over the true one, less 1.")
+    quantile: float | None = omitted_if_none()
+    pinball: float | None = omitted_if_none()
+    share_at_or_below: float | None = omitted_if_none()
     baseline: float = Field(description="The RMSE of always guessing the training mean.")
     coverage: float | None = Field(description="The share of rows inside their 90% interval.")
     residuals: list[Residual] = Field(description="A sample, to plot.")

@@ -84,6 +84,9 @@ class ScoredFile:
                     errors[some.start + row] = "The values are too large to score."
                     has_answer[some.start + row] = False
                 is_failed = ~has_answer[some]
+                if (is_doubted := model.answerer.doubts(answers)) is not None:
+                    for row in (some.start + np.flatnonzero(is_doubted)).tolist():
+                        warnings[row] = f"{warnings.get(row, '')} {model.answerer.doubt_phrase}".strip()
                 outputs.append(answers[model.answerer.prediction_field])
                 added: dict[str, Any] = {
                     name: pa.array(values, mask=is_failed if is_failed.any() else None)

@@ -18,6 +18,7 @@ from app.errors import BadData
 from app.model.model import Model
 from app.options import ScoringOptions
 from app.scoring import replies
+from app.scoring.answer_warnings import AnswerWarnings
 from app.scoring.row_reader import refuse_errors
 from app.services.large_json import LongList, pieces_of
 from app.services.served import ServedModel
@@ -88,7 +89,9 @@ def predict(
         if recorder:
             recorder.record(served, read, answers, [row_id])
         (reply,) = replies.json_rows(model, answers)
-        warnings += tuple(notice.model_dump() for notice in input_warnings.notices())
+        answer_warnings = AnswerWarnings(model.answerer, _alone)
+        answer_warnings.add(answers)
+        warnings += tuple(notice.model_dump() for notice in input_warnings.notices() + answer_warnings.notices())
     if row_id and not recorder:
         warnings += (unrecorded_ids_notice("id").model_dump(),)
     reply["model"] = served.name
@@ -139,6 +142,7 @@ def _predict_batch(
     if len(rows) * figures > _MAX_FIGURES:
         raise Errors.batch_too_large(f"The reply would hold over {_MAX_FIGURES:,} figures. Send a CSV instead.")
     input_warnings = InputWarnings(model.encoder)
+    answer_warnings = AnswerWarnings(model.answerer, partial(_in_batch, 0))
     field = model.answerer.prediction_field
     parts = [b'{"predictions":[']
     answered = []
@@ -153,9 +157,10 @@ def _predict_batch(
                 cancellation.check()
                 parts += [replies.json_text(model, answers), b","]
                 predicted.append(answers[field])
+                answer_warnings.add(answers)
             answered.append((read, {field: np.concatenate(predicted)}, ids and ids[done : done + len(some)]))
             done += len(some)
-    notices = input_warnings.notices()
+    notices = input_warnings.notices() + answer_warnings.notices()
     if recorder:  # only now, because a batch that is refused was never answered
         for read, answers, own_ids in answered:
             recorder.record(served, read, answers, own_ids)

@@ -103,7 +103,7 @@ class KernelMachine:
     def _sparse_parts(self) -> tuple[Matrix, Floats]:
         return self.vectors.T.tocsr(), squared_lengths(self.vectors)
 
-    def _arguments(self, X: Matrix) -> Floats:
+    def arguments(self, X: Matrix) -> Floats:
         """Rows x support vectors of squared distances for a radial kernel, and else of dot products."""
         if is_sparse(self.vectors):
             by_term, lengths = self._sparse_parts
@@ -130,7 +130,7 @@ class KernelMachine:
         return np.concatenate(on_spare_cores(self._decide_block, blocks))
 
     def _decide_block(self, X: Matrix) -> Floats:
-        values = self.kernel.apply(self._arguments(X))
+        values = self.kernel.apply(self.arguments(X))
         decisions: Floats
         if len(self.counts) == 1 or len(self.bias) == 1:
             decisions = values @ self.coefficients
@@ -152,8 +152,8 @@ class KernelMachine:
         of_vector = np.repeat(self._outputs_of_group, self.counts, axis=0)
         used, places = np.unique(outputs, return_inverse=True)
         coefficients = np.array([(self.coefficients * (of_vector == output)).sum(axis=1) for output in used])[places]
-        before = self._arguments(average[None])
-        after = self._arguments(X)
+        before = self.arguments(average[None])
+        after = self.arguments(X)
         # Where the sum has hardly moved, a small step gives the slope.
         after = np.where(np.abs(after - before) < 1e-9, before + 1e-9, after)
         values_before = self.kernel.apply(before.copy())

@@ -8,7 +8,7 @@ With squared loss, each max(0, ...) is (...)^2 instead, and the multipliers have
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -74,6 +74,13 @@ def svr_problems(targets: Floats, C: Floats, epsilon: float) -> Problems:
     """Epsilon-SVR. Each row has two hinge losses: one for a prediction that is too low, and one for too high."""
     sides = np.repeat([1.0, -1.0], len(targets))
     problem = Problem(sides, np.tile(C, 2), sides * np.tile(targets, 2) - epsilon, is_doubled=True)
+    return Problems(1, lambda _: problem)
+
+
+def quantile_problems(targets: Floats, C: Floats, quantile: float) -> Problems:
+    """The pinball loss: SVR with no tube, in which too low a prediction costs `quantile`, and too high the rest."""
+    both_sides = svr_problems(targets, C, 0.0).make(0)
+    problem = replace(both_sides, C=np.concatenate([quantile * C, (1 - quantile) * C]))
     return Problems(1, lambda _: problem)
 
 

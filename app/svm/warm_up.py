@@ -25,6 +25,6 @@ def warm_up_steps() -> list[Callable[[], object]]:
         partial(SVM(kernel="rbf").fit, dense[:400], y[:400]),
         partial(SVM(kernel="rbf").fit, dense[:50], np.arange(50) % 5),
         partial(SVM(kernel="poly").fit, dense[:400], y[:400]),
-        partial(trees.grow, dense[:100], dense[:100, :1].copy(), np.ones(100), False, 1, 0, no_progress),
-        partial(trees.grow, dense[:100], np.sign(dense[:100, :2]), np.ones(100), True, 1, 0, no_progress),
+        partial(trees.grow, dense[:100], dense[:100, :1].copy(), np.ones(100), False, trees.Shape(1), 0, no_progress),
+        partial(trees.grow, dense[:100], np.sign(dense[:100, :2]), np.ones(100), True, trees.Shape(1), 0, no_progress),
     ]

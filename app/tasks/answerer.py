@@ -8,15 +8,16 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from app.arrays import Floats, Ints, Matrix
+from app.arrays import Flags, Floats, Ints, Matrix
 from app.codes.errors import Errors
+from app.schemas import Notice
 from app.svm.machine import Machine
 from app.tasks.task import TaskPart, TaskT
 
 # A reply's fields by name, each an array whose first axis is the rows. `label` holds indices into `Task.labels`.
 Answers = dict[str, NDArray[Any]]
-# One row's answer from its decision values, without NumPy.
-RowAnswerer = Callable[[list[float]], dict[str, Any]]
+# One row's answer from its decision values, without NumPy. None if the row needs the general way.
+RowAnswerer = Callable[[list[float]], dict[str, Any] | None]
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,7 @@ class Attribution(NamedTuple):
 class Answerer(TaskPart[TaskT], ABC):
     prediction_field: ClassVar[str] = "label"
     score_field: ClassVar[str] = "score"  # the number that explanations add up to; NaN for a row too large to score
+    doubt_phrase: ClassVar[str] = ""  # for a row of a scored table that `doubts` marks
 
     @property
     def fields(self) -> tuple[str, ...]:
@@ -90,6 +92,13 @@ class Answerer(TaskPart[TaskT], ABC):
     def row_answerer(self) -> RowAnswerer | None:
         """A faster `answer` for one row, in plain Python. None if the task has none."""
         return None
+
+    def doubts(self, answers: Answers) -> Flags | None:
+        """Marks the answers that need a warning. None if no answer can."""
+        return None
+
+    def doubt_notice(self, count: int, first_location: str) -> Notice:
+        raise NotImplementedError
 
     def explain(self, machine: Machine, X: Floats, decisions: Floats, average: Floats) -> Attribution:
         return Attribution(*machine.explain(X, average, np.zeros(len(X), dtype=np.intp)))

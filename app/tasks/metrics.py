@@ -12,7 +12,7 @@ from app.arrays import Flags, Floats, Ints
 # What metrics need of some scored rows: arrays by name, such as `truth` and `score`, whose first axis is the rows.
 Results = dict[str, NDArray[Any]]
 _Z95 = 1.959963984540054
-_LOWER_IS_BETTER = {"log_loss", "rmse", "mae"}
+_LOWER_IS_BETTER = {"log_loss", "rmse", "mae", "pinball"}
 _MAX_ROWS = 1_000_000
 
 

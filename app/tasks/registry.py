@@ -53,8 +53,8 @@ TASKS = {
     ),
     "regression": TaskType(
         Regression, QuantityTarget, RegressionTrainer, RegressionAnswerer, RegressionReporter,
-        options=("epsilon", "loss", "tune", "C", "calibrate"),
-        metrics=("rmse", "mae"),
+        options=("epsilon", "transform", "quantile", "loss", "tune", "C", "calibrate"),
+        metrics=("rmse", "mae", "pinball"),
     ),
     "anomaly": TaskType(
         Anomaly, AnomalyTarget, AnomalyTrainer, AnomalyAnswerer, AnomalyReporter,

@@ -15,7 +15,8 @@ from app.tasks.task import TaskPart, TaskT
 
 
 class Trainer(TaskPart[TaskT], ABC):
-    calibrates_on_training_rows: ClassVar[bool] = False  # and not on rows that the fit did not see
+    # Whether its answers depend on what the encoder has seen. If so, each fold needs its own, and a new `prepare`.
+    is_tied_to_encoder: ClassVar[bool] = False
 
     @abstractmethod
     def prepare(self, y: Targets, weights: Floats | None, encoder: Encoder, X: Matrix, options: TrainOptions) -> TaskT:
@@ -30,6 +31,10 @@ class Trainer(TaskPart[TaskT], ABC):
         """The options whose values the task decides, for the model's description."""
         return {"task": self.task.name, "metric": self.task.metric}
 
+    def rows_to_fit(self, X: Matrix) -> Matrix:
+        """The training rows as the solvers should see them."""
+        return X
+
     @abstractmethod
     def problems(self, y: Targets, weights: Floats | None, C: float) -> Problems: ...
 
@@ -38,12 +43,16 @@ class Trainer(TaskPart[TaskT], ABC):
         task = self.task.model_copy(update={"loss": "squared"})
         return task, task
 
+    def rows_to_judge(self, y: Targets) -> int:
+        """How many rows a blend's folds should score."""
+        return 2000
+
     def even_score(self) -> float:
         """Once calibrated: the score at which two classes are equally likely. A blend is shifted to put it at 0."""
         return 0.0
 
-    def with_useful_labels(self) -> tuple[TaskT, list[str]]:
-        """Once calibrated: the task with any threshold that auto=true adds, and sentences that say why."""
+    def with_useful_answers(self) -> tuple[TaskT, list[str]]:
+        """Once calibrated: the task with any threshold that auto=true adds, and sentences on how it answers."""
         return self.task, []
 
     def in_target_units(self, machine: Machine) -> Machine:
@@ -53,6 +62,15 @@ class Trainer(TaskPart[TaskT], ABC):
     def standardised_targets(self, y: Targets) -> Floats:
         """The targets as standardised columns of numbers, which a learned kernel is fitted to predict."""
         raise NotImplementedError
+
+    @property
+    def needs_calibration(self) -> bool:
+        """Whether its metric depends on what `calibrate` learns."""
+        return self.is_tied_to_encoder or self.task.metric == "log_loss"
+
+    def without_extras(self) -> TaskT:
+        """Once calibrated: the task for calibrate=false, with only what its plain answers need."""
+        return self.task
 
     def needs_more_calibration_rows(self, y: Targets) -> bool:
         return len(y) < 4000

@@ -27,15 +27,14 @@ _METRIC_REASONS = {
     "roc_auc": "it measures how well the rows are ranked, however rare a class is",
     "log_loss": "it rewards probabilities that are both sharp and right",
     "rmse": "it rewards predicting the mean",
+    "pinball": "it is lowest for the quantile",
     "average_precision": "it does not depend on the threshold",
     "balanced_accuracy": "the classes are weighted",
 }
 
 
 def why_one_machine(options: TrainOptions, data: Dataset) -> str | None:
-    """A clause that says why auto=true fits no blend. None if it fits one."""
-    if TASKS[data.task.name].detects_novelty:
-        return "it has no labels to weigh several by"
+    """A clause that says why auto=true fits a single machine. None if it fits a blend, or for anomalies a committee."""
     given = options.given
     fixed = [name for name in _OF_ONE_MACHINE if name in given and options.changes(name)]
     fixed += [
@@ -48,8 +47,16 @@ def why_one_machine(options: TrainOptions, data: Dataset) -> str | None:
     if options.metric == "mae":
         return "metric=mae asks for a median, which squared loss does not give"
     if _is_mainly_text(data):
-        return "a linear one suits text best"
+        return "that suits text best"
     return None
+
+
+def wants_blend(options: TrainOptions, data: Dataset) -> bool:
+    return options.auto and not TASKS[data.task.name].detects_novelty and not why_one_machine(options, data)
+
+
+def wants_committee(options: TrainOptions, data: Dataset) -> bool:
+    return options.auto and TASKS[data.task.name].detects_novelty and not why_one_machine(options, data)
 
 
 def _is_mainly_text(data: Dataset) -> bool:
@@ -68,9 +75,15 @@ def with_defaults(options: TrainOptions, data: Dataset) -> TrainOptions:
             _is_mainly_text(data) or options.solver in ("newton", "step-search") or options.given.get("tune") is False
         )
         chosen |= {"kernel": "linear" if is_linear else "auto", "tune": options.solver != "step-search"}
-    if why_one_machine(options, data) is None:
+    if (wants_blend(options, data) and not options.quantile) or _wants_mean(options, data):
         chosen["loss"] = "squared"
     return TrainOptions.model_construct(options.model_fields_set, **dict(options) | chosen | options.given)
+
+
+def _wants_mean(options: TrainOptions, data: Dataset) -> bool:
+    """Whether the target is a quantity, and no option asks for the hinge loss."""
+    asks_for_hinge = options.quantile or options.metric == "mae" or any(map(options.changes, ("epsilon", "solver")))
+    return data.task.name == "regression" and not asks_for_hinge
 
 
 def with_codes_as_categories(data: Dataset, rows: RowSelection) -> Dataset:

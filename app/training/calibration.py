@@ -1,6 +1,6 @@
 """Gathering decisions on rows that their fit did not see, from which a task learns probabilities or intervals."""
 
-from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -8,17 +8,20 @@ from app.arrays import Floats
 from app.errors import BadData
 from app.svm.certificate import Progress, part_of
 from app.svm.fit import Fit
+from app.svm.machine import KernelMachine
 from app.tasks.metrics import Results, joined, subset
 from app.tasks.registry import trainer_of
 from app.tasks.task import Task
 from app.training.budget import OutOfTimeError
 from app.training.fitting import Candidate, Fitter, decide_in_blocks, results_on
 from app.training.sample import Sample
+from app.training.source import Source
 
 FOLDS = 5
 _CROSS_PARTS = 4
 _TOLERANCE = 1e-3
 _WIDE_TOLERANCE = 1e-2  # for coordinate descent on wide rows, whose scores settle long before its gap does
+_FEW_ROWS = 500
 _MAX_ROWS = 50_000  # of one fold
 
 
@@ -27,36 +30,43 @@ def calibrate(
     candidate: Candidate,
     sample: Sample,
     final: Fit,
-    read: Callable[[Sample], Floats],
+    source: Source,
     progress: Progress,
 ) -> Task:
-    """`read` gives the values of a sample's rows."""
     task = candidate.task
     trainer = trainer_of(task)
-    if trainer.calibrates_on_training_rows:
-        return calibrated_on(task, final, sample)
     tolerance = _WIDE_TOLERANCE if final.solver == "coordinate" else _TOLERANCE
-    folds = sample.splitter.folds(FOLDS)
+    # A fit of fewer rows finds more rows odd. On a small table, five folds would set too lenient a cut.
+    folds = sample.splitter.folds(3 * FOLDS if trainer.is_tied_to_encoder and len(sample.y) < _FEW_ROWS else FOLDS)
+    if trainer.is_tied_to_encoder and isinstance(final.machine, KernelMachine):
+        candidate = replace(candidate, gamma=final.machine.kernel.gamma)  # another width would shift all scores
     inputs: list[Floats] = []
     seen = np.empty(0, dtype=np.intp)
     for number, fold in enumerate(folds):
         if not trainer.needs_more_calibration_rows(sample.y[seen]):
             break
+        test = fold.test[:: 1 + len(fold.test) // _MAX_ROWS]
+        train = sample.take(fold.train)
+        held = sample.take(test)
+        own = candidate
+        if trainer.is_tied_to_encoder:
+            train, held = source.encoded_anew(train, held, candidate.kernel)
+            own = replace(own, task=trainer.prepare(train.y, train.weights, train.encoder, train.X, source.options))
         try:
-            fit = fitter.fit(candidate, sample.take(fold.train), part_of(progress, number, len(folds)), tolerance)
+            fit = fitter.fit(own, train, part_of(progress, number, len(folds)), tolerance)
         except OutOfTimeError:
             if not inputs:
                 raise
             break
         except BadData:
             continue  # step-search may find nothing on a fold
-        test = fold.test[:: 1 + len(fold.test) // _MAX_ROWS]
-        held = sample.take(test)
-        inputs += [_inputs_of(task, fit, held, read(held))]
+        inputs += [_inputs_of(own.task, fit, held, source.values_of(held))]
         seen = np.append(seen, test)
+    if not inputs and trainer.is_tied_to_encoder:
+        return calibrated_on(task, final, sample)
     if not inputs:
         # With no fold to spare, the task gets no rows, and falls back on what it would assume.
-        block, y = next(decide_in_blocks(task, final, sample, read(sample)))
+        block, y = next(decide_in_blocks(task, final, sample, source.values_of(sample)))
         inputs = [trainer.calibration_inputs(block, y)[:0]]
     weights = None if sample.weights is None else sample.weights[seen]
     return trainer.calibrate(np.concatenate(inputs), sample.y[seen], weights, final.machine)

@@ -30,9 +30,10 @@ def certificate_of(fit: Fit) -> Certificate:
 def parts_of(fit: Fit) -> list[BlendPart] | None:
     if not isinstance(fit, BlendFit):
         return None
+    on_top = [(name, (None, part)) for name, part in fit.quantile_parts.items()]
     return [
         BlendPart(name=name, share=share, C=part.C, rows=part.rows, solver=certificate_of(part.fit))
-        for name, (share, part) in fit.parts.items()
+        for name, (share, part) in [*fit.parts.items(), *on_top]
     ]
 
 
@@ -69,7 +70,7 @@ def sampling_cuts(fitted: Fitted, rows: int) -> list[str]:
     cuts = [f"the fit and its certificate cover {used:,} of the {rows:,} training rows, drawn at random with `seed`"]
     if isinstance(fitted.fit, BlendFit) and fitted.fit.recipe.fitter.sizes.has_largest_kernel:
         return cuts * (used < rows)
-    fewer = [part for part in parts_of(fitted.fit) or () if part.rows < used]
+    fewer = [part for part in parts_of(fitted.fit) or () if part.share and part.rows < used]
     return cuts * (used < rows) + [
         f"the {part.name} machine has {part.rows:,} of the {rows:,} training rows" for part in fewer
     ]

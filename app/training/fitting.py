@@ -1,7 +1,7 @@
 """Fitting one candidate to some of the training rows. Tuning, calibration and the final fit all come through here."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -22,8 +22,12 @@ from app.tasks.metrics import Results, joined
 from app.tasks.registry import results_of, trainer_of
 from app.tasks.target import Targets
 from app.tasks.task import Task
+from app.training.budget import largest_affordable
+from app.training.committee import fit_committee
 from app.training.sample import Sample
 from app.training.shared_words import shared_words
+
+_SHARE_OF_MEMORY = 0.6
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +36,7 @@ class Candidate:
     kernel: str  # `auto` for a blend
     gamma: float | str  # for the laplace and learned kernels, `scale` means the gamma fitted with their space
     C: float
+    is_committee: bool = False  # of many small one-class machines
 
 
 class Fitter:
@@ -77,11 +82,23 @@ class Fitter:
         tolerance: float | None = None,
         start: Fit | None = None,
     ) -> Fit:
+        trainer = trainer_of(candidate.task)
+        sample = replace(sample, X=trainer.rows_to_fit(sample.X))
+        if candidate.is_committee:
+            tolerance = tolerance or self._options.tolerance or KERNELS["rbf"].tolerance
+            return fit_committee(trainer, sample, tolerance, self._options.seed, progress)
         config = self.config(candidate, sample, progress, tolerance)
-        problems = trainer_of(candidate.task).problems(sample.y, sample.weights, candidate.C)
+        problems = trainer.problems(sample.y, sample.weights, candidate.C)
         if problems.is_squared and candidate.kernel != "linear":
             self._check_factor_fits(len(problems.make(0).y))
         return fit_machine(sample.X, problems, config, progress, start)
+
+    def most_kernel_rows(self, task: Task, sample: Sample, wanted: int) -> int:
+        """How many of the `wanted` rows a kernel fit has memory for."""
+        if not trainer_of(task).problems(sample.y, sample.weights, 1.0).is_squared:
+            return wanted
+        memory = planned_memory_mb(self._limits) * MB
+        return largest_affordable(lambda rows: factor_bytes(rows) <= _SHARE_OF_MEMORY * memory, 1, wanted)
 
     def _check_factor_fits(self, rows: int) -> None:
         limit = planned_memory_mb(self._limits)

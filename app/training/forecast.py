@@ -55,12 +55,14 @@ def fit_growing_samples(
     """
     end = time.monotonic() + seconds
     total = len(sample.y)
+    if candidate.kernel != "linear":
+        total = fitter.most_kernel_rows(candidate.task, sample, total)
     exponent = 1.1 if candidate.kernel == "linear" else 2.0
 
     def report(fraction: float) -> None:
         progress(min(max(1 - (end - time.monotonic()) / max(seconds, 1e-3), 0.0), 1.0))
 
-    fits = [_timed_fit(fitter, candidate, sample, _FIRST_ROWS, report)]
+    fits = [_timed_fit(fitter, candidate, sample, min(_FIRST_ROWS, total), report)]
     while (rows := len(fits[-1].sample.y)) < total:
         left = end - time.monotonic()
         affordable = largest_affordable(

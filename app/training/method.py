@@ -3,17 +3,17 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 
-from app.arrays import Floats
 from app.dataset.dataset import Dataset
-from app.dataset.encoding import read_rows
 from app.options import TrainOptions
 from app.schemas import Notice, Trial
 from app.settings import TableLimits
 from app.svm.fit import Fit
+from app.tasks.registry import trainer_of
 from app.tasks.task import Task
 from app.training.budget import Budget
 from app.training.fitting import Candidate
 from app.training.sample import Sample
+from app.training.source import Source
 from app.training.stages import Stages
 
 ENOUGH_ROWS = 20_000  # to calibrate or score with
@@ -53,6 +53,9 @@ class Method(ABC):
     def choices(self, fitted: Fitted) -> list[str]:
         """Sentences on what auto=true chose."""
 
-    def values_of(self, sample: Sample) -> Floats:
-        """The sample's rows as they were read."""
-        return read_rows(self.data, sample.encoder, sample.rows).values
+    def should_calibrate(self, task: Task) -> bool:
+        return self.options.calibrate or trainer_of(task).needs_calibration
+
+    @property
+    def source(self) -> Source:
+        return Source(self.data, self.options, self.limits)

@@ -12,9 +12,10 @@ from app.svm.certificate import Progress, part_of
 from app.svm.fit import Fit
 from app.tasks.registry import TASKS, trainer_of
 from app.tasks.task import Task
-from app.training.auto import why_one_machine
+from app.training.auto import wants_committee, why_one_machine
 from app.training.budget import OutOfTimeError, stopping_after
 from app.training.calibration import calibrate, calibrated_on
+from app.training.committee import MEMBERS
 from app.training.fitting import Candidate, Fitter
 from app.training.forecast import TimedFit, check_forecast, fit_growing_samples
 from app.training.method import ENOUGH_ROWS, Fitted, Method
@@ -39,7 +40,7 @@ class OneMachine(Method):
         progress = self.stages.begin("refitting")
         candidate = first.candidate
         trainer = trainer_of(candidate.task)
-        if trainer.calibrates_on_training_rows:
+        if trainer.is_tied_to_encoder:
             candidate = replace(
                 candidate, task=trainer.prepare(sample.y, sample.weights, sample.encoder, sample.X, self.options)
             )
@@ -47,6 +48,11 @@ class OneMachine(Method):
 
     def choices(self, fitted: Fitted) -> list[str]:
         candidate = fitted.candidate
+        if candidate.is_committee:
+            return [
+                f"It is a committee of {MEMBERS} one-class machines, each fitted to a few rows drawn at random. "
+                "Most of them meet no outlier, so a cluster of outliers cannot pass as usual."
+            ]
         sentences = [f"It is one {candidate.kernel} machine, because {why_one_machine(self.options, self.data)}."]
         if len(self.trials) > 1:
             sentences.append(
@@ -58,7 +64,7 @@ class OneMachine(Method):
         options = self.options
         kernels = TASKS[task.name].kernels
         kernel = options.kernel if options.kernel in kernels and options.kernel != "auto" else kernels[0]
-        given = Candidate(task, kernel, options.gamma, options.C)
+        given = Candidate(task, kernel, options.gamma, options.C, is_committee=wants_committee(options, self.data))
         if not options.is_tuned:
             return given
         winner, self.trials = Race(self._fitter, task, sample, options, self.budget).run(self.stages.begin("tuning"))
@@ -92,12 +98,12 @@ class OneMachine(Method):
         begin: Callable[[str], Progress],
         seconds: float | None = None,
     ) -> Task:
-        if not self.options.calibrate:
+        if not self.should_calibrate(candidate.task):
             return candidate.task
         progress = begin("calibrating")
         if seconds is not None:
             progress = stopping_after(seconds, progress)
-        return calibrate(self._fitter, candidate, sample, fit, self.values_of, progress)
+        return calibrate(self._fitter, candidate, sample, fit, self.source, progress)
 
     def _calibrated_within(
         self,
@@ -109,7 +115,7 @@ class OneMachine(Method):
     ) -> Task:
         used, fit, _ = attempts[-1]
         task = candidate.task
-        if not self.options.calibrate or trainer_of(task).calibrates_on_training_rows:
+        if not self.should_calibrate(task):
             return self._calibrated(candidate, used, fit, begin)
         if len(used.y) == len(sample.y):
             with suppress(OutOfTimeError):
@@ -120,5 +126,5 @@ class OneMachine(Method):
             unseen = sample.take(sample.splitter.unseen_rows(np.isin(sample.rows, attempt.sample.rows)))
             if len(unseen.y) >= min(ENOUGH_ROWS, len(sample.y)) / 10:
                 unseen = unseen.at_most(ENOUGH_ROWS)
-                return calibrated_on(task, attempt.fit, unseen, self.values_of(unseen))
+                return calibrated_on(task, attempt.fit, unseen, self.source.values_of(unseen))
         return self._calibrated(candidate, used.at_most(ENOUGH_ROWS // 4), fit, begin)

@@ -107,7 +107,7 @@ class _Training:
         self.budget = Budget(self.options.budget and min(self.options.budget, 0.8 * options.time_limit), started)
         self.notices = self.data.notices + self.rows.notices
         will_refit = self.options.refit and len(self.rows.usable) > len(self.rows.train)
-        method = BlendMethod if options.auto and not auto.why_one_machine(options, self.data) else OneMachine
+        method = BlendMethod if auto.wants_blend(options, self.data) else OneMachine
         self.method = method(
             self.data, self.options, limits, self.budget, self.stages,
             refit_rows=len(self.rows.usable) * will_refit,
@@ -171,15 +171,16 @@ class _Training:
         """The model of a fit, with its threshold, and as yet with no score, baseline or warnings."""
         options = self.options
         sample = fitted.sample
-        task = trainer_of(fitted.task).with_goal(options) if options.calibrate else fitted.task
+        trainer = trainer_of(fitted.task)
+        task = trainer.with_goal(options) if options.calibrate else trainer.without_extras()
         if options.goals:
             check_not_flat(fitted.fit.machine.decide(sample.X[:: 1 + len(sample.y) // 200])[:, 0])
         facts = self._facts(fitted)
         if options.auto:
-            task, on_labels = trainer_of(task).with_useful_labels()
-            facts.choices = auto.reading_choices(self.data, task, self.asked) + self.method.choices(fitted) + on_labels
+            task, on_answers = trainer_of(task).with_useful_answers()
+            facts.choices = auto.reading_choices(self.data, task, self.asked) + self.method.choices(fitted) + on_answers
         shown = _shown_rows(fitted.fit.support, sample)
-        means, variances = moments(encoded.sample.X, encoded.sample.weights)
+        means, variances = moments(trainer_of(task).rows_to_fit(encoded.sample.X), encoded.sample.weights)
         return Model(
             facts=facts,
             held_out=None,
@@ -220,7 +221,7 @@ class _Training:
             return None
         progress = stopping_after(self.budget.left, self.stages.begin("cross-validating"))
         try:
-            folds = CrossValidator(self.data, self.rows, self.options, self.limits).run(fitted, progress)
+            folds = CrossValidator(self.method.source, self.rows).run(fitted, progress)
         except OutOfTimeError:
             self.budget.cuts.append("`folds` was left out")
             return None

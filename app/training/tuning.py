@@ -56,6 +56,8 @@ class Race:
         self._budget = budget
         self._seconds = max(_SHARE_OF_BUDGET * budget.left, 0.0)
         affordable = max(500, most * math.sqrt(self._seconds / _USUAL_SECONDS))
+        if options.budget and options.kernel != "linear":
+            affordable = fitter.most_kernel_rows(task, sample, int(affordable))
         if affordable < min(most, len(sample.y)):
             most = int(affordable)
             budget.cuts.append(f"the settings were raced on {most:,} rows")
@@ -124,7 +126,7 @@ class Race:
 
     def _score(self, entrant: _Entrant, fit: Fit, test: Sample) -> None:
         task = entrant.candidate.task
-        score = cross_calibrated_results if task.metric == "log_loss" else results_on
+        score = cross_calibrated_results if trainer_of(task).needs_calibration else results_on
         entrant.folds.append(score(task, fit, test))
         sample = self._sample
         weights = None if sample.weights is None else sample.weights[self._scored]
@@ -166,6 +168,7 @@ class Race:
             accuracy=reporter_of(task).accuracy(joined(entrant.folds)),
             metric_value=signed_metric(task.metric, entrant.jackknife.value),
             class_weight=trainer_of(task).resolved_options.get("class_weight"),
+            transform=trainer_of(task).resolved_options.get("transform"),
             folds=len(entrant.folds),
             chosen=is_chosen,
         )

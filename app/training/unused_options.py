@@ -26,6 +26,8 @@ def unused_option_notices(
         notices.append(unused_notice(["gamma"], f"{finder} finds its own, unless it is given a number"))
     if options.loss == "squared":
         notices += unused_notices(options, ["epsilon"], "squared loss has no tube", ["loss"])
+    if options.quantile:
+        notices += unused_notices(options, ["epsilon"], "the pinball loss has no tube", ["quantile"])
     if options.solver == "step-search":
         names = ["C", "class_weight", "weight", "tolerance"]
         notices += unused_notices(options, names, "step search only separates the classes", {"solver": "auto"})

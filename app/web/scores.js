@@ -13,7 +13,7 @@ export function scoreCards(model, report) {
   if (!report) return card("Score", quiet("Every row was used for training, so none was left to score it on."));
   const cards = {
     classification: [model.threshold ? goalCard : accuracyCard, mistakesCard],
-    regression: [errorCard, residualsCard],
+    regression: [report.quantile ? quantileCard : errorCard, residualsCard],
     anomaly: [flaggedCard],
   };
   return [
@@ -61,13 +61,26 @@ function goalCard({ positive, per_class, accuracy, total }) {
   );
 }
 
-function errorCard({ rmse, mae, baseline, coverage, total }) {
+function quantileCard({ quantile, pinball, metric_baseline, share_at_or_below, total }) {
+  return card(
+    METRICS.pinball,
+    el("p.headline", {}, figure(pinball)),
+    quiet(
+      `On ${counted(total, "row")} kept out of training. ` +
+        `Always guessing the quantile ${quantile} of all rows gives ${figure(metric_baseline)}.`,
+    ),
+    meter("True values at or below the prediction", share_at_or_below, "value"),
+  );
+}
+
+function errorCard({ rmse, mae, bias, baseline, coverage, total }) {
+  const sum = bias === null ? "" : ` The predictions add up to ${(100 + 100 * bias).toFixed(1)}% of the true total.`;
   return card(
     METRICS.rmse,
     el("p.headline", {}, figure(rmse)),
     quiet(
       `On ${counted(total, "row")} kept out of training. Always guessing the mean gives ${figure(baseline)}. ` +
-        `The mean error is ${figure(mae)}.`,
+        `The mean error is ${figure(mae)}.${sum}`,
     ),
     coverage !== null && meter("Rows inside their 90% interval", coverage, "value"),
   );

@@ -16,6 +16,7 @@ export const METRICS = {
   average_precision: "Average precision",
   log_loss: "Log loss",
   rmse: "Typical error (RMSE)",
+  pinball: "Pinball loss",
   mae: "Mean error",
 };
 export const CONTROLS = {

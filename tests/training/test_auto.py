@@ -161,6 +161,9 @@ def test_a_small_count_is_a_quantity_and_codes_as_skewed_are_classes(seed):
     X = rng.standard_normal((600, 4))
     counts = rng.poisson(np.exp(-0.9 + 0.6 * X[:, 0]))
     assert read(table_of(X, counts), target="y", auto=True).task.name == "regression"
+    many = rng.standard_normal((4000, 4))
+    claims = rng.poisson(np.exp(-2.2 + 0.8 * many[:, 0]))
+    assert read(table_of(many, claims), target="y", auto=True).task.name == "regression"
     codes = rng.choice(5, 600, p=[0.6, 0.25, 0.09, 0.04, 0.02])
     X = rng.standard_normal((600, 12)) + 2 * rng.standard_normal((5, 12))[codes]
     assert read(table_of(X, codes), target="y", auto=True).task.name == "classification"

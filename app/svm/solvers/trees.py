@@ -4,7 +4,7 @@ The boosted leaf values only steer the growth, and are thrown away. The trees va
 thresholds, so that their leaves overlap in many ways.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,13 +23,19 @@ _SHARE_OF_TERMS = 0.4
 _MAX_TERMS = 64
 _RIDGE = 1.0  # on a leaf's value
 _NOISE = 1.0  # on the gain of each term's split, in units of what chance gains
-_RATE = 20.0
+
+
+class Shape(NamedTuple):
+    trees: int
+    max_depth: int = MAX_DEPTH
+    total_rate: float = 20.0  # the learning rate times the trees
 
 
 def grow(
-    X: Floats, targets: Floats, weights: Floats, are_classes: bool, count: int, seed: int, progress: Progress
+    X: Floats, targets: Floats, weights: Floats, are_classes: bool, shape: Shape, seed: int, progress: Progress
 ) -> tuple[Forest, Ints]:
-    """A forest of `count` trees, and each row's leaf in each. Classes come as columns of -1 and 1."""
+    """A forest, and each row's leaf in each tree. Classes come as columns of -1 and 1."""
+    count, max_depth, total_rate = shape
     random = np.random.default_rng(seed)
     edges = list(map(_bin_edges, X.T))
     bins = np.column_stack([np.searchsorted(own, values) for own, values in zip(edges, X.T, strict=True)])
@@ -38,7 +44,9 @@ def grow(
     edge_table = np.array([np.pad(own, (0, 256 - len(own)), constant_values=NO_SPLIT) for own in edges])
     rows, width = X.shape
     tried_terms = min(max(4, round(_SHARE_OF_TERMS * width)), _MAX_TERMS)
-    booster = _Booster(targets, weights / weights.mean(), are_classes, _RATE / count * (max(rows, 1000) / 4000) ** 0.25)
+    booster = _Booster(
+        targets, weights / weights.mean(), are_classes, total_rate / count * (max(rows, 1000) / 4000) ** 0.25
+    )
     leaves = np.empty((count, rows), np.int32)
     trees = []
     start = 0
@@ -47,7 +55,7 @@ def grow(
         gradients, curvatures = booster.one_direction(random)
         sampled = np.flatnonzero(random.random(rows) < min(_SHARE_OF_ROWS, _MAX_ROWS / rows))
         terms = random.permutation(width)[:tried_terms]
-        depth = int(random.integers(_MIN_DEPTH, MAX_DEPTH + 1))
+        depth = int(random.integers(_MIN_DEPTH, max_depth + 1))
         tree = _grow_tree(bins.T, bin_counts, gradients, curvatures, sampled, terms, depth, random)
         split_terms, last_bins, first_children = tree
         sizes = _descend(bins.T, split_terms, last_bins, first_children, depth, leaves[number])

@@ -14,13 +14,13 @@ class Anomaly(Task):
     positive: str | None = None  # the value that marks an anomaly in a label column, which is used only to score
     nu: float = 0.5
     contamination: float = 0.05
-    lowest: Floats | None = None  # each term's range in training
+    lowest: Floats | None = None  # the range of each term's bulk in training
     highest: Floats | None = None
     starts: Ints | None = None  # each feature's first term
     lengths: Floats | None = None  # each feature's `squared_length`, of which an unseen value falls short
     penalty: float = UNSEEN_PENALTY  # on the score, for a wholly unseen value
     cut: float = 0.0  # taken from every score, so that one below 0 means an anomaly
-    quantiles: Floats | None = None  # of the training rows' scores
+    quantiles: Floats | None = None  # of the scores of training rows, each by a fit that did not see it
 
     @property
     def labels(self) -> list[str]:

@@ -98,7 +98,7 @@ class ClassTrainer(Trainer[Classification]):
         # Beyond its knots the link has a slope of 1.
         return float(np.interp(0, logits, knots) - np.clip(0, logits[0], logits[-1]))
 
-    def with_useful_labels(self) -> tuple[Classification, list[str]]:
+    def with_useful_answers(self) -> tuple[Classification, list[str]]:
         task = self.task
         if task.out_of_fold is None or task.threshold is not None or task.class_weight != "none":
             return task, []

@@ -2,8 +2,13 @@
 
 import numpy as np
 
+from app.arrays import Flags, Floats
 from app.codes.errors import Errors
-from app.tasks.answerer import Answerer, Answers, Extras, RowAnswerer, RowBlock
+from app.codes.warnings import Warnings
+from app.errors import counted
+from app.schemas import Notice
+from app.svm.machine import Machine
+from app.tasks.answerer import Answerer, Answers, Attribution, Extras, RowAnswerer, RowBlock
 from app.tasks.regression.intervals import predictors_of
 from app.tasks.regression.record import Regression
 
@@ -13,6 +18,7 @@ _REPORTED_INTERVAL = 0.9
 class RegressionAnswerer(Answerer[Regression]):
     prediction_field = "value"
     score_field = "value"
+    doubt_phrase = "The value is negative, though no training target was."
 
     @property
     def report_extras(self) -> Extras:
@@ -29,11 +35,43 @@ class RegressionAnswerer(Answerer[Regression]):
             self.task.intervals.check_can_cover(extras.interval)
 
     def answer(self, block: RowBlock, extras: Extras) -> Answers:
-        values = block.decisions[:, 0]
+        values = self.task.values_of(block.decisions[:, 0])
         if extras.interval is None or self.task.intervals is None:
             return {"value": values}
-        half = self.task.intervals.half_widths(predictors_of(values, block.values), extras.interval)
-        return {"value": values, "interval": np.column_stack([values - half, values + half])}
+        reaches = self.task.intervals.reaches(predictors_of(values, block.values), extras.interval)
+        floor, ceiling = self.task.bounds
+        centres = values[:, None]
+        ends = centres + reaches * self.error_units(values)[:, None]
+        return {"value": values, "interval": ends.clip(centres.clip(max=floor), centres.clip(min=ceiling))}
 
-    def row_answerer(self) -> RowAnswerer:
-        return lambda decisions: {"value": decisions[0]}
+    def error_units(self, values: Floats) -> Floats:
+        """The errors of a logarithm's fit are in proportion to the value."""
+        return (values + self.task.log.shift).clip(min=1e-300) if self.task.log else np.ones(len(values))
+
+    def row_answerer(self) -> RowAnswerer | None:
+        if self.task.log:
+            return None
+        floor, ceiling = self.task.bounds
+        return lambda decisions: {"value": decisions[0]} if floor <= decisions[0] <= ceiling else None
+
+    def doubts(self, answers: Answers) -> Flags | None:
+        return None if self.task.floor is None or self.task.is_bounded else answers["value"] < 0
+
+    def doubt_notice(self, count: int, first_location: str) -> Notice:
+        which = (
+            f"{counted(count, 'value')} below 0, the first for {first_location}"
+            if first_location
+            else "a value below 0"
+        )
+        message = f"The model gave {which}, though no training target was negative. With auto=true it never does."
+        return Warnings.negative_value(message, options={"auto": "true"})
+
+    def explain(self, machine: Machine, X: Floats, decisions: Floats, average: Floats) -> Attribution:
+        """The contributions to the score, stretched so that they add up to the value."""
+        before, contributions, _ = super().explain(machine, X, decisions, average)
+        if not self.task.is_bounded:
+            return Attribution(before, contributions)
+        after = decisions[:, 0]
+        after = np.where(np.isclose(after, before, rtol=1e-10, atol=0), before + 1e-10 * np.abs(before) + 1e-300, after)
+        base = self.task.values_of(before)
+        return Attribution(base, contributions * ((self.task.values_of(after) - base) / (after - before))[:, None])

@@ -17,6 +17,8 @@ _MAX_PREDICTORS = 200
 _BINS = 8
 _ROWS_PER_BIN = 25
 _MAX_KEPT = 4000
+_MIN_ROWS_FOR_SKEW = 100
+_MAX_SKEW = 10.0
 
 
 class WidthCurve(BaseModel):
@@ -37,14 +39,20 @@ class Intervals(BaseModel):
 
     steps: list[WidthCurve]
     errors: Floats  # divided by their rows' widths, and sorted
+    below: float = 1.0  # how far an interval reaches below the value, over how far above
 
     @classmethod
-    def fit(cls, predictors: Floats, errors: Floats) -> Self:
-        """The widths are learned on half of the rows and the quantile on the rest, which keeps the coverage valid."""
-        steps = _fit_curves(predictors[::2], errors[::2])
+    def fit(cls, predictors: Floats, errors: Floats, is_skewed: bool) -> Self:
+        """`errors` are the truths less the predictions.
+
+        The widths are learned on half of the rows and the quantile on the rest, which keeps the coverage valid.
+        """
+        below = _reach_below(errors[::2]) if is_skewed else 1.0
+        sizes = np.maximum(errors, -errors / below)
+        steps = _fit_curves(predictors[::2], sizes[::2])
         rest = slice(1, None, 2) if steps else slice(None)
-        scaled = errors[rest] / _widths(steps, predictors[rest])
-        return cls(steps=steps, errors=np.sort(scaled[:: 1 + len(scaled) // _MAX_KEPT]))
+        scaled = sizes[rest] / _widths(steps, predictors[rest])
+        return cls(steps=steps, errors=np.sort(scaled[:: 1 + len(scaled) // _MAX_KEPT]), below=below)
 
     def can_cover(self, share: float) -> bool:
         """Whether there are enough errors for an interval with this coverage."""
@@ -57,13 +65,23 @@ class Intervals(BaseModel):
             detail = f"This version knows the errors of {count:,} rows, which allow an interval of at most {most}."
             raise Errors.too_few_rows(detail)
 
-    def half_widths(self, predictors: Floats, share: float) -> Floats:
-        return np.asarray(self.errors[math.ceil(share * (len(self.errors) + 1)) - 1] * _widths(self.steps, predictors))
+    def reaches(self, predictors: Floats, share: float) -> Floats:
+        """Two columns: what to add to each prediction for its interval's low end, and for its high end."""
+        above = self.errors[math.ceil(share * (len(self.errors) + 1)) - 1] * _widths(self.steps, predictors)
+        return np.outer(above, [-self.below, 1.0])
 
 
 def predictors_of(predictions: Floats, values: Floats) -> Floats:
     """The columns on which a width may depend: the prediction, then the first features' values."""
     return np.column_stack([predictions, values[:, :_MAX_PREDICTORS]])
+
+
+def _reach_below(errors: Floats) -> float:
+    """The one with which a 90% interval misses as many rows on each side."""
+    if len(errors) < _MIN_ROWS_FOR_SKEW:
+        return 1.0
+    low, high = np.quantile(errors, [0.05, 0.95])
+    return float(np.clip(-low / high, 1 / _MAX_SKEW, _MAX_SKEW)) if low < 0 < high else 1.0
 
 
 def _widths(curves: list[WidthCurve], predictors: Floats) -> Floats:

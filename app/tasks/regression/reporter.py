@@ -1,12 +1,13 @@
-"""A regression's errors, and the coverage of its intervals."""
+"""A regression's errors, its bias, and the coverage of its intervals."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from app.arrays import Floats, Ints
 from app.codes.warnings import Warnings
-from app.schemas import Measured, RegressionScores, Residual
+from app.schemas import Measured, Notice, RegressionScores, Residual
 from app.tasks.answerer import Answers
 from app.tasks.metrics import Results, Tally
 from app.tasks.regression.record import Regression
@@ -14,6 +15,30 @@ from app.tasks.reporter import Reporter
 from app.tasks.target import Targets
 
 _PLOTTED = 500
+_BIAS_THAT_MATTERS = 0.05
+_TIE = 1e-6  # in deviations
+_NEAR = 0.02  # in deviations; many counts can lie between a good value and their quantile
+_BEYOND_CHANCE = 2.0  # standard errors
+
+
+class _Means(NamedTuple):
+    error: float  # the value less the truth
+    squared_error: float
+    absolute_error: float
+    deviation: float  # the truth less the training mean
+    squared_deviation: float
+    absolute_deviation: float
+    pinball: float
+    guessed_pinball: float
+    is_not_over: float  # whether the truth is at or below the value
+    is_well_under: float
+    is_well_over: float
+    is_covered: float
+
+
+def pinball_losses(errors: Floats, quantile: float) -> Floats:
+    """`errors` are values less truths."""
+    return np.maximum((1 - quantile) * errors, -quantile * errors)
 
 
 class RegressionReporter(Reporter[Regression]):
@@ -26,50 +51,106 @@ class RegressionReporter(Reporter[Regression]):
         return results
 
     def totals(self, results: Results) -> Floats:
+        task = self.task
         errors = results["value"] - results["truth"]
-        deviations = results["truth"] - self.task.mean
-        covered = results["is_covered"].sum() if "is_covered" in results else np.nan
-        return np.array(
-            [
-                errors @ errors,
-                np.abs(errors).sum(),
-                deviations.sum(),
-                deviations @ deviations,
-                np.abs(deviations).sum(),
-                covered,
-            ]
+        deviations = results["truth"] - task.mean
+        quantile = task.quantile or 0.5
+        standardised = errors / task.deviation
+        sums = _Means(
+            error=errors.sum(),
+            squared_error=errors @ errors,
+            absolute_error=np.abs(errors).sum(),
+            deviation=deviations.sum(),
+            squared_deviation=float(deviations @ deviations),
+            absolute_deviation=np.abs(deviations).sum(),
+            pinball=pinball_losses(errors, quantile).sum(),
+            guessed_pinball=pinball_losses(task.usual_quantile - results["truth"], quantile).sum(),
+            is_not_over=np.sum(standardised >= -_TIE),
+            is_well_under=np.sum(standardised > _NEAR),
+            is_well_over=np.sum(standardised < -_NEAR),
+            is_covered=results["is_covered"].sum() if "is_covered" in results else np.nan,
         )
+        return np.array(sums)
 
     def measure(self, metric: str, results: Results, weights: Floats | None = None) -> float:
-        errors = np.abs(results["value"] - results["truth"])
-        return float(
-            np.average(errors, weights=weights) if metric == "mae" else np.average(errors**2, weights=weights) ** 0.5
-        )
+        errors = results["value"] - results["truth"]
+        if metric == "pinball":
+            return float(np.average(pinball_losses(errors, self.task.quantile or 0.5), weights=weights))
+        if metric == "mae":
+            return float(np.average(np.abs(errors), weights=weights))
+        return float(np.average(errors**2, weights=weights) ** 0.5)
 
     def report(self, tally: Tally, unknown_labels: list[str], groups: Ints | None = None) -> Measured:
-        mse, mean_absolute_error, mean_deviation, baseline_mse, baseline_mae, coverage = (
-            tally.totals / tally.rows
-        ).tolist()
-        variance = baseline_mse - mean_deviation**2
+        task = self.task
+        means = _Means(*(tally.totals / tally.rows).tolist())
+        variance = means.squared_deviation - means.deviation**2
+        true_mean = task.mean + means.deviation
         rows = tally.sample
         plotted = np.sort(np.random.default_rng(0).permutation(len(rows["truth"]))[:_PLOTTED])
         scores = RegressionScores(
             total=tally.rows,
-            rmse=math.sqrt(mse),
-            mae=mean_absolute_error,
-            r2=1 - mse / variance if variance > 1e-12 * baseline_mse else None,
-            baseline=math.sqrt(baseline_mse),
-            coverage=None if math.isnan(coverage) else coverage,
+            rmse=math.sqrt(means.squared_error),
+            mae=means.absolute_error,
+            r2=1 - means.squared_error / variance if variance > 1e-12 * means.squared_deviation else None,
+            bias=means.error / true_mean if abs(true_mean) > 1e-9 * task.deviation else None,
+            baseline=math.sqrt(means.squared_deviation),
+            coverage=None if math.isnan(means.is_covered) else means.is_covered,
             residuals=[Residual(actual=rows["truth"][row], predicted=rows["value"][row]) for row in plotted],
-            metric=self.task.metric,
+            metric=task.metric,
             warnings=[],
         )
-        value = scores.metric_value = getattr(scores, self.task.metric)
-        baseline = scores.metric_baseline = baseline_mae if self.task.metric == "mae" else scores.baseline
-        if value >= baseline:
-            message = f"Its {self.task.metric} is {value:.4g}, no better than the {baseline:.4g} of guessing the mean."
-            scores.warnings.append(Warnings.below_baseline(message))
-        if coverage < 0.85 - 3 * math.sqrt(0.9 * 0.1 / tally.rows):
-            message = f"The 90% interval covers only {coverage:.0%} of these rows. They differ from those of training."
-            scores.warnings.append(Warnings.intervals_too_narrow(message))
+        if task.quantile:
+            scores.quantile = task.quantile
+            scores.pinball = means.pinball
+            scores.share_at_or_below = means.is_not_over
+        baselines = {"rmse": scores.baseline, "mae": means.absolute_deviation, "pinball": means.guessed_pinball}
+        scores.metric_value = getattr(scores, task.metric)
+        scores.metric_baseline = baselines[task.metric]
+        scores.warnings = self._usefulness_notices(scores, means)
+        scores.warnings += self._quantile_notices(scores, means) if task.quantile else self._bias_notices(scores, means)
         return scores
+
+    def _usefulness_notices(self, scores: RegressionScores, means: _Means) -> list[Notice]:
+        assert scores.metric_value is not None and scores.metric_baseline is not None
+        notices = []
+        if scores.metric_value >= scores.metric_baseline:
+            message = (
+                f"Its {scores.metric} is {scores.metric_value:.4g}, no better than the {scores.metric_baseline:.4g} "
+                f"of guessing the {'quantile of all rows' if self.task.quantile else 'mean'}."
+            )
+            notices.append(Warnings.below_baseline(message))
+        if means.is_covered < 0.85 - 3 * math.sqrt(0.9 * 0.1 / scores.total):
+            message = (
+                f"The 90% interval covers only {means.is_covered:.0%} of these rows. "
+                "They differ from those of training."
+            )
+            notices.append(Warnings.intervals_too_narrow(message))
+        return notices
+
+    def _bias_notices(self, scores: RegressionScores, means: _Means) -> list[Notice]:
+        task = self.task
+        spread = math.sqrt(max(means.squared_error - means.error**2, 0.0))
+        is_beyond_chance = abs(means.error) > _BEYOND_CHANCE * spread / math.sqrt(scores.total)
+        # Targets of both signs can have a total near 0, of which any error is a large share.
+        matters = task.floor is not None or abs(means.error) > _BIAS_THAT_MATTERS * task.deviation
+        if not (is_beyond_chance and matters and abs(scores.bias or 0.0) > _BIAS_THAT_MATTERS and scores.total >= 20):
+            return []
+        assert scores.bias is not None
+        message = (
+            f"The values add up to {abs(scores.bias):.0%} {'less' if means.error < 0 else 'more'} than the true ones."
+        )
+        if task.metric == "mae":
+            return [Warnings.biased(f"{message} For totals, give metric=rmse.", options={"metric": "rmse"})]
+        if task.is_auto or task.log or task.loss == "squared":
+            return [Warnings.biased(f"{message} These rows may differ from those of training.")]
+        advice = "The default loss aims at the median. For totals, give auto=true, which predicts the mean."
+        return [Warnings.biased(f"{message} {advice}", options={"auto": "true"})]
+
+    def _quantile_notices(self, scores: RegressionScores, means: _Means) -> list[Notice]:
+        quantile = self.task.quantile or 0.5
+        tail = min(quantile, 1 - quantile)
+        allowed = max(tail / 4, (_BEYOND_CHANCE + 1) * math.sqrt(quantile * (1 - quantile) / scores.total))
+        if means.is_well_under - allowed <= quantile <= 1 - means.is_well_over + allowed:
+            return []
+        message = f"{means.is_not_over:.0%} of the true values are at or below the predicted ones, not {quantile:.0%}."
+        return [Warnings.biased(message)]

@@ -1,6 +1,7 @@
 """Reading a column of quantities."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -20,9 +21,13 @@ from app.options import ColumnOptions
 from app.schemas import Notice
 from app.settings import TableLimits
 from app.tasks import label_column
+from app.tasks.regression.far_targets import far_rows
 from app.tasks.regression.record import Regression
 from app.tasks.target import Target, Targets, training_skip_notices
 from app.tasks.totals_row import totals_notice, totals_row
+
+_SCALE_ENDS = (1, 5, 7, 10, 100)  # of shares, ratings and percentages
+_MIN_ROWS_AT_END = 10
 
 
 class QuantityTarget(Target[Regression]):
@@ -60,8 +65,22 @@ class QuantityTarget(Target[Regression]):
             notices.append(
                 Warnings.stray_text(f"{mixed_with_words(target)} Those rows are skipped.", columns=[target.name])
             )
-        task = Regression(unit=target.unit, hundred_percent=target.hundred_percent, before_colon=before_colon)
-        return task, notices + _far_value_notices(target)
+        values = _usable_values(target, options.auto)
+        task = Regression(
+            unit=target.unit,
+            hundred_percent=target.hundred_percent,
+            before_colon=before_colon,
+            is_auto=options.auto,
+            **_bounds(values[~np.isnan(values)], options.auto),
+        )
+        if task.floor is None and options.transform == "log":
+            row = int((values < 0).argmax())
+            raise Errors.negative_target(
+                f"{target.batch.location(row)}: {target.name!r} is {values[row]:,.10g}, and transform=log takes no "
+                "negative target.",
+                columns=[target.name],
+            )
+        return task, notices + _far_value_notices(target, options.auto)
 
     @property
     def column_type(self) -> str:
@@ -82,10 +101,7 @@ class QuantityTarget(Target[Regression]):
 
     def read_training(self, target: Column) -> tuple[Targets, list[Notice]]:
         target = read_durations(target)[0] if self.task.before_colon else target
-        values = target.values  # what `read` would give, without a look at each distinct cell
-        total = totals_row(values)
-        y = values if total is None else np.where(np.arange(len(values)) == total, np.nan, values)
-        return y, training_skip_notices(target, np.isnan(values))
+        return _usable_values(target, self.task.is_auto), training_skip_notices(target, np.isnan(target.values))
 
     def feedback_texts(self, cells: list[Cell], decimal: str) -> list[str]:
         numbers = (self._number_in(cell, decimal) for cell in cells)
@@ -123,17 +139,46 @@ class QuantityTarget(Target[Regression]):
         return []
 
 
-def _far_value_notices(target: Column) -> list[Notice]:
-    """Warn of one target far from all others: epsilon and the RMSE scale with the deviation that it causes."""
-    values = target.values
+def _usable_values(target: Column, is_auto: bool) -> Floats:
+    """What `read` would give, without a look at each distinct cell, and with NaN for a total or a mistyped value."""
+    values = target.values.copy()
     if (row := totals_row(values)) is not None:
-        return [totals_notice(target.batch.location(row), target.name, values[row])]
-    distances = np.nan_to_num(values - np.nanmedian(values)) ** 2
-    row = int(distances.argmax())
-    if target.number_count < 20 or distances[row] < 0.8 * distances.sum():
-        return []
-    message = (
-        f"{target.batch.location(row)}: {target.name!r} is {values[row]:,.10g}, so far from all other values "
-        "that it can spoil the model and its score. Mend or remove it."
+        values[row] = np.nan
+    if is_auto:
+        values[far_rows(values)] = np.nan
+    return values
+
+
+def _bounds(values: Floats, is_auto: bool) -> dict[str, Any]:
+    """The task's fields about the values that a target can take."""
+    lowest, highest = values.min(), values.max()
+    if lowest < 0:
+        return {}
+    # Few zeros go just below the other values, and many further up, where they pull a logarithm's fit less.
+    shift = 0.0 if lowest else np.quantile(values[values > 0], min(np.mean(values == 0), 0.5), method="lower")
+    fields = {"floor": 0.0, "log_shift": float(shift)}
+    if (
+        is_auto
+        and highest in _SCALE_ENDS
+        and np.count_nonzero(values == highest) >= max(_MIN_ROWS_AT_END, len(values) / 100)
+    ):
+        return fields | {"floor": float(lowest == 1), "ceiling": float(highest)}
+    return fields
+
+
+def _far_value_notices(target: Column, is_auto: bool) -> list[Notice]:
+    """Squared errors, epsilon and the RMSE all grow with a target that is far from the others."""
+    values = _usable_values(target, is_auto=False)
+    notices = []
+    if (total := totals_row(target.values)) is not None:
+        notices.append(totals_notice(target.batch.location(total), target.name, target.values[total]))
+    outcome = (
+        "its row was left out. If it is right, auto=false keeps it"
+        if is_auto
+        else ("it can spoil the model and its score. Mend it, or give auto=true to leave it out")
     )
-    return [Warnings.far_target(message, columns=[target.name])]
+    for row in far_rows(values).tolist():
+        where = f"{target.batch.location(row)}: {target.name!r} is {values[row]:,.10g}"
+        message = f"{where}, so far from all other values that {outcome}."
+        notices.append(Warnings.far_target(message, columns=[target.name], options={"auto": str(not is_auto).lower()}))
+    return notices

@@ -1,4 +1,10 @@
-"""Regression by epsilon-SVR or least squares. The target is standardised, and the machine is scaled back."""
+"""Regression by epsilon-SVR, least squares or the pinball loss.
+
+The target, or its logarithm, is standardised for the solvers, and the machine is scaled back.
+"""
+
+import math
+from typing import Any
 
 import numpy as np
 
@@ -7,12 +13,21 @@ from app.columns.encoder import Encoder
 from app.columns.number import scaling
 from app.options import TrainOptions
 from app.svm.machine import Machine
-from app.svm.problem import Problems, least_squares_problems, svr_problems
+from app.svm.problem import Problems, least_squares_problems, quantile_problems, svr_problems
 from app.tasks.answerer import RowBlock
+from app.tasks.regression.answerer import RegressionAnswerer
+from app.tasks.regression.correction import corrected
 from app.tasks.regression.intervals import Intervals, predictors_of
-from app.tasks.regression.record import Regression
+from app.tasks.regression.record import Logarithm, Regression
 from app.tasks.target import Targets
 from app.tasks.trainer import Trainer
+
+_MIN_SKEWNESS = 0.75  # from which auto=true tries the logarithm
+_HEADROOM = 2.0  # times the largest target, up to which a value is the exponential of its score
+_MAX_JUDGED_ROWS = 12_000
+_ROWS_FOR_QUANTILE = 5000
+_TOTAL_ERROR = 0.015  # the standard error to aim for in a corrected total
+_OFTEN = 0.05  # of the rows
 
 
 class RegressionTrainer(Trainer[Regression]):
@@ -20,24 +35,100 @@ class RegressionTrainer(Trainer[Regression]):
         self, y: Targets, weights: Floats | None, encoder: Encoder, X: Matrix, options: TrainOptions
     ) -> Regression:
         mean, deviation = scaling(y, weights, "standard")
-        fields = {"mean": mean, "deviation": deviation or 1.0, "epsilon": options.epsilon, "loss": options.loss}
-        return self.task.model_copy(update=fields | {"metric": options.metric or "rmse"})
+        fields = options.model_dump(include={"epsilon", "loss", "quantile"}) | {
+            "mean": mean,
+            "deviation": deviation or 1.0,
+            "metric": options.metric or ("pinball" if options.quantile else "rmse"),
+            "usual_quantile": float(np.quantile(y, options.quantile or 0.5, weights=weights, method="inverted_cdf")),
+            "log": self._logarithm(y, weights) if options.transform == "log" else None,
+        }
+        return self.task.model_copy(update=fields)
+
+    def _logarithm(self, y: Targets, weights: Floats | None) -> Logarithm:
+        shift = self.task.log_shift
+        mean, deviation = scaling(np.log(y + shift), weights, "standard")
+        return Logarithm(shift=shift, mean=mean, deviation=deviation or 1.0, top=math.log(_HEADROOM * y.max() + shift))
+
+    def variants(self, y: Targets, options: TrainOptions) -> list[Regression]:
+        if not options.auto or "transform" in options.given or self.task.floor is None:
+            return [self.task]
+        if np.mean((y - y.mean()) ** 3) <= _MIN_SKEWNESS * y.std() ** 3:
+            return [self.task]
+        return [self.task, self.task.model_copy(update={"log": self._logarithm(y, None)})]
+
+    @property
+    def resolved_options(self) -> dict[str, Any]:
+        return super().resolved_options | {"transform": "log" if self.task.log else "none"}
 
     def problems(self, y: Targets, weights: Floats | None, C: float) -> Problems:
         costs = np.full(len(y), C) if weights is None else C * weights
-        targets = (y - self.task.mean) / self.task.deviation
+        targets = self.standardised_targets(y)[:, 0]
         if self.task.loss == "squared":
             return least_squares_problems(targets, costs)
+        if self.task.quantile:
+            return quantile_problems(targets, costs, self.task.quantile)
         return svr_problems(targets, costs, self.task.epsilon)
 
+    def for_blend(self) -> tuple[Regression, Regression]:
+        """The parts fit the mean. A quantile is fitted on top of them."""
+        for_parts = self.task.model_copy(update={"loss": "squared"})
+        return self.task if self.task.quantile else for_parts, for_parts
+
+    def rows_to_judge(self, y: Targets) -> int:
+        """Those rows also correct a logarithm's total, or are all that a quantile is fitted to."""
+        usual = super().rows_to_judge(y)
+        if self.task.quantile:
+            return _ROWS_FOR_QUANTILE
+        if not self.task.log:
+            return usual
+        return int(np.clip(y.var() / (_TOTAL_ERROR * y.mean() or 1.0) ** 2, usual, _MAX_JUDGED_ROWS))
+
+    def with_useful_answers(self) -> tuple[Regression, list[str]]:
+        task = self.task
+        sentences = []
+        if task.log:
+            sentences.append("It fits the target's logarithm, and answers in the file's units.")
+        if task.ceiling is not None:
+            sentences.append(
+                f"Its values stay from {task.floor:g} to {task.ceiling:g}, which look like a scale's ends."
+            )
+        elif task.floor is not None:
+            sentences.append("Its values are never negative, because no target is.")
+        return task, sentences
+
     def in_target_units(self, machine: Machine) -> Machine:
-        return machine.rescaled(self.task.deviation, self.task.mean)
+        task = self.task
+        scale = task.log or task
+        return machine.rescaled(task.slope * scale.deviation, task.slope * scale.mean + task.offset)
 
     def standardised_targets(self, y: Targets) -> Floats:
-        return (y[:, None] - self.task.mean) / self.task.deviation
+        log = self.task.log
+        scale = log or self.task
+        return ((log.scores_of(y) if log else y)[:, None] - scale.mean) / scale.deviation
+
+    @property
+    def needs_calibration(self) -> bool:
+        """A plain fit is served as it was solved. So is a median, which is not meant to match the total."""
+        task = self.task
+        if task.quantile:
+            return task.is_auto
+        return task.is_bounded and task.metric != "mae" and bool(task.log or task.loss == "squared")
+
+    def without_extras(self) -> Regression:
+        return self.task.model_copy(update={"intervals": None})
 
     def calibration_inputs(self, block: RowBlock, y: Targets) -> Floats:
         return predictors_of(block.decisions[:, 0], block.values)
 
     def calibrate(self, inputs: Floats, y: Targets, weights: Floats | None, machine: Machine) -> Regression:
-        return self.task.model_copy(update={"intervals": Intervals.fit(inputs, np.abs(y - inputs[:, 0]))})
+        task = self.task
+        scores = inputs[:, 0]
+        if self.needs_calibration and len(y):
+            task = corrected(task, scores, y, np.ones(len(y)) if weights is None else weights)
+        values = task.values_of(task.slope * scores + task.offset)
+        errors = (y - values) / RegressionAnswerer(task).error_units(values)
+        # Where many targets lie on the floor, an interval should reach it, and not miss 5% below by a hair.
+        is_often_floor = np.count_nonzero(y == task.floor) > _OFTEN * len(y)
+        is_skewed = bool(task.is_auto or task.log or task.quantile) and not is_often_floor
+        intervals = Intervals.fit(predictors_of(values, inputs[:, 1:]), errors, is_skewed)
+        return task.model_copy(update={"intervals": intervals})

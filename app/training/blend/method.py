@@ -6,7 +6,6 @@ from functools import partial
 
 import numpy as np
 
-from app.arrays import Floats
 from app.codes.warnings import Warnings
 from app.dataset.splits import Fold
 from app.errors import counted
@@ -14,11 +13,10 @@ from app.machine_limits import usable_cores
 from app.settings import MB
 from app.svm.blend import Blend
 from app.svm.certificate import Progress
-from app.svm.machine import LinearMachine
 from app.svm.threads import one_blas_thread
-from app.tasks.answerer import RowBlock
 from app.tasks.registry import trainer_of
 from app.tasks.task import Task
+from app.training.blend.judged import Judged
 from app.training.blend.parts import C_GRIDS, FittedParts, PartFitter
 from app.training.blend.recipe import BlendFit, Recipe, choose
 from app.training.blend.sizes import FOLDS, SHARE_OF_STEPS_IN_FOLDS, plan
@@ -30,7 +28,10 @@ from app.training.stages import run_together
 
 TOLERANCE = 1e-4
 _FOLD_TOLERANCE = 3e-3
-_SHARE_FOR_FOLDS = 0.6  # of the time that is left, after which they stop
+_SHARE_FOR_FOLDS = 0.6
+_SHARE_FOR_VARIANT = 0.2
+_MAX_RACED_ROWS = 12_000
+_RACED_TREES = 100
 _SHARE_OF_MEMORY = 0.3
 _FOR_READING = 0.15  # of the budget; the plan counts on this much, unless reading took longer
 _SECONDS_PER_COMPARISON = 1e-8
@@ -46,23 +47,23 @@ _PART_WORDS = {
 
 
 class BlendMethod(Method):
-    # `fit` sets these.
-    _task: Task  # as it is served, before calibration
-    _judged: Sample  # the folds' test rows
-    _scores: Floats  # and the recipe's scores for them
+    _race_sentences: list[str]  # `fit` sets it
 
     def fit(self, task: Task, sample: Sample) -> Fitted:
-        self._task, fitted_task = trainer_of(task).for_blend()
-        fitter = self._part_fitter(fitted_task, sample)
-        folds = self._fit_folds(fitter, sample)
+        progress = self.stages.begin("tuning")
+        task = self._best_variant(task, sample, lambda _: progress(0.0))
+        fitter = self._part_fitter(task, sample)
+        is_tried = {"leaves": fitter.sizes.trees > 0, "laplace": fitter.sizes.tries_laplace}
+        names = [name for name in C_GRIDS if is_tried.get(name, True)]
+        folds = self._fit_folds(fitter, sample, names, _SHARE_FOR_FOLDS, progress)
         progress = self.stages.begin("fitting")
         if not folds:
             self.notices.append(Warnings.not_tuned("There are too few rows to tune on, so the model is linear."))
-            self._judged = sample.take(np.arange(0))
-            self._scores = fitter.targets(sample)[:0]
-            recipe = Recipe(fitter, {"linear": _USUAL_PLACE}, {"linear": 1.0})
+            served, _ = trainer_of(task).for_blend()
+            judged = Judged(served, sample.take(np.arange(0)), fitter.targets(sample)[:0])
+            recipe = Recipe(fitter, judged, {"linear": _USUAL_PLACE}, {"linear": 1.0})
             return self._fitted(recipe, sample, recipe.fit(sample, progress))
-        recipe = self._choose(fitter, sample, folds)
+        recipe = self._choose(task, fitter, sample, folds)
         with suppress(OutOfTimeError):
             return self._fitted(recipe, sample, recipe.fit(sample, stopping_after(0.9 * self.budget.left, progress)))
         fold, parts = folds[0]  # with no time for more, the first fold's own fit serves
@@ -77,7 +78,8 @@ class BlendMethod(Method):
 
     def choices(self, fitted: Fitted) -> list[str]:
         assert isinstance(fitted.fit, BlendFit)
-        if not len(self._scores):
+        count = len(fitted.fit.recipe.judged.scores)
+        if not count:
             return []
         parts = sorted(fitted.fit.parts.items(), key=lambda item: -item[1][0])
         listed = ", ".join(f"{_PART_WORDS[name]} ({share:.0%})" for name, (share, _) in parts)
@@ -86,15 +88,40 @@ class BlendMethod(Method):
             if len(parts) > 1
             else f"a single machine, {_PART_WORDS[parts[0][0]]}"
         )
-        sentences = [
-            f"It is {what}. That did best on {counted(len(self._scores), 'training row')} that were set aside in turn."
-        ]
+        sentences = [f"It is {what}. That did best on {counted(count, 'training row')} that were set aside in turn."]
         fewest = min(part.rows for _, (_, part) in parts)
         if fitted.fit.recipe.fitter.sizes.has_largest_kernel and fewest < len(fitted.sample.y):
             sentences.append(f"A kernel takes only {fewest:,} of the rows, because its time grows with their cube.")
-        return sentences
+        if fitted.fit.quantile_parts:
+            sentences.append(
+                "That gives the mean. Further machines, with the pinball loss, lead from it to the quantile."
+            )
+        return sentences + self._race_sentences
+
+    def _best_variant(self, task: Task, sample: Sample, progress: Progress) -> Task:
+        """Whether to fit a quantity or its logarithm, by small blends of the quick parts."""
+        self._race_sentences = []
+        variants = [task] if task.labels else trainer_of(task).variants(sample.y, self.options)
+        if len(variants) == 1:
+            return task
+        sample = sample.at_most(_MAX_RACED_ROWS)
+        sizes = self._part_fitter(task, sample).sizes
+        sizes = replace(sizes, trees=min(sizes.trees, _RACED_TREES))
+        values = []
+        for variant in variants:
+            fitter = replace(self._part_fitter(variant, sample), sizes=sizes)
+            folds = self._fit_folds(fitter, sample, ["linear", "additive", "leaves"], _SHARE_FOR_VARIANT, progress)
+            if len(folds) < sizes.folds:  # the variants would not be judged on the same rows
+                return task
+            values.append(self._choose(variant, fitter, sample, folds).judged.metric_value())
+        self._race_sentences = [
+            f"In a trial, its {task.metric} was {values[0]:.4g} with transform=none and {values[1]:.4g} with log."
+        ]
+        return variants[int(np.argmin(values))]
 
     def _part_fitter(self, task: Task, sample: Sample) -> PartFitter:
+        rows_to_judge = trainer_of(task).rows_to_judge(sample.y)
+        _, task = trainer_of(task).for_blend()
         options = self.options
         budget = self.budget
         assert budget.seconds is not None
@@ -103,22 +130,26 @@ class BlendMethod(Method):
         count = len(sample.y)
         outputs = trainer_of(task).problems(sample.y, sample.weights, 1.0).count
         final_rows = [count, *[self.refit_rows] * bool(self.refit_rows), *[count] * (options.folds or 0)]
-        sizes = plan(sample, outputs, seconds, memory, final_rows)
+        sizes = plan(sample, outputs, rows_to_judge, seconds, memory, final_rows)
         return PartFitter(
             task, sizes, options.tolerance or TOLERANCE, options.seed, self.limits.fit_threads or usable_cores()
         )
 
-    def _fit_folds(self, fitter: PartFitter, sample: Sample) -> list[tuple[Fold, FittedParts]]:
-        """The first fold with the parts that it had time for, and the other folds that have those too."""
+    def _fit_folds(
+        self, fitter: PartFitter, sample: Sample, names: list[str], share: float, progress: Progress
+    ) -> list[tuple[Fold, FittedParts]]:
+        """The first fold with the parts that it had time for, and the other folds that have those too.
+
+        They stop after `share` of the time that is left.
+        """
         folds = sample.splitter.folds(FOLDS)[: fitter.sizes.folds]
         folds = [Fold(fold.train, fold.test[:: 1 + len(fold.test) // _MAX_JUDGED_ROWS]) for fold in folds]
-        is_tried = {"leaves": fitter.sizes.trees > 0, "laplace": fitter.sizes.tries_laplace}
-        grids = {name: grid for name, grid in C_GRIDS.items() if is_tried.get(name, True)}
+        grids = {name: C_GRIDS[name] for name in names}
         at_once = max(1, min(fitter.threads, len(folds)))
         # Folds only compare the parts, which a rougher fit does as well.
         rough = replace(fitter.sizes, steps=round(SHARE_OF_STEPS_IN_FOLDS * fitter.sizes.steps))
         fitter = replace(fitter, sizes=rough, tolerance=_FOLD_TOLERANCE, threads=fitter.threads // at_once)
-        deadline = self.budget.left * (1 - _SHARE_FOR_FOLDS)
+        deadline = self.budget.left * (1 - share)
         done: dict[int, FittedParts] = {}
 
         def run(number: int, progress: Progress) -> None:
@@ -128,28 +159,22 @@ class BlendMethod(Method):
                 done[number] = fitter.fit(train, grids, test, in_time if number else progress, in_time)
 
         with one_blas_thread():
-            run_together([partial(run, number) for number in range(len(folds))], at_once, self.stages.begin("tuning"))
+            run_together([partial(run, number) for number in range(len(folds))], at_once, progress)
         if self.budget.left < deadline:
             self.budget.cuts.append("the search for the best machines was cut short")
         return [(folds[k], done[k]) for k in sorted(done) if done[k].paths.keys() >= done[0].paths.keys()]
 
-    def _choose(self, fitter: PartFitter, sample: Sample, folds: list[tuple[Fold, FittedParts]]) -> Recipe:
-        self._judged = sample.take(np.concatenate([fold.test for fold, _ in folds]))
-        recipe, self._scores = choose(fitter, [parts for _, parts in folds], fitter.judge(self._judged))
-        shift = -trainer_of(self._calibrated(self._judged)).even_score()
-        self._scores += shift
-        return replace(recipe, shift=shift)
-
-    def _calibrated(self, judged: Sample) -> Task:
-        """By the folds' scores. Intervals also go by the rows' values, so each encoder needs its own calibration."""
-        trainer = trainer_of(self._task)
-        outputs = self._scores.shape[1]
-        to_units = trainer.in_target_units(LinearMachine(np.eye(outputs), np.zeros(outputs)))
-        block = RowBlock(self.values_of(judged), None, to_units.decide(self._scores))
-        return trainer.calibrate(trainer.calibration_inputs(block, judged.y), judged.y, judged.weights, to_units)
+    def _choose(self, task: Task, fitter: PartFitter, sample: Sample, folds: list[tuple[Fold, FittedParts]]) -> Recipe:
+        served, _ = trainer_of(task).for_blend()
+        tested = sample.take(np.concatenate([fold.test for fold, _ in folds]))
+        return choose(served, fitter, [parts for _, parts in folds], tested)
 
     def _fitted(self, recipe: Recipe, sample: Sample, fit: BlendFit) -> Fitted:
-        task = self._calibrated(replace(self._judged, encoder=sample.encoder)) if self.options.calibrate else self._task
+        judged = fit.judged
+        task = judged.task
+        if self.should_calibrate(task):
+            # Intervals go by the rows' values, so each encoder needs its own calibration.
+            task = judged.calibrated(self.source.values_of(replace(judged.sample, encoder=sample.encoder)))
         used = sample.at_most(recipe.fitter.sizes.rows)
         _, main_part = max(fit.parts.values(), key=lambda part: part[0])
         candidate = Candidate(task, "auto" if isinstance(fit.machine, Blend) else "linear", "scale", main_part.C)

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from app.arrays import Floats, Matrix, dense
+from app.arrays import Floats, Ints, Matrix, dense
 from app.svm import kernel_learning
 from app.svm.additive import AdditiveMachine, Pieces
 from app.svm.certificate import Progress, part_of
@@ -58,8 +58,10 @@ class PartFit(NamedTuple):
 
 @dataclass
 class FittedParts:
+    rows: Ints  # those of the table that were fitted
     projection: Matrix
     paths: dict[str, list[PartFit]] = field(default_factory=dict)  # a part that ran out of time has none
+    coordinates: Floats | None = None  # theirs, if `PartFitter.keeps_coordinates`
     trend: AdditiveMachine | None = None
     trend_scores: Floats | None = None
 
@@ -71,6 +73,7 @@ class PartFitter:
     tolerance: float
     seed: int
     threads: int
+    keeps_coordinates: bool = False
 
     def targets(self, sample: Sample) -> Floats:
         """What the parts are fitted to, as rows x outputs."""
@@ -110,8 +113,8 @@ class _Run:
         config = replace(self._linear, lift=shared_words(sample))
         tested = None if self._test is None else self._test.X
         path = self._path(sample.X, tested, grids["linear"], lambda machine: machine, config, lambda _: progress(0.0))
-        fitted = FittedParts(None, {"linear": path})
-        if len(grids) == 1:
+        fitted = FittedParts(sample.rows, None, {"linear": path})
+        if len(grids) == 1 and not self._fitter.keeps_coordinates:
             return fitted
         best = min(path, key=self._loss)
         assert isinstance(best.fit.machine, LinearMachine)
@@ -127,6 +130,7 @@ class _Run:
             self._coordinates = fit_coordinates(sample, self._targets, weights, weights_of, self._fitter.threads)
             fitted.projection, self._Z, _ = self._coordinates
             if self._Z.shape[1]:
+                fitted.coordinates = self._Z if self._fitter.keeps_coordinates else None
                 self._tested = None if tested is None else dense(tested @ fitted.projection)
                 fitted.trend = trend_machine(self._coordinates, weights)
                 fitted.trend_scores = self._scores(fitted.trend, self._tested) if fitted.trend else None
@@ -194,7 +198,7 @@ class _Run:
             self._targets,
             weights,
             bool(fitter.task.labels),
-            fitter.sizes.trees,
+            trees.Shape(fitter.sizes.trees),
             fitter.seed,
             part_of(progress, 0, 2),
         )

@@ -1,17 +1,22 @@
 """A blend's parts, with each one's C and share, chosen by their scores on rows that they did not see."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from app.arrays import Floats
 from app.svm.blend import Blend
-from app.svm.certificate import Progress
+from app.svm.certificate import Progress, no_progress
 from app.svm.fit import Fit
 from app.svm.machine import Machine
+from app.svm.threads import one_blas_thread
+from app.tasks.registry import trainer_of
+from app.tasks.regression.record import Regression
+from app.tasks.task import Task
+from app.training.blend.judged import Judged
 from app.training.blend.parts import C_GRIDS, FittedParts, PartFit, PartFitter
-from app.training.blend.shares import Judge
+from app.training.blend.quantile import MIN_ROWS, QuantileFit, fit_quantile
 from app.training.blend.trend import HOLDING_PARTS
 from app.training.budget import OutOfTimeError
 from app.training.sample import Sample
@@ -24,6 +29,7 @@ _MIN_SHARE = 0.04  # a part with less is not worth its time
 @dataclass(frozen=True)
 class Recipe:
     fitter: PartFitter
+    judged: Judged  # by its own scores, with the shift
     places: dict[str, int]  # of each part's C in its grid
     shares: dict[str, float]  # of the parts that are kept
     carries_trend: bool = False  # whether the linear trend is added to the parts that hold a date
@@ -32,12 +38,30 @@ class Recipe:
     def fit(self, sample: Sample, progress: Progress) -> "BlendFit":
         # The linear part gives the coordinates, even if it has no share.
         grids = {name: C_GRIDS[name][self.places[name] :][:1] for name in ["linear", *self.shares]}
-        fitted = self.fitter.fit(sample, grids, None, progress, progress)
+        fitter = replace(self.fitter, keeps_coordinates=self._quantile is not None)
+        fitted = fitter.fit(sample, grids, None, progress, progress)
         if fitted.paths.keys() != grids.keys():
             raise OutOfTimeError
-        return self.blended(fitted, dict.fromkeys(grids, 0))
+        return self.blended(fitted, dict.fromkeys(grids, 0), lambda _: progress(1.0))
 
-    def blended(self, fitted: FittedParts, places: dict[str, int]) -> "BlendFit":
+    @property
+    def _quantile(self) -> float | None:
+        task = self.judged.task
+        return task.quantile if isinstance(task, Regression) else None
+
+    def _with_quantile(self, fitted: FittedParts, progress: Progress) -> tuple[QuantileFit | None, Judged]:
+        """With too few rows it is None, and calibration shifts the mean instead."""
+        judged = self.judged
+        _, own, places = np.intersect1d(judged.sample.rows, fitted.rows, return_indices=True)
+        if self._quantile is None or len(own) < MIN_ROWS:
+            return None, judged
+        sample = judged.sample.take(own)
+        Z = np.empty((len(own), 0)) if fitted.coordinates is None else fitted.coordinates[places]
+        with one_blas_thread():
+            on_top, scores = fit_quantile(self.fitter, self._quantile, sample, judged.scores[own], Z, progress)
+        return on_top, Judged(judged.task, sample, scores)
+
+    def blended(self, fitted: FittedParts, places: dict[str, int], progress: Progress = no_progress) -> "BlendFit":
         parts = {name: fitted.paths[name][places[name]] for name in self.shares}
         linear = fitted.paths["linear"][places["linear"]].fit.machine.rescaled(
             self.shares.get("linear", 0.0), self.shift
@@ -45,6 +69,13 @@ class Recipe:
         others = [part.fit.machine.rescaled(self.shares[name], 0.0) for name, part in parts.items() if name != "linear"]
         if self.carries_trend and fitted.trend and (held := sum(self.shares.get(name, 0.0) for name in HOLDING_PARTS)):
             others.append(fitted.trend.rescaled(held, 0.0))
+        on_top, judged = self._with_quantile(fitted, progress)
+        shared = {name: (self.shares[name], part) for name, part in parts.items()}
+        if on_top:
+            slope = float(on_top.line.weights[0, 0])
+            linear = linear.rescaled(slope, float(on_top.line.bias[0]))
+            others = [*(machine.rescaled(slope, 0.0) for machine in others), *on_top.machines]
+            parts |= on_top.parts
         fits = [part.fit for part in parts.values()]
         machine: Machine = Blend(linear, fitted.projection, others) if others else linear  # type: ignore[arg-type]
         return BlendFit(
@@ -59,7 +90,9 @@ class Recipe:
             seconds=sum(fit.seconds for fit in fits),
             solutions=[],
             recipe=self,
-            parts={name: (self.shares[name], part) for name, part in parts.items()},
+            judged=judged,
+            parts=shared,
+            quantile_parts=on_top.parts if on_top else {},
         )
 
 
@@ -67,10 +100,13 @@ class Recipe:
 class BlendFit(Fit):
     recipe: Recipe
     parts: dict[str, tuple[float, PartFit]]  # each with its share
+    quantile_parts: dict[str, PartFit]
+    judged: Judged  # what calibrates it
 
 
-def choose(fitter: PartFitter, folds: list[FittedParts], judge: Judge) -> tuple[Recipe, Floats]:
-    """The recipe, and its scores for the folds' test rows, which `judge` has."""
+def choose(task: Task, fitter: PartFitter, folds: list[FittedParts], tested: Sample) -> Recipe:
+    """`task` is the one to be served, and `tested` has the folds' test rows, in their order."""
+    judge = fitter.judge(tested)
     scores = {}
     for name in C_GRIDS:
         if name in folds[0].paths:
@@ -99,4 +135,6 @@ def choose(fitter: PartFitter, folds: list[FittedParts], judge: Judge) -> tuple[
     shares[shares < _MIN_SHARE] = 0.0
     shares /= shares.sum()
     kept = {name: float(share) for name, share in zip(places, shares, strict=True) if share}
-    return Recipe(fitter, places, kept, carries_trend), np.tensordot(shares, chosen, 1)
+    judged = Judged(task, tested, np.tensordot(shares, chosen, 1))
+    shift = -trainer_of(judged.calibrated(judged.scores[:, :0])).even_score() if judge.has_two_classes else 0.0
+    return Recipe(fitter, replace(judged, scores=judged.scores + shift), places, kept, carries_trend, shift)

@@ -22,8 +22,7 @@ _MIN_TREES = 50
 _MIN_ROWS = 500
 MAX_KERNEL_ROWS = 16_000
 _MAX_OUTPUTS_FOR_LEAVES = 64
-_ROWS_TO_JUDGE = 2000  # that the folds should score, with at least this many of the rarer of two classes:
-_RARE_ROWS_TO_JUDGE = 200
+_RARE_ROWS_TO_JUDGE = 200  # of the rarer of two classes, that the folds should score
 _SHARE_OF_BUDGET = 0.9  # in seconds of one core, which leaves two cores half of the time to spare
 _LEARNING_STEP = 0.006
 _LEAF_BYTES = 28  # for one row in one tree
@@ -45,11 +44,11 @@ class Sizes:
         return self.kernel_rows == MAX_KERNEL_ROWS
 
 
-def plan(sample: Sample, outputs: int, seconds: float, memory: int, final_rows: list[int]) -> Sizes:
+def plan(sample: Sample, outputs: int, rows_to_judge: int, seconds: float, memory: int, final_rows: list[int]) -> Sizes:
     """`final_rows` has the rows of each fit that follows the folds, and `memory` is in bytes."""
     count = len(sample.y)
     rarest = np.bincount(sample.splitter.strata).min() if outputs == 1 else count
-    wanted = FOLDS * max(_ROWS_TO_JUDGE / count, _RARE_ROWS_TO_JUDGE / max(rarest, 1))
+    wanted = FOLDS * max(rows_to_judge / count, _RARE_ROWS_TO_JUDGE / max(rarest, 1))
     folds = 1 if wanted <= 1 else min(FOLDS, 2 * math.ceil(wanted / 2))
     trees = 0 if outputs > _MAX_OUTPUTS_FOR_LEAVES else round(_TREES / max(1, outputs / 4) ** 0.5)
     cells: float = sample.X.nnz / count if is_sparse(sample.X) else sample.X.shape[1] / 4

@@ -1,0 +1,40 @@
+"""A blend's scores on training rows that were set aside in turn. They calibrate it, and compare forms of its task."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from app.arrays import Floats
+from app.svm.machine import LinearMachine
+from app.tasks.answerer import RowBlock
+from app.tasks.registry import reporter_of, results_of, trainer_of
+from app.tasks.task import Task
+from app.training.sample import Sample
+
+
+@dataclass(frozen=True)
+class Judged:
+    task: Task  # as it is served, before calibration
+    sample: Sample
+    scores: Floats  # rows x outputs, in the solvers' units
+
+    def calibrated(self, values: Floats) -> Task:
+        """`values` are the rows as they were read, by which an interval's width may go."""
+        trainer = trainer_of(self.task)
+        y = self.sample.y
+        inputs = trainer.calibration_inputs(self._block(self.task, values), y)
+        return trainer.calibrate(inputs, y, self.sample.weights, self._identity)
+
+    def metric_value(self) -> float:
+        no_values = self.scores[:, :0]
+        task = self.calibrated(no_values)
+        results = results_of(task, self._block(task, no_values), self.sample.y)
+        return reporter_of(task).measure(task.metric, results, self.sample.weights)
+
+    @property
+    def _identity(self) -> LinearMachine:
+        outputs = self.scores.shape[1]
+        return LinearMachine(np.eye(outputs), np.zeros(outputs))
+
+    def _block(self, task: Task, values: Floats) -> RowBlock:
+        return RowBlock(values, None, trainer_of(task).in_target_units(self._identity).decide(self.scores))

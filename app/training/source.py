@@ -1,0 +1,30 @@
+"""The table behind a sample, for steps that need its rows in another form."""
+
+from dataclasses import dataclass, replace
+
+from app.arrays import Floats
+from app.dataset.dataset import Dataset
+from app.dataset.encoding import encode, fit_encoder, read_rows
+from app.options import TrainOptions
+from app.settings import TableLimits
+from app.training.sample import Sample
+
+
+@dataclass(frozen=True)
+class Source:
+    data: Dataset
+    options: TrainOptions
+    limits: TableLimits
+
+    def values_of(self, sample: Sample) -> Floats:
+        """The sample's rows as they were read."""
+        return read_rows(self.data, sample.encoder, sample.rows).values
+
+    def encoded_anew(self, train: Sample, test: Sample, kernel: str) -> tuple[Sample, Sample]:
+        """Both samples, by an encoder that has seen only the first."""
+        encoder = fit_encoder(self.data, train.rows, train.weights, self.options, self.limits).for_kernel(kernel)
+
+        def encoded(sample: Sample) -> Sample:
+            return replace(sample, X=encode(self.data, encoder, sample.rows, self.limits).X, encoder=encoder)
+
+        return encoded(train), encoded(test)

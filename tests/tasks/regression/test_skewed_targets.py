@@ -1,0 +1,158 @@
+import io
+
+import numpy as np
+import onnxruntime
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from app.errors import BadData
+from app.export.model import to_onnx
+from app.model import file, untrusted
+from app.tasks.regression.far_targets import far_rows
+from tests.samples import houses, seeds, skewed, table_of
+from tests.service import as_csv
+from tests.tabular import accuracy, answers, fit, messages, plane, predict, scored
+
+pytestmark = pytest.mark.usefixtures("small_blends")
+
+
+def test_a_plain_model_says_that_its_total_is_low():
+    later, _ = skewed("costs", 5000, seed=1)
+    model = fit(skewed("costs")[0], target="y")
+    report = accuracy(model, later)
+    assert report["bias"] == pytest.approx(sum(answers(model, later, "value")) / later["y"].sum() - 1)
+    assert f"{-report['bias']:.0%} less" in messages(report["warnings"], "biased")
+    assert not messages(accuracy(fit(houses()), houses(seed=1))["warnings"], "biased")
+
+
+@pytest.mark.parametrize("kind", ["counts", "costs"])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"auto": True},
+        {"auto": True, "transform": "none"},
+        {"auto": True, "kernel": "linear"},
+        {"transform": "log"},
+        {"transform": "log", "kernel": "rbf", "budget": 60},
+    ],
+    ids=str,
+)
+def test_totals_are_right_and_nothing_is_negative(kind, options):
+    table, true_means = skewed(kind, 2500)
+    later, later_means = skewed(kind, 10_000, seed=1)
+    model = fit(table, target="y", task="regression", test_size=0, **options)
+    values = np.array(answers(model, later, "value"))
+    luck = table["y"].sum() / true_means.sum()
+    assert values.sum() / later_means.sum() / luck == pytest.approx(1, abs=0.04)
+    low, high = np.transpose(answers(model, later, "interval", interval=0.9))
+    assert ((low >= 0) & (low <= values) & (values <= high)).all()
+    assert np.mean((low <= later["y"]) & (later["y"] <= high)) == pytest.approx(0.9, abs=0.03)
+
+
+def test_auto_takes_the_logarithm_only_where_it_is_better():
+    assert fit(skewed("costs")[0], target="y", auto=True).facts.options["transform"] == "log"
+    rng = np.random.default_rng(0)
+    X = rng.exponential(size=(1000, 2))
+    summed = fit(table_of(X, X @ [5, 3] + rng.uniform(0, 1, 1000)), target="y", auto=True)
+    assert summed.facts.options["transform"] == "none"
+    assert "with log" in " ".join(summed.facts.choices)
+
+
+def test_the_logarithm_is_corrected_without_intervals_and_in_folds():
+    table, _ = skewed("costs")
+    model = fit(table, target="y", transform="log", calibrate=False, folds=3)
+    assert answers(model, table, "value") == answers(fit(table, target="y", transform="log"), table, "value")
+    assert model.held_out.coverage is None
+    assert plane(model)[0, :3] == pytest.approx([0.8, -0.5, 0], abs=0.1)
+    assert model.facts.cross_validation.metric_value < table["y"].std()
+
+
+@pytest.mark.parametrize(
+    "options", [{"transform": "log"}, {"auto": True, "transform": "none"}, {"auto": True}], ids=str
+)
+def test_every_form_of_the_model_gives_one_value(options):
+    table, _ = skewed("counts", 600)
+    model = fit(table, target="y", task="regression", **options)
+    rows = 3 * table.drop(columns="y")[:60]
+    values = answers(model, rows, "value")
+    assert [predict(model, row)["value"] for row in rows.to_dict("records")] == pytest.approx(values)
+    explained = answers(model, rows, "explanation", explain=True)
+    assert [row["base"] + sum(row["contributions"].values()) for row in explained] == pytest.approx(values, abs=1e-6)
+    session = onnxruntime.InferenceSession(to_onnx(model, "m"))
+    assert session.run(["value"], {"input": rows.to_numpy()})[0] == pytest.approx(values, rel=1e-6, abs=1e-6)
+    stored = io.BytesIO()
+    file.write(model, stored)
+    assert answers(untrusted.read(stored, 2**30), rows, "value") == values
+
+
+def test_one_odd_row_gets_no_astronomical_value():
+    table, _ = skewed("costs")
+    (value,) = answers(fit(table, target="y", transform="log"), [[50, 0, 0]], "value")
+    assert table["y"].max() < value < 100 * table["y"].max()
+
+
+def test_a_negative_target_has_no_logarithm():
+    table = houses(100)
+    table.loc[5, "price"] = -3
+    with pytest.raises(BadData, match="Line 7: 'price' is -3") as refusal:
+        fit(table, transform="log")
+    assert refusal.value.code == "negative_target"
+
+
+def test_a_plain_model_keeps_its_line_and_warns_on_the_row(server, name):
+    table, _ = skewed("costs", 400)
+    server.train(as_csv(table), model=name, target="y")
+    described = server.get(f"/models/{name}").json()
+    reply = server.predict({"features": [-3, 2, 0]}, model=name).json()
+    assert reply["value"] == pytest.approx(np.ravel(described["W"]) @ [-3, 2, 0] + np.ravel(described["b"])[0])
+    assert reply["value"] < 0
+    assert "below 0" in messages(reply["warnings"], "negative_value")
+    assert server.predict({"features": [1, 0, 0]}, model=name).json()["warnings"] == []
+    rows = [[1, 0, 0], [-3, 2, 0], [-2, 2, 0]]
+    reply = server.predict({"instances": rows}, model=name).json()
+    assert "2 values below 0, the first for instances[1]" in messages(reply["warnings"], "negative_value")
+    tensor = {"name": "input", "datatype": "FP64", "shape": [3, 3], "data": rows}
+    assert (
+        "below 0" in server.post(f"/v2/models/{name}/infer", json={"inputs": [tensor]}).json()["parameters"]["warnings"]
+    )
+    lines, _ = scored(fit(table, target="y"), pd.DataFrame(rows).add_prefix("v"))
+    assert ["negative" in line["prediction_warning"] for line in lines] == [False, True, True]
+
+
+def test_a_rating_stays_on_its_scale():
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((600, 2))
+    table = table_of(X, (3 + X[:, 0] + 0.5 * rng.standard_normal(600)).round().clip(1, 5))
+    model = fit(table, target="y", task="regression", auto=True)
+    ends = np.ravel(answers(model, 3 * X, "interval", interval=0.9))
+    assert (ends.min(), ends.max()) == (1, 5)
+
+
+@pytest.mark.parametrize("typed", [3e6, 99_999_999_999, -5e6])
+def test_auto_is_not_spoiled_by_a_mistyped_target(typed):
+    table, later = houses(500), houses(seed=1)
+    clean = accuracy(fit(table, auto=True), later)
+    table.loc[7, "price"] = typed
+    model = fit(table, auto=True)
+    assert accuracy(model, later)["rmse"] < 1.03 * clean["rmse"]
+    assert "Line 9" in messages(model.facts.warnings, "far_target")
+    assert (model.facts.rows.train, model.facts.rows.skipped) == (499, 1)
+
+
+@pytest.mark.parametrize(("tail", "most"), [("normal", 0), ("poisson", 0), ("lognormal", 1), ("pareto", 8)])
+def test_a_long_tail_is_seldom_taken_for_a_mistake(tail, most):
+    rng = np.random.default_rng(0)
+    arguments = {"normal": (0, 1), "poisson": (0.2,), "lognormal": (0, 1.2), "pareto": (2.5,)}[tail]
+    tables = (getattr(rng, tail)(*arguments, 1000).astype(float) for _ in range(200))
+    assert sum(len(far_rows(values)) > 0 for values in tables) <= most
+
+
+@given(seeds, st.integers(1, 3), st.integers(40, 2000))
+def test_mistyped_values_do_not_hide_each_other(seed, count, rows):
+    rng = np.random.default_rng(seed)
+    values = rng.normal(100, 10, rows)
+    values[:count] *= 1000
+    values[-1] = np.nan
+    assert sorted(far_rows(values)) == list(range(count))
