@@ -59,7 +59,7 @@ class Warnings(Enum):
     several_labels = "The label cells are lists, and each combination is a class"
     numeric_classes = "The classes may be a quantity"
     far_target = "A target value outweighs all others; auto=true leaves its row out"
-    far_value = "One value of a column outweighs all others"
+    far_value = "One value of a column outweighs all others; auto=true leaves its row out"
 
     # Values unlike those of training
     unseen_category = "A category or a tag is new to the model"

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
-from app.arrays import Entries, Floats, entries_of
+from app.arrays import Entries, Floats, Ints, entries_of
 from app.cells import numbers
 from app.cells.batch import NUMBER_TYPES, Cell, Style, shown, text_of
 from app.cells.numbers import read_number
@@ -24,6 +24,7 @@ from app.schemas import Notice
 _MEDIAN_SAMPLE = 20_000
 _AMBIGUOUS_POINT = re.compile(r"[-+]?[1-9]\d{0,2}\.\d{3}")  # 1.234 may mean 1234 if training had decimal commas
 _FAR = 100  # times the range of all other values
+_MAX_ABSURD_SHARE = 0.005
 _MAX_WORDS = 100
 _MIN_MARKED_GAPS = 10
 _SENTINELS = (-99, -999, -9999, -99999, -999.9, -999.25, 999, 9999, 99999, 999999, 999.9)
@@ -106,11 +107,8 @@ class Number(Feature):
             notices.append(
                 Warnings.possible_placeholder(message, columns=[column.name], options={"missing": f"{value:g}"})
             )
-        elif (row := _far_row(column.values)) is not None:
-            message = (
-                f"{column.batch.location(row)}: {column.name!r} is {column.values[row]:,.10g}, so far from all other "
-                "values that it can spoil the model and its score. Mend or remove it."
-            )
+        elif len(rows := absurd_rows(column.values)):
+            message = f"{far_value_clause(column, rows)} that it can spoil the model and its score. Mend or remove it."
             notices.append(Warnings.far_value(message, columns=[column.name]))
         if is_time_like(column):
             message = (
@@ -262,11 +260,20 @@ def _sentinel(values: Floats) -> float | None:
     return None
 
 
-def _far_row(values: Floats) -> int | None:
-    """The row of a single value that lies very far from 20 or more others, which vary."""
-    if np.count_nonzero(~np.isnan(values)) <= 20:
-        return None
-    row = int(np.nanargmax(np.abs(values)))
-    others = np.delete(values, row)
+def absurd_rows(values: Floats) -> Ints:
+    """The few rows of one value that lies very far from 20 or more others, which vary."""
+    count = np.count_nonzero(~np.isnan(values))
+    if count <= 20:
+        return np.empty(0, dtype=np.intp)
+    extreme = values[np.nanargmax(np.abs(values))]
+    rows = np.flatnonzero(values == extreme)
+    if len(rows) > max(1, _MAX_ABSURD_SHARE * count):
+        return rows[:0]
+    others = np.delete(values, rows)
     low, high = np.nanmin(others), np.nanmax(others)
-    return row if 0 < _FAR * (high - low) < abs(values[row] - high) else None
+    return rows if 0 < _FAR * (high - low) < abs(extreme - high) else rows[:0]
+
+
+def far_value_clause(column: Column, rows: Ints) -> str:
+    value = column.values[rows[0]]
+    return f"{column.batch.location(rows[0])}: {column.name!r} is {value:,.10g}, so far from all other values"

@@ -4,13 +4,17 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import IO
 
+import numpy as np
+
 from app.codes.errors import Errors
 from app.codes.warnings import Warnings
 from app.columns.column import Column
 from app.columns.feature import Feature
+from app.columns.number import Number, absurd_rows, far_value_clause
 from app.dataset.loaded import LoadedTable
 from app.dataset.role_notices import role_notices
 from app.dataset.roles import Roles
+from app.errors import counted
 from app.options import ColumnOptions
 from app.schemas import Dropped, Notice
 from app.settings import TableLimits
@@ -18,6 +22,8 @@ from app.tables.formats import open_table
 from app.tasks.registry import TASKS, target_of
 from app.tasks.target import Targets, no_targets
 from app.tasks.task import Task
+
+_MAX_LEFT_OUT = 0.01  # of the rows
 
 
 @dataclass(frozen=True)
@@ -58,8 +64,27 @@ def dataset_of(loaded: LoadedTable, roles: Roles, task: Task, notices: list[Noti
         y, skip_notices = target_of(task).read_training(roles.target)
         notices = notices + skip_notices
     notices = loaded.table.notices + notices + role_notices(assigned, options)
-    if TASKS[task.name].detects_novelty:  # a far value cannot spoil it
-        notices = [notice for notice in notices if notice.code != Warnings.far_value.name]
+    others = [notice for notice in notices if notice.code != Warnings.far_value.name]
+    if TASKS[task.name].detects_novelty:
+        notices = others  # a far value cannot spoil it
+    elif options.auto and (left_out := _leave_out_absurd_rows(features, y)):
+        notices = others + left_out
     return Dataset(
         loaded, task, roles.target, y, features, roles.auxiliary_columns, dropped, notices, roles.task_reason
     )
+
+
+def _leave_out_absurd_rows(features: dict[Column, type[Feature]], y: Targets) -> list[Notice]:
+    """One such value would set its column's scale. If many rows have one, the columns are simply long-tailed."""
+    found = {column: absurd_rows(column.values) for column, kind in features.items() if kind is Number}
+    found = {column: rows for column, rows in found.items() if len(rows)}
+    all_rows = np.unique(np.concatenate([np.empty(0, dtype=np.intp), *found.values()]))
+    if not found or len(all_rows) > max(1, _MAX_LEFT_OUT * len(y)):
+        return []
+    y[all_rows] = np.nan
+    column, rows = next(iter(found.items()))
+    message = (
+        f"{far_value_clause(column, rows)} that it would spoil the model. "
+        f"So {counted(len(all_rows), 'row')} with such a value went unused."
+    )
+    return [Warnings.far_value(message, columns=[column.name for column in found])]

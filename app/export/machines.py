@@ -40,7 +40,10 @@ def add_decisions(graph: Graph, X: str, machine: Machine) -> str:
 
 def _committee_values(graph: Graph, X: str, committee: Committee) -> str:
     pooled = committee.pooled
-    squares = _squared_distances(graph, graph.add("Mul", X, committee.scales), dense(pooled.vectors))
+    coordinates = graph.add("Mul", X, committee.scales)
+    if committee.relations.size:
+        coordinates = graph.add("Concat", coordinates, graph.add("MatMul", X, committee.relations), axis=1)
+    squares = _squared_distances(graph, coordinates, dense(pooled.vectors))
     squares = graph.add("Reshape", squares, [-1, *committee.log_coefficients.shape])
     exponents = graph.add("Sub", committee.log_coefficients, graph.add("Mul", squares, pooled.kernel.gamma))
     log_sums = graph.add("ReduceLogSumExp", exponents, axes=[2], keepdims=0)

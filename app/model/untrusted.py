@@ -135,7 +135,7 @@ def _check_machine(machine: Machine, width: int, outputs: int) -> None:
         case Committee():
             _require(isinstance(machine.pooled, KernelMachine), "a committee has no kernel")
             _require(machine.scales.shape == (width,), "the scales do not fit the columns")
-            _check_kernel(machine.pooled, width, 1)
+            _check_kernel(machine.pooled, width + machine.relations.shape[1], 1)
         case Blend():
             _require(machine.projection.shape[0] == width, "the coordinates do not fit the columns")
             _require(not any(isinstance(part, Blend) for part in machine.parts), "a blend holds a blend")

@@ -23,7 +23,7 @@ class Trainer(TaskPart[TaskT], ABC):
         """The task, with the options and the statistics of the training rows that its problems need."""
 
     def variants(self, y: Targets, options: TrainOptions) -> list[TaskT]:
-        """The forms of the task that tuning should compare."""
+        """The forms of the task that tuning should compare, the likeliest first."""
         return [self.task]
 
     @property

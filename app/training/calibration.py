@@ -7,6 +7,7 @@ import numpy as np
 from app.arrays import Floats
 from app.errors import BadData
 from app.svm.certificate import Progress, part_of
+from app.svm.committee import Committee
 from app.svm.fit import Fit
 from app.svm.machine import KernelMachine
 from app.tasks.metrics import Results, joined, subset
@@ -38,7 +39,7 @@ def calibrate(
     tolerance = _WIDE_TOLERANCE if final.solver == "coordinate" else _TOLERANCE
     # A fit of fewer rows finds more rows odd. On a small table, five folds would set too lenient a cut.
     folds = sample.splitter.folds(3 * FOLDS if trainer.is_tied_to_encoder and len(sample.y) < _FEW_ROWS else FOLDS)
-    if trainer.is_tied_to_encoder and isinstance(final.machine, KernelMachine):
+    if trainer.is_tied_to_encoder and isinstance(final.machine, KernelMachine | Committee):
         candidate = replace(candidate, gamma=final.machine.kernel.gamma)  # another width would shift all scores
     inputs: list[Floats] = []
     seen = np.empty(0, dtype=np.intp)

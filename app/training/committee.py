@@ -5,10 +5,10 @@ import time
 
 import numpy as np
 
-from app.arrays import Floats, Matrix, dense, is_sparse, squared_lengths
+from app.arrays import Floats, Matrix, dense, is_sparse, squared_lengths, stacked
 from app.columns.far_values import columns_of, middle_range
 from app.svm.certificate import Progress
-from app.svm.committee import Committee, scaled
+from app.svm.committee import Committee, coordinates
 from app.svm.fit import Fit, SolverConfig, fit_machine
 from app.svm.kernels import Kernel
 from app.svm.machine import KernelMachine
@@ -20,17 +20,26 @@ MEMBERS = 100
 _MEMBER_ROWS = 24
 _WIDTH = 0.5  # of the kernel, in usual distances from a member's row to its nearest other one
 _MIDDLE_WIDTH = 3.3  # the middle 90% of a standard Gaussian
+_MAX_RELATED = 100  # terms
+_ROWS_PER_RELATED = 20
+_MAX_RELATED_ROWS = 20_000
+_MAX_RELATIONS = 3
+_THIN = 0.05  # a relation's variance, where each column's is 1
+_THINNEST = 0.02  # a deviation; an exact relation would magnify rounding
 
 
-def fit_committee(trainer: Trainer[Task], sample: Sample, tolerance: float, seed: int, progress: Progress) -> Fit:
+def fit_committee(
+    trainer: Trainer[Task], sample: Sample, gamma: float | str, tolerance: float, seed: int, progress: Progress
+) -> Fit:
     started = time.perf_counter()
     random = np.random.default_rng(seed)
     size = min(_MEMBER_ROWS, len(sample.y))
     chances = None if sample.weights is None else sample.weights / sample.weights.sum()
     drawn = [random.choice(len(sample.y), size, replace=chances is not None, p=chances) for _ in range(MEMBERS)]
     scales = _scales(sample)
-    members = [scaled(sample.X[rows], scales) for rows in drawn]
-    kernel = Kernel("rbf", 1 / (_WIDTH**2 * _usual_squared_distance(members)))
+    relations = _relations(sample, scales)
+    members = [coordinates(sample.X[rows], scales, relations) for rows in drawn]
+    kernel = Kernel("rbf", 1 / (_WIDTH**2 * _usual_squared_distance(members)) if isinstance(gamma, str) else gamma)
     problems = trainer.problems(sample.y[:size], None, 1.0)
     fits = []
     for number, X in enumerate(members):
@@ -38,10 +47,10 @@ def fit_committee(trainer: Trainer[Task], sample: Sample, tolerance: float, seed
         fits.append(fit_machine(_without_empty_terms(X), problems, SolverConfig(kernel, tolerance, threads=1)))
     alphas = np.array([fit.solutions[0].alpha for fit in fits])
     shares = (alphas / alphas.sum(axis=1, keepdims=True)).reshape(-1, 1)
-    vectors = scaled(sample.X[np.concatenate(drawn)], scales)
+    vectors = stacked(members)
     pooled = KernelMachine(kernel, vectors, np.array([len(shares)]), shares, np.zeros(1))
     return Fit(
-        machine=Committee(pooled, MEMBERS, scales, 1.0, np.zeros(1)),
+        machine=Committee(pooled, MEMBERS, scales, relations, 1.0, np.zeros(1)),
         solver="smo",
         objective=sum(fit.objective for fit in fits),
         gap=max(fit.gap for fit in fits),
@@ -62,6 +71,26 @@ def _scales(sample: Sample) -> Floats:
         low, high = middle_range(values)
         widths[term] = high - low or widths[term]
     return _MIDDLE_WIDTH / np.where(has_range & (widths > 0), widths, _MIDDLE_WIDTH)
+
+
+def _relations(sample: Sample, scales: Floats) -> Floats:
+    """Terms x the sums of measurements that hardly vary, each scaled to vary as a column does.
+
+    A row that breaks such a relation is odd, though each of its values is usual.
+    """
+    terms = np.flatnonzero(sample.encoder.has_range)
+    if not 2 <= len(terms) <= min(_MAX_RELATED, len(sample.y) // _ROWS_PER_RELATED) or is_sparse(sample.X):
+        return np.zeros((len(scales), 0))
+    Z = sample.X[:: 1 + len(sample.y) // _MAX_RELATED_ROWS, terms] * scales[terms]
+    deviations = Z.std(axis=0)
+    terms, Z, deviations = terms[deviations > 0], Z[:, deviations > 0], deviations[deviations > 0]
+    standardised = (Z - Z.mean(axis=0)) / deviations
+    variances, directions = np.linalg.eigh(standardised.T @ standardised / len(Z))
+    directions = directions[:, :_MAX_RELATIONS][:, variances[:_MAX_RELATIONS] < _THIN] / deviations[:, None]
+    widths = np.array([np.ptp(middle_range(values)) for values in (Z @ directions).T]) / _MIDDLE_WIDTH
+    relations = np.zeros((len(scales), len(widths)))
+    relations[terms] = scales[terms, None] * directions / widths.clip(min=_THINNEST)
+    return relations
 
 
 def _usual_squared_distance(members: list[Matrix]) -> float:

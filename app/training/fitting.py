@@ -86,7 +86,7 @@ class Fitter:
         sample = replace(sample, X=trainer.rows_to_fit(sample.X))
         if candidate.is_committee:
             tolerance = tolerance or self._options.tolerance or KERNELS["rbf"].tolerance
-            return fit_committee(trainer, sample, tolerance, self._options.seed, progress)
+            return fit_committee(trainer, sample, candidate.gamma, tolerance, self._options.seed, progress)
         config = self.config(candidate, sample, progress, tolerance)
         problems = trainer.problems(sample.y, sample.weights, candidate.C)
         if problems.is_squared and candidate.kernel != "linear":

@@ -10,6 +10,7 @@ from app.model.model import Model
 from app.schemas import Notice
 from app.svm.machine import Machine
 from app.tasks.answerer import Extras, RowBlock
+from app.tasks.classification.record import Classification
 from app.tasks.metrics import joined
 from app.tasks.registry import TASKS, trainer_of
 from app.tasks.task import Task
@@ -49,7 +50,9 @@ def flat_fit_notices(machine: Machine, task: Task, sample: Sample, is_auto: bool
 def unsaid_class_notices(model: Model) -> list[Notice]:
     """For when no held-out row has shown it: the classes that even their own training rows are not given."""
     labels = model.task.labels
-    if not labels or any(notice.code == Warnings.class_never_predicted.name for notice in model.facts.warnings):
+    if not isinstance(model.task, Classification) or any(
+        notice.code == Warnings.class_never_predicted.name for notice in model.facts.warnings
+    ):
         return []
     blocks = (model.sample[at : at + _BLOCK_ROWS] for at in range(0, len(model.sample_targets), _BLOCK_ROWS))
     answers = (model.answerer.answer(RowBlock(np.empty(0), X, model.machine.decide(X)), Extras()) for X in blocks)

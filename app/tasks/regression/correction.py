@@ -3,6 +3,7 @@
 import numpy as np
 
 from app.arrays import Floats
+from app.tasks.regression.far_targets import far_rows
 from app.tasks.regression.record import Regression
 
 _MIN_ROWS_FOR_SLOPE = 200
@@ -19,6 +20,8 @@ def corrected(task: Regression, scores: Floats, y: Floats, weights: Floats) -> R
     if not task.log:
         # Squared loss has no bias of its own, so only what the bounds add is taken back.
         return task.model_copy(update={"offset": _offset_for_total(task, scores, float(weights @ scores), weights)})
+    is_kept = ~np.isin(np.arange(len(y)), far_rows(y)) | task.is_auto  # which has left mistakes out already
+    scores, y, weights = scores[is_kept], y[is_kept], weights[is_kept]
     slope = _log_slope(scores, y + task.log.shift, weights) if len(y) >= _MIN_ROWS_FOR_SLOPE else 1.0
     centre = task.log.mean
     offset = _offset_for_total(task, centre + slope * (scores - centre), float(weights @ y), weights)

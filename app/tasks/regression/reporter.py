@@ -143,7 +143,7 @@ class RegressionReporter(Reporter[Regression]):
             return [Warnings.biased(f"{message} For totals, give metric=rmse.", options={"metric": "rmse"})]
         if task.is_auto or task.log or task.loss == "squared":
             return [Warnings.biased(f"{message} These rows may differ from those of training.")]
-        advice = "The default loss aims at the median. For totals, give auto=true, which predicts the mean."
+        advice = "For totals, give auto=true: it predicts the mean, where the default loss aims at the median."
         return [Warnings.biased(f"{message} {advice}", options={"auto": "true"})]
 
     def _quantile_notices(self, scores: RegressionScores, means: _Means) -> list[Notice]:

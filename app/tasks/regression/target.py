@@ -16,18 +16,21 @@ from app.columns.column import Column
 from app.columns.duration import colon_notices, holds_durations, read_durations
 from app.columns.encoder import Encoder
 from app.columns.number import Number, likely_hundred_percent, mixed_with_words
-from app.errors import ServiceError, quoted
+from app.errors import ServiceError, counted, quoted
 from app.options import ColumnOptions
 from app.schemas import Notice
 from app.settings import TableLimits
 from app.tasks import label_column
-from app.tasks.regression.far_targets import far_rows
+from app.tasks.regression.far_targets import mistyped_rows
 from app.tasks.regression.record import Regression
 from app.tasks.target import Target, Targets, training_skip_notices
 from app.tasks.totals_row import totals_notice, totals_row
 
 _SCALE_ENDS = (1, 5, 7, 10, 100)  # of shares, ratings and percentages
 _MIN_ROWS_AT_END = 10
+_SHARE_AT_END = 0.01
+_NEAR_END = 0.98
+_SHARE_NEAR_END = 0.04  # twice what evenly spread values have
 
 
 class QuantityTarget(Target[Regression]):
@@ -111,7 +114,11 @@ class QuantityTarget(Target[Regression]):
         return Errors.not_a_number(f"{sentence}, and must be a number.")
 
     def distance(self, first: Targets, second: Targets) -> float:
-        return float(np.mean((first - second) ** 2))
+        """By ranks, because a few rows of a long tail would decide any difference of values."""
+        ordered = np.sort(np.append(first, second))
+        return float(
+            np.mean(((np.searchsorted(ordered, first) - np.searchsorted(ordered, second)) / len(ordered)) ** 2)
+        )
 
     def leak_notices(self, values: Floats, encoder: Encoder, y: Targets) -> list[Notice]:
         """Name the few number columns from which the target can be computed."""
@@ -145,7 +152,7 @@ def _usable_values(target: Column, is_auto: bool) -> Floats:
     if (row := totals_row(values)) is not None:
         values[row] = np.nan
     if is_auto:
-        values[far_rows(values)] = np.nan
+        values[mistyped_rows(values)] = np.nan
     return values
 
 
@@ -157,12 +164,11 @@ def _bounds(values: Floats, is_auto: bool) -> dict[str, Any]:
     # Few zeros go just below the other values, and many further up, where they pull a logarithm's fit less.
     shift = 0.0 if lowest else np.quantile(values[values > 0], min(np.mean(values == 0), 0.5), method="lower")
     fields = {"floor": 0.0, "log_shift": float(shift)}
-    if (
-        is_auto
-        and highest in _SCALE_ENDS
-        and np.count_nonzero(values == highest) >= max(_MIN_ROWS_AT_END, len(values) / 100)
-    ):
-        return fields | {"floor": float(lowest == 1), "ceiling": float(highest)}
+    for end in _SCALE_ENDS if is_auto else ():
+        is_near = values >= _NEAR_END * end
+        is_piled = np.mean(values == end) >= _SHARE_AT_END or (end in (1, 100) and is_near.mean() >= _SHARE_NEAR_END)
+        if highest <= end and is_piled and is_near.sum() >= _MIN_ROWS_AT_END:
+            return fields | {"floor": float(lowest == 1), "ceiling": float(end)}
     return fields
 
 
@@ -172,13 +178,12 @@ def _far_value_notices(target: Column, is_auto: bool) -> list[Notice]:
     notices = []
     if (total := totals_row(target.values)) is not None:
         notices.append(totals_notice(target.batch.location(total), target.name, target.values[total]))
-    outcome = (
-        "its row was left out. If it is right, auto=false keeps it"
-        if is_auto
-        else ("it can spoil the model and its score. Mend it, or give auto=true to leave it out")
-    )
-    for row in far_rows(values).tolist():
-        where = f"{target.batch.location(row)}: {target.name!r} is {values[row]:,.10g}"
-        message = f"{where}, so far from all other values that {outcome}."
-        notices.append(Warnings.far_target(message, columns=[target.name], options={"auto": str(not is_auto).lower()}))
-    return notices
+    if not len(rows := mistyped_rows(values)):
+        return notices
+    found = "; ".join(f"{target.batch.location(row)}: {target.name!r} is {values[row]:,.10g}" for row in rows[:5])
+    more = f"; and {len(rows) - 5:,} more" * (len(rows) > 5)
+    outcome = "That can spoil the model and its score. Mend it, or give auto=true to leave such rows out."
+    if is_auto:
+        outcome = f"So {counted(len(rows), 'row')} went unused. If there is no mistake, auto=false keeps all."
+    message = f"{found}{more}, far from all other values. {outcome}"
+    return [*notices, Warnings.far_target(message, columns=[target.name], options={"auto": str(not is_auto).lower()})]

@@ -23,6 +23,8 @@ from app.tasks.target import Targets
 from app.tasks.trainer import Trainer
 
 _MIN_SKEWNESS = 0.75  # from which auto=true tries the logarithm
+_VERY_SKEWED = 2.5  # from which it prefers it
+_MANY_ZEROS = 0.25
 _HEADROOM = 2.0  # times the largest target, up to which a value is the exponential of its score
 _MAX_JUDGED_ROWS = 12_000
 _ROWS_FOR_QUANTILE = 5000
@@ -42,6 +44,10 @@ class RegressionTrainer(Trainer[Regression]):
             "usual_quantile": float(np.quantile(y, options.quantile or 0.5, weights=weights, method="inverted_cdf")),
             "log": self._logarithm(y, weights) if options.transform == "log" else None,
         }
+        # The hinge loss would give every row the median, which is 0 or near it.
+        has_many_zeros = options.transform == "log" and np.mean(y == 0) > _MANY_ZEROS
+        if has_many_zeros and fields["metric"] == "rmse" and not options.given.keys() & {"loss", "epsilon", "solver"}:
+            fields["loss"] = "squared"
         return self.task.model_copy(update=fields)
 
     def _logarithm(self, y: Targets, weights: Floats | None) -> Logarithm:
@@ -52,13 +58,15 @@ class RegressionTrainer(Trainer[Regression]):
     def variants(self, y: Targets, options: TrainOptions) -> list[Regression]:
         if not options.auto or "transform" in options.given or self.task.floor is None:
             return [self.task]
-        if np.mean((y - y.mean()) ** 3) <= _MIN_SKEWNESS * y.std() ** 3:
+        skewness = np.mean(((y - y.mean()) / (y.std() or 1.0)) ** 3)
+        if skewness <= _MIN_SKEWNESS:
             return [self.task]
-        return [self.task, self.task.model_copy(update={"log": self._logarithm(y, None)})]
+        with_log = self.task.model_copy(update={"log": self._logarithm(y, None)})
+        return [with_log, self.task] if skewness > _VERY_SKEWED else [self.task, with_log]
 
     @property
     def resolved_options(self) -> dict[str, Any]:
-        return super().resolved_options | {"transform": "log" if self.task.log else "none"}
+        return super().resolved_options | {"transform": "log" if self.task.log else "none", "loss": self.task.loss}
 
     def problems(self, y: Targets, weights: Floats | None, C: float) -> Problems:
         costs = np.full(len(y), C) if weights is None else C * weights

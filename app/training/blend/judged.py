@@ -7,8 +7,9 @@ import numpy as np
 from app.arrays import Floats
 from app.svm.machine import LinearMachine
 from app.tasks.answerer import RowBlock
-from app.tasks.registry import reporter_of, results_of, trainer_of
+from app.tasks.registry import results_of, trainer_of
 from app.tasks.task import Task
+from app.training.jackknife import JackknifeScore, jackknife
 from app.training.sample import Sample
 
 
@@ -25,11 +26,11 @@ class Judged:
         inputs = trainer.calibration_inputs(self._block(self.task, values), y)
         return trainer.calibrate(inputs, y, self.sample.weights, self._identity)
 
-    def metric_value(self) -> float:
+    def score(self) -> JackknifeScore:
         no_values = self.scores[:, :0]
         task = self.calibrated(no_values)
         results = results_of(task, self._block(task, no_values), self.sample.y)
-        return reporter_of(task).measure(task.metric, results, self.sample.weights)
+        return jackknife(task, task.metric, results, self.sample.weights, self.sample.splitter.groups)
 
     @property
     def _identity(self) -> LinearMachine:

@@ -107,17 +107,21 @@ class BlendMethod(Method):
         sample = sample.at_most(_MAX_RACED_ROWS)
         sizes = self._part_fitter(task, sample).sizes
         sizes = replace(sizes, trees=min(sizes.trees, _RACED_TREES))
-        values = []
+        scores = []
         for variant in variants:
             fitter = replace(self._part_fitter(variant, sample), sizes=sizes)
             folds = self._fit_folds(fitter, sample, ["linear", "additive", "leaves"], _SHARE_FOR_VARIANT, progress)
             if len(folds) < sizes.folds:  # the variants would not be judged on the same rows
-                return task
-            values.append(self._choose(variant, fitter, sample, folds).judged.metric_value())
-        self._race_sentences = [
-            f"In a trial, its {task.metric} was {values[0]:.4g} with transform=none and {values[1]:.4g} with log."
-        ]
-        return variants[int(np.argmin(values))]
+                return variants[0]
+            scores.append(self._choose(variant, fitter, sample, folds).judged.score())
+        tried = (
+            f"{abs(score.value):.4g} with transform={trainer_of(variant).resolved_options['transform']}"
+            for variant, score in zip(variants, scores, strict=True)
+        )
+        self._race_sentences = [f"In a trial, its {task.metric} was {' and '.join(tried)}."]
+        # On a long tail a few rows decide the metric, so the likelier variant stays unless it is clearly behind.
+        lead, error = scores[1].lead_over(scores[0])
+        return variants[int(lead > error)]
 
     def _part_fitter(self, task: Task, sample: Sample) -> PartFitter:
         rows_to_judge = trainer_of(task).rows_to_judge(sample.y)

@@ -125,6 +125,7 @@ def test_auto_finds_a_cluster_of_outliers_that_it_was_trained_on():
 @pytest.mark.parametrize("has_text", [False, True])
 def test_a_committee_is_explained_stored_and_exported(has_text):
     table = machines(650).assign(message=tickets(650)["message"]) if has_text else machines(650)[["heat", "load"]]
+    table = table.assign(pressure=2 * table["heat"] + np.sin(table["load"]))
     model = fit(table, task="anomaly", auto=True, refit=False)
     rows = table[:40].assign(heat=np.linspace(40, 100, 40))
     scores = answers(model, rows, "score")
@@ -145,3 +146,15 @@ def test_auto_ranks_real_outliers_better_than_an_isolation_forest(name):
     ours = np.array([float(row["predicted_score"]) for row in scored(model, test)[0]])
     theirs = IsolationForest(random_state=0).fit(train).score_samples(test)
     assert roc_auc_score(is_outlier, -ours) > roc_auc_score(is_outlier, -theirs)
+
+
+def test_auto_finds_a_row_that_breaks_a_relation_between_columns():
+    rng = np.random.default_rng(0)
+    table = gaussian(rng, 1500, 8)
+    table["v1"] = 2 * table["v0"] + 0.15 * table["v1"]
+    model = fit(table, task="anomaly", auto=True, contamination=0.01, refit=False)
+    broken = table[:100].assign(v0=-0.6, v1=1.2)
+    assert set(answers(model, broken, "label")) == {"anomaly"}
+    parts = predict(model, broken[:1], explain=True)["predictions"][0]["explanation"]["contributions"]
+    assert set(sorted(parts, key=parts.get)[:2]) == {"v0", "v1"}
+    assert not {notice.code for notice in model.facts.warnings}

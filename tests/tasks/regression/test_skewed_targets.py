@@ -57,7 +57,7 @@ def test_auto_takes_the_logarithm_only_where_it_is_better():
     X = rng.exponential(size=(1000, 2))
     summed = fit(table_of(X, X @ [5, 3] + rng.uniform(0, 1, 1000)), target="y", auto=True)
     assert summed.facts.options["transform"] == "none"
-    assert "with log" in " ".join(summed.facts.choices)
+    assert "with transform=log" in " ".join(summed.facts.choices)
 
 
 def test_the_logarithm_is_corrected_without_intervals_and_in_folds():
@@ -130,7 +130,7 @@ def test_a_rating_stays_on_its_scale():
     assert (ends.min(), ends.max()) == (1, 5)
 
 
-@pytest.mark.parametrize("typed", [3e6, 99_999_999_999, -5e6])
+@pytest.mark.parametrize("typed", [3e6, 99_999_999_999, -5e6, -150_000])
 def test_auto_is_not_spoiled_by_a_mistyped_target(typed):
     table, later = houses(500), houses(seed=1)
     clean = accuracy(fit(table, auto=True), later)
@@ -149,10 +149,45 @@ def test_a_long_tail_is_seldom_taken_for_a_mistake(tail, most):
     assert sum(len(far_rows(values)) > 0 for values in tables) <= most
 
 
-@given(seeds, st.integers(1, 3), st.integers(40, 2000))
+@given(seeds, st.integers(1, 12), st.integers(40, 2000))
 def test_mistyped_values_do_not_hide_each_other(seed, count, rows):
     rng = np.random.default_rng(seed)
+    count = min(count, max(3, rows // 101))
     values = rng.normal(100, 10, rows)
     values[:count] *= 1000
     values[-1] = np.nan
     assert sorted(far_rows(values)) == list(range(count))
+
+
+def test_auto_leaves_out_a_row_with_an_absurd_value():
+    table, later = houses(500), houses(seed=1)
+    clean = accuracy(fit(table, auto=True), later)
+    table.loc[[7, 90], "area"] = 999_999_999
+    model = fit(table, auto=True)
+    assert accuracy(model, later)["rmse"] < 1.03 * clean["rmse"]
+    assert "Line 9: 'area'" in messages(model.facts.warnings, "far_value")
+    assert model.facts.rows.skipped == 2
+
+
+def test_the_logarithm_copes_with_many_zeros_and_with_a_mistake():
+    table, means = skewed("costs", 3000)
+    is_zero = np.random.default_rng(0).random(3000) < 0.7
+    model = fit(table.assign(y=np.where(is_zero, 0, table["y"])), target="y", transform="log")
+    assert np.corrcoef(answers(model, table, "value"), means)[0, 1] > 0.9
+    table.loc[0, "y"] = 1e5
+    model = fit(table, target="y", transform="log", test_size=0)
+    assert sum(answers(model, table, "value")) == pytest.approx(means.sum(), rel=0.1)
+
+
+def test_a_long_tail_is_no_sign_of_a_group_leak():
+    for seed in range(8):
+        rng = np.random.default_rng(seed)
+        table = pd.DataFrame({"age": rng.integers(18, 80, 2000), "x": rng.random(2000), "y": rng.pareto(1.1, 2000)})
+        assert not messages(fit(table, target="y", calibrate=False).facts.warnings, "possible_group_leak")
+
+
+def test_percentages_that_crowd_below_100_stay_there():
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((500, 2))
+    model = fit(table_of(X, (85 + 12 * X[:, 0] + rng.normal(0, 3, 500)).clip(max=99.9)), target="y", auto=True)
+    assert np.max(answers(model, 2 * X, "interval", interval=0.9)) == 100
