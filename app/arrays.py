@@ -63,6 +63,12 @@ def squared_lengths(X: Matrix) -> Floats:
     return np.asarray(X.multiply(X).sum(axis=1) if is_sparse(X) else np.einsum("ij,ij->i", X, X))
 
 
+def squared_distances(first: Matrix, second: Matrix) -> Floats:
+    """From each row of the first to each of the second."""
+    squares = squared_lengths(first)[:, None] + squared_lengths(second) - 2 * dense(first @ second.T)
+    return np.asarray(squares.clip(min=0))
+
+
 def moments(X: Matrix, weights: Floats | None = None) -> tuple[Floats, Floats]:
     """Each column's mean and variance, with no copy of a dense X."""
     count, width = X.shape

@@ -143,6 +143,13 @@ class Client(Predictor):
         with _upload(table, options) as form:
             return self._ask(schemas.Drift, "POST", _path("models", model, "drift"), **form)
 
+    def review(self, model: str = DEFAULT_MODEL, table: "Table | None" = None, **options: Any) -> Any:
+        """A Review of the training rows whose labels look wrong, or the Picks of a table's rows to label next."""
+        if table is None:
+            return self._ask(schemas.Review, "GET", _path("models", model, "review"), options)
+        with _upload(table, options) as form:
+            return self._ask(schemas.Picks, "POST", _path("models", model, "review"), **form)
+
     def feedback(self, model: str, labels: Any, **options: Any) -> schemas.FeedbackResult:
         """The true labels: a mapping or Series by id, a list of items with `id` and `label` or `value`, or a table."""
         path = _path("models", model, "feedback")
@@ -157,7 +164,7 @@ class Client(Predictor):
             return self._ask(schemas.FeedbackResult, "POST", path, **form)
 
     def accuracy(self, table: "Table | None" = None, **options: Any) -> Any:
-        """On the held-out rows, or on a labelled table: a Report, a RegressionReport or an AnomalyReport."""
+        """On the held-out rows, or on a labelled table: the report that suits the task."""
         if table is None:
             return self._ask(RootModel[schemas.AnyReport], "GET", "/accuracy", options).root
         with _upload(table, options) as form:
@@ -176,7 +183,7 @@ class Client(Predictor):
         return self._ask(Description, "PUT", _path("models", model, "active"), options, json={"version": version})
 
     def threshold(self, model: str = DEFAULT_MODEL, weights: bool | None = None, **goal: Any) -> Description:
-        """A new version with another threshold. Give `threshold`, `min_recall` or `min_precision`."""
+        """A new version with another cut. Give `threshold`, `min_recall`, `min_precision` or `sure_precision`."""
         body = {name: value for name, value in goal.items() if value is not None}
         return self._ask(Description, "POST", _path("models", model, "threshold"), {"weights": weights}, json=body)
 

@@ -20,7 +20,7 @@ from filelock import FileLock
 from starlette.exceptions import HTTPException
 
 from app import __version__, examples, logs
-from app.api import inference, jobs, models, monitoring, openapi, predict, problems, site
+from app.api import inference, jobs, models, monitoring, openapi, predict, problems, reviews, site
 from app.api.context import Context
 from app.api.drift_gauges import DriftGauges
 from app.api.gate import Gate
@@ -64,7 +64,7 @@ def create_app(settings: Settings | None = None) -> FastAPI:
         lifespan=lambda app: _lifespan(app, settings),
         exception_handlers={HTTPException: _handle_error, RequestValidationError: _handle_error},
     )
-    for routes in (jobs, predict, models, monitoring, inference, site):
+    for routes in (jobs, predict, models, monitoring, reviews, inference, site):
         app.include_router(routes.router)
     app.include_router(models.import_router)
     app.mount("/static", StaticFiles(directory=site.WEB))

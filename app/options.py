@@ -14,6 +14,7 @@ DEFAULT_MODEL = "default"
 DEFAULT_URL = "http://127.0.0.1:8000"
 DEFAULT_TEXT_ENCODER = "Xenova/all-MiniLM-L6-v2"
 LIST_FIELDS = ("features", "ignore", "categorical", "text", "dates", "tags", "missing", "keep", "unset")
+THRESHOLD_GOALS = ("threshold", "min_recall", "min_precision")
 _SEPARATOR_NAMES = {
     "comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "pipe": "|", "space": " ", "whitespace": " ",
 }  # fmt: skip
@@ -93,7 +94,7 @@ class ColumnOptions(LabelOptions):
         None, description="Comma-separated columns of dates or durations to use, or auto for all dates."
     )
     tags: str | None = Field(None, description="Comma-separated columns whose cells are lists, or auto for all.")
-    task: str | None = Field(None, description="classification, regression or anomaly.")
+    task: str | None = Field(None, description="classification, multilabel, regression or anomaly.")
     transform: Literal["none", "log"] = Field("none", description="Regression: log fits the target's logarithm.")
     quantile: float | None = Field(None, gt=0, lt=1, description="Regression: predict this quantile, such as 0.8.")
     weight: str | None = Field(None, description="A column of row weights.")
@@ -116,17 +117,19 @@ class ColumnOptions(LabelOptions):
 
 
 class Goal(BaseModel):
-    """Where to draw the line between two classes."""
+    """Where to draw the line between two classes, and that between sure and unsure answers."""
 
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
     threshold: float | None = Field(None, gt=0, lt=1, description="Flag rows with this probability of `positive`.")
     min_recall: float | None = Field(None, gt=0, le=1, description="Choose a threshold that finds this share.")
     min_precision: float | None = Field(None, gt=0, le=1, description="Choose a threshold that is right this often.")
+    sure_precision: float | None = Field(None, gt=0, lt=1, description="The share of sure answers that must be right.")
 
     @property
     def goals(self) -> list[str]:
-        return [name for name in Goal.model_fields if getattr(self, name) is not None]
+        """Those of `THRESHOLD_GOALS` that were given."""
+        return [name for name in THRESHOLD_GOALS if getattr(self, name) is not None]
 
     @model_validator(mode="after")
     def _one_goal(self) -> Self:
@@ -223,10 +226,9 @@ class TrainOptions(Goal, ColumnOptions):
             raise Errors.invalid_option("unset needs like", options=["unset", "like"])
         if unknown := [name for name in split_list(self.unset) if name not in TrainOptions.model_fields]:
             raise Errors.invalid_option(f"unset names {unknown[0][:60]!r}, which is not an option", options=["unset"])
-        if self.goals and not self.calibrate:
+        if not self.calibrate and (needing := self.goals + ["sure_precision"] * bool(self.sure_precision)):
             raise Errors.invalid_option(
-                f"{self.goals[0]} needs probabilities; use calibrate=true",
-                options={self.goals[0]: None, "calibrate": "true"},
+                f"{needing[0]} needs probabilities; use calibrate=true", options={needing[0]: None, "calibrate": "true"}
             )
         return self
 

@@ -26,7 +26,8 @@ if TYPE_CHECKING:
 
 Reply = TypeVar("Reply", bound=BaseModel)
 Cell = float | str | None
-TEXT_COLUMNS = ("predicted_label", "explanation_words", "prediction_error", "prediction_warning")
+_LABEL_COLUMNS = re.compile(r"predicted_labels?|explanation_label|top_\d+")
+_SENTENCE_COLUMNS = ("explanation_words", "prediction_error", "prediction_warning")
 _NUMBER_KINDS = ("integer", "floating", "mixed-integer-float")
 _TOLD_IN_ROWS = {
     code.name for code in (Warnings.gaps_filled, Warnings.unseen_category, Warnings.unseen_text, Warnings.out_of_range)
@@ -112,9 +113,11 @@ class Predictor(ABC):
             frame = pd.read_parquet(output)
         added = frame.columns[added_from(frame.columns.tolist()) :]
         for name in added:
-            if name == "predicted_label":
+            if _LABEL_COLUMNS.fullmatch(name):
                 frame[name] = frame[name].map(unguarded) if as_text else frame[name].fillna("")
-            elif as_text and name not in TEXT_COLUMNS:
+            elif name == "predicted_sure":
+                frame[name] = frame[name].isin([True, "true"])
+            elif as_text and holds_numbers(name):
                 frame[name] = frame[name].str.replace(",", ".").replace("", "nan").astype(float)
         _warn_of(frame["prediction_error"].tolist(), scored.warnings)
         if not isinstance(table, pd.DataFrame):
@@ -128,7 +131,13 @@ class Predictor(ABC):
 
 def added_from(names: list[str]) -> int:
     """Where the columns that scoring added begin."""
-    return max(place for place, name in enumerate(names) if name in ("predicted_label", "predicted_value"))
+    firsts = ("predicted_label", "predicted_labels", "predicted_value")
+    return max(place for place, name in enumerate(names) if name in firsts)
+
+
+def holds_numbers(added: str) -> bool:
+    """For the name of a column that scoring added."""
+    return not (_LABEL_COLUMNS.fullmatch(added) or added in (*_SENTENCE_COLUMNS, "predicted_sure"))
 
 
 def _warn_of(errors: list[str], notices: list[Notice]) -> None:

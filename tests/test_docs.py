@@ -61,6 +61,7 @@ def test_the_guide_runs(start, tmp_path):
     said = {"billing": "I was charged twice for order", "access": "cannot sign in since day"}
     tickets = [(f"{text} {k}", team) for k in range(40) for team, text in said.items()]
     pd.DataFrame(tickets, columns=["message", "team"]).to_csv(tmp_path / "tickets.csv", index=False)
+    pd.DataFrame({"message": ["charged since sign in", "twice a day"]}).to_csv(tmp_path / "inbox.csv", index=False)
     houses = pd.DataFrame(
         {"area": 9 * frame["size"], "town": frame["shop"], "sold": pd.date_range("2020", periods=600)}
     )
@@ -74,6 +75,7 @@ def test_the_guide_runs(start, tmp_path):
     printed = subprocess.check_output(["sh", "-e", "-c", script], cwd=tmp_path, env=environment, text=True)
     assert '"label":"billing"' in printed
     assert '"metric":"pinball"' in printed
+    assert '"sure":false' in printed
     assert "1 of 1 rows right" in printed
     low, high = json.loads(re.search(r'"value":[\d.]+,"interval":(\[.*?\])', printed)[1])
     assert low < 3000 * 85 < high

@@ -11,7 +11,7 @@ from app.settings import Settings
 
 _READ_METHODS = ("GET", "HEAD")
 _PUBLIC_PATHS = {"/", "/health", "/ready", "/v2/health/live", "/v2/health/ready", "/docs", "/openapi.json"}
-_READ_ONLY_POSTS = re.compile(r"/v2/.*/infer|/models/[^/]+/drift")
+_READ_ONLY_POSTS = re.compile(r"/v2/.*/infer|/models/[^/]+/(drift|review)")
 _PUBLIC_PREFIXES = ("/static/", "/examples/", "/docs-files/")
 
 

@@ -27,6 +27,7 @@ from app.columns.input_warnings import InputWarnings
 from app.errors import BadData, quoted
 from app.schemas import Notice
 from app.scoring.answer_warnings import AnswerWarnings
+from app.scoring.replies import joined_labels
 from app.scoring.row_reader import refuse_errors
 from app.services import predictions
 from app.services.large_json import LongList, pieces_of
@@ -44,6 +45,7 @@ _INFER: dict[str, Any] = {
     "openapi_extra": openapi.json_body(openapi.reference(InferenceRequest), flower=_EXAMPLE_REQUEST),
     "responses": {200: {"content": {"application/octet-stream": {}}}},
 }
+_OUTPUT_TYPES = {"label": "BYTES", "labels": "BYTES", "sure": "BOOL"}
 _JSON_LENGTH_HEADER = b"inference-header-content-length"
 
 
@@ -77,7 +79,9 @@ def _add_model_routes(path: str, get_model: Any) -> None:
     @router.get(path)
     def model_metadata(context: ContextDep, served: Annotated[ServedModel, Depends(get_model)]) -> dict[str, Any]:
         encoder = served.model.encoder
-        inputs = [_tensor_metadata(feature.name, feature.is_textual) for feature in encoder.features]
+        inputs = [
+            _tensor_metadata(feature.name, "BYTES" if feature.is_textual else "FP64") for feature in encoder.features
+        ]
         if encoder.takes_matrix:
             inputs = [{"name": "input", "datatype": "FP64", "shape": [-1, encoder.width]}]
         versions = [
@@ -88,7 +92,9 @@ def _add_model_routes(path: str, get_model: Any) -> None:
             "versions": versions,
             "platform": "svm-service",
             "inputs": inputs,
-            "outputs": [_tensor_metadata(name, name == "label") for name in served.model.answerer.fields],
+            "outputs": [
+                _tensor_metadata(name, _OUTPUT_TYPES.get(name, "FP64")) for name in served.model.answerer.fields
+            ],
         }
 
     @router.get(f"{path}/ready")
@@ -109,8 +115,8 @@ _add_model_routes("/models/{name}", _active)
 _add_model_routes("/models/{name}/versions/{version}", _pinned)
 
 
-def _tensor_metadata(name: str, is_textual: bool) -> dict[str, Any]:
-    return {"name": name, "datatype": "BYTES" if is_textual else "FP64", "shape": [-1]}
+def _tensor_metadata(name: str, datatype: str) -> dict[str, Any]:
+    return {"name": name, "datatype": datatype, "shape": [-1]}
 
 
 async def answer(
@@ -230,6 +236,8 @@ def _results(
     results: dict[str, Any] = {name: np.concatenate([part[name] for part in parts]) for name in model.answerer.fields}
     if "label" in results:
         results["label"] = np.array(model.task.labels, dtype=object)[results["label"]].tolist()
+    if "labels" in results:
+        results["labels"] = joined_labels(model, results["labels"])
     answer_warnings = AnswerWarnings(model.answerer, partial(_location, 0))
     answer_warnings.add(results)
     return results, input_warnings.notices() + answer_warnings.notices()

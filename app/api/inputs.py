@@ -8,7 +8,9 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from app.options import DEFAULT_MODEL, Goal, LabelOptions, ReadOptions, ScoringOptions, TrainOptions
 from app.tasks.answerer import Extras
+from app.tasks.task import MAX_REVIEWED
 
+MAX_PICKED = 2000
 VersionNumber = Annotated[int, Field(ge=1, description="A version; by default, the active one.")]
 Seconds = Annotated[
     float, Field(ge=0, le=86_400, allow_inf_nan=False, description="Seconds to wait for the job's end.")
@@ -29,13 +31,14 @@ class PredictOptions(ModelChoice, ScoringOptions):
     probabilities: bool = Field(False, description="Add each class's probability.")
     explain: bool = Field(False, description="Add each column's contribution.")
     interval: float | None = Field(None, gt=0, lt=1, description="Regression: add an interval that covers this share.")
+    top: int | None = Field(None, ge=1, le=100, description="Add this many likeliest labels.")
     id: str | None = Field(None, description="One JSON row's id, by which feedback can be sent later.")
 
     record: bool = Field(True, description="Whether it counts for drift and feedback. Give false for a what-if.")
 
     @property
     def extras(self) -> Extras:
-        return Extras(self.probabilities, self.explain, self.interval)
+        return Extras(self.probabilities, self.explain, self.interval, self.top)
 
 
 class AccuracyOptions(ModelChoice, LabelOptions):
@@ -71,6 +74,16 @@ class DriftOptions(ReadOptions):
     version: VersionNumber | None = Field(None, description="A version; by default, the active one.")
 
 
+class PickOptions(DriftOptions):
+    limit: int = Field(100, ge=1, le=MAX_PICKED, description="How many rows to pick.")
+
+
+class ReviewChoice(BaseModel):
+    version: VersionNumber | None = None
+    limit: int = Field(MAX_REVIEWED, ge=1, lt=2**31)
+    offset: int = Field(0, ge=0, lt=2**31)
+
+
 class ImportOptions(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
@@ -81,6 +94,7 @@ class ImportOptions(BaseModel):
 class FeedbackItem(BaseModel):
     id: str | int
     label: Scalar = None
+    labels: list[str | float] | str | None = Field(None, description="In place of `label`, for task=multilabel.")
     value: float | None = Field(None, description="In place of `label`, for regression.")
 
 
@@ -111,8 +125,8 @@ class ThresholdChange(Goal):
 
     @model_validator(mode="after")
     def _has_a_goal(self) -> Self:
-        if not self.goals:
-            raise ValueError("give one of threshold, min_recall and min_precision")
+        if not (self.goals or self.sure_precision):
+            raise ValueError("give one of threshold, min_recall and min_precision, or sure_precision")
         return self
 
 

@@ -3,6 +3,7 @@
 from functools import partial
 from typing import Annotated, Any
 
+import orjson
 from anyio import to_thread
 from fastapi import APIRouter, Depends, Query, Request
 
@@ -20,6 +21,7 @@ from app.services import files, predictions
 from app.services.costs import reading_seconds, uncompressed_size
 from app.services.large_json import LongList, pieces_of
 from app.settings import Settings
+from app.tasks.registry import target_of
 
 router = APIRouter(prefix="/models", tags=["Watching"])
 Hours = Annotated[float, Query(gt=0, le=100_000, description="How far back to look.")]
@@ -53,12 +55,12 @@ async def feedback(request: Request, context: ContextDep, name: Name) -> Feedbac
     else:
         await only_known_parameters(request)
         body = await read_body(request.receive, request.headers.get("content-length"), context.settings)
-        labels = await to_thread.run_sync(_labels_in, body, context.settings)
+        labels = await to_thread.run_sync(_labels_in, body, context.settings, target_of(served.model.task).takes_lists)
         notices = []
     return await to_thread.run_sync(context.monitoring.feedback, served, labels, notices)
 
 
-def _labels_in(body: bytes, settings: Settings) -> dict[str, str]:
+def _labels_in(body: bytes, settings: Settings, takes_lists: bool) -> dict[str, str]:
     fields: Any = parse_json(body, settings)
     if type(fields) is not dict or list(fields) != ["items"] or type(fields["items"]) not in (list, LongList):
         raise Errors.invalid_body('Send {"items": [{"id": ID, "label": LABEL}, ...]}, or a table of those columns.')
@@ -66,7 +68,12 @@ def _labels_in(body: bytes, settings: Settings) -> dict[str, str]:
     labels = {}
     for number, item in enumerate(item for piece in pieces_of(fields["items"]) for item in piece):
         location = f"items[{number}]"
-        if type(item) is not dict or item.keys() not in ({"id", "label"}, {"id", "value"}):
-            raise Errors.invalid_body(f"{location}: Give `id`, and `label` or for regression `value`.", options=["id"])
-        labels[checked_id(item["id"], location)] = checked_label(item.get("label", item.get("value")), location)
+        if type(item) is not dict or item.keys() not in ({"id", "label"}, {"id", "value"}, {"id", "labels"}):
+            raise Errors.invalid_body(
+                f"{location}: Give `id`, and `label`, `labels` or for regression `value`.", options=["id"]
+            )
+        (label,) = (value for name, value in item.items() if name != "id")
+        if takes_lists and (type(label) is list or label == ""):
+            label = orjson.dumps(label or []).decode()
+        labels[checked_id(item["id"], location)] = checked_label(label, location)
     return labels

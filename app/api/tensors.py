@@ -97,14 +97,15 @@ def _from_bytes(tensor: Tensor, data: bytes) -> NDArray[Any] | list[str]:
 def encode(name: str, values: Any, as_bytes: bool) -> tuple[dict[str, Any], bytes]:
     """An output tensor's JSON, and with `as_bytes` its binary data, which goes after the reply's JSON."""
     is_text = isinstance(values[0], str)
-    tensor = {"name": name, "datatype": "BYTES" if is_text else "FP64", "shape": [len(values)]}
+    datatype = "BYTES" if is_text else "BOOL" if isinstance(values[0], np.bool_) else "FP64"
+    tensor = {"name": name, "datatype": datatype, "shape": [len(values)]}
     if not as_bytes:
         return tensor | {"data": values}, b""
     if is_text:
         packed = {text: struct.pack("<I", len(text.encode())) + text.encode() for text in set(values)}
         data = b"".join(map(packed.__getitem__, values))
     else:
-        data = np.asarray(values, dtype="<f8").tobytes()
+        data = np.asarray(values, dtype=_NUMBER_TYPES[datatype]).tobytes()
     return tensor | {"parameters": {"binary_data_size": len(data)}}, data
 
 

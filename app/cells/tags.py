@@ -4,6 +4,7 @@ import ast
 import json
 import re
 from collections import Counter
+from collections.abc import Callable
 from contextlib import suppress
 
 from app.cells import dates, numbers
@@ -26,7 +27,7 @@ def as_list(text: str) -> list[object] | None:
     return None
 
 
-def split(text: str, separator: str) -> list[str] | None:
+def split(text: str, separator: str, is_absent: Callable[[str], bool] = is_gap) -> list[str] | None:
     """A cell's distinct tags, or None if it nests lists or objects."""
     items = as_list(text)
     if items is None:
@@ -36,7 +37,8 @@ def split(text: str, separator: str) -> list[str] | None:
         items = [item.strip(' "') for item in (text[1:-1] if is_bracketed else text).split(separator)]
     if any(isinstance(item, list | dict) for item in items):
         return None
-    return [tag for tag in dict.fromkeys(str(item).strip() for item in items if item is not None) if not is_gap(tag)]
+    tags = dict.fromkeys(str(item).strip() for item in items if item is not None)
+    return [tag for tag in tags if not is_absent(tag)]
 
 
 def usual_separator(texts: list[str]) -> str:

@@ -17,19 +17,28 @@ from app.codes.warnings import Warnings
 from app.errors import quoted
 from app.schemas import (
     AnyReport,
+    ClassScore,
     Description,
     Drift,
     FeedbackResult,
     Job,
+    Label,
     ModelSummary,
+    MultilabelReport,
     Notice,
     Page,
+    Picks,
     Report,
+    Review,
     VersionSummary,
 )
 
 Reply = TypeVar("Reply")
 _MAX_CLASSES_IN_MATRIX = 12
+_FIGURES = (
+    "rmse", "mae", "r2", "bias", "pinball", "share_at_or_below", "coverage", "flagged", "roc_auc", "average_precision",
+    "f1", "log_loss", "brier", "sure_share", "sure_accuracy", "micro_f1", "macro_f1", "exact_match",
+)  # fmt: skip
 _TIME_FORMAT = "%Y-%m-%d %H:%M"
 
 
@@ -104,8 +113,26 @@ def feedback(result: FeedbackResult) -> None:
 
 def threshold(description: Description) -> None:
     state = "active" if description.active else "not active"
-    flagged = f"{printable(repr(description.positive))} from a probability of {description.threshold:.3g}"
-    typer.echo(f"Version {description.version} of {description.model} flags {flagged}; it is {state}.")
+    does = []
+    if description.threshold is not None:
+        does.append(f"flags {printable(repr(description.positive))} from a probability of {description.threshold:.3g}")
+    if description.sure_precision:
+        does.append(f"is sure where {100 * description.sure_precision:g}% of its answers are right")
+    typer.echo(f"Version {description.version} of {description.model} {' and '.join(does)}; it is {state}.")
+
+
+def review(found: Review) -> None:
+    def text(label: Label) -> str:
+        return "; ".join(label) if isinstance(label, list) else f"{label:.6g}" if isinstance(label, float) else label
+
+    rows = [(item.row, text(item.label), text(item.suggested), f"{item.confidence:.1%}") for item in found.items]
+    _table(["row", "label", "suggested", "confidence"], rows, "No label looks wrong.")
+    typer.echo(f"{found.total:,} of {found.checked:,} rows are listed for review.", err=True)
+
+
+def picks(found: Picks) -> None:
+    typer.echo("\n".join(str(item.row) for item in found.items))
+    warnings(found.warnings)
 
 
 def report(report: AnyReport) -> None:
@@ -113,22 +140,9 @@ def report(report: AnyReport) -> None:
         _classification_report(report)
     else:
         typer.secho(f"{report.model}, version {report.version}: {report.task}, {report.total:,} rows", bold=True)
-    names = (
-        "rmse",
-        "mae",
-        "r2",
-        "bias",
-        "pinball",
-        "share_at_or_below",
-        "coverage",
-        "flagged",
-        "roc_auc",
-        "average_precision",
-        "f1",
-        "log_loss",
-        "brier",
-    )
-    figures = {name: dict(report).get(name) for name in names}
+    if isinstance(report, MultilabelReport):
+        _per_class(report.per_class)
+    figures = {name: dict(report).get(name) for name in _FIGURES}
     figures[f"{report.metric} of guessing"] = report.metric_baseline
     if folds := report.cross_validation:
         figures[f"{folds.metric} over {folds.folds} folds"] = (
@@ -146,12 +160,15 @@ def _classification_report(report: Report) -> None:
     typer.secho(f"{report.model}, version {report.version}: accuracy {report.accuracy:.1%}", bold=True)
     typer.echo(f"{report.correct:,} of {report.total:,} rows right; 95% interval {low:.1%} to {high:.1%}")
     typer.echo(f"Baseline {report.baseline:.1%}; balanced accuracy {report.balanced_accuracy:.1%}")
-    scores = report.per_class.items()
-    rows = [(name, f"{s.precision:.3f}", f"{s.recall:.3f}", f"{s.f1:.3f}", s.support) for name, s in scores]
-    _table(["class", "precision", "recall", "f1", "rows"], rows)
+    _per_class(report.per_class)
     if len(report.classes) <= _MAX_CLASSES_IN_MATRIX:
         counts = zip(report.classes, report.confusion, strict=True)
         _table(["true \\ predicted", *report.classes], [(name, *row) for name, row in counts])
+
+
+def _per_class(scores: dict[str, ClassScore]) -> None:
+    rows = [(name, f"{s.precision:.3f}", f"{s.recall:.3f}", f"{s.f1:.3f}", s.support) for name, s in scores.items()]
+    _table(["class", "precision", "recall", "f1", "rows"], rows)
 
 
 def models(page: dict[str, list[ModelSummary]]) -> None:
@@ -202,21 +219,26 @@ def _table(headings: list[str], rows: list[Any], if_empty: str = "") -> None:
 
 def as_prediction(row: dict[str, str]) -> dict[str, Any]:
     """A scored CSV row in the shape of a JSON prediction."""
-    from app.predictor import TEXT_COLUMNS, added_from, unguarded
+    from app.predictor import added_from, holds_numbers, unguarded
 
     added = list(row)[added_from(list(row)) :]
     if row["prediction_error"]:
         empty = {name.removeprefix("predicted_"): None for name in added if name.startswith("predicted_")}
         return empty | {"error": row["prediction_error"]}
-    numbers = {name: float(row[name].replace(",", ".")) for name in added if name not in TEXT_COLUMNS}
+    numbers = {name: float(row[name].replace(",", ".")) for name in added if holds_numbers(name)}
 
     def with_prefix(prefix: str) -> dict[str, float]:
         return {name.removeprefix(prefix): value for name, value in numbers.items() if name.startswith(prefix)}
 
     explanation = {"base": numbers.get("explanation_base"), "contributions": with_prefix("contribution_")}
-    label = {"label": unguarded(row["predicted_label"])} if "predicted_label" in added else {}
+    label: dict[str, Any] = {"label": unguarded(row["predicted_label"])} if "predicted_label" in added else {}
+    if "predicted_labels" in added:
+        label["labels"] = unguarded(row["predicted_labels"])
+    if "predicted_sure" in added:
+        label["sure"] = row["predicted_sure"] == "true"
     extras = {
         "probabilities": with_prefix("probability_"),
+        "top": [{"label": unguarded(row[name])} for name in added if name.startswith("top_")],
         "interval": list(with_prefix("interval_").values()),
         "explanation": explanation["contributions"] and explanation,
         "warning": row["prediction_warning"],

@@ -99,12 +99,13 @@ def predict(
     explain: Annotated[bool, typer.Option("--explain", help="Add each column's contribution.")] = False,
     record: Annotated[bool, typer.Option(help="Whether the rows count for drift and feedback.")] = True,
     interval: Annotated[float | None, typer.Option(help="Regression: add an interval that covers this share.")] = None,
+    top: Annotated[int | None, typer.Option(help="Add this many likeliest labels.")] = None,
     url: Url = DEFAULT_URL,
     as_json: AsJson = False,
     **options: Any,
 ) -> None:
     """Print a table with its predictions added."""
-    options |= {"model": model, "version": version, "probabilities": probabilities, "explain": explain}
+    options |= {"model": model, "version": version, "probabilities": probabilities, "explain": explain, "top": top}
     options["record"] = None if record else False  # a service of version 1.1 does not know the field
     output_format = options.pop("output")
     with _connected(url) as client, tempfile.TemporaryFile() as output:
@@ -241,6 +242,22 @@ def drift(
         display.show(client.drift(name, table, version=version, hours=hours, **options), as_json, display.drift)
 
 
+@with_flags_for(ReadOptions)
+def review(
+    name: str,
+    file: Annotated[Path | None, _TABLE] = None,
+    version: Version = None,
+    limit: Annotated[int, typer.Option(help="How many rows to list.")] = 100,
+    url: Url = DEFAULT_URL,
+    as_json: AsJson = False,
+    **options: Any,
+) -> None:
+    """List the training rows whose labels look wrong, or a table's rows that are most worth labelling."""
+    with _connected(url) as client, _open_for_upload(file) if file else nullcontext() as table:
+        found = client.review(name, table, version=version, limit=limit, **options)
+        display.show(found, as_json, display.picks if file else display.review)
+
+
 @with_flags_for(FeedbackOptions)
 def feedback(
     name: str, file: Annotated[Path, _TABLE], url: Url = DEFAULT_URL, as_json: AsJson = False, **options: Any
@@ -282,6 +299,7 @@ COMMANDS = (
     import_,
     drift,
     feedback,
+    review,
     jobs,
     cancel,
 )

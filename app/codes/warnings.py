@@ -57,6 +57,7 @@ class Warnings(Enum):
     labels_merged = "Classes that differ only in spelling were merged"
     similar_labels = "Two classes differ only by a final dot"
     several_labels = "The label cells are lists, and each combination is a class"
+    empty_labels = "Empty label cells were taken as rows that have none of the labels"
     numeric_classes = "The classes may be a quantity"
     far_target = "A target value outweighs all others; auto=true leaves its row out"
     far_value = "One value of a column outweighs all others; auto=true leaves its row out"
@@ -73,6 +74,7 @@ class Warnings(Enum):
     flat_fit = "It gives nearly all rows the same score"
     biased = "Its values add up to clearly more or less than the true ones, or miss the quantile"
     intervals_too_narrow = "Its 90% interval covers clearly fewer rows"
+    never_sure = "No cut reaches `sure_precision`, so no answer is sure", "sure_precision"
     class_never_predicted = "It never predicts some class"
     rare_class_missed = "It finds under half of a rare class"
 

@@ -39,7 +39,7 @@ from app.options import ColumnOptions
 from app.schemas import Notice
 from app.settings import TableLimits
 from app.tables.lookup import find_column, listed_columns
-from app.tasks.label_column import FEW
+from app.tasks.label_column import FEW, holds_label_lists
 from app.tasks.registry import TASKS, task_named
 from app.tasks.task import Task
 
@@ -141,10 +141,16 @@ class Roles:
             place = self.target.position
             self._require([place])
             self.target.is_categorical = self._given_kinds.get(place) is Category or place in self._file_categories
-            task_type = task_type or TASKS["regression" if self._is_quantity(self.target) else "classification"]
+            task_type = task_type or TASKS[self._inferred_task(self.target)]
         assert task_type is not None
         task, task_notices = task_type.target.new_task(self.target, self._possible_targets, self._options, self._limits)
         return task, notices + task_notices
+
+    def _inferred_task(self, target: Column) -> str:
+        if self._options.auto and not target.is_categorical and holds_label_lists(target):
+            self.task_reason = "its cells are lists"
+            return "multilabel"
+        return "regression" if self._is_quantity(target) else "classification"
 
     def _is_quantity(self, target: Column) -> bool:
         has_too_many = target.distinct > min(self._limits.max_classes, max(FEW, 0.9 * target.rows))

@@ -11,7 +11,8 @@ from app.tasks.classification import probability
 from app.tasks.classification.record import Classification
 
 
-def add_class_outputs(task: Classification, graph: Graph, X: str, decisions: str, extras: Extras) -> None:
+def add_class_outputs(task: Classification, graph: Graph, X: str, decisions: str, extras: Extras) -> str:
+    """Returns the name of the winners, as a column."""
     scores = decisions
     if len(task.classes) == 2:
         winners = graph.add("Where", graph.add("Less", decisions, task.cut), 0, 1)
@@ -31,6 +32,7 @@ def add_class_outputs(task: Classification, graph: Graph, X: str, decisions: str
     graph.add("Squeeze", scores, [1], output="score")
     if extras.probabilities:
         graph.add("Identity", _probabilities(task, graph, decisions, winners), output="probabilities")
+    return winners
 
 
 def _probabilities(task: Classification, graph: Graph, decisions: str, winners: str) -> str:
@@ -49,7 +51,7 @@ def _probabilities(task: Classification, graph: Graph, decisions: str, winners: 
     return _with_winner_on_top(graph, probabilities, winners, count) if is_unweighted else probabilities
 
 
-def _logistic(graph: Graph, logits: str) -> str:
+def logistic(graph: Graph, logits: str) -> str:
     return graph.add("Div", 1.0, graph.add("Add", 1.0, graph.add("Exp", graph.add("Neg", logits))))
 
 
@@ -64,14 +66,14 @@ def _two_classes(graph: Graph, scores: str, slope: float, offset: float, even_at
     if even_at_zero and offset:
         ratios = add("Div", line, offset)
         bend = add("Sub", add("Mul", add("Pow", add("Max", ratios, 0.0), 2.0), 6.0), add("Mul", ratios, 0.8))
-        tanh = add("Sub", add("Mul", _logistic(graph, add("Mul", bend, 2.0)), 2.0), 1.0)
+        tanh = add("Sub", add("Mul", logistic(graph, add("Mul", bend, 2.0)), 2.0), 1.0)
         logits = add("Add", line, add("Mul", tanh, offset))
     else:
         logits = add("Add", line, offset)
     magnitude = add("Abs", logits)
     beyond = add("Log", add("Add", add("Max", add("Sub", magnitude, probability.LOGIT_KNEE), 0.0), 1.0))
     flattened = add("Mul", add("Sign", logits), add("Add", add("Min", magnitude, probability.LOGIT_KNEE), beyond))
-    return _logistic(graph, add("Mul", flattened, [-1.0, 1.0]))
+    return logistic(graph, add("Mul", flattened, [-1.0, 1.0]))
 
 
 def _against_rest(graph: Graph, decisions: str, sigmoids: Floats) -> str:
@@ -84,7 +86,7 @@ def _pairwise_coupling(graph: Graph, decisions: str, sigmoids: Floats, count: in
     The system is first made positive definite, so that it needs no pivoting.
     """
     add = graph.add
-    p_later = _logistic(graph, add("Add", add("Mul", decisions, sigmoids[:, 0]), sigmoids[:, 1]))
+    p_later = logistic(graph, add("Add", add("Mul", decisions, sigmoids[:, 0]), sigmoids[:, 1]))
     p_later = add("Min", add("Max", p_later, probability.MIN_PROBABILITY), 1 - probability.MIN_PROBABILITY)
     is_other = ~np.eye(count, dtype=bool)
     pairs = np.zeros((count, count), dtype=np.int64)

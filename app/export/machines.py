@@ -43,7 +43,7 @@ def _committee_values(graph: Graph, X: str, committee: Committee) -> str:
     coordinates = graph.add("Mul", X, committee.scales)
     if committee.relations.size:
         coordinates = graph.add("Concat", coordinates, graph.add("MatMul", X, committee.relations), axis=1)
-    squares = _squared_distances(graph, coordinates, dense(pooled.vectors))
+    squares = squared_distances(graph, coordinates, dense(pooled.vectors))
     squares = graph.add("Reshape", squares, [-1, *committee.log_coefficients.shape])
     exponents = graph.add("Sub", committee.log_coefficients, graph.add("Mul", squares, pooled.kernel.gamma))
     log_sums = graph.add("ReduceLogSumExp", exponents, axes=[2], keepdims=0)
@@ -86,7 +86,7 @@ def kernel_values(graph: Graph, X: str, kernel: Kernel, vectors: Floats) -> str:
         return graph.add("Max", graph.add("Mul", distances, -kernel.gamma), LOWEST_EXPONENT)
 
     def distances() -> str:
-        return graph.add("Sqrt", graph.add("Max", _squared_distances(graph, X, vectors), 0.0))
+        return graph.add("Sqrt", graph.add("Max", squared_distances(graph, X, vectors), 0.0))
 
     match kernel.name:
         case "linear":
@@ -95,7 +95,7 @@ def kernel_values(graph: Graph, X: str, kernel: Kernel, vectors: Floats) -> str:
             products = graph.add("Add", graph.add("MatMul", X, kernel.gamma * vectors.T), kernel.coef0)
             return graph.add("Pow", products, float(kernel.degree))
         case "rbf":
-            return graph.add("Exp", exponents(_squared_distances(graph, X, vectors)))
+            return graph.add("Exp", exponents(squared_distances(graph, X, vectors)))
         case "laplace":
             return graph.add("Exp", exponents(distances()))
         case "matern":
@@ -105,7 +105,7 @@ def kernel_values(graph: Graph, X: str, kernel: Kernel, vectors: Floats) -> str:
     raise NotImplementedError(f"the kernel {kernel.name!r} has no ONNX form")
 
 
-def _squared_distances(graph: Graph, X: str, vectors: Floats) -> str:
+def squared_distances(graph: Graph, X: str, vectors: Floats) -> str:
     centre = vectors.sum(axis=0) / max(len(vectors), 1)  # distances lose fewer digits near the origin
     X = graph.add("Sub", X, centre)
     vectors = vectors - centre

@@ -14,6 +14,7 @@ from app.tasks.answerer import Extras
 
 _OPSETS = {"": 17, "ai.onnx.ml": 3}
 _IR_VERSION = 8
+_TYPES = {"label": TensorProto.STRING, "labels": TensorProto.BOOL, "sure": TensorProto.BOOL}
 
 
 def to_onnx(model: Model, name: str, version: int = 1, probabilities: bool = False) -> bytes:
@@ -22,14 +23,15 @@ def to_onnx(model: Model, name: str, version: int = 1, probabilities: bool = Fal
     encoder = model.encoder
     graph = Graph({*model.answerer.fields} | ({"probabilities"} if probabilities else set()))
     inputs, X = add_inputs(graph, encoder, model.machine)
-    add_outputs(graph, model.task, X, add_decisions(graph, X, model.machine), extras)
+    add_outputs(graph, model, X, add_decisions(graph, X, model.machine), extras)
     outputs = [
-        helper.make_tensor_value_info(output, TensorProto.STRING if output == "label" else TensorProto.DOUBLE, ["rows"])
-        for output in model.answerer.fields
+        helper.make_tensor_value_info(
+            output,
+            _TYPES.get(output, TensorProto.DOUBLE),
+            ["rows", len(model.task.labels)] if output in ("labels", "probabilities") else ["rows"],
+        )
+        for output in (*model.answerer.fields, *["probabilities"] * probabilities)
     ]
-    if probabilities:
-        shape: list[str | int] = ["rows", len(model.task.labels)]
-        outputs.append(helper.make_tensor_value_info("probabilities", TensorProto.DOUBLE, shape))
     exported = helper.make_model(
         helper.make_graph(graph.nodes, name, inputs, outputs, graph.constants),
         opset_imports=[helper.make_opsetid(*opset) for opset in _OPSETS.items()],

@@ -6,20 +6,33 @@ from typing import Any
 import numpy as np
 
 from app.codes.errors import Errors
-from app.export.classification import add_class_outputs
+from app.export.classification import add_class_outputs, logistic
 from app.export.graph import Graph
+from app.export.sure import add_sure_output
+from app.model.model import Model
 from app.tasks.anomaly.answerer import MIN_DENSITY
 from app.tasks.anomaly.record import Anomaly
 from app.tasks.answerer import Extras
+from app.tasks.classification.record import Classification
+from app.tasks.multilabel.record import Multilabel
 from app.tasks.regression.record import Regression
-from app.tasks.task import Task
 
 
-def add_outputs(graph: Graph, task: Task, X: str, decisions: str, extras: Extras) -> None:
+def add_outputs(graph: Graph, model: Model, X: str, decisions: str, extras: Extras) -> None:
     """Add a graph output for each of the answerer's `fields`, and for `probabilities` if they are asked for."""
+    task = model.task
     if task.name not in _OUTPUTS:
         raise Errors.not_exportable(f"ONNX cannot answer for task={task.name} as the service does.", options=["task"])
-    _OUTPUTS[task.name](task, graph, X, decisions, extras)
+    winners = _OUTPUTS[task.name](task, graph, X, decisions, extras)
+    if isinstance(task, Classification) and task.sure_precision and winners:
+        add_sure_output(task, model.encoder, graph, X, decisions, winners)
+
+
+def _multilabel(task: Multilabel, graph: Graph, X: str, decisions: str, extras: Extras) -> None:
+    graph.add("GreaterOrEqual", decisions, task.cuts, output="labels")
+    if extras.probabilities and task.sigmoids is not None:
+        logits = graph.add("Add", graph.add("Mul", decisions, task.sigmoids[:, 0]), task.sigmoids[:, 1])
+        graph.add("Identity", logistic(graph, logits), output="probabilities")
 
 
 def _regression(task: Regression, graph: Graph, X: str, decisions: str, extras: Extras) -> None:
@@ -49,8 +62,9 @@ def _anomaly(task: Anomaly, graph: Graph, X: str, decisions: str, extras: Extras
     graph.add("Gather", np.array(task.labels, dtype=object), is_normal, output="label")
 
 
-_OUTPUTS: dict[str, Callable[[Any, Graph, str, str, Extras], None]] = {
+_OUTPUTS: dict[str, Callable[[Any, Graph, str, str, Extras], str | None]] = {
     "classification": add_class_outputs,
+    "multilabel": _multilabel,
     "regression": _regression,
     "anomaly": _anomaly,
 }

@@ -1,7 +1,7 @@
 """The drift baseline: histograms of the training rows' columns and of their predictions.
 
 Every column has a bin for gaps, one for unseen values, and then its own: a category's values, or ranges of a number.
-The predictions are one more column, the last. All bins stand in one flat array.
+The predictions come last, as one more column or several. All bins stand in one flat array.
 """
 
 from dataclasses import dataclass, replace
@@ -28,12 +28,14 @@ class Baseline:
     counts: Floats
 
     @classmethod
-    def of(cls, encoder: Encoder, rows: Rows, outputs: Floats, labels: list[str]) -> Self:
+    def of(cls, encoder: Encoder, rows: Rows, outputs: Floats, output_parts: list[list[str]]) -> Self:
         """Choose the bins, and count some rows and their predictions. `outputs` are the latter's `drift_values`."""
         inputs = drift_inputs(encoder, rows)
-        category_counts = list(map(len, bin_names(encoder, labels)))
+        outputs = outputs.reshape(len(outputs), -1)
+        category_counts = list(map(len, bin_names(encoder, output_parts)))
         column_edges = [
-            np.empty(0) if count else _edges(v) for count, v in zip(category_counts, [*inputs.T, outputs], strict=True)
+            np.empty(0) if count else _edges(v)
+            for count, v in zip(category_counts, [*inputs.T, *outputs.T], strict=True)
         ]
         edges = np.full((len(column_edges), max(map(len, column_edges))), _NO_EDGE)
         for padded, unpadded in zip(edges, column_edges, strict=True):
@@ -45,7 +47,7 @@ class Baseline:
             ]
         )
         empty = cls(edges, sizes, np.zeros(sizes.sum()))
-        return replace(empty, counts=empty.count(inputs, 0) + empty.count(outputs[:, None], len(column_edges) - 1))
+        return replace(empty, counts=empty.count(inputs, 0) + empty.count(outputs, inputs.shape[1]))
 
     @cached_property
     def starts(self) -> Ints:
@@ -72,9 +74,9 @@ class Baseline:
         return replace(self, counts=counts)
 
 
-def bin_names(encoder: Encoder, labels: list[str]) -> list[list[str]]:
+def bin_names(encoder: Encoder, output_parts: list[list[str]]) -> list[list[str]]:
     """For each of the baseline's columns, what its own bins stand for, or nothing if they are ranges."""
-    return [*(names for feature in encoder.features[:MAX_COLUMNS] for names in feature.drift_parts), labels]
+    return [*(names for feature in encoder.features[:MAX_COLUMNS] for names in feature.drift_parts), *output_parts]
 
 
 def drift_inputs(encoder: Encoder, rows: Rows) -> Floats:

@@ -13,8 +13,8 @@ from app.columns.encoder import Encoder, Rows
 from app.model.baseline import Baseline
 from app.schemas import Facts, Measured, Scores
 from app.svm.machine import Machine, rows_per_block
-from app.tasks.answerer import Answerer, Answers, Extras, RowBlock
-from app.tasks.metrics import Results
+from app.tasks.answerer import Answerer, Answers, Attribution, Extras, RowBlock
+from app.tasks.metrics import Results, subset
 from app.tasks.registry import answerer_of, results_of
 from app.tasks.target import Targets
 from app.tasks.task import Task
@@ -77,8 +77,19 @@ class Model:
 
     def _explanation(self, rows: Rows, block: RowBlock) -> Answers:
         X = dense(block.X)
-        base, by_term, against = self.answerer.explain(self.machine, X, block.decisions, self.term_means)
+        answers = self._explained(rows, X, self.answerer.explain(self.machine, X, block.decisions, self.term_means))
+        if "explained_label" in answers:
+            answers["others"] = np.fromiter(([] for _ in X), object, len(X))
+        for some, attribution in self.answerer.explain_further(self.machine, X, block.decisions, self.term_means):
+            further = self._explained(rows.take(some), X[some], attribution)
+            for place, row in enumerate(some):
+                answers["others"][row].append(subset(further, slice(place, place + 1)))
+        return answers
+
+    def _explained(self, rows: Rows, X: Floats, attribution: Attribution) -> Answers:
+        base, by_term, against, about = attribution
         answers: Answers = {"base": base, "contributions": np.add.reduceat(by_term, self.encoder.input_starts, axis=1)}
+        answers |= {f"explained_{name}": values for name, values in (about or {}).items()}
         if against is not None:
             answers["against"] = against
         if self.encoder.has_vocabulary:
@@ -94,7 +105,7 @@ class Model:
             for k, cells in rows.cells_by_feature.items()
         }
 
-    def results(self, rows: Rows, y: Targets) -> Iterator[Results]:
+    def results(self, rows: Rows, y: Targets, with_confidence: bool = False) -> Iterator[Results]:
         """The answers beside their true targets, a block of rows at a time."""
         step = self.block_rows(Extras())
         for at in range(0, len(rows), step):
@@ -102,7 +113,7 @@ class Model:
             with np.errstate(all="ignore"):
                 block = self.decide(rows.take(span))
                 np.nan_to_num(block.decisions, copy=False, posinf=1e150, neginf=-1e150)
-                yield results_of(self.task, block, y[span])
+                yield results_of(self.task, block, y[span], with_confidence)
 
     def outcome(self) -> dict[str, Any]:
         """The task, the metric's name, and its value on the held-out rows."""

@@ -1,15 +1,18 @@
-"""Moving a two-class model's threshold, with no refit."""
+"""Moving a classifier's threshold, or its cut between sure and unsure answers, with no refit."""
 
 from dataclasses import replace
 
 import numpy as np
 
 from app.arrays import Floats, Ints
+from app.codes.errors import Errors
 from app.codes.warnings import Warnings
 from app.model.model import Model
-from app.options import Goal
+from app.options import THRESHOLD_GOALS, Goal
+from app.schemas import Notice, Scores
 from app.tasks.answerer import Extras, RowBlock
 from app.tasks.classification.record import Classification
+from app.tasks.classification.sure import UNFAMILIAR
 from app.tasks.classification.threshold import check_not_flat
 from app.tasks.classification.trainer import GOAL_METRIC
 from app.tasks.metrics import Results, Tally
@@ -25,9 +28,17 @@ _OUTDATED_CHOICES = ("It says ", "It is judged by ")  # the sentences of auto=tr
 
 
 def with_threshold(model: Model, goal: Goal) -> Model:
+    """What the goal does not name stays: a sure cut keeps its precision under a new threshold."""
+    if goal.goals:
+        model = _with_goal(model, goal)
+    precision = goal.sure_precision or model.task.operating_point.get("sure_precision")
+    return _with_sure_cut(model, precision, is_asked=bool(goal.sure_precision)) if precision else model
+
+
+def _with_goal(model: Model, goal: Goal) -> Model:
     task = trainer_of(model.task).with_goal(goal)
     assert isinstance(task, Classification)
-    goal_options = dict.fromkeys(Goal.model_fields) | {name: getattr(goal, name) for name in goal.goals}
+    goal_options = {name: getattr(goal, name) for name in THRESHOLD_GOALS}
     facts = model.facts.model_copy(deep=True)
     if "metric" not in facts.given:
         task = task.model_copy(update={"metric": GOAL_METRIC})  # as if it had been trained for the goal
@@ -50,12 +61,35 @@ def with_threshold(model: Model, goal: Goal) -> Model:
     scores, y, groups = model.held_out_scores.T
     reporter = reporter_of(task)
     tally = Tally(reporter.totals)
-    tally.add(results_of(task, _block_of(scores), y))
+    results = results_of(task, _block_of(scores), y, with_confidence=True)
+    if task.sureness and task.sureness.held_out is not None:
+        results["confidence"][task.sureness.held_out[:, 0] == UNFAMILIAR] = UNFAMILIAR
+    tally.add(results)
     report = reporter.report(tally, [], None if groups.max() < 0 else groups.astype(np.intp))
     report.scored_fit = model.held_out.scored_fit
     facts.warnings += report.warnings
     report.warnings += [notice for notice in model.held_out.warnings if notice.code not in _OUTDATED]
-    return replace(moved, held_out=report)
+    return replace(moved, task=with_held_out_confidences(task, results), held_out=report)
+
+
+def _with_sure_cut(model: Model, precision: float, is_asked: bool) -> Model:
+    task = trainer_of(model.task).with_sure_cut(precision)
+    assert isinstance(task, Classification) and task.sureness is not None
+    if task.sureness.shortfall and is_asked:
+        raise Errors.goal_unreachable(task.sureness.shortfall, options=["sure_precision"])
+    facts = model.facts.model_copy(deep=True)
+    facts.options["sure_precision"] = facts.given["sure_precision"] = precision
+    facts.warnings = [notice for notice in facts.warnings if notice.code != Warnings.never_sure.name]
+    facts.warnings += never_sure_notices(task)
+    report = model.held_out and model.held_out.model_copy()
+    if isinstance(report, Scores) and task.sureness.held_out is not None:
+        task.sureness.add_to(report, *task.sureness.held_out.T)
+    return replace(model, task=task, facts=facts, held_out=report)
+
+
+def never_sure_notices(task: Task) -> list[Notice]:
+    shortfall = task.sureness.shortfall if isinstance(task, Classification) and task.sureness else None
+    return [Warnings.never_sure(f"No answer will be sure. {shortfall}")] if shortfall else []
 
 
 def scores_to_keep(task: Task, results: Results, groups: Ints | None) -> Floats | None:
@@ -64,7 +98,19 @@ def scores_to_keep(task: Task, results: Results, groups: Ints | None) -> Floats 
         return None
     count = len(results["truth"])
     group_codes = np.full(count, -1) if groups is None else groups
-    return np.column_stack([results["score"], results["truth"], group_codes])[:: 1 + count // _MAX_KEPT].astype(float)
+    return _thinned(np.column_stack([results["score"], results["truth"], group_codes]))
+
+
+def with_held_out_confidences(task: Task, results: Results) -> Task:
+    """The task with what a report on another sure cut needs of those same rows."""
+    if not isinstance(task, Classification) or task.sureness is None:
+        return task
+    rows = _thinned(np.column_stack([results["confidence"], results["truth"] == results["label"]]))
+    return task.model_copy(update={"sureness": task.sureness.model_copy(update={"held_out": rows})})
+
+
+def _thinned(rows: Floats) -> Floats:
+    return rows[:: 1 + (len(rows) - 1) // _MAX_KEPT].astype(float)
 
 
 def _block_of(scores: Floats) -> RowBlock:

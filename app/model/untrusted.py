@@ -1,7 +1,7 @@
 """Reading an uploaded model file, which cannot be trusted: its sizes, values and shapes are checked, then it is run."""
 
 import zipfile
-from dataclasses import is_dataclass
+from dataclasses import is_dataclass, replace
 from typing import IO, Any
 
 import numpy as np
@@ -111,7 +111,7 @@ def _check_shapes(model: Model) -> None:
     _require(are_two_class_scores(model.held_out_scores), "wrong scores")
     if baseline := model.baseline:
         _require(baseline.counts.shape == (baseline.sizes.sum(),), "the drift counts do not fit their bins")
-        names = bin_names(encoder, labels)
+        names = bin_names(encoder, model.answerer.drift_parts)
         _require(len(names) == len(baseline.sizes), "the drift bins do not fit the columns")
         for size, own_names in zip(baseline.sizes, names, strict=True):
             _require(
@@ -185,7 +185,7 @@ def _try_out(model: Model) -> None:
     if any(isinstance(feature, Text) and feature.encoder for feature in encoder.features):
         return  # its pretrained encoder may be installed later
     rows = encoder.typical_row()
-    answers = model.answer(rows, model.answerer.report_extras)
+    answers = model.answer(rows, replace(model.answerer.report_extras, confidence=True))
     _require(np.isfinite(answers[model.answerer.score_field]).all(), "it gives no answer for a typical row")
     model.answer(rows, Extras(explain=True))
     if model.baseline:

@@ -78,7 +78,7 @@ def _shifts(model: Model, baseline: Baseline, counts: DriftCounts) -> list[Shift
     wordings = [
         [_Wording(own.name, names, own.drift_noun, own.unseen_noun) for names in own.drift_parts] for own in features
     ]
-    wordings.append([_Wording("predictions", model.task.labels)])
+    wordings.append([_Wording("predictions", names) for names in model.answerer.drift_parts])
     before = np.split(baseline.counts, baseline.starts[1:])
     now = np.split(counts.bins, baseline.starts[1:])
     histograms = zip(baseline.edges, before, now, strict=True)

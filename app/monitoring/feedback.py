@@ -51,7 +51,8 @@ def read_labels(
 
 def _places(model: Model, names: list[str], options: FeedbackOptions) -> tuple[int, int]:
     """Of the ids and of the labels."""
-    usual = [name for name in ("label", "value") if match_names([name], model.encoder.names) == [None]]
+    usual = ["label", "value", *["labels"] * target_of(model.task).takes_lists]
+    usual = [name for name in usual if match_names([name], model.encoder.names) == [None]]
     wanted = [options.target] if options.target else [*usual, model.facts.target]
     (id_place,) = match_names([options.id_column], names)
     found = sorted({place for name in wanted if (place := match_names([name], names)[0]) is not None} - {id_place})

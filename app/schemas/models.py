@@ -115,6 +115,8 @@ class Description(Facts, Outcome, Versioned):
     pairs: list[tuple[str, str]] = Field(description="The classes that each row of W and b divides.")
     positive: str | None = None
     threshold: float | None = None
+    thresholds: dict[str, float] | None = omitted_if_none()  # with several labels: each one's, as a probability
+    sure_precision: float | None = omitted_if_none()
     importance: list[Importance] = []
     top_terms: dict[str, list[Term]] | None = omitted_if_none()
     terms: list[str] | None = omitted_if_none()

@@ -38,6 +38,14 @@ class CurvePoint(BaseModel):
     false_positive_rate: float
 
 
+class SurePoint(BaseModel):
+    """What one cut would answer, and get right."""
+
+    sure_precision: float = Field(description="The value that chooses about this cut.")
+    sure_share: float
+    sure_accuracy: float
+
+
 class ReliabilityBin(BaseModel):
     predicted: float = Field(description="The mean probability: of `positive`, or with more classes of the label.")
     observed: float
@@ -87,6 +95,19 @@ class Scores(Measured):
     log_loss: float | None = omitted_if_none()
     brier: float | None = omitted_if_none()
     reliability: list[ReliabilityBin] | None = omitted_if_none()
+    sure_precision: float | None = omitted_if_none()
+    sure_share: float | None = omitted_if_none()
+    sure_accuracy: float | None = omitted_if_none()
+    sure_curve: list[SurePoint] | None = omitted_if_none()
+
+
+class MultilabelScores(Measured):
+    task: Literal["multilabel"] = "multilabel"
+    micro_f1: float
+    macro_f1: float = Field(description="Over the labels that these rows have or are given.")
+    exact_match: float = Field(description="The share of rows that get just their own labels.")
+    classes: list[str]
+    per_class: dict[str, ClassScore]
 
 
 class Residual(BaseModel):
@@ -120,6 +141,10 @@ class Report(Scores, Versioned):
     pass
 
 
+class MultilabelReport(MultilabelScores, Versioned):
+    pass
+
+
 class RegressionReport(RegressionScores, Versioned):
     pass
 
@@ -128,4 +153,4 @@ class AnomalyReport(AnomalyScores, Versioned):
     pass
 
 
-AnyReport = Report | RegressionReport | AnomalyReport
+AnyReport = Report | MultilabelReport | RegressionReport | AnomalyReport

@@ -1,29 +1,51 @@
 """A model's answers in the shapes that callers get: JSON rows, and the columns added to a table."""
 
+from itertools import compress
 from typing import Any
 
 import numpy as np
 import orjson
 from numpy.typing import NDArray
 
+from app.arrays import Flags
 from app.model.model import Model
 from app.tasks.answerer import Answers
 
-_EXPLANATION_FIELDS = ("base", "contributions", "against", "words")
+_EXPLANATION_FIELDS = ("explained_label", "explained_score", "base", "contributions", "against", "words", "others")
 
 
 def json_rows(model: Model, answers: Answers) -> list[dict[str, Any]]:
-    labels = model.task.labels
-    fields = {name: values.tolist() for name, values in answers.items() if name != "contributions"}
-    for name in fields.keys() & {"label", "against"}:
-        fields[name] = [labels[code] for code in fields[name]]
-    if "probabilities" in fields:
-        fields["probabilities"] = [dict(zip(labels, row, strict=True)) for row in fields["probabilities"]]
+    fields = {name: _json_values(model, answers, name) for name in answers if not name.startswith("_")}
     if "base" in fields:
-        fields["contributions"] = [_by_input(model, row) for row in answers["contributions"]]
-        parts = {name: fields.pop(name) for name in _EXPLANATION_FIELDS if name in fields}
+        parts = {name.removeprefix("explained_"): fields.pop(name) for name in _EXPLANATION_FIELDS if name in fields}
         fields["explanation"] = [dict(zip(parts, row, strict=True)) for row in zip(*parts.values(), strict=True)]
     return [dict(zip(fields, row, strict=True)) for row in zip(*fields.values(), strict=True)]
+
+
+def _json_values(model: Model, answers: Answers, name: str) -> list[Any]:
+    """One field of each row."""
+    labels = model.task.labels
+    values = answers[name]
+    match name:
+        case "label" | "against" | "explained_label":
+            return [labels[code] for code in values.tolist()]
+        case "labels":
+            return [list(compress(labels, row)) for row in values.tolist()]
+        case "probabilities":
+            return [dict(zip(labels, row, strict=True)) for row in values.tolist()]
+        case "top":
+            rows = map(zip, values.tolist(), answers["_top_probabilities"].tolist())
+            return [[{"label": labels[code], "probability": share} for code, share in row] for row in rows]
+        case "contributions":
+            return [_by_input(model, row) for row in values]
+        case "others":
+            return [[json_rows(model, other)[0]["explanation"] for other in row] for row in values]
+    return list(values.tolist())
+
+
+def joined_labels(model: Model, flags: Flags) -> list[str]:
+    """Each row's labels as one text, written as those of training were."""
+    return [model.task.joined_labels(list(compress(model.task.labels, row))) for row in flags.tolist()]
 
 
 def _by_input(model: Model, contributions: NDArray[Any]) -> dict[str, float]:
@@ -60,9 +82,16 @@ def json_text(model: Model, answers: Answers) -> bytes:
 
 def table_columns(model: Model, answers: Answers) -> dict[str, NDArray[Any]]:
     """The columns to add to a scored table, by name. `predicted_label` holds indices into the task's labels."""
+    labels = np.array(model.task.labels, dtype=object)
     columns: dict[str, NDArray[Any]] = {}
     for name, values in answers.items():
-        if name == "probabilities":
+        if name == "labels":
+            columns["predicted_labels"] = np.array(joined_labels(model, values), dtype=object)
+        elif name == "top":
+            columns |= {f"top_{place}": labels[codes] for place, codes in enumerate(values.T, 1)}
+        elif name == "explained_label":
+            columns["explanation_label"] = labels[values]
+        elif name == "probabilities":
             columns |= {
                 f"probability_{label}": probabilities
                 for label, probabilities in zip(model.task.labels, values.T, strict=True)
@@ -78,7 +107,7 @@ def table_columns(model: Model, answers: Answers) -> dict[str, NDArray[Any]]:
             }
         elif name == "words":
             columns["explanation_words"] = np.array(list(map(_words_as_text, values)), dtype=object)
-        elif name != "against":
+        elif name not in _EXPLANATION_FIELDS and not name.startswith("_"):
             columns[f"predicted_{name}"] = values
     return columns
 

@@ -89,7 +89,9 @@ class ScoredFile:
                         warnings[row] = f"{warnings.get(row, '')} {model.answerer.doubt_phrase}".strip()
                 outputs.append(answers[model.answerer.prediction_field])
                 added: dict[str, Any] = {
-                    name: pa.array(values, mask=is_failed if is_failed.any() else None)
+                    name: pa.array(
+                        values, pa.string() if values.dtype == object else None, is_failed if is_failed.any() else None
+                    )
                     for name, values in table_columns(model, answers).items()
                 }
                 if "predicted_label" in added:

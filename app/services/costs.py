@@ -6,6 +6,7 @@ from typing import IO
 from app.model.model import Model
 from app.svm.blend import Blend
 from app.tasks.answerer import Extras
+from app.tasks.classification.familiarity import MAX_EXAMPLES
 
 _SECONDS_PER_MULTIPLY = 1e-9
 _SECONDS_PER_BYTE = 1.5e-8  # to parse a byte of the body
@@ -23,6 +24,7 @@ class RowCosts:
         terms = len(encoder.features) if encoder.is_sparse else encoder.width
         if isinstance(model.machine, Blend):
             terms = model.machine.projection.shape[1]
+        comparisons += MAX_EXAMPLES if "sure" in model.answerer.fields else 0
         classes = len(model.task.labels)
         self._bytes_per_row = _BYTES_PER_CELL * len(encoder.features)
         self._answering = _SECONDS_PER_MULTIPLY * comparisons * terms
@@ -38,7 +40,8 @@ class RowCosts:
 
     def seconds(self, size: float, extras: Extras) -> float:
         """The estimated time to answer a body of `size` bytes."""
-        per_row = self._answering + extras.probabilities * self._probabilities + extras.explain * self._explaining
+        per_row = self._answering + extras.explain * self._explaining
+        per_row += self._probabilities if extras.probabilities or extras.top else 0.0
         return per_row * (1 + size / self._bytes_per_row) + self._per_byte * size
 
 

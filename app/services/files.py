@@ -11,7 +11,7 @@ from app.model.drift_counts import DriftCounts
 from app.model.model import Model
 from app.monitoring import drift
 from app.options import ColumnOptions, FeedbackOptions, LabelOptions, ReadOptions, ScoringOptions
-from app.schemas import Drift, Notice, Preview
+from app.schemas import Drift, Notice, Pick, Picks, Preview
 from app.services.served import ServedModel
 from app.settings import MB, TableLimits
 from app.tasks.answerer import Extras
@@ -72,6 +72,22 @@ def drift_of(
     if reader.failed:
         report.detail += f" That leaves out {counted(reader.failed, 'row')} that cannot be read. {reader.first_failure}"
     return report
+
+
+def rows_to_label(
+    served: ServedModel,
+    file: IO[bytes],
+    options: ReadOptions,
+    limit: int,
+    limits: TableLimits,
+    cancellation: Cancellation,
+) -> Picks:
+    from app.scoring import opening, picking
+
+    rows, checked, notices = picking.pick_rows(
+        opening.open_for(served.model, file, options, limits, cancellation), limit
+    )
+    return Picks(**served.identity, items=[Pick(row=row + 1) for row in rows], checked=checked, warnings=notices)
 
 
 def unsuitable_read_options(model: Model, file: IO[bytes], options: ReadOptions, limits: TableLimits) -> set[str]:

@@ -139,6 +139,7 @@ def _predict_batch(
     extras = options.extras
     model.answerer.check_supports(extras)
     figures = extras.probabilities * len(model.task.labels) + extras.explain * min(len(model.encoder.inputs), 25_000)
+    figures += 2 * (extras.top or 0)
     if len(rows) * figures > _MAX_FIGURES:
         raise Errors.batch_too_large(f"The reply would hold over {_MAX_FIGURES:,} figures. Send a CSV instead.")
     input_warnings = InputWarnings(model.encoder)

@@ -6,7 +6,7 @@ from app.cells.names import match_names
 from app.errors import NotFound
 from app.jobs.ledger import Ledger
 from app.model.model import Model
-from app.options import Goal, TrainOptions, joined_list, split_list
+from app.options import THRESHOLD_GOALS, TrainOptions, joined_list, split_list
 from app.services import files
 from app.services.models import ModelService
 from app.settings import TableLimits
@@ -29,7 +29,7 @@ def with_inherited(
         earlier = earlier | {
             k: v for k, v in asked.items() if k in TrainOptions.model_fields and _differs_from_default(k, v)
         }
-    replaced = _NOT_INHERITED | set(split_list(options.unset)) | (set(Goal.model_fields) if options.goals else set())
+    replaced = _NOT_INHERITED | set(split_list(options.unset)) | (set(THRESHOLD_GOALS) if options.goals else set())
     replaced |= files.unsuitable_read_options(served.model, file, options, limits)
     if options.features:
         replaced.add("ignore")

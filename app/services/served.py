@@ -5,14 +5,17 @@ from dataclasses import fields, is_dataclass
 from functools import cached_property
 from typing import Any
 
+from pydantic import BaseModel
+
 from app.codes.errors import Errors
 from app.model import plot, weights
 from app.model.model import Model
-from app.schemas import Importance, Plot, Term
+from app.schemas import Importance, Plot, Review, Suspect, Term
 from app.scoring.numbered_columns import row_reader_for
 from app.scoring.one_row import OneRow
 from app.services.costs import RowCosts
 from app.svm.machine import KernelMachine
+from app.tasks.registry import target_of
 
 # Estimated memory for names, statistics and look-up tables.
 _BYTES_PER_COLUMN = 2000
@@ -28,7 +31,7 @@ class ServedModel:
         self.one_row = OneRow.of(model)
         self.used_at = time.monotonic()
         encoder = model.encoder
-        arrays = [model.machine, model.sample, model.trained_on, model.held_out_scores]
+        arrays = [model.machine, model.sample, model.trained_on, model.held_out_scores, model.task]
         self.size = sum(map(_bytes_in, arrays)) + _BYTES_PER_COLUMN * (len(model.columns) + 10)
         self.size += _BYTES_PER_TERM * encoder.width
         self.costs = RowCosts(model)
@@ -52,6 +55,22 @@ class ServedModel:
             )
         return self.identity | self.model.held_out.model_dump()
 
+    def review(self, limit: int, offset: int) -> Review:
+        task = self.model.task
+        if task.suspects is None:
+            if not target_of(task).is_required:
+                raise Errors.no_labels(f"This model's task is {task.name}, so it was trained on no labels.")
+            raise Errors.no_out_of_fold_scores(
+                "This version kept no out-of-fold answers. Train it again, with calibrate=true and 20 rows or more."
+            )
+        kept = task.suspects
+        rows = zip(kept.rows.tolist(), kept.labels, kept.suggested, kept.confidences.tolist(), strict=True)
+        items = [
+            Suspect(row=row + 1, label=label, suggested=suggested, confidence=confidence)
+            for row, label, suggested, confidence in list(rows)[offset : offset + limit]
+        ]
+        return Review(**self.identity, items=items, total=len(kept.labels), checked=kept.checked)
+
     def plot(self, first: str | None, second: str | None) -> Plot:
         return Plot(**self.identity, **plot.project(self.model, first, second))
 
@@ -59,6 +78,8 @@ class ServedModel:
 def _bytes_in(part: Any) -> int:
     if isinstance(part, list):
         return sum(map(_bytes_in, part))
+    if isinstance(part, BaseModel):
+        return _bytes_in([value for _, value in part if not isinstance(value, list)])
     if is_dataclass(part):
         # A kernel machine caches a copy of its vectors for computing distances.
         cached = [part.vectors] if isinstance(part, KernelMachine) else []

@@ -198,9 +198,9 @@ def _solve_all(
 def _solve_squared(
     X: Matrix, problems: Problems, config: SolverConfig, progress: Progress, start: Fit | None
 ) -> tuple[list[Solution], Floats | None]:
-    """As `_solve_all`. Problems of the same rows are solved together."""
+    """As `_solve_all`. Problems of the same rows and costs are solved together."""
     numbers = list(range(problems.count))
-    groups = [numbers] if problems.classes is None else [[number] for number in numbers]
+    groups = [numbers] if problems.classes is None and problems.share_costs else [[number] for number in numbers]
     solutions = []
     weights: list[Floats] = []
     for place, group in enumerate(groups):

@@ -44,7 +44,8 @@ class Problems:
     classes: Ints | None = None  # each row's class, if the outputs are the class pairs
     n_classes: int = 1
     costs: Floats | None = None  # each row's C, if the outputs are the class pairs
-    is_squared: bool = False  # if so, problems of the same rows must have the same C
+    is_squared: bool = False
+    share_costs: bool = True  # whether problems of the same rows have the same C
 
 
 def class_problems(codes: Ints, n_classes: int, C: Floats, against_rest: bool = False) -> Problems:

@@ -1,7 +1,7 @@
 """The part of a task that turns decision values into answers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
@@ -14,7 +14,8 @@ from app.schemas import Notice
 from app.svm.machine import Machine
 from app.tasks.task import TaskPart, TaskT
 
-# A reply's fields by name, each an array whose first axis is the rows. `label` holds indices into `Task.labels`.
+# A reply's fields by name, each an array whose first axis is the rows. `label` and `top` hold indices into
+# `Task.labels`, and `labels` a flag for each. A field whose name begins with _ is not shown.
 Answers = dict[str, NDArray[Any]]
 # One row's answer from its decision values, without NumPy. None if the row needs the general way.
 RowAnswerer = Callable[[list[float]], dict[str, Any] | None]
@@ -27,6 +28,8 @@ class Extras:
     probabilities: bool = False
     explain: bool = False
     interval: float | None = None
+    top: int | None = None
+    confidence: bool = False  # what decides whether an answer is sure; only reports ask for it
 
 
 class RowBlock(NamedTuple):
@@ -43,6 +46,7 @@ class Attribution(NamedTuple):
     base: Floats
     contributions: Floats  # rows x terms
     against: Ints | None = None  # the label that a lower score favours
+    about: Answers | None = None  # with several labels: the one that is explained, and its score
 
 
 class Answerer(TaskPart[TaskT], ABC):
@@ -77,9 +81,10 @@ class Answerer(TaskPart[TaskT], ABC):
     def check_supports(self, extras: Extras) -> None:
         """Raise an error if the caller asks for an extra that this model cannot give."""
         name = self.task.name
-        if extras.probabilities:
+        if extras.probabilities or extras.top:
+            option = "probabilities" if extras.probabilities else "top"
             raise Errors.invalid_option(
-                f"`probabilities` is for classification, and this model's task is {name}.", options=["probabilities"]
+                f"`{option}` is for classification, and this model's task is {name}.", options=[option]
             )
         if extras.interval is not None:
             raise Errors.invalid_option(
@@ -103,6 +108,37 @@ class Answerer(TaskPart[TaskT], ABC):
     def explain(self, machine: Machine, X: Floats, decisions: Floats, average: Floats) -> Attribution:
         return Attribution(*machine.explain(X, average, np.zeros(len(X), dtype=np.intp)))
 
+    def explain_further(
+        self, machine: Machine, X: Floats, decisions: Floats, average: Floats
+    ) -> Iterator[tuple[Ints, Attribution]]:
+        """For answers that have several labels: some rows, and the attribution of one more label of each."""
+        return iter(())
+
+    def uncertainties(self, block: RowBlock) -> Floats | None:
+        """Highest for the rows that are nearest to getting another answer. None for a quantity."""
+        return None
+
+    @property
+    def drift_parts(self) -> list[list[str]]:
+        """For each column of `drift_values`: what its codes stand for, or nothing if it holds measurements."""
+        return [self.task.labels]
+
     def drift_values(self, answers: Answers) -> Floats:
-        """The one number of each answer whose distribution is watched for drift."""
+        """The number of each answer whose distribution is watched for drift, or a column for each of `drift_parts`."""
         return np.asarray(answers[self.prediction_field], dtype=float)
+
+
+def check_calibrated(extras: Extras, is_calibrated: bool) -> None:
+    if (extras.probabilities or extras.top) and not is_calibrated:
+        raise Errors.not_calibrated(
+            "This version has no probabilities. Train it with calibrate=true.", options={"calibrate": "true"}
+        )
+
+
+def probability_fields(probabilities: Floats, extras: Extras) -> Answers:
+    """Those that were asked for."""
+    answers: Answers = {"probabilities": probabilities} if extras.probabilities else {}
+    if extras.top:
+        answers["top"] = np.argsort(-probabilities, axis=1, kind="stable")[:, : extras.top]
+        answers["_top_probabilities"] = np.take_along_axis(probabilities, answers["top"], axis=1)
+    return answers

@@ -5,6 +5,7 @@ from app.codes.warnings import Warnings
 from app.columns.column import Column
 from app.columns.exclusions import CONSTANT, EMPTY, default_exclusion
 from app.columns.kinds import kind_of
+from app.columns.tags import Tags
 from app.columns.time_like import is_time_like
 from app.errors import quoted
 from app.schemas import Notice
@@ -15,6 +16,13 @@ FEW = 10  # up to this many distinct values are plausible as classes, whatever t
 def is_usable(column: Column) -> bool:
     """Whether the column would be used as a feature by default."""
     return default_exclusion(column) is None and kind_of(column).opt_in_name is None
+
+
+def holds_label_lists(column: Column) -> bool:
+    """In a LIBSVM file, a comma in the label can mean nothing else."""
+    if column.batch.vectors() is not None:
+        return any("," in text for text in column.probe_texts)
+    return Tags.recognises(column)
 
 
 def could_be_label(column: Column, max_classes: int) -> bool:

@@ -1,6 +1,6 @@
 """The tasks: each one's parts and the options that it takes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from app.codes.errors import Errors
@@ -18,6 +18,11 @@ from app.tasks.classification.reporter import ClassReporter
 from app.tasks.classification.target import ClassTarget
 from app.tasks.classification.trainer import ClassTrainer
 from app.tasks.metrics import Results
+from app.tasks.multilabel.answerer import MultilabelAnswerer
+from app.tasks.multilabel.record import Multilabel
+from app.tasks.multilabel.reporter import MultilabelReporter
+from app.tasks.multilabel.target import MultilabelTarget
+from app.tasks.multilabel.trainer import MultilabelTrainer
 from app.tasks.regression.answerer import RegressionAnswerer
 from app.tasks.regression.record import Regression
 from app.tasks.regression.reporter import RegressionReporter
@@ -48,6 +53,7 @@ TASKS = {
         Classification, ClassTarget, ClassTrainer, ClassAnswerer, ClassReporter,
         options=(
             "class_weight", "positive", "threshold", "min_recall", "min_precision", "loss", "tune", "C", "calibrate",
+            "sure_precision",
         ),
         metrics=("accuracy", "balanced_accuracy", "f1", "roc_auc", "average_precision", "log_loss"),
     ),
@@ -62,6 +68,11 @@ TASKS = {
         metrics=("roc_auc", "average_precision"),
         kernels=("rbf", "laplace"),  # with other kernels, a distant row can score as more normal
         detects_novelty=True,
+    ),
+    "multilabel": TaskType(
+        Multilabel, MultilabelTarget, MultilabelTrainer, MultilabelAnswerer, MultilabelReporter,
+        options=("class_weight", "loss", "tune", "C", "calibrate"),
+        metrics=("micro_f1", "macro_f1"),
     ),
 }  # fmt: skip
 
@@ -82,10 +93,11 @@ def reporter_of(task: Task) -> Reporter[Task]:
     return TASKS[task.name].reporter(task)
 
 
-def results_of(task: Task, block: RowBlock, y: Targets) -> Results:
+def results_of(task: Task, block: RowBlock, y: Targets, with_confidence: bool = False) -> Results:
     """Answer some rows, and compare the answers with their targets."""
     answerer = answerer_of(task)
-    return reporter_of(task).results(answerer.answer(block, answerer.report_extras), y)
+    extras = replace(answerer.report_extras, confidence=True) if with_confidence else answerer.report_extras
+    return reporter_of(task).results(answerer.answer(block, extras), y)
 
 
 def task_named(name: str) -> TaskType:

@@ -13,7 +13,7 @@ from app.columns.column import Column
 from app.columns.encoder import Encoder
 from app.errors import ServiceError, counted, in_sentence
 from app.options import ColumnOptions
-from app.schemas import Notice
+from app.schemas import Label, Notice
 from app.settings import TableLimits
 from app.tasks.task import TaskPart, TaskT
 
@@ -23,6 +23,7 @@ Targets = Floats
 
 class Target(TaskPart[TaskT], ABC):
     is_required: ClassVar[bool] = True  # whether training needs a target column
+    takes_lists: ClassVar[bool] = False  # whether feedback may be a JSON list
     may_have_totals_row: ClassVar[bool] = False  # whether to look for a row whose target is the sum of the others
 
     @classmethod
@@ -53,6 +54,14 @@ class Target(TaskPart[TaskT], ABC):
     def read_training(self, target: Column) -> tuple[Targets, list[Notice]]:
         y = self.read(target.cells, target.style, [])
         return y, training_skip_notices(target, rows_with_nan(y))
+
+    def left_out(self, target: Column, y: Targets) -> tuple[Ints, Targets]:
+        """The rows whose targets `read_training` took for mistakes, and those targets."""
+        return np.empty(0, dtype=np.intp), y[:0]
+
+    def shown(self, y: Targets) -> list[Label]:
+        """The targets as a reply gives them."""
+        return [self.classes[int(code)] for code in y] if self.classes else y.tolist()
 
     def feedback_texts(self, cells: list[Cell], decimal: str) -> list[str]:
         """A file's cells as texts that `read` will understand later, without that file's style."""

@@ -6,10 +6,31 @@ an `Answerer` and a `Reporter`. `registry.py` lists them for each task.
 
 from typing import Any, Generic, Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, model_validator
 
+from app.arrays import Floats, Ints
 from app.codes.unused_options import unused_notice
-from app.schemas import Notice
+from app.schemas import Label, Notice
+
+MAX_REVIEWED = 2000
+
+
+class Suspects(BaseModel):
+    """The training rows whose targets look most wrong, worst first, without their cells."""
+
+    model_config = ConfigDict(arbitrary_types_allowed=True)
+
+    rows: Ints  # in the table, from 0
+    labels: list[Label]
+    suggested: list[Label]
+    confidences: Floats
+    checked: int
+
+    @model_validator(mode="after")
+    def _equally_long(self) -> Self:
+        if not self.rows.shape == self.confidences.shape == (len(self.labels),) == (len(self.suggested),):
+            raise ValueError("the suspect rows are cut")
+        return self
 
 
 class Task(BaseModel):
@@ -19,6 +40,7 @@ class Task(BaseModel):
 
     name: str
     metric: str
+    suspects: Suspects | None = None
 
     @property
     def file_format(self) -> int:
@@ -29,6 +51,15 @@ class Task(BaseModel):
     def labels(self) -> list[str]:
         """The labels that its answers can have."""
         return []
+
+    @property
+    def has_one_label(self) -> bool:
+        """Whether each answer is one of its labels."""
+        return bool(self.labels)
+
+    def joined_labels(self, labels: list[str]) -> str:
+        """Several labels as one cell of a table."""
+        return ";".join(labels)
 
     @property
     def positive_label(self) -> str | None:
@@ -44,7 +75,7 @@ class Task(BaseModel):
 
     @property
     def operating_point(self) -> dict[str, Any]:
-        """The fields `positive` and `threshold` of a model's description."""
+        """The fields of a model's description on where it draws its lines."""
         return {"positive": None, "threshold": None}
 
     def has_valid_shapes(self, outputs: int, width: int) -> bool:

@@ -3,6 +3,8 @@
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar
 
+import numpy as np
+
 from app.arrays import Floats, Matrix
 from app.codes.errors import Errors
 from app.columns.encoder import Encoder
@@ -65,8 +67,13 @@ class Trainer(TaskPart[TaskT], ABC):
 
     @property
     def needs_calibration(self) -> bool:
+        """Whether even its plain answers need what `calibrate` learns."""
+        return self.is_tied_to_encoder
+
+    @property
+    def is_scored_calibrated(self) -> bool:
         """Whether its metric depends on what `calibrate` learns."""
-        return self.is_tied_to_encoder or self.task.metric == "log_loss"
+        return self.needs_calibration or self.task.metric == "log_loss"
 
     def without_extras(self) -> TaskT:
         """Once calibrated: the task for calibrate=false, with only what its plain answers need."""
@@ -81,6 +88,28 @@ class Trainer(TaskPart[TaskT], ABC):
 
     @abstractmethod
     def calibrate(self, inputs: Floats, y: Targets, weights: Floats | None, machine: Machine) -> TaskT: ...
+
+    def suspicions(self, inputs: Floats, y: Targets) -> tuple[Floats, Targets] | None:
+        """Once calibrated: how wrong each target looks, and the likelier one. None if the task cannot tell.
+
+        Above 0, a target is worth a look.
+        """
+        return None
+
+    def confidences(self, suspicions: Floats) -> Floats:
+        """From 0 to 1. Unless a task says otherwise, suspicions are log odds."""
+        return np.exp(-np.logaddexp(0, -suspicions))
+
+    def with_sure_cut(self, precision: float | None) -> TaskT:
+        """Once calibrated: the task with the cut above which so many answers are right."""
+        if precision:
+            detail = f"`sure_precision` is for classification, and this model's task is {self.task.name}."
+            raise Errors.invalid_option(detail, options=["sure_precision"])
+        return self.task
+
+    def knowing(self, encoder: Encoder, X: Matrix) -> TaskT:
+        """Once calibrated: the task with what it needs to tell rows that are unlike these training rows."""
+        return self.task
 
     def with_goal(self, goal: Goal) -> TaskT:
         """The task with the threshold that meets a goal."""

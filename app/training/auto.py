@@ -22,11 +22,13 @@ _LEAST_BUDGET = 60
 _MOST_BUDGET = 600
 _MAX_CLASSES_COMPARED = 10
 _MAX_CLASSES_WITH_TEXT = 30  # beyond this, one linear machine is both faster and better than a blend
+_TEXT_TOLERANCE = 1e-3  # a smaller gap doubles the time, and changes hardly an answer
 _OF_ONE_MACHINE = ("C", "gamma", "epsilon", "solver")
 _METRIC_REASONS = {
     "roc_auc": "it measures how well the rows are ranked, however rare a class is",
     "log_loss": "it rewards probabilities that are both sharp and right",
     "rmse": "it rewards predicting the mean",
+    "micro_f1": "it counts every label that is missed or wrongly given",
     "pinball": "it is lowest for the quantile",
     "average_precision": "it does not depend on the threshold",
     "balanced_accuracy": "the classes are weighted",
@@ -46,6 +48,8 @@ def why_one_machine(options: TrainOptions, data: Dataset) -> str | None:
         return f"`{fixed[0]}` was given"
     if options.metric == "mae":
         return "metric=mae asks for a median, which squared loss does not give"
+    if data.task.name == "multilabel" and options.changes("class_weight"):
+        return "`class_weight` was given"
     if _is_mainly_text(data):
         return "that suits text best"
     return None
@@ -75,6 +79,8 @@ def with_defaults(options: TrainOptions, data: Dataset) -> TrainOptions:
             _is_mainly_text(data) or options.solver in ("newton", "step-search") or options.given.get("tune") is False
         )
         chosen |= {"kernel": "linear" if is_linear else "auto", "tune": options.solver != "step-search"}
+    if _is_mainly_text(data):
+        chosen["tolerance"] = _TEXT_TOLERANCE
     if (wants_blend(options, data) and not options.quantile) or _wants_mean(options, data):
         chosen["loss"] = "squared"
     return TrainOptions.model_construct(options.model_fields_set, **dict(options) | chosen | options.given)
@@ -91,8 +97,11 @@ def with_codes_as_categories(data: Dataset, rows: RowSelection) -> Dataset:
     if TASKS[data.task.name].detects_novelty:
         return data
     y = data.y[rows.train]
-    targets = ranks(y)[:, None]
-    if data.task.labels:
+    if y.ndim > 1:
+        targets = y[:, np.argsort(-y.sum(axis=0), kind="stable")[:_MAX_CLASSES_COMPARED]]
+    elif not data.task.labels:
+        targets = ranks(y)[:, None]
+    else:
         commonest = np.argsort(-np.bincount(y.astype(np.intp)), kind="stable")
         targets = np.equal.outer(y, commonest[: min(len(commonest) - 1, _MAX_CLASSES_COMPARED)]) * 1.0
     codes = {
@@ -107,7 +116,8 @@ def reading_choices(data: Dataset, task: Task, options: TrainOptions) -> list[st
     """Sentences on the task, the columns and the metric."""
     sentences = []
     if data.target and data.task_reason:
-        what = f"one of {len(task.labels):,} classes" if task.labels else "a quantity"
+        what = f"one of {len(task.labels):,} classes" if task.has_one_label else f"any of {len(task.labels):,} labels"
+        what = what if task.labels else "a quantity"
         sentences.append(f"It predicts {data.target.name!r} as {what}, because {data.task_reason}.")
     by_use: dict[str, list[str]] = {}
     for column, kind in data.features.items():

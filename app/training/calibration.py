@@ -1,10 +1,11 @@
 """Gathering decisions on rows that their fit did not see, from which a task learns probabilities or intervals."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from app.arrays import Floats
+from app.arrays import Floats, Ints
 from app.errors import BadData
 from app.svm.certificate import Progress, part_of
 from app.svm.committee import Committee
@@ -23,7 +24,18 @@ _CROSS_PARTS = 4
 _TOLERANCE = 1e-3
 _WIDE_TOLERANCE = 1e-2  # for coordinate descent on wide rows, whose scores settle long before its gap does
 _FEW_ROWS = 500
+_MAX_ROWS_IN_ALL_FOLDS = 20_000
 _MAX_ROWS = 50_000  # of one fold
+
+
+class Unseen(NamedTuple):
+    """What calibrated a task: some rows of the table, and their `calibration_inputs` by fits that did not see them."""
+
+    rows: Ints
+    inputs: Floats
+
+
+Calibrated = tuple[Task, Unseen | None]
 
 
 def calibrate(
@@ -33,7 +45,7 @@ def calibrate(
     final: Fit,
     source: Source,
     progress: Progress,
-) -> Task:
+) -> Calibrated:
     task = candidate.task
     trainer = trainer_of(task)
     tolerance = _WIDE_TOLERANCE if final.solver == "coordinate" else _TOLERANCE
@@ -41,10 +53,13 @@ def calibrate(
     folds = sample.splitter.folds(3 * FOLDS if trainer.is_tied_to_encoder and len(sample.y) < _FEW_ROWS else FOLDS)
     if trainer.is_tied_to_encoder and isinstance(final.machine, KernelMachine | Committee):
         candidate = replace(candidate, gamma=final.machine.kernel.gamma)  # another width would shift all scores
+    # With a small C, a wrong label still looks wrong to the fit that learned it. With a large one it does not.
+    may_memorise = candidate.C > 1 or source.options.auto
+    wants_all_folds = may_memorise and len(sample.y) <= _MAX_ROWS_IN_ALL_FOLDS and not trainer.is_tied_to_encoder
     inputs: list[Floats] = []
     seen = np.empty(0, dtype=np.intp)
     for number, fold in enumerate(folds):
-        if not trainer.needs_more_calibration_rows(sample.y[seen]):
+        if not (wants_all_folds or trainer.needs_more_calibration_rows(sample.y[seen])):
             break
         test = fold.test[:: 1 + len(fold.test) // _MAX_ROWS]
         train = sample.take(fold.train)
@@ -61,7 +76,7 @@ def calibrate(
             break
         except BadData:
             continue  # step-search may find nothing on a fold
-        inputs += [_inputs_of(own.task, fit, held, source.values_of(held))]
+        inputs += [inputs_of(own.task, fit, held, source.values_of(held))]
         seen = np.append(seen, test)
     if not inputs and trainer.is_tied_to_encoder:
         return calibrated_on(task, final, sample)
@@ -70,12 +85,14 @@ def calibrate(
         block, y = next(decide_in_blocks(task, final, sample, source.values_of(sample)))
         inputs = [trainer.calibration_inputs(block, y)[:0]]
     weights = None if sample.weights is None else sample.weights[seen]
-    return trainer.calibrate(np.concatenate(inputs), sample.y[seen], weights, final.machine)
+    unseen = Unseen(sample.rows[seen], np.concatenate(inputs))
+    return trainer.calibrate(unseen.inputs, sample.y[seen], weights, final.machine), unseen
 
 
-def calibrated_on(task: Task, fit: Fit, sample: Sample, values: Floats | None = None) -> Task:
+def calibrated_on(task: Task, fit: Fit, sample: Sample, values: Floats | None = None) -> Calibrated:
     """From the decisions of one fit on one sample. `values` are its rows as they were read."""
-    return trainer_of(task).calibrate(_inputs_of(task, fit, sample, values), sample.y, sample.weights, fit.machine)
+    unseen = Unseen(sample.rows, inputs_of(task, fit, sample, values))
+    return trainer_of(task).calibrate(unseen.inputs, sample.y, sample.weights, fit.machine), unseen
 
 
 def cross_calibrated_results(task: Task, fit: Fit, sample: Sample) -> Results:
@@ -83,7 +100,7 @@ def cross_calibrated_results(task: Task, fit: Fit, sample: Sample) -> Results:
     groups = np.arange(len(sample.y)) if sample.splitter.groups is None else sample.splitter.groups
     _, members = np.unique(groups, return_inverse=True)
     parts = np.random.default_rng(0).permutation(members.max() + 1)[members] % _CROSS_PARTS
-    inputs = _inputs_of(task, fit, sample, None)
+    inputs = inputs_of(task, fit, sample, None)
     results = []
     for part in np.unique(parts):
         others = parts != part
@@ -93,6 +110,6 @@ def cross_calibrated_results(task: Task, fit: Fit, sample: Sample) -> Results:
     return subset(joined(results), np.argsort(np.argsort(parts, kind="stable")))
 
 
-def _inputs_of(task: Task, fit: Fit, sample: Sample, values: Floats | None) -> Floats:
+def inputs_of(task: Task, fit: Fit, sample: Sample, values: Floats | None) -> Floats:
     blocks = decide_in_blocks(task, fit, sample, values)
     return np.concatenate([trainer_of(task).calibration_inputs(block, y) for block, y in blocks])

@@ -56,7 +56,7 @@ class CrossValidator:
         task = candidate.task
         own, held = source.encoded_anew(train, test, candidate.kernel)
         if isinstance(fitted.fit, BlendFit):  # its calibration is part of its recipe
-            return results_on(task, fitted.fit.recipe.fit(own, progress), held, source.values_of(held))
+            return results_on(fitted.task, fitted.fit.recipe.fit(own, progress), held, source.values_of(held))
         trainer = trainer_of(task)
         if trainer.is_tied_to_encoder:
             task = trainer.prepare(own.y, own.weights, own.encoder, own.X, options)
@@ -64,8 +64,8 @@ class CrossValidator:
         # A fitter of its own, because the kernel spaces that another one keeps are those of another encoder.
         fitter = Fitter(options, source.limits)
         fit = fitter.fit(candidate, own, part_of(progress, 0, 2))
-        if trainer.needs_calibration or options.goals:
-            task = calibrate(fitter, candidate, own, fit, source, part_of(progress, 1, 2))
+        if trainer.needs_calibration or (options.calibrate and trainer.is_scored_calibrated) or options.goals:
+            task, _ = calibrate(fitter, candidate, own, fit, source, part_of(progress, 1, 2))
             with suppress(BadData, Conflict):  # a goal that this fold's rows cannot reach leaves it with no threshold
                 task = trainer_of(task).with_goal(options)
         return results_on(task, fit, held, source.values_of(held))

@@ -55,7 +55,7 @@ def unsaid_class_notices(model: Model) -> list[Notice]:
     ):
         return []
     blocks = (model.sample[at : at + _BLOCK_ROWS] for at in range(0, len(model.sample_targets), _BLOCK_ROWS))
-    answers = (model.answerer.answer(RowBlock(np.empty(0), X, model.machine.decide(X)), Extras()) for X in blocks)
+    answers = (model.answerer.answer(RowBlock(np.empty(0), None, model.machine.decide(X)), Extras()) for X in blocks)
     said = set(joined(list(answers))["label"].tolist())
     never = [label for code, label in enumerate(labels) if code not in said]
     message = f"The model never predicts {quoted(never)}, even on training rows. class_weight=balanced may help."

@@ -15,6 +15,7 @@ from app.training.sample import Sample
 
 _FIRST_ROWS = 2000
 _GROWTH = 3
+_SURELY_AFFORDABLE = 0.1  # of the time that is left
 _MIN_GROWTH_FOR_REFIT = 1.25
 _ROWS_TO_TIME_DECISIONS = 1000
 _FORECAST_FROM = 60_000  # rows; a smaller kernel fit is over before a forecast would help
@@ -73,7 +74,8 @@ def fit_growing_samples(
         if affordable < min(total, _MIN_GROWTH_FOR_REFIT * rows):
             break
         # A forecast far beyond the last fit's size is unreliable, so a smaller fit comes first.
-        wanted = affordable if affordable <= 2 * _GROWTH * rows else _GROWTH * rows
+        has_time_to_spare = fits[-1].forecast_seconds(total, decisions, exponent) < _SURELY_AFFORDABLE * left
+        wanted = affordable if affordable <= 2 * _GROWTH * rows or has_time_to_spare else _GROWTH * rows
         try:
             fits.append(_timed_fit(fitter, candidate, sample, wanted, stopping_after(1.1 * left, report)))
         except OutOfTimeError:

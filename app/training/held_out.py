@@ -81,7 +81,7 @@ class HeldOut:
         try:
             rows, y, places, _ = labelled.read_whole(self.batch)
             tally = Tally(reporter.totals)
-            for results in model.results(rows, y):
+            for results in model.results(rows, y, with_confidence=True):
                 tally.add(results)
             groups = None if self.groups is None or len(tally.sample["truth"]) < len(y) else self.groups[places]
             held_out_report = reporter.report(tally, labelled.unknown_labels, groups)

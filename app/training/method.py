@@ -11,6 +11,7 @@ from app.svm.fit import Fit
 from app.tasks.registry import trainer_of
 from app.tasks.task import Task
 from app.training.budget import Budget
+from app.training.calibration import Unseen
 from app.training.fitting import Candidate
 from app.training.sample import Sample
 from app.training.source import Source
@@ -25,6 +26,7 @@ class Fitted:
     candidate: Candidate
     fit: Fit
     task: Task  # calibrated, if that was asked for
+    unseen: Unseen | None  # and what by
     has_no_time_to_score_all: bool = False
 
 

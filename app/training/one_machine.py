@@ -14,7 +14,7 @@ from app.tasks.registry import TASKS, trainer_of
 from app.tasks.task import Task
 from app.training.auto import wants_committee, why_one_machine
 from app.training.budget import OutOfTimeError, stopping_after
-from app.training.calibration import calibrate, calibrated_on
+from app.training.calibration import Calibrated, calibrate, calibrated_on
 from app.training.committee import MEMBERS
 from app.training.fitting import Candidate, Fitter
 from app.training.forecast import TimedFit, check_forecast, fit_growing_samples
@@ -44,6 +44,11 @@ class OneMachine(Method):
             candidate = replace(
                 candidate, task=trainer.prepare(sample.y, sample.weights, sample.encoder, sample.X, self.options)
             )
+        if first.task.labels and not trainer.is_tied_to_encoder:
+            # Its probabilities and cuts go by scores alone, so the first fit's folds still serve.
+            sample = replace(sample, encoder=sample.encoder.for_kernel(candidate.kernel))
+            used, fit, _ = self._attempts(candidate, sample, self.budget.left, progress)[-1]
+            return Fitted(used, candidate, fit, first.task, first.unseen)
         return self._final(candidate, sample, lambda stage: part_of(progress, int(stage != "fitting"), 2), 1.0)
 
     def choices(self, fitted: Fitted) -> list[str]:
@@ -75,20 +80,24 @@ class OneMachine(Method):
     def _final(self, candidate: Candidate, sample: Sample, begin: Callable[[str], Progress], share: float) -> Fitted:
         """`begin` starts a stage, and `share` is how much of the remaining budget the fit may take."""
         sample = replace(sample, encoder=sample.encoder.for_kernel(candidate.kernel))
-        if not self.options.budget:
-            check_forecast(self._fitter, candidate, sample, self.options.time_limit)
-            fit = self._fitter.fit(candidate, sample, begin("fitting"))
-            return Fitted(sample, candidate, fit, self._calibrated(candidate, sample, fit, begin))
-        kept_back = (1 - share) * max(self.budget.left, 0.0)
-        decisions = min(ENOUGH_ROWS + min(self.test_rows, ENOUGH_ROWS), len(sample.y))
-        seconds = 0.95 * (self.budget.left - kept_back)
-        attempts = fit_growing_samples(self._fitter, candidate, sample, seconds, decisions, begin("fitting"))
+        kept_back = (1 - share) * max(self.budget.left, 0.0) if self.options.budget else 0.0
+        attempts = self._attempts(candidate, sample, self.budget.left - kept_back, begin("fitting"))
         used, fit, seconds_per_decision = attempts[-1]
+        if not self.options.budget:
+            return Fitted(sample, candidate, fit, *self._calibrated(candidate, sample, fit, begin))
         is_late = (
             self.test_rows > ENOUGH_ROWS and self.test_rows * seconds_per_decision > (self.budget.left - kept_back) / 2
         )
-        task = self._calibrated_within(self.budget.left - kept_back, candidate, sample, attempts, begin)
-        return Fitted(used, candidate, fit, task, is_late)
+        task, unseen = self._calibrated_within(self.budget.left - kept_back, candidate, sample, attempts, begin)
+        return Fitted(used, candidate, fit, task, unseen, is_late)
+
+    def _attempts(self, candidate: Candidate, sample: Sample, seconds: float, progress: Progress) -> list[TimedFit]:
+        """A fit of all rows, or under a budget the last of ever larger ones."""
+        if not self.options.budget:
+            check_forecast(self._fitter, candidate, sample, self.options.time_limit)
+            return [TimedFit(sample, self._fitter.fit(candidate, sample, progress), 0.0)]
+        decisions = min(ENOUGH_ROWS + min(self.test_rows, ENOUGH_ROWS), len(sample.y))
+        return fit_growing_samples(self._fitter, candidate, sample, 0.95 * seconds, decisions, progress)
 
     def _calibrated(
         self,
@@ -97,9 +106,9 @@ class OneMachine(Method):
         fit: Fit,
         begin: Callable[[str], Progress],
         seconds: float | None = None,
-    ) -> Task:
+    ) -> Calibrated:
         if not self.should_calibrate(candidate.task):
-            return candidate.task
+            return candidate.task, None
         progress = begin("calibrating")
         if seconds is not None:
             progress = stopping_after(seconds, progress)
@@ -112,7 +121,7 @@ class OneMachine(Method):
         sample: Sample,
         attempts: list[TimedFit],
         begin: Callable[[str], Progress],
-    ) -> Task:
+    ) -> Calibrated:
         used, fit, _ = attempts[-1]
         task = candidate.task
         if not self.should_calibrate(task):

@@ -8,7 +8,7 @@ from typing import IO, NamedTuple
 
 import numpy as np
 
-from app.arrays import Hashes, Ints, is_sparse, moments
+from app.arrays import Hashes, Ints, is_sparse, moments, stacked
 from app.codes.errors import Errors
 from app.codes.warnings import Warnings
 from app.columns.input_warnings import InputWarnings
@@ -21,6 +21,7 @@ from app.errors import counted
 from app.model.baseline import Baseline
 from app.model.compatibility import replacement_notices
 from app.model.model import Model
+from app.model.threshold import never_sure_notices, with_held_out_confidences
 from app.options import TrainOptions
 from app.schemas import Comparison, CrossValidation, Facts, Notice, RowCounts, ScoredFit
 from app.settings import TableLimits
@@ -39,12 +40,14 @@ from app.training.flatness import flat_fit_notices, unsaid_class_notices
 from app.training.held_out import HeldOut
 from app.training.method import ENOUGH_ROWS, Fitted
 from app.training.one_machine import OneMachine
+from app.training.review import find_suspects
 from app.training.sample import Sample
 from app.training.stages import StageListener, Stages
 from app.training.unused_options import unused_option_notices
 
 _BASELINE_ROWS = 10_000
 _BASELINE_CELLS = 1_000_000
+_ROWS_FOR_VOCABULARY = 20_000
 _COPY_SAMPLE_ROWS = 2000
 _SAMPLE_PER_CLASS = 150
 _SAMPLE_CELLS = 200_000
@@ -137,7 +140,13 @@ class _Training:
         if self.method.refit_rows:
             fitted, encoded, model = self._refitted(fitted, encoded, model)
 
-        model = replace(model, baseline=self._baseline(model, encoded.sample.rows, held_out.predicted))
+        suspects = None
+        if options.calibrate:
+            suspects = find_suspects(fitted, self.method.source, self.rows, has_time=self.budget.left > 0)
+        task = model.task.model_copy(update={"suspects": suspects})
+        if held_out.predicted:
+            task = with_held_out_confidences(task, held_out.predicted)
+        model = replace(model, task=task, baseline=self._baseline(model, encoded.sample.rows, held_out.predicted))
         self._add_notices(model, fitted, encoded)
         if active and options.activate == "always":
             return Trained(model, None, model.facts.warnings + replacement_notices(model, active.model, active.version))
@@ -149,6 +158,18 @@ class _Training:
         X, fingerprints = encode(self.data, encoder, rows, self.limits, input_warnings)
         sample = self._with_copies_grouped(Sample.of(X, encoder, self.data, self.rows, rows), fingerprints)
         return _Encoded(sample, fingerprints, input_warnings)
+
+    def _encoded_for_refit(self, first: _Encoded) -> _Encoded:
+        """A long table of text keeps its encoder: a new one would take as long as the fit, and add few words."""
+        known = first.sample
+        if len(known.rows) < _ROWS_FOR_VOCABULARY or set(self.data.features.values()) != {Text}:
+            return self._encoded(self.rows.usable)
+        further = np.setdiff1d(self.rows.usable, known.rows)
+        X, fingerprints = encode(self.data, known.encoder, further, self.limits, first.input_warnings)
+        rows = np.append(known.rows, further)
+        sample = Sample.of(stacked([known.X, X]), known.encoder, self.data, self.rows, rows)
+        fingerprints = np.append(first.fingerprints, fingerprints)
+        return _Encoded(self._with_copies_grouped(sample, fingerprints), fingerprints, first.input_warnings)
 
     def _with_copies_grouped(self, sample: Sample, fingerprints: Hashes) -> Sample:
         """Copies of a row stay in one fold. Otherwise tuning would favour a model that learns rows by heart."""
@@ -179,6 +200,7 @@ class _Training:
         if options.auto:
             task, on_answers = trainer_of(task).with_useful_answers()
             facts.choices = auto.reading_choices(self.data, task, self.asked) + self.method.choices(fitted) + on_answers
+        task = trainer_of(trainer_of(task).knowing(sample.encoder, sample.X)).with_sure_cut(options.sure_precision)
         shown = _shown_rows(fitted.fit.support, sample)
         means, variances = moments(trainer_of(task).rows_to_fit(encoded.sample.X), encoded.sample.weights)
         return Model(
@@ -237,7 +259,7 @@ class _Training:
         is_worthwhile = count == len(self.rows.train) or self.rows.splitter.times is not None
         if is_worthwhile and self.budget.left > 0:
             with suppress(OutOfTimeError):
-                encoded = self._encoded(self.rows.usable)
+                encoded = self._encoded_for_refit(first_rows)
                 fitted = self.method.refit(first, encoded.sample)
                 if len(fitted.sample.y) > 0.9 * count:
                     return fitted, encoded, _with_report_of(scored, self._model(fitted, encoded), self.data.loaded.rows)
@@ -253,6 +275,7 @@ class _Training:
             *self.method.notices,
             *encoded.input_warnings.notices(),
             *own_notices,
+            *never_sure_notices(model.task),
             *convergence_notices(fitted, options),
             *flat_fit_notices(fitted.fit.machine, fitted.task, fitted.sample, options.auto),
         ]
@@ -272,7 +295,7 @@ class _Training:
         if len(predicted.get("truth", ())) < 200:
             few = read_rows(self.data, model.encoder, np.sort(some[:1000]))
             predicted = joined([answers for _, answers in model.answer_in_blocks(few, Extras())])
-        return Baseline.of(model.encoder, rows, model.answerer.drift_values(predicted), model.task.labels)
+        return Baseline.of(model.encoder, rows, model.answerer.drift_values(predicted), model.answerer.drift_parts)
 
 
 def _stage_weights(options: TrainOptions) -> dict[str, float]:

@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass, replace
 
-from app.arrays import Floats
+from app.arrays import Floats, Ints
+from app.columns.encoder import Encoder
 from app.dataset.dataset import Dataset
 from app.dataset.encoding import encode, fit_encoder, read_rows
+from app.dataset.selection import RowSelection
 from app.options import TrainOptions
 from app.settings import TableLimits
 from app.training.sample import Sample
@@ -19,6 +21,9 @@ class Source:
     def values_of(self, sample: Sample) -> Floats:
         """The sample's rows as they were read."""
         return read_rows(self.data, sample.encoder, sample.rows).values
+
+    def encoded(self, rows: Ints, encoder: Encoder, chosen: RowSelection) -> Sample:
+        return Sample.of(encode(self.data, encoder, rows, self.limits).X, encoder, self.data, chosen, rows)
 
     def encoded_anew(self, train: Sample, test: Sample, kernel: str) -> tuple[Sample, Sample]:
         """Both samples, by an encoder that has seen only the first."""

@@ -33,6 +33,7 @@ from app.training.stages import run_together
 _TOLERANCE = 1e-2  # enough to rank settings; the winner is then solved exactly
 _LINEAR_TOLERANCE = 1e-3
 _MAX_ROWS = {"linear": 200_000, "kernel": 20_000}
+_MAX_SPARSE_SCORES = 200_000
 _COSTLY_ROWS = 5000
 _SHARE_OF_BUDGET = 0.35
 _USUAL_SECONDS = 120  # of a race on the most rows, with time to spare
@@ -53,7 +54,12 @@ class _Entrant:
 class Race:
     def __init__(self, fitter: Fitter, task: Task, sample: Sample, options: TrainOptions, budget: Budget) -> None:
         most = _MAX_ROWS["linear" if options.kernel == "linear" else "kernel"]
+        is_auto_on_words = options.auto and options.kernel == "linear" and sample.encoder.has_vocabulary
+        if is_auto_on_words:  # each output is a pass over all words
+            most = min(most, max(_COSTLY_ROWS, _MAX_SPARSE_SCORES // max(len(task.labels), 1)))
         self._budget = budget
+        self._is_auto = options.auto
+        self._calibrates = options.calibrate
         self._seconds = max(_SHARE_OF_BUDGET * budget.left, 0.0)
         affordable = max(500, most * math.sqrt(self._seconds / _USUAL_SECONDS))
         if options.budget and options.kernel != "linear":
@@ -64,6 +70,9 @@ class Race:
         self._fitter = fitter
         self._sample = sample.at_most(most)
         self._entrants = [_Entrant(candidate) for candidate in _grid(task, self._sample, options)]
+        if is_auto_on_words and len(self._sample.y) < len(sample.y) and "C" not in options.given:
+            # Fewer rows favour a larger C than all of them do.
+            self._entrants = [entrant for entrant in self._entrants if entrant.candidate.C <= 1]
         self._scored = np.empty(0, dtype=np.intp)  # the rows of the folds so far
 
     def run(self, progress: Progress) -> tuple[Candidate | None, list[Trial]]:
@@ -86,6 +95,8 @@ class Race:
                 racing = [entrant for entrant in racing if entrant.folds]
                 break
             racing = self._survivors([entrant for entrant in racing if len(entrant.folds) > number], number)
+            if len(racing) == 1 and self._is_auto:
+                break
         if not folds or not racing:
             return None, []
         winner = self._winner(racing)
@@ -126,12 +137,16 @@ class Race:
 
     def _score(self, entrant: _Entrant, fit: Fit, test: Sample) -> None:
         task = entrant.candidate.task
-        score = cross_calibrated_results if trainer_of(task).needs_calibration else results_on
+        score = cross_calibrated_results if self._is_calibrated(task) else results_on
         entrant.folds.append(score(task, fit, test))
         sample = self._sample
         weights = None if sample.weights is None else sample.weights[self._scored]
         groups = None if sample.splitter.groups is None else sample.splitter.groups[self._scored]
         entrant.jackknife = jackknife(task, task.metric, joined(entrant.folds), weights, groups)
+
+    def _is_calibrated(self, task: Task) -> bool:
+        trainer = trainer_of(task)
+        return trainer.needs_calibration or (self._calibrates and trainer.is_scored_calibrated)
 
     def _negligible_difference(self, entrant: _Entrant) -> float:
         """The largest difference in score that does not matter. It is relative for errors, whose scale varies."""

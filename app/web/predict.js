@@ -13,6 +13,7 @@ export function extras({ task, options, rows }) {
   if (!options.calibrate) return {};
   return {
     classification: { probabilities: true },
+    multilabel: { probabilities: true },
     regression: rows.train >= 20 ? { interval: 0.9 } : {},
     anomaly: {},
   }[task];
@@ -73,7 +74,7 @@ function valueOf(input) {
 }
 
 function verdict(model, row, reply) {
-  const { label, score, value, interval, percentile, probabilities = {}, explanation } = reply;
+  const { label, labels, score, value, interval, percentile, probabilities = {}, explanation } = reply;
   const likeliest = Object.entries(probabilities)
     .sort((a, b) => b[1] - a[1])
     .slice(0, MOST_CLASSES_SHOWN);
@@ -82,18 +83,20 @@ function verdict(model, row, reply) {
     "div.stack",
     {},
     el("h3", {}, "Prediction"),
-    el("p.headline", {}, label ?? figure(value)),
+    el("p.headline", {}, labels ? labels.join(", ") || "No label" : (label ?? figure(value))),
+    reply.sure === false && quiet("The model is not sure of this answer."),
     interval && quiet(`Nine times in ten, the truth lies between ${figure(interval[0])} and ${figure(interval[1])}.`),
-    percentile != null && quiet(`Odder than ${Math.round(percentile)}% of the training rows.`),
+    percentile != null && quiet(`Odder than ${Math.round(percentile)}% of rows like those of training.`),
     isSplit &&
       quiet(`The vote was split: ${label} won most of its contests, but lost the one with ${explanation.against}.`),
     model.threshold && quiet(`This version says ${model.positive} from a chance of ${percent(model.threshold)}.`),
-    likeliest.map(([name, share]) => meter(name, share, name === label ? "value" : "baseline")),
+    likeliest.map(([name, share]) => meter(name, share, (labels ?? [label]).includes(name) ? "value" : "baseline")),
     Object.entries(explanation.words ?? {}).map(([name, words]) => highlighted(row[name] ?? "", words)),
   );
   const favoured = model.classes.length === 2 ? model.classes[1] : label;
   const sides = {
     classification: [explanation.against, favoured],
+    multilabel: [`not ${explanation.label}`, explanation.label],
     regression: ["lower", "higher"],
     anomaly: ["odd", "usual"],
   }[model.task];
@@ -108,7 +111,7 @@ function verdict(model, row, reply) {
     ),
     quiet(
       `The average training row gets ${fixed(explanation.base)}, and each column moves that. ` +
-        `It ends at ${fixed(score ?? value)}.`,
+        `It ends at ${fixed(score ?? value ?? explanation.score)}.`,
     ),
   );
   return [warnings(reply.warnings), el("div.pair", {}, result, why)];

@@ -14,6 +14,7 @@ export function scoreCards(model, report) {
   const cards = {
     classification: [model.threshold ? goalCard : accuracyCard, mistakesCard],
     regression: [report.quantile ? quantileCard : errorCard, residualsCard],
+    multilabel: [labelsCard],
     anomaly: [flaggedCard],
   };
   return [
@@ -58,6 +59,16 @@ function goalCard({ positive, per_class, accuracy, total }) {
     quiet(`of them were found, among ${counted(total, "row")} kept out of training.`),
     meter(`Flagged rows that really are “${positive}”`, precision ?? 0, "value"),
     meter("All rows that are right", accuracy, "baseline"),
+  );
+}
+
+function labelsCard({ micro_f1, macro_f1, exact_match, total }) {
+  return card(
+    METRICS.micro_f1,
+    el("p.headline", {}, percent(micro_f1)),
+    quiet(`On ${counted(total, "row")} kept out of training.`),
+    meter(METRICS.macro_f1, macro_f1, "value"),
+    meter("Rows with all labels right", exact_match, "value"),
   );
 }
 

@@ -14,6 +14,7 @@ const AIMS = {
     { text: CHOICES["min_recall=0.8"], two: true, min_recall: 0.8 },
     { text: CHOICES["metric=average_precision"], two: true, metric: "average_precision", tune: true },
   ],
+  multilabel: [{ text: "All labels together" }, { text: "Every label, however rare", metric: "macro_f1" }],
   regression: [{ text: "Avoiding large errors" }, { text: "A small usual error", metric: "mae", tune: true }],
   anomaly: [{ text: "Flag the oddest 5%" }, { text: "Flag the oddest 1%", contamination: 0.01 }],
 };

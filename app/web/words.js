@@ -16,6 +16,8 @@ export const METRICS = {
   average_precision: "Average precision",
   log_loss: "Log loss",
   rmse: "Typical error (RMSE)",
+  micro_f1: "F1 over all labels",
+  macro_f1: "Mean F1 of the labels",
   pinball: "Pinball loss",
   mae: "Mean error",
 };
@@ -48,10 +50,16 @@ export const CONTROLS = {
   id_column: "Column of ids",
 };
 
-export const TASKS = { classification: "Choose a class", regression: "Predict a quantity", anomaly: "Find odd rows" };
+export const TASKS = {
+  classification: "Choose a class",
+  multilabel: "Give several labels",
+  regression: "Predict a quantity",
+  anomaly: "Find odd rows",
+};
 // The values that warnings and errors advise, as the choices that make them.
 export const CHOICES = {
   "task=regression": TASKS.regression,
+  "task=multilabel": TASKS.multilabel,
   "task=anomaly": TASKS.anomaly,
   "class_weight=balanced": "Every class, however rare",
   "min_recall=0.8": "Finding 80% of the rarer class",

@@ -98,7 +98,7 @@ class _Booster:
 
     def _differentiate(self) -> None:
         predicted = self._scores
-        self._curvatures = self._weights
+        self._curvatures = np.repeat(self._weights, self._scores.shape[1], axis=1)
         if self._are_classes:
             odds = np.exp(self._scores.clip(-30, 30))
             predicted = odds / (odds.sum(axis=1, keepdims=True) if odds.shape[1] > 1 else 1 + odds)

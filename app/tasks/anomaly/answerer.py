@@ -24,6 +24,9 @@ class AnomalyAnswerer(Answerer[Anomaly]):
         more_usual = QUANTILES - np.searchsorted(self.task.quantiles, scores + 1e-9, side="right")
         return {"label": (scores >= 0).view(np.int8), "score": scores, "percentile": 100 * more_usual / QUANTILES}
 
+    def uncertainties(self, block: RowBlock) -> Floats:
+        return -np.abs(self._scores(block))
+
     def score_parts(self, block: RowBlock) -> Floats:
         """Two columns: the log density less the penalty for values out of range, and the amount that is unseen."""
         far, unseen = self._novelty(block.X)
@@ -56,7 +59,7 @@ class AnomalyAnswerer(Answerer[Anomaly]):
         return far + np.add.reduceat(at_zero, self.task.starts), (self.task.lengths - lengths).clip(min=0)
 
     def explain(self, machine: Machine, X: Floats, decisions: Floats, average: Floats) -> Attribution:
-        before, contributions, _ = super().explain(machine, X, decisions, average)
+        before, contributions, *_ = super().explain(machine, X, decisions, average)
         before = before.clip(min=MIN_DENSITY)
         change = np.log(decisions[:, 0].clip(min=MIN_DENSITY)) - np.log(before)
         total = contributions.sum(axis=1)

@@ -5,15 +5,28 @@ from typing import Any
 import numpy as np
 
 from app.arrays import Floats, Ints
-from app.codes.errors import Errors
 from app.svm.machine import Machine
 from app.svm.one_vs_one import class_pairs, pairs_by_class, vote
-from app.tasks.answerer import Answerer, Answers, Attribution, Extras, RowAnswerer, RowBlock
-from app.tasks.classification import probability
+from app.tasks.answerer import (
+    Answerer,
+    Answers,
+    Attribution,
+    Extras,
+    RowAnswerer,
+    RowBlock,
+    check_calibrated,
+    probability_fields,
+)
+from app.tasks.classification import odds, probability
 from app.tasks.classification.record import Classification
+from app.tasks.classification.sure import UNFAMILIAR, Sureness
 
 
 class ClassAnswerer(Answerer[Classification]):
+    @property
+    def fields(self) -> tuple[str, ...]:
+        return (*super().fields, "sure") if self.task.sure_precision else super().fields
+
     @property
     def output_count(self) -> int:
         return len(self.class_pairs)
@@ -34,13 +47,10 @@ class ClassAnswerer(Answerer[Classification]):
 
     @property
     def report_extras(self) -> Extras:
-        return Extras(probabilities=self.task.sigmoids is not None)
+        return Extras(probabilities=self.task.sigmoids is not None, confidence=bool(self.task.sure_precision))
 
     def check_supports(self, extras: Extras) -> None:
-        if extras.probabilities and self.task.sigmoids is None:
-            raise Errors.not_calibrated(
-                "This version has no probabilities. Train it with calibrate=true.", options={"calibrate": "true"}
-            )
+        check_calibrated(extras, self.task.sigmoids is not None)
         super().check_supports(Extras(interval=extras.interval))
 
     def answer(self, block: RowBlock, extras: Extras) -> Answers:
@@ -56,9 +66,23 @@ class ClassAnswerer(Answerer[Classification]):
         else:
             winners, scores = vote(decisions, count)
         answers: Answers = {"label": winners, "score": scores}
-        if extras.probabilities:
-            answers["probabilities"] = self._probabilities(decisions, winners)
+        sureness = self.task.sureness
+        if sureness and (sureness.precision or extras.confidence):
+            confidences = self._confidences(block, sureness)
+            answers |= {"sure": confidences >= sureness.cut} if sureness.precision else {}
+            answers |= {"_confidence": confidences} if extras.confidence else {}
+        if extras.probabilities or extras.top:
+            answers |= probability_fields(self._probabilities(decisions, winners), extras)
         return answers
+
+    def _confidences(self, block: RowBlock, sureness: Sureness) -> Floats:
+        confidences = odds.winners_and_confidences(self.task, odds.evidence_of(self.task, block.decisions))[1]
+        if sureness.familiarity is None or block.X is None:
+            return confidences
+        return np.where(sureness.familiarity.is_familiar(block), confidences, UNFAMILIAR)
+
+    def uncertainties(self, block: RowBlock) -> Floats:
+        return np.asarray(-np.abs(self.answer(block, Extras())["score"] - self.task.cut))
 
     def row_answerer(self) -> RowAnswerer | None:
         classes = self.task.classes
@@ -76,7 +100,7 @@ class ClassAnswerer(Answerer[Classification]):
             leads = (d if pair[1] == winner else -d for pair, d in zip(pairs, decisions, strict=True) if winner in pair)
             return {"label": classes[winner], "score": min(leads)}
 
-        if self.task.against_rest:
+        if self.task.against_rest or self.task.sure_precision:
             return None
         return of_two_classes if len(classes) == 2 else by_vote
 

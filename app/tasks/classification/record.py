@@ -12,6 +12,7 @@ from app.cells.levels import level_key, truth_of
 from app.codes.errors import Errors
 from app.errors import quoted
 from app.svm.warp import Warp
+from app.tasks.classification.sure import Sureness
 from app.tasks.task import Task
 
 _DECIMAL = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)")
@@ -31,10 +32,20 @@ class Classification(Task):
     out_of_fold: Floats | None = None  # with two classes, rows x (score, class, weight)
     threshold: float | None = None  # the probability from which `positive` is predicted
     cut: float = 0.0  # the threshold as a score: at or above it, the second class is predicted
+    wants_sure: bool = False  # whether it was trained for `sure_precision`, which needs more out-of-fold rows
+    sureness: Sureness | None = None
 
     @property
     def file_format(self) -> int:
-        return super().file_format if self.link is None else 3
+        return 3 if self.link is not None or self.sure_precision else super().file_format
+
+    @property
+    def sure_precision(self) -> float | None:
+        return self.sureness.precision if self.sureness else None
+
+    @property
+    def is_one_vs_one(self) -> bool:
+        return len(self.classes) > 2 and not self.against_rest
 
     @property
     def link_warp(self) -> Warp | None:
@@ -67,10 +78,15 @@ class Classification(Task):
 
     @property
     def operating_point(self) -> dict[str, Any]:
-        return {"positive": self.positive_label if len(self.classes) == 2 else None, "threshold": self.threshold}
+        positive = self.positive_label if len(self.classes) == 2 else None
+        return {"positive": positive, "threshold": self.threshold, "sure_precision": self.sure_precision}
 
     def has_valid_shapes(self, outputs: int, width: int) -> bool:
         if self.link is not None and not (self.link.shape[:-1] == (2,) and (np.diff(self.link) > 0).all()):
+            return False
+        if (sureness := self.sureness) and not (
+            sureness.out_of_fold.shape[1] == 3 and (sureness.held_out is None or sureness.held_out.shape[1] == 2)
+        ):
             return False
         return (self.sigmoids is None or self.sigmoids.shape == (outputs, 2)) and are_two_class_scores(self.out_of_fold)
 

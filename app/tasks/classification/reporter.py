@@ -24,6 +24,7 @@ class ClassReporter(Reporter[Classification]):
     def results(self, answers: Answers, y: Targets) -> Results:
         truth = y.astype(np.intp)
         results = {"truth": truth, "label": answers["label"], "score": answers["score"]}
+        results |= {"confidence": answers["_confidence"]} if "_confidence" in answers else {}
         if (probabilities := answers.get("probabilities")) is not None:
             rows = np.arange(len(truth))
             count = probabilities.shape[1]
@@ -100,6 +101,8 @@ class ClassReporter(Reporter[Classification]):
             scores.roc_auc = ranking.roc_auc()
             scores.average_precision = ranking.average_precision()
             scores.curve = _curve(ranking, rows, tally.rows)
+        if task.sureness and task.sure_precision and "confidence" in rows:
+            task.sureness.add_to(scores, rows["confidence"], rows["truth"] == rows["label"])
         scores.metric_value = getattr(scores, task.metric)
         scores.metric_baseline = _baseline(task, support / tally.rows)
         if unknown_labels:

@@ -14,13 +14,13 @@ from app.codes.warnings import Warnings
 from app.columns.column import Column
 from app.columns.duration import Duration, holds_durations
 from app.columns.encoder import Encoder
-from app.columns.tags import Tags
 from app.errors import ServiceError, quoted
 from app.options import ColumnOptions
 from app.schemas import Notice
 from app.settings import TableLimits
 from app.tasks import label_column
 from app.tasks.classification.record import Classification
+from app.tasks.label_column import holds_label_lists
 from app.tasks.target import Target, Targets
 
 MAX_UNKNOWN_LABELS = 20  # labels in a file that the model does not know
@@ -57,6 +57,7 @@ class ClassTarget(Target[Classification]):
             )
         classes, notices = read_classes(target, columns)
         count = len(classes)
+        has_lists = holds_label_lists(target) and not target.is_categorical
         if count < 2:
             found = f"only the class {quoted(classes)}" if count else "no labels"
             remedy = "To find unusual rows with no label, give task=anomaly."
@@ -65,6 +66,9 @@ class ClassTarget(Target[Classification]):
                 columns=[target.name],
                 options={"task": "anomaly"},
             )
+        if count > min(limits.max_classes, max(label_column.FEW, 0.9 * target.rows)) and has_lists:
+            detail = f"{name} holds several labels in a row, in {count:,} combinations. Give task=multilabel."
+            raise Errors.too_many_classes(detail, columns=[target.name], options={"task": "multilabel"})
         if count > limits.max_classes:
             limit = f"the limit is {limits.max_classes} (SVM_MAX_CLASSES)"
             raise Errors.too_many_classes(
@@ -81,9 +85,12 @@ class ClassTarget(Target[Classification]):
                 f"{name} holds durations, and trains as {count} classes. To predict seconds, give task=regression."
             )
             notices.append(Warnings.numeric_classes(message, columns=[target.name], options={"task": "regression"}))
-        elif Tags.recognises(target) and not target.is_categorical:
-            message = f"{name} holds several labels in a row. Each of its {count} combinations trains as one class."
-            notices.append(Warnings.several_labels(message, columns=[target.name]))
+        elif has_lists:
+            message = (
+                f"{name} holds several labels in a row. Each of its {count} combinations trains as one class. "
+                "To learn each label, give task=multilabel."
+            )
+            notices.append(Warnings.several_labels(message, columns=[target.name], options={"task": "multilabel"}))
         return Classification(classes=classes), notices
 
     @property

@@ -14,16 +14,19 @@ from app.svm.machine import Machine
 from app.svm.one_vs_one import pairs_by_class
 from app.svm.problem import Problems, balanced_costs, class_problems
 from app.tasks.answerer import Extras, RowBlock
-from app.tasks.classification import probability
+from app.tasks.classification import odds, probability, sure
 from app.tasks.classification.answerer import ClassAnswerer
+from app.tasks.classification.familiarity import Familiarity
 from app.tasks.classification.link import fit_link
 from app.tasks.classification.record import Classification
+from app.tasks.classification.sure import Sureness
 from app.tasks.classification.threshold import choose_threshold, useful_cut
 from app.tasks.target import Targets
 from app.tasks.trainer import Trainer
 
 GOAL_METRIC = "average_precision"  # it does not depend on the threshold
 _RARE = 0.35  # one of two classes is rare below this share; with more classes, the share shrinks in proportion
+_ROWS_FOR_SURE = 8000
 _MAX_KEPT = 50_000  # out-of-fold scores, from which a threshold can be chosen later
 
 
@@ -50,6 +53,7 @@ class ClassTrainer(Trainer[Classification]):
         fields = {
             "metric": metric,
             "loss": options.loss,
+            "wants_sure": options.sure_precision is not None,
             "commonest": int(counts.argmax()),
             "positive": int(counts[1] <= counts[0]),
             "class_weight": "balanced"
@@ -89,6 +93,9 @@ class ClassTrainer(Trainer[Classification]):
         balanced = task.model_copy(update={"class_weight": "balanced"})
         return task if has_two else balanced, balanced
 
+    def rows_to_judge(self, y: Targets) -> int:
+        return _ROWS_FOR_SURE if self.task.wants_sure else super().rows_to_judge(y)
+
     def even_score(self) -> float:
         task = self.task
         if len(task.classes) > 2 or task.class_weight != "none" or task.link is None or task.sigmoids is None:
@@ -121,20 +128,32 @@ class ClassTrainer(Trainer[Classification]):
 
     def needs_more_calibration_rows(self, y: Targets) -> bool:
         count = len(self.task.classes)
+        if self.task.wants_sure and len(y) < _ROWS_FOR_SURE:
+            return True
         if count == 2:
             return len(y) < 4000 or np.bincount(y.astype(np.intp), minlength=2).min() < 500
         return len(y) < (1500 if self.task.against_rest else max(4000, 200 * count))
 
     def calibration_inputs(self, block: RowBlock, y: Targets) -> Floats:
-        if self.task.against_rest or len(self.task.classes) == 2:
-            return block.decisions
-        # A row matters only to the pairs that include its own class.
-        return np.take_along_axis(block.decisions, pairs_by_class(len(self.task.classes))[0][y.astype(np.intp)], axis=1)
+        evidence = odds.evidence_of(self.task, block.decisions)
+        if not self.task.is_one_vs_one:
+            return evidence
+        # A row calibrates only the pairs that include its own class.
+        return np.hstack([evidence, odds.pair_decisions(self.task, block.decisions, y.astype(np.intp))])
+
+    def _evidence_and_own_pairs(self, inputs: Floats) -> tuple[Floats, Floats]:
+        count = len(self.task.classes)
+        return inputs[:, :count], inputs[:, count:]
 
     def calibrate(self, inputs: Floats, y: Targets, weights: Floats | None, machine: Machine) -> Classification:
+        weights = np.ones(len(y)) if weights is None else weights * max(1, len(y) / (weights.sum() or 1))
+        task = self._with_sigmoids(inputs, y, weights)
+        sureness = Sureness(out_of_fold=_confidence_rows(task, self._evidence_and_own_pairs(inputs)[0], y, weights))
+        return task.model_copy(update={"sureness": sureness})
+
+    def _with_sigmoids(self, inputs: Floats, y: Targets, weights: Floats) -> Classification:
         codes = y.astype(np.intp)
         count = len(self.task.classes)
-        weights = np.ones(len(y)) if weights is None else weights * max(1, len(y) / (weights.sum() or 1))
         kept = np.column_stack([inputs, y, weights])[:: 1 + len(y) // _MAX_KEPT] if count == 2 else None
         if self.task.loss == "squared" and (count == 2 or self.task.against_rest):
             link, offsets = fit_link(inputs, codes, weights)
@@ -145,13 +164,37 @@ class ClassTrainer(Trainer[Classification]):
             return self.task.model_copy(update={"sigmoids": sigmoids})
         pairs, signs = pairs_by_class(count)
         sigmoids = probability.fit_sigmoids(
-            inputs.ravel(),
+            (inputs if count == 2 else self._evidence_and_own_pairs(inputs)[1]).ravel(),
             signs[codes].ravel() > 0,
             np.repeat(weights, count - 1),
             pairs[codes].ravel(),
             count * (count - 1) // 2,
         )
         return self.task.model_copy(update={"sigmoids": sigmoids, "out_of_fold": kept})
+
+    def suspicions(self, inputs: Floats, y: Targets) -> tuple[Floats, Targets]:
+        log_odds, others = odds.likeliest_others(self.task, *self._evidence_and_own_pairs(inputs), y.astype(np.intp))
+        return log_odds, others.astype(float)
+
+    def knowing(self, encoder: Encoder, X: Matrix) -> Classification:
+        if self.task.sureness is None:
+            return self.task
+        sureness = self.task.sureness.model_copy(update={"familiarity": Familiarity.of(encoder, X)})
+        return self.task.model_copy(update={"sureness": sureness})
+
+    def with_sure_cut(self, precision: float | None) -> Classification:
+        task = self.task
+        if precision is None:
+            return task
+        if task.sureness is None:
+            raise Errors.no_out_of_fold_scores(
+                "This version has no out-of-fold answers to choose a cut by. Train it again, with `sure_precision`."
+            )
+        sureness = task.sureness
+        if task.out_of_fold is not None:  # the threshold may have moved
+            scores, y, weights = task.out_of_fold.T
+            sureness = sureness.model_copy(update={"out_of_fold": _confidence_rows(task, scores[:, None], y, weights)})
+        return task.model_copy(update={"sureness": sureness.at(precision)})
 
     def with_goal(self, goal: Goal) -> Classification:
         if not goal.goals:
@@ -166,6 +209,12 @@ class ClassTrainer(Trainer[Classification]):
             goal, self.task.out_of_fold, self.task.positive, answerer.positive_probability
         )
         return self.task.model_copy(update={"threshold": threshold, "cut": cut})
+
+
+def _confidence_rows(task: Classification, evidence: Floats, y: Targets, weights: Floats) -> Floats:
+    kept = slice(None, None, 1 + len(y) // sure.MAX_KEPT)
+    winners, confidences = odds.winners_and_confidences(task, evidence[kept])
+    return np.column_stack([confidences, winners == y[kept], weights[kept]])
 
 
 def _should_balance(y: Floats, options: TrainOptions) -> bool:

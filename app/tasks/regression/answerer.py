@@ -26,7 +26,7 @@ class RegressionAnswerer(Answerer[Regression]):
         return Extras(interval=_REPORTED_INTERVAL if can_cover else None)
 
     def check_supports(self, extras: Extras) -> None:
-        super().check_supports(Extras(probabilities=extras.probabilities))
+        super().check_supports(Extras(probabilities=extras.probabilities, top=extras.top))
         if extras.interval is not None:
             if self.task.intervals is None:
                 raise Errors.not_calibrated(
@@ -68,7 +68,7 @@ class RegressionAnswerer(Answerer[Regression]):
 
     def explain(self, machine: Machine, X: Floats, decisions: Floats, average: Floats) -> Attribution:
         """The contributions to the score, stretched so that they add up to the value."""
-        before, contributions, _ = super().explain(machine, X, decisions, average)
+        before, contributions, *_ = super().explain(machine, X, decisions, average)
         if not self.task.is_bounded:
             return Attribution(before, contributions)
         after = decisions[:, 0]

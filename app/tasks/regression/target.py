@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from app.arrays import Floats
+from app.arrays import Floats, Ints
 from app.cells import durations
 from app.cells.batch import Cell, Cells, Style, text_of
 from app.cells.name_hints import label_rank
@@ -105,6 +105,11 @@ class QuantityTarget(Target[Regression]):
     def read_training(self, target: Column) -> tuple[Targets, list[Notice]]:
         target = read_durations(target)[0] if self.task.before_colon else target
         return _usable_values(target, self.task.is_auto), training_skip_notices(target, np.isnan(target.values))
+
+    def left_out(self, target: Column, y: Targets) -> tuple[Ints, Targets]:
+        values = _usable_values(read_durations(target)[0] if self.task.before_colon else target, is_auto=False)
+        rows = np.flatnonzero(np.isnan(y) & ~np.isnan(values))
+        return rows, values[rows]
 
     def feedback_texts(self, cells: list[Cell], decimal: str) -> list[str]:
         numbers = (self._number_in(cell, decimal) for cell in cells)

@@ -29,6 +29,7 @@ _HEADROOM = 2.0  # times the largest target, up to which a value is the exponent
 _MAX_JUDGED_ROWS = 12_000
 _ROWS_FOR_QUANTILE = 5000
 _TOTAL_ERROR = 0.015  # the standard error to aim for in a corrected total
+_USUAL_SHARE = 0.9
 _OFTEN = 0.05  # of the rows
 
 
@@ -127,6 +128,24 @@ class RegressionTrainer(Trainer[Regression]):
 
     def calibration_inputs(self, block: RowBlock, y: Targets) -> Floats:
         return predictors_of(block.decisions[:, 0], block.values)
+
+    def suspicions(self, inputs: Floats, y: Targets) -> tuple[Floats, Targets] | None:
+        """The logarithm of each error, over the one that 90% of such rows stay within."""
+        task = self.task
+        if task.intervals is None or not task.intervals.can_cover(_USUAL_SHARE):
+            return None
+        values = task.values_of(task.slope * inputs[:, 0] + task.offset)
+        errors = (y - values) / RegressionAnswerer(task).error_units(values)
+        reaches = task.intervals.reaches(predictors_of(values, inputs[:, 1:]), _USUAL_SHARE)
+        ratios = np.abs(errors) / np.abs(np.where(errors < 0, *reaches.T)).clip(min=1e-9 * (task.log or task).deviation)
+        return np.log(ratios.clip(1e-9, 1e100)), values
+
+    def confidences(self, suspicions: Floats) -> Floats:
+        assert self.task.intervals is not None
+        errors = self.task.intervals.errors
+        return np.searchsorted(errors, np.exp(suspicions) * np.quantile(errors, _USUAL_SHARE), "right") / (
+            len(errors) + 1
+        )
 
     def calibrate(self, inputs: Floats, y: Targets, weights: Floats | None, machine: Machine) -> Regression:
         task = self.task

@@ -9,6 +9,7 @@ from app.svm.machine import LinearMachine
 from app.tasks.answerer import RowBlock
 from app.tasks.registry import results_of, trainer_of
 from app.tasks.task import Task
+from app.training.calibration import Unseen
 from app.training.jackknife import JackknifeScore, jackknife
 from app.training.sample import Sample
 
@@ -19,16 +20,16 @@ class Judged:
     sample: Sample
     scores: Floats  # rows x outputs, in the solvers' units
 
-    def calibrated(self, values: Floats) -> Task:
+    def calibrated(self, values: Floats) -> tuple[Task, Unseen]:
         """`values` are the rows as they were read, by which an interval's width may go."""
         trainer = trainer_of(self.task)
         y = self.sample.y
         inputs = trainer.calibration_inputs(self._block(self.task, values), y)
-        return trainer.calibrate(inputs, y, self.sample.weights, self._identity)
+        return trainer.calibrate(inputs, y, self.sample.weights, self._identity), Unseen(self.sample.rows, inputs)
 
     def score(self) -> JackknifeScore:
         no_values = self.scores[:, :0]
-        task = self.calibrated(no_values)
+        task, _ = self.calibrated(no_values)
         results = results_of(task, self._block(task, no_values), self.sample.y)
         return jackknife(task, task.metric, results, self.sample.weights, self.sample.splitter.groups)
 

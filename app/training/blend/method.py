@@ -175,15 +175,15 @@ class BlendMethod(Method):
 
     def _fitted(self, recipe: Recipe, sample: Sample, fit: BlendFit) -> Fitted:
         judged = fit.judged
-        task = judged.task
+        task, unseen = judged.task, None
         if self.should_calibrate(task):
             # Intervals go by the rows' values, so each encoder needs its own calibration.
-            task = judged.calibrated(self.source.values_of(replace(judged.sample, encoder=sample.encoder)))
+            task, unseen = judged.calibrated(self.source.values_of(replace(judged.sample, encoder=sample.encoder)))
         used = sample.at_most(recipe.fitter.sizes.rows)
         _, main_part = max(fit.parts.values(), key=lambda part: part[0])
-        candidate = Candidate(task, "auto" if isinstance(fit.machine, Blend) else "linear", "scale", main_part.C)
+        candidate = Candidate(judged.task, "auto" if isinstance(fit.machine, Blend) else "linear", "scale", main_part.C)
         is_late = (
             self.test_rows > ENOUGH_ROWS
             and self.test_rows * _SECONDS_PER_COMPARISON * fit.machine.comparisons > 0.1 * self.budget.left
         )
-        return Fitted(used, candidate, fit, task, is_late)
+        return Fitted(used, candidate, fit, task, unseen, is_late)

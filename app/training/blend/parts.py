@@ -81,7 +81,7 @@ class PartFitter:
         return np.column_stack([problem.y * problem.margins for problem in map(problems.make, range(problems.count))])
 
     def judge(self, test: Sample) -> Judge:
-        has_two_classes = len(self.task.labels) == 2
+        has_two_classes = self.task.has_one_label and len(self.task.labels) == 2
         costs = trainer_of(self.task).problems(test.y, test.weights, 1.0).make(0).C
         return Judge(self.targets(test), costs / costs.mean(), has_two_classes)
 
@@ -197,7 +197,7 @@ class _Run:
             self._Z,
             self._targets,
             weights,
-            bool(fitter.task.labels),
+            fitter.task.has_one_label,
             trees.Shape(fitter.sizes.trees),
             fitter.seed,
             part_of(progress, 0, 2),

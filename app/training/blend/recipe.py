@@ -136,5 +136,5 @@ def choose(task: Task, fitter: PartFitter, folds: list[FittedParts], tested: Sam
     shares /= shares.sum()
     kept = {name: float(share) for name, share in zip(places, shares, strict=True) if share}
     judged = Judged(task, tested, np.tensordot(shares, chosen, 1))
-    shift = -trainer_of(judged.calibrated(judged.scores[:, :0])).even_score() if judge.has_two_classes else 0.0
+    shift = -trainer_of(judged.calibrated(judged.scores[:, :0])[0]).even_score() if judge.has_two_classes else 0.0
     return Recipe(fitter, replace(judged, scores=judged.scores + shift), places, kept, carries_trend, shift)
