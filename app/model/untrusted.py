@@ -108,6 +108,7 @@ def _check_shapes(model: Model) -> None:
     _require(model.sample_targets.shape[1:] == target_shape, "the sample's targets do not fit the task")
     _require(model.trained_on.ndim == 1, "the fingerprints are not a list")
     _require(task.has_valid_shapes(outputs, width), "an array of the task has a wrong shape")
+    _require(task.suspects is None or _are_indices(task.suspects.rows, 2**62), "a suspect row has no number")
     _require(are_two_class_scores(model.held_out_scores), "wrong scores")
     if baseline := model.baseline:
         _require(baseline.counts.shape == (baseline.sizes.sum(),), "the drift counts do not fit their bins")

@@ -68,20 +68,21 @@ def pick_rows(binding: Binding, limit: int) -> Picked:
     message = f"Left out {counted(count - checked, 'row')} that cannot be scored. {first_failure}"
     notices = binding.table.notices + [Warnings.rows_failed(message)] * (checked < count)
     pool = _best(pools, size)
-    places = _without_near_copies(pool.X, limit, _near_copy_distance(model, examples))
+    places = _without_near_copies(pool.X, limit, _near_copy_distances(model, examples))
     return Picked(pool.rows[places].tolist(), checked, notices)
 
 
 def _candidates(model: Model, rows: Rows, numbers: Ints, examples: Matrix) -> _Pool:
-    """Any that the model was trained on come last. For a quantity, the least familiar are worth most."""
+    """Empty rows and training rows come last. For a quantity, the least familiar are worth most."""
     with np.errstate(all="ignore"):
         block = model.decide(rows)
         worth = model.answerer.uncertainties(block)
         worth = squared_distances(block.X, examples).min(axis=1) if worth is None else worth
     hashes = fingerprints(rows)
     is_trained = np.searchsorted(model.trained_on, hashes) < np.searchsorted(model.trained_on, hashes, "right")
+    is_empty = np.isnan(rows.values).all(axis=1)
     kept = np.flatnonzero(np.isfinite(worth))
-    return _Pool(numbers[kept], np.where(is_trained, -np.inf, worth)[kept], hashes[kept], block.X[kept])
+    return _Pool(numbers[kept], np.where(is_trained | is_empty, -np.inf, worth)[kept], hashes[kept], block.X[kept])
 
 
 def _best(pools: list[_Pool], size: int) -> _Pool:
@@ -92,22 +93,24 @@ def _best(pools: list[_Pool], size: int) -> _Pool:
     return _Pool(rows[best], worth[best], hashes[best], X[best])
 
 
-def _near_copy_distance(model: Model, examples: Matrix) -> float:
+def _near_copy_distances(model: Model, examples: Matrix) -> list[float]:
+    """A few columns of numbers have little room, so there a much smaller one follows."""
     squares = squared_distances(examples, examples)
     squares[squares <= 1e-9 * squares.max()] = np.inf
     if np.isinf(squares).all():
-        return 0.0
+        return [0.0]
     usual = np.median(squares[np.isfinite(squares)])
-    return float(max(_OF_NEAREST * np.median(squares.min(axis=1)), _OF_USUAL[model.encoder.has_vocabulary] * usual))
+    distance = float(max(_OF_NEAREST * np.median(squares.min(axis=1)), _OF_USUAL[model.encoder.has_vocabulary] * usual))
+    return [distance] if model.encoder.has_vocabulary else [distance, distance / 100]
 
 
-def _without_near_copies(X: Matrix, limit: int, distance: float) -> list[int]:
-    """The places of the first rows that are apart. If too few are, much nearer ones follow."""
+def _without_near_copies(X: Matrix, limit: int, distances: list[float]) -> list[int]:
+    """The places of the first rows that are apart. If too few are, the next distance is tried."""
     lengths = squared_lengths(X)
     by_term = X.T.tocsr() if is_sparse(X) else X.T
     nearest = np.full(X.shape[0], np.inf)
     places: list[int] = []
-    for least in (distance, distance / 100):
+    for least in distances:
         while len(places) < limit and (is_apart := nearest > least).any():
             place = int(is_apart.argmax())
             places.append(place)

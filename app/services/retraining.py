@@ -34,6 +34,8 @@ def with_inherited(
     if options.features:
         replaced.add("ignore")
     kept = {name: value for name, value in earlier.items() if name not in replaced}
+    if kept.get("auto") and not (options.target or options.stated_task or "task" in replaced):
+        kept["task"] = served.model.task.name  # auto=true might infer another from this file
     if options.ignore and "features" in kept:
         names = split_list(kept["features"])
         left_out = match_names(split_list(options.ignore), names)

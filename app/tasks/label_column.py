@@ -1,5 +1,7 @@
 """Guessing which column of a table is its label."""
 
+import re
+
 from app.cells.name_hints import label_rank
 from app.codes.warnings import Warnings
 from app.columns.column import Column
@@ -22,7 +24,19 @@ def holds_label_lists(column: Column) -> bool:
     """In a LIBSVM file, a comma in the label can mean nothing else."""
     if column.batch.vectors() is not None:
         return any("," in text for text in column.probe_texts)
-    return Tags.recognises(column)
+    return Tags.recognises(column) or _joins_other_cells(column)
+
+
+def _joins_other_cells(column: Column) -> bool:
+    """As billing;urgent does beside billing, or 205,404 beside both 205 and 404. Neither passes as a list of tags."""
+    texts = set(column.probe_texts)
+    if any(
+        re.fullmatch(r"[^;|]{1,60}([;|][^;|]{1,60})+", text) and not texts.isdisjoint(re.split("[;|]", text))
+        for text in texts
+    ):
+        return len({part for text in texts for part in re.split("[;|]", text)}) <= len(texts)
+    ids = [text.split(",") for text in texts if re.fullmatch(r"\d+(,\d+)+", text)]
+    return len(ids) >= 3 and all(map(texts.issuperset, ids)) and any(len(part) > 2 for own in ids for part in own)
 
 
 def could_be_label(column: Column, max_classes: int) -> bool:

@@ -107,7 +107,7 @@ class Trainer(TaskPart[TaskT], ABC):
             raise Errors.invalid_option(detail, options=["sure_precision"])
         return self.task
 
-    def knowing(self, encoder: Encoder, X: Matrix) -> TaskT:
+    def knowing(self, encoder: Encoder, X: Matrix, y: Targets) -> TaskT:
         """Once calibrated: the task with what it needs to tell rows that are unlike these training rows."""
         return self.task
 

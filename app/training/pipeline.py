@@ -200,7 +200,9 @@ class _Training:
         if options.auto:
             task, on_answers = trainer_of(task).with_useful_answers()
             facts.choices = auto.reading_choices(self.data, task, self.asked) + self.method.choices(fitted) + on_answers
-        task = trainer_of(trainer_of(task).knowing(sample.encoder, sample.X)).with_sure_cut(options.sure_precision)
+        task = trainer_of(trainer_of(task).knowing(sample.encoder, sample.X, sample.y)).with_sure_cut(
+            options.sure_precision
+        )
         shown = _shown_rows(fitted.fit.support, sample)
         means, variances = moments(trainer_of(task).rows_to_fit(encoded.sample.X), encoded.sample.weights)
         return Model(

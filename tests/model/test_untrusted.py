@@ -1,4 +1,5 @@
 import io
+import json
 
 import numpy as np
 import orjson
@@ -23,13 +24,21 @@ def imported(arrays, save=np.savez):
     return untrusted.read(file, 10 * MB)
 
 
+def of_any_length(arrays):
+    """The names of the arrays that list rows, and have no other to agree with."""
+    manifest = json.loads(arrays["manifest"].tobytes())
+    sureness = manifest["task"]["sureness"]
+    lists = [manifest["trained_on"], sureness["out_of_fold"], sureness["held_out"], sureness["familiarity"]["examples"]]
+    return {array["$array"] for array in lists}
+
+
 @pytest.mark.parametrize("kernel", ["linear", "laplace"])
 def test_every_array_is_checked(kernel):
     arrays = arrays_of(fit(mixed_table(), kernel=kernel))
     assert imported(arrays).facts.classes == ["A", "B", "C"]
-    for name, array in arrays.items():
+    for name, array in ((name, array) for name, array in arrays.items() if array.size):
         wrong = [array.astype(object), np.full(array.shape, np.nan), np.stack([array, array])]
-        wrong += [] if array.dtype == np.uint64 else [array[:-1]]  # any number of fingerprints will do
+        wrong += [] if name in of_any_length(arrays) else [array[:-1]]
         for changed in wrong:
             with pytest.raises(BadData, match="damaged"):
                 imported(arrays | {name: changed})

@@ -16,7 +16,7 @@ from app.model import file, untrusted
 from app.training import budget
 from app.training.blend.shares import Judge
 from tests import datasets
-from tests.model.test_untrusted import arrays_of, imported
+from tests.model.test_untrusted import arrays_of, imported, of_any_length
 from tests.samples import RICH, as_tensors, table_of
 from tests.service import mixed_table
 from tests.tabular import accuracy, answers, fit, messages, predict, scored
@@ -97,9 +97,9 @@ def test_text_dates_and_numbers_are_explained_side_by_side():
 def test_every_array_of_an_imported_blend_is_checked():
     arrays = arrays_of(fit(mixed_table(120), auto=True))
     for name, array in arrays.items():
-        if array.dtype.kind == "i" or array.ndim == 2:
+        if (array.dtype.kind == "i" or array.ndim == 2) and array.size and name not in of_any_length(arrays):
             with pytest.raises(BadData, match="damaged"):
-                imported(arrays | {name: array + 10**6 if array.dtype.kind == "i" else array[:-1]})
+                imported(arrays | {name: array + 2**62 if array.dtype.kind == "i" else array[:-1]})
 
 
 def test_probabilities_are_calibrated_on_fresh_rows():

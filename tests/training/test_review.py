@@ -111,9 +111,12 @@ def test_picks_skip_near_copies_of_a_text_and_rows_that_are_labelled():
     vague = "is my card good for a loan or can I not log in to ask"
     pool = [*known["message"], *(f"{vague} {end}" for end in "!?.abc"), "my loan card", "password of my card"]
     chosen = [
-        pool[item.row - 1] for item in picks(fit(known, text="message"), pd.DataFrame({"message": pool}), 3).items
+        pool[item.row - 1] for item in picks(fit(known, text="message"), pd.DataFrame({"message": pool}), 99).items
     ]
-    assert (sum(vague in text for text in chosen), {"my loan card", "password of my card"} < set(chosen)) == (1, True)
+    assert (sum(vague in text for text in chosen), {"my loan card", "password of my card"} < set(chosen[:3])) == (
+        1,
+        True,
+    )
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,7 @@
-"""Telling rows that are unlike any in training. A machine is often very confident of just those."""
+"""Telling rows that are unlike any in training. A machine is often very confident of just those.
+
+A row's texts are compared with each class's mean text, and its other terms with some training rows.
+"""
 
 from functools import cached_property
 from typing import Any, Self
@@ -6,16 +9,32 @@ from typing import Any, Self
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
-from app.arrays import Flags, Floats, Matrix, dense, is_sparse, squared_distances, squared_lengths
+from app.arrays import (
+    Entries,
+    Flags,
+    Floats,
+    Ints,
+    Matrix,
+    compressed,
+    dense,
+    is_sparse,
+    squared_distances,
+    squared_lengths,
+)
 from app.columns.encoder import Encoder
+from app.columns.text import Text
 from app.tasks.answerer import RowBlock
 
 NO_BOUND = 1e300  # a model file holds only finite numbers
 MAX_EXAMPLES = 500
 _MAX_CELLS = 100_000
-_MAX_TRIED = 1000
-_FAMILIAR_SHARE = 0.995  # of training rows
-_DENSE_SLACK = 1.5  # on the squared distance; those of sparse rows lie too close together for any
+_MAX_TRIED = 1500
+_MAX_TEXTS = 20_000
+_TOPIC_TERMS = 1000
+_FAR_SHARE = 0.005  # of training rows, whose distance counts as far
+_SLACK = 1.5  # on that squared distance
+_LEAST_REACH = 2.0  # that of one other category; among few different rows, a new combination may still be usual
+_OFF_TOPIC_SHARE = 0.01
 _OFTEN_NEW = 0.02  # of the rows; with as many values that come once, a new one is nothing unusual
 _BLOCK_ROWS = 2048
 
@@ -25,47 +44,74 @@ class Familiarity(BaseModel):
 
     lowest: Floats  # of each feature's values, as they are read
     highest: Floats
-    examples: Any  # some encoded training rows
-    least_length: float  # squared. What a text lacks of it, such as unknown words, is far from every example
+    other_terms: Ints | None  # those that are not of a text; None means all
+    examples: Any  # some training rows, in those terms
     reach: float  # the greatest squared distance to an example at which a row is familiar
+    topics: Any = None  # classes x terms, sparse: the main terms of each mean text, with a length of 1
+    least_closeness: float = 0.0  # of a familiar row's product with some topic
 
     @classmethod
-    def of(cls, encoder: Encoder, X: Matrix) -> Self:
-        rows = X.shape[0]
-        order = np.random.default_rng(0).choice(rows, min(rows, MAX_EXAMPLES + _MAX_TRIED), replace=False)
-        some = X[order]
-        width = 1 + some.nnz // len(order) if is_sparse(X) else X.shape[1]
-        examples = some[: max(10, min(MAX_EXAMPLES, _MAX_CELLS // width))]
-        least_length = float(np.quantile(squared_lengths(some), 0.05)) if encoder.has_vocabulary else 0.0
+    def of(cls, encoder: Encoder, X: Matrix, codes: Ints) -> Self:
+        features = encoder.features
+        is_text = np.repeat(
+            [isinstance(feature, Text) for feature in features], [feature.width for feature in features]
+        )
+        order = np.random.default_rng(0).choice(len(codes), min(len(codes), _MAX_TEXTS), replace=False)
+        other_terms = np.flatnonzero(~is_text) if is_text.any() else None
+        some = _in_terms(X[order[:_MAX_TRIED]], other_terms)
+        width = some.nnz // some.shape[0] if is_sparse(some) else some.shape[1]
+        examples = some[: max(10, min(MAX_EXAMPLES, _MAX_CELLS // (width + 1)))]
         distances = squared_distances(some, examples)
         np.fill_diagonal(distances, np.inf)
-        nearest = distances.min(axis=1) + (least_length - squared_lengths(some)).clip(min=0)
-        reach = float(np.quantile(nearest, _FAMILIAR_SHARE, method="higher"))
-        # Among few different rows, a combination that no example has may still be usual.
-        reach = reach if encoder.has_vocabulary else max(_DENSE_SLACK * reach, 2.0)
-        lowest = np.where(_are_often_new(encoder, X), -NO_BOUND, encoder.lowest.clip(min=-NO_BOUND))
+        far = np.quantile(distances.min(axis=1), 1 - _FAR_SHARE, method="higher")
         return cls(
-            lowest=lowest,
+            lowest=np.where(_are_often_new(encoder, X), -NO_BOUND, encoder.lowest.clip(min=-NO_BOUND)),
             highest=encoder.highest.clip(max=NO_BOUND),
+            other_terms=other_terms,
             examples=examples,
-            least_length=least_length,
-            reach=min(reach, NO_BOUND) * (1 + 1e-9) + 1e-9,
+            reach=float(np.clip(_SLACK * far, _LEAST_REACH * (1 + 1e-9), NO_BOUND)),
+            **_topic_fields(X[order], codes[order], is_text) if is_text.any() else {},
         )
 
     @cached_property
-    def _by_term(self) -> Matrix:
-        return self.examples.T.tocsr() if is_sparse(self.examples) else self.examples.T
-
-    @cached_property
-    def _lengths(self) -> Floats:
-        return squared_lengths(self.examples)
+    def _topics_by_term(self) -> Matrix:
+        return self.topics.T.tocsr()
 
     def is_familiar(self, block: RowBlock) -> Flags:
-        X = block.X
-        blocks = (X[at : at + _BLOCK_ROWS] for at in range(0, X.shape[0], _BLOCK_ROWS))
-        nearest = np.concatenate([(self._lengths - 2 * dense(rows @ self._by_term)).min(axis=1) for rows in blocks])
-        is_near = nearest + squared_lengths(X).clip(min=self.least_length) <= self.reach
-        return np.asarray(is_near & ~((block.values < self.lowest) | (block.values > self.highest)).any(axis=1))
+        is_usual = np.asarray(~((block.values < self.lowest) | (block.values > self.highest)).any(axis=1))
+        for at in range(0, len(is_usual), _BLOCK_ROWS):
+            X = block.X[at : at + _BLOCK_ROWS]
+            own = is_usual[at : at + _BLOCK_ROWS]
+            if self.examples.shape[1]:
+                own &= squared_distances(_in_terms(X, self.other_terms), self.examples).min(axis=1) <= self.reach
+            if self.topics is not None:
+                own &= dense(X @ self._topics_by_term).max(axis=1) >= self.least_closeness
+        return is_usual
+
+
+def _in_terms(X: Matrix, terms: Ints | None) -> Matrix:
+    return X if terms is None else X[:, terms]
+
+
+def _topic_fields(X: Matrix, codes: Ints, is_text: Flags) -> dict[str, Any]:
+    """Each row's closeness is taken as if it were new: without its part in its topic, or the terms that only it has."""
+    X.data = X.data * is_text[X.indices]
+    count = len(codes)
+    sums = compressed(Entries(codes, np.arange(count), np.ones(count)), (int(codes.max()) + 1, count)) @ X
+    for values in np.split(sums.data, sums.indptr[1:-1]):
+        values[np.argsort(-np.abs(values), kind="stable")[_TOPIC_TERMS:]] = 0.0
+    sums.eliminate_zeros()
+    sums.sort_indices()
+    lengths = np.sqrt(squared_lengths(sums)).clip(min=1e-300)
+    some, own = X[:_MAX_TRIED], codes[:_MAX_TRIED]
+    products = dense(some @ sums.T)
+    squares = some.multiply(some)
+    products[np.arange(len(own)), own] -= squares.multiply(sums[own] != 0).sum(axis=1)
+    is_shared = np.bincount(X.indices, minlength=X.shape[1]) > 1
+    stretches = np.sqrt(squares.sum(axis=1) / (squares @ is_shared).clip(min=1e-9))
+    closeness = (products / lengths).max(axis=1) * stretches
+    least = float(np.quantile(closeness, _OFF_TOPIC_SHARE, method="lower"))
+    return {"topics": sums.multiply(1 / lengths[:, None]).tocsr(), "least_closeness": least - 1e-9}
 
 
 def _are_often_new(encoder: Encoder, X: Matrix) -> Flags:

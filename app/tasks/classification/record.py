@@ -84,9 +84,7 @@ class Classification(Task):
     def has_valid_shapes(self, outputs: int, width: int) -> bool:
         if self.link is not None and not (self.link.shape[:-1] == (2,) and (np.diff(self.link) > 0).all()):
             return False
-        if (sureness := self.sureness) and not (
-            sureness.out_of_fold.shape[1] == 3 and (sureness.held_out is None or sureness.held_out.shape[1] == 2)
-        ):
+        if self.sureness and not self.sureness.has_valid_shapes:
             return False
         return (self.sigmoids is None or self.sigmoids.shape == (outputs, 2)) and are_two_class_scores(self.out_of_fold)
 

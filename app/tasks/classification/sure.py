@@ -14,6 +14,7 @@ UNFAMILIAR = -1e9  # as a confidence
 MAX_KEPT = 20_000
 _MARGIN = 3.3  # standard errors; later rows bring chance of their own, so two are not enough
 _DOUBTED = 4.0  # rows
+_MAX_SURE_TEXTS = 0.97  # of the out-of-fold rows
 _CURVE_POINTS = 100
 
 
@@ -29,6 +30,12 @@ class Sureness(BaseModel):
     precision: float | None = None  # None if answers do not say whether they are sure
     cut: float = NO_BOUND
 
+    @property
+    def has_valid_shapes(self) -> bool:
+        if self.familiarity and self.familiarity.examples.ndim != 2:
+            return False
+        return self.out_of_fold.shape[1:] == (3,) and (self.held_out is None or self.held_out.shape[1:] == (2,))
+
     def _assured(self) -> tuple[Floats, Floats]:
         """Cuts from the highest down, and the precision that each, or a lower one, has beyond chance."""
         if not len(self.out_of_fold):
@@ -39,6 +46,9 @@ class Sureness(BaseModel):
         # As Wilson's lower bound, which counts a few more rows than there are, half of them wrong.
         spread = np.sqrt(_MARGIN**2 * ranking.true_positives * ranking.false_positives / count + (_DOUBTED / 2) ** 2)
         wilson = (ranking.true_positives + _DOUBTED / 2 - spread) / (count + _DOUBTED)
+        if self.familiarity and self.familiarity.topics is not None:
+            # If nearly all answers are right, no error shows where those for off-topic texts begin.
+            wilson[1:][count[:-1] > _MAX_SURE_TEXTS * count[-1]] = 0.0
         return ranking.scores, np.maximum.accumulate(wilson[::-1])[::-1]
 
     def at(self, precision: float) -> Self:

@@ -176,10 +176,10 @@ class ClassTrainer(Trainer[Classification]):
         log_odds, others = odds.likeliest_others(self.task, *self._evidence_and_own_pairs(inputs), y.astype(np.intp))
         return log_odds, others.astype(float)
 
-    def knowing(self, encoder: Encoder, X: Matrix) -> Classification:
+    def knowing(self, encoder: Encoder, X: Matrix, y: Targets) -> Classification:
         if self.task.sureness is None:
             return self.task
-        sureness = self.task.sureness.model_copy(update={"familiarity": Familiarity.of(encoder, X)})
+        sureness = self.task.sureness.model_copy(update={"familiarity": Familiarity.of(encoder, X, y.astype(np.intp))})
         return self.task.model_copy(update={"sureness": sureness})
 
     def with_sure_cut(self, precision: float | None) -> Classification:

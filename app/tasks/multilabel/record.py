@@ -15,6 +15,7 @@ class Multilabel(Task):
     classes: list[str]
     separator: str  # between the labels of a cell in training
     writes_lists: bool = False  # whether those cells were JSON lists instead
+    has_empty_cells: bool = False  # whether some were empty, for no labels
     loss: str = "hinge"
     balance: float = 0.0  # the power of a label's rarity, by which its rows weigh more: 1 for class_weight=balanced
     shares: Floats | None = None  # of the training rows that have each label

@@ -10,9 +10,7 @@ import numpy as np
 
 from app.arrays import Ints, rows_with_nan
 from app.cells import tags
-from app.cells.batch import Cells, Style, shown, text_of
-from app.cells.gaps import is_gap
-from app.cells.levels import level_key
+from app.cells.batch import Cell, Cells, Style, shown, text_of
 from app.codes.errors import Errors
 from app.codes.warnings import Warnings
 from app.columns.column import Column
@@ -22,8 +20,11 @@ from app.schemas import Label, Notice
 from app.settings import TableLimits
 from app.tasks import label_column
 from app.tasks.classification.target import MAX_UNKNOWN_LABELS
+from app.tasks.multilabel.cells import is_unlabelled, label_key, labels_in, usual_separator
 from app.tasks.multilabel.record import Multilabel
 from app.tasks.target import Target, Targets, training_skip_notices
+
+_MAX_SINGLES = 10
 
 
 class MultilabelTarget(Target[Multilabel]):
@@ -40,15 +41,22 @@ class MultilabelTarget(Target[Multilabel]):
     ) -> tuple[Multilabel, list[Notice]]:
         assert target is not None
         texts = list(map(text_of, target.cells.values))
-        separator = _separator_of(texts)
+        separator = usual_separator(texts)
+        known = {label_key(label) for text in texts for label in labels_in(text, separator) or ()}
         spellings: dict[str, Counter[str]] = {}
         for code, (text, rows) in enumerate(zip(texts, np.bincount(target.cells.codes), strict=False)):
-            if (found := _labels_in(text, separator)) is None:
+            if (found := labels_in(text, separator, known)) is None:
                 location = target.batch.location(int((target.cells.codes == code).argmax()))
                 detail = f"{location}: {target.name!r} must be a list of labels, not {shown(text)}."
                 raise Errors.invalid_row(detail, columns=[target.name])
             for label in found:
-                spellings.setdefault(_key(label), Counter())[label] += rows
+                spellings.setdefault(label_key(label), Counter())[label] += rows
+        notices = []
+        once = [key for key, counts in spellings.items() if counts.total() == 1]
+        if _MAX_SINGLES < len(once) < len(spellings):  # one row of stray labels must not cost a machine for each
+            names = [label for key in once for label in spellings.pop(key)]
+            message = f"Left out {len(names):,} labels that only one row has, such as {quoted(names, 3)}."
+            notices.append(Warnings.class_too_small(message, columns=[target.name]))
         classes = [counts.most_common(1)[0][0] for counts in spellings.values()]
         if not classes:
             raise Errors.no_labels(f"{target.name!r} holds no label. Give `target`.", [target.name], ["target"])
@@ -61,12 +69,12 @@ class MultilabelTarget(Target[Multilabel]):
         classes.sort(
             key=int if all(name.isascii() and name.isdecimal() and len(name) < 18 for name in classes) else str.casefold
         )
-        notices = []
         if merged := [quoted(list(counts)) for counts in spellings.values() if len(counts) > 1]:
             message = f"Merged labels that differ only in spelling: {'; '.join(merged[:5])}."
             notices.append(Warnings.labels_merged(message, columns=[target.name]))
         writes_lists = sum(text.startswith("[") for text in texts) > len(texts) / 2
-        return Multilabel(classes=classes, separator=separator, writes_lists=writes_lists), notices
+        task = Multilabel(classes=classes, separator=separator, writes_lists=writes_lists, has_empty_cells="" in texts)
+        return task, notices
 
     @property
     def column_type(self) -> str:
@@ -78,21 +86,33 @@ class MultilabelTarget(Target[Multilabel]):
 
     @cached_property
     def _codes(self) -> dict[str, int]:
-        return {_key(name): code for code, name in enumerate(self.classes)}
+        return {label_key(name): code for code, name in enumerate(self.classes)}
+
+    def _labels_in(self, text: str) -> list[str] | None:
+        """A later file may join them otherwise, so this takes the reading that leaves the fewest unknown."""
+        if label_key(text) in self._codes:
+            return [text]
+        labels = labels_in(text, self.task.separator)
+        if not labels or self._known_share(labels) == 1:
+            return labels
+        marks = (self.task.separator, tags.usual_separator([text]))
+        readings = [labels_in(text, mark, self._codes) or labels for mark in marks]
+        by_spaces = text.split()
+        return by_spaces if self._known_share(by_spaces) == 1 else max(readings, key=self._known_share)
+
+    def _known_share(self, labels: list[str]) -> float:
+        return sum(label_key(label) in self._codes for label in labels) / max(len(labels), 1)
 
     def read(self, cells: Cells, style: Style, unknown_labels: list[str]) -> Targets:
         """An empty cell has no labels. One such as ? or NA has no target."""
         found = np.zeros((len(cells.values), len(self.classes) + 1))
         for targets, text in zip(found, map(text_of, cells.values), strict=True):
-            labels = _labels_in(text, self.task.separator)
-            # A later file may join the labels with another separator.
-            if labels and not any(_key(label) in self._codes for label in labels):
-                labels = _labels_in(text, tags.usual_separator([text]))
-            if labels is None or (text and not labels and is_gap(text)):
+            labels = self._labels_in(text)
+            if labels is None or is_unlabelled(text, self._codes):
                 targets[:] = np.nan
                 continue
-            targets[[self._codes[key] for key in map(_key, labels) if key in self._codes]] = 1
-            for label in (label for label in labels if _key(label) not in self._codes):
+            targets[[self._codes[key] for key in map(label_key, labels) if key in self._codes]] = 1
+            for label in (label for label in labels if label_key(label) not in self._codes):
                 targets[-1] += 1
                 if label not in unknown_labels and len(unknown_labels) < MAX_UNKNOWN_LABELS:
                     unknown_labels.append(label)
@@ -114,6 +134,10 @@ class MultilabelTarget(Target[Multilabel]):
     def shown(self, y: Targets) -> list[Label]:
         return [[self.classes[code] for code in np.flatnonzero(row[: len(self.classes)])] for row in y]
 
+    def feedback_texts(self, cells: list[Cell], decimal: str) -> list[str]:
+        """An empty cell means what it did in training."""
+        return [text or "[]" * self.task.has_empty_cells for text in map(text_of, cells)]
+
     def feedback_error(self, sentence: str) -> ServiceError:
         return Errors.invalid_label(f"{sentence}, and must be a list of labels.")
 
@@ -123,19 +147,3 @@ class MultilabelTarget(Target[Multilabel]):
         rarest_first = np.argsort(has_label.sum(axis=0), kind="stable")
         strata = np.where(has_label.any(axis=1), has_label[:, rarest_first].argmax(axis=1), len(self.classes))
         return np.unique(strata, return_inverse=True)[1]
-
-
-def _key(label: str) -> str:
-    return level_key(label.removesuffix(".0") if label[:-2].isdecimal() else label)
-
-
-def _labels_in(text: str, separator: str) -> list[str] | None:
-    """None if the cell nests lists or objects. `none` is as good a label as any."""
-    return tags.split(text, separator, is_absent=lambda label: is_gap(label) and label.lower() != "none")
-
-
-def _separator_of(texts: list[str]) -> str:
-    """Spaces separate the labels if nothing else does, and the words come again in other combinations."""
-    if any(mark in text for text in texts for mark in tags.SEPARATORS + "["):
-        return tags.usual_separator(texts)
-    return " " if tags.are_lists([";".join(text.split()) for text in texts]) else ";"

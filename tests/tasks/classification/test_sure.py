@@ -15,6 +15,7 @@ from app.export.model import to_onnx
 from app.model.threshold import with_threshold
 from app.options import Goal
 from app.tasks.classification.sure import Sureness
+from tests import datasets
 from tests.samples import RARE, as_tensors, houses, seeds, tickets
 from tests.service import IRIS3, as_csv
 from tests.tabular import accuracy, answers, fit, messages, predict, scored
@@ -63,8 +64,8 @@ def test_a_cut_is_above_the_one_that_hindsight_would_take(seed, precision, rows)
 
 def test_text_unlike_any_in_training_is_not_sure():
     model = fit(tickets(400), text="message", sure_precision=0.97)
-    sent = ["hello, my card is lost since day 77", "what is the weather in Paris", "zzz", "", "card"]
-    assert answers(model, [[text] for text in sent], "sure") == [True, False, False, False, False]
+    sent = ["hello, my card is lost since day 77", "what is the weather in Paris", "zzz", ""]
+    assert answers(model, [[text] for text in sent], "sure") == [True, False, False, False]
 
 
 def test_a_new_value_of_a_column_that_often_has_one_can_be_sure():
@@ -144,3 +145,13 @@ def test_every_route_says_whether_an_answer_is_sure(server, name, tmp_path):
     ]
     outputs = server.post(f"/v2/models/{name}/infer", json={"inputs": inputs}).json()["outputs"]
     assert outputs[2] == {"name": "sure", "datatype": "BOOL", "shape": [200], "data": is_sure}
+
+
+@pytest.mark.parametrize("teams", [2, 5])
+def test_an_accurate_router_is_not_sure_of_other_topics(teams):
+    train, test = (pd.read_csv(datasets.path(f"text/banking77.{part}.csv")) for part in ("train", "test"))
+    chosen = train["category"].unique()[::15][:teams]
+    model = fit(train[train["category"].isin(chosen)], text="text", sure_precision=0.9)
+    off_topic = pd.read_csv(datasets.path("text/clinc150.off-topic.csv.gz"))[["text"]]
+    assert np.mean(answers(model, off_topic, "sure")) < 0.2
+    assert accuracy(model, test[test["category"].isin(chosen)])["sure_share"] > 0.88

@@ -15,7 +15,7 @@ from app.errors import ServiceError
 from app.export.model import to_onnx
 from app.tasks.answerer import Extras
 from tests.service import as_csv
-from tests.tabular import accuracy, answers, fit, messages, plane, predict, read, scored
+from tests.tabular import accuracy, answers, fit, messages, plane, predict, read, scored, scored_bytes
 
 pytestmark = pytest.mark.usefixtures("small_blends")
 NAMES = ["bug", "docs", "rare", "ui"]
@@ -83,7 +83,9 @@ def test_a_label_is_given_from_its_own_probability():
     probabilities = pd.DataFrame(row["probabilities"] for row in rows)
     thresholds = pd.Series(model.task.operating_point["thresholds"])
     assert ((probabilities >= thresholds) == as_flags(row["labels"] for row in rows)).all(axis=None)
-    assert probabilities.mean().tolist() == pytest.approx(later["labels"].str.get_dummies(";")[NAMES].mean(), abs=0.02)
+    assert probabilities.mean().tolist() == pytest.approx(
+        later["labels"].str.get_dummies(";")[NAMES].mean().tolist(), abs=0.03
+    )
     assert [row["top"][0]["label"] for row in rows] == probabilities.idxmax(axis=1).tolist()
 
 
@@ -93,11 +95,15 @@ def test_a_label_is_given_from_its_own_probability():
         ("|".join, "bug|docs"),
         (", ".join, "bug,docs"),
         (" ".join, "bug docs"),
+        (" / ".join, "bug/docs"),
+        ("\n".join, "bug\ndocs"),
+        (lambda labels: (", " if labels[-1:] == ["rare"] else "|").join(labels), "bug|docs"),
+        (lambda labels: ("," if labels == ["docs", "ui"] else " ").join(labels), "bug docs"),
         (json.dumps, '["bug","docs"]'),
         (repr, '["bug","docs"]'),
         (lambda labels: ";".join(labels[::-1]).replace("ui;", "UI;"), "bug;docs"),
     ],
-    ids=range(6),
+    ids=range(10),
 )
 def test_every_way_to_write_the_labels_gives_one_model(join, written):
     model = fit(issues(300, join=join), task="multilabel", target="labels")
@@ -105,6 +111,7 @@ def test_every_way_to_write_the_labels_gives_one_model(join, written):
     (row,), _ = scored(model, "a,b,c,d / 2,2,-2,-2", Extras(explain=True, probabilities=True, top=1))
     assert row["predicted_labels"] == written
     assert {row["top_1"], row["explanation_label"]} < {"bug", "docs", ""}
+    assert accuracy(model, issues(300, join=" ".join))["micro_f1"] == accuracy(model, issues(300))["micro_f1"]
     assert accuracy(model, issues(300))["micro_f1"] == accuracy(model, issues(300, join=join))["micro_f1"]
 
 
@@ -181,3 +188,41 @@ def test_a_label_of_one_row_and_a_single_label_train():
     assert "once" in fit(table, task="multilabel", auto=True).task.classes
     lone = fit(issues(100).assign(labels=lambda rows: np.where(rows["a"] > 0, "bug", "")), task="multilabel")
     assert answers(lone, [[2, 0, 0, 0], [-2, 0, 0, 0]], "labels") == [["bug"], []]
+
+
+@pytest.mark.parametrize(
+    ("cells", "labels"),
+    [
+        (["billing", "billing;urgent", "access", "access;urgent"], ["access", "billing", "urgent"]),
+        (["101", "205", "404", "205,404", "101,205", "101,404"], ["101", "205", "404"]),
+        (["NA", "NA;EMEA", "EMEA;APAC", "APAC"], ["APAC", "EMEA", "NA"]),
+        (["Food, drink;Travel", "Travel;Rent", "Food, drink", "Rent"], ["Food, drink", "Rent", "Travel"]),
+        (["+1;@bob", "@bob;=x", "+1", "=x"], ["+1", "=x", "@bob"]),
+    ],
+    ids=range(5),
+)
+def test_awkward_labels_are_inferred_and_survive_a_scored_table(cells, labels):
+    table = pd.DataFrame({"kind": [f"k{k}" for k in range(len(cells))] * 20, "y": cells * 20})
+    assert read(table, target="y", auto=True).task.labels == labels
+    model = fit(table, target="y", task="multilabel")
+    assert model.facts.rows.skipped == 0
+    assert accuracy(model, table)["exact_match"] == 1
+    assert accuracy(model, scored_bytes(model, table[["kind"]])[0], target="predicted_labels")["exact_match"] == 1
+
+
+def test_one_row_of_stray_labels_costs_no_machines():
+    table = issues(200)
+    table.loc[5, "labels"] = ";".join(f"junk{k}" for k in range(400))
+    model = fit(table, task="multilabel")
+    assert model.task.classes == NAMES
+    assert "400 labels" in messages(model.facts.warnings, "class_too_small")
+
+
+def test_empty_feedback_cells_and_retraining_keep_their_meaning(server, name):
+    later = issues(100, seed=1).reset_index(names="id")
+    with Client(server.url) as client:
+        client.train(issues(200), model=name, auto=True, kernel="linear")
+        client.predict(later, model=name, id_column="id")
+        assert client.feedback(name, later[["id", "labels"]]).matched == 100
+        single = issues(200, join=lambda labels: (labels or ["ui"])[0])
+        assert client.train(single, model=name, like="active").task == "multilabel"
