@@ -90,3 +90,14 @@ def skewed(kind, rows=1500, seed=0):
     mean = np.exp(0.8 * X[:, 0] - 0.5 * X[:, 1])
     y = rng.poisson(mean) if kind == "counts" else mean * rng.lognormal(-0.32, 0.8, rows)
     return table_of(X, y), mean
+
+
+ISSUE_LABELS = ["bug", "docs", "rare", "ui"]
+
+
+def issues(rows=800, seed=0, join=";".join):
+    rng = np.random.default_rng(seed)
+    X = rng.standard_normal((rows, 4)).round(3)
+    has = X + 0.4 * rng.standard_normal((rows, 4)) > [0, 0.5, 1.7, 0.3]
+    lists = [[name for name, flag in zip(ISSUE_LABELS, row, strict=True) if flag] for row in has]
+    return pd.DataFrame(X, columns=list("abcd")).assign(labels=list(map(join, lists)))

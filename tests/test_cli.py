@@ -89,3 +89,12 @@ def test_move_watch_and_delete(run, name, tmp_path):
     run("delete", name, "--version", "1")
     run("delete", name)
     assert name not in run("models").stdout
+
+
+def test_sure_answers_and_reviews(run, server, name):
+    server.train(IRIS.replace(b"setosa", b"versicolor", 1), model=name)
+    assert "is sure where 80%" in run("threshold", name, "--sure-precision", "0.8").stdout
+    rows = json.loads(run("predict", IRIS_PATH, "--model", name, "--top", "2", "--json").stdout)["predictions"]
+    assert (rows[1]["sure"], rows[1]["top"]) == (True, [{"label": "setosa"}, {"label": "versicolor"}])
+    assert run("review", name).stdout.split()[5:8] == ["1", "versicolor", "setosa"]
+    assert len(run("review", name, IRIS_PATH, "--limit", "3").stdout.split()) == 3

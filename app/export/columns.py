@@ -22,8 +22,9 @@ _MAX_NUMBERS = 10_000_000
 _TRUTHS = ("true", "false", "yes", "no", "t", "f", "y", "n", "1", "0", "1.0", "0.0", "on", "off")
 
 
-def add_inputs(graph: Graph, encoder: Encoder, machine: Machine) -> tuple[list[Any], str]:
-    """The graph's inputs, and the name of the encoded matrix."""
+def add_inputs(graph: Graph, encoder: Encoder, machine: Machine, further_vectors: int) -> tuple[list[Any], str]:
+    """The graph's inputs, and the name of the encoded matrix. `further_vectors` are stored beside the machine's."""
+    vectors = max(machine.comparisons, len(machine.bias), further_vectors)
     features = encoder.features
     if unreadable := next((feature for feature in features if feature.type not in _ENCODERS), None):
         detail = f"ONNX cannot read {unreadable.name!r}, a {unreadable.type} column, as the service does."
@@ -31,7 +32,7 @@ def add_inputs(graph: Graph, encoder: Encoder, machine: Machine) -> tuple[list[A
     if encoder.takes_matrix:
         shape: list[str | int] = ["rows", len(encoder.inputs)]
         given = helper.make_tensor_value_info(graph.unused_name("input"), TensorProto.DOUBLE, shape)
-        return [given], _matrix(graph, given.name, encoder, machine)
+        return [given], _matrix(graph, given.name, encoder, vectors)
     inputs = []
     for feature in features:
         kind = TensorProto.STRING if feature.is_textual else TensorProto.DOUBLE
@@ -43,7 +44,7 @@ def add_inputs(graph: Graph, encoder: Encoder, machine: Machine) -> tuple[list[A
     return inputs, graph.add("Concat", *parts, axis=1)
 
 
-def _matrix(graph: Graph, given: str, encoder: Encoder, machine: Machine) -> str:
+def _matrix(graph: Graph, given: str, encoder: Encoder, vectors: int) -> str:
     """Encode the single input matrix of a model that has only number columns, or one vector."""
     if isinstance(encoder.features[0], Number):
         values = _with_gaps(graph, given, False, encoder.missing)
@@ -56,7 +57,7 @@ def _matrix(graph: Graph, given: str, encoder: Encoder, machine: Machine) -> str
         count = len(encoder.features)
         order = [k + count * term for k, feature in enumerate(encoder.features) for term in range(feature.width)]
         return graph.add("Gather", graph.add("Concat", scaled, graph.cast(is_gap), axis=1), order, axis=1)
-    if encoder.width * max(machine.comparisons, len(machine.bias)) > _MAX_NUMBERS:
+    if encoder.width * vectors > _MAX_NUMBERS:
         raise Errors.not_exportable(f"ONNX has no sparse rows, so it would hold over {_MAX_NUMBERS:,} numbers.")
     (feature,) = encoder.features
     return _ENCODERS[feature.type](feature, graph, given)

@@ -11,6 +11,7 @@ from app.export.machines import add_decisions
 from app.export.tasks import add_outputs
 from app.model.model import Model
 from app.tasks.answerer import Extras
+from app.tasks.classification.familiarity import MAX_EXAMPLES
 
 _OPSETS = {"": 17, "ai.onnx.ml": 3}
 _IR_VERSION = 8
@@ -22,7 +23,7 @@ def to_onnx(model: Model, name: str, version: int = 1, probabilities: bool = Fal
     model.answerer.check_supports(extras)
     encoder = model.encoder
     graph = Graph({*model.answerer.fields} | ({"probabilities"} if probabilities else set()))
-    inputs, X = add_inputs(graph, encoder, model.machine)
+    inputs, X = add_inputs(graph, encoder, model.machine, MAX_EXAMPLES * ("sure" in model.answerer.fields))
     add_outputs(graph, model, X, add_decisions(graph, X, model.machine), extras)
     outputs = [
         helper.make_tensor_value_info(

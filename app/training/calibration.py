@@ -106,6 +106,7 @@ def cross_calibrated_results(task: Task, fit: Fit, sample: Sample) -> Results:
         others = parts != part
         weights = None if sample.weights is None else sample.weights[others]
         calibrated = trainer_of(task).calibrate(inputs[others], sample.y[others], weights, fit.machine)
+        calibrated = trainer_of(calibrated).without_extras()  # some parts may have too few rows for intervals
         results.append(results_on(calibrated, fit, sample.take(np.flatnonzero(~others))))
     return subset(joined(results), np.argsort(np.argsort(parts, kind="stable")))
 

@@ -4,18 +4,17 @@ import hashlib
 import time
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import IO, NamedTuple
+from typing import IO
 
 import numpy as np
 
-from app.arrays import Hashes, Ints, is_sparse, moments, stacked
+from app.arrays import Ints, is_sparse, moments
 from app.codes.errors import Errors
 from app.codes.warnings import Warnings
-from app.columns.input_warnings import InputWarnings
 from app.columns.text import Text
 from app.dataset.column_leaks import column_leak_notices
 from app.dataset.dataset import load_dataset
-from app.dataset.encoding import encode, fit_encoder, read_rows
+from app.dataset.encoding import read_rows
 from app.dataset.selection import select_rows
 from app.errors import counted
 from app.model.baseline import Baseline
@@ -33,8 +32,8 @@ from app.training import auto
 from app.training.blend.method import BlendMethod
 from app.training.budget import Budget, OutOfTimeError, stopping_after
 from app.training.comparison import ActiveVersion, compare
-from app.training.copies import copy_groups, has_many_repeats
 from app.training.cross_validation import CrossValidator
+from app.training.encoded import Encoded, encode_for_refit, encode_rows
 from app.training.facts import certificate_of, convergence_notices, parts_of, resolved_options, sampling_cuts
 from app.training.flatness import flat_fit_notices, unsaid_class_notices
 from app.training.held_out import HeldOut
@@ -47,8 +46,6 @@ from app.training.unused_options import unused_option_notices
 
 _BASELINE_ROWS = 10_000
 _BASELINE_CELLS = 1_000_000
-_ROWS_FOR_VOCABULARY = 20_000
-_COPY_SAMPLE_ROWS = 2000
 _SAMPLE_PER_CLASS = 150
 _SAMPLE_CELLS = 200_000
 
@@ -69,14 +66,6 @@ def train(
     test_file: IO[bytes] | None = None,
 ) -> Trained:
     return _Training(file, test_file, options, limits, report).run(active)
-
-
-class _Encoded(NamedTuple):
-    """Some rows, with an encoder that was fitted to them."""
-
-    sample: Sample
-    fingerprints: Hashes
-    input_warnings: InputWarnings
 
 
 class _Training:
@@ -120,7 +109,7 @@ class _Training:
     def run(self, active: ActiveVersion | None) -> Trained:
         options = self.options
         self.stages.begin("encoding")
-        encoded = self._encoded(self.rows.train)
+        encoded = encode_rows(self.method.source, self.rows, self.rows.train)
         sample = encoded.sample
         task = trainer_of(self.data.task).prepare(sample.y, sample.weights, sample.encoder, sample.X, options)
         fitted = self.method.fit(task, sample)
@@ -152,43 +141,12 @@ class _Training:
             return Trained(model, None, model.facts.warnings + replacement_notices(model, active.model, active.version))
         return Trained(model, comparison, model.facts.warnings)
 
-    def _encoded(self, rows: Ints) -> _Encoded:
-        encoder = fit_encoder(self.data, rows, self.rows.weights_of(rows), self.options, self.limits)
-        input_warnings = InputWarnings(encoder)
-        X, fingerprints = encode(self.data, encoder, rows, self.limits, input_warnings)
-        sample = self._with_copies_grouped(Sample.of(X, encoder, self.data, self.rows, rows), fingerprints)
-        return _Encoded(sample, fingerprints, input_warnings)
-
-    def _encoded_for_refit(self, first: _Encoded) -> _Encoded:
-        """A long table of text keeps its encoder: a new one would take as long as the fit, and add few words."""
-        known = first.sample
-        if len(known.rows) < _ROWS_FOR_VOCABULARY or set(self.data.features.values()) != {Text}:
-            return self._encoded(self.rows.usable)
-        further = np.setdiff1d(self.rows.usable, known.rows)
-        X, fingerprints = encode(self.data, known.encoder, further, self.limits, first.input_warnings)
-        rows = np.append(known.rows, further)
-        sample = Sample.of(stacked([known.X, X]), known.encoder, self.data, self.rows, rows)
-        fingerprints = np.append(first.fingerprints, fingerprints)
-        return _Encoded(self._with_copies_grouped(sample, fingerprints), fingerprints, first.input_warnings)
-
-    def _with_copies_grouped(self, sample: Sample, fingerprints: Hashes) -> Sample:
-        """Copies of a row stay in one fold. Otherwise tuning would favour a model that learns rows by heart."""
-        if (
-            sample.splitter.groups is not None
-            or sample.splitter.times is not None
-            or not has_many_repeats(fingerprints)
-        ):
-            return sample
-        some = read_rows(self.data, sample.encoder, sample.rows[:: 1 + len(sample.rows) // _COPY_SAMPLE_ROWS]).values
-        groups = copy_groups(fingerprints, sample.splitter.strata, some)
-        return replace(sample, splitter=replace(sample.splitter, groups=groups))
-
     def _hold_out_fewer(self) -> None:
         test = self.rows.test
         self.rows = replace(self.rows, test=test[self.rows.splitter.take(test).sample(ENOUGH_ROWS)])
         self.budget.cuts.append(f"{len(self.rows.test):,} of the {len(test):,} held-out rows were scored")
 
-    def _model(self, fitted: Fitted, encoded: _Encoded) -> Model:
+    def _model(self, fitted: Fitted, encoded: Encoded) -> Model:
         """The model of a fit, with its threshold, and as yet with no score, baseline or warnings."""
         options = self.options
         sample = fitted.sample
@@ -200,9 +158,8 @@ class _Training:
         if options.auto:
             task, on_answers = trainer_of(task).with_useful_answers()
             facts.choices = auto.reading_choices(self.data, task, self.asked) + self.method.choices(fitted) + on_answers
-        task = trainer_of(trainer_of(task).knowing(sample.encoder, sample.X, sample.y)).with_sure_cut(
-            options.sure_precision
-        )
+        task = trainer_of(task).knowing(sample.encoder, sample.X, sample.y)
+        task = trainer_of(task).with_sure_cut(options.sure_precision)
         shown = _shown_rows(fitted.fit.support, sample)
         means, variances = moments(trainer_of(task).rows_to_fit(encoded.sample.X), encoded.sample.weights)
         return Model(
@@ -254,21 +211,21 @@ class _Training:
             self.notices.append(Warnings.folds_after_tuning(message))
         return folds
 
-    def _refitted(self, first: Fitted, first_rows: _Encoded, scored: Model) -> tuple[Fitted, _Encoded, Model]:
+    def _refitted(self, first: Fitted, first_rows: Encoded, scored: Model) -> tuple[Fitted, Encoded, Model]:
         """A fit of all rows, which takes over the first one's report. With no time for that, the first one stays."""
         count = len(first.sample.y)
         # Other rows are worth a second sample only if they are the latest ones.
         is_worthwhile = count == len(self.rows.train) or self.rows.splitter.times is not None
         if is_worthwhile and self.budget.left > 0:
             with suppress(OutOfTimeError):
-                encoded = self._encoded_for_refit(first_rows)
+                encoded = encode_for_refit(self.method.source, self.rows, first_rows)
                 fitted = self.method.refit(first, encoded.sample)
                 if len(fitted.sample.y) > 0.9 * count:
                     return fitted, encoded, _with_report_of(scored, self._model(fitted, encoded), self.data.loaded.rows)
         self.budget.cuts.append("it was not refitted with the held-out rows")
         return first, first_rows, scored
 
-    def _add_notices(self, model: Model, fitted: Fitted, encoded: _Encoded) -> None:
+    def _add_notices(self, model: Model, fitted: Fitted, encoded: Encoded) -> None:
         options = self.options
         facts = model.facts
         own_notices = [notice for feature in model.encoder.features for notice in feature.training_notices()]

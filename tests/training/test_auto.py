@@ -167,3 +167,11 @@ def test_a_small_count_is_a_quantity_and_codes_as_skewed_are_classes(seed):
     codes = rng.choice(5, 600, p=[0.6, 0.25, 0.09, 0.04, 0.02])
     X = rng.standard_normal((600, 12)) + 2 * rng.standard_normal((5, 12))[codes]
     assert read(table_of(X, codes), target="y", auto=True).task.name == "classification"
+
+
+def test_a_long_table_of_text_is_refitted_with_its_first_encoder(monkeypatch):
+    monkeypatch.setattr("app.training.encoded._ROWS_FOR_VOCABULARY", 100)
+    model = fit(tickets(300), auto=True)
+    assert (model.facts.rows.train, len(model.trained_on), model.task.suspects.checked) == (300, 300, 300)
+    assert model.encoder.terms == fit(tickets(300), auto=True, refit=False).encoder.terms
+    assert answers(model, tickets(300), "label") == tickets(300)["topic"].tolist()

@@ -12,10 +12,9 @@ from app.options import ReadOptions
 from app.services import files
 from app.services.served import ServedModel
 from app.settings import TableLimits
-from tests.samples import houses, table_of, tickets
+from tests.samples import houses, issues, table_of, tickets
 from tests.service import IRIS3, as_csv
 from tests.tabular import as_file, fit, messages
-from tests.tasks.multilabel.test_multilabel import issues
 
 pytestmark = pytest.mark.usefixtures("small_blends")
 

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from playwright.sync_api import expect
 
+from tests.samples import houses, issues
 from tests.service import ENDLESS, IRIS, IRIS3, as_csv, mixed_table, noise
 from tests.web.steps import choose, hold, in_both_browsers, press, snap
 
@@ -138,6 +139,21 @@ def test_a_wrong_guess_is_mended_and_odd_rows_are_shown(visit, server, name):
     choose(page, "later", as_csv(frame) + b"77,red,North\n", "Choose a file to score")
     expect(page.get_by_role("region", name="The oddest rows").locator("td").first).to_have_text("301")
     snap(page, "anomaly")
+
+
+def test_several_labels_and_a_quantile_are_shown(visit, server, name):
+    page = visit(server)
+    choose(page, name, as_csv(issues(120)))
+    press(page, "Train")
+    expect(page.get_by_role("heading", name="F1 over all labels")).to_be_visible()
+    for column, value in {"a": "2", "b": "2", "c": "-2", "d": "-2"}.items():
+        page.get_by_label(column, exact=True).fill(value)
+    press(page, "Predict")
+    expect(page.locator("form .headline")).to_have_text("bug, docs")
+    server.train(as_csv(houses(200)), model=name, quantile=0.8)
+    page.goto(page.url.partition(name)[0] + name)
+    page.reload()
+    expect(page.get_by_role("heading", name="Pinball loss")).to_be_visible()
 
 
 def test_a_libsvm_file_trains_and_predicts(visit, server, name):

@@ -32,7 +32,8 @@ class Sureness(BaseModel):
 
     @property
     def has_valid_shapes(self) -> bool:
-        if self.familiarity and self.familiarity.examples.ndim != 2:
+        known = self.familiarity
+        if known and (known.examples.ndim, known.lowest.ndim, known.highest.ndim) != (2, 1, 1):
             return False
         return self.out_of_fold.shape[1:] == (3,) and (self.held_out is None or self.held_out.shape[1:] == (2,))
 

@@ -14,29 +14,21 @@ from app.embedded import load
 from app.errors import ServiceError
 from app.export.model import to_onnx
 from app.tasks.answerer import Extras
+from tests.samples import ISSUE_LABELS, issues
 from tests.service import as_csv
 from tests.tabular import accuracy, answers, fit, messages, plane, predict, read, scored, scored_bytes
 
 pytestmark = pytest.mark.usefixtures("small_blends")
-NAMES = ["bug", "docs", "rare", "ui"]
-
-
-def issues(rows=800, seed=0, join=";".join):
-    rng = np.random.default_rng(seed)
-    X = rng.standard_normal((rows, 4)).round(3)
-    has = X + 0.4 * rng.standard_normal((rows, 4)) > [0, 0.5, 1.7, 0.3]
-    lists = [[name for name, flag in zip(NAMES, row, strict=True) if flag] for row in has]
-    return pd.DataFrame(X, columns=list("abcd")).assign(labels=list(map(join, lists)))
 
 
 def as_flags(lists):
-    return MultiLabelBinarizer(classes=NAMES).fit_transform(lists)
+    return MultiLabelBinarizer(classes=ISSUE_LABELS).fit_transform(lists)
 
 
 def test_each_label_has_the_machine_that_scikit_learn_finds():
     table = issues()
     model = fit(table, task="multilabel", scale="none", test_size=0)
-    for row, has in zip(plane(model), table["labels"].str.get_dummies(";")[NAMES].to_numpy().T, strict=True):
+    for row, has in zip(plane(model), table["labels"].str.get_dummies(";")[ISSUE_LABELS].to_numpy().T, strict=True):
         peer = SVC(kernel="linear", tol=1e-7).fit(table[list("abcd")], has)
         assert row == pytest.approx(np.append(peer.coef_, peer.intercept_), abs=0.02)
     assert "Write ?" in messages(model.facts.warnings, "empty_labels")
@@ -58,7 +50,7 @@ def test_the_report_and_the_explanations_agree_with_the_answers(options):
     model = fit(issues(), task="multilabel", **options)
     later = issues(1500, seed=1)
     rows = predict(model, later, explain=True)["predictions"]
-    truth, given = later["labels"].str.get_dummies(";")[NAMES], as_flags(row["labels"] for row in rows)
+    truth, given = later["labels"].str.get_dummies(";")[ISSUE_LABELS], as_flags(row["labels"] for row in rows)
     report = accuracy(model, later)
     expected = [f1_score(truth, given, average=average) for average in ("micro", "macro")]
     assert [report["micro_f1"], report["macro_f1"]] == pytest.approx(expected)
@@ -84,7 +76,7 @@ def test_a_label_is_given_from_its_own_probability():
     thresholds = pd.Series(model.task.operating_point["thresholds"])
     assert ((probabilities >= thresholds) == as_flags(row["labels"] for row in rows)).all(axis=None)
     assert probabilities.mean().tolist() == pytest.approx(
-        later["labels"].str.get_dummies(";")[NAMES].mean().tolist(), abs=0.03
+        later["labels"].str.get_dummies(";")[ISSUE_LABELS].mean().tolist(), abs=0.03
     )
     assert [row["top"][0]["label"] for row in rows] == probabilities.idxmax(axis=1).tolist()
 
@@ -119,7 +111,8 @@ def test_parquet_lists_json_lists_and_libsvm():
     table = issues(300, join=list)
     expected = plane(fit(issues(300), task="multilabel", scale="none"))
     lines = [
-        ",".join(str(NAMES.index(label)) for label in labels) + "".join(f" {k}:{x}" for k, x in enumerate(row, 1))
+        ",".join(str(ISSUE_LABELS.index(label)) for label in labels)
+        + "".join(f" {k}:{x}" for k, x in enumerate(row, 1))
         for *row, labels in table.to_numpy()
     ]
     for content in (table.to_parquet(), table.to_json(orient="records").encode(), " / ".join(lines)):
@@ -161,7 +154,7 @@ def test_the_service_and_its_clients(server, name, tmp_path):
     inputs = later.drop(columns="labels")
     with Client(server.url) as client:
         client.train(issues(join=list), model=name, task="multilabel")
-        assert list(client.describe(name).thresholds) == NAMES
+        assert list(client.describe(name).thresholds) == ISSUE_LABELS
         given = [
             row.labels
             for row in client.predict(inputs.to_dict("records"), model=name, ids=list(range(400))).predictions
@@ -214,7 +207,7 @@ def test_one_row_of_stray_labels_costs_no_machines():
     table = issues(200)
     table.loc[5, "labels"] = ";".join(f"junk{k}" for k in range(400))
     model = fit(table, task="multilabel")
-    assert model.task.classes == NAMES
+    assert model.task.classes == ISSUE_LABELS
     assert "400 labels" in messages(model.facts.warnings, "class_too_small")
 
 

@@ -191,3 +191,9 @@ def test_percentages_that_crowd_below_100_stay_there():
     X = rng.standard_normal((500, 2))
     model = fit(table_of(X, (85 + 12 * X[:, 0] + rng.normal(0, 3, 500)).clip(max=99.9)), target="y", auto=True)
     assert np.max(answers(model, 2 * X, "interval", interval=0.9)) == 100
+
+
+@pytest.mark.parametrize("rows", range(56, 80, 6))
+def test_a_small_table_is_tuned_with_the_logarithm(rows):
+    model = fit(skewed("costs", rows)[0], target="y", transform="log", tune=True)
+    assert {trial.transform for trial in model.facts.tuning} == {"log"}

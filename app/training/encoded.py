@@ -1,0 +1,53 @@
+"""The training rows as a sample, with an encoder that is fitted to them."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from app.arrays import Hashes, Ints, stacked
+from app.columns.input_warnings import InputWarnings
+from app.columns.text import Text
+from app.dataset.encoding import encode, fit_encoder, read_rows
+from app.dataset.selection import RowSelection
+from app.training.copies import copy_groups, has_many_repeats
+from app.training.sample import Sample
+from app.training.source import Source
+
+_ROWS_FOR_VOCABULARY = 20_000
+_COPY_SAMPLE_ROWS = 2000
+
+
+class Encoded(NamedTuple):
+    sample: Sample
+    fingerprints: Hashes
+    input_warnings: InputWarnings
+
+
+def encode_rows(source: Source, chosen: RowSelection, rows: Ints) -> Encoded:
+    encoder = fit_encoder(source.data, rows, chosen.weights_of(rows), source.options, source.limits)
+    input_warnings = InputWarnings(encoder)
+    X, fingerprints = encode(source.data, encoder, rows, source.limits, input_warnings)
+    sample = Sample.of(X, encoder, source.data, chosen, rows)
+    return Encoded(_with_copies_grouped(source, sample, fingerprints), fingerprints, input_warnings)
+
+
+def encode_for_refit(source: Source, chosen: RowSelection, first: Encoded) -> Encoded:
+    """A long table of text keeps its encoder: a new one would take as long as the fit, and add few words."""
+    known = first.sample
+    if len(known.rows) < _ROWS_FOR_VOCABULARY or set(source.data.features.values()) != {Text}:
+        return encode_rows(source, chosen, chosen.usable)
+    further = np.setdiff1d(chosen.usable, known.rows)
+    X, fingerprints = encode(source.data, known.encoder, further, source.limits, first.input_warnings)
+    sample = Sample.of(stacked([known.X, X]), known.encoder, source.data, chosen, np.append(known.rows, further))
+    fingerprints = np.append(first.fingerprints, fingerprints)
+    return Encoded(_with_copies_grouped(source, sample, fingerprints), fingerprints, first.input_warnings)
+
+
+def _with_copies_grouped(source: Source, sample: Sample, fingerprints: Hashes) -> Sample:
+    """Copies of a row stay in one fold. Otherwise tuning would favour a model that learns rows by heart."""
+    splitter = sample.splitter
+    if splitter.groups is not None or splitter.times is not None or not has_many_repeats(fingerprints):
+        return sample
+    some = read_rows(source.data, sample.encoder, sample.rows[:: 1 + len(sample.rows) // _COPY_SAMPLE_ROWS]).values
+    return replace(sample, splitter=replace(splitter, groups=copy_groups(fingerprints, splitter.strata, some)))
