@@ -65,8 +65,10 @@ def squared_lengths(X: Matrix) -> Floats:
 
 def squared_distances(first: Matrix, second: Matrix) -> Floats:
     """From each row of the first to each of the second."""
-    squares = squared_lengths(first)[:, None] + squared_lengths(second) - 2 * dense(first @ second.T)
-    return np.asarray(squares.clip(min=0))
+    squares = dense(first @ (-2 * second).T)
+    squares += squared_lengths(second)
+    squares += squared_lengths(first)[:, None]
+    return np.maximum(squares, 0.0, out=squares)
 
 
 def moments(X: Matrix, weights: Floats | None = None) -> tuple[Floats, Floats]:

@@ -56,7 +56,8 @@ def pick_rows(binding: Binding, limit: int) -> Picked:
         first_failure = first_failure or (faults[min(faults)] if faults else "")
         numbers = count + np.cumsum(is_data) - 1
         count += int(is_data.sum())
-        usable = np.setdiff1d(np.flatnonzero(is_data), list(faults))
+        is_data[list(faults)] = False
+        usable = np.flatnonzero(is_data)
         checked += len(usable)
         step = model.block_rows(Extras())
         for some in (usable[at : at + step] for at in range(0, len(usable), step)):

@@ -78,7 +78,7 @@ def fit_machine(
     duals = [
         _dual_coefficients(problems.make(number), solution, X.shape[0]) for number, solution in enumerate(solutions)
     ]
-    support = np.unique(np.concatenate([rows for rows, _ in duals]))
+    support = np.flatnonzero(np.bincount(np.concatenate([rows for rows, _ in duals])))
     machine: Machine
     if weights is None:
         machine = _kernel_machine(X, problems, config, duals, support, bias)

@@ -37,7 +37,7 @@ def encode_for_refit(source: Source, chosen: RowSelection, first: Encoded) -> En
     known = first.sample
     if len(known.rows) < _ROWS_FOR_VOCABULARY or set(source.data.features.values()) != {Text}:
         return encode_rows(source, chosen, chosen.usable)
-    further = np.setdiff1d(chosen.usable, known.rows)
+    further = chosen.usable[~np.isin(chosen.usable, known.rows)]
     X, fingerprints = encode(source.data, known.encoder, further, source.limits, first.input_warnings)
     sample = Sample.of(stacked([known.X, X]), known.encoder, source.data, chosen, np.append(known.rows, further))
     fingerprints = np.append(first.fingerprints, fingerprints)

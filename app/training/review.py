@@ -47,10 +47,11 @@ def find_suspects(fitted: Fitted, source: Source, chosen: RowSelection, has_time
     judge = _FinalFit(fitted, source, chosen, y)
     parts = [out_of_fold, judge.of_rows(left_out)]
     if has_time:
-        others = np.setdiff1d(chosen.usable, np.append(fitted.sample.rows, unseen.rows))
+        others = chosen.usable[~np.isin(chosen.usable, np.append(fitted.sample.rows, unseen.rows))]
         parts += [judge.of_rows(others[: judge.most_rows]), judge.of_own_rows(out_of_fold)]
     rows, suspicions, suggested = map(np.concatenate, zip(*(part for part in parts if len(part.rows)), strict=True))
-    worst = np.argsort(-suspicions, kind="stable")[: min(MAX_REVIEWED, np.count_nonzero(suspicions > 0))]
+    worst = np.flatnonzero(suspicions > 0)
+    worst = worst[np.argsort(-suspicions[worst], kind="stable")[:MAX_REVIEWED]]
     return Suspects(
         rows=rows[worst],
         labels=target.shown(y[rows[worst]]),

@@ -36,7 +36,7 @@ _SLACK = 1.5  # on that squared distance
 _LEAST_REACH = 2.0  # that of one other category; among few different rows, a new combination may still be usual
 _OFF_TOPIC_SHARE = 0.01
 _OFTEN_NEW = 0.02  # of the rows; with as many values that come once, a new one is nothing unusual
-_BLOCK_ROWS = 2048
+_BLOCK_ROWS = 256
 
 
 class Familiarity(BaseModel):
