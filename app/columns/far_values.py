@@ -9,6 +9,7 @@ from app.arrays import Flags, Floats, Matrix, is_sparse
 _MIN_VALUES = 10
 _TAIL = 0.05  # of the values, on each side of the middle
 _FAR = 3.0  # from the middle, in its widths; for a Gaussian that is 11 standard deviations from the mean
+_MAX_STRAYS = 5
 _MAX_SPARSE_COLUMNS = 2000
 
 
@@ -30,6 +31,12 @@ def bulk_range(values: Floats) -> tuple[float, float]:
         reach = _FAR * (high - low)
         values = values[(low - reach <= values) & (values <= high + reach)]
     return float(values.min()), float(values.max())
+
+
+def spread_of_long_tail(values: Floats, low: float, high: float) -> float:
+    """Many different values beyond the bulk are a column's habit, so it should count for less. With few it is 0."""
+    is_long_tailed = len(np.unique(values[(values < low) | (values > high)])) > _MAX_STRAYS
+    return float(np.ptp(middle_range(values))) * is_long_tailed
 
 
 def columns_of(X: Matrix, is_wanted: Flags) -> Iterator[tuple[int, Floats]]:

@@ -15,7 +15,7 @@ from app.cells.numbers import read_number
 from app.codes.errors import Errors
 from app.codes.warnings import Warnings
 from app.columns.column import Column
-from app.columns.far_values import bulk_range
+from app.columns.far_values import bulk_range, spread_of_long_tail
 from app.columns.feature import BadCell, Feature, FitContext, widened_range
 from app.columns.time_like import is_time_like
 from app.errors import counted, in_sentence, quoted
@@ -64,8 +64,10 @@ class Number(Feature):
         if column.gaps:
             values[np.isnan(values)] = fill
         low, high = float(values.min()), float(values.max())
+        least_spread = 0.0
         if context.detects_novelty:
             low, high = bulk_range(values)
+            least_spread = spread_of_long_tail(values, low, high) if context.scale == "standard" else 0.0
             values = values.clip(low, high)
         centre, spread = scaling(values, weights, context.scale)
         return cls(
@@ -76,7 +78,7 @@ class Number(Feature):
             low=low,
             high=high,
             centre=centre,
-            spread=spread if high > low and spread > 1e-100 else 1.0,
+            spread=max(spread, least_spread) if high > low and spread > 1e-100 else 1.0,
             percent=column.hundred_percent == 100,
             is_fraction=column.hundred_percent == 1,
             ticks=ticks,

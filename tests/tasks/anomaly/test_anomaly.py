@@ -158,3 +158,10 @@ def test_auto_finds_a_row_that_breaks_a_relation_between_columns():
     parts = predict(model, broken[:1], explain=True)["predictions"][0]["explanation"]["contributions"]
     assert set(sorted(parts, key=parts.get)[:2]) == {"v0", "v1"}
     assert not {notice.code for notice in model.facts.warnings}
+
+
+def test_columns_that_often_spike_do_not_drown_the_others():
+    train, test = datasets.every_fifth("shuttle")
+    test = test.assign(y=np.where(test["y"] == 1, "normal", "anomaly"))
+    model = fit(train[train["y"] == 1], test_file=test, task="anomaly", target="y", positive="anomaly", nu=0.05)
+    assert model.held_out.roc_auc > 0.96
