@@ -144,7 +144,7 @@ def test_the_job_says_what_was_chosen_and_like_keeps_the_switch(server, name):
     assert "It predicts 'topic' as one of 3 classes" in job["choices"][0]
     assert server.get("/accuracy", params={"model": name}).json()["scored_fit"]["train_rows"] == 120
     again = server.train(as_csv(tickets()), model=name, like="active", activate="if_better")
-    assert again["choices"] == job["choices"]
+    assert again["choices"] == job["choices"][1:]  # the task is kept, and not chosen again
     assert not again["activated"]  # the refit has seen every row, so none is left to compare on
 
 
