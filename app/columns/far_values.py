@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from app.arrays import Flags, Floats, Matrix, is_sparse
+from app.arrays import Flags, Floats, Matrix, dense, is_sparse
 
 _MIN_VALUES = 10
 _TAIL = 0.05  # of the values, on each side of the middle
@@ -54,7 +54,7 @@ def columns_of(X: Matrix, is_wanted: Flags) -> Iterator[tuple[int, Floats]]:
 
 def bulk_ranges(X: Matrix, is_wanted: Flags) -> tuple[Floats, Floats]:
     """Each column's lowest and highest value: of its bulk if it is wanted."""
-    lowest, highest = (np.ravel(end.toarray() if is_sparse(X) else end) for end in (X.min(axis=0), X.max(axis=0)))
+    lowest, highest = (dense(end).ravel() for end in (X.min(axis=0), X.max(axis=0)))
     for term, values in columns_of(X, is_wanted):
         lowest[term], highest[term] = bulk_range(values)
     return lowest, highest

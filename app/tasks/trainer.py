@@ -75,6 +75,10 @@ class Trainer(TaskPart[TaskT], ABC):
         """Whether its metric depends on what `calibrate` learns."""
         return self.needs_calibration or self.task.metric == "log_loss"
 
+    def must_calibrate_to_score(self, calibrate: bool) -> bool:
+        """Whether a fold has to be calibrated for its score to be that of the served model."""
+        return self.needs_calibration or (calibrate and self.is_scored_calibrated)
+
     def without_extras(self) -> TaskT:
         """Once calibrated: the task for calibrate=false, with only what its plain answers need."""
         return self.task

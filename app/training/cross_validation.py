@@ -64,7 +64,7 @@ class CrossValidator:
         # A fitter of its own, because the kernel spaces that another one keeps are those of another encoder.
         fitter = Fitter(options, source.limits)
         fit = fitter.fit(candidate, own, part_of(progress, 0, 2))
-        if trainer.needs_calibration or (options.calibrate and trainer.is_scored_calibrated) or options.goals:
+        if trainer.must_calibrate_to_score(options.calibrate) or options.goals:
             task, _ = calibrate(fitter, candidate, own, fit, source, part_of(progress, 1, 2))
             with suppress(BadData, Conflict):  # a goal that this fold's rows cannot reach leaves it with no threshold
                 task = trainer_of(task).with_goal(options)

@@ -137,16 +137,12 @@ class Race:
 
     def _score(self, entrant: _Entrant, fit: Fit, test: Sample) -> None:
         task = entrant.candidate.task
-        score = cross_calibrated_results if self._is_calibrated(task) else results_on
+        score = cross_calibrated_results if trainer_of(task).must_calibrate_to_score(self._calibrates) else results_on
         entrant.folds.append(score(task, fit, test))
         sample = self._sample
         weights = None if sample.weights is None else sample.weights[self._scored]
         groups = None if sample.splitter.groups is None else sample.splitter.groups[self._scored]
         entrant.jackknife = jackknife(task, task.metric, joined(entrant.folds), weights, groups)
-
-    def _is_calibrated(self, task: Task) -> bool:
-        trainer = trainer_of(task)
-        return trainer.needs_calibration or (self._calibrates and trainer.is_scored_calibrated)
 
     def _negligible_difference(self, entrant: _Entrant) -> float:
         """The largest difference in score that does not matter. It is relative for errors, whose scale varies."""

@@ -52,8 +52,10 @@ class Recipe:
     def _with_quantile(self, fitted: FittedParts, progress: Progress) -> tuple[QuantileFit | None, Judged]:
         """With too few rows it is None, and calibration shifts the mean instead."""
         judged = self.judged
+        if self._quantile is None:
+            return None, judged
         _, own, places = np.intersect1d(judged.sample.rows, fitted.rows, return_indices=True)
-        if self._quantile is None or len(own) < MIN_ROWS:
+        if len(own) < MIN_ROWS:
             return None, judged
         sample = judged.sample.take(own)
         Z = np.empty((len(own), 0)) if fitted.coordinates is None else fitted.coordinates[places]
