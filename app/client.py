@@ -134,7 +134,10 @@ class Client(Predictor):
         return self._ask(kind, "POST", "/predict", options, content=body, headers=_JSON)
 
     def _target(self, scored: Scored) -> str:
-        return self.describe(scored.model, scored.version, weights=False).target
+        # From the schema, which even a key that may only predict can read.
+        path = _path("models", scored.model, "schema")
+        schema = self._ask(RootModel[dict[str, Any]], "GET", path, {"version": scored.version}).root
+        return str(schema.get("target") or self.describe(scored.model, scored.version, weights=False).target)
 
     def drift(self, model: str = DEFAULT_MODEL, table: "Table | None" = None, **options: Any) -> schemas.Drift:
         """Recent predictions against training, or else a table's rows."""
@@ -176,10 +179,10 @@ class Client(Predictor):
     def versions(self, model: str = DEFAULT_MODEL) -> list[schemas.VersionSummary]:
         return self._all(Page[schemas.VersionSummary], _path("models", model, "versions"))
 
-    def describe(self, model: str = DEFAULT_MODEL, version: int | None = None, **options: Any) -> Description:
+    def describe(self, model: str = DEFAULT_MODEL, version: int | str | None = None, **options: Any) -> Description:
         return self._ask(Description, "GET", _path("models", model), options | {"version": version})
 
-    def promote(self, model: str, version: int, **options: Any) -> Description:
+    def promote(self, model: str, version: int | str, **options: Any) -> Description:
         return self._ask(Description, "PUT", _path("models", model, "active"), options, json={"version": version})
 
     def threshold(self, model: str = DEFAULT_MODEL, weights: bool | None = None, **goal: Any) -> Description:
@@ -187,13 +190,47 @@ class Client(Predictor):
         body = {name: value for name, value in goal.items() if value is not None}
         return self._ask(Description, "POST", _path("models", model, "threshold"), {"weights": weights}, json=body)
 
-    def delete(self, model: str, version: int | None = None) -> None:
+    def delete(self, model: str, version: int | None = None, note: str | None = None) -> None:
         """One version, or else the whole model."""
         path = _path("models", model) if version is None else _path("models", model, "versions", str(version))
-        with self._request("DELETE", path):
-            pass
+        self._delete(path, note)
 
-    def export(self, model: str = DEFAULT_MODEL, version: int | None = None, **options: Any) -> bytes:
+    def set_alias(self, model: str, alias: str, version: int | str, note: str | None = None) -> schemas.Alias:
+        path = _path("models", model, "aliases", alias)
+        return self._ask(schemas.Alias, "PUT", path, {"note": note}, json={"version": version})
+
+    def remove_alias(self, model: str, alias: str, note: str | None = None) -> None:
+        self._delete(_path("models", model, "aliases", alias), note)
+
+    def shadow(self, model: str = DEFAULT_MODEL, **options: Any) -> schemas.Shadowing:
+        """The version with the alias `shadow`, beside the active one."""
+        return self._ask(schemas.Shadowing, "GET", _path("models", model, "shadow"), options)
+
+    def effects(self, model: str, column: str, **options: Any) -> schemas.Effects:
+        return self._ask(schemas.Effects, "GET", _path("models", model, "effects"), options | {"column": column})
+
+    def card(self, model: str = DEFAULT_MODEL, version: int | str | None = None) -> str:
+        """One HTML document about a version."""
+        with self._request("GET", _path("models", model, "card"), {"version": version}) as response:
+            return response.read().decode()
+
+    def history(self, model: str | None = None, **filters: Any) -> Page[schemas.Change]:
+        return self._ask(Page[schemas.Change], "GET", "/history", filters | {"model": model})
+
+    def keys(self) -> list[schemas.Key]:
+        return self._all(Page[schemas.Key], "/keys")
+
+    def create_key(
+        self, name: str, role: str, models: str | Sequence[str] = "*", note: str | None = None
+    ) -> schemas.NewKey:
+        """Only this reply holds the `key`."""
+        body = {"name": name, "role": role, "models": plain(models), "note": note}
+        return self._ask(schemas.NewKey, "POST", "/keys", json=body)
+
+    def revoke_key(self, name: str, note: str | None = None) -> None:
+        self._delete(_path("keys", name), note)
+
+    def export(self, model: str = DEFAULT_MODEL, version: int | str | None = None, **options: Any) -> bytes:
         """The model as ONNX or, with format="model", as a file for `import_model` and `svm_service.load`."""
         with self._request("GET", _path("models", model, "export"), options | {"version": version}) as response:
             return response.read()
@@ -210,8 +247,12 @@ class Client(Predictor):
     def job(self, job_id: str, wait: float = 0) -> Job:
         return self._ask(Job, "GET", _path("jobs", job_id), {"wait": wait})
 
-    def cancel(self, job_id: str) -> Job:
-        return self._ask(Job, "POST", _path("jobs", job_id, "cancel"))
+    def cancel(self, job_id: str, note: str | None = None) -> Job:
+        return self._ask(Job, "POST", _path("jobs", job_id, "cancel"), {"note": note})
+
+    def _delete(self, path: str, note: str | None) -> None:
+        with self._request("DELETE", path, {"note": note}):
+            pass
 
     def _all(self, kind: type[Page[Reply]], path: str) -> list[Reply]:
         items: list[Reply] = []

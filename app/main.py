@@ -20,13 +20,28 @@ from filelock import FileLock
 from starlette.exceptions import HTTPException
 
 from app import __version__, examples, logs
-from app.api import inference, jobs, models, monitoring, openapi, predict, problems, reviews, site
+from app.api import (
+    cards,
+    inference,
+    jobs,
+    models,
+    monitoring,
+    openapi,
+    predict,
+    problems,
+    reviews,
+    rollout,
+    site,
+    teams,
+)
+from app.api.access import KEY_POLL_SECONDS, Access
 from app.api.context import Context
 from app.api.drift_gauges import DriftGauges
 from app.api.gate import Gate
 from app.api.metrics import Metrics
 from app.api.work import WorkThreads
 from app.background import repeat
+from app.callers import SERVICE
 from app.errors import ServiceError, Unavailable
 from app.jobs.ledger import Ledger
 from app.jobs.queue import Queue
@@ -35,10 +50,13 @@ from app.services.jobs import JobService
 from app.services.models import ModelService
 from app.services.monitoring import MonitoringService
 from app.services.recorder import Recorder
+from app.services.shadow import Shadow
 from app.services.versions import VersionService
 from app.settings import Settings
 from app.storage.database import Database
 from app.storage.file_store import FileStore
+from app.storage.history import History
+from app.storage.keys import Keys
 from app.storage.purge import Purger
 from app.storage.registry import Registry
 from app.storage.traffic import Traffic
@@ -64,7 +82,7 @@ def create_app(settings: Settings | None = None) -> FastAPI:
         lifespan=lambda app: _lifespan(app, settings),
         exception_handlers={HTTPException: _handle_error, RequestValidationError: _handle_error},
     )
-    for routes in (jobs, predict, models, monitoring, reviews, inference, site):
+    for routes in (jobs, predict, models, monitoring, reviews, rollout, cards, teams, inference, site):
         app.include_router(routes.router)
     app.include_router(models.import_router)
     app.mount("/static", StaticFiles(directory=site.WEB))
@@ -104,6 +122,9 @@ async def _lifespan(app: FastAPI, settings: Settings) -> AsyncIterator[None]:
     recorder = Recorder(traffic)
     monitoring_service = MonitoringService(model_service, traffic, recorder)
     drift_gauges = DriftGauges(monitoring_service)
+    shadow = Shadow(model_service, traffic, recorder)
+    keys = Keys(database)
+    await asyncio.to_thread(keys.refresh)  # before the first request, or the service would seem to have none
     app.state.context = Context(
         settings=settings,
         models=model_service,
@@ -111,15 +132,21 @@ async def _lifespan(app: FastAPI, settings: Settings) -> AsyncIterator[None]:
         versions=VersionService(model_service, ledger, file_store),
         recorder=recorder,
         monitoring=monitoring_service,
+        shadow=shadow,
+        access=Access(settings, keys),
+        keys=keys,
+        history=History(database),
         metrics=Metrics(ledger, database, drift_gauges),
         threads=WorkThreads(),
     )
     supervisor = Supervisor(settings) if settings.worker else None
     stopping = threading.Event()
     repeat(model_service.refresh, _POLL_SECONDS, stopping)
+    repeat(keys.refresh, KEY_POLL_SECONDS, stopping)
     repeat(purger.purge, _PURGE_SECONDS, stopping)
     drift_gauges.start(stopping)
     recorder.start(stopping)
+    shadow.start(stopping)
     try:
         if settings.demo:
             await _train_demo(job_service, settings)
@@ -144,7 +171,7 @@ async def _train_demo(job_service: JobService, settings: Settings) -> None:
             job = job_service.submit_demo()
         if job and settings.worker:
             _log.info("training the iris demo; the first start also compiles the solver")
-            await job_service.wait(job.id, _DEMO_SECONDS)
+            await job_service.wait(job.id, _DEMO_SECONDS, SERVICE)
 
 
 def _end_with_parent() -> None:

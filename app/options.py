@@ -10,14 +10,19 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator, model_valida
 from app.codes.errors import Errors
 
 NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$"
+ALIAS_PATTERN = r"^[A-Za-z][A-Za-z0-9_-]{0,63}$"
+ACTIVE = "active"  # in place of a version or an alias
+SHADOW = "shadow"
 DEFAULT_MODEL = "default"
 DEFAULT_URL = "http://127.0.0.1:8000"
 DEFAULT_TEXT_ENCODER = "Xenova/all-MiniLM-L6-v2"
-LIST_FIELDS = ("features", "ignore", "categorical", "text", "dates", "tags", "missing", "keep", "unset")
+COLUMN_LISTS = ("features", "ignore", "categorical", "text", "dates", "tags", "by")
+LIST_FIELDS = (*COLUMN_LISTS, "missing", "keep", "unset")
 THRESHOLD_GOALS = ("threshold", "min_recall", "min_precision")
 _SEPARATOR_NAMES = {
     "comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "pipe": "|", "space": " ", "whitespace": " ",
 }  # fmt: skip
+Note = Annotated[str, Field(max_length=2000, pattern=r"^[^\x00]*$")]
 
 
 class ReadOptions(BaseModel):
@@ -79,6 +84,10 @@ class LabelOptions(ReadOptions):
     )
 
 
+class SegmentOptions(LabelOptions):
+    by: str | None = Field(None, description="Comma-separated columns, features or not, to break the report down by.")
+
+
 class FeedbackOptions(ReadOptions):
     id_column: str = Field("id", description="The column of ids.")
     target: str | None = Field(None, description="The column of labels; by default label, value or the model's own.")
@@ -138,7 +147,7 @@ class Goal(BaseModel):
         return self
 
 
-class TrainOptions(Goal, ColumnOptions):
+class TrainOptions(Goal, SegmentOptions, ColumnOptions):
     model: str = Field(DEFAULT_MODEL, pattern=NAME_PATTERN, description="The name to store it under.")
     kernel: Literal["linear", "rbf", "poly", "laplace", "learned", "auto"] = Field(
         "linear", description="auto races all but poly. For anomalies the default is rbf."
@@ -168,7 +177,7 @@ class TrainOptions(Goal, ColumnOptions):
     )
     time_limit: float = Field(3600, gt=0, le=1e7, description="Seconds after which the job fails.")
     budget: float | None = Field(None, gt=0, le=1e7, description="Seconds to aim for, by cutting what does not fit.")
-    activate: Literal["always", "never", "if_better"] = Field(
+    activate: Literal["always", "never", "if_safe", "if_better"] = Field(
         "always", description="Whether the new version starts to serve."
     )
     embed: bool = Field(False, description="Add a pretrained encoder's vectors to text columns.")
@@ -176,14 +185,14 @@ class TrainOptions(Goal, ColumnOptions):
     epsilon: float = Field(0.1, ge=0, le=100, description="Regression: the tube's half-width, in standard deviations.")
     nu: float = Field(0.5, gt=0, lt=1, description="Anomaly: the least share of support vectors, as in LIBSVM.")
     contamination: float = Field(0.05, ge=0, lt=1, description="Anomaly: the share of fresh, usual rows to flag.")
-    metric: str | None = Field(None, description="What tuning and if_better judge by, such as f1, roc_auc or mae.")
+    metric: str | None = Field(None, description="What tuning and `activate` judge by, such as f1, roc_auc or mae.")
     like: str | None = Field(
-        None, pattern=r"^(active|[1-9][0-9]{0,8})$", description="active, or a version whose options to start from."
+        None,
+        pattern=f"{ALIAS_PATTERN}|^[1-9][0-9]{{0,8}}$",
+        description="active, or a version or alias, whose options to start from.",
     )
     unset: str | None = Field(None, description="With `like`: comma-separated options that it should leave out.")
-    note: str | None = Field(
-        None, max_length=2000, pattern=r"^[^\x00]*$", description="Free text, kept with the version."
-    )
+    note: Note | None = Field(None, description="Free text, kept with the version and in the history.")
 
     @field_validator("class_weight")
     @classmethod
@@ -235,6 +244,11 @@ class TrainOptions(Goal, ColumnOptions):
     @property
     def is_tuned(self) -> bool:
         return self.tune or self.kernel == "auto"
+
+    @property
+    def is_compared(self) -> bool:
+        """Whether the new version must beat the active one to take its place."""
+        return self.activate in ("if_safe", "if_better")
 
     @property
     def given(self) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from benchmarks import (
     outliers,
     quality,
     quantities,
+    retraining,
     serving,
     soak,
     tasks,
@@ -63,6 +64,9 @@ BENCHMARKS = {
     "isolation": isolation.isolation,
     "drift": watching.drift,
     "life": watching.life,
+    "broken": retraining.broken,
+    "sound": retraining.sound,
+    "shared": serving.shared,
     "soak": soak.soak,
 }
 

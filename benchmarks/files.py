@@ -14,6 +14,7 @@ from app.dataset.dataset import load_dataset
 from app.dataset.encoding import encode, fit_encoder
 from app.options import TrainOptions
 from app.settings import MB, TableLimits
+from app.tables.formats import open_table
 from benchmarks.footprint import alone, extra_mb, status_mb
 from benchmarks.measure import duration, heading, race, row, times
 from benchmarks.serving import our_service, paced_p99
@@ -29,7 +30,7 @@ def numbers(rows, columns=20):
 
 def read_and_encode(path):
     with path.open("rb") as file:
-        data = load_dataset(file, TrainOptions(), TableLimits())
+        data = load_dataset(open_table(file, TrainOptions(), TableLimits()), TrainOptions(), TableLimits())
     rows = np.arange(data.loaded.rows)
     encode(data, fit_encoder(data, rows, None, TrainOptions(), TableLimits()), rows, TableLimits())
 

@@ -84,10 +84,12 @@ def body_for(url, rows):
     return {"instances": rows} if len(rows) > 1 else FLOWER
 
 
-def wrk(url, body, folder, seconds=SECONDS):
-    until(lambda: httpx.post(url, json=body, trust_env=False).is_success)
+def wrk(url, body, folder, seconds=SECONDS, key=None):
+    headers = {"Authorization": f"Bearer {key}"} if key else {}
+    until(lambda: httpx.post(url, json=body, headers=headers, trust_env=False).is_success)
     (folder / "wrk.lua").write_text(WRK_SCRIPT % json.dumps(body))
     command = ["taskset", "-c", "1", "wrk", "-t1", f"-c{CONNECTIONS}", f"-d{seconds}s", "-s", folder / "wrk.lua", url]
+    command += [f"-HAuthorization: Bearer {key}"] if key else []
     rate, p99, failed = map(float, subprocess.check_output(command, text=True).splitlines()[-1].split())
     assert not failed, f"{url} failed {failed:g} requests"
     return rate, p99
@@ -140,6 +142,33 @@ def against_release():
                     ours.post("/models/default/feedback", json={"items": [{"id": 0, "label": "setosa"}]})
                 own, theirs = np.transpose(turns)
                 row(case, spread(own), spread(theirs), spread(own / theirs, ".2f"))
+
+
+def shared():
+    """Each short turn is compared with a turn of the open service beside it."""
+    with our_service([*PINNED, COMMAND]) as plain, our_service([*PINNED, COMMAND], api_key="admin") as keyed:
+        folder = plain.folder.parent
+        wanted = {"name": "app", "role": "predict", "models": ["sales-*", "default"]}
+        key = keyed.post("/keys", json=wanted, headers={"Authorization": "Bearer admin"}).json()["key"]
+        for model, kernel in (("linear", "linear"), ("rbf", "rbf")):
+            plain.train(IRIS, model=model)
+            plain.train(IRIS, model=model, kernel=kernel, activate="never")
+            plain.put(f"/models/{model}/aliases/shadow", json={"version": 2}).raise_for_status()
+        cases = {
+            "A named key": (keyed, "default", key),
+            "A linear shadow": (plain, "linear", None),
+            "An RBF shadow": (plain, "rbf", None),
+        }
+        heading("One row a request, with", "Requests a second", "With neither", "Ratio", "Shadowed")
+        for case, (server, model, own_key) in cases.items():
+            turns = []
+            for _ in range(21):
+                neither = wrk(f"{plain.url}/predict", FLOWER, folder, 1)[0]
+                turns.append((wrk(f"{server.url}/predict?model={model}", FLOWER, folder, 1, own_key)[0], neither))
+                shadowed = 0 if own_key else plain.get(f"/models/{model}/shadow").json()["rows"]  # it empties the queue
+            own, neither = np.transpose(turns)
+            share = f"{shadowed / own.sum():.0%}" if shadowed else ""
+            row(case, spread(own), spread(neither), spread(own / neither, ".2f"), share)
 
 
 def other_models():

@@ -9,11 +9,13 @@ import orjson
 from app.cancellation import Cancellation
 from app.dataset.dataset import load_dataset
 from app.model import weights
-from app.options import LabelOptions, ScoringOptions, TrainOptions
+from app.options import ScoringOptions, SegmentOptions, TrainOptions
 from app.services import files, predictions
 from app.services.served import ServedModel
 from app.settings import TableLimits
+from app.tables.formats import open_table
 from app.tasks.answerer import Extras
+from app.training.comparison import ActiveVersion
 from app.training.pipeline import train
 from tests.service import check_names_its_options
 
@@ -25,12 +27,19 @@ def as_file(table):
 
 
 def read(table, limits=None, **options):
-    return load_dataset(as_file(table), TrainOptions(**options), TableLimits(**limits or {}))
+    options, limits = TrainOptions(**options), TableLimits(**limits or {})
+    return load_dataset(open_table(as_file(table), options, limits), options, limits)
 
 
 def fit(table, limits=None, test_file=None, **options):
     test_file = None if test_file is None else as_file(test_file)
     return train(as_file(table), TrainOptions(**options), TableLimits(**limits or {}), test_file=test_file).model
+
+
+def challenge(old, table, activate="if_better", **options):
+    """Train against `old` as the active version."""
+    options = TrainOptions(activate=activate, **options)
+    return train(as_file(table), options, TableLimits(), active=ActiveVersion(1, old))
 
 
 def predict(model, rows, **asked):
@@ -65,7 +74,7 @@ def scored(model, table, asked=None, **options):
 
 def accuracy(model, table, **options):
     return files.evaluate(
-        ServedModel("m", 1, model), as_file(table), LabelOptions(**options), TableLimits(), Cancellation()
+        ServedModel("m", 1, model), as_file(table), SegmentOptions(**options), TableLimits(), Cancellation()
     )
 
 

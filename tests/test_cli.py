@@ -98,3 +98,28 @@ def test_sure_answers_and_reviews(run, server, name):
     assert (rows[1]["sure"], rows[1]["top"]) == (True, [{"label": "setosa"}, {"label": "versicolor"}])
     assert run("review", name).stdout.split()[5:8] == ["1", "versicolor", "setosa"]
     assert len(run("review", name, IRIS_PATH, "--limit", "3").stdout.split()) == 3
+
+
+def test_the_commands_of_a_shared_service(run, start, tmp_path):
+    admin = {"url": start(api_key="root").url, "api_key": "root"}
+    key = run("keys", "create", "cron", "--role", "write", "--models", "a*,b", **admin).stdout.strip()
+    assert "a*, b" in run("keys", **admin).stdout
+    cron = admin | {"api_key": key}
+    train = ["train", IRIS_PATH, "--model", "b", "--activate", "if_safe", "--check", "--by", "species"]
+    run(*train, **cron)
+    assert "stays active" in run(*train, code=5, **cron).stderr
+    assert "95% interval" in run("accuracy", "--model", "b", **cron).stdout.partition("worse")[0].splitlines()[-1]
+    run("alias", "b", "shadow", "2", "--note", "on trial", **cron)
+    assert "2 (shadow)" in run("models", "b", **cron).stdout
+    run("predict", IRIS_PATH, "--model", "b", **cron)
+    assert "100.0% of 100 live rows" in run("shadow", "b", **cron).stdout
+    run("drift", "b", "--check", **cron)
+    run("drift", "b", "-", "--check", code=5, given=IRIS.decode().replace(".", ""), **cron)
+    assert "probability of" in run("effects", "b", "petal_width", "--version", "shadow", **cron).stdout
+    run("card", "b", tmp_path / "card.html", **cron)
+    assert "on trial" in (tmp_path / "card.html").read_text()
+    run("promote", "b", "shadow", **cron)
+    run("alias", "b", "shadow", "--remove", **cron)
+    assert "in place of version 1" in run("history", "b", **cron).stdout
+    run("keys", "revoke", "cron", **admin)
+    assert "[unauthorized]" in run("models", code=1, **cron).stderr

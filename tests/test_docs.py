@@ -53,7 +53,7 @@ def test_the_other_examples_run(server, page, language):
 
 
 def test_the_guide_runs(start, tmp_path):
-    server = start()
+    server = start(api_key="root")
     rng = np.random.default_rng(0)
     frame = mixed_table(600)
     left = np.where(frame["size"] + rng.normal(0, 1, 600) > 12.5, "yes", "no")
@@ -70,7 +70,7 @@ def test_the_guide_runs(start, tmp_path):
     )
     frame[["size", "weight"]].to_csv(tmp_path / "readings.csv", index=False)
     skewed("costs", 400)[0].rename(columns={"y": "cost"}).to_csv(tmp_path / "claims.csv", index=False)
-    environment = clean_environment(url=server.url, PATH=f"{Path(COMMAND).parent}:{os.environ['PATH']}")
+    environment = clean_environment(url=server.url, api_key="root", PATH=f"{Path(COMMAND).parent}:{os.environ['PATH']}")
     script = "\n".join(examples("guide.md", "sh"))
     printed = subprocess.check_output(["sh", "-e", "-c", script], cwd=tmp_path, env=environment, text=True)
     assert '"label":"billing"' in printed

@@ -1,54 +1,87 @@
-"""Who may do what. Decided from the request line and headers, before any body is read."""
+"""Who may do what. Decided from the request line and headers, before any body is read.
 
-import hashlib
-import hmac
+A route that takes its model's name from the query or the form checks that name itself.
+"""
+
+import asyncio
 import re
 
-from pydantic import SecretStr
-
+from app.callers import ANONYMOUS, SETTINGS_ADMIN, SETTINGS_READER, Caller
 from app.codes.errors import Errors
 from app.settings import Settings
+from app.storage.keys import PREFIX, Keys, digest_of
 
+KEY_POLL_SECONDS = 0.2
 _READ_METHODS = ("GET", "HEAD")
 _PUBLIC_PATHS = {"/", "/health", "/ready", "/v2/health/live", "/v2/health/ready", "/docs", "/openapi.json"}
-_READ_ONLY_POSTS = re.compile(r"/v2/.*/infer|/models/[^/]+/(drift|review)")
 _PUBLIC_PREFIXES = ("/static/", "/examples/", "/docs-files/")
+_MODEL_IN_PATH = re.compile(r"(?:/v2)?/models/([^/]+)")
+_READER_POSTS = re.compile(r"/accuracy|/v2/.*/infer|/models/[^/]+/(drift|review)")
+_PREDICTOR_POSTS = re.compile(r"/v2/.*/infer|/models/[^/]+/feedback")
+_PREDICTOR_GETS = re.compile(r"/v2(/.*)?|/models/[^/]+/schema")
+_STRANGER = Caller("", "predict", ())  # for the public routes, which ask for no key
 
 
 class Access:
-    def __init__(self, settings: Settings) -> None:
-        self._full_key_digest = _digest_of(settings.api_key)
-        self._read_key_digest = _digest_of(settings.read_api_key)
+    def __init__(self, settings: Settings, keys: Keys) -> None:
+        self._keys = keys
+        secrets = {SETTINGS_READER: settings.read_api_key, SETTINGS_ADMIN: settings.api_key}
+        self._from_settings = {
+            digest_of(secret.get_secret_value().strip().encode()): caller
+            for caller, secret in secrets.items()
+            if secret
+        }
         self._origins = {origin.encode() for origin in settings.allowed_origins}
-        self.has_keys = bool(self._full_key_digest or self._read_key_digest)
 
-    def check(self, method: str, path: str, headers: dict[bytes, bytes]) -> None:
-        if self.has_keys:
-            self._check_key(method, path, headers.get(b"authorization", b""))
-        elif (
-            _is_cross_site(headers)
-            and method not in _READ_METHODS
-            and not self._origins & {b"*", headers.get(b"origin")}
-        ):
+    def identify(self, method: str, path: str, headers: dict[bytes, bytes]) -> Caller | None:
+        """None for a missing or unknown key."""
+        if not (self._from_settings or self._keys.callers):
+            self._check_same_site(method, headers)
+            return ANONYMOUS
+        if method in _READ_METHODS and (path in _PUBLIC_PATHS or path.startswith(_PUBLIC_PREFIXES)):
+            return _STRANGER
+        return self._holder_of(_token_in(headers))
+
+    async def identify_new_key(self, headers: dict[bytes, bytes]) -> Caller:
+        """A key that another process has just made arrives with the next poll. Waiting costs the database nothing."""
+        if (token := _token_in(headers)).startswith(PREFIX.encode()):
+            await asyncio.sleep(2 * KEY_POLL_SECONDS)
+            if caller := self._holder_of(token):
+                return caller
+        raise Errors.unauthorized("The API key is missing or wrong. Send `Authorization: Bearer KEY`.")
+
+    def _holder_of(self, token: bytes) -> Caller | None:
+        # Only digests are compared, so the time that it takes says nothing of any key.
+        digest = digest_of(token)
+        return (self._keys.callers.get(digest) or self._from_settings.get(digest)) if token else None
+
+    def _check_same_site(self, method: str, headers: dict[bytes, bytes]) -> None:
+        is_listed = self._origins and self._origins & {b"*", headers.get(b"origin")}
+        if _is_cross_site(headers) and method not in _READ_METHODS and not is_listed:
             raise Errors.cross_site("A page from another site may not send this. List it in SVM_CORS_ORIGINS.")
 
-    def _check_key(self, method: str, path: str, authorization: bytes) -> None:
-        if method in _READ_METHODS and (path in _PUBLIC_PATHS or path.startswith(_PUBLIC_PREFIXES)):
-            return
-        scheme, _, token = authorization.partition(b" ")
-        # Digests all have the same length, so the comparison's timing does not reveal the key's length.
-        offered = hashlib.sha256(token.strip()).digest()
-        is_full = hmac.compare_digest(offered, self._full_key_digest)
-        is_read = hmac.compare_digest(offered, self._read_key_digest)
-        if scheme.lower() != b"bearer" or not (is_full or is_read):
-            raise Errors.unauthorized("The API key is missing or wrong. Send `Authorization: Bearer KEY`.")
-        is_read_only_post = path in ("/predict", "/accuracy") or bool(_READ_ONLY_POSTS.fullmatch(path))
-        if not (is_full or method in _READ_METHODS or (method == "POST" and is_read_only_post)):
-            raise Errors.read_only_key("This key may only predict and read. Use the one in SVM_API_KEY.")
+
+def check_allowed(caller: Caller, method: str, path: str) -> None:
+    """Every role may predict. Beyond that, the lesser roles may do only what is listed here."""
+    if (path == "/predict" and method == "POST") or caller.role == "admin" or caller is _STRANGER:
+        return
+    is_read = method in _READ_METHODS
+    if path.startswith("/keys"):
+        remedy = "Set SVM_API_KEY, and send that" if caller is ANONYMOUS else "Use SVM_API_KEY, or a key of that role"
+        raise Errors.admin_only(f"Only an admin key may manage keys. {remedy}.")
+    if caller.role == "read" and not (is_read or (method == "POST" and _READER_POSTS.fullmatch(path))):
+        raise Errors.read_only_key("This key may only predict and read. Use SVM_API_KEY, or a key that may write.")
+    if caller.role == "predict" and not (
+        _PREDICTOR_GETS.fullmatch(path) if is_read else method == "POST" and _PREDICTOR_POSTS.fullmatch(path)
+    ):
+        raise Errors.predict_only_key("This key may only predict, send feedback and read a model's schema.")
+    if match := _MODEL_IN_PATH.match(path):
+        caller.check_sees(match[1])
 
 
-def _digest_of(key: SecretStr | None) -> bytes:
-    return hashlib.sha256(key.get_secret_value().strip().encode()).digest() if key else b""
+def _token_in(headers: dict[bytes, bytes]) -> bytes:
+    scheme, _, token = headers.get(b"authorization", b"").partition(b" ")
+    return token.strip() if scheme.lower() == b"bearer" else b""
 
 
 def _is_cross_site(headers: dict[bytes, bytes]) -> bool:

@@ -17,18 +17,20 @@ from starlette.routing import Router
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from app.api import inference, problems
-from app.api.access import Access
+from app.api.access import check_allowed
 from app.api.bodies import TABLE_TYPES
 from app.api.compression import DecompressingReceive
 from app.api.context import Context
 from app.api.predict import answer_json
 from app.api.prefix import PathPrefix
 from app.cancellation import Cancelled
+from app.options import ACTIVE
 from app.settings import Settings
+from app.storage.registry import version_ref
 
 _VALID_REQUEST_ID = re.compile(rb"[\w.:=/+-]{1,128}")
 _ORIGIN = re.compile(rb"^https?://[^/]*/+")
-_INFER = re.compile(r"/v2/models/([^/]+)(?:/versions/([0-9]{1,18}))?/infer")
+_INFER = re.compile(r"/v2/models/([^/]+)(?:/versions/([0-9]{1,18}|[A-Za-z][A-Za-z0-9_-]{0,63}))?/infer")
 _METHODS = {"GET", "HEAD", "POST", "PUT", "DELETE"}
 _PROBE_ROUTES = {"/health", "/ready", "/metrics", "/v2/health/live", "/v2/health/ready"}
 _JSON = (b"content-type", b"application/json")
@@ -43,7 +45,6 @@ class Gate:
         self._prefix = PathPrefix(router)
         self._app = app
         self._state = state
-        self._access = Access(settings)
         self._id_prefix = secrets.token_hex(6).encode()
         self._ids = itertools.count(1)
         self._logs_everything = settings.log_level == "debug"
@@ -69,18 +70,20 @@ class Gate:
         if request_id is None or not _VALID_REQUEST_ID.fullmatch(request_id):
             request_id = b"%s-%d" % (self._id_prefix, next(self._ids))
         try:
-            self._access.check(method, path, headers)
+            caller = context.access.identify(method, path, headers) or await context.access.identify_new_key(headers)
+            scope["caller"] = caller
+            check_allowed(caller, method, path)
             if b"content-encoding" in headers and (encoding := headers[b"content-encoding"].lower()) != b"identity":
                 receive = DecompressingReceive(receive, encoding)
             is_table = headers.get(b"content-type", b"").lower().startswith(TABLE_TYPES)
             if path == "/predict" and method == "POST" and not is_table:
                 route = path
-                parts = await answer_json(context, scope["query_string"], receive, headers.get(b"content-length"))
+                parts = await answer_json(context, caller, scope["query_string"], receive, headers)
                 await _reply(scope, send, parts, [_JSON, (b"x-request-id", request_id)])
             elif method == "POST" and (match := _INFER.fullmatch(path)):
                 route = f"/v2/models/{{name}}{'/versions/{version}' if match[2] else ''}/infer"
                 parts, reply_headers = await inference.answer(
-                    context, match[1], int(match[2]) if match[2] else None, scope["query_string"], receive, headers
+                    context, match[1], version_ref(match[2] or ACTIVE), scope["query_string"], receive, headers
                 )
                 await _reply(
                     scope, send, parts, [*(reply_headers or [_JSON]), (b"x-request-id", request_id), _NO_SNIFFING]
@@ -117,6 +120,8 @@ class Gate:
                 return
         # The query and an error's detail are not logged: both can hold users' data.
         fields = {"code": scope["error_code"]} if "error_code" in scope else {}
+        if "caller" in scope and scope["caller"].is_stored:
+            fields["actor"] = scope["caller"].name
         _log.info(
             "request", request_id=request_id.decode(), method=method, path=scope["path"][:200], status=status,
             ms=round(1000 * seconds, 2), **fields,

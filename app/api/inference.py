@@ -14,7 +14,7 @@ from app import __version__
 from app.api import openapi, tensors
 from app.api.bodies import read_body
 from app.api.context import Context, ContextDep
-from app.api.inputs import InferenceRequest, Tensor
+from app.api.inputs import InferenceRequest, Tensor, VersionChoice
 from app.api.json_body import parse_json
 from app.api.models import Name
 from app.api.predict import INLINE_SECONDS, NEVER_CANCELLED
@@ -31,8 +31,9 @@ from app.scoring.replies import joined_labels
 from app.scoring.row_reader import refuse_errors
 from app.services import predictions
 from app.services.large_json import LongList, pieces_of
-from app.services.recorder import Recorder
 from app.services.served import ServedModel
+from app.services.shadow import BatchRequest
+from app.storage.registry import VersionRef
 from app.tasks.answerer import Answers
 from app.tasks.metrics import joined
 
@@ -53,7 +54,7 @@ async def _active(context: ContextDep, name: Name) -> ServedModel:
     return await context.models.get(name, None)
 
 
-async def _pinned(context: ContextDep, name: Name, version: int) -> ServedModel:
+async def _pinned(context: ContextDep, name: Name, version: VersionChoice) -> ServedModel:
     return await context.models.get(name, version)
 
 
@@ -120,7 +121,7 @@ def _tensor_metadata(name: str, datatype: str) -> dict[str, Any]:
 
 
 async def answer(
-    context: Context, name: str, version: int | None, query: bytes, receive: Receive, headers: dict[bytes, bytes]
+    context: Context, name: str, version: VersionRef, query: bytes, receive: Receive, headers: dict[bytes, bytes]
 ) -> tuple[list[bytes], Headers | None]:
     """The reply, and its headers if it is not plain JSON. The gate calls this directly."""
     served = context.models.in_memory(name, version) or await context.models.get(name, version)
@@ -148,7 +149,7 @@ def _infer(
     asked = dict(parse_qsl(query.decode(errors="replace"))) if query else {}
     is_what_if = truth_of(str(asked.pop("record", (request.parameters or {}).get("record", True)))) is False
     values = tensors.decode(request.inputs, body[json_length:])
-    results, notices = _results(None if is_what_if else context.recorder, served, request.inputs, values, cancellation)
+    results, notices = _results(context, not is_what_if, served, request.inputs, values, cancellation)
     if asked:
         notices.append(unused_notice([name[:60] for name in asked][:10], "this route takes only `record`"))
     as_bytes = (request.parameters or {}).get("binary_data_output", False)
@@ -182,8 +183,14 @@ def _parse_request(fields: Any) -> InferenceRequest:
 
 
 def _results(
-    recorder: Recorder | None, served: ServedModel, inputs: list[Tensor], values: list[Any], cancellation: Cancellation
+    context: Context,
+    is_recorded: bool,
+    served: ServedModel,
+    inputs: list[Tensor],
+    values: list[Any],
+    cancellation: Cancellation,
 ) -> tuple[dict[str, Any], list[Notice]]:
+    recorder = context.recorder if is_recorded else None
     model = served.model
     encoder = model.encoder
     width = len(encoder.inputs)
@@ -195,6 +202,9 @@ def _results(
         if count == 1 and served.one_row and (quick := served.one_row.answer(_as_list(values[0]))):
             if recorder:
                 recorder.record_row(served, _as_list(values[0]), None)
+            if recorder and served.shadow:
+                row = ListBatch(_as_list(values[0]), width, str)
+                context.shadow.offer(served, BatchRequest(encoder.inputs, row, None), width)
             return {name: [value] for name, value in quick.items()}, []
     elif uneven := [t.name for t, column in zip(inputs, values, strict=True) if not len(column) == t.shape[0] == count]:
         detail = f"Each column needs the shape [{count}] or [{count}, 1], unlike {quoted(uneven)}."
@@ -233,6 +243,8 @@ def _results(
         parts.append(joined(list(predictions.checked_answers(model, rows, predictions.PLAIN))))
         if recorder:
             recorder.record(served, rows, parts[-1], None)
+        if recorder and served.shadow:
+            context.shadow.offer(served, BatchRequest(encoder.inputs, batch, None), rows.size)
     results: dict[str, Any] = {name: np.concatenate([part[name] for part in parts]) for name in model.answerer.fields}
     if "label" in results:
         results["label"] = np.array(model.task.labels, dtype=object)[results["label"]].tolist()

@@ -1,17 +1,34 @@
 """What requests carry."""
 
+import re
 import time
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator, model_validator
 
-from app.options import DEFAULT_MODEL, Goal, LabelOptions, ReadOptions, ScoringOptions, TrainOptions
+from app.callers import ALL_MODELS, ANONYMOUS, SERVICE, SETTINGS_ADMIN, SETTINGS_READER
+from app.options import (
+    ALIAS_PATTERN,
+    DEFAULT_MODEL,
+    NAME_PATTERN,
+    Goal,
+    Note,
+    ReadOptions,
+    ScoringOptions,
+    SegmentOptions,
+    TrainOptions,
+)
+from app.schemas import Role
+from app.storage.registry import version_ref
 from app.tasks.answerer import Extras
 from app.tasks.task import MAX_REVIEWED
 
 MAX_PICKED = 2000
-VersionNumber = Annotated[int, Field(ge=1, description="A version; by default, the active one.")]
+_VERSION_HELP = "A version's number or alias; by default, the active one."
+_Alias = Annotated[str, Field(pattern=ALIAS_PATTERN), AfterValidator(version_ref)]
+VersionChoice = Annotated[Annotated[int, Field(ge=1)] | _Alias, Field(description=_VERSION_HELP)]
+NoteField = Annotated[Note | None, Field(description="Free text, kept in the history.")]
 Seconds = Annotated[
     float, Field(ge=0, le=86_400, allow_inf_nan=False, description="Seconds to wait for the job's end.")
 ]
@@ -24,7 +41,7 @@ class ModelChoice(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     model: str = Field(DEFAULT_MODEL, description="The model's name.")
-    version: VersionNumber | None = None
+    version: VersionChoice | None = None
 
 
 class PredictOptions(ModelChoice, ScoringOptions):
@@ -41,7 +58,7 @@ class PredictOptions(ModelChoice, ScoringOptions):
         return Extras(self.probabilities, self.explain, self.interval, self.top)
 
 
-class AccuracyOptions(ModelChoice, LabelOptions):
+class AccuracyOptions(ModelChoice, SegmentOptions):
     pass
 
 
@@ -71,7 +88,7 @@ def _seconds(moment: datetime | None, otherwise: float) -> float:
 
 
 class DriftOptions(ReadOptions):
-    version: VersionNumber | None = Field(None, description="A version; by default, the active one.")
+    version: VersionChoice | None = Field(None, description=_VERSION_HELP)
 
 
 class PickOptions(DriftOptions):
@@ -79,7 +96,7 @@ class PickOptions(DriftOptions):
 
 
 class ReviewChoice(BaseModel):
-    version: VersionNumber | None = None
+    version: VersionChoice | None = None
     limit: int = Field(MAX_REVIEWED, ge=1, lt=2**31)
     offset: int = Field(0, ge=0, lt=2**31)
 
@@ -89,6 +106,7 @@ class ImportOptions(BaseModel):
 
     activate: Literal["always", "never"] | bool = Field("always", description="Whether it starts to serve.")
     weights: bool = Field(True, description="Whether the reply includes W and its companions.")
+    note: NoteField = None
 
 
 class FeedbackItem(BaseModel):
@@ -114,14 +132,53 @@ class Paging(BaseModel):
 class Promotion(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
 
-    version: int = Field(ge=1, examples=[1])
+    version: Annotated[int, Field(ge=1)] | _Alias = Field(examples=[1])
+    note: NoteField = None
+
+
+class KeyRequest(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    name: str = Field(pattern=NAME_PATTERN, description="What the history calls its holder.")
+    role: Role
+    models: list[Annotated[str, Field(pattern=r"^[A-Za-z0-9_.*-]{1,64}$")]] = Field(
+        [ALL_MODELS], min_length=1, max_length=99, description="Names, in which * stands for any text."
+    )
+    note: NoteField = None
+
+    @field_validator("name")
+    @classmethod
+    def _not_reserved(cls, name: str) -> str:
+        actors = [caller.name for caller in (ANONYMOUS, SERVICE, SETTINGS_ADMIN, SETTINGS_READER)]
+        if name.lower() in (*map(str.lower, actors), "unknown"):
+            raise ValueError("the history keeps this name for another actor")
+        return name
+
+    @field_validator("models", mode="before")
+    @classmethod
+    def _as_list(cls, models: Any) -> Any:
+        return re.split(r"\s*,\s*", models.strip()) if isinstance(models, str) else models
+
+    @model_validator(mode="after")
+    def _admin_has_all(self) -> Self:
+        if self.role == "admin" and ALL_MODELS not in self.models:
+            raise ValueError("an admin key is for all models; for some of them, give the role write")
+        return self
+
+
+class HistoryFilter(Paging):
+    model_config = ConfigDict(extra="forbid")
+
+    model: Annotated[str, Field(pattern=NAME_PATTERN)] | None = None
+    version: int | None = Field(None, ge=1, lt=2**31)
 
 
 class ThresholdChange(Goal):
-    version: VersionNumber | None = None
+    version: VersionChoice | None = None
     activate: Literal["always", "never"] | bool = Field(
         "always", description="Whether the new version starts to serve."
     )
+    note: NoteField = None
 
     @model_validator(mode="after")
     def _has_a_goal(self) -> Self:

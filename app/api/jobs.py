@@ -8,8 +8,8 @@ from fastapi import APIRouter, Header, Query, Request, Response
 
 from app.api import openapi, problems
 from app.api.bodies import uploaded_table, validated
-from app.api.context import ContextDep
-from app.api.inputs import Paging, Seconds, TrainRequest
+from app.api.context import CallerDep, ContextDep
+from app.api.inputs import NoteField, Paging, Seconds, TrainRequest
 from app.options import NAME_PATTERN, ColumnOptions, TrainOptions
 from app.schemas import UNFINISHED, Job, JobStatus, Page, Preview
 from app.services import files
@@ -35,25 +35,37 @@ class JobFilter(Paging):
     responses={200: {"model": Job, "description": "The job ended within `wait`."}},
     openapi_extra=openapi.table_body(TrainRequest, ["wait"], ["file", "test_file"]),
 )
-async def train(request: Request, context: ContextDep, idempotency_key: _IdempotencyKey = None) -> Response:
+async def train(
+    request: Request, context: ContextDep, caller: CallerDep, idempotency_key: _IdempotencyKey = None
+) -> Response:
     """Store a table and fit a model in the background. With `wait`, a failed job answers with its error."""
     if not idempotency_key:
         await to_thread.run_sync(context.jobs.ledger.check_queue_capacity)  # before a long upload, not after
     async with uploaded_table(request, TrainRequest, context.settings, takes_test_file=True) as upload:
         train_request = upload.options
         options = sent = TrainOptions(**train_request.model_dump(exclude={"wait"}, exclude_unset=True))
+        caller.check_sees(sent.model)
+        may_lack: list[str] = []
         if sent.like:
             inherit = partial(with_inherited, sent, upload.file, context.settings, context.models, context.jobs.ledger)
-            fields = await context.threads.run(inherit, reading_seconds(upload.file))
+            fields, may_lack = await context.threads.run(inherit, reading_seconds(upload.file))
             options = validated(TrainOptions, fields)
         check_task_options(options.task, options)
         job = await to_thread.run_sync(
-            context.jobs.submit, upload.file, options, idempotency_key, upload.test_file, upload.name, sent
+            context.jobs.submit,
+            upload.file,
+            options,
+            caller,
+            idempotency_key,
+            upload.test_file,
+            upload.name,
+            sent,
+            may_lack,
         )
     headers = {"Location": f"{request.scope.get('root_path', '')}/jobs/{job.id}"}
     status = 202
     if train_request.wait:
-        job = await context.jobs.wait_after_submitting(job, train_request.wait)
+        job = await context.jobs.wait_after_submitting(job, train_request.wait, caller)
         if job.status == "failed":
             return problems.respond(
                 await to_thread.run_sync(context.jobs.ledger.error_of, job.id), request.scope, headers
@@ -71,16 +83,16 @@ async def preview(request: Request, context: ContextDep) -> Preview:
 
 
 @router.get("/jobs")
-def list_jobs(context: ContextDep, query: Annotated[JobFilter, Query()]) -> Page[Job]:
+def list_jobs(context: ContextDep, caller: CallerDep, query: Annotated[JobFilter, Query()]) -> Page[Job]:
     """Newest first."""
-    return context.jobs.ledger.list(query.model, query.status, query.limit, query.offset)
+    return context.jobs.ledger.list(caller, query.model, query.status, query.limit, query.offset)
 
 
 @router.get("/jobs/{id}")
-async def get_job(context: ContextDep, id: str, wait: Seconds = 0) -> Job:
-    return await context.jobs.wait(id, wait)
+async def get_job(context: ContextDep, caller: CallerDep, id: str, wait: Seconds = 0) -> Job:
+    return await context.jobs.wait(id, wait, caller)
 
 
 @router.post("/jobs/{id}/cancel")
-def cancel_job(context: ContextDep, id: str) -> Job:
-    return context.jobs.cancel(id)
+def cancel_job(context: ContextDep, caller: CallerDep, id: str, note: NoteField = None) -> Job:
+    return context.jobs.cancel(id, caller, note)

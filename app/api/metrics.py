@@ -8,9 +8,11 @@ from functools import cache
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, generate_latest, multiprocess
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.parser import text_string_to_metric_families
 from prometheus_client.registry import Collector
 
 from app.api.drift_gauges import DriftGauges
+from app.callers import Caller
 from app.errors import Unavailable
 from app.jobs.ledger import Ledger
 from app.storage.database import Database
@@ -39,6 +41,21 @@ class _JobCollector(Collector):
         yield GaugeMetricFamily("svm_database_up", "Whether the database answered this scrape.", reachable)
 
 
+class _OwnModels(Collector):
+    """For a key that is for some models only. Totals such as the queue's depth would tell of the others."""
+
+    def __init__(self, text: bytes, caller: Caller) -> None:
+        self._text = text
+        self._caller = caller
+
+    def collect(self) -> Iterator[Metric]:
+        for family in text_string_to_metric_families(self._text.decode()):
+            of_models = (sample for sample in family.samples if "model" in sample.labels)
+            family.samples = [sample for sample in of_models if self._caller.sees(sample.labels["model"])]
+            if family.samples:
+                yield family
+
+
 class Metrics:
     def __init__(self, ledger: Ledger, database: Database, drift_gauges: DriftGauges) -> None:
         self._registry = CollectorRegistry()
@@ -65,6 +82,7 @@ class Metrics:
     def count_predictions(self, model: str, rows: int) -> None:
         self._predictions(model).inc(rows)
 
-    def render(self) -> bytes:
+    def render(self, caller: Caller) -> bytes:
         deadline = time.monotonic() + _DRIFT_WAIT_SECONDS
-        return generate_latest(self._registry) + self._drift_gauges.text(deadline)
+        text = generate_latest(self._registry) + self._drift_gauges.text(deadline)
+        return generate_latest(_OwnModels(text, caller)) if caller.model_regex else text

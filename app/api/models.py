@@ -14,8 +14,8 @@ from starlette.background import BackgroundTask
 
 from app.api import openapi
 from app.api.bodies import read_body, uploaded_table, validated
-from app.api.context import ContextDep
-from app.api.inputs import ImportOptions, Paging, Promotion, ThresholdChange, VersionNumber
+from app.api.context import CallerDep, ContextDep
+from app.api.inputs import ImportOptions, NoteField, Paging, Promotion, ThresholdChange, VersionChoice
 from app.api.json_body import parse_json
 from app.codes.errors import Errors
 from app.errors import quoted
@@ -25,6 +25,7 @@ from app.services import descriptions
 from app.services.costs import reading_seconds
 from app.services.served import ServedModel
 from app.settings import MB
+from app.storage.registry import VersionRef
 
 
 async def only_known_parameters(request: Request) -> None:
@@ -36,7 +37,7 @@ async def only_known_parameters(request: Request) -> None:
     known = [name for p in parameters for name in getattr(p.field_info.annotation, "model_fields", [p.name])]
     if unknown := [name for name in request.query_params if name not in known]:
         advice = "; a version is deleted at /models/NAME/versions/VERSION" * (request.method == "DELETE")
-        takes = quoted(known) or f"none{advice}"
+        takes = f"{quoted(known) or 'none'}{advice * ('version' in unknown)}"
         raise Errors.invalid_option(
             f"{quoted(unknown)} is not a query parameter here. This route takes {takes}.",
             options=[name[:60] for name in unknown[:8]],
@@ -51,20 +52,20 @@ _BYTES = "application/octet-stream"
 
 
 @router.get("")
-def list_models(context: ContextDep, paging: Annotated[Paging, Query()]) -> Page[ModelSummary]:
-    return context.models.registry.list_models(paging.limit, paging.offset)
+def list_models(context: ContextDep, caller: CallerDep, paging: Annotated[Paging, Query()]) -> Page[ModelSummary]:
+    return context.models.registry.list_models(caller, paging.limit, paging.offset)
 
 
 @router.get("/{name}", response_model=Description)
 def describe_model(
-    context: ContextDep, name: Name, version: VersionNumber | None = None, weights: Weights = True
+    context: ContextDep, name: Name, version: VersionChoice | None = None, weights: Weights = True
 ) -> Response:
     """How it was read and trained, its certificate, and for a linear model W and b in the file's own units."""
     return _description_response(context, name, version, weights, [])
 
 
 def _description_response(
-    context: ContextDep, name: str, version: int | None, weights: bool, notices: list[Notice]
+    context: ContextDep, name: str, version: VersionRef, weights: bool, notices: list[Notice]
 ) -> Response:
     found, served = context.models.find((name, version))
     pieces = descriptions.describe(served, found, weights, notices)
@@ -73,8 +74,8 @@ def _description_response(
 
 
 @router.delete("/{name}", status_code=204)
-def delete_model(context: ContextDep, name: Name) -> None:
-    context.jobs.delete(name, None)
+def delete_model(context: ContextDep, caller: CallerDep, name: Name, note: NoteField = None) -> None:
+    context.jobs.delete(name, None, caller.author(note))
 
 
 @router.get("/{name}/versions")
@@ -84,13 +85,16 @@ def list_versions(context: ContextDep, name: Name, paging: Annotated[Paging, Que
 
 
 @router.delete("/{name}/versions/{version}", status_code=204)
-def delete_version(context: ContextDep, name: Name, version: int) -> None:
-    context.jobs.delete(name, version)
+def delete_version(context: ContextDep, caller: CallerDep, name: Name, version: int, note: NoteField = None) -> None:
+    context.jobs.delete(name, version, caller.author(note))
 
 
-async def _json(request: Request, context: ContextDep) -> Any:
+async def _json_body(request: Request, context: ContextDep) -> Any:
     body = await read_body(request.receive, request.headers.get("content-length"), context.settings)
     return await to_thread.run_sync(parse_json, body, context.settings)
+
+
+JsonBody = Annotated[Any, Depends(_json_body)]
 
 
 @router.put(
@@ -98,10 +102,12 @@ async def _json(request: Request, context: ContextDep) -> Any:
     response_model=Description,
     openapi_extra=openapi.json_body(openapi.reference(Promotion), first={"version": 1}),
 )
-def promote(context: ContextDep, name: Name, body: Annotated[Any, Depends(_json)], weights: Weights = True) -> Response:
+def promote(
+    context: ContextDep, caller: CallerDep, name: Name, body: JsonBody, weights: Weights = True, note: NoteField = None
+) -> Response:
     """Promote a version, or roll back to one."""
-    version = validated(Promotion, body).version
-    context.models.promote(name, version)
+    promotion = validated(Promotion, body)
+    version = context.models.promote(name, promotion.version, caller.author(promotion.note or note))
     return describe_model(context, name, version, weights)
 
 
@@ -111,26 +117,34 @@ def promote(context: ContextDep, name: Name, body: Annotated[Any, Depends(_json)
     openapi_extra=openapi.json_body(openapi.reference(ThresholdChange), recall={"min_recall": 0.8}),
 )
 def move_threshold(
-    context: ContextDep, name: Name, body: Annotated[Any, Depends(_json)], weights: Weights = True
+    context: ContextDep, caller: CallerDep, name: Name, body: JsonBody, weights: Weights = True, note: NoteField = None
 ) -> Response:
     """Make a new version with another threshold, without a refit."""
     change = validated(ThresholdChange, body)
-    version = context.versions.move_threshold(name, change.version, change, change.activate in ("always", True))
+    activate = change.activate in ("always", True)
+    version = context.versions.move_threshold(
+        name, change.version, change, activate, caller.author(change.note or note)
+    )
     return describe_model(context, name, version, weights)
 
 
 @router.get("/{name}/schema")
-async def row_schema(context: ContextDep, name: Name, version: VersionNumber | None = None) -> dict[str, Any]:
+async def row_schema(
+    context: ContextDep, caller: CallerDep, name: Name, version: VersionChoice | None = None
+) -> dict[str, Any]:
     """The JSON Schema of one row, with an example."""
     served = await context.models.get(name, version)
-    return {"title": f"A row for version {served.version} of {name}"} | served.model.row_schema()
+    schema = served.model.row_schema()
+    if caller.role == "predict":
+        del schema["sample_row"]
+    return {"title": f"A row for version {served.version} of {name}", "target": served.model.facts.target} | schema
 
 
 @router.get("/{name}/plot")
 async def plot(
     context: ContextDep,
     name: Name,
-    version: VersionNumber | None = None,
+    version: VersionChoice | None = None,
     first: str | None = None,
     second: str | None = None,
 ) -> Plot:
@@ -142,7 +156,7 @@ async def plot(
 async def export(
     context: ContextDep,
     name: Name,
-    version: VersionNumber | None = None,
+    version: VersionChoice | None = None,
     format: Literal["onnx", "model"] = "onnx",
     probabilities: Annotated[bool, Query(description="ONNX: add the output `probabilities`.")] = False,
 ) -> Response:
@@ -171,11 +185,12 @@ def _to_onnx(served: ServedModel, probabilities: bool) -> bytes:
     "/{name}/import", response_model=Description, openapi_extra=openapi.model_file_body(ImportOptions, ["weights"])
 )
 async def import_version(
-    request: Request, context: ContextDep, name: Annotated[str, Path(pattern=NAME_PATTERN)]
+    request: Request, context: ContextDep, caller: CallerDep, name: Annotated[str, Path(pattern=NAME_PATTERN)]
 ) -> Response:
     """Add a version from a file that `export?format=model` gave."""
     async with uploaded_table(request, ImportOptions, context.settings) as (file, options, *_):
         max_bytes = int(context.settings.max_upload_mb * MB)
-        work = partial(context.versions.import_file, name, file, max_bytes, options.activate in ("always", True))
+        activate = options.activate in ("always", True)
+        work = partial(context.versions.import_file, name, file, max_bytes, activate, caller.author(options.note))
         version, notices = await context.threads.run(work, reading_seconds(file))
     return await to_thread.run_sync(_description_response, context, name, version, options.weights, notices)

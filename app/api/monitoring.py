@@ -10,7 +10,7 @@ from fastapi import APIRouter, Depends, Query, Request
 from app.api import openapi
 from app.api.bodies import TABLE_TYPES, read_body, uploaded_table
 from app.api.context import ContextDep
-from app.api.inputs import DriftOptions, Feedback, VersionNumber
+from app.api.inputs import DriftOptions, Feedback, VersionChoice
 from app.api.json_body import parse_json
 from app.api.models import Name, only_known_parameters
 from app.cells.ids import checked_id, checked_label
@@ -29,7 +29,7 @@ _ITEMS = openapi.json_body(openapi.reference(Feedback), one={"items": [{"id": "f
 
 
 @router.get("/{name}/drift", dependencies=[Depends(only_known_parameters)])
-def recent_drift(context: ContextDep, name: Name, version: VersionNumber | None = None, hours: Hours = 24) -> Drift:
+def recent_drift(context: ContextDep, name: Name, version: VersionChoice | None = None, hours: Hours = 24) -> Drift:
     """Recent inputs and predictions, against those of training."""
     return context.monitoring.drift(context.models.served(name, version), hours)
 

@@ -9,7 +9,16 @@ from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
 from app.api import problems
-from app.api.inputs import Batch, Feedback, InferenceRequest, IrisFeatures, Promotion, ThresholdChange, Vector
+from app.api.inputs import (
+    Batch,
+    Feedback,
+    InferenceRequest,
+    IrisFeatures,
+    KeyRequest,
+    Promotion,
+    ThresholdChange,
+    Vector,
+)
 
 _SCHEMAS = "#/components/schemas/"
 _FILE = {
@@ -78,6 +87,7 @@ def describe(app: FastAPI) -> dict[str, Any]:
         Vector,
         Batch,
         Promotion,
+        KeyRequest,
         ThresholdChange,
         Feedback,
         InferenceRequest,

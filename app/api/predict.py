@@ -15,7 +15,7 @@ from starlette.types import Receive
 
 from app.api import openapi
 from app.api.bodies import as_fields, read_body, uploaded_table, validated
-from app.api.context import Context, ContextDep
+from app.api.context import CallerDep, Context, ContextDep
 from app.api.inputs import (
     AccuracyChoice,
     AccuracyOptions,
@@ -27,16 +27,18 @@ from app.api.inputs import (
     Vector,
 )
 from app.api.json_body import parse_json, rows_with_constants
+from app.callers import Caller
 from app.cancellation import Cancellation
 from app.cells.ids import checked_id
 from app.codes.errors import Errors
 from app.errors import BadData
 from app.schemas import AnyReport, Notice, Prediction, Predictions
 from app.services import files, predictions
-from app.services.costs import uncompressed_size
+from app.services.costs import BYTES_PER_CELL, uncompressed_size
 from app.services.predictions import JsonOptions
-from app.services.recorder import Recorder, RequestRecorder
+from app.services.recorder import Recorder
 from app.services.served import ServedModel
+from app.services.shadow import JsonRequest, TableListener
 
 router = APIRouter(tags=["Predicting"])
 NEVER_CANCELLED = Cancellation()
@@ -66,7 +68,9 @@ def _options(query: bytes) -> tuple[PredictOptions, JsonOptions]:
     return options, JsonOptions.of(options, options.extras)
 
 
-async def answer_json(context: Context, query: bytes, receive: Receive, length: bytes | None) -> list[bytes]:
+async def answer_json(
+    context: Context, caller: Caller, query: bytes, receive: Receive, headers: dict[bytes, bytes]
+) -> list[bytes]:
     """Answer a JSON POST /predict, and return the reply in parts. The gate calls this directly."""
     row_id = None
     if b"id=" in query and (match := _ID.search(query)):  # removed, so that the parsed query can be cached
@@ -74,8 +78,9 @@ async def answer_json(context: Context, query: bytes, receive: Receive, length: 
         row_id = checked_id(unquote_plus(text) if "%" in text or "+" in text else text, "")
         query = query[: match.start()] + query[match.end() :]
     options, json_options = _options(query)
+    caller.check_sees(options.model)
     models = context.models
-    body = await read_body(receive, length, context.settings)
+    body = await read_body(receive, headers.get(b"content-length"), context.settings)
     served = models.in_memory(options.model, options.version) or await models.get_for_prediction(
         options.model, options.version
     )
@@ -98,14 +103,17 @@ def _answer(
 ) -> list[bytes]:
     settings = context.settings
     try:
+        fields = parse_json(body, settings)
         reply, rows = predictions.predict(
-            served, parse_json(body, settings), options, settings.max_batch_rows, cancellation, recorder, row_id
+            served, fields, options, settings.max_batch_rows, cancellation, recorder, row_id
         )
     except BadData as error:
         # Python's json writes a gap as NaN, which fails in the parser, before any row is read and counted.
         if recorder and error.code == Errors.not_finite.name:
             recorder.record_failures(served, served.reader.failures_in(rows_with_constants(body), options.style))
         raise
+    if served.shadow and recorder:
+        context.shadow.offer(served, JsonRequest(fields, options.style, row_id), len(body) // BYTES_PER_CELL)
     context.metrics.count_predictions(served.name, rows)
     return reply
 
@@ -123,14 +131,18 @@ async def _table(request: Request, context: ContextDep) -> AsyncIterator[tuple[I
     openapi_extra=openapi.table_body(PredictOptions, PredictOptions.model_fields, **_JSON_CONTENT),
 )
 async def predict(
-    request: Request, context: ContextDep, upload: Annotated[tuple[IO[bytes], PredictOptions], Depends(_table)]
+    request: Request,
+    context: ContextDep,
+    caller: CallerDep,
+    upload: Annotated[tuple[IO[bytes], PredictOptions], Depends(_table)],
 ) -> StreamingResponse:
     """Answer for one row, a batch or a table. A table comes back with the predictions added."""
     file, options = upload
+    caller.check_sees(options.model)
     served = await context.models.get_for_prediction(options.model, options.version)
     if options.id:
         raise Errors.invalid_id("`id` is for one JSON row. For a table, give `id_column`.", options=["id", "id_column"])
-    listener = RequestRecorder(context.recorder, served) if options.record else None
+    listener = TableListener(context.recorder, context.shadow, served) if options.record else None
     work = partial(
         files.score, served, file, options, options.extras, context.settings.request_limits, listener=listener
     )
@@ -162,8 +174,9 @@ def _as_header(notices: list[Notice]) -> str:
 
 
 @router.get("/accuracy", response_model=AnyReport)
-async def held_out_accuracy(context: ContextDep, choice: Annotated[AccuracyChoice, Query()]) -> Any:
+async def held_out_accuracy(context: ContextDep, caller: CallerDep, choice: Annotated[AccuracyChoice, Query()]) -> Any:
     """The score on the rows that training held out, or on predictions that have had feedback."""
+    caller.check_sees(choice.model)
     served = await context.models.get_for_prediction(choice.model, choice.version)
     if choice.on == "feedback":
         return await to_thread.run_sync(context.monitoring.accuracy, served, choice.positive, *choice.period)
@@ -173,9 +186,10 @@ async def held_out_accuracy(context: ContextDep, choice: Annotated[AccuracyChoic
 @router.post(
     "/accuracy", response_model=AnyReport, openapi_extra=openapi.table_body(AccuracyOptions, ModelChoice.model_fields)
 )
-async def accuracy_on_a_file(request: Request, context: ContextDep) -> Any:
+async def accuracy_on_a_file(request: Request, context: ContextDep, caller: CallerDep) -> Any:
     """The score on a labelled table."""
     async with uploaded_table(request, AccuracyOptions, context.settings) as (file, options, *_):
+        caller.check_sees(options.model)
         served = await context.models.get_for_prediction(options.model, options.version)
         work = partial(files.evaluate, served, file, options, context.settings.request_limits)
         seconds = served.costs.seconds(uncompressed_size(file), served.model.answerer.report_extras)

@@ -7,7 +7,7 @@ from fastapi.responses import FileResponse, PlainTextResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from app import __version__
-from app.api.context import ContextDep
+from app.api.context import CallerDep, ContextDep
 
 WEB = Path(__file__).parents[1] / "web"
 _CONTENT_SECURITY_POLICY = (
@@ -31,9 +31,9 @@ def ready(context: ContextDep) -> dict[str, str]:
 
 
 @router.get("/metrics", response_class=PlainTextResponse)
-def metrics(context: ContextDep) -> Response:
+def metrics(context: ContextDep, caller: CallerDep) -> Response:
     """In Prometheus's text format."""
-    return Response(context.metrics.render(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+    return Response(context.metrics.render(caller), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
 
 @router.get("/", include_in_schema=False)

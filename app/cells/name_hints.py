@@ -64,6 +64,12 @@ def suggests_quantity(name: str) -> bool:
     return not _QUANTITY_WORDS.isdisjoint(parts) or parts[:2] == ["number", "of"]
 
 
+def suggests_period(name: str) -> bool:
+    """Whether it names a stretch of the calendar, which later rows leave behind."""
+    found = words(name)
+    return len(found) == 1 and found[0] in {*YEAR_WORDS, *MONTH_WORDS, "mnth", "quarter", "week", "season", "period"}
+
+
 def suggests_date(name: str) -> bool:
     parts = words(name)
     return bool(set(parts) & _DATE_WORDS) and parts[-2:] != ["to", "date"]  # sales to date are an amount

@@ -2,7 +2,7 @@
 
 import typer
 
-from app.cli import local, remote
+from app.cli import local, remote, teams
 
 cli = typer.Typer(
     help="Post a table, and get a support vector machine that is provably optimal, honestly scored and already served.",
@@ -11,5 +11,5 @@ cli = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,  # boxes leave too little room for the training options
 )
-for command in (*local.COMMANDS, *remote.COMMANDS):
+for command in (*local.COMMANDS, *remote.COMMANDS, *teams.COMMANDS):
     cli.command(command.__name__.strip("_"))(command)

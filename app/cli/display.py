@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from datetime import datetime
 from typing import Any, TypeVar
 
 import typer
@@ -30,6 +31,7 @@ from app.schemas import (
     Picks,
     Report,
     Review,
+    Segment,
     VersionSummary,
 )
 
@@ -47,6 +49,10 @@ def show(reply: Reply, as_json: bool, as_text: Callable[[Reply], None]) -> None:
         typer.echo(to_json(reply, indent=2).decode())
     else:
         as_text(reply)
+
+
+def listing(reply: Any, as_json: bool, headings: list[str], rows: list[Any], if_empty: str = "") -> None:
+    show(reply, as_json, lambda _: _table(headings, rows, if_empty))
 
 
 def progress() -> Progress:
@@ -82,7 +88,11 @@ def job(job: Job) -> None:
         typer.echo(printable(choice))
     if job.comparison and job.activated:
         typer.echo(printable(job.comparison.detail))
-    warnings(job.warnings)
+    # The warning `not_promoted` repeats the reasons that held it back.
+    is_repeated = (
+        not job.activated and job.comparison and all(own in job.comparison.detail for own in job.comparison.reasons)
+    )
+    warnings(own for own in job.warnings if not (is_repeated and own.code == Warnings.suspect_table.name))
 
 
 def promoted(description: Description) -> None:
@@ -150,9 +160,18 @@ def report(report: AnyReport) -> None:
         )
         figures["its standard deviation"] = folds.std
     _table(["measure", "value"], [(name, f"{value:.6g}") for name, value in figures.items() if value is not None])
+    if report.segments:
+        headings = ["column", "value", "rows", report.metric or "", "95% interval", "worse"]
+        _table(headings, list(map(_segment, report.segments)))
     if report.scored_fit:
         typer.echo(report.scored_fit.detail)
     warnings(report.warnings)
+
+
+def _segment(segment: Segment) -> tuple[Any, ...]:
+    value = None if segment.metric_value is None else f"{segment.metric_value:.4g}"
+    interval = segment.interval and " to ".join(f"{end:.4g}" for end in segment.interval)
+    return segment.column, segment.value, segment.total, value, interval, "yes" * segment.worse
 
 
 def _classification_report(report: Report) -> None:
@@ -178,8 +197,7 @@ def models(page: dict[str, list[ModelSummary]]) -> None:
 
 def versions(page: dict[str, list[VersionSummary]]) -> None:
     rows = [
-        (f"{v.version}{' (active)' * v.active}", v.kernel, f"{v.C:g}", v.train_rows, _score(v), _time(v))
-        for v in page["items"]
+        (_with_names(v), v.kernel, f"{v.C:g}", v.train_rows, _score(v), local_time(v.created_at)) for v in page["items"]
     ]
     _table(["version", "kernel", "C", "rows", "score", "trained"], rows)
 
@@ -195,12 +213,17 @@ def jobs(page: Page[Job]) -> None:
     )
 
 
+def _with_names(version: VersionSummary) -> str:
+    names = ["active"] * version.active + version.aliases
+    return f"{version.version} ({', '.join(names)})" if names else str(version.version)
+
+
 def _score(version: VersionSummary) -> str | None:
     return None if version.metric_value is None else f"{version.metric} {version.metric_value:.4g}"
 
 
-def _time(version: VersionSummary) -> str:
-    return version.created_at.astimezone().strftime(_TIME_FORMAT)
+def local_time(moment: datetime) -> str:
+    return moment.astimezone().strftime(_TIME_FORMAT)
 
 
 def _table(headings: list[str], rows: list[Any], if_empty: str = "") -> None:

@@ -14,6 +14,7 @@ from app.errors import ServiceError
 REFUSED = 1
 UNREACHABLE = 3
 SOME_ROWS_FAILED = 4
+CHECK_FAILED = 5
 
 
 @contextmanager

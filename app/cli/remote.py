@@ -9,49 +9,28 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Annotated, Any
+from typing import IO, Annotated, Any
 
 import typer
 
 from app.cli import display
-from app.cli.failures import SOME_ROWS_FAILED, reporting_errors
+from app.cli.connection import AsJson, Hours, Note, Url, Version, connected, number_or_alias
+from app.cli.failures import CHECK_FAILED, SOME_ROWS_FAILED
 from app.cli.flags import with_flags_for
-from app.codes.errors import LocalErrors
 from app.errors import counted
 from app.options import (
     DEFAULT_MODEL,
     DEFAULT_URL,
     FeedbackOptions,
     Goal,
-    LabelOptions,
     ReadOptions,
     ScoringOptions,
+    SegmentOptions,
     TrainOptions,
 )
 
-if TYPE_CHECKING:
-    from app.client import Client
-
 _TABLE = typer.Argument(exists=True, dir_okay=False, allow_dash=True, help="A CSV or other table; - is standard input.")
-Url = Annotated[str, typer.Option(envvar="SVM_URL", help="The service. Its key is taken from SVM_API_KEY.")]
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 ModelName = Annotated[str, typer.Option("--model", help="The model's name.")]
-Hours = Annotated[float | None, typer.Option(help="How far back to look.")]
-Version = Annotated[int | None, typer.Option(help="By default, the active one.")]
-
-
-@contextmanager
-def _connected(url: str) -> Iterator["Client"]:
-    from httpx import InvalidURL
-
-    from app.client import Client
-
-    with reporting_errors():
-        try:
-            with Client(url) as client:
-                yield client
-        except InvalidURL as error:
-            raise LocalErrors.invalid_url(f"{url!r} is not a URL: {error}.") from None
 
 
 @contextmanager
@@ -72,12 +51,15 @@ def train(
     files: Annotated[list[Path], _TABLE],
     test_file: Annotated[Path | None, typer.Option(exists=True, dir_okay=False, help="The held-out rows.")] = None,
     wait: Annotated[bool, typer.Option(help="Wait for the job's end.")] = True,
+    check: Annotated[bool, typer.Option("--check", help="Exit with 5 if the version was not promoted.")] = False,
     url: Url = DEFAULT_URL,
     as_json: AsJson = False,
     **options: Any,
 ) -> None:
     """Train a model on a table, which may be several files."""
-    with _connected(url) as client:
+    if check and not wait:
+        raise typer.BadParameter("--check needs the job's end, so it cannot go with --no-wait.")
+    with connected(url) as client:
         with _open_for_upload(files[0]) if len(files) == 1 else nullcontext(files) as table:
             job = client.train(table, wait=False, test_file=test_file, **options)
         if wait:
@@ -88,6 +70,8 @@ def train(
                 typer.echo(f"The job goes on. To stop it: svm-service cancel {job.id}", err=True)
                 raise
         display.show(job, as_json, display.job)
+    if check and not job.activated:
+        raise typer.Exit(CHECK_FAILED)
 
 
 @with_flags_for(ScoringOptions)
@@ -108,7 +92,7 @@ def predict(
     options |= {"model": model, "version": version, "probabilities": probabilities, "explain": explain, "top": top}
     options["record"] = None if record else False  # a service of version 1.1 does not know the field
     output_format = options.pop("output")
-    with _connected(url) as client, tempfile.TemporaryFile() as output:
+    with connected(url) as client, tempfile.TemporaryFile() as output:
         with _open_for_upload(file) as table:
             scored = client.predict_csv(table, output, None if as_json else output_format, interval=interval, **options)
         output.seek(0)
@@ -132,7 +116,7 @@ def predict(
         raise typer.Exit(SOME_ROWS_FAILED)
 
 
-@with_flags_for(LabelOptions)
+@with_flags_for(SegmentOptions)
 def accuracy(
     file: Annotated[Path | None, _TABLE] = None,
     model: ModelName = DEFAULT_MODEL,
@@ -145,7 +129,7 @@ def accuracy(
 ) -> None:
     """Score a model on its held-out rows, on its feedback, or on a labelled table."""
     options |= {"on": on, "hours": hours}
-    with _connected(url) as client:
+    with connected(url) as client:
         if file is None:
             report = client.accuracy(model=model, version=version, **options)
         else:
@@ -160,17 +144,19 @@ def models(
     as_json: AsJson = False,
 ) -> None:
     """List the models."""
-    with _connected(url) as client:
+    with connected(url) as client:
         if name is None:
             display.show({"items": client.models()}, as_json, display.models)
         else:
             display.show({"items": client.versions(name)}, as_json, display.versions)
 
 
-def promote(name: str, version: int, url: Url = DEFAULT_URL, as_json: AsJson = False) -> None:
+def promote(name: str, version: str, note: Note = None, url: Url = DEFAULT_URL, as_json: AsJson = False) -> None:
     """Make a version the active one, or roll back to it."""
-    with _connected(url) as client:
-        display.show(client.promote(name, version, weights=as_json), as_json, display.promoted)
+    with connected(url) as client:
+        display.show(
+            client.promote(name, number_or_alias(version), weights=as_json, note=note), as_json, display.promoted
+        )
 
 
 @with_flags_for(Goal)
@@ -178,24 +164,26 @@ def threshold(
     name: str,
     version: Version = None,
     activate: Annotated[str | None, typer.Option(metavar="always|never", help="Default: always.")] = None,
+    note: Note = None,
     url: Url = DEFAULT_URL,
     as_json: AsJson = False,
     **options: Any,
 ) -> None:
     """Make a new version with another threshold, without a refit."""
-    with _connected(url) as client:
-        description = client.threshold(name, weights=as_json, version=version, activate=activate, **options)
+    with connected(url) as client:
+        description = client.threshold(name, weights=as_json, version=version, activate=activate, note=note, **options)
         display.show(description, as_json, display.threshold)
 
 
 def delete(
     name: str,
     version: Annotated[int | None, typer.Option(help="By default, the whole model.")] = None,
+    note: Note = None,
     url: Url = DEFAULT_URL,
 ) -> None:
     """Delete a model, or one of its versions."""
-    with _connected(url) as client:
-        client.delete(name, version)
+    with connected(url) as client:
+        client.delete(name, version, note)
     typer.echo(f"Deleted {name}." if version is None else f"Deleted version {version} of {name}.")
 
 
@@ -211,7 +199,7 @@ def export(
 ) -> None:
     """Save a version as one file."""
     format = format or ("onnx" if file.suffix.lower() == ".onnx" else "model")
-    with _connected(url) as client:
+    with connected(url) as client:
         file.write_bytes(client.export(name, version, format=format, probabilities=probabilities))
 
 
@@ -219,12 +207,14 @@ def import_(
     name: str,
     file: Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="A file from `export`.")],
     activate: Annotated[str | None, typer.Option(metavar="always|never", help="Default: always.")] = None,
+    note: Note = None,
     url: Url = DEFAULT_URL,
     as_json: AsJson = False,
 ) -> None:
     """Add a version from an exported file."""
-    with _connected(url) as client:
-        display.show(client.import_model(name, file, activate=activate, weights=as_json), as_json, display.imported)
+    with connected(url) as client:
+        description = client.import_model(name, file, activate=activate, weights=as_json, note=note)
+        display.show(description, as_json, display.imported)
 
 
 @with_flags_for(ReadOptions)
@@ -233,13 +223,17 @@ def drift(
     file: Annotated[Path | None, _TABLE] = None,
     version: Version = None,
     hours: Hours = None,
+    check: Annotated[bool, typer.Option("--check", help="Exit with 5 if the model has drifted.")] = False,
     url: Url = DEFAULT_URL,
     as_json: AsJson = False,
     **options: Any,
 ) -> None:
     """Compare recent predictions, or a table, with training."""
-    with _connected(url) as client, _open_for_upload(file) if file else nullcontext() as table:
-        display.show(client.drift(name, table, version=version, hours=hours, **options), as_json, display.drift)
+    with connected(url) as client, _open_for_upload(file) if file else nullcontext() as table:
+        report = client.drift(name, table, version=version, hours=hours, **options)
+        display.show(report, as_json, display.drift)
+    if check and report.drifted:
+        raise typer.Exit(CHECK_FAILED)
 
 
 @with_flags_for(ReadOptions)
@@ -253,7 +247,7 @@ def review(
     **options: Any,
 ) -> None:
     """List the training rows whose labels look wrong, or a table's rows that are most worth labelling."""
-    with _connected(url) as client, _open_for_upload(file) if file else nullcontext() as table:
+    with connected(url) as client, _open_for_upload(file) if file else nullcontext() as table:
         found = client.review(name, table, version=version, limit=limit, **options)
         display.show(found, as_json, display.picks if file else display.review)
 
@@ -263,7 +257,7 @@ def feedback(
     name: str, file: Annotated[Path, _TABLE], url: Url = DEFAULT_URL, as_json: AsJson = False, **options: Any
 ) -> None:
     """Send a table of ids and their true labels."""
-    with _connected(url) as client, _open_for_upload(file) as table:
+    with connected(url) as client, _open_for_upload(file) as table:
         display.show(client.feedback(name, table, **options), as_json, display.feedback)
 
 
@@ -274,17 +268,17 @@ def jobs(
     as_json: AsJson = False,
 ) -> None:
     """List the latest jobs."""
-    with _connected(url) as client:
+    with connected(url) as client:
         if job_id is None:
             display.show(client.jobs(limit=limit), as_json, display.jobs)
         else:
             display.show(client.job(job_id), as_json, display.job)
 
 
-def cancel(job_id: str, url: Url = DEFAULT_URL, as_json: AsJson = False) -> None:
+def cancel(job_id: str, note: Note = None, url: Url = DEFAULT_URL, as_json: AsJson = False) -> None:
     """Stop a job."""
-    with _connected(url) as client:
-        display.show(client.cancel(job_id), as_json, display.job)
+    with connected(url) as client:
+        display.show(client.cancel(job_id, note), as_json, display.job)
 
 
 COMMANDS = (

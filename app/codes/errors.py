@@ -39,6 +39,9 @@ class Errors(_ErrorCode):
     # Access
     unauthorized = Unauthorized, "The API key is missing or wrong"
     read_only_key = Forbidden, "The key may only predict and read"
+    predict_only_key = Forbidden, "The key may only predict, send feedback and read the input schema"
+    admin_only = Forbidden, "Only an admin key may manage keys"
+    model_not_allowed = Forbidden, "The key is not for a model of this name, whether or not there is one"
     cross_site = Forbidden, "A page from another site tried to write, and no key is set"
 
     # Things that are not there
@@ -46,12 +49,17 @@ class Errors(_ErrorCode):
     method_not_allowed = WrongMethod, "The route does not take this method"
     unknown_model = NotFound, "No model has this name"
     unknown_version = NotFound, "The model has no such version"
+    unknown_alias = NotFound, "The model has no such alias"
+    unknown_key = NotFound, "No key has this name"
     unknown_job = NotFound, "No job has this id"
 
     # The state of a model, a job or the server
     not_trained = Conflict, "There is no model named `default` yet"
     no_active_version = Conflict, "The model has versions, but none is active"
     version_active = Conflict, "The active version cannot be deleted alone"
+    version_aliased = Conflict, "A version that has an alias cannot be deleted alone"
+    key_exists = Conflict, "A key has this name already"
+    last_admin_key = Conflict, "Revoking this key would leave nobody to manage keys"
     job_finished = Conflict, "The job has ended, so it cannot be cancelled"
     no_held_out_rows = Conflict, "The version was trained on every row, so it has no score"
     no_out_of_fold_scores = Conflict, "The version has no scores from which to choose a threshold", "threshold"
@@ -147,6 +155,7 @@ class Errors(_ErrorCode):
     not_calibrated = BadData, "The version has no probabilities or intervals"
     too_few_rows = BadData, "The version saw too few rows for so wide an interval"
     no_classes = BadData, "Only a classifier can be plotted"
+    no_effects = BadData, "A column of free text has no values to compare"
     not_exportable = BadData, "ONNX cannot compute this model as the service does"
 
     # Storage and workers

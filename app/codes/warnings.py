@@ -82,6 +82,7 @@ class Warnings(Enum):
     duplicate_rows = "Held-out rows repeat training rows"
     possible_leak = "A column may give the target away"
     possible_group_leak = "Rows of one customer or the like are on both sides of the split"
+    worse_segment = "The model does worse on some segment of the rows, beyond chance", "by"
     folds_after_tuning = "The folds were also used for tuning", "folds"
     class_too_small = "A class has no held-out row"
 
@@ -91,6 +92,7 @@ class Warnings(Enum):
     not_tuned = "There were too few rows to tune on", "tune"
     budget_cut = "Work was left out to keep the budget", "budget"
     not_promoted = "The new version did not become active", "activate"
+    suspect_table = "Beside the active version's, the table looks broken"
     breaking_change = "Callers of the version that it replaces may fail with this one"
 
     def __init__(self, meaning: str, *options: str) -> None:

@@ -215,6 +215,15 @@ class Date(Feature):
         known = f"{what}, from {self._text(self.low)} to {self._text(self.high)} in training."
         return {"type": "string", "description": known}, self._text(self.fill)
 
+    def grid(self, terms: Floats) -> list[Cell]:
+        if self.is_time_of_day:
+            return [self._text(3600 * hour) for hour in range(24)]
+        # Whole days and weeks keep the hour and the weekday the same, which would otherwise hide the trend.
+        least_step = (self.high - self.low) / 24
+        unit = next(unit for unit in (7 * dates.DAY, dates.DAY, 3600, 1) if least_step > unit / 2 or unit == 1)
+        step = unit * max(np.ceil(least_step / unit), 1)
+        return list(map(self._text, np.arange(self.low, self.high + 1, step).tolist()))
+
 
 def _phase_in(cycle: str, seconds: Floats) -> Ints:
     """Each moment's month, weekday or hour, counted from 0."""

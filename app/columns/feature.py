@@ -16,6 +16,8 @@ from app.schemas import Notice
 UNSEEN = -1.0  # what `read` gives for a value that training did not see
 FEW_TERMS = 8
 _COMMON = 0.01  # of the rows
+_FEW_VALUES = 12
+_GRID_STEPS = 30  # at most
 
 
 class BadCell(NamedTuple):
@@ -183,6 +185,10 @@ class Feature(BaseModel):
         """A cell that has these terms, or else a typical one."""
         return self.json_schema()[1]
 
+    def grid(self, terms: Floats) -> list[Cell]:
+        """Cells that span the column, given the terms of some training rows. Empty if it has no such cells."""
+        return []
+
     def details(self, cell: Any, contributions: Floats) -> dict[str, float]:
         """The parts of a cell, such as words, that contribute most to a score, given each term's contribution."""
         return {}
@@ -192,6 +198,27 @@ class RowError(NamedTuple):
     code: Errors
     column: str
     message: str
+
+
+def spanning_values(values: Floats) -> Floats:
+    """The values themselves if they are few, or else round ones at even steps across all but their extremes."""
+    distinct = np.unique([float(f"{value:.9g}") for value in values])
+    if len(distinct) <= _FEW_VALUES:
+        return distinct
+    low, high = np.quantile(values, [0.02, 0.98])
+    if low == high:
+        low, high = distinct[0], distinct[-1]
+    least_step = (high - low) / _GRID_STEPS
+    power = 10.0 ** math.floor(math.log10(least_step))
+    step = next(power * digit for digit in (1, 2, 5, 10) if power * digit >= least_step)
+    step = max(step, 1.0) if (distinct == np.rint(distinct)).all() else step
+    return np.array([float(f"{k * step:.12g}") for k in range(math.ceil(low / step), math.floor(high / step) + 1)])
+
+
+def commonest_names(names: list[str], terms: Floats) -> list[Cell]:
+    """For a kind whose first terms each stand for a name. Rare ones are left out, as they could point to a person."""
+    counts = (terms[:, : len(names)] != 0).sum(axis=0)
+    return [names[k] for k in np.sort(np.argsort(-counts, kind="stable")[:_GRID_STEPS]) if counts[k] > 1]
 
 
 def widened_range(low: float, high: float) -> tuple[float, float]:

@@ -16,7 +16,7 @@ from app.codes.errors import Errors
 from app.codes.warnings import Warnings
 from app.columns.column import Column
 from app.columns.far_values import bulk_range, spread_of_long_tail
-from app.columns.feature import BadCell, Feature, FitContext, widened_range
+from app.columns.feature import BadCell, Feature, FitContext, spanning_values, widened_range
 from app.columns.time_like import is_time_like
 from app.errors import counted, in_sentence, quoted
 from app.schemas import Notice
@@ -209,6 +209,9 @@ class Number(Feature):
 
     def json_schema(self) -> tuple[dict[str, Any], Cell]:
         return {"type": "number", "description": f"From {self.low:g} to {self.high:g} in training."}, self.fill
+
+    def grid(self, terms: Floats) -> list[Cell]:
+        return list((spanning_values(np.round(terms[:, 0] * self.spread + self.centre, 12)) + 0.0).tolist())
 
     def decode(self, terms: Floats) -> Cell:
         if self.marks_gaps and terms[1]:

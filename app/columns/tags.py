@@ -16,7 +16,7 @@ from app.cells.levels import level_key
 from app.codes.errors import Errors
 from app.codes.warnings import Warnings
 from app.columns.column import Column
-from app.columns.feature import UNSEEN, BadCell, Feature, FitContext
+from app.columns.feature import UNSEEN, BadCell, Feature, FitContext, commonest_names
 from app.errors import quoted
 from app.schemas import Notice
 
@@ -160,6 +160,9 @@ class Tags(Feature):
         description = f"Tags, as a list or joined by {self.separator!r}."
         items = {"type": "string", "examples": self.tags}
         return {"type": ["string", "array"], "items": items, "description": description}, "".join(self.tags[:1])
+
+    def grid(self, terms: Floats) -> list[Cell]:
+        return commonest_names(self.tags, terms)
 
     def decode(self, terms: Floats) -> Cell:
         return self.separator.join(tag for tag, term in zip(self.tags, terms, strict=False) if term)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import IO
 
 import numpy as np
 
@@ -18,7 +17,7 @@ from app.errors import counted
 from app.options import ColumnOptions
 from app.schemas import Dropped, Notice
 from app.settings import TableLimits
-from app.tables.formats import open_table
+from app.tables.table import Table
 from app.tasks.registry import TASKS, target_of
 from app.tasks.target import Targets, no_targets
 from app.tasks.task import Task
@@ -40,9 +39,9 @@ class Dataset:
 
 
 def load_dataset(
-    file: IO[bytes], options: ColumnOptions, limits: TableLimits, progress: Callable[[float], None] = lambda _: None
+    table: Table, options: ColumnOptions, limits: TableLimits, progress: Callable[[float], None] = lambda _: None
 ) -> Dataset:
-    loaded = LoadedTable(open_table(file, options, limits), progress)
+    loaded = LoadedTable(table, progress)
     roles = Roles(loaded, options, limits)
     return dataset_of(loaded, roles, *roles.choose_task(), options)
 

@@ -101,11 +101,11 @@ class _FitLoop:
         table_key, test_key = upload_keys(request.job_id)
         test_upload = self._file_store.open(test_key) if "test_file" in request.options else nullcontext()
         with self._file_store.open(table_key) as table, test_upload as test_file:
-            trained = train(table, options, self._settings, self._report, active, test_file)
+            trained = train(table, options, self._settings, self._report, active, test_file, request.may_lack)
         trained.model.facts.source = Source(file=request.file, job=request.job_id, note=options.note)
         self._report("saving", 0.99)
         key, sha256 = model_file.save(self._file_store, request.job_id, trained.model)
-        comparison = trained.comparison or (failed_comparison if options.activate == "if_better" else None)
+        comparison = trained.comparison or (failed_comparison if options.is_compared else None)
         return FitOutput(
             key=key,
             sha256=sha256,

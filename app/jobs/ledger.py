@@ -1,5 +1,6 @@
 """Each job's state. Every change is guarded by the state before it, so a job ends exactly once."""
 
+import hashlib
 import re
 import secrets
 from collections.abc import Sequence
@@ -10,21 +11,23 @@ from typing import Any
 import sqlalchemy as sa
 from pydantic import ValidationError
 
+from app.callers import SERVICE, Author, Caller
 from app.codes.errors import Errors
 from app.codes.warnings import Warnings
 from app.errors import ServiceError, quoted
 from app.jobs import ids
 from app.jobs.lanes import MAIN_LANE, QUICK_LANE
 from app.jobs.messages import Failure, FitOutput, FitRequest
+from app.jobs.promotion import decide_promotion
 from app.jobs.queue import Queue
 from app.jobs.waiting import waiting_for
 from app.options import DEFAULT_MODEL
-from app.schemas import UNFINISHED, Comparison, Job, JobProgress, JobStatus, Outcome, Page
+from app.schemas import UNFINISHED, Job, JobProgress, JobStatus, Outcome, Page
 from app.settings import Settings
-from app.storage import registry
-from app.storage.database import Database, count_rows, increment_counter
+from app.storage import history, registry
+from app.storage.database import Database, count_rows, increment_counter, is_seen_by
 from app.storage.file_store import upload_keys
-from app.storage.schema import jobs, versions
+from app.storage.schema import jobs
 
 _SMALL_UPLOAD = 2**18  # bytes
 _WAITING = {"status": "queued", "stage": "queued", "fraction": 0.0}
@@ -48,9 +51,9 @@ class Ledger:
     def new_id(self) -> str:
         return ids.new_id(self._identity)
 
-    def get(self, job_id: str) -> Job:
+    def get(self, job_id: str, caller: Caller = SERVICE) -> Job:
         with self._database.connect() as connection:
-            return _job(connection, _row(connection, job_id))
+            return _job(connection, _row(connection, job_id, caller), caller)
 
     def options_of(self, job_id: str) -> dict[str, Any]:
         with self._database.connect() as connection:
@@ -60,12 +63,13 @@ class Ledger:
         with self._database.connect() as connection:
             return Failure.model_validate(_row(connection, job_id).result["error"]).as_error()
 
-    def list(self, model: str | None, status: JobStatus | None, limit: int, offset: int) -> Page[Job]:
+    def list(self, caller: Caller, model: str | None, status: JobStatus | None, limit: int, offset: int) -> Page[Job]:
         filters = {"model": model, "status": status}
         query = sa.select(jobs).filter_by(**{name: value for name, value in filters.items() if value is not None})
+        query = query.where(is_seen_by(caller, jobs.c.model))
         with self._database.connect() as connection:
             rows = connection.execute(query.order_by(jobs.c.created_at.desc(), jobs.c.id).limit(limit).offset(offset))
-            items = [_job(connection, row) for row in rows.all()]
+            items = [_job(connection, row, caller) for row in rows.all()]
             return Page(items=items, total=count_rows(connection, query), limit=limit, offset=offset)
 
     def unfinished_counts(self) -> dict[str, int]:
@@ -89,16 +93,18 @@ class Ledger:
         size: int,
         key: str | None,
         request_sha256: str | None,
-        file: str | None = None,
+        file: str | None,
+        caller: Caller,
     ) -> Job:
         """Record and enqueue a job in one transaction, or return the one that has this idempotency key."""
+        key = key and _scoped(key, caller)
         with self._database.write() as connection:
             if key and (earlier := connection.execute(sa.select(jobs).filter_by(idempotency_key=key)).first()):
                 if earlier.request_sha256 != request_sha256:
                     raise Errors.idempotency_key_reused(
                         f"This Idempotency-Key belongs to job {earlier.id}, which had another file or other options."
                     )
-                return _job(connection, earlier)
+                return _job(connection, earlier, caller)
             self._check_queue_capacity(connection)
             is_busy = count_rows(connection, sa.select(jobs.c.id).where(_is_unfinished))
             lane = QUICK_LANE if is_busy and size <= _SMALL_UPLOAD else MAIN_LANE
@@ -110,6 +116,7 @@ class Ledger:
                 request_sha256=request_sha256,
                 lane=lane,
                 file=file,
+                actor=caller.name,
                 tries=0,
                 result={},
                 created_at=datetime.now(UTC),
@@ -117,7 +124,7 @@ class Ledger:
             )
             connection.execute(new)
             self._queue.enqueue(connection, job_id, lane, job_id)
-            job = _job(connection, _row(connection, job_id))
+            job = _job(connection, _row(connection, job_id), caller)
         self._queue.arrivals.renew()
         return job
 
@@ -155,25 +162,24 @@ class Ledger:
                 self._queue.enqueue(connection, job_id, MAIN_LANE, workflow)
         self._queue.arrivals.renew()
 
-    def cancel(self, job_id: str) -> Job:
+    def cancel(self, job_id: str, caller: Caller, note: str | None) -> Job:
         with self._database.write() as connection:
-            status = _row(connection, job_id).status
-            if status in UNFINISHED:
-                _end(connection, job_id, "cancelled", {})
-            elif status != "cancelled":
-                raise Errors.job_finished(f"Job {job_id} has already {status}, so it cannot be cancelled.")
-            return _job(connection, _row(connection, job_id))
+            row = _row(connection, job_id, caller)
+            if row.status in UNFINISHED:
+                _cancel(connection, job_id, row.model, caller.author(note))
+            elif row.status != "cancelled":
+                raise Errors.job_finished(f"Job {job_id} has already {row.status}, so it cannot be cancelled.")
+            return _job(connection, _row(connection, job_id), caller)
 
-    def delete_model(self, name: str) -> Sequence[str]:
+    def delete_model(self, name: str, author: Author) -> Sequence[str]:
         """Delete its versions, and cancel its jobs so that they add none. Returns the keys of all their files."""
         with self._database.write() as connection:
             unfinished = sa.select(jobs.c.id).where(jobs.c.model == registry.checked_name(name), _is_unfinished)
             cancelled = connection.scalars(unfinished).all()
             for job_id in cancelled:
-                _end(connection, job_id, "cancelled", {})
-            return registry.delete_model(connection, name, must_exist=not cancelled) + [
-                key for job in cancelled for key in upload_keys(job)
-            ]
+                _cancel(connection, job_id, name, author)
+            model_keys = registry.delete_model(connection, name, not cancelled, author)
+            return model_keys + [key for job in cancelled for key in upload_keys(job)]
 
     def claim(self, job_id: str, worker: str, lane: str) -> FitRequest | None:
         """Start a try, unless the job has ended, has changed lanes, or cannot be done."""
@@ -236,22 +242,17 @@ class Ledger:
         """Register the version and end the job, both or neither."""
         options = request.training_options
         name = options.model
-        comparison = output.comparison
         with self._database.write() as connection:
-            if not count_rows(connection, sa.select(jobs.c.id).where(_is_held_by(request.job_id, worker))):
+            job = connection.execute(sa.select(jobs).where(_is_held_by(request.job_id, worker))).first()
+            if job is None:
                 return
-            activated = options.activate == "always"
-            if activated and (later := _active_from_later_job(connection, request.job_id)):
-                detail = f"Version {later} was asked for after this one and was ready first, so it stays active."
-                comparison = Comparison(promoted=False, active_version=later, detail=detail)
-                activated = False
-            if options.activate == "if_better":
-                comparison = _rechecked_comparison(comparison, registry.active_version(connection, name))
-                activated = comparison.promoted
-            columns = output.model_dump(include={"key", "sha256", "summary"})
-            version = registry.add_version(connection, name, job_id=request.job_id, **columns)
+            activated, comparison = decide_promotion(connection, job, options, output.comparison)
+            author = Author(job.actor or "unknown", options.note or None)
+            columns = output.model_dump(include={"key", "sha256", "summary"}) | {"job_id": job.id}
+            detail = f"Trained it in job {job.id}. {comparison.detail if comparison else ''}".rstrip()
+            version = registry.add_version(connection, name, columns, author, "train", detail)
             if activated:
-                registry.activate(connection, name, version)
+                registry.activate(connection, name, version, author)
             result = {name: output.summary[name] for name in ("accuracy", *Outcome.model_fields)}
             result["choices"] = output.choices
             result |= {"version": version, "activated": activated}
@@ -261,26 +262,17 @@ class Ledger:
             _end(connection, request.job_id, "succeeded", result, stage="done", fraction=1.0)
 
 
-def _active_from_later_job(connection: sa.Connection, job_id: str) -> int | None:
-    job = _row(connection, job_id)
-    later = sa.select(versions.c.version).where(
-        versions.c.model == job.model,
-        versions.c.version == registry.active_version(connection, job.model),
-        versions.c.job_id == jobs.c.id,
-        jobs.c.created_at > job.created_at,
-    )
-    version: int | None = connection.scalar(later)
-    return version
+def _scoped(idempotency_key: str, caller: Caller) -> str:
+    """Each named key has idempotency keys of its own, so that it cannot find another's job by one."""
+    if not caller.is_stored:
+        return idempotency_key
+    digest = hashlib.sha256(repr((caller.name, caller.models, idempotency_key)).encode()).hexdigest()
+    return f"\t{digest}"  # no caller can send a tab
 
 
-def _rechecked_comparison(comparison: Comparison | None, active: int | None) -> Comparison:
-    """The comparison, or a replacement if the active version changed while the job ran."""
-    if active is None:
-        return Comparison(promoted=True, detail="No version was active, so there was nothing to compare with.")
-    if comparison is None or comparison.active_version != active:
-        detail = f"Version {active} became active during training, so it was not compared, and stays active."
-        return Comparison(promoted=False, active_version=active, detail=detail)
-    return comparison
+def _cancel(connection: sa.Connection, job_id: str, model: str, author: Author) -> None:
+    _end(connection, job_id, "cancelled", {})
+    history.record(connection, author, "cancel", f"Cancelled job {job_id}.", model=model)
 
 
 def _is_held_by(job_id: str, worker: str) -> sa.ColumnElement[bool]:
@@ -298,18 +290,17 @@ def _count(connection: sa.Connection, status: JobStatus) -> int:
     return count_rows(connection, sa.select(jobs.c.id).filter_by(status=status))
 
 
-def _row(connection: sa.Connection, job_id: str) -> sa.Row[Any]:
-    if re.fullmatch(r"[0-9a-f]{32}", job_id) and (
-        row := connection.execute(sa.select(jobs).filter_by(id=job_id)).first()
-    ):
+def _row(connection: sa.Connection, job_id: str, caller: Caller = SERVICE) -> sa.Row[Any]:
+    query = sa.select(jobs).filter_by(id=job_id).where(is_seen_by(caller, jobs.c.model))
+    if re.fullmatch(r"[0-9a-f]{32}", job_id) and (row := connection.execute(query).first()):
         return row
     raise Errors.unknown_job(f"There is no job {quoted([job_id])}. GET /jobs lists them.")
 
 
-def _job(connection: sa.Connection, row: sa.Row[Any]) -> Job:
+def _job(connection: sa.Connection, row: sa.Row[Any], caller: Caller) -> Job:
     state = {
         "progress": JobProgress(stage=row.stage, fraction=row.fraction),
-        "waiting_for": waiting_for(connection, row),
+        "waiting_for": waiting_for(connection, row, caller),
     }
     asked = {name: row.options.get(name) for name in ("task", "metric")}
     return Job.model_validate(row._asdict() | _NO_RESULT | asked | registry.with_outcome(row.result) | state)

@@ -19,7 +19,13 @@ class FitRequest(BaseModel):
 
     @property
     def training_options(self) -> TrainOptions:
-        return TrainOptions.model_validate({name: value for name, value in self.options.items() if name != "test_file"})
+        own = {name: value for name, value in self.options.items() if name not in ("test_file", "may_lack")}
+        return TrainOptions.model_validate(own)
+
+    @property
+    def may_lack(self) -> list[str]:
+        """Columns that options inherited through `like` name, but that the table need not have."""
+        return list(self.options.get("may_lack", ()))
 
 
 class FitOutput(BaseModel):

@@ -17,12 +17,19 @@ from app.tasks.classification.threshold import check_not_flat
 from app.tasks.classification.trainer import GOAL_METRIC
 from app.tasks.metrics import Results, Tally
 from app.tasks.registry import answerer_of, reporter_of, results_of, trainer_of
+from app.tasks.segments import add_segments
 from app.tasks.task import Task
 
 _MAX_KEPT = 200_000
 # Warnings that depend on the threshold. They are dropped, and the new report repeats any that still hold.
 _OUTDATED = {
-    code.name for code in (Warnings.below_baseline, Warnings.class_never_predicted, Warnings.rare_class_missed)
+    code.name
+    for code in (
+        Warnings.below_baseline,
+        Warnings.class_never_predicted,
+        Warnings.rare_class_missed,
+        Warnings.worse_segment,
+    )
 }
 _OUTDATED_CHOICES = ("It says ", "It is judged by ")  # the sentences of auto=true on its threshold and its metric
 
@@ -65,7 +72,11 @@ def _with_goal(model: Model, goal: Goal) -> Model:
     if task.sureness and task.sureness.held_out is not None:
         results["confidence"][task.sureness.held_out[:, 0] == UNFAMILIAR] = UNFAMILIAR
     tally.add(results)
-    report = reporter.report(tally, [], None if groups.max() < 0 else groups.astype(np.intp))
+    group_codes = None if groups.max() < 0 else groups.astype(np.intp)
+    report = reporter.report(tally, [], group_codes)
+    if model.held_out.segments and task.held_out_segments is not None:
+        names = [(segment.column, segment.value) for segment in model.held_out.segments]
+        add_segments(report, task, results | {"segments": task.held_out_segments}, names, group_codes)
     report.scored_fit = model.held_out.scored_fit
     facts.warnings += report.warnings
     report.warnings += [notice for notice in model.held_out.warnings if notice.code not in _OUTDATED]
@@ -107,6 +118,13 @@ def with_held_out_confidences(task: Task, results: Results) -> Task:
         return task
     rows = _thinned(np.column_stack([results["confidence"], results["truth"] == results["label"]]))
     return task.model_copy(update={"sureness": task.sureness.model_copy(update={"held_out": rows})})
+
+
+def with_held_out_segments(task: Task, results: Results) -> Task:
+    """The task with what a report on another threshold needs to be broken down as before."""
+    if not isinstance(task, Classification) or len(task.classes) != 2 or not results["segments"].size:
+        return task
+    return task.model_copy(update={"held_out_segments": _thinned(results["segments"]).astype(np.int16)})
 
 
 def _thinned(rows: Floats) -> Floats:

@@ -110,6 +110,9 @@ def _check_shapes(model: Model) -> None:
     _require(task.has_valid_shapes(outputs, width), "an array of the task has a wrong shape")
     _require(task.suspects is None or _are_indices(task.suspects.rows, 2**62), "a suspect row has no number")
     _require(are_two_class_scores(model.held_out_scores), "wrong scores")
+    if (segments := getattr(task, "held_out_segments", None)) is not None and model.held_out_scores is not None:
+        columns = {segment.column for segment in (model.held_out and model.held_out.segments) or ()}
+        _require(segments.shape == (len(model.held_out_scores), len(columns)), "the segments do not fit the scores")
     if baseline := model.baseline:
         _require(baseline.counts.shape == (baseline.sizes.sum(),), "the drift counts do not fit their bins")
         names = bin_names(encoder, model.answerer.drift_parts)

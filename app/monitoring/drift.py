@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from app.arrays import Floats
+from app.columns.feature import Feature
 from app.errors import quoted
 from app.model.baseline import FIRST_BIN, GAP_BIN, MAX_COLUMNS, UNSEEN_BIN, Baseline
 from app.model.drift_counts import DriftCounts
@@ -22,11 +23,15 @@ _SURE = 4.0  # standard deviations, so that many columns seldom raise a false al
 _POOLED_BELOW = 0.01
 
 
-class _Wording(NamedTuple):
+class Wording(NamedTuple):
     column: str
     names: list[str]  # of its values, if they are codes
     noun: str = "values"
     unseen: str = "unseen values"
+
+
+def wordings_of(feature: Feature) -> list[Wording]:
+    return [Wording(feature.name, names, feature.drift_noun, feature.unseen_noun) for names in feature.drift_parts]
 
 
 def compare(model: Model, counts: DriftCounts) -> dict[str, Any]:
@@ -75,10 +80,8 @@ def _with_failures(shift: Shift, counts: DriftCounts) -> Shift:
 def _shifts(model: Model, baseline: Baseline, counts: DriftCounts) -> list[Shift]:
     """Of each watched column, and last of the predictions."""
     features = model.encoder.features[:MAX_COLUMNS]
-    wordings = [
-        [_Wording(own.name, names, own.drift_noun, own.unseen_noun) for names in own.drift_parts] for own in features
-    ]
-    wordings.append([_Wording("predictions", names) for names in model.answerer.drift_parts])
+    wordings = list(map(wordings_of, features))
+    wordings.append([Wording("predictions", names) for names in model.answerer.drift_parts])
     before = np.split(baseline.counts, baseline.starts[1:])
     now = np.split(counts.bins, baseline.starts[1:])
     histograms = zip(baseline.edges, before, now, strict=True)
@@ -93,7 +96,7 @@ def _largest(shifts: list[Shift]) -> Shift:
     return largest
 
 
-def _shift(wording: _Wording, edges: Floats, before: Floats, now: Floats) -> Shift:
+def _shift(wording: Wording, edges: Floats, before: Floats, now: Floats) -> Shift:
     name = wording.column
     if not (before.sum() and now.sum()):
         return Shift(name=name, distance=0.0, drifted=False, detail=f"{quoted([name])} has nothing to compare with.")
@@ -113,13 +116,13 @@ def _shift(wording: _Wording, edges: Floats, before: Floats, now: Floats) -> Shi
         name=name,
         distance=distance,
         drifted=bool(round(rows) >= MIN_ROWS and distance > _MOVED and index > by_chance),
-        detail=f"{quoted([name])}: {_largest_move(wording, edges, before, now)}.",
+        detail=f"{quoted([name])}: {largest_move(wording, edges, before, now)}.",
         gaps=float(now[GAP_BIN]),
         unseen=float(now[UNSEEN_BIN]),
     )
 
 
-def _largest_move(wording: _Wording, edges: Floats, before: Floats, now: Floats) -> str:
+def largest_move(wording: Wording, edges: Floats, before: Floats, now: Floats) -> str:
     _, names, noun, unseen = wording
     moves = [("gaps", before[GAP_BIN], now[GAP_BIN]), (unseen, before[UNSEEN_BIN], now[UNSEEN_BIN])]
     if names:

@@ -7,6 +7,7 @@ from app.schemas.models import (
     Certificate,
     Description,
     Dropped,
+    Effects,
     Facts,
     FeatureInfo,
     Importance,
@@ -20,7 +21,7 @@ from app.schemas.models import (
     Trial,
     VersionSummary,
 )
-from app.schemas.monitoring import Drift, DriftPeriod, FeedbackResult, Shift
+from app.schemas.monitoring import Drift, DriftPeriod, FeedbackResult, Shadowing, Shift, Side
 from app.schemas.predictions import Explanation, Prediction, Predictions, RankedLabel, RowPrediction
 from app.schemas.previews import ColumnPreview, Preview
 from app.schemas.reports import (
@@ -42,18 +43,23 @@ from app.schemas.reports import (
     Residual,
     ScoredFit,
     Scores,
+    Segment,
     SurePoint,
 )
 from app.schemas.reviews import Label, Pick, Picks, Review, Suspect
+from app.schemas.teams import Action, Alias, Change, Key, NewKey, Role
 
 __all__ = [
     "UNFINISHED",
     "About",
+    "Action",
+    "Alias",
     "AnomalyReport",
     "AnomalyScores",
     "AnyReport",
     "BlendPart",
     "Certificate",
+    "Change",
     "ClassScore",
     "ColumnPreview",
     "Comparison",
@@ -64,6 +70,7 @@ __all__ = [
     "Drift",
     "DriftPeriod",
     "Dropped",
+    "Effects",
     "Explanation",
     "Facts",
     "FeatureInfo",
@@ -74,11 +81,13 @@ __all__ = [
     "JobError",
     "JobProgress",
     "JobStatus",
+    "Key",
     "Label",
     "Measured",
     "ModelSummary",
     "MultilabelReport",
     "MultilabelScores",
+    "NewKey",
     "Notice",
     "Outcome",
     "Page",
@@ -97,11 +106,15 @@ __all__ = [
     "Report",
     "Residual",
     "Review",
+    "Role",
     "RowCounts",
     "RowPrediction",
     "ScoredFit",
     "Scores",
+    "Segment",
+    "Shadowing",
     "Shift",
+    "Side",
     "Source",
     "Split",
     "SurePoint",

@@ -22,7 +22,7 @@ class JobError(About):
 
 
 class Comparison(BaseModel):
-    """What activate=if_better compared, or why it could not."""
+    """What activate=if_safe or if_better compared, or why it could not."""
 
     promoted: bool
     detail: str
@@ -33,7 +33,8 @@ class Comparison(BaseModel):
     metric: str | None = None
     new_value: float | None = None
     active_value: float | None = None
-    beyond_chance: bool | None = Field(None, description="Whether the difference is over two standard errors.")
+    beyond_chance: bool | None = Field(None, description="Whether chance is unlikely to explain the difference.")
+    reasons: list[str] = Field([], description="Signs that the table is broken. With if_safe, each prevents promotion.")
 
 
 class Job(Outcome):

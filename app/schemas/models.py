@@ -110,6 +110,7 @@ class Facts(BaseModel):
 
 class Description(Facts, Outcome, Versioned):
     active: bool
+    aliases: list[str] = Field([])
     created_at: datetime
     features: list[FeatureInfo]
     pairs: list[tuple[str, str]] = Field(description="The classes that each row of W and b divides.")
@@ -127,6 +128,7 @@ class Description(Facts, Outcome, Versioned):
 
 class VersionSummary(Outcome, Versioned):
     active: bool
+    aliases: list[str] = Field([])
     created_at: datetime
     kernel: str
     C: float
@@ -155,3 +157,14 @@ class Plot(Versioned):
     x_axis: str
     y_axis: str
     points: list[PlotPoint]
+
+
+class Effects(Versioned):
+    """The mean answer of sample rows, if one column had each of some values and the others stayed as they are."""
+
+    column: str
+    measure: Literal["probability", "value", "score", "share"] = Field(description="share: of rows given `label`.")
+    label: str | None = Field(description="The class that `effects` is about: `positive`, or the one that moves most.")
+    values: list[float] | list[str]
+    effects: list[float] = Field(description="One for each of `values`.")
+    by_label: dict[str, list[float]] | None = omitted_if_none()

@@ -44,3 +44,27 @@ class FeedbackResult(BaseModel):
     unknown: int
     unknown_ids: list[str] = Field(description="The first 100.")
     warnings: list[Notice] = []
+
+
+class Side(BaseModel):
+    """One of two versions, on the same labelled predictions."""
+
+    version: int
+    metric_value: float | None = None
+    accuracy: float | None = None
+
+
+class Shadowing(BaseModel):
+    """The version with the alias `shadow`, beside the active one."""
+
+    model: str
+    active: Side
+    shadow: Side
+    rows: int = Field(description="Live rows that both answered.")
+    failed: int = Field(description="Further rows that the shadow could not answer.")
+    agreement: float | None = Field(description="The share of `rows` with the same label, or a value near enough.")
+    mean_difference: float | None = Field(description="Regression: the mean distance between the two values.")
+    labelled: int = Field(description="Predictions of both versions that have had feedback.")
+    metric: str
+    beyond_chance: bool | None = Field(None, description="Whether the two differ by over two standard errors.")
+    detail: str

@@ -67,12 +67,25 @@ class ScoredFit(BaseModel):
     detail: str
 
 
+class Segment(BaseModel):
+    """The rows that have one value, or one range of values, in a column."""
+
+    column: str
+    value: str
+    total: int
+    metric_value: float | None = Field(description="None where the rows cannot give it, as one class has no AUC.")
+    interval: tuple[float, float] | None = Field(description="95%; None for too few rows.")
+    worse: bool = Field(False, description="Whether it is worse than the column's other segments, beyond chance.")
+    accuracy: float | None = omitted_if_none()
+
+
 class Measured(Outcome):
     total: int
     metric_baseline: float | None = Field(None, description="The metric of a model that has learned nothing.")
     cross_validation: CrossValidation | None = omitted_if_none()
     scored_fit: ScoredFit | None = omitted_if_none()
     periods: list[Period] | None = omitted_if_none()
+    segments: list[Segment] | None = omitted_if_none()
     warnings: list[Notice]
 
 

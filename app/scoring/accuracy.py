@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from app.arrays import Ints, rows_with_nan
 from app.cells.batch import Batch
@@ -15,11 +16,13 @@ from app.codes.warnings import Warnings
 from app.columns.encoder import Failures, Rows
 from app.columns.input_warnings import InputWarnings
 from app.errors import counted, quoted
+from app.model.model import Model
 from app.options import LabelOptions
 from app.schemas import Measured, Notice
 from app.scoring.binding import Binding
+from app.scoring.breakdown import MAX_CELLS, break_down, segment_places
 from app.tables.lookup import find_column
-from app.tasks.metrics import Tally
+from app.tasks.metrics import Results, Tally
 from app.tasks.registry import reporter_of, target_of
 from app.tasks.target import Targets, no_targets, skip_notices
 from app.tasks.task import unused_positive_notices
@@ -31,6 +34,14 @@ class Usable(NamedTuple):
     y: Targets
     places: Ints  # in their batch
     failures: Failures  # of the other rows
+    by: NDArray[Any]  # rows x the cells of the binding's `by`
+
+    def results(self, model: Model, with_confidence: bool = False) -> Iterator[Results]:
+        done = 0
+        for results in model.results(self.rows, self.y, with_confidence):
+            count = len(results["truth"])
+            yield results | {"by": self.by[done : done + count]}
+            done += count
 
 
 class LabelledRows:
@@ -76,9 +87,9 @@ class LabelledRows:
                 yield ends.pop(1)[1]
         if ends and (total := totals_row(np.concatenate(targets))) is not None:
             end, kept = (0, slice(1, None)) if total == 0 else (-1, slice(-1))
-            batch, (rows, y, places, failures) = ends[end]
+            batch, (rows, y, places, failures, by) = ends[end]
             self._totals = [totals_notice(batch.location(int(places[end])), self._target_name, y[end])]
-            ends[end] = batch, Usable(rows.take(kept), y[kept], places[kept], failures)
+            ends[end] = batch, Usable(rows.take(kept), y[kept], places[kept], failures, by[kept])
         yield from (usable for _, usable in ends if len(usable.y))
 
     def read_whole(self, batch: Batch) -> Usable:
@@ -105,9 +116,17 @@ class LabelledRows:
             is_usable[failed] = False
         self._input_warnings.add(rows, batch, binding.features, is_usable)
         usable = np.flatnonzero(is_usable)
+        failures = list(map(rows.failed_columns, failed))
         return Usable(
-            rows if is_usable.all() else rows.take(usable), y[usable], usable, list(map(rows.failed_columns, failed))
+            rows if is_usable.all() else rows.take(usable), y[usable], usable, failures, self._by(batch, usable)
         )
+
+    def _by(self, batch: Batch, rows: Ints) -> NDArray[Any]:
+        found = np.empty((len(rows), len(self._binding.by)), dtype=object)
+        for k, place in enumerate(self._binding.by):
+            values, codes = self._missing.blank(batch.cells(place), batch.style.of_column(place).decimal)
+            found[:, k] = np.fromiter(values, object, len(values))[codes[rows]]
+        return found
 
     @property
     def _target_name(self) -> str:
@@ -153,15 +172,17 @@ def with_target(binding: Binding, options: LabelOptions) -> Binding:
     return replace(binding, target=likely[0])
 
 
-def evaluate(binding: Binding) -> Measured:
+def evaluate(binding: Binding, by: str | None) -> Measured:
+    binding = replace(binding, by=segment_places(binding.table, by))
     model = binding.model
     labelled = LabelledRows(binding)
     reporter = reporter_of(model.task)
-    tally = Tally(reporter.totals)
-    for rows, y, *_ in labelled.read_all(labelled.batches()):
-        for results in model.results(rows, y):
+    tally = Tally(reporter.totals, MAX_CELLS // max(len(binding.by), 1))
+    for usable in labelled.read_all(labelled.batches()):
+        for results in usable.results(model):
             tally.add(results)
     labelled.check_enough_usable(tally.rows)
     scores = reporter.report(tally, labelled.unknown_labels)
+    break_down(scores, binding, tally.sample)
     scores.warnings[:0] = binding.table.notices + labelled.notices()
     return scores

@@ -1,6 +1,6 @@
 """Matching a file's columns to those of a trained model."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from app.cells import numbers
@@ -25,6 +25,7 @@ class Binding:
     table: "Table"
     features: list[int]  # each feature's column in the file
     target: int | None
+    by: tuple[int, ...] = field(default=(), kw_only=True)  # the columns by which a report is broken down
 
     @property
     def number_places(self) -> set[int]:

@@ -75,5 +75,20 @@ def row_reader_for(model: Model) -> RowReader:
     return (NumberedRowReader if isinstance(model.encoder, VectorEncoder) else RowReader)(model)
 
 
+def read_by_names(model: Model, names: Sequence[str], batch: Batch) -> Rows:
+    """For any model, a batch whose columns have these names. Those that it does not take are passed over."""
+    encoder = model.encoder
+    if not isinstance(encoder, VectorEncoder):
+        places = model.locate(names)
+        found = [place for feature in encoder.features if (place := places[feature.position]) is not None]
+        if len(found) == len(encoder.features):
+            return encoder.read(batch, found)
+    elif batch.vectors() is not None:
+        return encoder.read(batch, [])
+    elif indices := {place: index for place, name in enumerate(names) if (index := index_in(name)) is not None}:
+        return _read_columns(encoder, batch, list(indices), np.array([*indices.values()]))
+    raise Errors.missing_column(f"The rows lack some of {quoted(encoder.inputs)}.")
+
+
 def _read_columns(encoder: VectorEncoder, batch: Batch, places: Sequence[int], indices: Ints) -> Rows:
     return encoder.read_numbered(batch, places, indices, np.arange(len(batch))[:, None], len(batch))

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 import numpy as np
 import pyarrow as pa
 
-from app.arrays import rows_with_nan
+from app.arrays import Ints, rows_with_nan
 from app.cells.ids import id_text
 from app.codes.errors import Errors
 from app.codes.unused_options import unrecorded_ids_notice
@@ -26,6 +26,8 @@ from app.tasks.answerer import Answers, Extras
 
 class ScoringListener(Protocol):
     def answered(self, rows: Rows, answers: Answers, ids: list[str | None] | None) -> None: ...
+
+    def sent(self, binding: Binding, batch: FileBatch, answered: Ints, ids: list[str | None] | None) -> None: ...
 
     def failed(self, failures: Failures) -> None: ...
 
@@ -102,7 +104,9 @@ class ScoredFile:
                 yield Part(batch if len(places) == len(batch) else batch.take(places), added)
             if self._listener and len(good := np.flatnonzero(has_answer)):
                 answered = {model.answerer.prediction_field: np.concatenate(outputs)[good]}
-                self._listener.answered(rows.take(good), answered, ids and [ids[row] for row in good.tolist()])
+                good_ids = ids and [ids[row] for row in good.tolist()]
+                self._listener.answered(rows.take(good), answered, good_ids)
+                self._listener.sent(self._binding, batch, good, good_ids)
             if self._listener and errors:
                 # A title or a totals row gets no prediction either, but is no sign of a broken feed.
                 not_data = {line for line, issue in batch.issues.items() if issue.code and not issue.is_data}

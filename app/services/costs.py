@@ -11,7 +11,7 @@ from app.tasks.classification.familiarity import MAX_EXAMPLES
 _SECONDS_PER_MULTIPLY = 1e-9
 _SECONDS_PER_BYTE = 1.5e-8  # to parse a byte of the body
 _SECONDS_PER_NUMBER = 3e-7  # to write a number into a reply
-_BYTES_PER_CELL = 4
+BYTES_PER_CELL = 4
 _EXPLAIN_FACTOR = 8  # times the work of answering
 _COMPRESSED_MAGIC = (b"\x1f\x8b", b"PK", b"PAR1")
 _COMPRESSION_RATIO = 20  # how many times its size a gzip, zip, xlsx or Parquet file is taken to hold
@@ -26,7 +26,7 @@ class RowCosts:
             terms = model.machine.projection.shape[1]
         comparisons += MAX_EXAMPLES if "sure" in model.answerer.fields else 0
         classes = len(model.task.labels)
-        self._bytes_per_row = _BYTES_PER_CELL * len(encoder.features)
+        self._bytes_per_row = BYTES_PER_CELL * len(encoder.features)
         self._answering = _SECONDS_PER_MULTIPLY * comparisons * terms
         self._probabilities = _SECONDS_PER_NUMBER * classes + _SECONDS_PER_MULTIPLY * classes**3
         # An explanation makes a sparse row dense.

@@ -17,19 +17,20 @@ def source_of(facts: Facts, found: Version) -> Source:
     return Source(job=found.job_id) if facts.source == Source() else facts.source
 
 
-def describe(served: ServedModel, found: Version, with_weights: bool, notices: list[Notice]) -> Iterator[bytes]:
-    """Yield the description's JSON in pieces. `notices` are added to the model's own warnings."""
+def description_of(served: ServedModel, found: Version, notices: list[Notice]) -> Description:
+    """Without W. `notices` are added to the model's own warnings."""
     model = served.model
     features = [
         {"name": name, "type": feature.input_type}
         for feature in model.encoder.features
         for name in feature.inputs[:_MAX_LISTED]
     ]
-    description = Description(
+    return Description(
         **served.identity,
         **dict(model.facts) | {"source": source_of(model.facts, found), "warnings": model.facts.warnings + notices},
         **model.outcome(),
         active=found.active,
+        aliases=found.aliases,
         created_at=found.created_at,
         features=[FeatureInfo(**feature) for feature in features],
         pairs=model.answerer.class_pairs,
@@ -37,7 +38,12 @@ def describe(served: ServedModel, found: Version, with_weights: bool, notices: l
         importance=served.importance,
         top_terms=served.top_terms,
     )
-    text = description.model_dump_json().encode()
+
+
+def describe(served: ServedModel, found: Version, with_weights: bool, notices: list[Notice]) -> Iterator[bytes]:
+    """Yield the description's JSON in pieces."""
+    model = served.model
+    text = description_of(served, found, notices).model_dump_json().encode()
     if not (with_weights and weights.describes_weights(model)):
         yield text
         return

@@ -10,7 +10,7 @@ from app.errors import counted
 from app.model.drift_counts import DriftCounts
 from app.model.model import Model
 from app.monitoring import drift
-from app.options import ColumnOptions, FeedbackOptions, LabelOptions, ReadOptions, ScoringOptions
+from app.options import ColumnOptions, FeedbackOptions, ReadOptions, ScoringOptions, SegmentOptions
 from app.schemas import Drift, Notice, Pick, Picks, Preview
 from app.services.served import ServedModel
 from app.settings import MB, TableLimits
@@ -36,12 +36,12 @@ def preview(file: IO[bytes], options: ColumnOptions, limits: TableLimits, cancel
 
 
 def evaluate(
-    served: ServedModel, file: IO[bytes], options: LabelOptions, limits: TableLimits, cancellation: Cancellation
+    served: ServedModel, file: IO[bytes], options: SegmentOptions, limits: TableLimits, cancellation: Cancellation
 ) -> Any:
     from app.scoring import accuracy, opening
 
     bound = accuracy.with_target(opening.open_for(served.model, file, options, limits, cancellation), options)
-    return served.identity | accuracy.evaluate(bound).model_dump()
+    return served.identity | accuracy.evaluate(bound, options.by).model_dump()
 
 
 def feedback_labels(
@@ -62,7 +62,7 @@ def drift_of(
     reader = accuracy.LabelledRows(bound)
     counts = DriftCounts.empty(model)
     for batch in reader.batches() if model.baseline else ():
-        rows, _, _, failures = reader.read(batch)
+        rows, _, _, failures, _ = reader.read(batch)
         for some, answers in model.answer_in_blocks(rows, Extras()):
             counts += DriftCounts.of_answered(model, rows.take(some), answers)
         counts += DriftCounts.of_failed(model, failures)

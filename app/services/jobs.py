@@ -4,10 +4,12 @@ import asyncio
 import hashlib
 import os
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import IO
 
 from app import examples
+from app.callers import SERVICE, Author, Caller
 from app.errors import BadData, NotFound, QueueFull, Unavailable
 from app.jobs.ledger import Ledger
 from app.options import DEFAULT_MODEL, TrainOptions
@@ -37,10 +39,12 @@ class JobService:
         self,
         file: IO[bytes],
         options: TrainOptions,
+        caller: Caller,
         idempotency_key: str | None = None,
         test_file: IO[bytes] | None = None,
         file_name: str | None = None,
         sent: TrainOptions | None = None,
+        may_lack: Sequence[str] = (),
     ) -> Job:
         """Store the files and queue a job. All are durable when this returns.
 
@@ -60,8 +64,9 @@ class JobService:
             self._file_store.put(key, upload)
         # Only what was asked for, so that an older worker can take any job that needs nothing new.
         asked = options.given | ({"test_file": True} if test_file else {})
+        asked |= {"may_lack": list(may_lack)} if may_lack else {}
         try:
-            job = self.ledger.add(job_id, asked, size, idempotency_key or None, digest, file_name)
+            job = self.ledger.add(job_id, asked, size, idempotency_key or None, digest, file_name, caller)
         except (BadData, QueueFull):
             # After any other error the job may exist all the same, so its upload is left to the sweep.
             self._file_store.discard_uploads(job_id)
@@ -73,46 +78,49 @@ class JobService:
     def submit_demo(self) -> Job | None:
         """Train the bundled iris as the default model, unless there is one or one is on its way."""
         for status in UNFINISHED:
-            if waiting := self.ledger.list(DEFAULT_MODEL, status, 1, 0).items:
+            if waiting := self.ledger.list(SERVICE, DEFAULT_MODEL, status, 1, 0).items:
                 return waiting[0]
         try:
             self._models.registry.list_versions(DEFAULT_MODEL, 1, 0)
         except NotFound:
             with examples.IRIS.open("rb") as file:
-                return self.submit(file, TrainOptions(), file_name=examples.IRIS.name)
+                return self.submit(file, TrainOptions(), SERVICE, file_name=examples.IRIS.name)
         return None
 
-    async def wait(self, job_id: str, seconds: float) -> Job:
+    async def wait(self, job_id: str, seconds: float, caller: Caller) -> Job:
         """The job as soon as it ends, or as it is when the time is up."""
         deadline = time.monotonic() + seconds
         pause = _FIRST_POLL_SECONDS
         while True:
-            job = await asyncio.to_thread(self.ledger.get, job_id)
+            job = await asyncio.to_thread(self.ledger.get, job_id, caller)
             if job.status not in UNFINISHED or (left := deadline - time.monotonic()) <= 0:
                 return job
             await asyncio.sleep(min(pause, left))
             pause = min(1.2 * pause, _MAX_POLL_SECONDS)
 
-    async def wait_after_submitting(self, job: Job, seconds: float) -> Job:
+    async def wait_after_submitting(self, job: Job, seconds: float, caller: Caller) -> Job:
         """As `wait`, but an outage returns the job as it was. It is already accepted, and must not seem refused."""
         with suppress(Unavailable):
-            return await self.wait(job.id, seconds)
+            return await self.wait(job.id, seconds, caller)
         return job
 
-    def cancel(self, job_id: str) -> Job:
+    def cancel(self, job_id: str, caller: Caller, note: str | None) -> Job:
         def cancel() -> Job:
-            job = self.ledger.cancel(job_id)
+            job = self.ledger.cancel(job_id, caller, note)
             self._file_store.discard_uploads(job_id)
             return job
 
         return self._database.with_reserve(cancel)
 
-    def delete(self, name: str, version: int | None) -> None:
+    def delete(self, name: str, version: int | None, author: Author) -> None:
         """Delete one version, or with None the whole model, whose unfinished jobs are cancelled."""
 
         def delete() -> None:
-            registry = self._models.registry
-            keys = self.ledger.delete_model(name) if version is None else registry.delete_version(name, version)
+            keys: Sequence[str]
+            if version is None:
+                keys = self.ledger.delete_model(name, author)
+            else:
+                keys = self._models.registry.delete_version(name, version, author)
             self._models.forget(name, version)
             for key in keys:
                 self._file_store.discard(key)

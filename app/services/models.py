@@ -5,18 +5,20 @@ import threading
 import time
 from contextlib import suppress
 
+from app.callers import Author
 from app.codes.errors import Errors
 from app.errors import Conflict, NotFound, Unavailable
 from app.model.model import Model
-from app.options import DEFAULT_MODEL
+from app.options import DEFAULT_MODEL, SHADOW
+from app.schemas import Alias
 from app.services.served import ServedModel
 from app.settings import MB, Settings
 from app.storage import model_file
 from app.storage.change_token import ChangeToken
 from app.storage.file_store import FileStore
-from app.storage.registry import Registry, Version
+from app.storage.registry import Registry, Version, VersionRef
 
-_ModelRef = tuple[str, int | None]  # a model's name and a version; None means the active one
+_ModelRef = tuple[str, VersionRef]  # a model's name and a version
 _UNCHECKED = b""  # equals no change token, so the next request looks the name up again
 _LOOKUP_TIMEOUT_SECONDS = 3.0  # after which a cached model is served unchecked
 
@@ -35,14 +37,14 @@ class ModelService:
         self._pending_lookups: dict[tuple[_ModelRef, bytes], asyncio.Future[ServedModel]] = {}
         self._lock = threading.Lock()
 
-    def in_memory(self, name: str, version: int | None) -> ServedModel | None:
+    def in_memory(self, name: str, version: VersionRef) -> ServedModel | None:
         known = self._resolved.get((name, version))
         if known is None or known[0] != self._changes.read():
             return None
         known[1].used_at = time.monotonic()
         return known[1]
 
-    async def get(self, name: str, version: int | None) -> ServedModel:
+    async def get(self, name: str, version: VersionRef) -> ServedModel:
         """The model, from the cache if possible. Concurrent requests share one load, which runs in a thread."""
         if served := self.in_memory(name, version):
             return served
@@ -56,7 +58,7 @@ class ModelService:
             return served
         return await asyncio.shield(lookup)
 
-    async def get_for_prediction(self, name: str, version: int | None) -> ServedModel:
+    async def get_for_prediction(self, name: str, version: VersionRef) -> ServedModel:
         """As `get`, but a missing default model means that nothing was trained yet."""
         try:
             return await self.get(name, version)
@@ -66,13 +68,23 @@ class ModelService:
                 raise Errors.not_trained(detail) from None
             raise
 
-    def promote(self, name: str, version: int) -> None:
-        found = self.registry.find(name, version)
-        # Checked even if it is in memory: a damaged file must not replace a good one.
-        with model_file.opened(self._file_store, found):
-            served = self._load(found)
-        self.registry.promote(name, version)
+    def promote(self, name: str, version: VersionRef, author: Author) -> int:
+        served = self._checked(name, version)
+        self.registry.promote(name, served.version, author)
         self._cache_lookup((name, None), _UNCHECKED, served)
+        return served.version
+
+    def set_alias(self, name: str, alias: str, version: VersionRef, author: Author) -> Alias:
+        served = self._checked(name, version)
+        named = self.registry.set_alias(name, alias, served.version, author)
+        self._cache_lookup((name, alias), _UNCHECKED, served)
+        return named
+
+    def _checked(self, name: str, version: VersionRef) -> ServedModel:
+        """The file is checked even if it is in memory: a damaged one must not replace a good one."""
+        found = self.registry.find(name, version)
+        with model_file.opened(self._file_store, found):
+            return self._load(found)
 
     def forget(self, name: str, version: int | None) -> None:
         """Evict a deleted version, or with None all versions of the model."""
@@ -97,10 +109,12 @@ class ModelService:
             with suppress(NotFound, Conflict):
                 found = self._ask_registry(ref)
                 if served := self._loaded.get((found.model, found.version)):
+                    served.shadow = _shadow_of(found)
                     self._cache_lookup(ref, token, served)
 
     def _look_up(self, ref: _ModelRef, token: bytes) -> ServedModel:
-        _, served = self.find(ref)
+        found, served = self.find(ref)
+        served.shadow = _shadow_of(found)
         self._cache_lookup(ref, token, served)
         return served
 
@@ -131,7 +145,7 @@ class ModelService:
                 del self._resolved[ref]
         return found
 
-    def served(self, name: str, version: int | None = None) -> ServedModel:
+    def served(self, name: str, version: VersionRef = None) -> ServedModel:
         """As `get`, for a caller in a thread."""
         return self.find((name, version))[1]
 
@@ -169,3 +183,8 @@ class ModelService:
         self._resolved = {
             name: known for name, known in self._resolved.items() if (known[1].name, known[1].version) in kept
         }
+
+
+def _shadow_of(found: Version) -> int | None:
+    shadow = found.model_aliases.get(SHADOW)
+    return shadow if found.active and shadow != found.version else None

@@ -9,7 +9,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import orjson
 
 from app.arrays import rows_with_nan
 from app.cells.batch import Style, distinct
@@ -18,10 +17,11 @@ from app.codes.warnings import Warnings
 from app.errors import BadData, Conflict, ServiceError, quoted
 from app.model.drift_counts import DriftCounts
 from app.monitoring import drift
-from app.schemas import Drift, DriftPeriod, FeedbackResult, Notice, Period
+from app.schemas import Drift, DriftPeriod, FeedbackResult, Notice, Period, Shadowing
 from app.services.models import ModelService
 from app.services.recorder import FLUSH_SECONDS, Recorder
 from app.services.served import ServedModel
+from app.services.side_by_side import remembered_results, side_by_side
 from app.storage.traffic import Traffic
 from app.tasks.metrics import Tally, subset
 from app.tasks.registry import reporter_of, target_of
@@ -30,6 +30,7 @@ from app.tasks.task import Task, unused_positive_notices
 _HOUR = 3600
 _DAY = 86_400
 _MAX_UNKNOWN_IDS = 100
+_MAX_PAIRS = 100_000
 
 
 class MonitoringService:
@@ -119,11 +120,7 @@ class MonitoringService:
         unknown_labels: list[str] = []
         for records in self._traffic.labelled(served.name, served.version, since, until):
             made_at, texts, labels = zip(*records, strict=True)
-            rows = list(map(orjson.loads, texts))
-            y = target_of(task).read(distinct(labels), Style("."), unknown_labels)
-            is_known = ~rows_with_nan(y)
-            answers = {name: np.array([row[name] for row in rows])[is_known] for name in rows[0]}
-            results = reporter.results(answers, y[is_known])
+            is_known, results = remembered_results(task, texts, labels, unknown_labels)
             tally.add(results)
             starts = np.array(made_at)[is_known] // _DAY * _DAY
             for start in np.unique(starts).tolist():
@@ -143,6 +140,12 @@ class MonitoringService:
             for start, day in sorted(days.items())
         ]
         return served.identity | report.model_dump()
+
+    def shadowing(self, active: ServedModel, shadow: ServedModel, hours: float) -> Shadowing:
+        since = time.time() - hours * _HOUR
+        counts = self._traffic.agreement(active.name, shadow.version, active.version, since)
+        labelled = self._traffic.labelled_pairs(active.name, active.version, shadow.version, since, _MAX_PAIRS)
+        return side_by_side(active, shadow, counts, labelled)
 
 
 def _metric_of(task: Task, day: Tally, unknown_labels: list[str]) -> float | None:

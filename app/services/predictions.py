@@ -1,7 +1,8 @@
 """Answers for rows in memory. This is the hot path, so replies take the shapes of app.schemas without its classes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
+from itertools import zip_longest
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -62,13 +63,12 @@ def predict(
         raise Errors.invalid_body(
             'Send an object: the columns by name, {"features": [...]} or {"instances": [ROW, ...]}.'
         )
-    # A column may itself be called "instances" or "features". Only a list, alone in the body, is taken for rows.
-    if "instances" in body and type(body["instances"]) in _LISTS and body.keys() <= {"instances", "ids"}:
+    if "instances" in body and _is_batch(body):
         rows = body["instances"]
         check_batch(len(rows), max_rows)
         ids = _ids(body.get("ids"), len(rows), row_id)
         return _predict_batch(served, rows, options, cancellation, recorder, ids), len(rows)
-    row = body["features"] if len(body) == 1 and type(body.get("features")) in _LISTS else body
+    row = _only_row(body)
     model = served.model
     if type(row) is LongList:
         row = _whole(row, model)
@@ -98,6 +98,23 @@ def predict(
     reply["version"] = served.version
     reply["warnings"] = warnings
     return [orjson.dumps(reply)], 1
+
+
+def _is_batch(body: dict[str, Any]) -> bool:
+    # A column may itself be called "instances" or "features". Only a list, alone in the body, is taken for rows.
+    return type(body.get("instances")) in _LISTS and body.keys() <= {"instances", "ids"}
+
+
+def _only_row(body: dict[str, Any]) -> Any:
+    return body["features"] if len(body) == 1 and type(body.get("features")) in _LISTS else body
+
+
+def rows_with_ids(body: dict[str, Any], row_id: str | None, model: Model) -> Iterable[tuple[Any, str | None]]:
+    """Of a body that `predict` has answered."""
+    if not _is_batch(body):
+        return [(_whole(_only_row(body), model), row_id)]
+    rows = (_whole(row, model) for piece in pieces_of(body["instances"]) for row in piece)
+    return zip_longest(rows, _ids(body.get("ids"), len(body["instances"]), None) or ())
 
 
 def _read(

@@ -219,11 +219,13 @@ class Recorder:
                 self._pending_values -= backlog.answered.popleft().value_count
 
     def _write_answers(self, model: str, answered: _AnswerBatch) -> None:
-        names = list(answered.answers)
-        rows = zip(*(values.tolist() for values in answered.answers.values()), strict=True)
-        texts = [orjson.dumps(dict(zip(names, row, strict=True))) for row in rows]
-        by_id = dict(zip(answered.ids, texts, strict=True))
+        by_id = stored_answers(answered.ids, answered.answers)
         self._traffic.save_predictions(model, answered.version, answered.made_at, by_id)
+
+
+def stored_answers(ids: list[str], answers: Answers) -> dict[str, bytes]:
+    rows = zip(*(values.tolist() for values in answers.values()), strict=True)
+    return {key: orjson.dumps(dict(zip(answers, row, strict=True))) for key, row in zip(ids, rows, strict=True)}
 
 
 def _write_with_retries(write: Callable[[], None]) -> None:
@@ -248,16 +250,3 @@ def _drain(queue: deque[Any]) -> dict[ServedModel, list[Any]]:
         item = queue.popleft()
         found[item[0]].append(item)
     return found
-
-
-class RequestRecorder(NamedTuple):
-    """The recorder, as one request for one version uses it."""
-
-    recorder: Recorder
-    served: ServedModel
-
-    def answered(self, rows: Rows, answers: Answers, ids: Ids | None) -> None:
-        self.recorder.record(self.served, rows, answers, ids)
-
-    def failed(self, failures: Failures) -> None:
-        self.recorder.record_failures(self.served, failures)

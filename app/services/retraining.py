@@ -1,15 +1,17 @@
 """`like`: starting from the options that the user gave for an earlier version, never from inferred ones."""
 
+import re
 from typing import IO, Any
 
 from app.cells.names import match_names
 from app.errors import NotFound
 from app.jobs.ledger import Ledger
 from app.model.model import Model
-from app.options import THRESHOLD_GOALS, TrainOptions, joined_list, split_list
+from app.options import COLUMN_LISTS, THRESHOLD_GOALS, TrainOptions, joined_list, split_list
 from app.services import files
 from app.services.models import ModelService
 from app.settings import TableLimits
+from app.storage.registry import version_ref
 
 _NOT_INHERITED = {"model", "like", "unset", "note", "test_file"}
 _INFERRED = {"delimiter", "decimal", "header", "encoding", "solver", "tolerance", "gamma"}
@@ -17,9 +19,12 @@ _INFERRED = {"delimiter", "decimal", "header", "encoding", "solver", "tolerance"
 
 def with_inherited(
     options: TrainOptions, file: IO[bytes], limits: TableLimits, models: ModelService, ledger: Ledger
-) -> dict[str, Any]:
-    """The request's options, merged over those given for the version that `like` names."""
-    found, served = models.find((options.model, None if options.like == "active" else int(options.like or 0)))
+) -> tuple[dict[str, Any], list[str]]:
+    """The request's options, merged over those given for the version that `like` names.
+
+    With them come the columns that only inherited options name, and that the version does not use.
+    """
+    found, served = models.find((options.model, version_ref(options.like or "")))
     earlier = served.model.facts.given
     if served.model.baseline is None:  # it is from model file format 1, which did not record them
         try:
@@ -40,7 +45,20 @@ def with_inherited(
         names = split_list(kept["features"])
         left_out = match_names(split_list(options.ignore), names)
         kept["features"] = joined_list(name for place, name in enumerate(names) if place not in left_out)
-    return kept | options.given | {"like": str(found.version)}
+    inherited = {name for option in COLUMN_LISTS if option not in options.given for name in _items(kept, option)}
+    inherited -= {name for option in COLUMN_LISTS for name in _items(options.given, option)}
+    return kept | options.given | {"like": str(found.version)}, _unused_by(served.model, sorted(inherited))
+
+
+def _items(options: dict[str, Any], option: str) -> set[str]:
+    """With the whole text, which may be one name that holds a comma."""
+    return {options[option], *split_list(options[option])} if options.get(option) else set()
+
+
+def _unused_by(model: Model, names: list[str]) -> list[str]:
+    """Positions, `auto` and whole lists are passed over, unless a column has just that name."""
+    names = [name for name in names if name in model.columns or not re.search(r"^\d+$|^auto$|,", name, re.IGNORECASE)]
+    return [name for name in names if match_names([name], model.encoder.names) == [None]]
 
 
 def _options_not_inferred(model: Model) -> dict[str, Any]:

@@ -9,8 +9,9 @@ from pydantic import BaseModel
 
 from app.codes.errors import Errors
 from app.model import plot, weights
+from app.model.effects import effects_of
 from app.model.model import Model
-from app.schemas import Importance, Plot, Review, Suspect, Term
+from app.schemas import Effects, Importance, Plot, Review, Suspect, Term
 from app.scoring.numbered_columns import row_reader_for
 from app.scoring.one_row import OneRow
 from app.services.costs import RowCosts
@@ -29,6 +30,7 @@ class ServedModel:
         self.model = model
         self.reader = row_reader_for(model)
         self.one_row = OneRow.of(model)
+        self.shadow: int | None = None  # while this version is active: the one that answers its requests again
         self.used_at = time.monotonic()
         encoder = model.encoder
         arrays = [model.machine, model.sample, model.trained_on, model.held_out_scores, model.task]
@@ -70,6 +72,9 @@ class ServedModel:
             for row, label, suggested, confidence in list(rows)[offset : offset + limit]
         ]
         return Review(**self.identity, items=items, total=len(kept.labels), checked=kept.checked)
+
+    def effects(self, column: str) -> Effects:
+        return Effects(**self.identity, **effects_of(self.model, column))
 
     def plot(self, first: str | None, second: str | None) -> Plot:
         return Plot(**self.identity, **plot.project(self.model, first, second))

@@ -4,6 +4,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import IO
 
+from app.callers import Author
 from app.errors import ServiceError
 from app.jobs.ledger import Ledger
 from app.model import file as model_format
@@ -17,6 +18,7 @@ from app.services.descriptions import source_of
 from app.services.models import ModelService
 from app.storage import model_file
 from app.storage.file_store import FileStore
+from app.storage.registry import VersionRef
 
 
 class VersionService:
@@ -25,9 +27,9 @@ class VersionService:
         self._ledger = ledger
         self._file_store = file_store
 
-    def move_threshold(self, name: str, version: int | None, goal: Goal, activate: bool) -> int:
+    def move_threshold(self, name: str, version: VersionRef, goal: Goal, activate: bool, author: Author) -> int:
         found, served = self._models.find((name, version))
-        return self._add(name, with_threshold(served.model, goal), activate, found.version)
+        return self._add(name, with_threshold(served.model, goal), activate, found.version, author)
 
     def export(self, name: str, version: int | None, file: IO[bytes]) -> None:
         """Write a version as a model file that records its name and number."""
@@ -37,7 +39,9 @@ class VersionService:
         source = source_of(facts, found).model_copy(update={"exported_from": origin})
         model_format.write(replace(served.model, facts=facts.model_copy(update={"source": source})), file)
 
-    def import_file(self, name: str, file: IO[bytes], max_bytes: int, activate: bool) -> tuple[int, list[Notice]]:
+    def import_file(
+        self, name: str, file: IO[bytes], max_bytes: int, activate: bool, author: Author
+    ) -> tuple[int, list[Notice]]:
         """The new version, and warnings about the one that it replaces."""
         model = untrusted.read(file, max_bytes)
         notices = []
@@ -45,10 +49,10 @@ class VersionService:
             with suppress(ServiceError):  # there may be none
                 old = self._models.served(name)
                 notices = replacement_notices(model, old.model, old.version)
-        return self._add(name, model, activate, None), notices
+        return self._add(name, model, activate, None, author), notices
 
-    def _add(self, name: str, model: Model, activate: bool, parent: int | None) -> int:
+    def _add(self, name: str, model: Model, activate: bool, parent: int | None, author: Author) -> int:
         own_id = self._ledger.new_id()
         key, sha256 = model_file.save(self._file_store, own_id, model)
         columns = {"job_id": own_id, "key": key, "sha256": sha256, "summary": model.summary()}
-        return self._models.registry.add(name, columns, activate, parent)
+        return self._models.registry.add(name, columns, activate, parent, author)

@@ -10,6 +10,7 @@ from typing import Any, TypeVar, cast
 import sqlalchemy as sa
 import structlog
 
+from app.callers import Caller
 from app.codes.errors import Errors, LocalErrors
 from app.errors import Unavailable
 from app.settings import MB, Settings
@@ -148,6 +149,11 @@ def increment_counter(connection: sa.Connection, name: str, by: int = 1) -> None
 
 def count_rows(connection: sa.Connection, query: sa.SelectBase) -> int:
     return connection.execute(sa.select(sa.func.count()).select_from(query.subquery())).scalar_one()
+
+
+def is_seen_by(caller: Caller, model: sa.ColumnElement[str]) -> sa.ColumnElement[bool]:
+    """The condition that a model's name matches the caller's patterns. SQLite's LIKE would ignore case."""
+    return model.regexp_match(caller.model_regex) if caller.model_regex else sa.true()
 
 
 def _configure_sqlite(connection: Any, _: Any) -> None:

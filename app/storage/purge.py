@@ -10,7 +10,7 @@ import sqlalchemy as sa
 
 from app.errors import Unavailable
 from app.storage.database import Database
-from app.storage.schema import drift_counts, is_deleted, predictions, versions
+from app.storage.schema import agreement, drift_counts, is_deleted, predictions, versions
 from app.storage.traffic import PERIOD_SECONDS, ROWS_PER_TRANSACTION
 
 _ROWS_ON_A_FULL_DISK = 100  # rows in a transaction, which must fit in the reserve however they are scattered
@@ -66,6 +66,7 @@ class Purger:
         are_old = {
             predictions: predictions.c.made_at < cutoff,
             drift_counts: drift_counts.c.period < cutoff - PERIOD_SECONDS,
+            agreement: agreement.c.period < cutoff - PERIOD_SECONDS,
         }
         return any(self._delete(table, is_old, max_rows) for table, is_old in are_old.items())
 

@@ -1,4 +1,4 @@
-"""Which models and versions exist, and which version of each is active."""
+"""Which models and versions exist, which version of each is active, and which have aliases."""
 
 import re
 from datetime import UTC, datetime
@@ -6,14 +6,17 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from app.callers import Author, Caller
 from app.codes.errors import Errors
-from app.errors import ServiceError, quoted
-from app.options import DEFAULT_MODEL, NAME_PATTERN
-from app.schemas import ModelSummary, Page, VersionSummary
-from app.storage.database import Database, count_rows, increment_counter
+from app.errors import ServiceError, counted, quoted
+from app.options import ACTIVE, ALIAS_PATTERN, DEFAULT_MODEL, NAME_PATTERN
+from app.schemas import Action, Alias, ModelSummary, Page, VersionSummary
+from app.storage import history
+from app.storage.database import Database, count_rows, increment_counter, is_seen_by
 from app.storage.model_file import ModelFile
-from app.storage.schema import NO_FILE, is_deleted, models, versions
+from app.storage.schema import NO_FILE, aliases, is_deleted, models, versions
 
+VersionRef = int | str | None  # a number, an alias, or None for the active version
 _LARGEST_VERSION = 2**31 - 1
 _is_active = (versions.c.version == sa.func.coalesce(models.c.active_version, 0)).label("active")
 
@@ -22,6 +25,11 @@ class Version(ModelFile):
     job_id: str
     active: bool
     created_at: datetime
+    model_aliases: dict[str, int]  # of all the model's versions
+
+    @property
+    def aliases(self) -> list[str]:
+        return _names_of(self.version, self.model_aliases)
 
 
 class Registry:
@@ -32,26 +40,28 @@ class Registry:
         with self._database.connect():
             pass
 
-    def add(self, name: str, columns: dict[str, Any], is_active: bool, parent: int | None) -> int:
-        """Register a version, and return its number. Fails if `parent`, which it was made from, has been deleted."""
+    def add(self, name: str, columns: dict[str, Any], is_active: bool, parent: int | None, author: Author) -> int:
+        """Register a version that was imported, or made from `parent` by a new threshold. Returns its number."""
         with self._database.write() as connection:
-            if parent is not None:
-                find_version(connection, name, parent)
-            version = add_version(connection, name, **columns)
+            if parent is None:
+                version = add_version(connection, name, columns, author, "import", "Imported it.")
+            else:
+                find_version(connection, name, parent)  # it may have been deleted meanwhile
+                detail = f"Made it from version {parent}, with another threshold."
+                version = add_version(connection, name, columns, author, "threshold", detail)
             if is_active:
-                activate(connection, name, version)
+                activate(connection, name, version, author)
             return version
 
-    def find(self, name: str, version: int | None) -> Version:
-        """A version by number, or else the active one."""
+    def find(self, name: str, version: VersionRef) -> Version:
         with self._database.connect() as connection:
             return find_version(connection, name, version)
 
-    def list_models(self, limit: int, offset: int) -> Page[ModelSummary]:
+    def list_models(self, caller: Caller, limit: int, offset: int) -> Page[ModelSummary]:
         query = (
             sa.select(models.c.name.label("model"), models.c.active_version, sa.func.count().label("versions"))
             .select_from(models.join(versions))
-            .where(~is_deleted)
+            .where(~is_deleted, is_seen_by(caller, models.c.name))
             .group_by(models.c.name)
         )
         with self._database.connect() as connection:
@@ -64,16 +74,39 @@ class Registry:
         with self._database.connect() as connection:
             if not (total := count_rows(connection, query)):
                 raise _unknown_model(name)
+            named = _aliases_of(connection, name)
             rows = connection.execute(query.order_by(versions.c.version).limit(limit).offset(offset)).mappings()
-            items = [VersionSummary.model_validate(dict(row) | with_outcome(row["summary"])) for row in rows]
+            items = [
+                VersionSummary(**dict(row) | with_outcome(row["summary"]), aliases=_names_of(row["version"], named))
+                for row in rows
+            ]
         return Page(items=items, total=total, limit=limit, offset=offset)
 
-    def promote(self, name: str, version: int) -> None:
+    def promote(self, name: str, version: int, author: Author) -> None:
         with self._database.write() as connection:
-            find_version(connection, name, version)
-            activate(connection, name, version)
+            if not find_version(connection, name, version).active:
+                activate(connection, name, version, author)
 
-    def delete_version(self, name: str, version: int) -> list[str]:
+    def set_alias(self, name: str, alias: str, version: int, author: Author) -> Alias:
+        with self._database.write() as connection:
+            before = find_version(connection, name, version).model_aliases.get(alias)
+            if before != version:
+                connection.execute(sa.delete(aliases).filter_by(model=name, alias=alias))
+                connection.execute(sa.insert(aliases).values(model=name, alias=alias, version=version))
+                increment_counter(connection, "revision")
+                detail = f"Gave it the alias {alias!r}{f', which version {before} had' if before else ''}."
+                history.record(connection, author, "alias", detail, model=name, version=version, alias=alias)
+        return Alias(model=name, alias=alias, version=version)
+
+    def remove_alias(self, name: str, alias: str, author: Author) -> None:
+        with self._database.write() as connection:
+            version = find_version(connection, name, alias).version
+            connection.execute(sa.delete(aliases).filter_by(model=name, alias=alias))
+            increment_counter(connection, "revision")
+            detail = f"Removed its alias {alias!r}."
+            history.record(connection, author, "unalias", detail, model=name, version=version, alias=alias)
+
+    def delete_version(self, name: str, version: int, author: Author) -> list[str]:
         """Mark a version deleted, and return its file's key for the caller to discard."""
         with self._database.write() as connection:
             found = find_version(connection, name, version)
@@ -81,28 +114,41 @@ class Registry:
                 raise Errors.version_active(
                     f"Version {version} of {name!r} is active. Promote another first, or delete the whole model."
                 )
+            if found.aliases:
+                raise Errors.version_aliased(
+                    f"Version {version} of {name!r} has the alias {quoted(found.aliases)}. Move or remove that first."
+                )
             connection.execute(sa.update(versions).filter_by(model=name, version=version).values(key=NO_FILE))
             increment_counter(connection, "revision")
+            history.record(connection, author, "delete", "Deleted it.", model=name, version=version)
             return [found.key]
 
 
-def delete_model(connection: sa.Connection, name: str, must_exist: bool) -> list[str]:
+def delete_model(connection: sa.Connection, name: str, must_exist: bool, author: Author) -> list[str]:
     """Mark all its versions deleted, and return their files' keys for the caller to discard."""
     keys = list(connection.scalars(sa.select(versions.c.key).filter_by(model=name).where(~is_deleted)))
-    connection.execute(sa.update(versions).filter_by(model=name).values(key=NO_FILE))
     if must_exist and not keys:
         raise _unknown_model(name)
-    activate(connection, name, None)
+    connection.execute(sa.update(versions).filter_by(model=name).values(key=NO_FILE))
+    connection.execute(sa.delete(aliases).filter_by(model=name))
+    _set_active(connection, name, None)
+    history.record(
+        connection, author, "delete", f"Deleted the model, with {counted(len(keys), 'version')}.", model=name
+    )
     return keys
 
 
-def find_version(connection: sa.Connection, name: str, version: int | None) -> Version:
+def find_version(connection: sa.Connection, name: str, version: VersionRef) -> Version:
     query = _versions_of(name)
-    wanted = _is_active if version is None else versions.c.version == max(0, min(version, _LARGEST_VERSION))
+    named = _aliases_of(connection, name)
+    number = named.get(version, 0) if isinstance(version, str) else version
+    wanted = _is_active if number is None else versions.c.version == max(0, min(number, _LARGEST_VERSION))
     if row := connection.execute(query.where(wanted)).mappings().first():
-        return Version.model_validate(row)
+        return Version(**row, model_aliases=named)
     if not count_rows(connection, query):
         raise _unknown_model(name)
+    if isinstance(version, str):
+        raise _unknown_alias(name, version)
     if version is None:
         raise Errors.no_active_version(
             f"No version of {name!r} is active. Promote one with PUT /models/{name}/active, or ask for ?version=."
@@ -110,12 +156,21 @@ def find_version(connection: sa.Connection, name: str, version: int | None) -> V
     raise Errors.unknown_version(f"{name!r} has no version {version}. GET /models/{name}/versions lists them.")
 
 
+def version_ref(text: str) -> VersionRef:
+    """A version as a caller spells it. Aliases are held in lower case, so that `Shadow` is the shadow too."""
+    if not re.fullmatch(ALIAS_PATTERN, text):
+        return int(text)
+    return None if text.lower() == ACTIVE else text.lower()
+
+
 def active_version(connection: sa.Connection, name: str) -> int | None:
     version: int | None = connection.scalar(sa.select(models.c.active_version).where(models.c.name == name))
     return version
 
 
-def add_version(connection: sa.Connection, name: str, **columns: Any) -> int:
+def add_version(
+    connection: sa.Connection, name: str, columns: dict[str, Any], author: Author, action: Action, detail: str
+) -> int:
     """Register a model file under the next number. The connection must hold the write lock."""
     following = sa.update(models).where(models.c.name == name).values(last_version=models.c.last_version + 1)
     version: int | None = connection.scalar(following.returning(models.c.last_version))
@@ -123,10 +178,18 @@ def add_version(connection: sa.Connection, name: str, **columns: Any) -> int:
         version = 1
         connection.execute(sa.insert(models).values(name=name, last_version=version))
     connection.execute(sa.insert(versions).values(model=name, version=version, created_at=datetime.now(UTC), **columns))
+    history.record(connection, author, action, detail, model=name, version=version)
     return version
 
 
-def activate(connection: sa.Connection, name: str, version: int | None) -> None:
+def activate(connection: sa.Connection, name: str, version: int, author: Author) -> None:
+    before = active_version(connection, name)
+    _set_active(connection, name, version)
+    detail = f"Made it active{f' in place of version {before}' if before else ''}."
+    history.record(connection, author, "promote", detail, model=name, version=version)
+
+
+def _set_active(connection: sa.Connection, name: str, version: int | None) -> None:
     connection.execute(sa.update(models).where(models.c.name == name).values(active_version=version))
     increment_counter(connection, "revision")
 
@@ -144,9 +207,21 @@ def checked_name(name: str) -> str:
     return name
 
 
+def _aliases_of(connection: sa.Connection, name: str) -> dict[str, int]:
+    return {row.alias: row.version for row in connection.execute(sa.select(aliases).filter_by(model=name))}
+
+
+def _names_of(version: int, model_aliases: dict[str, int]) -> list[str]:
+    return sorted(alias for alias, own in model_aliases.items() if own == version)
+
+
 def _versions_of(name: str) -> sa.Select[Any]:
     every = sa.select(versions, _is_active).select_from(versions.join(models))
     return every.where(versions.c.model == checked_name(name), ~is_deleted)
+
+
+def _unknown_alias(name: str, alias: str) -> ServiceError:
+    return Errors.unknown_alias(f"{name!r} has no alias {quoted([alias])}. GET /models/{name}/versions shows them.")
 
 
 def _unknown_model(name: str) -> ServiceError:

@@ -64,6 +64,7 @@ jobs = sa.Table(
     sa.Column("lane", sa.String(16), nullable=False, server_default="training"),
     sa.Column("workflow", sa.String(64)),  # its DBOS workflow id, if that differs from `id`
     sa.Column("file", sa.String(255)),
+    sa.Column("actor", sa.String(64)),  # None for a job that was sent before revision 0005
 )
 
 
@@ -71,7 +72,41 @@ def _version_foreign_key() -> sa.ForeignKeyConstraint:
     return sa.ForeignKeyConstraint(["model", "version"], ["versions.model", "versions.version"], ondelete="CASCADE")
 
 
-# In `drift_counts` and `predictions`, times are Unix seconds.
+aliases = sa.Table(
+    "aliases",
+    metadata,
+    sa.Column("model", sa.String(64), primary_key=True),
+    sa.Column("alias", sa.String(64), primary_key=True),
+    sa.Column("version", sa.Integer, nullable=False),
+    _version_foreign_key(),
+)
+
+keys = sa.Table(
+    "keys",
+    metadata,
+    sa.Column("name", sa.String(64), primary_key=True),
+    sa.Column("sha256", sa.String(64), nullable=False),
+    sa.Column("role", sa.String(16), nullable=False),
+    sa.Column("models", sa.JSON, nullable=False),
+    sa.Column("created_at", UtcDateTime, nullable=False),
+)
+
+# It has no foreign key, because it outlives what it tells of. Nothing updates or deletes a row.
+history = sa.Table(
+    "history",
+    metadata,
+    sa.Column("id", sa.Integer, primary_key=True),
+    sa.Column("at", UtcDateTime, nullable=False),
+    sa.Column("actor", sa.String(64), nullable=False),
+    sa.Column("action", sa.String(16), nullable=False),
+    sa.Column("model", sa.String(64), index=True),  # None for a change of keys
+    sa.Column("version", sa.Integer),
+    sa.Column("alias", sa.String(64)),
+    sa.Column("note", sa.Text),
+    sa.Column("detail", sa.Text, nullable=False),
+)
+
+# In `drift_counts`, `predictions` and `agreement`, times are Unix seconds.
 drift_counts = sa.Table(
     "drift_counts",
     metadata,
@@ -98,6 +133,21 @@ predictions = sa.Table(
     _version_foreign_key(),
 )
 
+# How a shadow `version` answered the rows that `active_version` was sent.
+agreement = sa.Table(
+    "agreement",
+    metadata,
+    sa.Column("model", sa.String(64), primary_key=True),
+    sa.Column("version", sa.Integer, primary_key=True),
+    sa.Column("active_version", sa.Integer, primary_key=True),
+    sa.Column("period", sa.BigInteger, primary_key=True),
+    sa.Column("rows", sa.BigInteger, nullable=False),
+    sa.Column("failed", sa.BigInteger, nullable=False),
+    sa.Column("agreed", sa.BigInteger, nullable=False),
+    sa.Column("distance", sa.Double, nullable=False),  # between the two versions' values, summed over the rows
+    _version_foreign_key(),
+)
+
 workers = sa.Table(
     "workers",
     metadata,
@@ -105,8 +155,8 @@ workers = sa.Table(
     sa.Column("beat", sa.BigInteger, nullable=False),
 )
 
-# "revision" rises whenever a version is activated or deleted, which invalidates cached lookups. "identity" is random,
-# and salts the checksum in this service's job ids. The rest count ended jobs, by status.
+# "revision" rises whenever a version is activated or deleted, or an alias or a key changes. That invalidates cached
+# lookups. "identity" is random, and salts the checksum in this service's job ids. The rest count ended jobs, by status.
 counters = sa.Table(
     "counters",
     metadata,

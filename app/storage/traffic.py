@@ -6,15 +6,17 @@ import zlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import astuple
 from typing import Any
 
 import numpy as np
 import sqlalchemy as sa
 from sqlalchemy.exc import IntegrityError
 
+from app.model.agreement import Agreement
 from app.model.drift_counts import DriftCounts
 from app.storage.database import Database
-from app.storage.schema import drift_counts, is_deleted, models, predictions, versions
+from app.storage.schema import agreement, drift_counts, is_deleted, models, predictions, versions
 
 PERIOD_SECONDS = 600  # the width of a time bucket of drift counts
 ROWS_PER_TRANSACTION = 2000  # few enough that no other writer waits long
@@ -28,6 +30,13 @@ _SAVE_PREDICTION = """
     INSERT INTO predictions (model, id, version, made_at, answer) VALUES (?, ?, ?, ?, ?)
     ON CONFLICT (model, id, version) DO UPDATE SET made_at = excluded.made_at, answer = excluded.answer
     WHERE predictions.label IS NULL
+"""
+_ADD_AGREEMENT = """
+    INSERT INTO agreement (model, version, active_version, period, "rows", failed, agreed, distance)
+    VALUES (?, ?, ?, ?, ?, ?, ?, ?)
+    ON CONFLICT (model, version, active_version, period) DO UPDATE SET "rows" = agreement."rows" + excluded."rows",
+        failed = agreement.failed + excluded.failed, agreed = agreement.agreed + excluded.agreed,
+        distance = agreement.distance + excluded.distance
 """
 
 
@@ -85,12 +94,21 @@ class Traffic:
             predictions.c.made_at >= time.time() - self._retention_seconds,
         )
         update = sa.update(predictions).where(is_alive, predictions.c.id == sa.bindparam("key"))
+
+        def label_those(query: sa.Select[Any]) -> set[str]:
+            with self._database.bulk_write() as connection:
+                if found := sorted(set(connection.scalars(query))):
+                    connection.execute(update, [{"key": key, "label": labels[key]} for key in found])
+            return set(found)
+
         for at in range(0, len(ids), ROWS_PER_TRANSACTION):
             some = ids[at : at + ROWS_PER_TRANSACTION]
-            with self._database.bulk_write() as connection:
-                known = set(connection.scalars(sa.select(predictions.c.id).where(is_alive, predictions.c.id.in_(some))))
-                if changes := [{"key": key, "label": labels[key]} for key in some if key in known]:
-                    connection.execute(update, changes)
+            known = label_those(sa.select(predictions.c.id).where(is_alive, predictions.c.id.in_(some)))
+            if not self._database.is_sqlite:
+                # A shadow's answers may have been stored meanwhile, unseen by that transaction and not seeing it.
+                label_those(
+                    sa.select(predictions.c.id).filter_by(label=None).where(is_alive, predictions.c.id.in_(some))
+                )
             unknown += [key for key in some if key not in known]
         return unknown
 
@@ -106,6 +124,42 @@ class Traffic:
                 query.where(predictions.c.label.is_not(None)).execution_options(yield_per=10_000)
             )
             yield from found.partitions()
+
+    def add_agreement(self, model: str, shadow: int, active: int, counts: Agreement) -> None:
+        period = int(time.time() // PERIOD_SECONDS * PERIOD_SECONDS)
+        self._write(model, shadow, _ADD_AGREEMENT, [(model, shadow, active, period, *astuple(counts))])
+
+    def agreement(self, model: str, shadow: int, active: int, since: float) -> Agreement:
+        query = sa.select(agreement).filter_by(model=model, version=shadow, active_version=active)
+        with self._database.connect() as connection:
+            found = connection.execute(query.where(agreement.c.period > since - PERIOD_SECONDS))
+            return sum((Agreement(row.rows, row.failed, row.agreed, row.distance) for row in found), Agreement())
+
+    def copy_labels(self, model: str, active: int, shadow: int, ids: list[str]) -> None:
+        """Give the shadow's predictions any feedback that came before they were made."""
+        original = predictions.alias()
+        label = sa.select(original.c.label).where(
+            original.c.model == model, original.c.id == predictions.c.id, original.c.version == active
+        )
+        late = sa.update(predictions).filter_by(model=model, version=shadow, label=None)
+        late = late.where(predictions.c.id.in_(ids), label.where(original.c.label.is_not(None)).exists())
+        with self._database.bulk_write() as connection:
+            connection.execute(late.values(label=label.scalar_subquery()))
+
+    def labelled_pairs(self, model: str, active: int, shadow: int, since: float, most: int) -> Sequence[Any]:
+        """The latest (label, active version's answer, shadow's answer) of the ids that have all three."""
+        other = predictions.alias()
+        query = sa.select(predictions.c.label, predictions.c.answer, other.c.answer).where(
+            predictions.c.model == model,
+            predictions.c.version == active,
+            predictions.c.label.is_not(None),
+            predictions.c.made_at >= max(since, time.time() - self._retention_seconds),
+            other.c.model == model,
+            other.c.id == predictions.c.id,
+            other.c.version == shadow,
+        )
+        with self._database.connect() as connection:
+            return connection.execute(query.order_by(predictions.c.made_at.desc()).limit(most)).all()
 
 
 def _versions_of(model: str) -> sa.Select[Any]:

@@ -12,7 +12,7 @@ from app.arrays import Flags, Floats, Ints
 # What metrics need of some scored rows: arrays by name, such as `truth` and `score`, whose first axis is the rows.
 Results = dict[str, NDArray[Any]]
 _Z95 = 1.959963984540054
-_LOWER_IS_BETTER = {"log_loss", "rmse", "mae", "pinball"}
+_LOWER_IS_BETTER = {"log_loss", "brier", "rmse", "mae", "pinball"}
 _MAX_ROWS = 1_000_000
 
 
@@ -32,7 +32,8 @@ def subset(results: Results, rows: Flags | Ints | slice) -> Results:
 class Tally:
     """Accumulates results: exact totals over all rows, and the rows themselves, sampled if over a million."""
 
-    def __init__(self, totals_of: Callable[[Results], Floats]) -> None:
+    def __init__(self, totals_of: Callable[[Results], Floats], max_rows: int = _MAX_ROWS) -> None:
+        self._max_rows = min(max_rows, _MAX_ROWS)
         self._totals_of = totals_of
         self._parts: list[Results] = []
         self._kept = 0
@@ -46,7 +47,7 @@ class Tally:
         self.rows += len(results["truth"])
         self._parts.append(self._thinned(results, self._share))
         self._kept += len(self._parts[-1]["truth"])
-        if self._kept > _MAX_ROWS:
+        if self._kept > self._max_rows:
             self._share /= 2
             self._parts = [self._thinned(part, 0.5) for part in self._parts]
             self._kept = sum(len(part["truth"]) for part in self._parts)

@@ -6,7 +6,7 @@ from typing import ClassVar
 from app.arrays import Floats, Ints
 from app.schemas import Measured, Notice
 from app.tasks.answerer import Answers
-from app.tasks.metrics import Results, Tally
+from app.tasks.metrics import Results, Tally, signed_metric
 from app.tasks.target import Targets
 from app.tasks.task import TaskPart, TaskT
 
@@ -31,6 +31,31 @@ class Reporter(TaskPart[TaskT], ABC):
     def accuracy(self, results: Results) -> float | None:
         """Several replies have this field beside the metric. It is None where the task has no accuracy."""
         return None
+
+    def deciding_rows(self, metric: str, results: Results) -> int:
+        """How many rows the metric rests on. For one that ranks, they are those of the rarer sort; it may be 0."""
+        return len(results["truth"])
+
+    def shared_metric(self, metric: str, sides: list[Results]) -> str:
+        """That metric, or a plainer one if some of these results cannot give it."""
+        return metric
+
+    def steadier_metric(self, sides: list[Results]) -> str | None:
+        """One that varies less by chance than the usual ones, and so shows a small gain on fewer rows."""
+        return None
+
+    def skill(self, report: Measured) -> tuple[float, float] | None:
+        """From 0 for guessing to 1 for no mistakes, with the standard error that guessing has on so many rows."""
+        if report.metric_value is None or report.metric_baseline is None:
+            return None
+        best = 1.0 if signed_metric(self.task.metric, 1.0) > 0 else 0.0
+        if report.metric_baseline == best:
+            return None
+        return (report.metric_value - report.metric_baseline) / (best - report.metric_baseline), report.total**-0.5
+
+    def label_changes(self, before: Measured | None, now: Measured, y: Targets) -> list[str]:
+        """Clauses on how these rows' targets lie far from those of training. `before` is the held-out report."""
+        return []
 
     def fold_scores(self, folds: list[Results]) -> tuple[str, list[float]]:
         """What cross-validation reports: the name of a measure, and its value in each fold."""

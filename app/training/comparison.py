@@ -7,7 +7,7 @@ import numpy as np
 
 from app.arrays import Flags, Ints, is_sparse
 from app.cells.batch import Batch
-from app.columns.encoder import fingerprints
+from app.columns.encoder import Rows, fingerprints
 from app.errors import BadData, Conflict, counted
 from app.model.compatibility import breaking_changes
 from app.model.model import Model
@@ -15,15 +15,17 @@ from app.schemas import Comparison
 from app.scoring.accuracy import LabelledRows
 from app.scoring.binding import Binding
 from app.scoring.opening import bind
+from app.tasks.jackknife import JackknifeScore, jackknife
 from app.tasks.metrics import Results, joined, signed_metric, subset
 from app.tasks.registry import reporter_of
 from app.training.copies import duplicate_probabilities, has_near_copies
-from app.training.jackknife import jackknife
 from app.training.leaks import occurrences
 
 _COMMON = 5  # training rows with the same values
 _MIN_COMPARABLE_SHARE = 0.1
 _MIN_ROWS = 20
+_ONE_SIDED = 1.645  # standard errors, which chance passes one time in twenty
+_IS_BETTER = "The new version is better"
 _MAX_ENCODED_CELLS = 1_000_000
 
 
@@ -34,9 +36,9 @@ class ActiveVersion:
 
 
 def compare(
-    binding: Binding, held_out: Batch | None, groups: Ints | None, active: ActiveVersion, metric: str | None
+    binding: Binding, held_out: Batch | None, groups: Ints | None, active: ActiveVersion, metric: str | None, rule: str
 ) -> Comparison:
-    """Score both versions on the held-out rows that neither trained on."""
+    """Score both versions on the held-out rows that neither trained on. `rule` is the option `activate`."""
     new = binding.model
     old = active.model
     metric = metric or old.task.metric
@@ -59,7 +61,9 @@ def compare(
     except (BadData, Conflict) as refusal:
         return undecided(refusal.detail)
     rows = np.intersect1d(new_rows[is_new_to_new], old_rows[is_new_to_old])
-    if len(rows) < max(_MIN_COMPARABLE_SHARE * len(new_rows), min(_MIN_ROWS, len(new_rows) / 2), 1):
+    # A long history with one new month has a small share of new rows. if_safe's test of chance allows for that.
+    least_share = 0.0 if rule == "if_safe" else _MIN_COMPARABLE_SHARE
+    if len(rows) < max(least_share * len(new_rows), min(_MIN_ROWS, len(new_rows) / 2), 1):
         few = f"only {len(rows):,} of the {counted(len(new_rows), 'held-out row')} are new to both versions."
         return undecided(f"{few} Send fresh rows as `test_file`.", len(rows))
     if _holds_rounded_training_rows(old_binding, held_out, rows):
@@ -71,9 +75,11 @@ def compare(
         (new.task, subset(new_results, np.isin(new_rows, rows))),
         (old.task, subset(old_results, np.isin(old_rows, rows))),
     ]
-    ours, theirs = (
-        jackknife(task, metric, results, None, None if groups is None else groups[rows]) for task, results in sides
-    )
+
+    def scores(metric: str) -> list[JackknifeScore]:
+        return [jackknife(task, metric, own, None, None if groups is None else groups[rows]) for task, own in sides]
+
+    ours, theirs = scores(metric)
     lead, error = ours.lead_over(theirs)
     if math.isnan(lead):
         return undecided(f"{metric} needs labels of both sorts. Give `target` and `positive`.")
@@ -87,29 +93,55 @@ def compare(
         beyond_chance=bool(abs(lead) > 2 * error + 1e-12),
         detail="",
     )
+    chance = f"the difference is {'beyond' if comparison.beyond_chance else 'within'} chance"
+    if rule == "if_safe" and comparison.promoted and not comparison.beyond_chance:
+        steadier = reporter_of(new.task).steadier_metric([own for _, own in sides])
+        steadier_lead, steadier_error = JackknifeScore.lead_over(*scores(steadier)) if steadier else (0.0, 0.0)
+        if lead > _ONE_SIDED * error + 1e-12:
+            chance = "the gain is beyond chance"
+        elif steadier_lead > _ONE_SIDED * steadier_error + 1e-12:
+            chance = f"its gain in {steadier}, which varies less, is beyond chance"
+        else:
+            comparison.promoted = False
+        comparison.beyond_chance = comparison.promoted
     comparison.new_accuracy, comparison.active_accuracy = (reporter_of(task).accuracy(rows) for task, rows in sides)
-    verdict = "The new version is better" if comparison.promoted else f"Version {active.version} stays active"
+    verdict = _IS_BETTER if comparison.promoted else f"Version {active.version} stays active"
     which = f"{counted(len(rows), 'row')} that neither trained on"
     if common := len(np.intersect1d(rows, np.union1d(new_repeats, old_repeats))):
         which = f"{counted(len(rows), 'held-out row')}, {common:,} of them with common values that training saw too"
     comparison.detail = (
         f"On {which}, the new version's {metric} is "
         f"{comparison.new_value:.4g} and version {active.version}'s is {comparison.active_value:.4g}. {verdict}; "
-        f"the difference is {'beyond' if comparison.beyond_chance else 'within'} chance."
+        f"{chance}."
     )
     return comparison
 
 
-def _scored(binding: Binding, batch: Batch) -> tuple[Ints, Flags, Ints, Results]:
-    """The rows that the model can score, which of them count as new to it, those seen in training, and its results.
+def with_reasons(comparison: Comparison, reasons: list[str], rule: str) -> Comparison:
+    """Signs of a broken table hold a version back under if_safe. Under if_better they are only told."""
+    if not reasons or rule != "if_safe":
+        return comparison.model_copy(update={"reasons": reasons})
+    scores = comparison.detail.partition(_IS_BETTER)[0].strip()
+    detail = f"The table may be broken, so the new version waits for a person. {' '.join(reasons)} {scores}"
+    return comparison.model_copy(update={"promoted": False, "reasons": reasons, "detail": detail})
 
-    A row seen in training counts as new only if the columns have so few values that fresh rows repeat others too.
-    """
+
+def _scored(binding: Binding, batch: Batch) -> tuple[Ints, Flags, Ints, Results]:
+    """The rows that the model can score, which of them count as new to it, those seen in training, and its results."""
     model = binding.model
-    rows, y, places, _ = LabelledRows(binding).read_whole(batch)
+    rows, y, places, *_ = LabelledRows(binding).read_whole(batch)
+    is_new, is_seen = new_to(model, rows)
+    return places, is_new, places[is_seen], joined(list(model.results(rows, y)))
+
+
+def new_to(model: Model, rows: Rows) -> tuple[Flags, Flags]:
+    """Which rows count as new to the model, and which it saw in training.
+
+    A row that it saw counts as new only if the columns have so few values that fresh rows repeat others too.
+    """
     seen = occurrences(fingerprints(rows), model.trained_on)
     is_common = (seen >= _COMMON) & (len(model.trained_on) * duplicate_probabilities(rows.values) >= 1)
-    return places, (seen == 0) | is_common, places[seen > 0], joined(list(model.results(rows, y)))
+    return (seen == 0) | is_common, seen > 0
 
 
 def _holds_rounded_training_rows(binding: Binding, batch: Batch, rows: Ints) -> bool:

@@ -18,6 +18,7 @@ from app.options import LabelOptions, ReadOptions, TrainOptions
 from app.schemas import Notice
 from app.scoring.accuracy import LabelledRows, with_target
 from app.scoring.binding import Binding
+from app.scoring.breakdown import break_down, segment_places
 from app.scoring.opening import open_for
 from app.settings import TableLimits
 from app.tasks.metrics import Results, Tally
@@ -47,7 +48,10 @@ class HeldOut:
             self._read_test_file(model, test_file, options, limits)
             return
         positions = [feature.position for feature in model.encoder.features]
-        self.binding = Binding(model, data.loaded.table, positions, data.target.position if data.target else None)
+        target = data.target.position if data.target else None
+        self.binding = Binding(
+            model, data.loaded.table, positions, target, by=segment_places(data.loaded.table, options.by)
+        )
         if len(rows.test):
             self.batch = data.loaded.batch_of(rows.test)
             self.groups = None if rows.splitter.groups is None else rows.splitter.groups[rows.test]
@@ -55,7 +59,7 @@ class HeldOut:
     def _read_test_file(self, model: Model, file: IO[bytes], options: TrainOptions, limits: TableLimits) -> None:
         try:
             binding = open_for(model, file, ReadOptions(date_order=options.date_order), limits)
-            self.binding = with_target(binding, LabelOptions())
+            self.binding = replace(with_target(binding, LabelOptions()), by=segment_places(binding.table, options.by))
             parts = list(binding.table.data_batches())
         except ServiceError as error:
             raise _in_test_file(error) from None
@@ -79,15 +83,17 @@ class HeldOut:
             return model
         labelled = LabelledRows(self.binding)
         try:
-            rows, y, places, _ = labelled.read_whole(self.batch)
+            usable = labelled.read_whole(self.batch)
+            rows, y, places, *_ = usable
             tally = Tally(reporter.totals)
-            for results in model.results(rows, y, with_confidence=True):
+            for results in usable.results(model, with_confidence=True):
                 tally.add(results)
             groups = None if self.groups is None or len(tally.sample["truth"]) < len(y) else self.groups[places]
             held_out_report = reporter.report(tally, labelled.unknown_labels, groups)
         except BadData as error:
             raise (_in_test_file(error) if self._has_test_file else error) from None
         self.predicted = tally.sample
+        break_down(held_out_report, self.binding, self.predicted, groups)
         held_out_report.cross_validation = model.facts.cross_validation
         held_out_report.warnings += reporter.unscored_notices(y)
         held_out_report.warnings += leaks.repeat_notices(leaks.occurrences(fingerprints(rows), model.trained_on) > 0)

@@ -2,6 +2,7 @@
 
 import hashlib
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import IO
@@ -10,8 +11,10 @@ import numpy as np
 
 from app.arrays import Ints, is_sparse, moments
 from app.codes.errors import Errors
+from app.codes.unused_options import unused_notice
 from app.codes.warnings import Warnings
 from app.columns.text import Text
+from app.dataset.absent_columns import without_absent
 from app.dataset.column_leaks import column_leak_notices
 from app.dataset.dataset import load_dataset
 from app.dataset.encoding import read_rows
@@ -20,10 +23,12 @@ from app.errors import counted
 from app.model.baseline import Baseline
 from app.model.compatibility import replacement_notices
 from app.model.model import Model
-from app.model.threshold import never_sure_notices, with_held_out_confidences
+from app.model.threshold import never_sure_notices, with_held_out_confidences, with_held_out_segments
 from app.options import TrainOptions
 from app.schemas import Comparison, CrossValidation, Facts, Notice, RowCounts, ScoredFit
+from app.scoring.breakdown import segment_places
 from app.settings import TableLimits
+from app.tables.formats import open_table
 from app.tasks.answerer import Extras
 from app.tasks.classification.threshold import check_not_flat
 from app.tasks.metrics import Results, joined
@@ -31,7 +36,7 @@ from app.tasks.registry import check_task_options, target_of, trainer_of
 from app.training import auto
 from app.training.blend.method import BlendMethod
 from app.training.budget import Budget, OutOfTimeError, stopping_after
-from app.training.comparison import ActiveVersion, compare
+from app.training.comparison import ActiveVersion, compare, with_reasons
 from app.training.cross_validation import CrossValidator
 from app.training.encoded import Encoded, encode_for_refit, encode_rows
 from app.training.facts import certificate_of, convergence_notices, parts_of, resolved_options, sampling_cuts
@@ -42,6 +47,7 @@ from app.training.one_machine import OneMachine
 from app.training.review import find_suspects
 from app.training.sample import Sample
 from app.training.stages import StageListener, Stages
+from app.training.table_checks import signs_of_a_broken_table
 from app.training.unused_options import unused_option_notices
 
 _BASELINE_ROWS = 10_000
@@ -64,8 +70,9 @@ def train(
     report: StageListener = lambda stage, fraction: None,
     active: ActiveVersion | None = None,
     test_file: IO[bytes] | None = None,
+    may_lack: Sequence[str] = (),
 ) -> Trained:
-    return _Training(file, test_file, options, limits, report).run(active)
+    return _Training(file, test_file, options, limits, report, may_lack).run(active)
 
 
 class _Training:
@@ -76,13 +83,20 @@ class _Training:
         options: TrainOptions,
         limits: TableLimits,
         report: StageListener,
+        may_lack: Sequence[str],
     ) -> None:
         started = time.monotonic()
         check_task_options(options.task, options)
         self.limits = limits
         self.test_file = test_file
         self.stages = Stages(report, _stage_weights(options))
-        self.data = load_dataset(file, options, limits, self.stages.begin("reading"))
+        progress = self.stages.begin("reading")
+        table = open_table(file, options, limits)
+        self.given = options.given
+        options = without_absent(options, may_lack, table)
+        if test_file is None:
+            segment_places(table, options.by)  # a mistake in it is told before the fit, not after
+        self.data = load_dataset(table, options, limits, progress)
         check_task_options(self.data.task.name, options)
         if options.embed and Text not in self.data.features.values():
             raise Errors.invalid_option(
@@ -122,10 +136,15 @@ class _Training:
         held_out = HeldOut(model, self.data, self.rows, self.test_file, options, self.limits)
         model = held_out.scored(encoded.input_warnings, column_leak_notices(self.data, model.encoder, self.rows.train))
         comparison = None
-        if active and options.activate == "if_better":
+        reasons = []
+        if active and options.is_compared:
             # A goal moves the threshold, and accuracy with it. The task's metric does not depend on a threshold.
             metric = model.task.metric if options.goals else options.metric
-            comparison = compare(held_out.binding, held_out.batch, held_out.groups, active, metric)
+            comparison = compare(held_out.binding, held_out.batch, held_out.groups, active, metric, options.activate)
+            reasons = signs_of_a_broken_table(model, active, self.data, self.rows.usable)
+            comparison = with_reasons(comparison, reasons, options.activate)
+        if options.by and held_out.batch is None:
+            self.notices.append(unused_notice(["by"], "no row was held out", ["test_size"]))
         if self.method.refit_rows:
             fitted, encoded, model = self._refitted(fitted, encoded, model)
 
@@ -134,12 +153,12 @@ class _Training:
             suspects = find_suspects(fitted, self.method.source, self.rows, has_time=self.budget.left > 0)
         task = model.task.model_copy(update={"suspects": suspects})
         if held_out.predicted:
-            task = with_held_out_confidences(task, held_out.predicted)
+            task = with_held_out_segments(with_held_out_confidences(task, held_out.predicted), held_out.predicted)
         model = replace(model, task=task, baseline=self._baseline(model, encoded.sample.rows, held_out.predicted))
         self._add_notices(model, fitted, encoded)
         if active and options.activate == "always":
             return Trained(model, None, model.facts.warnings + replacement_notices(model, active.model, active.version))
-        return Trained(model, comparison, model.facts.warnings)
+        return Trained(model, comparison, model.facts.warnings + list(map(Warnings.suspect_table, reasons)))
 
     def _hold_out_fewer(self) -> None:
         test = self.rows.test
@@ -188,7 +207,7 @@ class _Training:
             dropped=data.dropped,
             rows=RowCounts(train=count, test=test, skipped=data.loaded.rows - count - test),
             options=self.options.model_dump() | resolved,
-            given=self.asked.given,
+            given=self.given,
             split=self.rows.split,
             data_sha256=self.sha256,
             warnings=[],

@@ -20,13 +20,13 @@ from app.svm.certificate import Progress, part_of
 from app.svm.fit import Fit
 from app.svm.kernels import KERNELS
 from app.svm.threads import one_blas_thread
+from app.tasks.jackknife import JackknifeScore, jackknife
 from app.tasks.metrics import Results, joined, signed_metric
 from app.tasks.registry import reporter_of, trainer_of
 from app.tasks.task import Task
 from app.training.budget import Budget, OutOfTimeError, stopping_after
 from app.training.calibration import FOLDS, cross_calibrated_results
 from app.training.fitting import Candidate, Fitter, results_on
-from app.training.jackknife import JackknifeScore, jackknife
 from app.training.sample import Sample
 from app.training.stages import run_together
 

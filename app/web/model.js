@@ -182,7 +182,7 @@ function retrainer({ model, version, metric_value }, files) {
   const hasScore = metric_value != null;
   const status = el("div.stack");
   const retrain = reporting(status, (file) =>
-    train({ file, model, like: version, activate: hasScore ? "if_better" : "always", ...files.withoutIds() }, status),
+    train({ file, model, like: version, activate: hasScore ? "if_safe" : "always", ...files.withoutIds() }, status),
   );
   const outcome = hasScore ? "It is served if it does better." : "With no score to compare, it is served at once.";
   const hint = quiet(`Train again on a newer file, with this version's choices. ${outcome}`);

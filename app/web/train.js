@@ -98,7 +98,7 @@ function trainingCard(file, kernel, reading) {
           select(
             [
               ["always", "At once"],
-              ["if_better", "If it beats the active one"],
+              ["if_safe", "If it clearly beats the active one, and the table looks sound"],
               ["never", "Not yet"],
             ],
             { name: "activate" },

@@ -27,11 +27,12 @@ def test_keys(start):
     operations = server.get("/openapi.json").json()["paths"]
     for path, methods in operations.items():
         if path not in ("/health", "/ready") and not path.startswith("/v2/health"):
-            url = path.format(name="default", version=1, id="0")
+            url = path.format(name="default", version=1, id="0", alias="a")
             for method in methods:
                 for headers in ({}, {"Authorization": "Bearer full-secre"}, {"Authorization": "Basic full-secret"}):
                     assert server.http.request(method, url, headers=headers).status_code == 401, (method, path)
                 writes = method != "get" and not path.endswith(("/predict", "/accuracy", "/infer", "/drift", "/review"))
+                writes |= path == "/keys"
                 assert (server.http.request(method, url, headers=READ).status_code == 403) == writes, (method, path)
     assert status_before_the_body(server, "/train", 1000) == 401
     assert server.post("/predict", json=FLOWER, headers=READ).json()["label"] == "setosa"

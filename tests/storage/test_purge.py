@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import sqlalchemy as sa
 
+from app.callers import SERVICE, Author
 from app.errors import NotFound
 from app.model.drift_counts import DriftCounts
 from app.settings import Settings
@@ -25,7 +26,9 @@ def test_a_deleted_version_is_gone_at_once_and_its_traffic_goes_in_short_transac
     startup.migrate(database)
     models, traffic = Registry(database), Traffic(database, 30)
     for version, count in ((1, 20_000), (2, 50)):
-        models.add("m", {"job_id": str(version), "key": "file", "sha256": "", "summary": {}}, True, None)
+        models.add(
+            "m", {"job_id": str(version), "key": "file", "sha256": "", "summary": {}}, True, None, Author("tester")
+        )
         traffic.save_predictions("m", version, time.time(), {f"id{k}": bytes(200) for k in range(count)})
         traffic.save_counts("m", version, int(time.time()), "w", DriftCounts(np.zeros(3), count))
 
@@ -34,8 +37,8 @@ def test_a_deleted_version_is_gone_at_once_and_its_traffic_goes_in_short_transac
             tables = ("versions", "drift_counts", "predictions")
             return [connection.exec_driver_sql(f"SELECT count(*) FROM {table}").scalar() for table in tables]
 
-    assert models.delete_version("m", 1) == ["file"]
-    assert (stored(), models.list_models(9, 0).items[0].versions) == ([2, 2, 20_050], 1)
+    assert models.delete_version("m", 1, Author("tester")) == ["file"]
+    assert (stored(), models.list_models(SERVICE, 9, 0).items[0].versions) == ([2, 2, 20_050], 1)
     with pytest.raises(NotFound):
         models.promote("m", 1)
     assert traffic.label("m", {"id7": "a", "id700": "a"}) == ["id700"]

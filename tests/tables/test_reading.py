@@ -9,6 +9,7 @@ from app.dataset.dataset import load_dataset
 from app.errors import ServiceError
 from app.options import TrainOptions
 from app.settings import TableLimits
+from app.tables.formats import open_table
 from tests.samples import BODY, MANY, first_feature
 from tests.tabular import fit, messages, read
 
@@ -77,7 +78,7 @@ def long_file(odd_line):
 def test_a_fault_deep_in_a_long_file_has_its_own_line_number(tmp_path, line):
     (tmp_path / "long").write_bytes(long_file(line))
     with (tmp_path / "long").open("rb") as file, pytest.raises(ServiceError, match="Line 450003 "):
-        load_dataset(file, TrainOptions(), TableLimits())
+        load_dataset(open_table(file, TrainOptions(), TableLimits()), TrainOptions(), TableLimits())
 
 
 @pytest.mark.parametrize("line", ["1,2,a", "", ",,", "x,z,y", "oops,2,a", '1, 2, "a,b"', '1,2,"a\nb"', "1,2,"])

@@ -3,18 +3,9 @@ import pandas as pd
 import pytest
 
 from app.model.threshold import with_threshold
-from app.options import Goal, TrainOptions
-from app.settings import TableLimits
-from app.training.comparison import ActiveVersion
-from app.training.pipeline import train
+from app.options import Goal
 from tests.samples import RARE
-from tests.tabular import as_file, fit, messages
-
-
-def challenge(old, table, activate="if_better", **options):
-    return train(
-        as_file(table), TrainOptions(activate=activate, **options), TableLimits(), active=ActiveVersion(1, old)
-    )
+from tests.tabular import challenge, fit, messages
 
 
 def test_if_better_uses_the_active_versions_metric():

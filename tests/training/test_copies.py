@@ -4,8 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from tests.tabular import accuracy, fit
-from tests.training.test_comparison import challenge
+from tests.tabular import accuracy, challenge, fit
 
 
 def blobs(rows, width=6, seed=0):

@@ -32,6 +32,9 @@ class AnomalyReporter(Reporter[Anomaly]):
         ranking = Ranking.of(results["truth"][is_known] == 1, -results["score"][is_known])
         return ranking.roc_auc() if metric == "roc_auc" else ranking.average_precision()
 
+    def deciding_rows(self, metric: str, results: Results) -> int:
+        return min(int((results["truth"] == label).sum()) for label in (0, 1))
+
     def report(self, tally: Tally, unknown_labels: list[str], groups: Ints | None = None) -> Measured:
         rows = tally.sample
         scores = AnomalyScores(total=tally.rows, flagged=int(tally.totals[0]), metric=self.task.metric, warnings=[])

@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from app.arrays import Floats
+from app.arrays import Floats, Ints
 from app.cells.batch import NUMBER_TYPES, Cell, text_of
 from app.cells.levels import level_key, truth_of
 from app.codes.errors import Errors
@@ -34,6 +34,7 @@ class Classification(Task):
     cut: float = 0.0  # the threshold as a score: at or above it, the second class is predicted
     wants_sure: bool = False  # whether it was trained for `sure_precision`, which needs more out-of-fold rows
     sureness: Sureness | None = None
+    held_out_segments: Ints | None = None  # with two classes and `by`: rows x columns, of places in `segments`
 
     @property
     def file_format(self) -> int:

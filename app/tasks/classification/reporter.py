@@ -5,17 +5,20 @@ import numpy as np
 from app.arrays import Floats, Ints
 from app.codes.warnings import Warnings
 from app.errors import quoted
-from app.schemas import ClassScore, Confusion, CurvePoint, Notice, ReliabilityBin, Scores
+from app.schemas import ClassScore, Confusion, CurvePoint, Measured, Notice, ReliabilityBin, Scores
 from app.tasks.answerer import Answers
 from app.tasks.classification.record import Classification
 from app.tasks.classification.target import MAX_UNKNOWN_LABELS, describe_unknown, unknown_labels_error
 from app.tasks.classification.threshold import MIN_RECALL, RARE_SHARE
+from app.tasks.label_shares import share_changes
 from app.tasks.metrics import Ranking, Results, Tally, design_effect, signed_metric, wilson_interval
 from app.tasks.reporter import Reporter
 from app.tasks.target import Targets
 
 _CURVE_POINTS = 200
 _BINS = 10
+_RANKING_METRICS = ("roc_auc", "average_precision")
+_MIN_SUPPORT = 20  # of a class whose recall is compared
 
 
 class ClassReporter(Reporter[Classification]):
@@ -42,7 +45,9 @@ class ClassReporter(Reporter[Classification]):
         n_classes = len(self.task.classes)
         if metric == "log_loss":
             return float(np.average(-np.log(results["probability_of_truth"].clip(min=1e-15)), weights=weights))
-        if metric in ("roc_auc", "average_precision"):
+        if metric == "brier":
+            return float(np.average(results["brier"], weights=weights))
+        if metric in _RANKING_METRICS:
             ranking = _ranking(results, self.task.positive, weights)
             return ranking.roc_auc() if metric == "roc_auc" else ranking.average_precision()
         counts = confusion(results, max(n_classes, results["truth"].max() + 1), weights)
@@ -50,6 +55,45 @@ class ClassReporter(Reporter[Classification]):
 
     def accuracy(self, results: Results) -> float:
         return self.measure("accuracy", results)
+
+    def deciding_rows(self, metric: str, results: Results) -> int:
+        positives = int((results["truth"] == self.task.positive).sum())
+        if metric in _RANKING_METRICS or (metric in ("f1", "balanced_accuracy") and len(self.task.classes) == 2):
+            return min(positives, len(results["truth"]) - positives)
+        return len(results["truth"])
+
+    def shared_metric(self, metric: str, sides: list[Results]) -> str:
+        lacks_probabilities = metric == "log_loss" and not all("probability" in results for results in sides)
+        return "accuracy" if lacks_probabilities or not self.deciding_rows(metric, sides[0]) else metric
+
+    def steadier_metric(self, sides: list[Results]) -> str | None:
+        return "brier" if all("brier" in results for results in sides) else None
+
+    def skill(self, report: Measured) -> tuple[float, float] | None:
+        """Not by accuracy, in which a good model of a rare class hardly beats guessing."""
+        assert isinstance(report, Scores)
+        supports = np.array([own.support for own in report.per_class.values() if own.support])
+        if len(supports) < 2:
+            return None
+        if report.roc_auc is not None:
+            return 2 * report.roc_auc - 1, float(np.sqrt((1 / supports).sum() / 3))
+        guessing = 1 / len(supports)
+        error = guessing * np.sqrt((1 / supports).sum() * guessing / (1 - guessing))
+        return (report.balanced_accuracy - guessing) / (1 - guessing), float(error)
+
+    def label_changes(self, before: Measured | None, now: Measured, y: Targets) -> list[str]:
+        if not (isinstance(before, Scores) and isinstance(now, Scores)):
+            return []
+        changes = share_changes(before, now)
+        pairs = {name: (own, now.per_class[name]) for name, own in before.per_class.items() if name in now.per_class}
+        lost = [
+            name
+            for name, (was, has_become) in pairs.items()
+            if min(was.support, has_become.support) >= _MIN_SUPPORT and was.recall > 0.5 and has_become.recall < 0.1
+        ]
+        if lost and len(pairs) > 2:  # a few swapped classes of many hardly show in the skill
+            changes.append(f"rows labelled {quoted(lost)} now look like those of other classes")
+        return changes
 
     def unscored_notices(self, y: Targets) -> list[Notice]:
         unscored = [name for code, name in enumerate(self.task.classes) if not (y == code).any()]

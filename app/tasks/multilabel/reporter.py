@@ -8,6 +8,7 @@ from app.errors import quoted
 from app.schemas import ClassScore, Measured, MultilabelScores, Notice
 from app.tasks.answerer import Answers
 from app.tasks.classification.target import describe_unknown, unknown_labels_error
+from app.tasks.label_shares import share_changes
 from app.tasks.metrics import Results, Tally
 from app.tasks.multilabel.record import Multilabel
 from app.tasks.reporter import Reporter
@@ -79,6 +80,11 @@ class MultilabelReporter(Reporter[Multilabel]):
             message = f"The model never gives {quoted(never)} on these rows. class_weight=balanced may help."
             notices.append(Warnings.class_never_predicted(message, options={"class_weight": "balanced"}))
         return notices
+
+    def label_changes(self, before: Measured | None, now: Measured, y: Targets) -> list[str]:
+        if isinstance(before, MultilabelScores) and isinstance(now, MultilabelScores):
+            return share_changes(before, now)
+        return []
 
     def unscored_notices(self, y: Targets) -> list[Notice]:
         unscored = [self.task.classes[code] for code in np.flatnonzero(~y[:, :-1].any(axis=0))]

@@ -19,6 +19,8 @@ _BIAS_THAT_MATTERS = 0.05
 _TIE = 1e-6  # in deviations
 _NEAR = 0.02  # in deviations; many counts can lie between a good value and their quantile
 _BEYOND_CHANCE = 2.0  # standard errors
+_FAR_DEVIATIONS = 2.0
+_FAR_FACTOR = 2.0
 
 
 class _Means(NamedTuple):
@@ -109,6 +111,17 @@ class RegressionReporter(Reporter[Regression]):
         scores.warnings = self._usefulness_notices(scores, means)
         scores.warnings += self._quantile_notices(scores, means) if task.quantile else self._bias_notices(scores, means)
         return scores
+
+    def steadier_metric(self, sides: list[Results]) -> str | None:
+        return None if self.task.quantile else "mae"  # a few large errors sway the RMSE
+
+    def label_changes(self, before: Measured | None, now: Measured, y: Targets) -> list[str]:
+        was, has_become = self.task.mean, float(y.mean())
+        moved = abs(has_become - was)
+        low, high = sorted((was, has_become))
+        is_far = moved > _FAR_DEVIATIONS * self.task.deviation or (min(y.min(), low) >= 0 and high > _FAR_FACTOR * low)
+        error = math.hypot(y.std(), self.task.deviation) / math.sqrt(len(y))
+        return [f"the target's mean went from {was:.4g} to {has_become:.4g}"] if is_far and moved > 3 * error else []
 
     def _usefulness_notices(self, scores: RegressionScores, means: _Means) -> list[Notice]:
         assert scores.metric_value is not None and scores.metric_baseline is not None

@@ -7,10 +7,10 @@ import numpy as np
 from app.arrays import Floats
 from app.svm.machine import LinearMachine
 from app.tasks.answerer import RowBlock
+from app.tasks.jackknife import JackknifeScore, jackknife
 from app.tasks.registry import results_of, trainer_of
 from app.tasks.task import Task
 from app.training.calibration import Unseen
-from app.training.jackknife import JackknifeScore, jackknife
 from app.training.sample import Sample
 
 

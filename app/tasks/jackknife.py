@@ -1,4 +1,4 @@
-"""The difference between two models' scores on the same rows, and its standard error by the block jackknife."""
+"""The standard error of a score, or of the difference between two on the same rows, by the block jackknife."""
 
 from typing import NamedTuple
 
@@ -18,11 +18,15 @@ class JackknifeScore(NamedTuple):
     value: float
     leave_out_values: Floats
 
+    @property
+    def error(self) -> float:
+        values = self.leave_out_values
+        return float(np.sqrt((len(values) - 1) * values.var())) if len(values) > 1 else np.inf
+
     def lead_over(self, other: "JackknifeScore") -> tuple[float, float]:
         """This score minus the other, and the standard error of that difference. Both must be of the same rows."""
-        differences = self.leave_out_values - other.leave_out_values
-        error = float(np.sqrt((len(differences) - 1) * differences.var())) if len(differences) > 1 else np.inf
-        return self.value - other.value, error
+        difference = JackknifeScore(self.value - other.value, self.leave_out_values - other.leave_out_values)
+        return difference.value, difference.error
 
 
 def jackknife(task: Task, metric: str, results: Results, weights: Floats | None, groups: Ints | None) -> JackknifeScore:

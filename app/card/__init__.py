@@ -1,0 +1,1 @@
+"""The card: one printable HTML document about a version."""

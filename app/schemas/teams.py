@@ -1,0 +1,40 @@
+"""Keys, aliases and the history of changes."""
+
+from datetime import datetime
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+from app.schemas.common import Versioned, omitted_if_none
+
+Role = Literal["predict", "read", "write", "admin"]
+Action = Literal[
+    "train", "import", "threshold", "promote", "delete", "alias", "unalias", "cancel", "create_key", "revoke_key"
+]
+
+
+class Key(BaseModel):
+    name: str
+    role: Role
+    models: list[str]
+    created_at: datetime
+
+
+class NewKey(Key):
+    key: str = Field(description="The secret. No later reply holds it.")
+
+
+class Alias(Versioned):
+    alias: str
+
+
+class Change(BaseModel):
+    id: int = Field(description="Later changes have higher ones.")
+    at: datetime
+    actor: str = Field(description="The name of the key.")
+    action: Action
+    model: str | None
+    version: int | None
+    note: str | None
+    detail: str = Field(description="The change, in a sentence.")
+    alias: str | None = omitted_if_none()

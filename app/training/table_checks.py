@@ -1,0 +1,137 @@
+"""Signs that a new table is broken, beside the one that the active version was trained on.
+
+A new version can beat the active one for a bad reason: it learned the fault, and is scored on rows that have it too.
+Each limit here lies beyond what gradual drift does between two retrainings.
+"""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from app.arrays import Flags, Ints
+from app.cells.name_hints import suggests_period
+from app.codes.warnings import Warnings
+from app.columns.column import Column
+from app.columns.encoder import Rows
+from app.columns.time_like import is_time_like
+from app.dataset.dataset import Dataset
+from app.errors import BadData, Conflict, quoted
+from app.model.model import Model
+from app.monitoring.far_columns import far_columns
+from app.schemas import Measured
+from app.scoring.accuracy import LabelledRows
+from app.scoring.opening import bind
+from app.tasks.metrics import Tally
+from app.tasks.registry import reporter_of
+from app.tasks.target import Targets
+from app.training.comparison import ActiveVersion, new_to
+
+_LEAST_SHARE_OF_ROWS = 0.5
+_MAX_UNREADABLE = 0.05
+_ROWS_READ = 50_000
+_CELLS_READ = 2_000_000
+_ROWS_SCORED = 3000
+_MIN_NEW_ROWS = 30
+_MAX_NAMED_COLUMNS = 3
+
+
+def signs_of_a_broken_table(new: Model, active: ActiveVersion, data: Dataset, usable: Ints) -> list[str]:
+    """Each in a sentence. `usable` are the table's rows that have a target."""
+    old = active.model
+    name = f"version {active.version}"
+    reasons = _new_leaks(new, old, name)
+    before = old.facts.rows
+    had = before.train + before.test * (old.facts.scored_fit is None and old.facts.split.kind != "test_file")
+    if len(usable) < _LEAST_SHARE_OF_ROWS * had:
+        reasons.append(f"The table has {len(usable):,} usable rows, and that of {name} had {had:,}.")
+    if new.task.name != old.task.name:
+        return reasons
+    count = min(len(usable), _ROWS_READ, max(1000, _CELLS_READ // len(old.encoder.features)))
+    batch = data.loaded.batch_of(np.sort(np.random.default_rng(0).choice(usable, count, replace=False)))
+    try:
+        binding = replace(bind(old, data.loaded.table), target=data.target.position if data.target else None)
+    except (BadData, Conflict):
+        return reasons  # the table lacks one of its columns, which the comparison says
+    labelled = LabelledRows(binding)
+    rows, y, *_ = labelled.read(batch)
+    recent = _recent_rows(*new_to(old, rows))
+    if labelled.failed > _MAX_UNREADABLE * (len(recent) + labelled.failed) and labelled.failed > 2:
+        reasons.append(f"Of the new rows, {name} cannot read {labelled.failed:,}. {labelled.first_failure}")
+    if len(recent) < _MIN_NEW_ROWS:
+        recent = np.arange(len(y))
+    if len(recent) < _MIN_NEW_ROWS:
+        return reasons
+    columns = [data.loaded.columns[place] for place in binding.features]
+    moved = far_columns(old, rows, rows.take(recent), _free_to_move(new, old, columns))
+    reasons += [f"Beside the table of {name}, {clause}." for clause in moved[:_MAX_NAMED_COLUMNS]]
+    recent = recent[:: 1 + len(recent) // _ROWS_SCORED]
+    return reasons + _label_signs(old, name, rows.take(recent), y[recent], labelled.unknown_labels)
+
+
+def _recent_rows(is_new: Flags, is_seen: Flags) -> Ints:
+    """Those that are new to the active version, because a fault in them would be lost among a long history.
+
+    Its own held-out rows are new to it too. Where rows were added at one end of the file, only those are taken.
+    """
+    for rows in (np.arange(len(is_seen))[::-1], np.arange(len(is_seen))) if is_seen.mean() > 0.05 else ():
+        # The stretch from this end in which few rows were seen; a new row may equal an old one by chance.
+        count = 1 + int(np.cumsum(0.2 * is_seen.mean() - is_seen[rows]).argmax())
+        if count >= _MIN_NEW_ROWS:
+            return np.sort(rows[:count])
+    return np.flatnonzero(is_new)
+
+
+def _new_leaks(new: Model, old: Model, name: str) -> list[str]:
+    def leaks(model: Model) -> set[str]:
+        notices = (notice for notice in model.facts.warnings if notice.code == Warnings.possible_leak.name)
+        return {column for notice in notices for column in notice.columns}
+
+    found = sorted(leaks(new) - leaks(old))
+    return [f"{quoted(found)} now nearly gives the target away, as it did not for {name}."] if found else []
+
+
+def _free_to_move(new: Model, old: Model, columns: list[Column]) -> set[str]:
+    """The features that tell the time, and those that the user has since left out."""
+    left_out = {column.name for column in new.facts.dropped if column.code in ("ignored", "not_in_features")}
+    left_out.add(new.facts.split.time or "")
+
+    def tells_the_time(column: Column) -> bool:
+        if suggests_period(column.name) or not column.is_numbers:
+            return suggests_period(column.name)
+        is_counter = column.sample_distinct > 2 and (np.diff(column.numbers) >= 0).all()
+        return bool(is_counter or is_time_like(column))
+
+    pairs = zip(old.encoder.names, columns, strict=False)
+    return {name for name, column in pairs if column.name in left_out or tells_the_time(column)}
+
+
+def _label_signs(old: Model, name: str, rows: Rows, y: Targets, unknown_labels: list[str]) -> list[str]:
+    reporter = reporter_of(old.task)
+    tally = Tally(reporter.totals)
+    for results in old.results(rows, y):
+        tally.add(results)
+    try:
+        report = reporter.report(tally, unknown_labels)
+    except BadData as error:
+        return [f"The labels are not those of {name}. {error.detail}"]
+    reasons = [f"Beside the table of {name}, {clause}." for clause in reporter.label_changes(old.held_out, report, y)]
+    if _has_lost_its_skill(old, report):
+        earlier = old.held_out and old.held_out.metric_value
+        reasons.append(
+            f"On the new rows, {name} does little or no better than guessing: its {report.metric} is "
+            f"{report.metric_value:.4g}{f', and was {earlier:.4g}' if earlier is not None else ''}. "
+            "The labels or a column may have changed their meaning."
+        )
+    return reasons
+
+
+def _has_lost_its_skill(old: Model, report: Measured) -> bool:
+    reporter = reporter_of(old.task)
+    now = reporter.skill(report)
+    before = (old.held_out and reporter.skill(old.held_out)) or (math.inf, math.inf)
+    if now is None or before[0] <= 0 or report.metric_value is None:
+        return False
+    # With no held-out rows, or few, only doing worse than guessing counts.
+    surely_had = max(before[0] - before[1], 0.0) if math.isfinite(before[0]) else 0.0
+    return now[0] < 0.2 * surely_had and now[0] + 2 * now[1] < 0.5 * surely_had
