@@ -24,6 +24,7 @@ class Caller:
     name: str
     role: Role
     models: tuple[str, ...] = (ALL_MODELS,)  # patterns, in which * stands for any text
+    paths: tuple[str, ...] | None = None  # the folders of the source that it may train on; None for all
     is_stored: bool = False  # whether it is a named key, and not one of the settings
 
     @cached_property
@@ -46,6 +47,17 @@ class Caller:
         """The refusal is the same whether or not the model exists."""
         if not self.sees(model):
             raise Errors.model_not_allowed(f"This key is only for the models {quoted(self.models)}.")
+
+    def check_reaches(self, steps: list[str]) -> None:
+        """`steps` are those of a `path`. A folder that the key allows must be spelled out, with no wildcard."""
+        folders = (
+            [step for step in folder.split("/") if step not in ("", ".", ALL_MODELS)] for folder in self.paths or ()
+        )
+        if self.paths is not None and not any(steps[: len(folder)] == folder for folder in folders):
+            allowed = (
+                f"only below {quoted(self.paths)}" if self.paths else "on no `path`. An admin can give a key `paths`"
+            )
+            raise Errors.path_not_allowed(f"This key may train {allowed}.")
 
     def author(self, note: str | None) -> Author:
         return Author(self.name, note or None)

@@ -80,8 +80,10 @@ class Client(Predictor):
     def close(self) -> None:
         self._http.close()
 
-    def train(self, table: "Table", *, wait: bool = True, idempotency_key: str | None = None, **options: Any) -> Job:
-        """Upload a table. With `wait`, return the finished job or raise JobFailed."""
+    def train(
+        self, table: "Table | None" = None, *, wait: bool = True, idempotency_key: str | None = None, **options: Any
+    ) -> Job:
+        """Upload a table, or give `path`. With `wait`, return the finished job or raise JobFailed."""
         headers = {"Idempotency-Key": idempotency_key} if idempotency_key else {}
         test_file = options.pop("test_file", None)
         with _upload(table, options) as form, ExitStack() as stack:
@@ -221,10 +223,15 @@ class Client(Predictor):
         return self._all(Page[schemas.Key], "/keys")
 
     def create_key(
-        self, name: str, role: str, models: str | Sequence[str] = "*", note: str | None = None
+        self,
+        name: str,
+        role: str,
+        models: str | Sequence[str] = "*",
+        note: str | None = None,
+        paths: str | Sequence[str] = (),
     ) -> schemas.NewKey:
         """Only this reply holds the `key`."""
-        body = {"name": name, "role": role, "models": plain(models), "note": note}
+        body = {"name": name, "role": role, "models": plain(models), "paths": plain(paths), "note": note}
         return self._ask(schemas.NewKey, "POST", "/keys", json=body)
 
     def revoke_key(self, name: str, note: str | None = None) -> None:
@@ -298,6 +305,9 @@ def _path(*parts: str) -> str:
 
 @contextmanager
 def _upload(table: Any, options: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    if table is None:
+        yield {"files": {}, "data": as_form_fields(options)}
+        return
     with opened_table(table, options) as (file, options):
         name = getattr(file, "name", None)
         yield {

@@ -41,3 +41,8 @@ def _cgroup_folders(root: Path, controller: str) -> Iterator[Path]:
                 mount = root / "sys/fs/cgroup" / (controller if controllers else "")
                 group = Path(path.lstrip("/"))
                 yield from (mount / ancestor for ancestor in (group, *group.parents))
+
+
+def memory_limit(fit_memory_mb: int | None) -> float:
+    """The bytes at which a worker ends a fit."""
+    return fit_memory_mb * 2**20 if fit_memory_mb else 0.75 * usable_memory()

@@ -116,7 +116,7 @@ async def _lifespan(app: FastAPI, settings: Settings) -> AsyncIterator[None]:
     await asyncio.to_thread(queue.migrate)
     model_service = ModelService(Registry(database), file_store, settings)
     purger = Purger(database, settings.feedback_days)
-    job_service = JobService(ledger, database, file_store, model_service, purger)
+    job_service = JobService(ledger, database, file_store, model_service, purger, settings)
     database.set_revision_listener(model_service.on_revision)
     traffic = Traffic(database, settings.feedback_days)
     recorder = Recorder(traffic)

@@ -149,6 +149,9 @@ class Goal(BaseModel):
 
 class TrainOptions(Goal, SegmentOptions, ColumnOptions):
     model: str = Field(DEFAULT_MODEL, pattern=NAME_PATTERN, description="The name to store it under.")
+    path: str | None = Field(
+        None, max_length=1024, description="In place of `file`: a file, folder or glob below SVM_SOURCE_URL."
+    )
     kernel: Literal["linear", "rbf", "poly", "laplace", "learned", "auto"] = Field(
         "linear", description="auto races all but poly. For anomalies the default is rbf."
     )

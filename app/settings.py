@@ -3,9 +3,10 @@
 import math
 import re
 from pathlib import Path
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, Self
+from urllib.parse import unquote
 
-from pydantic import BaseModel, Field, PositiveFloat, PositiveInt, SecretStr, field_validator
+from pydantic import BaseModel, Field, PositiveFloat, PositiveInt, SecretStr, field_validator, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from app.options import DEFAULT_TEXT_ENCODER
@@ -18,6 +19,7 @@ class TableLimits(BaseModel):
 
     # The memory, in bytes, for reading a file that cannot be streamed. Training is bound by `fit_memory_mb` instead.
     whole_file_memory: ClassVar[float] = math.inf
+    size_setting: ClassVar[str] = "SVM_MAX_UPLOAD_MB"
 
     max_upload_mb: PositiveFloat = 1024
     max_columns: PositiveInt = 25_000
@@ -35,12 +37,19 @@ class RequestLimits(TableLimits):
     whole_file_memory: ClassVar[float] = 150 * MB
 
 
+class SourceLimits(TableLimits):
+    """For a table that `path` names. Its `max_upload_mb` is that of another setting."""
+
+    size_setting: ClassVar[str] = "SVM_MAX_SOURCE_GB"
+
+
 class Settings(BaseSettings, TableLimits):
     model_config = SettingsConfigDict(env_prefix="SVM_", env_ignore_empty=True, hide_input_in_errors=True)
 
     data_dir: Path = Path("svm-data")
     database_url: SecretStr | None = None
     storage_url: str | None = Field(None, pattern=r"^(s3://.|file:///)")
+    source_url: str | None = Field(None, pattern=r"^(s3://.|file:///|/)")
     api_key: SecretStr | None = None
     read_api_key: SecretStr | None = None
     worker: bool = True
@@ -50,6 +59,8 @@ class Settings(BaseSettings, TableLimits):
     text_encoder: str = DEFAULT_TEXT_ENCODER
     log_level: Literal["debug", "info", "warning", "error"] = "info"
 
+    max_source_gb: PositiveInt = 1024
+    max_source_parts: PositiveInt = 10_000
     max_json_mb: PositiveFloat = 32
     max_json_depth: int = Field(16, ge=4, le=500)
     max_batch_rows: PositiveInt = 100_000
@@ -77,6 +88,16 @@ class Settings(BaseSettings, TableLimits):
     def _one_leading_slash(cls, path: str) -> str:
         return f"/{path.strip('/')}".removesuffix("/")
 
+    @model_validator(mode="after")
+    def _source_is_apart(self) -> Self:
+        """Or `path` could name other teams' uploads, and the service would write among the operator's files."""
+        for own in (str(self.data_dir), self.storage_url):
+            if self.source_url and own and _location(own).startswith(_location(self.source_url)):
+                raise ValueError(
+                    "SVM_SOURCE_URL holds the service's own files; name a folder or prefix apart from them"
+                )
+        return self
+
     @property
     def allowed_origins(self) -> list[str]:
         return [origin.rstrip("/") for origin in self.cors_origins.lower().replace(",", " ").split()]
@@ -84,6 +105,11 @@ class Settings(BaseSettings, TableLimits):
     @property
     def request_limits(self) -> RequestLimits:
         return RequestLimits(**self.model_dump(include=set(TableLimits.model_fields)))
+
+    @property
+    def source_limits(self) -> SourceLimits:
+        limits = self.model_dump(include=set(TableLimits.model_fields))
+        return SourceLimits(**limits | {"max_upload_mb": 1024 * self.max_source_gb})
 
     @property
     def run_dir(self) -> Path:
@@ -97,3 +123,14 @@ class Settings(BaseSettings, TableLimits):
             for name, value in self
             if value is not None
         }
+
+
+def local_folder(url: str) -> Path | None:
+    """The folder that a path or a file: URL names, or None for a bucket."""
+    if url.startswith("s3://"):
+        return None
+    return Path(unquote(url.removeprefix("file://")) if url.startswith("file://") else url).resolve()
+
+
+def _location(url: str) -> str:
+    return f"{str(local_folder(url) or url).rstrip('/')}/"

@@ -10,8 +10,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from app.dataset.dataset import load_dataset
+from app.dataset.dataset import dataset_in
 from app.dataset.encoding import encode, fit_encoder
+from app.dataset.loaded import LoadedTable
 from app.options import TrainOptions
 from app.settings import MB, TableLimits
 from app.tables.formats import open_table
@@ -30,7 +31,7 @@ def numbers(rows, columns=20):
 
 def read_and_encode(path):
     with path.open("rb") as file:
-        data = load_dataset(open_table(file, TrainOptions(), TableLimits()), TrainOptions(), TableLimits())
+        data = dataset_in(LoadedTable(open_table(file, TrainOptions(), TableLimits())), TrainOptions(), TableLimits())
     rows = np.arange(data.loaded.rows)
     encode(data, fit_encoder(data, rows, None, TrainOptions(), TableLimits()), rows, TableLimits())
 

@@ -7,7 +7,8 @@ import numpy as np
 import orjson
 
 from app.cancellation import Cancellation
-from app.dataset.dataset import load_dataset
+from app.dataset.dataset import dataset_in
+from app.dataset.loaded import LoadedTable
 from app.model import weights
 from app.options import ScoringOptions, SegmentOptions, TrainOptions
 from app.services import files, predictions
@@ -17,6 +18,7 @@ from app.tables.formats import open_table
 from app.tasks.answerer import Extras
 from app.training.comparison import ActiveVersion
 from app.training.pipeline import train
+from app.training.reading import Upload
 from tests.service import check_names_its_options
 
 
@@ -28,18 +30,18 @@ def as_file(table):
 
 def read(table, limits=None, **options):
     options, limits = TrainOptions(**options), TableLimits(**limits or {})
-    return load_dataset(open_table(as_file(table), options, limits), options, limits)
+    return dataset_in(LoadedTable(open_table(as_file(table), options, limits)), options, limits)
 
 
 def fit(table, limits=None, test_file=None, **options):
     test_file = None if test_file is None else as_file(test_file)
-    return train(as_file(table), TrainOptions(**options), TableLimits(**limits or {}), test_file=test_file).model
+    return train(Upload(as_file(table), test_file), TrainOptions(**options), TableLimits(**limits or {})).model
 
 
 def challenge(old, table, activate="if_better", **options):
     """Train against `old` as the active version."""
     options = TrainOptions(activate=activate, **options)
-    return train(as_file(table), options, TableLimits(), active=ActiveVersion(1, old))
+    return train(Upload(as_file(table)), options, TableLimits(), active=ActiveVersion(1, old))
 
 
 def predict(model, rows, **asked):

@@ -3,8 +3,10 @@
 import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from io import BytesIO
 from tempfile import SpooledTemporaryFile
-from typing import IO, Any, Generic, NamedTuple, TypeVar, cast
+from typing import IO, Any, BinaryIO, Generic, NamedTuple, TypeVar, cast
+from urllib.parse import parse_qsl
 
 from anyio import to_thread
 from pydantic import BaseModel, ValidationError
@@ -90,19 +92,26 @@ async def uploaded_table(
             parts = await _form_parts(request, MAX_PARTS + 1)
             files = [(name, value) for name, value in parts if isinstance(value, UploadFile)]
             pairs += [(name, value) for name, value in parts if not isinstance(value, UploadFile)]
+        elif takes_test_file and content_type.startswith("application/x-www-form-urlencoded"):
+            pairs += parse_qsl(
+                (await read_body(request.receive, None, settings))[:_FORM_ALLOWANCE].decode(errors="replace")
+            )
         elif content_type.encode().startswith(TABLE_TYPES):
             files = [("file", UploadFile(cast(Any, SpooledTemporaryFile(MB)), size=0))]  # noqa: SIM115 - closed below
             async for chunk in request.stream():
                 await files[0][1].write(chunk)
             await files[0][1].seek(0)
         by_name = {name: [upload for own, upload in files if own == name] for name, _ in files}
-        if "file" not in by_name or not by_name.keys() <= {*names}:
+        has_path = takes_test_file and any(name == "path" and value for name, value in pairs)
+        if has_path and any(upload.size for upload in by_name.pop("file", ())):
+            raise Errors.invalid_option("Give `file` or `path`, not both.", options=["file", "path"])
+        if not (has_path or "file" in by_name) or not by_name.keys() <= {*names}:
             raise _no_file("file")
         fields = as_fields(pairs)
         if takes_test_file and "test_file" in fields:
             raise _no_file("test_file")
         options = validated(kind, fields)
-        tables = {}
+        tables: dict[str, BinaryIO] = {"file": BytesIO()}  # it stays empty with `path`
         for name, uploads in by_name.items():
             if not (size := sum(upload.size or 0 for upload in uploads)):
                 raise Errors.empty_file(
@@ -115,7 +124,7 @@ async def uploaded_table(
                 tables[name] = cast(Any, SpooledTemporaryFile(MB))  # noqa: SIM115 - closed below
                 files.append((name, UploadFile(tables[name])))
                 await to_thread.run_sync(pack, [(_name_of(upload), upload.file) for upload in uploads], tables[name])
-        file_name = ", ".join(filter(None, map(_name_of, by_name["file"])))
+        file_name = ", ".join(filter(None, map(_name_of, by_name.get("file", ()))))
         yield Upload(tables["file"], options, tables.get("test_file"), file_name[:255] or None)
     finally:
         for _, upload in files:

@@ -144,6 +144,9 @@ class KeyRequest(BaseModel):
     models: list[Annotated[str, Field(pattern=r"^[A-Za-z0-9_.*-]{1,64}$")]] = Field(
         [ALL_MODELS], min_length=1, max_length=99, description="Names, in which * stands for any text."
     )
+    paths: list[Annotated[str, Field(max_length=1024, pattern=r"^(\*|[^*?\[\x00]+(/\*)?)$")]] = Field(
+        [], max_length=99, description="Folders below SVM_SOURCE_URL that it may train on, or * for all."
+    )
     note: NoteField = None
 
     @field_validator("name")
@@ -154,7 +157,7 @@ class KeyRequest(BaseModel):
             raise ValueError("the history keeps this name for another actor")
         return name
 
-    @field_validator("models", mode="before")
+    @field_validator("models", "paths", mode="before")
     @classmethod
     def _as_list(cls, models: Any) -> Any:
         return re.split(r"\s*,\s*", models.strip()) if isinstance(models, str) else models

@@ -15,6 +15,7 @@ from app.schemas import UNFINISHED, Job, JobStatus, Page, Preview
 from app.services import files
 from app.services.costs import reading_seconds
 from app.services.retraining import with_inherited
+from app.storage.source import steps_of
 from app.tasks.registry import check_task_options
 
 router = APIRouter(tags=["Training"])
@@ -46,6 +47,8 @@ async def train(
         options = sent = TrainOptions(**train_request.model_dump(exclude={"wait"}, exclude_unset=True))
         caller.check_sees(sent.model)
         may_lack: list[str] = []
+        if sent.path:
+            caller.check_reaches(steps_of(sent.path))
         if sent.like:
             inherit = partial(with_inherited, sent, upload.file, context.settings, context.models, context.jobs.ledger)
             fields, may_lack = await context.threads.run(inherit, reading_seconds(upload.file))

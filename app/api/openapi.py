@@ -53,7 +53,12 @@ def table_body(
     form = dict.fromkeys(files, _FILE) | _without_defaults(
         {name: field for name, field in fields.items() if name not in query}
     )
-    schema = {"type": "object", "properties": form, "required": ["file"], "additionalProperties": False}
+    schema = {
+        "type": "object",
+        "properties": form,
+        "required": ["file"] * ("path" not in fields),
+        "additionalProperties": False,
+    }
     content = other_content | {"multipart/form-data": {"schema": schema}, "text/csv": {"schema": {"type": "string"}}}
     parameters = [
         {"name": name, "in": "query", "description": field.pop("description"), "schema": field}

@@ -22,7 +22,9 @@ def create_key(
     """Only this reply holds the key."""
     wanted = validated(KeyRequest, body)
     response.headers["Cache-Control"] = "no-store"
-    return context.keys.create(wanted.name, wanted.role, wanted.models, caller.author(wanted.note or note))
+    return context.keys.create(
+        wanted.name, wanted.role, wanted.models, wanted.paths, caller.author(wanted.note or note)
+    )
 
 
 @router.get("/keys")

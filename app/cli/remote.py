@@ -48,7 +48,7 @@ def _open_for_upload(path: Path) -> Iterator[IO[bytes]]:
 
 @with_flags_for(TrainOptions)
 def train(
-    files: Annotated[list[Path], _TABLE],
+    files: Annotated[list[Path] | None, _TABLE] = None,
     test_file: Annotated[Path | None, typer.Option(exists=True, dir_okay=False, help="The held-out rows.")] = None,
     wait: Annotated[bool, typer.Option(help="Wait for the job's end.")] = True,
     check: Annotated[bool, typer.Option("--check", help="Exit with 5 if the version was not promoted.")] = False,
@@ -57,10 +57,12 @@ def train(
     **options: Any,
 ) -> None:
     """Train a model on a table, which may be several files."""
+    if not (files or options["path"]):
+        raise typer.BadParameter("Give a FILE, or --path.")
     if check and not wait:
         raise typer.BadParameter("--check needs the job's end, so it cannot go with --no-wait.")
     with connected(url) as client:
-        with _open_for_upload(files[0]) if len(files) == 1 else nullcontext(files) as table:
+        with _open_for_upload(files[0]) if files and len(files) == 1 else nullcontext(files or None) as table:
             job = client.train(table, wait=False, test_file=test_file, **options)
         if wait:
             try:

@@ -16,6 +16,7 @@ def keys(
     name: Annotated[str | None, typer.Argument(help="The key's name.")] = None,
     role: Annotated[str | None, typer.Option(metavar="predict|read|write|admin")] = None,
     models: Annotated[str, typer.Option(help="Comma-separated names, in which * stands for any text.")] = "*",
+    paths: Annotated[str | None, typer.Option(help="Comma-separated folders that it may train on, or *.")] = None,
     note: Note = None,
     url: Url = DEFAULT_URL,
     as_json: AsJson = False,
@@ -27,7 +28,9 @@ def keys(
             rows = [(key.name, key.role, ", ".join(key.models), display.local_time(key.created_at)) for key in found]
             display.listing({"items": found}, as_json, ["key", "role", "models", "made"], rows, "No named keys.")
         elif action == "create" and name and role:
-            display.show(client.create_key(name, role, models, note), as_json, lambda made: typer.echo(made.key))
+            display.show(
+                client.create_key(name, role, models, note, paths or ()), as_json, lambda made: typer.echo(made.key)
+            )
             typer.echo("Keep this key now: it is not shown again.", err=True)
         elif action == "revoke" and name:
             client.revoke_key(name, note)

@@ -42,6 +42,7 @@ class Errors(_ErrorCode):
     predict_only_key = Forbidden, "The key may only predict, send feedback and read the input schema"
     admin_only = Forbidden, "Only an admin key may manage keys"
     model_not_allowed = Forbidden, "The key is not for a model of this name, whether or not there is one"
+    path_not_allowed = Forbidden, "The key may not train on this `path`", "path"
     cross_site = Forbidden, "A page from another site tried to write, and no key is set"
 
     # Things that are not there
@@ -51,6 +52,7 @@ class Errors(_ErrorCode):
     unknown_version = NotFound, "The model has no such version"
     unknown_alias = NotFound, "The model has no such alias"
     unknown_key = NotFound, "No key has this name"
+    unknown_path = BadData, "No table is at this `path`", "path"
     unknown_job = NotFound, "No job has this id"
 
     # The state of a model, a job or the server
@@ -64,6 +66,8 @@ class Errors(_ErrorCode):
     no_held_out_rows = Conflict, "The version was trained on every row, so it has no score"
     no_out_of_fold_scores = Conflict, "The version has no scores from which to choose a threshold", "threshold"
     no_feedback = Conflict, "No prediction in the period has had feedback"
+    no_source = Conflict, "The server has no `SVM_SOURCE_URL`", "path"
+    source_changed = Conflict, "A part of the table changed during the fit", "path"
     onnx_not_installed = Conflict, "The server lacks the extra `onnx`"
     embed_not_installed = Conflict, "The server lacks the extra `embed`"
     encoder_unavailable = Conflict, "The text encoder cannot be found or downloaded"
@@ -72,6 +76,7 @@ class Errors(_ErrorCode):
 
     # Limits
     upload_too_large = TooLarge, "A file is too large, as sent or unpacked"
+    source_too_large = TooLarge, "A `path` names too many parts or bytes", "path"
     body_too_large = TooLarge, "A JSON or tensor body is too large"
     json_too_deep = TooLarge, "JSON nests too deeply"
     batch_too_large = TooLarge, "A request has too many rows, keys or labels, or its reply too many figures"
@@ -87,6 +92,7 @@ class Errors(_ErrorCode):
     # The request
     unknown_encoding = Unsupported, "The `Content-Encoding` is neither gzip nor deflate"
     invalid_option = BadData, "An option is unknown, has a wrong value, or conflicts with another"
+    invalid_path = BadData, "A `path` leads out of the source, or to a link", "path"
     invalid_form = BadData, "The multipart body cannot be read"
     invalid_json = BadData, "A body or a file is not valid JSON"
     invalid_body = BadData, "The JSON does not have the shape that the route takes"
@@ -161,6 +167,7 @@ class Errors(_ErrorCode):
     # Storage and workers
     storage_unavailable = Unavailable, "The database or the file store is full or cannot be reached"
     storage_denied = Unavailable, "The file store refuses access"
+    source_unavailable = Unavailable, "`SVM_SOURCE_URL` cannot be read"
     model_damaged = Unavailable, "A version's file is missing or fails its checksum"
     newer_format = Unavailable, "The data was written by a newer release. For an import, the status is 422"
     newer_job = Unavailable, "The worker is too old for the job's options"

@@ -91,6 +91,7 @@ class Warnings(Enum):
     option_unused = "An option that was given had no effect"
     not_tuned = "There were too few rows to tune on", "tune"
     budget_cut = "Work was left out to keep the budget", "budget"
+    sampled = "The table is too large for memory, so the fit took a sample of its rows"
     not_promoted = "The new version did not become active", "activate"
     suspect_table = "Beside the active version's, the table looks broken"
     breaking_change = "Callers of the version that it replaces may fail with this one"

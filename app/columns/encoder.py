@@ -74,8 +74,7 @@ class Encoder:
         self.all_numbers = not (self._others or self._marked)  # and each has one term
         self.takes_matrix = not any(feature.is_textual for feature in features)  # every input is a number
         self.has_vocabulary = any(feature.has_vocabulary for feature in features)
-        is_mostly_zeros = self.width >= _SPARSE_FROM and len(features) < _SPARSE_BELOW * self.width
-        self.is_sparse = is_mostly_zeros or any(feature.is_sparse for feature in features)
+        self.is_sparse = is_mostly_zeros(self.width, len(features)) or any(feature.is_sparse for feature in features)
         numbers = [feature for feature in features if isinstance(feature, Number)]
         self.fill = np.array([feature.fill for feature in numbers])
         self.centre = np.array([feature.centre for feature in numbers])
@@ -208,6 +207,10 @@ class Encoder:
     def is_unusual(self, rows: Rows) -> Flags:
         """Rows x features: whether each value lies outside its feature's `usual_range`."""
         return np.asarray((rows.values < self.lowest) | (rows.values > self.highest))
+
+
+def is_mostly_zeros(terms: int, features: int) -> bool:
+    return terms >= _SPARSE_FROM and features < _SPARSE_BELOW * terms
 
 
 def fingerprints(rows: Rows) -> Hashes:

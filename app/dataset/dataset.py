@@ -1,6 +1,5 @@
 """Reading a file into its task, its targets and its feature columns."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,7 +16,6 @@ from app.errors import counted
 from app.options import ColumnOptions
 from app.schemas import Dropped, Notice
 from app.settings import TableLimits
-from app.tables.table import Table
 from app.tasks.registry import TASKS, target_of
 from app.tasks.target import Targets, no_targets
 from app.tasks.task import Task
@@ -38,10 +36,7 @@ class Dataset:
     task_reason: str
 
 
-def load_dataset(
-    table: Table, options: ColumnOptions, limits: TableLimits, progress: Callable[[float], None] = lambda _: None
-) -> Dataset:
-    loaded = LoadedTable(table, progress)
+def dataset_in(loaded: LoadedTable, options: ColumnOptions, limits: TableLimits) -> Dataset:
     roles = Roles(loaded, options, limits)
     return dataset_of(loaded, roles, *roles.choose_task(), options)
 

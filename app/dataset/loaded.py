@@ -1,48 +1,67 @@
 """A whole table in memory, column by column."""
 
+import ctypes
 import math
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 
 import numpy as np
+import pyarrow as pa
 
 from app.arrays import Floats, Ints, Matrix
 from app.cells.batch import Batch, Cells
 from app.columns.column import Column
 from app.machine_limits import usable_cores
+from app.tables.batches import FileBatch
+from app.tables.spill import Spill
 from app.tables.table import Table
+
+_SPILL_FROM = 2**22  # cells
+
+
+def release_memory() -> None:
+    """Give freed memory back to the system, which the allocators would keep for later."""
+    pa.default_memory_pool().release_unused()
+    with suppress(OSError, AttributeError):
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 class LoadedTable:
+    """Past `max_cells` it stops, and is not complete."""
+
     def __init__(
         self, table: Table, progress: Callable[[float], None] = lambda _: None, max_cells: float = math.inf
     ) -> None:
         self.table = table
         self.is_complete = True
+        self.cells = 0
         width = len(table.names)
-        parts = []
-        parsing = []
-        cells = 0
+        places = table.number_places
+        parts: list[FileBatch] = []
+        parsing: list[Future[Floats]] = []
+        spill = Spill(places)
         with ThreadPoolExecutor(usable_cores()) as pool:
             for part in table.data_batches():
-                if cells > max_cells:
+                if self.cells > max_cells:
                     self.is_complete = False
                     break
-                parts.append(part)
-                parsing.append(pool.submit(part.numbers, table.number_places))
-                if max_cells < math.inf:  # measuring a part takes time
-                    cells += part.size_in_cells(width)
+                parsing.append(pool.submit(part.numbers, places))
+                self.cells += part.size_in_cells(width)
+                parts.append(spill.without_numbers(part) if self.cells > _SPILL_FROM else part)
                 progress(table.share_read)
-        self.batch = type(parts[0]).join(parts)
+        self.batch = spill.joined(parts)
         self.rows = len(self.batch)
         # One row for each number column, and a last one of NaN for all the others.
-        self._parsed_numbers = np.empty((len(table.number_places) + 1, self.rows))
+        self._parsed_numbers = np.empty((len(places) + 1, self.rows))
         self._parsed_numbers[-1] = np.nan
         start = 0
         parsing.reverse()
         for part in parts:
             self._parsed_numbers[:-1, start : start + len(part)] = parsing.pop().result().T
             start += len(part)
+        if self.cells > _SPILL_FROM:
+            release_memory()
         self._slot_of_column = np.full(width, -1)
         self._slot_of_column[table.number_places] = np.arange(len(table.number_places))
         headings: Sequence[str | None] = table.header or (None,) * width

@@ -1,36 +1,39 @@
-"""The child process that trains. It is reused, so solvers load only once, and its worker may kill it at any moment."""
+"""The child process that trains."""
 
+import hashlib
 import io
 import math
-import os
-import signal
-import sys
-import threading
 import time
-from contextlib import nullcontext, suppress
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext
+from functools import partial
 from multiprocessing.connection import Connection
-from queue import SimpleQueue
+from typing import Any
 
 import numpy as np
 import structlog
 
-from app import logs
 from app.codes.errors import Errors
-from app.errors import ServiceError, Unavailable
+from app.dataset.loaded import release_memory
+from app.errors import Unavailable
+from app.jobs.child import Child, main
 from app.jobs.lanes import QUICK_LANE
-from app.jobs.messages import NOT_QUICK, Failure, FitOutput, FitRequest, Update
+from app.jobs.messages import NOT_QUICK, FanOutRequest, FanOutState, FitOutput, FitRequest, Update
+from app.jobs.tables import parts_at
 from app.options import TrainOptions
 from app.schemas import Comparison, JobProgress, Source
 from app.settings import Settings
 from app.storage import model_file
-from app.storage.file_store import FileStore, upload_keys
+from app.storage.file_store import pass_key, upload_keys
+from app.streaming.messages import Pass
+from app.streaming.tasks import pack_request
 from app.svm.warm_up import warm_up_steps
 from app.training.comparison import ActiveVersion
 from app.training.pipeline import train
+from app.training.reading import Upload
 
 _REPORT_SECONDS = 0.05
 _QUICK_LANE_CPU_SECONDS = 1.0
-_NICENESS = 2
 _log = structlog.get_logger()
 
 
@@ -38,59 +41,34 @@ class _TooSlowForQuickLane(Exception):
     """A job has used up the processor time that the quick lane allows, and must move to the main lane."""
 
 
-class _FitLoop:
+class _Fitter(Child):
     def __init__(self, settings: Settings, worker: Connection, lane: str) -> None:
-        self._settings = settings
-        self._worker = worker
-        self._file_store = FileStore(settings)
+        super().__init__(settings, worker, lane)
         self._cpu_seconds_allowed = _QUICK_LANE_CPU_SECONDS if lane == QUICK_LANE else math.inf
-        self._send_lock = threading.Lock()  # one-vs-one fits report progress from several threads
         self._stage = ""
         self._reported_at = 0.0
         self._cpu_time_at_start = 0.0
+        # The most common job comes first. A job that arrives meanwhile runs before the remaining warm-ups.
+        self._warm_ups = [self._warm_up_pipeline, *warm_up_steps()]
+        if lane == QUICK_LANE:
+            self._warm_ups.pop(0)()  # or loading the solver would use up the first job's time in the quick lane
 
-    def serve(self) -> None:
-        requests: SimpleQueue[FitRequest] = SimpleQueue()
-        threading.Thread(target=self._listen, args=[requests], daemon=True).start()
-        # Warm up for the most common job first. A job that arrives meanwhile runs before the remaining warm-ups.
-        warm_ups = [self._warm_up_pipeline, *warm_up_steps()]
-        if self._cpu_seconds_allowed < math.inf:
-            warm_ups.pop(0)()  # or loading the solver would use up the first job's time in the quick lane
-        while True:
-            while warm_ups and requests.empty():
-                warm_ups.pop(0)()
-                if not warm_ups:
-                    _log.info("solvers are warm")
-            self._send(self._attempt(requests.get()))
+    def prepare(self) -> None:
+        while self._warm_ups and self.messages.empty():
+            self._warm_ups.pop(0)()
+            if not self._warm_ups:
+                _log.info("solvers are warm")
 
-    def _listen(self, requests: "SimpleQueue[FitRequest]") -> None:
-        try:
-            while True:
-                requests.put(FitRequest.model_validate_json(self._worker.recv_bytes()))
-        finally:
-            os._exit(0)  # the worker is gone
-
-    def _warm_up_pipeline(self) -> None:
-        rows = np.random.default_rng(0).standard_normal((60, 2))
-        table = "x,z,label\n" + "".join(f"{x:.2f},{z:.2f},{x > z}\n" for x, z in rows)
-        train(io.BytesIO(table.encode()), TrainOptions(), Settings.model_construct())
-
-    def _attempt(self, request: FitRequest) -> Update:
-        error: ServiceError
+    def work(self, request: FitRequest) -> Update:
         try:
             return Update(output=self._fit(request))
         except _TooSlowForQuickLane:
             return Update(failure=NOT_QUICK)
-        except ServiceError as service_error:
-            error = service_error
-        except MemoryError:
-            error = Errors.out_of_memory("The fit ran out of memory. Use fewer rows or columns.")
-        except FileNotFoundError:
-            error = Errors.upload_missing("The stored upload is gone. Send the file again.")
-        except Exception:
-            _log.exception("fit failed", job=request.job_id)
-            error = Errors.internal_error("Training failed unexpectedly. The worker's log has the cause.")
-        return Update(failure=Failure.of(error))
+
+    def _warm_up_pipeline(self) -> None:
+        rows = np.random.default_rng(0).standard_normal((60, 2))
+        table = "x,z,label\n" + "".join(f"{x:.2f},{z:.2f},{x > z}\n" for x, z in rows)
+        train(Upload(io.BytesIO(table.encode())), TrainOptions(), Settings.model_construct())
 
     def _fit(self, request: FitRequest) -> FitOutput:
         self._stage = ""
@@ -99,12 +77,16 @@ class _FitLoop:
         options = request.training_options
         active, failed_comparison = self._load_active(request)
         table_key, test_key = upload_keys(request.job_id)
-        test_upload = self._file_store.open(test_key) if "test_file" in request.options else nullcontext()
-        with self._file_store.open(table_key) as table, test_upload as test_file:
-            trained = train(table, options, self._settings, self._report, active, test_file, request.may_lack)
+        test_upload = self.file_store.open(test_key) if "test_file" in request.options else nullcontext()
+        opened = nullcontext(parts_at(options.path, self.settings)) if options.path else self.file_store.open(table_key)
+        with opened as table, test_upload as test_file:
+            upload = Upload(
+                table, test_file, request.may_lack, partial(self._fan_out, request.job_id), request.overruns
+            )
+            trained = train(upload, options, self.limits_for(request), self._report, active)
         trained.model.facts.source = Source(file=request.file, job=request.job_id, note=options.note)
         self._report("saving", 0.99)
-        key, sha256 = model_file.save(self._file_store, request.job_id, trained.model)
+        key, sha256 = model_file.save(self.file_store, request.job_id, trained.model)
         comparison = trained.comparison or (failed_comparison if options.is_compared else None)
         return FitOutput(
             key=key,
@@ -115,6 +97,29 @@ class _FitLoop:
             choices=trained.model.facts.choices,
         )
 
+    def _fan_out(
+        self, job_id: str, request: Pass, arrays: dict[str, Any], progress: Callable[[float], None]
+    ) -> Iterator[bytes]:
+        """Have the workers run a pass. What they find stays until the job ends, so that no later try repeats it."""
+        if self.lane == QUICK_LANE:
+            raise _TooSlowForQuickLane
+        # The model's file tells how long its fit took, and so differs between tries. Its gist is in the rest.
+        asked = pack_request(request, {name: own for name, own in arrays.items() if name != "model"})
+        digest = hashlib.sha256(asked).hexdigest()[:16]
+        keys = [pass_key(job_id, digest, task) for task in range(len(request.tasks))]
+        stored = self.file_store.passes_of(job_id)
+        if missing := [task for task, key in enumerate(keys) if key not in stored]:
+            self.file_store.put(pass_key(job_id, digest), pack_request(request, arrays))
+            release_memory()
+            self.send(Update(fan_out=FanOutRequest(digest=digest, tasks=missing)))
+            while (state := FanOutState.model_validate_json(self.messages.get())).done < len(missing):
+                if state.failure:
+                    raise state.failure.as_error()
+                progress(1 - (len(missing) - state.done) / len(keys))
+        for key in keys:
+            with self.file_store.open(key) as found:
+                yield found.read()
+
     def _load_active(self, request: FitRequest) -> tuple[ActiveVersion | None, Comparison | None]:
         """The active version to compare with, or else a failed comparison that says why it could not be loaded.
 
@@ -123,7 +128,7 @@ class _FitLoop:
         if request.active is None or request.training_options.activate == "never":
             return None, None
         try:
-            return ActiveVersion(request.active.version, model_file.load(self._file_store, request.active)), None
+            return ActiveVersion(request.active.version, model_file.load(self.file_store, request.active)), None
         except Unavailable as error:
             if error.code == Errors.storage_unavailable.name:
                 raise
@@ -134,31 +139,10 @@ class _FitLoop:
         if stage != self._stage or time.monotonic() - self._reported_at > _REPORT_SECONDS:
             self._stage = stage
             self._reported_at = time.monotonic()
-            self._send(Update(progress=JobProgress(stage=stage, fraction=fraction)))
+            self.send(Update(progress=JobProgress(stage=stage, fraction=fraction)))
             if time.process_time() - self._cpu_time_at_start > self._cpu_seconds_allowed:
                 raise _TooSlowForQuickLane
 
-    def _send(self, update: Update) -> None:
-        with self._send_lock:
-            try:
-                self._worker.send_bytes(update.model_dump_json().encode())
-            except OSError:
-                os._exit(0)  # the worker is gone
-
-
-def main() -> None:
-    # Ctrl-C reaches the whole process group, and would look like a crash. The worker decides.
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, signal.SIG_IGN)
-    # Under SCHED_BATCH a fit does not preempt a prediction, but still gets its share of busy cores.
-    # Under SCHED_IDLE it would starve.
-    os.nice(_NICENESS)
-    with suppress(AttributeError, OSError):
-        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
-    settings = Settings()
-    logs.configure(settings.log_level)
-    _FitLoop(settings, Connection(int(sys.argv[1])), sys.argv[2]).serve()
-
 
 if __name__ == "__main__":
-    main()
+    main(_Fitter)

@@ -9,14 +9,15 @@ from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
+from typing import Literal
 
 import psutil
 import structlog
 
 from app.codes.errors import Errors
-from app.jobs.lanes import QUICK_LANE
-from app.jobs.messages import NOT_QUICK, Failure, FitOutput, FitRequest, Update
-from app.machine_limits import usable_memory
+from app.jobs.lanes import QUICK_LANE, TASK_LANE
+from app.jobs.messages import NOT_QUICK, Failure, FanOutRequest, FanOutState, FitOutput, FitRequest, Update
+from app.machine_limits import memory_limit
 from app.schemas import JobProgress
 from app.settings import MB, Settings
 
@@ -24,6 +25,8 @@ _CHECK_SECONDS = 0.05
 _QUICK_LANE_WALL_SECONDS = 10  # a quick fit leaves its lane by itself much sooner, unless it reports nothing
 _IDLE_MB = 600  # a process that holds more after a job is replaced, to give the memory back
 _log = structlog.get_logger()
+Outcome = FitOutput | Literal["task done"] | Failure | None
+FanOut = Callable[[FanOutRequest], Callable[[], FanOutState]]
 
 
 class FitProcess:
@@ -36,10 +39,13 @@ class FitProcess:
         # numba keeps compiled code beside the source, and fails if it can write nowhere.
         if not os.access(Path(__file__).parents[1] / "svm/solvers", os.W_OK):
             self._environment.setdefault("NUMBA_CACHE_DIR", str(settings.run_dir.absolute() / "compiled"))
-        self._memory_mb = settings.fit_memory_mb or int(0.75 * usable_memory() / MB)
+        self._memory_mb = int(memory_limit(settings.fit_memory_mb) / MB)
         self._child: subprocess.Popen[bytes] | None = None
         self._pipe: Connection
         self.evicted = threading.Event()
+        self.idle_since = time.monotonic()
+        self._cpu_seconds = 0.0
+        self._lock = threading.Lock()  # held while it works
 
     def ensure_started(self) -> None:
         """Start the process if it is not running."""
@@ -48,24 +54,36 @@ class FitProcess:
         self._pipe, theirs = Pipe()
         with theirs:
             # -P keeps a user's own app.py from shadowing the package.
-            command = [sys.executable, "-P", "-m", "app.jobs.fit", str(theirs.fileno()), self.lane]
+            module = "app.jobs.task" if self.lane == TASK_LANE else "app.jobs.fit"
+            command = [sys.executable, "-P", "-m", module, str(theirs.fileno()), self.lane]
             self._child = subprocess.Popen(
                 command, env=self._environment, pass_fds=[theirs.fileno()], stdin=subprocess.DEVNULL
             )
+
+    def tend(self, is_wanted: bool) -> None:
+        """Unless it is at work: start it so that it is warm for the next job, or end it to give its memory back."""
+        if not self.evicted.is_set() and self._lock.acquire(blocking=False):
+            try:
+                self.ensure_started() if is_wanted else self.kill()
+            finally:
+                self._lock.release()
 
     def kill(self) -> None:
         if self._child is not None:
             self._child.kill()
             self._child.wait()
 
-    def run(self, request: FitRequest, should_continue: Callable[[JobProgress], bool]) -> FitOutput | Failure | None:
+    def run(
+        self, request: FitRequest, should_continue: Callable[[JobProgress], bool], fan_out: FanOut | None = None
+    ) -> Outcome:
         """Fit, and return the outcome. None if the process died, or was killed because `should_continue` said no."""
         if self.evicted.is_set():
             return NOT_QUICK
-        self.ensure_started()
+        self._lock.acquire()
         try:
+            self.ensure_started()
             self._pipe.send_bytes(request.model_dump_json().encode())
-            return self._follow(request, should_continue)
+            return self._follow(request, should_continue, fan_out)
         except (EOFError, OSError):
             self.kill()
             if self.evicted.is_set():
@@ -73,23 +91,31 @@ class FitProcess:
             _log.warning("the fit process died", job=request.job_id, exit_code=self._child and self._child.returncode)
             return None
         finally:
+            self.idle_since = time.monotonic()
+            self._lock.release()
             if self._quick_lane:
                 self._quick_lane.evicted.clear()
 
     def _follow(
-        self, request: FitRequest, should_continue: Callable[[JobProgress], bool]
-    ) -> FitOutput | Failure | None:
+        self, request: FitRequest, should_continue: Callable[[JobProgress], bool], fan_out: FanOut | None
+    ) -> Outcome:
         progress = JobProgress(stage="starting", fraction=0.0)
         began = None
+        tasks: tuple[int, Callable[[], FanOutState]] | None = None  # how many the fit waits for, and their state
         while should_continue(progress):
             if self._pipe.poll(_CHECK_SECONDS):
                 update = Update.model_validate_json(self._pipe.recv_bytes())
-                if update.progress is None:
+                if update.fan_out and fan_out:
+                    tasks = len(update.fan_out.tasks), fan_out(update.fan_out)
+                elif update.progress is None:
                     if self.used_mb() > min(_IDLE_MB, 0.9 * self._memory_mb):
                         self.kill()
                     return update.output or update.failure
-                progress = update.progress
+                progress = update.progress or progress
                 began = began or time.monotonic()
+            elif tasks:
+                self._pipe.send_bytes((state := tasks[1]()).model_dump_json().encode())
+                tasks = None if state.failure or state.done == tasks[0] else tasks
             if began and (failure := self._check_limits(request, progress, time.monotonic() - began)):
                 self.kill()
                 return failure
@@ -112,6 +138,15 @@ class FitProcess:
             detail = f"The fit outgrew its memory limit of {self._memory_mb:,} MB (SVM_FIT_MEMORY_MB) {where}."
             return Failure.of(Errors.out_of_memory(detail))
         return None
+
+    @property
+    def is_warming_up(self) -> bool:
+        """Whether it has used the processor since this was last asked."""
+        with suppress(psutil.Error):
+            if self._child is not None and self._child.returncode is None:
+                before, self._cpu_seconds = self._cpu_seconds, sum(psutil.Process(self._child.pid).cpu_times()[:2])
+                return self._cpu_seconds > before + 0.05
+        return False
 
     def used_mb(self) -> float:
         with suppress(psutil.Error):

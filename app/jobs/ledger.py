@@ -59,6 +59,13 @@ class Ledger:
         with self._database.connect() as connection:
             return dict(_row(connection, job_id).options)
 
+    def options_if_unfinished(self, job_id: str) -> dict[str, Any] | None:
+        with self._database.connect() as connection:
+            options: dict[str, Any] | None = connection.scalar(
+                sa.select(jobs.c.options).where(jobs.c.id == job_id, _is_unfinished)
+            )
+        return options
+
     def error_of(self, job_id: str) -> ServiceError:
         with self._database.connect() as connection:
             return Failure.model_validate(_row(connection, job_id).result["error"]).as_error()

@@ -1,6 +1,6 @@
 """What a worker and its fit process say to each other, as JSON."""
 
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import BaseModel
 
@@ -16,6 +16,8 @@ class FitRequest(BaseModel):
     file: str | None = None
     active: ModelFile | None  # the version that the new one may replace
     is_last_try: bool
+    overruns: int = 0  # how often this try has outgrown its memory
+    task: tuple[str, int] | None = None  # in place of the whole fit: a pass's digest, and one of its tasks
 
     @property
     def training_options(self) -> TrainOptions:
@@ -59,9 +61,24 @@ class Failure(JobError):
 NOT_QUICK = Failure(kind="ServiceError", code="not_quick", detail="The job belongs in the main lane.")
 
 
+class FanOutRequest(BaseModel):
+    """Some tasks of a pass whose request is in the file store."""
+
+    digest: str
+    tasks: list[int]
+
+
+class FanOutState(BaseModel):
+    """The worker's answer to that, whenever it changes."""
+
+    done: int
+    failure: Failure | None = None
+
+
 class Update(BaseModel):
     """A message from the fit process to its worker. Exactly one field is set."""
 
     progress: JobProgress | None = None
-    output: FitOutput | None = None
+    fan_out: FanOutRequest | None = None
+    output: FitOutput | Literal["task done"] | None = None
     failure: Failure | None = None

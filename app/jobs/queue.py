@@ -1,11 +1,15 @@
 """The DBOS queues that hand each job to one worker."""
 
 import contextvars
-from functools import cached_property
+from functools import cached_property, partial
+from typing import Any
 
 import sqlalchemy as sa
 from dbos import DBOS, DBOSClient, DBOSPortableJSONSerializer, EnqueueOptions
 
+from app.codes.errors import Errors
+from app.jobs.lanes import TASK_LANE
+from app.jobs.messages import Failure
 from app.settings import Settings
 from app.storage import startup
 from app.storage.change_token import ChangeToken
@@ -15,6 +19,7 @@ from app.storage.database import Database
 APPLICATION = "svm-service"
 APPLICATION_VERSION = "1"
 WORKFLOW = "train"
+TASK_WORKFLOW = "task"
 
 
 class Queue:
@@ -50,12 +55,32 @@ class Queue:
         )
 
     def enqueue(self, connection: sa.Connection, job_id: str, lane: str, workflow: str) -> None:
+        self._enqueue(connection, WORKFLOW, lane, workflow, job_id)
+
+    def enqueue_tasks(self, prefix: str, job_id: str, digest: str, tasks: list[int]) -> None:
+        with self._database.connect() as connection:
+            for task in tasks:
+                self._enqueue(connection, TASK_WORKFLOW, TASK_LANE, f"{prefix}{task}", job_id, digest, task)
+        self.arrivals.renew()
+
+    def ended_tasks(self, prefix: str) -> list[Any]:
+        """What each has returned. One that DBOS gave up on counts as failed."""
+        ended = ["SUCCESS", "ERROR", "CANCELLED", "MAX_RECOVERY_ATTEMPTS_EXCEEDED"]
+        listing = partial(self._client.list_workflows, workflow_id_prefix=prefix, status=ended, load_input=False)
+        try:
+            found = contextvars.Context().run(listing)
+        except sa.exc.SQLAlchemyError as error:
+            raise Errors.storage_unavailable("The database cannot be used.") from error
+        lost = Failure.of(Errors.fit_crashed("A pass over the table was lost with its worker on every try."))
+        return [task.output if task.status == "SUCCESS" else lost.model_dump() for task in found]
+
+    def _enqueue(self, connection: sa.Connection, name: str, lane: str, workflow: str, *arguments: Any) -> None:
         entry: EnqueueOptions = {
-            "workflow_name": WORKFLOW,
+            "workflow_name": name,
             "queue_name": lane,
             "workflow_id": workflow,
             "app_version": APPLICATION_VERSION,
         }
         # DBOS refuses to enqueue inside a workflow, because a replay could do it twice. The ledger's conditional update
-        # already prevents that, so an empty context hides the workflow from DBOS.
-        contextvars.Context().run(self._client.enqueue_in_transaction, connection, entry, job_id)
+        # already prevents that, and a task may run twice, so an empty context hides the workflow from DBOS.
+        contextvars.Context().run(self._client.enqueue_in_transaction, connection, entry, *arguments)

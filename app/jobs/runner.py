@@ -4,22 +4,24 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import TypeVar
 
 import structlog
 
 from app.codes.errors import Errors
 from app.errors import NotFound, Unavailable
-from app.jobs.fit_process import FitProcess
+from app.jobs.fit_process import FitProcess, Outcome
 from app.jobs.lanes import QUICK_LANE
 from app.jobs.ledger import Ledger
-from app.jobs.messages import NOT_QUICK, Failure, FitOutput, FitRequest
+from app.jobs.messages import NOT_QUICK, Failure, FanOutRequest, FanOutState, FitOutput, FitRequest
 from app.jobs.waiting import STORE_STAGE
 from app.schemas import UNFINISHED, JobProgress
 from app.storage.file_store import FileStore
 
 _REPORT_SECONDS = 0.2
 _RETRY_SECONDS = 2.0
+_MAX_OVERRUNS = 3
 _MAX_WAIT_FOR_EARLIER_JOBS_SECONDS = 1.0
 _log = structlog.get_logger()
 Result = TypeVar("Result")
@@ -33,12 +35,19 @@ class Runner:
     """Runs the jobs of one of a worker's lanes, one at a time."""
 
     def __init__(
-        self, worker: str, ledger: Ledger, file_store: FileStore, fit: FitProcess, stopping: threading.Event
+        self,
+        worker: str,
+        ledger: Ledger,
+        file_store: FileStore,
+        fit: FitProcess,
+        stopping: threading.Event,
+        fan_out: Callable[[str, FanOutRequest], Callable[[], FanOutState]],
     ) -> None:
         self._worker = worker
         self._ledger = ledger
         self._file_store = file_store
         self._stopping = stopping
+        self._fan_out = fan_out
         self.fit = fit
         self.busy = threading.Lock()
         self.idle_since = time.monotonic()
@@ -81,15 +90,28 @@ class Runner:
             return still_holds_job and not self._stopping.is_set()
 
         _log.info("job started", job=job_id, model=request.training_options.model)
-        outcome = self.fit.run(request, should_continue)
+        outcome = self._fit_within_memory(request, should_continue)
         if isinstance(outcome, FitOutput):
             self.with_database_retries(lambda: self._ledger.publish(request, self._worker, outcome))
             return False
-        if outcome is not None:
+        if isinstance(outcome, Failure):
             return self._after_failure(request, outcome)
         if self._stopping.is_set():
             self.with_database_retries(lambda: self._ledger.release(job_id, self._worker, "queued"))
         return still_holds_job
+
+    def _fit_within_memory(self, request: FitRequest, should_continue: Callable[[JobProgress], bool]) -> Outcome:
+        """What text or a kernel needs is hard to foresee, so a fit that outgrows its memory tries fewer rows."""
+        first = None
+        for overruns in range(_MAX_OVERRUNS + 1):
+            request = request.model_copy(update={"overruns": overruns})
+            outcome = self.fit.run(request, should_continue, partial(self._fan_out, request.job_id))
+            if not (isinstance(outcome, Failure) and outcome.code == Errors.out_of_memory.name):
+                return outcome
+            first = first or outcome
+            if self.fit.used_mb():
+                break  # it was not ended for its size, but said itself that it cannot go on
+        return first
 
     def _after_failure(self, request: FitRequest, failure: Failure) -> bool:
         """Move, release or fail the job, as its failure requires. Returns whether to try again."""
@@ -113,15 +135,20 @@ class Runner:
             job = self._ledger.get(job_id)
             if job.status not in UNFINISHED:
                 self._file_store.discard_uploads(job_id)
+                self._file_store.discard_passes(job_id)
                 code = job.error and job.error.code
                 _log.info("job ended", job=job_id, model=job.model, status=job.status, code=code)
 
     def with_database_retries(self, action: Callable[[], Result]) -> Result:
-        """Call `action` until the database answers, and return its result. Raises Stopped if the worker stops."""
-        while True:
-            try:
-                return action()
-            except Unavailable as error:
-                _log.warning("waiting for the database", cause=error.detail)
-                if self._stopping.wait(_RETRY_SECONDS):
-                    raise Stopped from None
+        return with_database_retries(action, self._stopping)
+
+
+def with_database_retries(action: Callable[[], Result], stopping: threading.Event) -> Result:
+    """Call `action` until the database answers, and return its result. Raises Stopped if the worker stops."""
+    while True:
+        try:
+            return action()
+        except Unavailable as error:
+            _log.warning("waiting for the database", cause=error.detail)
+            if stopping.wait(_RETRY_SECONDS):
+                raise Stopped from None

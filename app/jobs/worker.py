@@ -5,7 +5,8 @@ import signal
 import sys
 import threading
 import time
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any, NoReturn
 
 import structlog
@@ -14,11 +15,13 @@ from dbos import DBOS, DBOSPortableJSONSerializer
 from app import logs
 from app.background import repeat
 from app.errors import Unavailable
+from app.jobs.fan_out import TaskLane, Tasks
 from app.jobs.fit_process import FitProcess
 from app.jobs.heartbeat import Heartbeat
-from app.jobs.lanes import MAIN_LANE, QUICK_LANE
+from app.jobs.lanes import MAIN_LANE, QUICK_LANE, TASK_LANE
 from app.jobs.ledger import Ledger
-from app.jobs.queue import APPLICATION, APPLICATION_VERSION, WORKFLOW, Queue
+from app.jobs.messages import FanOutRequest, FanOutState
+from app.jobs.queue import APPLICATION, APPLICATION_VERSION, TASK_WORKFLOW, WORKFLOW, Queue
 from app.jobs.runner import Runner, Stopped
 from app.jobs.sweep import sweep
 from app.settings import Settings
@@ -27,6 +30,9 @@ from app.storage.file_store import FileStore
 
 _TICK_SECONDS = 0.025
 _POLL_SECONDS = 0.5
+_BETWEEN_PASSES_SECONDS = 10
+_MAX_TASK_RECOVERIES = 10
+_WARM_SECONDS = 45  # after the last job; a fit process holds more memory than the rest of the service
 _WITHOUT_PAYLOADS: dict[str, Any] = {"load_input": False, "load_output": False}
 _log = structlog.get_logger()
 
@@ -44,9 +50,10 @@ class Worker:
         quick = FitProcess(settings, QUICK_LANE)
         main = FitProcess(settings, MAIN_LANE, quick_lane=quick)
         self._lanes = {
-            fit.lane: Runner(self._heartbeat.worker, self._ledger, self._file_store, fit, stopping)
+            fit.lane: Runner(self._heartbeat.worker, self._ledger, self._file_store, fit, stopping, self._fan_out)
             for fit in (main, quick)
         }
+        self._task_lane = TaskLane(self._ledger, settings, stopping)
         self._recovered_at = time.monotonic()
         self._last_arrival = b""
 
@@ -54,7 +61,7 @@ class Worker:
         """Work until `stopping` is set."""
         settings = self._settings
         stopping = self._stopping
-        repeat(self._keep_fits_warm, 1.0, stopping)
+        repeat(self._tend_processes, 1.0, stopping)
         self._launch_dbos()
         repeat(self._take_over, min(2.0, settings.lease_seconds / 5), stopping)
         repeat(self._requeue_stranded, min(5.0, settings.lease_seconds), stopping)
@@ -66,6 +73,8 @@ class Worker:
         for runner in self._lanes.values():
             runner.busy.acquire(timeout=8)
             runner.fit.kill()
+        for process in self._task_lane.processes:
+            process.kill()
         with suppress(Unavailable):
             self._heartbeat.retire(self._heartbeat.worker)
 
@@ -75,7 +84,13 @@ class Worker:
             # DBOS frees a job's concurrency slot a moment after it ends, so keep waking the queue for a while.
             if token != self._last_arrival or time.monotonic() - runner.idle_since < 0.2:
                 DBOS.wake_queue(lane)
+        # After one pass over a table, the next one follows soon, perhaps from another machine.
+        if token != self._last_arrival or time.monotonic() - self._task_lane.idle_since < _BETWEEN_PASSES_SECONDS:
+            DBOS.wake_queue(TASK_LANE)
         self._last_arrival = token
+
+    def _fan_out(self, job_id: str, request: FanOutRequest) -> Callable[[], FanOutState]:
+        return Tasks(self._queue, job_id, request).state
 
     def _sweep(self) -> None:
         sweep(self._database, self._file_store, self._settings)
@@ -100,31 +115,32 @@ class Worker:
         def train(job_id: str) -> None:
             self._work_on(job_id)
 
+        @DBOS.workflow(name=TASK_WORKFLOW, max_recovery_attempts=_MAX_TASK_RECOVERIES)
+        def task(job_id: str, digest: str, number: int) -> dict[str, Any] | None:
+            with _never_failing(job_id):
+                return self._task_lane.run(job_id, digest, number)
+
         DBOS.launch()
+        concurrency = len(self._task_lane.processes)
+        DBOS.register_queue(TASK_LANE, worker_concurrency=concurrency, polling_interval_sec=_POLL_SECONDS)
         for lane in self._lanes:
             DBOS.register_queue(lane, worker_concurrency=1, polling_interval_sec=_POLL_SECONDS)
 
     def _work_on(self, job_id: str) -> None:
-        try:
+        with _never_failing(job_id):
             lane = self._lanes[MAIN_LANE].with_database_retries(
                 lambda: self._ledger.lane_of(DBOS.workflow_id or job_id)
             )
             if lane is not None:
                 self._lanes[lane].run(job_id)
-        except Stopped:
-            threading.Event().wait()  # to return would tell DBOS that the job is done
-        except Exception:
-            # The same goes for raising. Ending the process spends one try, and the job is taken over.
-            _log.exception("worker failed", job=job_id)
-            os._exit(1)
 
     def _take_over(self) -> None:
         """Send a heartbeat, and recover the pending workflows of dead workers."""
-        pending = DBOS.list_workflows(status="PENDING", name=WORKFLOW, **_WITHOUT_PAYLOADS)
+        pending = DBOS.list_workflows(status="PENDING", name=[WORKFLOW, TASK_WORKFLOW], **_WITHOUT_PAYLOADS)
         alive = self._heartbeat.beat()
         runners = self._lanes.values()
-        idle_since = max(self._recovered_at, *(runner.idle_since for runner in runners))
-        is_idle = not any(runner.busy.locked() for runner in runners)
+        idle_since = max(self._recovered_at, self._task_lane.idle_since, *(runner.idle_since for runner in runners))
+        is_idle = not (self._task_lane.is_busy or any(runner.busy.locked() for runner in runners))
         if is_idle and time.monotonic() - idle_since > self._settings.lease_seconds:
             alive.discard(self._heartbeat.worker)  # an outage can strike between dequeuing a job and starting it
         if dead := {workflow.executor_id for workflow in pending if workflow.executor_id} - alive:
@@ -141,13 +157,28 @@ class Worker:
             for workflow in unfinished.keys() - {entry.workflow_id for entry in live}:
                 self._ledger.requeue(unfinished[workflow], workflow)
 
-    def _keep_fits_warm(self) -> None:
-        for runner in self._lanes.values():
-            if not runner.fit.evicted.is_set() and runner.busy.acquire(blocking=False):
-                try:
-                    runner.fit.ensure_started()
-                finally:
-                    runner.busy.release()
+    def _tend_processes(self) -> None:
+        runners = self._lanes.values()
+        now = time.monotonic()
+        is_in_use = any(runner.busy.locked() or now - runner.idle_since < _WARM_SECONDS for runner in runners)
+        for runner in runners:
+            # One that is still compiling goes on, or it might never finish.
+            runner.fit.tend(is_in_use or runner.fit.is_warming_up)
+        for process in self._task_lane.processes:
+            if now - process.idle_since > 2 * _BETWEEN_PASSES_SECONDS:
+                process.tend(is_wanted=False)
+
+
+@contextmanager
+def _never_failing(job_id: str) -> Iterator[None]:
+    try:
+        yield
+    except Stopped:
+        threading.Event().wait()  # to return would tell DBOS that the work is done
+    except Exception:
+        # The same goes for raising. Ending the process spends one try, and the work is taken over.
+        _log.exception("worker failed", job=job_id)
+        os._exit(1)
 
 
 def work(settings: Settings, supervised: bool = False) -> NoReturn:

@@ -54,6 +54,7 @@ class Certificate(BaseModel):
     support_vectors: int
     margin: float | None = Field(description="2 / |W| after scaling; the narrowest of the class pairs.")
     seconds: float
+    passes: int | None = omitted_if_none()  # over a table that is too large for memory, with its survey and its score
 
 
 class BlendPart(BaseModel):

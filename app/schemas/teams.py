@@ -17,6 +17,7 @@ class Key(BaseModel):
     name: str
     role: Role
     models: list[str]
+    paths: list[str]
     created_at: datetime
 
 

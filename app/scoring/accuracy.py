@@ -11,6 +11,7 @@ from app.arrays import Ints, rows_with_nan
 from app.cells.batch import Batch
 from app.cells.custom_gaps import CustomGaps
 from app.cells.name_hints import label_rank
+from app.cells.numbers import LARGEST
 from app.codes.errors import Errors
 from app.codes.warnings import Warnings
 from app.columns.encoder import Failures, Rows
@@ -100,11 +101,7 @@ class LabelledRows:
 
     def read(self, batch: Batch) -> Usable:
         binding = self._binding
-        y = no_targets(len(batch))
-        if binding.target is not None:
-            style = batch.style.of_column(binding.target)
-            cells = self._missing.blank(batch.cells(binding.target), style.decimal)
-            y = self._target.read(cells, style, self.unknown_labels)
+        y = no_targets(len(batch)) if binding.target is None else self._targets(batch, binding.target)
         rows = binding.read(batch)
         is_usable = ~rows_with_nan(y)
         if not is_usable.all():
@@ -120,6 +117,21 @@ class LabelledRows:
         return Usable(
             rows if is_usable.all() else rows.take(usable), y[usable], usable, failures, self._by(batch, usable)
         )
+
+    def _targets(self, batch: Batch, place: int) -> Targets:
+        style = batch.style.of_column(place)
+
+        def from_cells(rows: Ints | None) -> Targets:
+            return self._target.read(
+                self._missing.blank(batch.cells(place, rows), style.decimal), style, self.unknown_labels
+            )
+
+        if self._target.column_type != "number" or self._missing.numbers:
+            return from_cells(None)
+        y = batch.numbers([place])[:, 0]
+        if len(unread := np.flatnonzero(~(np.abs(y) <= LARGEST))):
+            y[unread] = from_cells(unread)
+        return y
 
     def _by(self, batch: Batch, rows: Ints) -> NDArray[Any]:
         found = np.empty((len(rows), len(self._binding.by)), dtype=object)

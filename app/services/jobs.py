@@ -15,10 +15,12 @@ from app.jobs.ledger import Ledger
 from app.options import DEFAULT_MODEL, TrainOptions
 from app.schemas import UNFINISHED, Job
 from app.services.models import ModelService
+from app.settings import Settings
 from app.storage.database import Database
 from app.storage.file_store import FileStore, upload_keys
 from app.storage.model_file import sha256_of
 from app.storage.purge import Purger
+from app.storage.source import Source
 
 _PURGE_SECONDS = 2.0  # how long a delete waits for its space to be freed; the background purge does the rest
 _FIRST_POLL_SECONDS = 0.01
@@ -27,9 +29,16 @@ _MAX_POLL_SECONDS = 0.2
 
 class JobService:
     def __init__(
-        self, ledger: Ledger, database: Database, file_store: FileStore, models: ModelService, purger: Purger
+        self,
+        ledger: Ledger,
+        database: Database,
+        file_store: FileStore,
+        models: ModelService,
+        purger: Purger,
+        settings: Settings,
     ) -> None:
         self._purger = purger
+        self._settings = settings
         self.ledger = ledger
         self._database = database
         self._file_store = file_store
@@ -58,7 +67,12 @@ class JobService:
             request.update(sha256_of(test_file).encode() if test_file else b"")
             digest = request.hexdigest()
         size = 0
-        for key, upload in zip(upload_keys(job_id), filter(None, [file, test_file]), strict=False):
+        if options.path:
+            size = sum(part.size for part in Source(self._settings).find(options.path)[0])
+            file_name = options.path[:255]
+        for key, upload in zip(upload_keys(job_id), [None if options.path else file, test_file], strict=True):
+            if upload is None:
+                continue
             size += upload.seek(0, os.SEEK_END)
             upload.seek(0)
             self._file_store.put(key, upload)

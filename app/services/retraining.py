@@ -13,7 +13,7 @@ from app.services.models import ModelService
 from app.settings import TableLimits
 from app.storage.registry import version_ref
 
-_NOT_INHERITED = {"model", "like", "unset", "note", "test_file"}
+_NOT_INHERITED = {"model", "like", "unset", "note", "test_file", "path"}
 _INFERRED = {"delimiter", "decimal", "header", "encoding", "solver", "tolerance", "gamma"}
 
 
@@ -35,7 +35,8 @@ def with_inherited(
             k: v for k, v in asked.items() if k in TrainOptions.model_fields and _differs_from_default(k, v)
         }
     replaced = _NOT_INHERITED | set(split_list(options.unset)) | (set(THRESHOLD_GOALS) if options.goals else set())
-    replaced |= files.unsuitable_read_options(served.model, file, options, limits)
+    if not options.path:
+        replaced |= files.unsuitable_read_options(served.model, file, options, limits)
     if options.features:
         replaced.add("ignore")
     kept = {name: value for name, value in earlier.items() if name not in replaced}

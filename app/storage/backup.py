@@ -9,7 +9,7 @@ from pathlib import Path
 from app.codes.errors import LocalErrors
 from app.settings import Settings
 from app.storage.database import FILE_NAME, Database
-from app.storage.file_store import FileStore, upload_keys
+from app.storage.file_store import PASSES, FileStore, upload_keys
 from app.storage.schema import NO_FILE
 
 _TRIES = 3
@@ -30,7 +30,7 @@ def back_up(settings: Settings, folder: Path) -> int:
     copied = set[str]()
     # A job that ends, or a version that is deleted, can remove a file that the snapshot needs. Hence the retries.
     for _ in range(_TRIES):
-        keys = source.written_before(datetime.max.replace(tzinfo=UTC))
+        keys = [key for key in source.written_before(datetime.max.replace(tzinfo=UTC)) if not key.startswith(PASSES)]
         copied |= _copy(source, copy, set(keys) - copied)
         needed = _snapshot(database, partial)
         copied |= _copy(source, copy, needed - copied)
@@ -51,7 +51,8 @@ def _snapshot(database: Database, path: Path) -> set[str]:
         keys = {key for (key,) in snapshot.execute("SELECT key FROM versions")} - {NO_FILE}
         for job, options in snapshot.execute("SELECT id, options FROM jobs WHERE finished_at IS NULL"):
             table, test_file = upload_keys(job)
-            keys.add(table)
+            if "path" not in json.loads(options):
+                keys.add(table)
             if "test_file" in json.loads(options):
                 keys.add(test_file)
         return keys

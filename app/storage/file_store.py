@@ -16,13 +16,18 @@ from obstore.store import LocalStore, from_url
 from app.codes.errors import Errors
 from app.errors import Unavailable
 from app.settings import Settings
+from app.storage.ranges import ranged_file
 
 if TYPE_CHECKING:
-    from obstore.store import RetryConfig
+    from obstore.store import ObjectStore, RetryConfig
 
 UPLOADS = "uploads"
 MODELS = "models"
-_KEY = re.compile(rf"{UPLOADS}/([0-9a-f]{{32}})(?:-test)?|{MODELS}/([0-9a-f]{{32}})-[0-9a-f]{{16}}\.npz")
+PASSES = "passes"  # what the passes over a large table ask and find, until its job ends
+_ID = "([0-9a-f]{32})"
+_KEY = re.compile(
+    rf"{UPLOADS}/{_ID}(?:-test)?|{MODELS}/{_ID}-[0-9a-f]{{16}}\.npz|{PASSES}/{_ID}/[0-9a-f]{{16}}(?:-\d+)?"
+)
 # By default a whole request gets 30 s, however large the file. Only a stalled one should time out.
 _TIMEOUTS = {"AWS_TIMEOUT": "1d", "AWS_READ_TIMEOUT": "30s"}
 _log = structlog.get_logger()
@@ -38,10 +43,15 @@ def model_key(job_id: str, sha256: str) -> str:
     return f"{MODELS}/{job_id}-{sha256[:16]}.npz"
 
 
+def pass_key(job_id: str, digest: str, task: int | None = None) -> str:
+    """The key of a pass's request, or of what one of its tasks found."""
+    return f"{PASSES}/{job_id}/{digest}{'' if task is None else f'-{task}'}"
+
+
 def job_of(key: str) -> str | None:
     """The job id in a key, or None if the service makes no such key. A killed local write leaves `key#1`."""
     match = _KEY.fullmatch(re.sub(r"#\d+$", "", key))
-    return (match[1] or match[2]) if match else None
+    return (match[1] or match[2] or match[3]) if match else None
 
 
 @contextmanager
@@ -60,19 +70,20 @@ def _reporting_outages() -> Iterator[None]:
         raise Errors.storage_unavailable("The file store is full or cannot be reached. Try again later.") from error
 
 
+def bucket_at(url: str) -> "ObjectStore":
+    # The default is to retry for minutes, and a caller is waiting.
+    retries: RetryConfig = {"max_retries": 3, "retry_timeout": timedelta(seconds=10)}
+    # Through the environment, because client_options would replace what the operator set there.
+    os.environ.update(_TIMEOUTS | os.environ)
+    return from_url(url, retry_config=retries)
+
+
 class FileStore:
     """A missing key raises FileNotFoundError; any other failure, Unavailable."""
 
     def __init__(self, settings: Settings) -> None:
         url = settings.storage_url or settings.data_dir.absolute().as_uri()
-        if url.startswith("file:"):
-            self._store = from_url(url, mkdir=True)
-        else:
-            # The default is to retry for minutes, and a caller is waiting.
-            retries: RetryConfig = {"max_retries": 3, "retry_timeout": timedelta(seconds=10)}
-            # Through the environment, because client_options would replace what the operator set there.
-            os.environ.update(_TIMEOUTS | os.environ)
-            self._store = from_url(url, retry_config=retries)
+        self._store = from_url(url, mkdir=True) if url.startswith("file:") else bucket_at(url)
         self._folder: Path | None = self._store.prefix if isinstance(self._store, LocalStore) else None
 
     def put(self, key: str, content: IO[bytes] | bytes) -> None:
@@ -95,6 +106,34 @@ class FileStore:
             file = (self._folder / key).open("rb") if self._folder else self._download(key)
         with file:
             yield file
+
+    @contextmanager
+    def open_in_place(self, key: str) -> Iterator[IO[bytes]]:
+        """As `open`, for a reader that needs only some of it."""
+        if self._folder:
+            with self.open(key) as file:
+                yield file
+            return
+
+        def fetch(start: int, end: int) -> object:
+            with _reporting_outages():
+                return self._store.get_range(key, start=start, end=end)
+
+        with _reporting_outages():
+            size = self._store.head(key)["size"]
+        yield ranged_file(size, fetch)
+
+    def passes_of(self, job_id: str) -> set[str]:
+        with _reporting_outages():
+            return {item["path"] for page in self._store.list(f"{PASSES}/{job_id}") for item in page}
+
+    def discard_passes(self, job_id: str) -> None:
+        with suppress(Unavailable):
+            for key in filter(job_of, self.passes_of(job_id)):
+                self.discard(key)
+        if self._folder:
+            with suppress(OSError):
+                (self._folder / PASSES / job_id).rmdir()
 
     def _download(self, key: str) -> IO[bytes]:
         file = tempfile.TemporaryFile()  # noqa: SIM115 - the caller closes it
@@ -123,14 +162,14 @@ class FileStore:
     def written_before(self, moment: datetime) -> list[str]:
         """The keys older than `moment` that match the service's pattern. They may still be another service's."""
         with _reporting_outages():
-            found = [item for folder in (UPLOADS, MODELS) for page in self._store.list(folder) for item in page]
+            found = [item for folder in (UPLOADS, MODELS, PASSES) for page in self._store.list(folder) for item in page]
         return [item["path"] for item in found if item["last_modified"] < moment and job_of(item["path"])]
 
     def partial_writes(self, before: datetime) -> dict[str, Path]:
         """The temporary files that killed local writes left, by key. obstore does not list them."""
         found = {}
-        for path in self._folder.glob("*/*#*") if self._folder else ():
+        for path in (*self._folder.glob("*/*#*"), *self._folder.glob(f"{PASSES}/*/*#*")) if self._folder else ():
             with suppress(FileNotFoundError):
                 if datetime.fromtimestamp(path.stat().st_mtime, UTC) < before:
-                    found[f"{path.parent.name}/{path.name}"] = path
+                    found[path.relative_to(self._folder or "").as_posix()] = path
         return found

@@ -39,19 +39,28 @@ class Keys:
             with self._database.connect() as connection:
                 rows = connection.execute(sa.select(keys)).all()
             self.callers = {
-                bytes.fromhex(row.sha256): Caller(row.name, row.role, tuple(row.models), is_stored=True) for row in rows
+                bytes.fromhex(row.sha256): Caller(
+                    row.name,
+                    row.role,
+                    tuple(row.models),
+                    None if row.role == "admin" else tuple(row.paths),
+                    is_stored=True,
+                )
+                for row in rows
             }
             self._revision = revision
 
-    def create(self, name: str, role: Role, models: list[str], author: Author) -> NewKey:
+    def create(self, name: str, role: Role, models: list[str], paths: list[str], author: Author) -> NewKey:
         secret = PREFIX + secrets.token_urlsafe(32)
-        key = Key(name=name, role=role, models=models, created_at=datetime.now(UTC))
+        key = Key(name=name, role=role, models=models, paths=paths, created_at=datetime.now(UTC))
         with self._database.write() as connection:
             if count_rows(connection, sa.select(keys).where(sa.func.lower(keys.c.name) == name.lower())):
                 raise Errors.key_exists(f"There is a key {name!r} already. Revoke it, or choose another name.")
             connection.execute(sa.insert(keys).values(**dict(key), sha256=digest_of(secret.encode()).hex()))
             increment_counter(connection, "revision")
-            history.record(connection, author, "create_key", f"Made the {role} key {name!r}, for {quoted(models, 99)}.")
+            reach = f" and the paths {quoted(paths, 99)}" * bool(paths)
+            detail = f"Made the {role} key {name!r}, for {quoted(models, 99)}{reach}."
+            history.record(connection, author, "create_key", detail)
         self.refresh()
         return NewKey(**dict(key), key=secret)
 

@@ -88,6 +88,7 @@ keys = sa.Table(
     sa.Column("sha256", sa.String(64), nullable=False),
     sa.Column("role", sa.String(16), nullable=False),
     sa.Column("models", sa.JSON, nullable=False),
+    sa.Column("paths", sa.JSON, nullable=False),
     sa.Column("created_at", UtcDateTime, nullable=False),
 )
 

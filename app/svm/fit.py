@@ -50,6 +50,7 @@ class Fit:
     seconds: float
     solutions: list[Solution]  # from which a later fit of the same rows can start
     lifted: "Fit | None" = None  # the same fit before `SolverConfig.lift` was undone
+    support_count: int | None = None  # for a streamed fit, whose `support` is that of its sample
 
 
 def fit_machine(

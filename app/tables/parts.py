@@ -1,14 +1,11 @@
 """Several files as one table, such as monthly exports. Each is read in its own way, and columns are matched by name."""
 
-import shutil
-import tempfile
-import zipfile
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from itertools import chain
-from typing import IO, Any
+from typing import Any
 
 import pyarrow as pa
 
@@ -20,11 +17,12 @@ from app.options import ReadOptions
 from app.schemas import Notice
 from app.tables.batches import ArrowBatch, FileBatch, ValueBatch, no_rows
 from app.tables.header import check_width
+from app.tables.part_files import PartFile
 from app.tables.part_styles import Writing, as_typed, common_style, common_type, with_other_mark, writing_of
-from app.tables.source import Source, reporting_archive_errors, table_members
+from app.tables.source import Source
 from app.tables.table import SAMPLE_ROWS, Hints, Table
 
-_LINES_IN_A_PART = 2**40  # a batch's `lines` hold the part's number times this, plus the line in that part
+LINES_IN_A_PART = 2**40  # a batch's `lines` hold the part's number times this, plus the line in that part
 _MAX_NOTICES = 20
 
 
@@ -32,7 +30,7 @@ _MAX_NOTICES = 20
 class _Part:
     """What is kept of a part while it is closed."""
 
-    member: zipfile.ZipInfo
+    member: PartFile
     format: str
     unit: str
     places: dict[int, int]  # for each of the table's columns that it has, its own
@@ -40,27 +38,33 @@ class _Part:
     types: dict[int, Any] | None  # likewise, if its batches are Arrow's
 
 
+def is_like_header(header: list[str] | None, cells: list[str]) -> bool:
+    """Whether a later part's first row names the same columns as the first part's header."""
+    return (
+        bool(header) and sum(match_names([cell], header or []) != [None] for cell in cells[:20]) > len(cells[:20]) / 2
+    )
+
+
 class Parts(Table):
     may_have_non_data_rows = False  # each part marks its own
 
     def __init__(
         self,
-        archive: zipfile.ZipFile,
-        open_part: Callable[[IO[bytes], Hints], Table],
+        members: list[PartFile],
+        open_part: Callable[[PartFile, Hints], AbstractContextManager[Table]],
         options: ReadOptions,
         hints: Hints,
     ) -> None:
-        self._archive = archive
         self._open_part = open_part
         self._parts: list[_Part] = []
         self._parts_read = 0
         self._part_notices: dict[str, tuple[Notice, list[str]]] = {}  # by message, with the parts that it is about
-        self._open_questions: list[tuple[Notice, zipfile.ZipInfo]] = []  # decimal marks that other parts may settle
+        self._open_questions: list[tuple[Notice, PartFile]] = []  # decimal marks that other parts may settle
         self._first: Table | None = None
         self.hints = hints
         self.names = []
         self.sample = []
-        for member in table_members(archive):
+        for member in members:
             self._survey(member)
         if self._first is None:
             raise no_rows()
@@ -92,7 +96,7 @@ class Parts(Table):
         for place in range(len(self.names)):
             self._compare_parts(place)
 
-    def _survey(self, member: zipfile.ZipInfo) -> None:
+    def _survey(self, member: PartFile) -> None:
         """Open a part, to learn its columns and how it writes them."""
         try:
             with self._opened(member) as table:
@@ -137,8 +141,8 @@ class Parts(Table):
 
     def _compare_parts(self, place: int) -> None:
         name = self.names[place]
-        lacking = [part.member.filename for part in self._parts if place not in part.places]
-        writings = {part.member.filename: part.writings[place] for part in self._parts if place in part.places}
+        lacking = [part.member.name for part in self._parts if place not in part.places]
+        writings = {part.member.name: part.writings[place] for part in self._parts if place in part.places}
         faults = [f"{quoted([part])}: {writing.fault}" for part, writing in writings.items() if writing.fault]
         orders = {writing.date_order: part for part, writing in writings.items() if writing.date_order}
         if lacking:
@@ -155,22 +159,12 @@ class Parts(Table):
             message = f"{name!r} holds {odd} in {quoted(parts)}, but {usual} in other parts."
             self.add_notice(Warnings.parts_differ(message, columns=[name]))
 
-    @contextmanager
-    def _opened(self, member: zipfile.ZipInfo) -> Iterator[Table]:
+    def _opened(self, member: PartFile) -> AbstractContextManager[Table]:
         """One part is open at a time, so that many need no more memory than the largest."""
-        try:
-            with tempfile.TemporaryFile() as file:
-                with reporting_archive_errors(), self._archive.open(member) as packed:
-                    shutil.copyfileobj(packed, file)
-                yield self._open_part(file, replace(self.hints, judge=self._is_header))
-        except ServiceError as error:
-            error.detail = f"{quoted([member.filename])}: {error.detail}"
-            error.args = (error.detail,)
-            raise
+        return self._open_part(member, replace(self.hints, judge=self._is_header))
 
     def _is_header(self, cells: list[str]) -> bool | None:
-        header = self._first and self._first.header
-        if header and sum(match_names([cell], header) != [None] for cell in cells[:20]) > len(cells[:20]) / 2:
+        if self._first and is_like_header(self._first.header, cells):
             return True
         return self.hints.judge(cells) if self.hints.judge else None
 
@@ -180,7 +174,7 @@ class Parts(Table):
             self._parts_read = number
             with self._opened(part.member) as table:
                 for batch in table.batches():
-                    yield self._aligned(batch, part, number * _LINES_IN_A_PART)
+                    yield self._aligned(batch, part, number * LINES_IN_A_PART)
             size += table.source.unpacked_size
             self.source.check_size(size)
 
@@ -207,20 +201,21 @@ class Parts(Table):
         return aligned
 
     def line_name(self, line: int) -> str:
-        number, line = divmod(line, _LINES_IN_A_PART)
-        return f"{self._parts[number].unit} {line} of {quoted([self._parts[number].member.filename])}"
+        number, line = divmod(line, LINES_IN_A_PART)
+        part = self._parts[number]
+        return f"{part.unit} {line}{f' of {quoted([part.member.name])}' * bool(part.member.name)}"
 
     @property
     def share_read(self) -> float:
         return self._parts_read / len(self._parts)
 
-    def _note(self, notice: Notice, member: zipfile.ZipInfo) -> None:
-        self._part_notices.setdefault(notice.message, (notice, []))[1].append(member.filename)
+    def _note(self, notice: Notice, member: PartFile) -> None:
+        self._part_notices.setdefault(notice.message, (notice, []))[1].append(member.name)
 
     @property
     def notices(self) -> list[Notice]:
         of_parts = [
-            notice.model_copy(update={"message": f"{quoted(parts, 3)}: {notice.message}"})
+            notice.model_copy(update={"message": f"{quoted(parts, 3)}: {notice.message}"}) if any(parts) else notice
             for notice, parts in self._part_notices.values()
         ]
         own = [notice for notice in super().notices if notice.code != Warnings.encoding_guessed.name]

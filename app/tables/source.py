@@ -168,7 +168,7 @@ class Source:
 
 def check_unpacked_size(size: float, limits: TableLimits) -> None:
     if size > (most := limits.max_upload_mb) * MB:
-        raise Errors.upload_too_large(f"The file unpacks to more than {most:g} MB (SVM_MAX_UPLOAD_MB).")
+        raise Errors.upload_too_large(f"The file unpacks to more than {most:.10g} MB ({limits.size_setting}).")
 
 
 def count_byte(byte: bytes, data: bytes) -> int:

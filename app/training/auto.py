@@ -68,10 +68,20 @@ def _is_mainly_text(data: Dataset) -> bool:
     return all(are_texts) or (any(are_texts) and len(data.task.labels) > _MAX_CLASSES_WITH_TEXT)
 
 
+def _usual_budget(data: Dataset) -> float:
+    return float(np.clip(data.loaded.rows // _ROWS_PER_SECOND, _LEAST_BUDGET, _MOST_BUDGET))
+
+
+def with_budget(options: TrainOptions, data: Dataset) -> TrainOptions:
+    """With the budget of auto=true, unless they have one. `given` stays as it was."""
+    fields: dict[str, Any] = dict(options) | {"budget": options.budget or _usual_budget(data)}
+    return TrainOptions.model_construct(options.model_fields_set, **fields)
+
+
 def with_defaults(options: TrainOptions, data: Dataset) -> TrainOptions:
     """The options, with those of auto=true in place of the usual defaults. `given` stays as it was."""
     chosen: dict[str, Any] = {
-        "budget": float(np.clip(data.loaded.rows // _ROWS_PER_SECOND, _LEAST_BUDGET, _MOST_BUDGET)),
+        "budget": _usual_budget(data),
         "refit": True,
     }
     if not TASKS[data.task.name].detects_novelty:

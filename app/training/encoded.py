@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from app.arrays import Hashes, Ints, stacked
+from app.columns.encoder import Encoder
 from app.columns.input_warnings import InputWarnings
 from app.columns.text import Text
 from app.dataset.encoding import encode, fit_encoder, read_rows
@@ -24,8 +25,11 @@ class Encoded(NamedTuple):
     input_warnings: InputWarnings
 
 
-def encode_rows(source: Source, chosen: RowSelection, rows: Ints) -> Encoded:
-    encoder = fit_encoder(source.data, rows, chosen.weights_of(rows), source.options, source.limits)
+def encoder_of(source: Source, chosen: RowSelection, rows: Ints) -> Encoder:
+    return fit_encoder(source.data, rows, chosen.weights_of(rows), source.options, source.limits)
+
+
+def encode_rows(source: Source, chosen: RowSelection, rows: Ints, encoder: Encoder) -> Encoded:
     input_warnings = InputWarnings(encoder)
     X, fingerprints = encode(source.data, encoder, rows, source.limits, input_warnings)
     sample = Sample.of(X, encoder, source.data, chosen, rows)
@@ -36,7 +40,7 @@ def encode_for_refit(source: Source, chosen: RowSelection, first: Encoded) -> En
     """A long table of text keeps its encoder: a new one would take as long as the fit, and add few words."""
     known = first.sample
     if len(known.rows) < _ROWS_FOR_VOCABULARY or set(source.data.features.values()) != {Text}:
-        return encode_rows(source, chosen, chosen.usable)
+        return encode_rows(source, chosen, chosen.usable, encoder_of(source, chosen, chosen.usable))
     further = chosen.usable[~np.isin(chosen.usable, known.rows)]
     X, fingerprints = encode(source.data, known.encoder, further, source.limits, first.input_warnings)
     sample = Sample.of(stacked([known.X, X]), known.encoder, source.data, chosen, np.append(known.rows, further))

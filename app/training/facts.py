@@ -21,7 +21,7 @@ def certificate_of(fit: Fit) -> Certificate:
         gap=fit.gap,
         converged=fit.converged,
         iterations=fit.iterations,
-        support_vectors=len(fit.support),
+        support_vectors=len(fit.support) if fit.support_count is None else fit.support_count,
         margin=fit.margin if math.isfinite(fit.margin) else None,
         seconds=fit.seconds,
     )

@@ -24,6 +24,7 @@ from app.tasks.target import Targets
 from app.tasks.task import Task
 from app.training.budget import largest_affordable
 from app.training.committee import fit_committee
+from app.training.memory import room_for_rows
 from app.training.sample import Sample
 from app.training.shared_words import shared_words
 
@@ -54,7 +55,8 @@ class Fitter:
         tolerance = tolerance or options.tolerance or KERNELS[candidate.kernel].tolerance
         solver = options.solver if candidate.kernel == "linear" else "auto"
         lift = shared_words(sample) if candidate.kernel == "linear" else None
-        return SolverConfig(kernel, tolerance, solver, warp, self.threads, self._limits.kernel_cache_mb, lift)
+        cache_mb = min(self._limits.kernel_cache_mb, max(16, int(room_for_rows(self._limits) / 2 / MB)))
+        return SolverConfig(kernel, tolerance, solver, warp, self.threads, cache_mb, lift)
 
     def _kernel(self, candidate: Candidate, sample: Sample, progress: Progress) -> tuple[Kernel, Warp | None]:
         options = self._options

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import IO
 
-from app.arrays import Ints
+from app.arrays import Floats, Ints
 from app.cells.batch import Batch, text_of
 from app.cells.levels import level_key
 from app.codes.warnings import Warnings
@@ -74,8 +74,13 @@ class HeldOut:
                     Warnings.possible_group_leak(message, columns=[group.name], options=["test_file"])
                 )
 
-    def scored(self, input_warnings: InputWarnings, column_leaks: list[Notice]) -> Model:
-        """The model with its held-out report attached, and with that report's warnings added to its facts."""
+    def scored(
+        self, input_warnings: InputWarnings, column_leaks: list[Notice], whole: tuple[Floats, int] | None
+    ) -> Model:
+        """The model with its held-out report attached, and with that report's warnings added to its facts.
+
+        If these rows are a sample of a large table's held-out rows, `whole` has the totals and the number of them all.
+        """
         model = self.binding.model
         reporter = reporter_of(model.task)
         if self.batch is None:
@@ -89,6 +94,8 @@ class HeldOut:
             for results in usable.results(model, with_confidence=True):
                 tally.add(results)
             groups = None if self.groups is None or len(tally.sample["truth"]) < len(y) else self.groups[places]
+            if whole:
+                tally.totals, tally.rows = whole
             held_out_report = reporter.report(tally, labelled.unknown_labels, groups)
         except BadData as error:
             raise (_in_test_file(error) if self._has_test_file else error) from None
@@ -105,7 +112,7 @@ class HeldOut:
             input_warnings.add_gaps(rows)
             if "group" not in self._data.auxiliary_columns:
                 held_out_report.warnings += leaks.group_leak_notices(self._data, self._rows.train, self._rows.test)
-        model.facts.rows.test = len(y)
+        model.facts.rows.test = tally.rows
         model.facts.warnings += held_out_report.warnings
         threshold_scores = None if labelled.unknown_labels else scores_to_keep(model.task, tally.sample, groups)
         return replace(model, held_out=held_out_report, held_out_scores=threshold_scores)

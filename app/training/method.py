@@ -28,6 +28,11 @@ class Fitted:
     task: Task  # calibrated, if that was asked for
     unseen: Unseen | None  # and what by
     has_no_time_to_score_all: bool = False
+    streamed_rows: int | None = None  # if the machine was solved on a whole large table, of which `sample` is a part
+
+    @property
+    def rows(self) -> int:
+        return self.streamed_rows or len(self.sample.y)
 
 
 @dataclass
@@ -39,6 +44,7 @@ class Method(ABC):
     stages: Stages
     refit_rows: int  # 0 if no refit will follow
     test_rows: int
+    scale: float = 1.0  # how many of a streamed table's rows each of the sample's stands for
     # What it has to say of its choice.
     trials: list[Trial] = field(default_factory=list)
     notices: list[Notice] = field(default_factory=list)

@@ -32,6 +32,10 @@ class OneMachine(Method):
 
     def fit(self, task: Task, sample: Sample) -> Fitted:
         candidate = self._choose(task, sample)
+        if self.scale > 1:
+            # With a larger C, the sample's scores are on the scale of the whole table's, and so can calibrate them.
+            fitted = self._final(replace(candidate, C=self.scale * candidate.C), sample, self.stages.begin, 0.3)
+            return replace(fitted, candidate=candidate, has_no_time_to_score_all=False)
         return self._final(candidate, sample, self.stages.begin, _SHARE_BEFORE_REFIT if self.refit_rows else 1.0)
 
     def refit(self, first: Fitted, sample: Sample) -> Fitted:

@@ -1,11 +1,8 @@
 """The whole of training: read, split, encode, tune, solve, calibrate, score and refit."""
 
-import hashlib
 import time
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import IO
 
 import numpy as np
 
@@ -14,9 +11,7 @@ from app.codes.errors import Errors
 from app.codes.unused_options import unused_notice
 from app.codes.warnings import Warnings
 from app.columns.text import Text
-from app.dataset.absent_columns import without_absent
 from app.dataset.column_leaks import column_leak_notices
-from app.dataset.dataset import load_dataset
 from app.dataset.encoding import read_rows
 from app.dataset.selection import select_rows
 from app.errors import counted
@@ -26,9 +21,7 @@ from app.model.model import Model
 from app.model.threshold import never_sure_notices, with_held_out_confidences, with_held_out_segments
 from app.options import TrainOptions
 from app.schemas import Comparison, CrossValidation, Facts, Notice, RowCounts, ScoredFit
-from app.scoring.breakdown import segment_places
 from app.settings import TableLimits
-from app.tables.formats import open_table
 from app.tasks.answerer import Extras
 from app.tasks.classification.threshold import check_not_flat
 from app.tasks.metrics import Results, joined
@@ -38,15 +31,18 @@ from app.training.blend.method import BlendMethod
 from app.training.budget import Budget, OutOfTimeError, stopping_after
 from app.training.comparison import ActiveVersion, compare, with_reasons
 from app.training.cross_validation import CrossValidator
-from app.training.encoded import Encoded, encode_for_refit, encode_rows
+from app.training.encoded import Encoded, encode_for_refit, encode_rows, encoder_of
 from app.training.facts import certificate_of, convergence_notices, parts_of, resolved_options, sampling_cuts
 from app.training.flatness import flat_fit_notices, unsaid_class_notices
 from app.training.held_out import HeldOut
+from app.training.large_table import LargeTable
 from app.training.method import ENOUGH_ROWS, Fitted
 from app.training.one_machine import OneMachine
+from app.training.reading import Reader, Upload
 from app.training.review import find_suspects
 from app.training.sample import Sample
 from app.training.stages import StageListener, Stages
+from app.training.streamed import StreamedFit, why_not_streamed
 from app.training.table_checks import signs_of_a_broken_table
 from app.training.unused_options import unused_option_notices
 
@@ -64,93 +60,115 @@ class Trained:
 
 
 def train(
-    file: IO[bytes],
+    upload: Upload,
     options: TrainOptions,
     limits: TableLimits,
     report: StageListener = lambda stage, fraction: None,
     active: ActiveVersion | None = None,
-    test_file: IO[bytes] | None = None,
-    may_lack: Sequence[str] = (),
 ) -> Trained:
-    return _Training(file, test_file, options, limits, report, may_lack).run(active)
+    return _Training(upload, options, limits, report).run(active)
 
 
 class _Training:
-    def __init__(
-        self,
-        file: IO[bytes],
-        test_file: IO[bytes] | None,
-        options: TrainOptions,
-        limits: TableLimits,
-        report: StageListener,
-        may_lack: Sequence[str],
-    ) -> None:
+    def __init__(self, upload: Upload, options: TrainOptions, limits: TableLimits, report: StageListener) -> None:
         started = time.monotonic()
         check_task_options(options.task, options)
         self.limits = limits
-        self.test_file = test_file
+        self.test_file = test_file = upload.test_file
         self.stages = Stages(report, _stage_weights(options))
-        progress = self.stages.begin("reading")
-        table = open_table(file, options, limits)
         self.given = options.given
-        options = without_absent(options, may_lack, table)
-        if test_file is None:
-            segment_places(table, options.by)  # a mistake in it is told before the fit, not after
-        self.data = load_dataset(table, options, limits, progress)
+        self.read = Reader(upload, options, limits).read(self.stages.begin("reading"))
+        self.data = self.read.data
+        self.asked = self.options = options = self.read.options
         check_task_options(self.data.task.name, options)
         if options.embed and Text not in self.data.features.values():
             raise Errors.invalid_option(
                 "embed=true needs a text column. Name one in `text`.", options={"text": None, "embed": "true"}
             )
-        file.seek(0)
-        self.sha256 = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
         self.rows = select_rows(self.data, options, test_file is not None)
-        self.asked = options
-        self.options = options
         if options.auto:
             self.options = auto.with_defaults(options, self.data)
             self.data = auto.with_codes_as_categories(self.data, self.rows)
-        self.budget = Budget(self.options.budget and min(self.options.budget, 0.8 * options.time_limit), started)
         self.notices = self.data.notices + self.rows.notices
-        will_refit = self.options.refit and len(self.rows.usable) > len(self.rows.train)
-        method = BlendMethod if auto.wants_blend(options, self.data) else OneMachine
+        self.table_rows = self.data.loaded.rows
+        self.streamed: LargeTable | None = None
+        if large := self.read.large:
+            started = time.monotonic()  # or one pass over a long table could use up any budget
+            self._plan_for(large)
+        options = self.options
+        self.budget = Budget(options.budget and min(options.budget, 0.8 * options.time_limit), started)
+        self.will_refit = options.refit and len(self.rows.usable) > len(self.rows.train)
+        method = BlendMethod if auto.wants_blend(self.asked, self.data) else OneMachine
         self.method = method(
-            self.data, self.options, limits, self.budget, self.stages,
-            refit_rows=len(self.rows.usable) * will_refit,
+            self.data, options, limits, self.budget, self.stages,
+            refit_rows=len(self.rows.usable) * (self.will_refit and not self.streamed),
             test_rows=ENOUGH_ROWS if test_file else len(self.rows.test),
+            scale=self.table_rows / self.data.loaded.rows if self.streamed else 1.0,
         )  # fmt: skip
+
+    def _plan_for(self, large: LargeTable) -> None:
+        """Stream it if that can be done, and otherwise say that the sample is all."""
+        self.table_rows = large.rows
+        if obstacle := why_not_streamed(self.options, self.data, large.seconds_a_pass):
+            self.notices.append(large.sampled_notice(obstacle))
+            if self.options.is_tuned or self.options.kernel != "linear" or self.data.task.name == "anomaly":
+                self.options = auto.with_budget(self.options, self.data)
+            return
+        self.streamed = large
+        self.rows = large.with_its_split(self.data, self.rows)
+        self.notices = [notice for notice in self.data.notices if notice.code != Warnings.rows_skipped.name]
+
+    def _solved_in_passes(self, fitted: Fitted, encoded: Encoded, stage: str) -> Fitted:
+        assert self.streamed is not None
+        solver = StreamedFit(self.streamed, self.options, self.budget, self.read.room)
+        return solver.solve(
+            replace(fitted, sample=encoded.sample), self._model(fitted, encoded), self.stages.begin(stage)
+        )
 
     def run(self, active: ActiveVersion | None) -> Trained:
         options = self.options
         self.stages.begin("encoding")
-        encoded = encode_rows(self.method.source, self.rows, self.rows.train)
+        encoder = encoder_of(self.method.source, self.rows, self.rows.train)
+        encoder = self.streamed.with_exact_scales(encoder) if self.streamed else encoder
+        encoded = encode_rows(self.method.source, self.rows, self.rows.train, encoder)
         sample = encoded.sample
         task = trainer_of(self.data.task).prepare(sample.y, sample.weights, sample.encoder, sample.X, options)
+        if self.streamed:
+            task = self.streamed.with_exact_target(task, self.data)
+            self.stages.reweigh(streaming=40.0, scoring=10.0, refitting=30.0 * self.will_refit)
         fitted = self.method.fit(task, sample)
+        if self.streamed:
+            fitted = self._solved_in_passes(fitted, encoded, "streaming")
         if fitted.has_no_time_to_score_all:
             self._hold_out_fewer()
         model = self._model(fitted, encoded)
         model.facts.cross_validation = self._cross_validate(fitted)
 
-        self.stages.begin("scoring")
+        progress = self.stages.begin("scoring")
+        whole = self.streamed.totals_of(model, progress) if self.streamed and len(self.rows.test) else None
         held_out = HeldOut(model, self.data, self.rows, self.test_file, options, self.limits)
-        model = held_out.scored(encoded.input_warnings, column_leak_notices(self.data, model.encoder, self.rows.train))
+        leaks = column_leak_notices(self.data, model.encoder, self.rows.train)
+        model = held_out.scored(encoded.input_warnings, leaks, whole)
+        if self.streamed:
+            model.facts.rows.skipped = self.table_rows - fitted.rows - (whole[1] if whole else 0)
         comparison = None
         reasons = []
         if active and options.is_compared:
             # A goal moves the threshold, and accuracy with it. The task's metric does not depend on a threshold.
             metric = model.task.metric if options.goals else options.metric
             comparison = compare(held_out.binding, held_out.batch, held_out.groups, active, metric, options.activate)
-            reasons = signs_of_a_broken_table(model, active, self.data, self.rows.usable)
+            reasons = signs_of_a_broken_table(model, active, self.data, self.rows.usable, self.table_rows)
             comparison = with_reasons(comparison, reasons, options.activate)
         if options.by and held_out.batch is None:
             self.notices.append(unused_notice(["by"], "no row was held out", ["test_size"]))
-        if self.method.refit_rows:
+        if self.will_refit:
             fitted, encoded, model = self._refitted(fitted, encoded, model)
 
         suspects = None
         if options.calibrate:
             suspects = find_suspects(fitted, self.method.source, self.rows, has_time=self.budget.left > 0)
+        if suspects and self.read.large:
+            suspects.rows = self.read.large.drawn.rows[suspects.rows]
         task = model.task.model_copy(update={"suspects": suspects})
         if held_out.predicted:
             task = with_held_out_segments(with_held_out_confidences(task, held_out.predicted), held_out.predicted)
@@ -181,6 +199,8 @@ class _Training:
         task = trainer_of(task).with_sure_cut(options.sure_precision)
         shown = _shown_rows(fitted.fit.support, sample)
         means, variances = moments(trainer_of(task).rows_to_fit(encoded.sample.X), encoded.sample.weights)
+        if self.streamed:
+            self.streamed.correct_moments(sample.encoder, means, variances)
         return Model(
             facts=facts,
             held_out=None,
@@ -198,18 +218,18 @@ class _Training:
     def _facts(self, fitted: Fitted) -> Facts:
         data = self.data
         target = data.target.name if data.target else ""
-        count = len(fitted.sample.y)
+        count = fitted.rows
         test = len(self.rows.test)
         resolved = data.loaded.table.resolved | resolved_options(fitted, self.options) | {"target": target or None}
         return Facts(
             target=target,
             classes=target_of(fitted.task).classes,
             dropped=data.dropped,
-            rows=RowCounts(train=count, test=test, skipped=data.loaded.rows - count - test),
+            rows=RowCounts(train=count, test=test, skipped=self.table_rows - count - test),
             options=self.options.model_dump() | resolved,
             given=self.given,
             split=self.rows.split,
-            data_sha256=self.sha256,
+            data_sha256=self.read.sha256,
             warnings=[],
             solver=certificate_of(fitted.fit),
             parts=parts_of(fitted.fit),
@@ -232,15 +252,19 @@ class _Training:
 
     def _refitted(self, first: Fitted, first_rows: Encoded, scored: Model) -> tuple[Fitted, Encoded, Model]:
         """A fit of all rows, which takes over the first one's report. With no time for that, the first one stays."""
+        if self.streamed and self.budget.left > 3 * self.streamed.seconds_a_pass:
+            self.streamed.train_on_all()
+            fitted = self._solved_in_passes(first, first_rows, "refitting")
+            return fitted, first_rows, _with_report_of(scored, self._model(fitted, first_rows), self.table_rows)
         count = len(first.sample.y)
         # Other rows are worth a second sample only if they are the latest ones.
         is_worthwhile = count == len(self.rows.train) or self.rows.splitter.times is not None
-        if is_worthwhile and self.budget.left > 0:
+        if is_worthwhile and self.budget.left > 0 and not self.streamed:
             with suppress(OutOfTimeError):
                 encoded = encode_for_refit(self.method.source, self.rows, first_rows)
                 fitted = self.method.refit(first, encoded.sample)
                 if len(fitted.sample.y) > 0.9 * count:
-                    return fitted, encoded, _with_report_of(scored, self._model(fitted, encoded), self.data.loaded.rows)
+                    return fitted, encoded, _with_report_of(scored, self._model(fitted, encoded), self.table_rows)
         self.budget.cuts.append("it was not refitted with the held-out rows")
         return first, first_rows, scored
 
@@ -257,6 +281,9 @@ class _Training:
             *convergence_notices(fitted, options),
             *flat_fit_notices(fitted.fit.machine, fitted.task, fitted.sample, options.auto),
         ]
+        if self.streamed:
+            facts.solver.passes = self.streamed.passes
+            facts.warnings += self.streamed.notices(facts.rows.skipped)
         facts.warnings += unsaid_class_notices(model) if options.auto else []
         self.budget.cuts += sampling_cuts(fitted, len(encoded.sample.y))
         facts.warnings += self.budget.notices()
@@ -284,6 +311,7 @@ def _stage_weights(options: TrainOptions) -> dict[str, float]:
         "tuning": 3 * fit if options.auto else 20 * fit * options.is_tuned,
         "fitting": fit,
         "calibrating": fit * options.calibrate * (not options.auto),
+        "streaming": 0.0,
         "cross-validating": fit * (options.folds or 0),
         "scoring": 0.5,
         "refitting": 1.5 * fit * (options.refit or options.auto),

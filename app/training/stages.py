@@ -14,6 +14,10 @@ class Stages:
     def __init__(self, report: StageListener, weights: dict[str, float]) -> None:
         self._report = report
         self._weights = weights
+        self._done = 0.0
+
+    def reweigh(self, **weights: float) -> None:
+        self._weights = self._weights | weights
 
     def begin(self, stage: str) -> Progress:
         """Report that a stage has begun, and return the callback for that stage's own progress from 0 to 1."""
@@ -22,7 +26,8 @@ class Stages:
         before = sum(self._weights[name] for name in names[: names.index(stage)])
 
         def progress(fraction: float) -> None:
-            self._report(stage, (before + fraction * self._weights[stage]) / total)
+            self._done = max(self._done, (before + fraction * self._weights[stage]) / total)
+            self._report(stage, self._done)
 
         progress(0.0)
         return progress

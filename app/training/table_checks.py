@@ -36,15 +36,17 @@ _MIN_NEW_ROWS = 30
 _MAX_NAMED_COLUMNS = 3
 
 
-def signs_of_a_broken_table(new: Model, active: ActiveVersion, data: Dataset, usable: Ints) -> list[str]:
-    """Each in a sentence. `usable` are the table's rows that have a target."""
+def signs_of_a_broken_table(
+    new: Model, active: ActiveVersion, data: Dataset, usable: Ints, table_rows: int
+) -> list[str]:
+    """Each in a sentence. `usable` are the rows that have a target. `data` may be a sample of the `table_rows`."""
     old = active.model
     name = f"version {active.version}"
     reasons = _new_leaks(new, old, name)
     before = old.facts.rows
     had = before.train + before.test * (old.facts.scored_fit is None and old.facts.split.kind != "test_file")
-    if len(usable) < _LEAST_SHARE_OF_ROWS * had:
-        reasons.append(f"The table has {len(usable):,} usable rows, and that of {name} had {had:,}.")
+    if (has := len(usable) * table_rows // data.loaded.rows) < _LEAST_SHARE_OF_ROWS * had:
+        reasons.append(f"The table has {has:,} usable rows, and that of {name} had {had:,}.")
     if new.task.name != old.task.name:
         return reasons
     count = min(len(usable), _ROWS_READ, max(1000, _CELLS_READ // len(old.encoder.features)))

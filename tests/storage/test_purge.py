@@ -40,7 +40,7 @@ def test_a_deleted_version_is_gone_at_once_and_its_traffic_goes_in_short_transac
     assert models.delete_version("m", 1, Author("tester")) == ["file"]
     assert (stored(), models.list_models(SERVICE, 9, 0).items[0].versions) == ([2, 2, 20_050], 1)
     with pytest.raises(NotFound):
-        models.promote("m", 1)
+        models.promote("m", 1, Author("tester"))
     assert traffic.label("m", {"id7": "a", "id700": "a"}) == ["id700"]
     traffic.save_predictions("m", 1, time.time(), {"late": b""})
     left = [stored()[2]]

@@ -5,7 +5,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from app.dataset.dataset import load_dataset
+from app.dataset.dataset import dataset_in
+from app.dataset.loaded import LoadedTable
 from app.errors import ServiceError
 from app.options import TrainOptions
 from app.settings import TableLimits
@@ -78,7 +79,7 @@ def long_file(odd_line):
 def test_a_fault_deep_in_a_long_file_has_its_own_line_number(tmp_path, line):
     (tmp_path / "long").write_bytes(long_file(line))
     with (tmp_path / "long").open("rb") as file, pytest.raises(ServiceError, match="Line 450003 "):
-        load_dataset(open_table(file, TrainOptions(), TableLimits()), TrainOptions(), TableLimits())
+        dataset_in(LoadedTable(open_table(file, TrainOptions(), TableLimits())), TrainOptions(), TableLimits())
 
 
 @pytest.mark.parametrize("line", ["1,2,a", "", ",,", "x,z,y", "oops,2,a", '1, 2, "a,b"', '1,2,"a\nb"', "1,2,"])

@@ -9,6 +9,7 @@ from app.dataset.splits import Splitter
 from app.options import TrainOptions
 from app.settings import TableLimits
 from app.training.pipeline import train
+from app.training.reading import Upload
 from tests.datasets import synthetic
 from tests.service import IRIS, IRIS3, as_csv, mixed_table, noise
 from tests.tabular import answers, fit, messages, plane
@@ -102,7 +103,7 @@ def test_auto_prefers_linear_unless_a_curve_is_better(data, kernel):
 
 def test_progress_names_each_stage_and_never_falls():
     seen = []
-    train(io.BytesIO(IRIS3), TrainOptions(tune=True, folds=2), TableLimits(), lambda *step: seen.append(step))
+    train(Upload(io.BytesIO(IRIS3)), TrainOptions(tune=True, folds=2), TableLimits(), lambda *step: seen.append(step))
     stages, fractions = zip(*seen, strict=True)
     assert list(dict.fromkeys(stages)) == [
         "reading",

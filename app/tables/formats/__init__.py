@@ -1,7 +1,9 @@
 """The file formats. Each is one file, and one entry below."""
 
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
 from typing import IO, Any
 
 from app.cancellation import Cancellation
@@ -15,8 +17,9 @@ from app.tables.formats.json_rows import JsonRows
 from app.tables.formats.libsvm import Libsvm
 from app.tables.formats.parquet import Parquet
 from app.tables.formats.xlsx import Xlsx
+from app.tables.part_files import PartFile, PartFiles, parts_in
 from app.tables.parts import Parts
-from app.tables.source import Source, check_unpacked_size, reporting_archive_errors, table_members, zip_of_tables
+from app.tables.source import Source, check_unpacked_size
 from app.tables.table import Hints, Table
 
 # A file is of the first format that recognises its content.
@@ -37,6 +40,42 @@ def open_table(
     `hints` come with a file for a trained model. Its text is decoded once in advance, because a reply that is already
     streaming cannot report an encoding error.
     """
+    files = parts_in(file)
+    opener = partial(
+        open_file,
+        options=options,
+        limits=limits,
+        usual_encoding=usual_encoding,
+        cancellation=cancellation,
+        remembered=remembered,
+        checks_encoding=hints is not None,
+    )
+    if len(files.parts) == 1:
+        return opener(file, hints=hints or Hints())
+    check_unpacked_size(files.size, limits)
+    return open_parts(files, opener, options.model_copy(update=remembered), hints or Hints())
+
+
+def open_parts(files: PartFiles, opener: Callable[..., Table], options: ReadOptions, hints: Hints) -> Table:
+    @contextmanager
+    def opened(part: PartFile, own_hints: Hints) -> Iterator[Table]:
+        with files.open(part) as file:
+            yield opener(file, hints=own_hints)
+
+    return Parts(files.parts, opened, options, hints)
+
+
+def open_file(
+    file: IO[bytes],
+    options: ReadOptions,
+    limits: TableLimits,
+    hints: Hints,
+    usual_encoding: str | None = None,
+    cancellation: Cancellation | None = None,
+    remembered: Mapping[str, Any] | None = None,
+    checks_encoding: bool = False,
+) -> Table:
+    """One file that holds no parts."""
     given = options
     options = options.model_copy(update=remembered)  # those that a model was trained with
     named = [kind for kind in FORMATS if kind.format == options.format]
@@ -44,20 +83,11 @@ def open_table(
         raise Errors.invalid_option(
             f"`format`: give one of {', '.join(kind.format for kind in FORMATS)}.", options=["format"]
         )
-
-    def open_one(file: IO[bytes], own_hints: Hints) -> Table:
-        source = Source(file, limits, options.encoding, usual_encoding, cancellation or Cancellation())
-        kind = named[0] if named else next(kind for kind in FORMATS if kind.recognises(source))
-        if hints and kind.is_text:
-            deque(source.decoded(MB) if kind is JsonRows else source.line_chunks(), maxlen=0)
-        table = kind(source, options, own_hints)
-        for notice in unused_notices(given, table.unused_options, f"the file's format is {table.format}"):
-            table.add_notice(notice)
-        return table
-
-    with reporting_archive_errors():
-        archive = zip_of_tables(file)
-    if archive is None or len(members := table_members(archive)) == 1:
-        return open_one(file, hints or Hints())
-    check_unpacked_size(sum(member.file_size for member in members), limits)
-    return Parts(archive, open_one, options, hints or Hints())
+    source = Source(file, limits, options.encoding, usual_encoding, cancellation or Cancellation())
+    kind = named[0] if named else next(kind for kind in FORMATS if kind.recognises(source))
+    if checks_encoding and kind.is_text:
+        deque(source.decoded(MB) if kind is JsonRows else source.line_chunks(), maxlen=0)
+    table = kind(source, options, hints)
+    for notice in unused_notices(given, table.unused_options, f"the file's format is {table.format}"):
+        table.add_notice(notice)
+    return table

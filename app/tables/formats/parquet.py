@@ -27,6 +27,9 @@ class Parquet(Table):
     unit = "Row"
     is_text = False
     may_have_non_data_rows = False
+    # A pass over a large table reads only some row groups at a time, in larger batches.
+    row_groups: range | None = None
+    batch_cells = BATCH_CELLS
 
     @classmethod
     def recognises(cls, source: Source) -> bool:
@@ -46,6 +49,7 @@ class Parquet(Table):
             self.index_names = tuple(self._schema.field(k).name for k in self._index_columns)
             check_width(len(self._kept_columns), self.source.limits.max_columns)
             sizes = [metadata.row_group(k).total_byte_size for k in range(metadata.num_row_groups)]
+            self.group_rows = [metadata.row_group(k).num_rows for k in range(metadata.num_row_groups)]
             self.source.check_size(max(sum(sizes), metadata.num_rows * metadata.num_columns))
             # Text stays dictionary-encoded until its size is known: one long value may fill millions of rows.
             texts = [field.name for field in self._schema if _is_text(field.type)]
@@ -61,10 +65,12 @@ class Parquet(Table):
         self.set_layout(head, [text_cells_only(list(row)) for row in typed])
 
     def read(self) -> Iterator[FileBatch]:
-        row = 1
+        groups = self.row_groups or range(len(self.group_rows))
+        row = 1 + sum(self.group_rows[: groups.start])
+        rows_at_once = max(64, self.batch_cells // len(self.names))
         size = 0
         with _reporting_parquet_errors():
-            for part in self._file.iter_batches(max(64, BATCH_CELLS // len(self.names)), use_threads=False):
+            for part in self._file.iter_batches(rows_at_once, list(groups), use_threads=False):
                 batch = self._batch(part, row)
                 batch.style = self.style
                 row += len(batch)

@@ -1,0 +1,25 @@
+"""The child process that runs the tasks of passes over large tables. It loads no solver."""
+
+from app.jobs.child import Child, main
+from app.jobs.messages import FitRequest, Update
+from app.jobs.tables import opened_for_tasks
+from app.schemas import JobProgress
+from app.storage.file_store import pass_key
+from app.streaming.tasks import run_task
+
+
+class _TaskRunner(Child):
+    def work(self, request: FitRequest) -> Update:
+        assert request.task is not None
+        digest, task = request.task
+        self.send(Update(progress=JobProgress(stage="reading a part", fraction=0.0)))
+        with self.file_store.open(pass_key(request.job_id, digest)) as file:
+            asked = file.read()
+        with opened_for_tasks(request.job_id, request.options.get("path"), self.settings, self.file_store) as files:
+            found = run_task(files, asked, task, self.limits_for(request))
+        self.file_store.put(pass_key(request.job_id, digest, task), found)
+        return Update(output="task done")
+
+
+if __name__ == "__main__":
+    main(_TaskRunner)

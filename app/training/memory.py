@@ -1,0 +1,39 @@
+"""How many rows a fit has memory for."""
+
+from app.columns.category import Category
+from app.columns.encoder import is_mostly_zeros
+from app.columns.number import Number
+from app.dataset.dataset import Dataset
+from app.machine_limits import memory_limit
+from app.settings import MB, TableLimits
+
+_PROGRAM_BYTES = 300 * MB  # the libraries, the compiled solvers and the reader's buffers
+_BYTES_PER_ROW = 150  # targets, splits, fingerprints and the solver's vectors
+_BYTES_PER_CELL = 10  # as it was read
+_BYTES_PER_TERM = 16
+_BYTES_PER_TERM_OF_A_QUANTITY = 36  # its solver holds each row twice
+_OTHER_TERMS = 24  # about those of a date, and of the tags or words in a short cell
+
+
+def room_for_rows(limits: TableLimits) -> float:
+    limit = memory_limit(limits.fit_memory_mb)
+    return max(limit - _PROGRAM_BYTES, 0.15 * limit)
+
+
+def term_count(data: Dataset, max_levels: int) -> int:
+    """About as many as its columns will encode to."""
+    return sum(
+        1 if issubclass(kind, Number) else min(column.distinct, max_levels) if kind is Category else _OTHER_TERMS
+        for column, kind in data.features.items()
+    )
+
+
+def bytes_per_row(cells: float, data: Dataset | None = None, max_levels: int = 0) -> float:
+    """A long text counts as several cells. Until the columns' kinds are known, each cell counts as one term."""
+    if data is None:
+        return _BYTES_PER_ROW + (_BYTES_PER_CELL + _BYTES_PER_TERM) * cells
+    terms = term_count(data, max_levels)
+    if is_mostly_zeros(terms, len(data.features)):
+        terms = 3 * len(data.features)
+    per_term = _BYTES_PER_TERM_OF_A_QUANTITY if data.task.name == "regression" else _BYTES_PER_TERM
+    return _BYTES_PER_ROW + _BYTES_PER_CELL * cells + per_term * terms

@@ -1,0 +1,148 @@
+"""One linear machine on every row of a large table. It is tuned and calibrated on the sample, and solved in passes."""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import reduce
+from operator import add
+from typing import Any
+
+import numpy as np
+
+from app.arrays import Floats, moments
+from app.dataset.dataset import Dataset
+from app.model.model import Model
+from app.options import TrainOptions
+from app.settings import TableLimits
+from app.streaming.tasks import problems_of
+from app.svm.band import Band, Guess
+from app.svm.certificate import Progress
+from app.svm.kernels import KERNELS
+from app.svm.machine import LinearMachine
+from app.svm.problem import Problems, balanced_costs
+from app.svm.solvers import streamed
+from app.svm.threads import one_blas_thread
+from app.training.budget import Budget
+from app.training.large_table import LargeTable
+from app.training.memory import term_count
+from app.training.method import Fitted
+
+_LEAST_PASSES = 4
+_MAX_SQUARED_TERMS = 3000  # squared loss adds up a square matrix of them
+_MAX_BAND_ROWS = 2_400_000
+_USUAL_BAND_ROWS = 600_000  # of one problem; more would make a step slower, and no better
+_COPIES_OF_A_BAND = 5
+
+
+def why_not_streamed(options: TrainOptions, data: Dataset | None = None, seconds_a_pass: float = 0.0) -> str | None:
+    """What keeps a fit from reading every row in passes, as the subject of a sentence."""
+    if options.auto:
+        return "auto=true"
+    if options.kernel != "linear" or options.solver not in ("auto", "newton"):
+        return f"kernel={options.kernel}" if options.kernel != "linear" else f"solver={options.solver}"
+    if (task := data.task.name if data else options.task) in ("anomaly", "multilabel"):
+        return f"task={task}"
+    if any(kind.is_sparse for kind in data.features.values()) if data else options.text:
+        return "a column of text"
+    if options.budget and options.budget < _LEAST_PASSES * seconds_a_pass:
+        return "so short a `budget`"
+    if (
+        data
+        and options.loss == "squared"
+        and term_count(data, options.max_levels or TableLimits().max_levels) > _MAX_SQUARED_TERMS
+    ):
+        return f"loss=squared with over {_MAX_SQUARED_TERMS:,} terms"
+    return None
+
+
+@dataclass
+class StreamedFit:
+    table: LargeTable
+    options: TrainOptions
+    budget: Budget
+    room: float  # in bytes
+
+    def solve(self, fitted: Fitted, model: Model, progress: Progress) -> Fitted:
+        """`fitted` is of the sample, and `model` is made from it. The result has the whole table's machine."""
+        started = time.perf_counter()
+        sample = fitted.sample
+        task = fitted.candidate.task
+        model = replace(model, task=task)
+        arrays: dict[str, Floats] = {}
+        if getattr(task, "class_weight", None) == "balanced":
+            totals = reduce(add, self.table.read(model, lambda _: progress(0.0), {}, kind="count"))
+            arrays["class_costs"] = balanced_costs(np.arange(len(totals)), len(totals), totals)
+        C = fitted.candidate.C
+        weights = np.full(len(sample.y), self.table.rows / len(self.table.drawn.ids))
+        weights *= 1 if sample.weights is None else sample.weights
+        problems = problems_of(task, sample.y, weights, C, arrays.get("class_costs"))
+        tolerance = self.options.tolerance or KERNELS["linear"].tolerance
+        done = 0.0
+
+        def note(fraction: float) -> None:
+            nonlocal done
+            progress(done := max(done, fraction))
+
+        def read(own: dict[str, Floats], **fields: Any) -> Iterator[Any]:
+            return self.table.read(
+                model, lambda share: progress(done + 0.3 * share * (1 - done)), arrays | own, C=C, **fields
+            )
+
+        with one_blas_thread(), np.errstate(all="ignore"):
+            if problems.is_squared:
+                outcomes = self._least_squares(problems.count, sample.X.shape[1], read)
+            else:
+                outcomes = self._hinge(fitted, problems, tolerance, read, note)
+        planes = np.array([outcome.weights for outcome in outcomes])
+        gap = max(outcome.gap for outcome in outcomes)
+        if gap > tolerance and not self._has_time():
+            self.budget.cuts.append(f"the solver stopped after {self.table.passes} passes over the table")
+        norm = float(np.linalg.norm(planes[:, :-1], axis=1).max())
+        fit = replace(
+            fitted.fit,
+            machine=LinearMachine(np.ascontiguousarray(planes[:, :-1]), planes[:, -1].copy()),
+            solver="streamed",
+            objective=sum(outcome.objective for outcome in outcomes),
+            gap=gap,
+            converged=gap <= tolerance,
+            iterations=sum(outcome.steps for outcome in outcomes),
+            margin=2 / norm if norm > 0 else math.inf,
+            seconds=time.perf_counter() - started,
+            support_count=self.table.used_rows if problems.is_squared else sum(own.support for own in outcomes),
+        )
+        return replace(fitted, fit=fit, streamed_rows=self.table.used_rows)
+
+    def _has_time(self) -> bool:
+        """For one more pass, and then the one that scores."""
+        return self.budget.left > 2 * self.table.seconds_a_pass
+
+    def _hinge(
+        self,
+        fitted: Fitted,
+        problems: Problems,
+        tolerance: float,
+        read: Callable[..., Iterator[Any]],
+        progress: Progress,
+    ) -> list[streamed.Outcome]:
+        X = fitted.sample.X
+        means, variances = moments(X)
+        rarities = 1 / (means**2 + variances + 1 / X.shape[0])
+        filled = 1.5 * X.nnz / X.shape[0] if hasattr(X, "nnz") else X.shape[1]
+        # Half the strata are for rows on the margin, and only a flat fit fills those.
+        affordable = 2 * self.room / (_COPIES_OF_A_BAND * 8 * (filled + 12))
+        most_rows = int(min(affordable, _MAX_BAND_ROWS, _USUAL_BAND_ROWS * problems.count))
+
+        def scan(guesses: dict[int, Guess], most: int) -> Iterator[Band]:
+            own = {"guesses": np.array(list(guesses.values())), "rarities": rarities}
+            by_output = list(map(list, zip(*read(own, kind="band", outputs=list(guesses), most=most), strict=True)))
+            while by_output:
+                yield Band.joined([Band(**part) for part in by_output.pop(0) if part])
+
+        return streamed.solve(X, problems, scan, tolerance, most_rows, progress, self._has_time)
+
+    def _least_squares(self, count: int, width: int, read: Callable[..., Iterator[Any]]) -> list[streamed.Outcome]:
+        at_once = max(1, int(self.room / (_COPIES_OF_A_BAND * 8 * (width + 2) ** 2)))
+        turns = (list(range(at, min(at + at_once, count))) for at in range(0, count, at_once))
+        sums = (reduce(add, read({}, kind="products", outputs=turn)) for turn in turns)
+        return [streamed.solve_squared(own) for of_turn in sums for own in of_turn]
