@@ -86,6 +86,11 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def figure(value: float) -> str:
+    """Four digits, or all of a large number's whole ones."""
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.4g}"
+
+
 def located(location: str, sentence: str) -> str:
     return f"{location}: {sentence}" if location else sentence
 

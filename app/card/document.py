@@ -1,6 +1,5 @@
 """Filling in the card's template. Jinja escapes every value, so users' text stays text."""
 
-import math
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cache
@@ -10,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from app import __version__
 from app.card.charts import charts_of
 from app.codes.warnings import Warnings
-from app.errors import BadData, quoted
+from app.errors import BadData, figure, quoted
 from app.model.effects import effects_of
 from app.model.model import Model
 from app.schemas import Change, Description, Effects, Notice, Page
@@ -48,8 +47,9 @@ def write(description: Description, model: Model, changes: Page[Change]) -> str:
         segments=[segment for segment in segments if segment.total >= _MIN_SEGMENT_ROWS],
         small_segments=sum(segment.total < _MIN_SEGMENT_ROWS for segment in segments),
         importance={own.name: own.importance for own in description.importance},
+        uncharted=sorted({own.name for own in description.importance[:MAX_EFFECTS]} - {own.column for own in effects}),
         charts=charts_of(effects, ordered),
-        warnings=list(map(_without_cells, description.warnings)),
+        warnings=list(dict.fromkeys(map(_without_cells, description.warnings))),
         changes=changes,
         policy=CONTENT_SECURITY_POLICY,
         release=__version__,
@@ -77,9 +77,13 @@ def _without_cells(notice: Notice) -> str:
 def _figure(value: Any) -> Any:
     if isinstance(value, datetime):
         return f"{value:%Y-%m-%d %H:%M} UTC"
-    if type(value) is int or (isinstance(value, float) and 1000 <= abs(value) < 1e15 and math.isfinite(value)):
-        return f"{value:,.0f}"
-    return "\N{EN DASH}" if value is None else f"{value:.4g}" if isinstance(value, float) else value
+    return (
+        "\N{EN DASH}"
+        if value is None
+        else figure(value)
+        if isinstance(value, int | float) and not isinstance(value, bool)
+        else value
+    )
 
 
 @cache

@@ -71,6 +71,7 @@ def alias(
         else:
             named = client.set_alias(name, alias, number_or_alias(version), note)
             display.show(named, as_json, lambda _: typer.echo(f"Version {named.version} of {name} is {named.alias}."))
+            display.warnings([] if as_json else named.warnings)
 
 
 def shadow(name: str, hours: Hours = None, url: Url = DEFAULT_URL, as_json: AsJson = False) -> None:

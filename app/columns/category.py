@@ -14,7 +14,7 @@ from app.cells.levels import level_key, truth_of
 from app.codes.errors import Errors
 from app.codes.warnings import Warnings
 from app.columns.column import Column
-from app.columns.feature import FEW_TERMS, UNSEEN, BadCell, Feature, FitContext, commonest_names
+from app.columns.feature import UNSEEN, BadCell, Feature, FitContext, commonest_names
 from app.columns.number import mixed_with_words
 from app.errors import quoted
 from app.schemas import Notice
@@ -152,8 +152,8 @@ class Category(Feature):
     def json_schema(self) -> tuple[dict[str, Any], Cell]:
         return {"type": "string", "examples": self.levels}, self.levels[self.commonest]
 
-    def grid(self, terms: Floats) -> list[Cell]:
-        return commonest_names(self.levels, terms) if len(self.levels) > FEW_TERMS else list(self.levels)
+    def grid(self, terms: Floats, totals: Floats) -> list[Cell]:
+        return commonest_names(self.levels, totals)
 
     def decode(self, terms: Floats) -> Cell:
         one_hot = terms[: len(self.levels)]

@@ -215,7 +215,7 @@ class Date(Feature):
         known = f"{what}, from {self._text(self.low)} to {self._text(self.high)} in training."
         return {"type": "string", "description": known}, self._text(self.fill)
 
-    def grid(self, terms: Floats) -> list[Cell]:
+    def grid(self, terms: Floats, totals: Floats) -> list[Cell]:
         if self.is_time_of_day:
             return [self._text(3600 * hour) for hour in range(24)]
         # Whole days and weeks keep the hour and the weekday the same, which would otherwise hide the trend.

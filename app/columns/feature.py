@@ -16,6 +16,7 @@ from app.schemas import Notice
 UNSEEN = -1.0  # what `read` gives for a value that training did not see
 FEW_TERMS = 8
 _COMMON = 0.01  # of the rows
+FEW_ROWS = 5
 _FEW_VALUES = 12
 _GRID_STEPS = 30  # at most
 
@@ -185,8 +186,8 @@ class Feature(BaseModel):
         """A cell that has these terms, or else a typical one."""
         return self.json_schema()[1]
 
-    def grid(self, terms: Floats) -> list[Cell]:
-        """Cells that span the column, given the terms of some training rows. Empty if it has no such cells."""
+    def grid(self, terms: Floats, totals: Floats) -> list[Cell]:
+        """Cells that span the column, if it has such. `terms` are of some training rows, and `totals` of them all."""
         return []
 
     def details(self, cell: Any, contributions: Floats) -> dict[str, float]:
@@ -215,10 +216,10 @@ def spanning_values(values: Floats) -> Floats:
     return np.array([float(f"{k * step:.12g}") for k in range(math.ceil(low / step), math.floor(high / step) + 1)])
 
 
-def commonest_names(names: list[str], terms: Floats) -> list[Cell]:
+def commonest_names(names: list[str], counts: Floats) -> list[Cell]:
     """For a kind whose first terms each stand for a name. Rare ones are left out, as they could point to a person."""
-    counts = (terms[:, : len(names)] != 0).sum(axis=0)
-    return [names[k] for k in np.sort(np.argsort(-counts, kind="stable")[:_GRID_STEPS]) if counts[k] > 1]
+    counts = counts[: len(names)]
+    return [names[k] for k in np.sort(np.argsort(-counts, kind="stable")[:_GRID_STEPS]) if counts[k] > FEW_ROWS - 0.5]
 
 
 def widened_range(low: float, high: float) -> tuple[float, float]:

@@ -210,7 +210,7 @@ class Number(Feature):
     def json_schema(self) -> tuple[dict[str, Any], Cell]:
         return {"type": "number", "description": f"From {self.low:g} to {self.high:g} in training."}, self.fill
 
-    def grid(self, terms: Floats) -> list[Cell]:
+    def grid(self, terms: Floats, totals: Floats) -> list[Cell]:
         return list((spanning_values(np.round(terms[:, 0] * self.spread + self.centre, 12)) + 0.0).tolist())
 
     def decode(self, terms: Floats) -> Cell:

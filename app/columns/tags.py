@@ -161,8 +161,8 @@ class Tags(Feature):
         items = {"type": "string", "examples": self.tags}
         return {"type": ["string", "array"], "items": items, "description": description}, "".join(self.tags[:1])
 
-    def grid(self, terms: Floats) -> list[Cell]:
-        return commonest_names(self.tags, terms)
+    def grid(self, terms: Floats, totals: Floats) -> list[Cell]:
+        return commonest_names(self.tags, totals)
 
     def decode(self, terms: Floats) -> Cell:
         return self.separator.join(tag for tag, term in zip(self.tags, terms, strict=False) if term)

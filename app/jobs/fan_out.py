@@ -33,17 +33,23 @@ class Tasks:
         self._request = request
         self._prefix = f"{job_id}-{secrets.token_hex(4)}-"
         self._is_enqueued = False
+        self._state = FanOutState(done=0)
+        self._due = 0.0
 
     def state(self) -> FanOutState:
-        """It enqueues them at its first call. In an outage, none counts as done."""
+        """It enqueues them at its first call. In an outage, the last state stays."""
+        if time.monotonic() < self._due:
+            return self._state
         with suppress(Unavailable):
             if not self._is_enqueued:
                 self._queue.enqueue_tasks(self._prefix, self._job_id, self._request.digest, self._request.tasks)
                 self._is_enqueued = True
             outputs = self._queue.ended_tasks(self._prefix)
             failures = [Failure.model_validate(output) for output in outputs if output]
-            return FanOutState(done=len(outputs) - len(failures), failure=failures[0] if failures else None)
-        return FanOutState(done=0)
+            self._state = FanOutState(done=len(outputs) - len(failures), failure=failures[0] if failures else None)
+        # Asking takes time from the tasks, so it is done often only near the end.
+        self._due = time.monotonic() + min(0.04 * (len(self._request.tasks) - self._state.done - 1), 0.5)
+        return self._state
 
 
 class TaskLane:

@@ -1,11 +1,12 @@
 """A worker's handle on a fit process: starting it, reading its updates, and enforcing its limits."""
 
 import os
+import shutil
 import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
@@ -24,21 +25,43 @@ from app.settings import MB, Settings
 _CHECK_SECONDS = 0.05
 _QUICK_LANE_WALL_SECONDS = 10  # a quick fit leaves its lane by itself much sooner, unless it reports nothing
 _IDLE_MB = 600  # a process that holds more after a job is replaced, to give the memory back
+# By default, each thread and Arrow keep what they free, and a fit takes half as much again.
+_LEAN_ALLOCATORS = {"MALLOC_ARENA_MAX": "2", "ARROW_DEFAULT_MEMORY_POOL": "system"}
 _log = structlog.get_logger()
 Outcome = FitOutput | Literal["task done"] | Failure | None
 FanOut = Callable[[FanOutRequest], Callable[[], FanOutState]]
 
 
-class FitProcess:
-    """One lane's child process. The main lane's kills `quick_lane` if together they exceed the memory limit."""
+def _writable_cache(settings: Settings) -> Path | None:
+    """numba fails if it cannot write where it keeps compiled code: beside the source, or where an image has put it."""
+    shipped = os.environ.get("NUMBA_CACHE_DIR")
+    usual = Path(shipped) if shipped else Path(__file__).parents[1] / "svm/solvers"
+    if os.access(usual, os.W_OK) or not usual.exists():
+        return None
+    own = settings.run_dir.absolute() / "compiled"
+    if shipped:
+        with suppress(OSError):
+            shutil.copytree(shipped, own, copy_function=_copy_unless_there, dirs_exist_ok=True)
+    return own
 
-    def __init__(self, settings: Settings, lane: str, quick_lane: "FitProcess | None" = None) -> None:
+
+def _copy_unless_there(source: str, destination: str) -> None:
+    if not Path(destination).exists():
+        shutil.copyfile(source, destination)
+
+
+class FitProcess:
+    """One lane's child process. The main lane's kills `quick_lane` if with `tasks` they exceed the memory limit."""
+
+    def __init__(
+        self, settings: Settings, lane: str, quick_lane: "FitProcess | None" = None, tasks: Sequence["FitProcess"] = ()
+    ) -> None:
         self.lane = lane
         self._quick_lane = quick_lane
-        self._environment = os.environ | settings.as_environment()
-        # numba keeps compiled code beside the source, and fails if it can write nowhere.
-        if not os.access(Path(__file__).parents[1] / "svm/solvers", os.W_OK):
-            self._environment.setdefault("NUMBA_CACHE_DIR", str(settings.run_dir.absolute() / "compiled"))
+        self._tasks = tasks
+        self._environment = _LEAN_ALLOCATORS | os.environ | settings.as_environment()
+        if folder := _writable_cache(settings):
+            self._environment["NUMBA_CACHE_DIR"] = str(folder)
         self._memory_mb = int(memory_limit(settings.fit_memory_mb) / MB)
         self._child: subprocess.Popen[bytes] | None = None
         self._pipe: Connection
@@ -131,7 +154,7 @@ class FitProcess:
         used = self.used_mb()
         if self.lane == QUICK_LANE and (seconds > _QUICK_LANE_WALL_SECONDS or used > self._memory_mb / 2):
             return NOT_QUICK
-        if self._quick_lane and used + self._quick_lane.used_mb() > self._memory_mb:
+        if self._quick_lane and used + sum(own.used_mb() for own in (self._quick_lane, *self._tasks)) > self._memory_mb:
             self._quick_lane.evicted.set()
             self._quick_lane.kill()
         if used > self._memory_mb:

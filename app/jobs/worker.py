@@ -48,12 +48,12 @@ class Worker:
         self._ledger = Ledger(self._database, self._queue, settings)
         self._heartbeat = Heartbeat(self._database, settings)
         quick = FitProcess(settings, QUICK_LANE)
-        main = FitProcess(settings, MAIN_LANE, quick_lane=quick)
+        self._task_lane = TaskLane(self._ledger, settings, stopping)
+        main = FitProcess(settings, MAIN_LANE, quick, self._task_lane.processes)
         self._lanes = {
             fit.lane: Runner(self._heartbeat.worker, self._ledger, self._file_store, fit, stopping, self._fan_out)
             for fit in (main, quick)
         }
-        self._task_lane = TaskLane(self._ledger, settings, stopping)
         self._recovered_at = time.monotonic()
         self._last_arrival = b""
 

@@ -27,7 +27,7 @@ def breaking_changes(new: Model, old: Model) -> list[str]:
         return [*found, "only one of the two takes LIBSVM rows"]
     places = new.locate(old.encoder.names)
     if lacking := [feature.name for feature in new.encoder.features if places[feature.position] is None]:
-        found.append(f"it needs {quoted(lacking)}, which callers do not send")
+        found.append(f"it needs {quoted(lacking)}, which the old one does not use, so callers may not send it")
     return found
 
 
@@ -44,3 +44,14 @@ def replacement_notices(new: Model, old: Model, old_version: int) -> list[Notice
         changes = ["it takes fewer columns or another order, so rows sent as lists must change"]
     message = f"This version replaces version {old_version}, whose callers may break: {'; '.join(changes)}."
     return [Warnings.breaking_change(message)] if changes else []
+
+
+def shadow_notices(shadow: Model, active: Model) -> list[Notice]:
+    """A JSON row may hold only the columns of the active version's training file."""
+    places = shadow.locate(active.columns)
+    lacking = [feature.name for feature in shadow.encoder.features if places[feature.position] is None]
+    message = (
+        f"The shadow needs {quoted(lacking)}, which the active version refuses in JSON. So it can answer only tables, "
+        "until a version is active whose training file had that column, if only under `ignore`."
+    )
+    return [Warnings.breaking_change(message, lacking)] if lacking else []

@@ -59,7 +59,7 @@ def _grid(model: Model, place: int, start: int) -> tuple[list[Cell], Floats]:
         return numbers.tolist(), numbers[:, None] / spread
     feature = encoder.features[place]
     span = slice(start, start + feature.width)
-    if not (values := feature.grid(dense(model.sample[:, span]))):
+    if not (values := feature.grid(dense(model.sample[:, span]), model.term_means[span] * model.facts.rows.train)):
         raise Errors.no_effects(
             f"{feature.name!r} has no few values to compare. A prediction with explain=true shows what counted in it.",
             [feature.name],

@@ -5,7 +5,8 @@ import numpy as np
 from app.arrays import Floats
 from app.columns.date import Date
 from app.columns.encoder import Rows
-from app.errors import quoted
+from app.columns.number import Number
+from app.errors import figure, quoted
 from app.model.baseline import FIRST_BIN, GAP_BIN, MAX_COLUMNS, UNSEEN_BIN, drift_inputs
 from app.model.model import Model
 from app.monitoring.drift import Wording, largest_move, wordings_of
@@ -43,6 +44,8 @@ def far_columns(model: Model, whole: Rows, recent: Rows, exempt: set[str]) -> li
                 clause = _more_missing(wording, before, now, noise, GAP_BIN)
             else:
                 clause = _fault(wording, edges, values, before, now, noise)
+                if not clause and isinstance(feature, Number):
+                    clause = _unit_of_rare_amounts(feature, values)
                 if not clause and _moved_share(wording, before, overall) > _FAR + noise:
                     clause = largest_move(wording, edges, before, overall)
             if clause:
@@ -64,9 +67,24 @@ def _fault(wording: Wording, edges: Floats, values: Floats, before: Floats, now:
     lowest = (2 * edges[0] + edges[-1]) / 3
     outside = now[FIRST_BIN] + now[-1] + (lowest > 0) * np.mean((known > 0) & (known < lowest / 4))
     if outside > _OUTSIDE and outside * len(values) >= 5 and len(edges) > 4:
-        return f"{outside:.0%} of the new rows lie far outside the old range"
+        return f"{outside:.0%} of the values lie far outside the old range"
     if (known == 0).mean() > 0.99 and len(edges) > 10:
-        return "nearly all new rows hold 0"
+        return "nearly all values are 0"
+    return None
+
+
+def _unit_of_rare_amounts(feature: Number, values: Floats) -> str | None:
+    """For a column such as arrears, which is nearly always 0, so that its deciles say nothing of its amounts."""
+    amounts = np.abs(values[np.isfinite(values) & (values != 0)])
+    largest = max(abs(feature.low), abs(feature.high))
+    if feature.fill != 0 or len(amounts) < 5 or not largest:
+        return None
+    if (outside := np.mean(amounts > 2 * largest)) > 0.3:
+        return f"{outside:.0%} of the values other than 0 are over twice the old maximum"
+    # The root mean square of the old amounts, were they as frequent as these. It is known if they were standardised.
+    was = np.hypot(feature.centre, feature.spread) / np.sqrt(len(amounts) / len(values))
+    if feature.centre and len(amounts) >= 20 and amounts.max() < min(was, largest) / 10:
+        return f"the largest value went from {figure(largest)} to {figure(amounts.max())}, as if in another unit"
     return None
 
 

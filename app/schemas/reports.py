@@ -77,6 +77,8 @@ class Segment(BaseModel):
     interval: tuple[float, float] | None = Field(description="95%; None for too few rows.")
     worse: bool = Field(False, description="Whether it is worse than the column's other segments, beyond chance.")
     accuracy: float | None = omitted_if_none()
+    positive_share: float | None = omitted_if_none()  # with two classes: of the rows that are `positive`
+    flagged_share: float | None = omitted_if_none()  # and of those that are predicted so
 
 
 class Measured(Outcome):

@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from app.schemas.common import Versioned, omitted_if_none
+from app.schemas.common import Notice, Versioned, omitted_if_none
 
 Role = Literal["predict", "read", "write", "admin"]
 Action = Literal[
@@ -27,10 +27,10 @@ class NewKey(Key):
 
 class Alias(Versioned):
     alias: str
+    warnings: list[Notice] = Field([])
 
 
 class Change(BaseModel):
-    id: int = Field(description="Later changes have higher ones.")
     at: datetime
     actor: str = Field(description="The name of the key.")
     action: Action

@@ -8,6 +8,7 @@ from contextlib import suppress
 from app.callers import Author
 from app.codes.errors import Errors
 from app.errors import Conflict, NotFound, Unavailable
+from app.model.compatibility import shadow_notices
 from app.model.model import Model
 from app.options import DEFAULT_MODEL, SHADOW
 from app.schemas import Alias
@@ -78,6 +79,9 @@ class ModelService:
         served = self._checked(name, version)
         named = self.registry.set_alias(name, alias, served.version, author)
         self._cache_lookup((name, alias), _UNCHECKED, served)
+        if alias == SHADOW:
+            with suppress(Conflict):  # no version may be active
+                named.warnings = shadow_notices(served.model, self.served(name).model)
         return named
 
     def _checked(self, name: str, version: VersionRef) -> ServedModel:

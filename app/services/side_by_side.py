@@ -9,7 +9,7 @@ import orjson
 
 from app.arrays import Flags, rows_with_nan
 from app.cells.batch import Style, distinct
-from app.errors import counted
+from app.errors import counted, figure
 from app.model.agreement import Agreement
 from app.schemas import Shadowing, Side
 from app.services.served import ServedModel
@@ -42,7 +42,7 @@ def side_by_side(active: ServedModel, shadow: ServedModel, counts: Agreement, la
         mean_difference=counts.distance / counts.rows if counts.rows and has_values else None,
         labelled=0,
         metric=active.model.task.metric,
-        detail="The shadow has answered no live row yet.",
+        detail=f"The shadow has answered no live row of version {active.version} yet.",
     )
     if active.version == shadow.version:
         report.detail = "The shadow is the active version, so there is nothing to compare."
@@ -82,7 +82,6 @@ def _add_scores(report: Shadowing, active: Task, shadow: Task, labelled: Sequenc
     verdict = (
         f"it is {'better' if lead > 0 else 'worse'} beyond chance" if report.beyond_chance else "that may be chance"
     )
-    report.detail += (
-        f" On {counted(report.labelled, 'row')} with feedback, its {metric} is {report.shadow.metric_value:.4g} "
-        f"against {report.active.metric_value:.4g}; {verdict}."
-    )
+    theirs, ours = (figure(signed_metric(metric, score.value)) for score in scores)
+    rows = counted(report.labelled, "row")
+    report.detail += f" On {rows} with feedback, its {metric} is {ours} against {theirs}; {verdict}."

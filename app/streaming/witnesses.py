@@ -17,6 +17,7 @@ _ROWS_FOR_EACH = 3  # so that one is likely to be trained on
 class Witnesses:
     def __init__(self) -> None:
         self._seen: dict[tuple[str, bool], Counter[Any]] = defaultdict(Counter)  # by column, and whether of words only
+        self._unwatched: set[tuple[str, bool]] = set()
         self._ranges: dict[str, tuple[float, float]] = {}
 
     def find(self, batch: ArrowBatch, names: list[str], number_places: list[int], numbers: Floats) -> Flags:
@@ -27,16 +28,14 @@ class Witnesses:
             column = batch.columns[place]
             if pa.types.is_nested(column.type) or pa.types.is_null(column.type):
                 continue
-            if len(self._seen[name, False]) <= _MAX_VALUES:
-                is_witness[self._first_rows(column, self._seen[name, False])] = True
+            is_witness[self._first_rows(column, (name, False))] = True
             if place not in by_place:
                 continue
             values = by_place[place]
             lowest, highest = int(values.argmin()), int(values.argmax())
             if np.isnan(values[lowest]):
                 gaps = np.flatnonzero(np.isnan(values))
-                if len(self._seen[name, True]) <= _MAX_VALUES:
-                    is_witness[gaps[self._first_rows(column.take(gaps), self._seen[name, True])]] = True
+                is_witness[gaps[self._first_rows(column.take(gaps), (name, True))]] = True
                 if len(gaps) == len(values):
                     continue
                 lowest, highest = int(np.nanargmin(values)), int(np.nanargmax(values))
@@ -45,16 +44,18 @@ class Witnesses:
             self._ranges[name] = min(low, values[lowest]), max(high, values[highest])
         return is_witness
 
-    def _first_rows(self, column: Any, seen: Counter[Any]) -> list[int]:
+    def _first_rows(self, column: Any, key: tuple[str, bool]) -> list[int]:
+        """Those whose values have been seen less than a few times."""
+        seen = self._seen[key]
+        if key in self._unwatched:
+            return []
         coded = pa.chunked_array(chunks_of(in_usual_type(column))).dictionary_encode("encode").combine_chunks()
-        values = coded.dictionary[: _MAX_VALUES + 1]
-        texts = list(map(repr, python_cells(values)))  # because NaN equals nothing
-        if len(texts) > _MAX_VALUES:
-            seen.update(texts)
+        if max(len(coded.dictionary), len(seen)) > _MAX_VALUES:
+            self._unwatched.add(key)
             return []
         rows = []
         codes = coded.indices.to_numpy()
-        for code, text in enumerate(texts):
+        for code, text in enumerate(map(repr, python_cells(coded.dictionary))):  # as text, because NaN equals nothing
             if seen[text] < _ROWS_FOR_EACH:
                 own = np.flatnonzero(codes == code)[: _ROWS_FOR_EACH - seen[text]].tolist()
                 seen[text] += len(own)

@@ -116,7 +116,12 @@ class ArrowBatch(FileBatch):
             mark = self.style.decimal_by_column.get(place, self.style.decimal)
             by_type_and_mark.setdefault((self.columns[place].type, mark), []).append(k)
         found = np.empty((len(places), len(self)))
-        for (_, mark), group in by_type_and_mark.items():
+        for (kind, mark), group in by_type_and_mark.items():
+            if kind == pa.float64():  # it needs no cast, and so no copy in between
+                for k in group:
+                    found[k] = self.columns[places[k]].to_numpy(zero_copy_only=False)
+                self._plain_places.update(places[k] for k in group)
+                continue
             cells = pa.chunked_array(list(chain.from_iterable(chunks_of(self.columns[places[k]]) for k in group)))
             values, are_plain = as_floats(cells.combine_chunks() if len(self) < 1000 else cells, mark or ".")
             found[group] = values.to_numpy(zero_copy_only=False).reshape(len(group), -1)

@@ -53,8 +53,11 @@ class Reporter(TaskPart[TaskT], ABC):
             return None
         return (report.metric_value - report.metric_baseline) / (best - report.metric_baseline), report.total**-0.5
 
-    def label_changes(self, before: Measured | None, now: Measured, y: Targets) -> list[str]:
-        """Clauses on how these rows' targets lie far from those of training. `before` is the held-out report."""
+    def label_changes(self, before: Measured | None, now: Measured, y: Targets, all_y: Targets) -> list[str]:
+        """Clauses on how some rows' targets lie far from those of training.
+
+        `before` is the held-out report, and `all_y` are the targets of the whole table that these rows are from.
+        """
         return []
 
     def fold_scores(self, folds: list[Results]) -> tuple[str, list[float]]:

@@ -52,6 +52,9 @@ def _measure(segment: Segment, task: Task, results: Results, groups: Ints | None
     reporter = reporter_of(task)
     metric = task.metric
     segment.accuracy = reporter.accuracy(results)
+    if positive := task.operating_point["positive"]:
+        is_positive = (results[name] == task.labels.index(positive) for name in ("truth", "label"))
+        segment.positive_share, segment.flagged_share = (float(flags.mean()) for flags in is_positive)
     deciding_rows = reporter.deciding_rows(metric, results)
     if not deciding_rows:
         return math.nan

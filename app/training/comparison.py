@@ -1,17 +1,22 @@
 """A new version against the active one: whether it is better."""
 
 import math
+import re
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from app.arrays import Flags, Ints, is_sparse
 from app.cells.batch import Batch
+from app.cells.names import match_names
+from app.codes.warnings import Warnings
 from app.columns.encoder import Rows, fingerprints
-from app.errors import BadData, Conflict, counted
+from app.columns.exclusions import CONSTANT, EMPTY
+from app.dataset.dataset import Dataset
+from app.errors import BadData, Conflict, counted, figure, quoted
 from app.model.compatibility import breaking_changes
 from app.model.model import Model
-from app.schemas import Comparison
+from app.schemas import Comparison, Dropped
 from app.scoring.accuracy import LabelledRows
 from app.scoring.binding import Binding
 from app.scoring.opening import bind
@@ -23,9 +28,9 @@ from app.training.leaks import occurrences
 
 _COMMON = 5  # training rows with the same values
 _MIN_COMPARABLE_SHARE = 0.1
+_NOT_SENT = "not_sent"
 _MIN_ROWS = 20
 _ONE_SIDED = 1.645  # standard errors, which chance passes one time in twenty
-_IS_BETTER = "The new version is better"
 _MAX_ENCODED_CELLS = 1_000_000
 
 
@@ -33,6 +38,25 @@ _MAX_ENCODED_CELLS = 1_000_000
 class ActiveVersion:
     version: int
     model: Model
+
+
+def without_unsent_columns(data: Dataset, active: ActiveVersion) -> Dataset:
+    """Leave out what was constant or empty for the active version. Using it would bar every later promotion."""
+    unused = [own.name for own in active.model.facts.dropped if own.code in (CONSTANT.code, EMPTY.code, _NOT_SENT)]
+    columns = list(data.features)
+    places = match_names(unused, [column.name for column in columns])
+    left_out = [columns[place] for place in places if place is not None]
+    if not left_out or len(left_out) == len(columns):
+        return data
+    names = [column.name for column in left_out]
+    reason = f"version {active.version} does not use it, so callers may not send it"
+    message = f"Left out {quoted(names)}: {reason}. To use it, train once with activate=always."
+    return replace(
+        data,
+        features={column: kind for column, kind in data.features.items() if column not in left_out},
+        dropped=data.dropped + [Dropped(name=name, reason=reason, code=_NOT_SENT) for name in names],
+        notices=[*data.notices, Warnings.column_dropped(message, names, {"activate": "always"})],
+    )
 
 
 def compare(
@@ -48,9 +72,8 @@ def compare(
         return Comparison(promoted=False, active_version=active.version, detail=detail, metric=metric, rows=rows)
 
     if changes := breaking_changes(new, old):
-        return undecided(
-            f"the new one cannot take its place, as {'; '.join(changes)}. activate=always would replace it."
-        )
+        remedy = "activate=always would replace it, and `ignore` leaves out a further column."
+        return undecided(f"the new one cannot take its place, as {'; '.join(changes)}. {remedy}")
     if held_out is None:
         return undecided("no row was held out.")
     old = replace(old, task=old.task.with_positive(new.task.positive_label))
@@ -105,14 +128,14 @@ def compare(
             comparison.promoted = False
         comparison.beyond_chance = comparison.promoted
     comparison.new_accuracy, comparison.active_accuracy = (reporter_of(task).accuracy(rows) for task, rows in sides)
-    verdict = _IS_BETTER if comparison.promoted else f"Version {active.version} stays active"
+    verdict = "The new version is better" if comparison.promoted else f"Version {active.version} stays active"
     which = f"{counted(len(rows), 'row')} that neither trained on"
     if common := len(np.intersect1d(rows, np.union1d(new_repeats, old_repeats))):
         which = f"{counted(len(rows), 'held-out row')}, {common:,} of them with common values that training saw too"
+    new_value, old_value = (figure(signed_metric(metric, score.value)) for score in (ours, theirs))
     comparison.detail = (
-        f"On {which}, the new version's {metric} is "
-        f"{comparison.new_value:.4g} and version {active.version}'s is {comparison.active_value:.4g}. {verdict}; "
-        f"{chance}."
+        f"On {which}, the new version's {metric} is {new_value} and version {active.version}'s is {old_value}. "
+        f"{verdict}; {chance}."
     )
     return comparison
 
@@ -121,7 +144,7 @@ def with_reasons(comparison: Comparison, reasons: list[str], rule: str) -> Compa
     """Signs of a broken table hold a version back under if_safe. Under if_better they are only told."""
     if not reasons or rule != "if_safe":
         return comparison.model_copy(update={"reasons": reasons})
-    scores = comparison.detail.partition(_IS_BETTER)[0].strip()
+    scores = re.split(r"(?<=\.) (?:The new version is better|Version \d+ stays active);", comparison.detail)[0]
     detail = f"The table may be broken, so the new version waits for a person. {' '.join(reasons)} {scores}"
     return comparison.model_copy(update={"promoted": False, "reasons": reasons, "detail": detail})
 

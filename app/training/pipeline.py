@@ -29,7 +29,7 @@ from app.tasks.registry import check_task_options, target_of, trainer_of
 from app.training import auto
 from app.training.blend.method import BlendMethod
 from app.training.budget import Budget, OutOfTimeError, stopping_after
-from app.training.comparison import ActiveVersion, compare, with_reasons
+from app.training.comparison import ActiveVersion, compare, with_reasons, without_unsent_columns
 from app.training.cross_validation import CrossValidator
 from app.training.encoded import Encoded, encode_for_refit, encode_rows, encoder_of
 from app.training.facts import certificate_of, convergence_notices, parts_of, resolved_options, sampling_cuts
@@ -66,11 +66,18 @@ def train(
     report: StageListener = lambda stage, fraction: None,
     active: ActiveVersion | None = None,
 ) -> Trained:
-    return _Training(upload, options, limits, report).run(active)
+    return _Training(upload, options, limits, report, active).run(active)
 
 
 class _Training:
-    def __init__(self, upload: Upload, options: TrainOptions, limits: TableLimits, report: StageListener) -> None:
+    def __init__(
+        self,
+        upload: Upload,
+        options: TrainOptions,
+        limits: TableLimits,
+        report: StageListener,
+        active: ActiveVersion | None,
+    ) -> None:
         started = time.monotonic()
         check_task_options(options.task, options)
         self.limits = limits
@@ -85,6 +92,8 @@ class _Training:
             raise Errors.invalid_option(
                 "embed=true needs a text column. Name one in `text`.", options={"text": None, "embed": "true"}
             )
+        if active and options.like and options.activate == "if_safe":
+            self.data = without_unsent_columns(self.data, active)
         self.rows = select_rows(self.data, options, test_file is not None)
         if options.auto:
             self.options = auto.with_defaults(options, self.data)

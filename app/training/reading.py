@@ -29,7 +29,7 @@ _LEAST_SAMPLE = 2000  # rows
 _MAX_SAMPLE = 2_000_000
 _MAX_STREAMED_SAMPLE = 400_000
 _SHARE_FOR_SAMPLE = 0.5  # of the room
-_SHARE_FOR_STREAMED_SAMPLE = 0.25  # the rest is for bands, and for the processes that read
+_SHARE_FOR_STREAMED_SAMPLE = 0.2  # the rest is for bands, and for the processes that read
 _LESS_EACH_TIME = 3
 
 

@@ -106,7 +106,7 @@ class StreamedFit:
             objective=sum(outcome.objective for outcome in outcomes),
             gap=gap,
             converged=gap <= tolerance,
-            iterations=sum(outcome.steps for outcome in outcomes),
+            iterations=sum(outcome.passes for outcome in outcomes),
             margin=2 / norm if norm > 0 else math.inf,
             seconds=time.perf_counter() - started,
             support_count=self.table.used_rows if problems.is_squared else sum(own.support for own in outcomes),

@@ -10,13 +10,13 @@ from dataclasses import replace
 import numpy as np
 
 from app.arrays import Flags, Ints
-from app.cells.name_hints import suggests_period
+from app.cells.name_hints import suggests_date, suggests_period
 from app.codes.warnings import Warnings
 from app.columns.column import Column
 from app.columns.encoder import Rows
 from app.columns.time_like import is_time_like
 from app.dataset.dataset import Dataset
-from app.errors import BadData, Conflict, quoted
+from app.errors import BadData, Conflict, figure, quoted
 from app.model.model import Model
 from app.monitoring.far_columns import far_columns
 from app.schemas import Measured
@@ -25,6 +25,7 @@ from app.scoring.opening import bind
 from app.tasks.metrics import Tally
 from app.tasks.registry import reporter_of
 from app.tasks.target import Targets
+from app.training.changed_history import changed_history
 from app.training.comparison import ActiveVersion, new_to
 
 _LEAST_SHARE_OF_ROWS = 0.5
@@ -33,6 +34,7 @@ _ROWS_READ = 50_000
 _CELLS_READ = 2_000_000
 _ROWS_SCORED = 3000
 _MIN_NEW_ROWS = 30
+_MIN_LATEST_ROWS = 100
 _MAX_NAMED_COLUMNS = 3
 
 
@@ -64,11 +66,19 @@ def signs_of_a_broken_table(
         recent = np.arange(len(y))
     if len(recent) < _MIN_NEW_ROWS:
         return reasons
-    columns = [data.loaded.columns[place] for place in binding.features]
-    moved = far_columns(old, rows, rows.take(recent), _free_to_move(new, old, columns))
-    reasons += [f"Beside the table of {name}, {clause}." for clause in moved[:_MAX_NAMED_COLUMNS]]
-    recent = recent[:: 1 + len(recent) // _ROWS_SCORED]
-    return reasons + _label_signs(old, name, rows.take(recent), y[recent], labelled.unknown_labels)
+    free = _free_to_move(new, old, [data.loaded.columns[place] for place in binding.features])
+    # A fault is likeliest in the rows that were added last, and could hide among many sound new ones.
+    stretches = {f"In the rows that are new to {name}": recent}
+    if (latest := len(recent) // 10) >= _MIN_LATEST_ROWS:
+        stretches["In the last tenth of the new rows"] = recent[-latest:]
+    for where, some in stretches.items():
+        clauses = far_columns(old, rows, rows.take(some), free)[:_MAX_NAMED_COLUMNS]
+        some = some[:: 1 + len(some) // _ROWS_SCORED]
+        clauses += _label_signs(old, rows.take(some), y[some], y, labelled.unknown_labels, name)
+        if clauses:
+            return reasons + [f"{where}, {clause}." for clause in clauses]
+    changes = changed_history(old, rows, y)[:_MAX_NAMED_COLUMNS]
+    return reasons + [f"Beside the table of {name}, {clause}." for clause in changes]
 
 
 def _recent_rows(is_new: Flags, is_seen: Flags) -> Ints:
@@ -102,30 +112,30 @@ def _free_to_move(new: Model, old: Model, columns: list[Column]) -> set[str]:
         if suggests_period(column.name) or not column.is_numbers:
             return suggests_period(column.name)
         is_counter = column.sample_distinct > 2 and (np.diff(column.numbers) >= 0).all()
-        return bool(is_counter or is_time_like(column))
+        return bool(is_counter or is_time_like(column) or suggests_date(column.name))
 
     pairs = zip(old.encoder.names, columns, strict=False)
     return {name for name, column in pairs if column.name in left_out or tells_the_time(column)}
 
 
-def _label_signs(old: Model, name: str, rows: Rows, y: Targets, unknown_labels: list[str]) -> list[str]:
+def _label_signs(old: Model, rows: Rows, y: Targets, all_y: Targets, unknown_labels: list[str], name: str) -> list[str]:
     reporter = reporter_of(old.task)
     tally = Tally(reporter.totals)
     for results in old.results(rows, y):
         tally.add(results)
     try:
         report = reporter.report(tally, unknown_labels)
-    except BadData as error:
-        return [f"The labels are not those of {name}. {error.detail}"]
-    reasons = [f"Beside the table of {name}, {clause}." for clause in reporter.label_changes(old.held_out, report, y)]
+    except BadData:
+        return [f"the labels are {quoted(unknown_labels)}, which {name} does not know"]
+    clauses = reporter.label_changes(old.held_out, report, y, all_y)
     if _has_lost_its_skill(old, report):
-        earlier = old.held_out and old.held_out.metric_value
-        reasons.append(
-            f"On the new rows, {name} does little or no better than guessing: its {report.metric} is "
-            f"{report.metric_value:.4g}{f', and was {earlier:.4g}' if earlier is not None else ''}. "
-            "The labels or a column may have changed their meaning."
+        scores = f"its {report.metric} is {figure(report.metric_value or 0.0)}"
+        if old.held_out and old.held_out.metric_value is not None:
+            scores += f", and was {figure(old.held_out.metric_value)}"
+        clauses.append(
+            f"{name} does little or no better than guessing, as if the labels meant something else: {scores}"
         )
-    return reasons
+    return clauses
 
 
 def _has_lost_its_skill(old: Model, report: Measured) -> bool:

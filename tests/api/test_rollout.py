@@ -17,7 +17,11 @@ from tests.storage.make_fixture import LIBSVM
 def test_an_alias_stands_for_a_version(server, client, name):
     server.train(IRIS, model=name)
     server.train(SWAPPED_IRIS, model=name, activate="never", C=2)
-    assert client.set_alias(name, "Staging", 2).model_dump() == {"model": name, "alias": "staging", "version": 2}
+    assert client.set_alias(name, "Staging", 2).model_dump(exclude={"warnings"}) == {
+        "model": name,
+        "alias": "staging",
+        "version": 2,
+    }
     assert server.predict(FLOWER, model=name, version="staging").json()["label"] == "versicolor"
     for route in ("", "/plot", "/drift", "/review"):
         assert server.get(f"/models/{name}{route}?version=STAGING").json()["version"] == 2
@@ -91,6 +95,12 @@ def test_a_copy_agrees_in_every_task(server, client, name, table, options):
     server.predict(server.get(f"/models/{name}/schema").json()["examples"][0], model=name).raise_for_status()
     report = client.shadow(name)
     assert (report.rows, report.agreement) == (rows + 1, 1)
+
+
+def test_a_shadow_that_json_cannot_feed_is_told(server, client, name):
+    server.train(as_csv(RARE.drop(columns="c")), model=name)
+    server.train(as_csv(RARE), model=name, activate="never")
+    assert client.set_alias(name, "shadow", 2).warnings[0].columns == ["c"]
 
 
 def test_a_damaged_shadow_fails_no_request(server, client, name):
@@ -169,6 +179,7 @@ def test_the_card_keeps_text_as_text_and_holds_no_row(server, client, name):
     attack = '<img src=x onerror="alert(1)">{{7*7}}'
     table = TABLE.assign(person=[f"Person-{k}" for k in range(len(TABLE))], label=TABLE["label"].replace("A", attack))
     table = table.assign(shop=table["shop"].replace("North", attack), size=table["size"].astype(object))
+    table.loc[:3, "colour"] = "Person-teal"
     table.loc[7, "size"] = "private remark"
     table = table.rename(columns={"weight": "</svg><script>"})
     server.train(as_csv(table), model=name, target="label", by="shop,person", note=attack)

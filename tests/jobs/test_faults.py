@@ -79,11 +79,12 @@ def test_a_fit_that_keeps_crashing_fails_and_the_next_job_runs(start):
     assert server.train(IRIS)["version"] == 1
 
 
-def test_a_fit_that_outgrows_its_memory_fails_and_the_next_job_runs(start):
-    server = start(fit_memory_mb=600)
-    wide = "a,b,c,y\n" + "".join(f"p{k % 61},q{k % 59},r{k % 67},{k % 2}\n" for k in range(700_000))
-    assert "SVM_FIT_MEMORY_MB" in problem(server.submit(wide.encode(), wait=120), 413, "out_of_memory")
-    assert server.train(IRIS)["version"] == 1
+def test_a_fit_that_outgrows_its_memory_starts_again_on_a_sample(start):
+    server = start(fit_memory_mb=480)
+    letters = np.random.default_rng(0).integers(97, 123, (24_000, 60, 9), dtype=np.uint8)
+    letters[:, :, -1] = ord(" ")
+    table = b"said,y\n" + b"".join(b"%s,%d\n" % (row.tobytes(), k % 2) for k, row in enumerate(letters))
+    assert "sampled" in codes(server.train(table, text="said", target="y", calibrate=False, tolerance=0.01))
 
 
 def test_no_child_outlives_a_killed_service(start):
@@ -259,9 +260,9 @@ def test_the_job_sent_last_stays_active_whichever_ends_last(start):
 
 
 def test_the_watchdog_stops_a_fit_that_grows_past_its_limit(start):
-    # The rows fit, so only the watch on the process can notice the kernel cache.
-    server = start(fit_memory_mb=450, kernel_cache_mb=2000)
-    X, y = synthetic(30_000, 40)
-    table = as_csv(pd.DataFrame(X.round(2)).add_prefix("v").assign(label=y))
-    assert "outgrew" in problem(server.submit(table, wait=120, **ENDLESS), 413, "out_of_memory")
+    # It cannot be sampled, and only the watch on the process can notice how large its kernel matrix is.
+    server = start(fit_memory_mb=450)
+    X, y = synthetic(8000, 4)
+    table = pd.DataFrame(X.round(2)).add_prefix("v").assign(label=y).to_json(orient="records").encode()
+    assert "outgrew" in problem(server.submit(table, wait=120, kernel="rbf", loss="squared"), 413, "out_of_memory")
     assert server.train(IRIS)["version"] == 1

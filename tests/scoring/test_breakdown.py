@@ -36,6 +36,7 @@ def test_segments_are_those_of_pandas(metric):
     for found, (value, rows) in zip(segments, later.groupby("branch"), strict=False):
         expected = (rows["said"] == rows["label"]).mean()
         assert (found["value"], found["total"], found["accuracy"]) == (value, len(rows), pytest.approx(expected))
+        assert [found["positive_share"], found["flagged_share"]] == [*(rows[["label", "said"]] == "yes").mean()]
         expected = roc_auc_score(rows["label"] == "yes", rows["score"]) if metric == "roc_auc" else expected
         assert found["interval"][0] < found["metric_value"] == pytest.approx(expected)
         assert (found["interval"][1] > expected, found["worse"]) == (True, value == "C")

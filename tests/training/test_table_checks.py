@@ -51,6 +51,46 @@ def test_a_fault_shows_among_shuffled_rows_and_after_a_long_history():
     assert "guessing" in challenge(ACTIVE, pd.concat([HISTORY, inverted]), "if_safe").comparison.detail
 
 
+@pytest.mark.parametrize("factor", [100, 0.001])
+def test_a_column_that_is_mostly_zero(factor):
+    def with_fees(frame, factor):
+        return frame.assign(fees=factor * frame["income"] * frame["minutes"] * (frame.index % 25 == 0))
+
+    active = fit(with_fees(HISTORY, 1), target="y")
+    assert challenge(active, with_fees(NEW, 1), "if_safe", target="y").comparison.reasons == []
+    assert "in 'fees'" in challenge(active, with_fees(NEW, factor), "if_safe", target="y").comparison.detail
+
+
+def test_old_rows_that_come_back_changed():
+    table = pd.concat([HISTORY, NEW])
+    assert challenge(ACTIVE, table, "if_safe").comparison.reasons == []
+    for column, values in (
+        ("age", table["age"] + 2),
+        ("town", table["town"].replace({"North": "East", "East": "North"})),
+    ):
+        (reason,) = challenge(ACTIVE, table.assign(**{column: values}), "if_safe").comparison.reasons
+        assert f"come back with another '{column}'" in reason
+    active = fit(HISTORY, target="minutes")
+    longer = challenge(active, table.assign(minutes=1.3 * table["minutes"]), "if_safe", target="minutes").comparison
+    assert "100% of the rows that it trained on have come back with another 'minutes'" in longer.detail
+
+
+def test_a_broken_last_batch_after_much_growth():
+    grown = calls(4000, 5)
+    last = grown[-400:].assign(y=grown["y"].map({"yes": "no", "no": "yes"}))
+    assert "In the last tenth" in challenge(ACTIVE, pd.concat([grown[:-400], last]), "if_safe").comparison.detail
+
+
+def test_a_column_that_starts_to_vary_bars_no_promotion():
+    active = fit(HISTORY.assign(promotion=0), target="y", C=1e-5)
+    table = NEW.assign(promotion=NEW.index % 2)
+    for _ in range(2):
+        trained = challenge(active, table, "if_safe", target="y", like="active")
+        assert "'promotion'" in messages(trained.warnings, "column_dropped")
+        assert "Could not compare" not in trained.comparison.detail
+        active, table = trained.model, calls(1500, 9).assign(promotion=NEW.index % 2)
+
+
 def test_the_factor_of_another_unit_is_told():
     (reason,) = challenge(ACTIVE, NEW.assign(income=NEW["income"] * 100), "if_safe").comparison.reasons
     assert 95 <= float(reason.split("about ")[1].split()[0]) <= 105

@@ -38,12 +38,17 @@ _SMALL = 2000  # rows; below this, choosing a band costs more than it saves
 
 
 def solve(
-    X: Matrix, problem: Problem, tolerance: float, progress: Progress = no_progress, start: Floats | None = None
+    X: Matrix,
+    problem: Problem,
+    tolerance: float,
+    progress: Progress = no_progress,
+    start: Floats | None = None,
+    alpha: Floats | None = None,
 ) -> Solution:
-    """`start` is a guess at (w, b)."""
+    """`start` is a guess at (w, b), and `alpha` one at the multipliers."""
     index = problem.rows_of(X.shape[0])
     if is_sparse(X):
-        return _Solver(as_rows(X, index), X.shape[1], problem, progress).run(tolerance, start)
+        return _Solver(as_rows(X, index), X.shape[1], problem, progress).run(tolerance, start, alpha)
     X = X if index is None else X.take(index, axis=0)
     sample = X[:: max(1, len(X) // 256)]
     # A column far from zero is nearly collinear with the bias, which makes the Hessian ill-conditioned.
@@ -59,7 +64,7 @@ def solve(
         basis, triangle = np.linalg.qr(X.T)
         X, start = np.ascontiguousarray(triangle.T), None
     solver = _Solver(as_rows(X), X.shape[1], problem, progress)
-    solution = solver.run(tolerance, start)
+    solution = solver.run(tolerance, start, alpha)
     assert solution.weights is not None
     weights = solution.weights if basis is None else basis @ solution.weights
     primal = replace(solution.primal, bias=solution.primal.bias - float(weights @ shift))
@@ -96,8 +101,10 @@ class _Solver:
         self.steps = 0
         self.done = 0.0
 
-    def run(self, tolerance: float, start: Floats | None) -> Solution:
+    def run(self, tolerance: float, start: Floats | None, alpha: Floats | None) -> Solution:
         self._begin(start)
+        if alpha is not None:
+            self.alpha[:] = alpha
         best: Solution | None = None
         gradient_goal = np.inf
         for _ in range(_MAX_ROUNDS):

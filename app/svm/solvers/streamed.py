@@ -24,7 +24,6 @@ from app.svm.solvers import newton
 _MAX_PASSES = 20  # for each problem
 _LEAST_ROWS_PER_TERM = 25  # in a stratum. With fewer to go round, the problems take turns.
 _LEAST_ROWS = 500
-_FINER = 0.003  # the small problems' tolerance, over that of the whole
 _FAR_INSIDE = 50.0  # a slack that no step will use up
 
 # Given guesses by problem, and how many rows to keep of each stratum, it reads the table.
@@ -40,7 +39,6 @@ class Outcome:
     bound: float = -math.inf
     support: int = 0
     passes: int = 0
-    steps: int = 0
 
     @property
     def gap(self) -> float:
@@ -57,19 +55,18 @@ def solve(
     has_time: Callable[[], bool],
 ) -> list[Outcome]:
     """`X` and `problems` are a sample's, with costs that stand for the whole table. The bands may have `most_rows`."""
-    finer = max(_FINER * tolerance, 1e-11)
-    guesses = {number: _first_guess(X, problems.make(number), finer) for number in range(problems.count)}
+    guesses = {number: _first_guess(X, problems.make(number), _finer(tolerance)) for number in range(problems.count)}
     outcomes = [Outcome(guess.weights) for guess in guesses.values()]
     at_once = max(1, most_rows // (STRATA * max(_LEAST_ROWS, _LEAST_ROWS_PER_TERM * X.shape[1])))
-    while guesses and (has_time() or not all(outcome.passes for outcome in outcomes)):
+    while guesses:
         turn = sorted(guesses, key=lambda number: outcomes[number].passes)[:at_once]
         bands = scan({number: guesses[number] for number in turn}, most_rows // (STRATA * len(turn)))
         for number, band in zip(turn, bands, strict=True):
             outcome = outcomes[number]
-            guess = guesses.pop(number)
-            _certify(outcome, guess, band, tolerance, finer)
-            if outcome.gap > tolerance and outcome.passes < _MAX_PASSES:
-                guesses[number] = _step(guess, band, finer)
+            is_last = outcome.passes + 1 == _MAX_PASSES or not has_time()
+            following = _advance(outcome, guesses.pop(number), band, tolerance, is_last)
+            if outcome.gap > tolerance and not is_last:
+                guesses[number] = following
             progress(float(np.mean([share_done(outcome.gap, tolerance) for outcome in outcomes])))
     return outcomes
 
@@ -81,7 +78,8 @@ def _first_guess(X: Matrix, problem: Problem, tolerance: float) -> Guess:
     return _guess_of(X, problem, solution)
 
 
-def _certify(outcome: Outcome, guess: Guess, band: Band, tolerance: float, finer: float) -> None:
+def _advance(outcome: Outcome, guess: Guess, band: Band, tolerance: float, is_last: bool) -> Guess:
+    """Bring the outcome up to date with the guess's band, and return the next guess."""
     weights = guess.weights
     objective = float(weights[:-1] @ weights[:-1] / 2 + band.loss)
     outcome.passes += 1
@@ -90,23 +88,38 @@ def _certify(outcome: Outcome, guess: Guess, band: Band, tolerance: float, finer
         outcome.objective = objective
         outcome.support = int(band.support)
     if outcome.gap <= tolerance:
-        return
+        return guess
+    following, gain = _step(guess, band, _finer(tolerance))
+    # Far from the optimum, the bound is slow to find, and cannot be near enough.
+    if gain < 2 * tolerance * objective or is_last:
+        outcome.bound = max(outcome.bound, _bound(guess, band, 0.03 * tolerance))
+    return following
+
+
+def _finer(tolerance: float) -> float:
+    """The small problems' tolerance."""
+    return max(0.003 * tolerance, 1e-11)
+
+
+def _bound(guess: Guess, band: Band, tolerance: float) -> float:
     others = band.sums - signed_sums(band.X, band.y, band.margins, band.alpha)
     signs = np.flatnonzero(others[:, -2] > 1e-12 * band.sums[:, -2])
     means = others[signs] / others[signs, -2:-1]
     problem = Problem(
         np.append(band.y, 2.0 * signs - 1), np.append(band.C, others[signs, -2]), np.append(band.margins, means[:, -1])
     )
-    bound = 0.0
-    if len(np.unique(problem.y)) == 2:
-        solution = newton.solve(_with_rows(band.X, means[:, :-2]), problem, finer, start=weights.copy())
-        outcome.steps += solution.iterations
-        bound = solution.primal.objective * (1 - solution.gap)
-    outcome.bound = max(outcome.bound, bound)
+    if len(np.unique(problem.y)) < 2:
+        return 0.0
+    alpha = np.append(band.alpha, others[signs, -2])
+    solution = newton.solve(_with_rows(band.X, means[:, :-2]), problem, tolerance, start=guess.weights, alpha=alpha)
+    return solution.primal.objective * (1 - solution.gap)
 
 
-def _step(guess: Guess, band: Band, tolerance: float) -> Guess:
-    """The linear term enters as two rows so far inside the margin that they stay there."""
+def _step(guess: Guess, band: Band, tolerance: float) -> tuple[Guess, float]:
+    """The next guess, and by how much it should lower the objective.
+
+    The linear term enters as two rows so far inside the margin that they stay there.
+    """
     unexplained = band.sums - signed_sums(band.X, band.y, band.margins, band.alpha / band.chances)
     pull = (unexplained[1] - unexplained[0])[:-1]
     cost = 2 * float(np.abs(pull).max()) + 1e-9 * float(band.C.mean())
@@ -119,7 +132,11 @@ def _step(guess: Guess, band: Band, tolerance: float) -> Guess:
         np.append(band.margins, margins),
     )
     X = _with_rows(band.X, rows)
-    return _guess_of(X, problem, newton.solve(X, problem, tolerance, start=guess.weights.copy()))
+    alpha = np.append(band.alpha / band.chances, problem.C[-2:])
+    solution = newton.solve(X, problem, tolerance, start=guess.weights, alpha=alpha)
+    slack = problem.margins - problem.y * (X @ guess.weights[:-1] + guess.weights[-1])
+    before = guess.weights[:-1] @ guess.weights[:-1] / 2 + problem.C @ slack.clip(min=0)
+    return _guess_of(X, problem, solution), float(before - solution.primal.objective)
 
 
 def _with_rows(X: Matrix, rows: Floats) -> Matrix:
@@ -171,4 +188,4 @@ def solve_squared(products: Floats) -> Outcome:
     gradient = hessian @ weights - pull
     objective = float(centred[-1, -1] + weights @ (gradient - pull) / 2)
     bias = means[-1] - means[:-2] @ weights
-    return Outcome(np.append(weights, bias), objective, objective - float(gradient @ gradient) / 2, passes=1, steps=1)
+    return Outcome(np.append(weights, bias), objective, objective - float(gradient @ gradient) / 2, passes=1)

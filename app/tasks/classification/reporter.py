@@ -81,7 +81,7 @@ class ClassReporter(Reporter[Classification]):
         error = guessing * np.sqrt((1 / supports).sum() * guessing / (1 - guessing))
         return (report.balanced_accuracy - guessing) / (1 - guessing), float(error)
 
-    def label_changes(self, before: Measured | None, now: Measured, y: Targets) -> list[str]:
+    def label_changes(self, before: Measured | None, now: Measured, y: Targets, all_y: Targets) -> list[str]:
         if not (isinstance(before, Scores) and isinstance(now, Scores)):
             return []
         changes = share_changes(before, now)

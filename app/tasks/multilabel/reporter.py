@@ -81,7 +81,7 @@ class MultilabelReporter(Reporter[Multilabel]):
             notices.append(Warnings.class_never_predicted(message, options={"class_weight": "balanced"}))
         return notices
 
-    def label_changes(self, before: Measured | None, now: Measured, y: Targets) -> list[str]:
+    def label_changes(self, before: Measured | None, now: Measured, y: Targets, all_y: Targets) -> list[str]:
         if isinstance(before, MultilabelScores) and isinstance(now, MultilabelScores):
             return share_changes(before, now)
         return []

@@ -7,6 +7,7 @@ import numpy as np
 
 from app.arrays import Floats, Ints
 from app.codes.warnings import Warnings
+from app.errors import figure
 from app.schemas import Measured, Notice, RegressionScores, Residual
 from app.tasks.answerer import Answers
 from app.tasks.metrics import Results, Tally
@@ -115,13 +116,21 @@ class RegressionReporter(Reporter[Regression]):
     def steadier_metric(self, sides: list[Results]) -> str | None:
         return None if self.task.quantile else "mae"  # a few large errors sway the RMSE
 
-    def label_changes(self, before: Measured | None, now: Measured, y: Targets) -> list[str]:
-        was, has_become = self.task.mean, float(y.mean())
+    def label_changes(self, before: Measured | None, now: Measured, y: Targets, all_y: Targets) -> list[str]:
+        task = self.task
+        was, has_become = task.mean, float(y.mean())
         moved = abs(has_become - was)
         low, high = sorted((was, has_become))
-        is_far = moved > _FAR_DEVIATIONS * self.task.deviation or (min(y.min(), low) >= 0 and high > _FAR_FACTOR * low)
-        error = math.hypot(y.std(), self.task.deviation) / math.sqrt(len(y))
-        return [f"the target's mean went from {was:.4g} to {has_become:.4g}"] if is_far and moved > 3 * error else []
+        # A season can double the mean of its rows, but hardly that of the whole table.
+        factor = _FAR_FACTOR if len(y) > len(all_y) / 2 else _FAR_FACTOR**2
+        is_far = high > factor * low if min(y.min(), low) >= 0 else moved > _FAR_DEVIATIONS * task.deviation
+        is_far |= moved > 2 * _FAR_DEVIATIONS * task.deviation
+        error = math.hypot(y.std(), task.deviation) / math.sqrt(len(y))
+        return (
+            [f"the target's mean went from {figure(was)} to {figure(has_become)}"]
+            if is_far and moved > 3 * error
+            else []
+        )
 
     def _usefulness_notices(self, scores: RegressionScores, means: _Means) -> list[Notice]:
         assert scores.metric_value is not None and scores.metric_baseline is not None
