@@ -20,6 +20,7 @@ from benchmarks import (
     tasks,
     training,
     trees,
+    waste,
     watching,
     wide,
 )
@@ -53,6 +54,10 @@ BENCHMARKS = {
     "wide": wide.wide,
     "probabilities": quality.probabilities,
     "growth": footprint.growth,
+    "memory": waste.memory,
+    "short_budgets": waste.short_budgets,
+    "model_size": waste.model_size,
+    "idle": waste.idle,
     "streaming": large.streaming,
     "spark": large.spark,
     "workers": large.workers,

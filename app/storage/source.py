@@ -92,7 +92,9 @@ class Source:
         try:
             descriptor = self._descriptor(steps)
         except (FileNotFoundError, NotADirectoryError):
-            return
+            if self._folder and self._folder.is_dir():
+                return
+            raise OSError(0, "it is no folder") from None
         try:
             if not stat.S_ISDIR((status := os.fstat(descriptor)).st_mode):
                 yield _file(name, status)

@@ -5,7 +5,7 @@ margin are kept, by priority sampling: the nearest for certain, and the others w
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -23,6 +23,17 @@ class Guess(NamedTuple):
     # A flat fit has most rows on its margin, too many to keep. Their multipliers are C * clip(y * rule . x, 0, 1).
     rule: Floats
 
+    def applied(self, X: Matrix, problem: Problem) -> tuple[Floats, Floats, Ints]:
+        """Each row's slack, multiplier and stratum: 1 for y = +1, and 2 more on the margin."""
+        weights, rule = self
+        y = problem.y
+        slack = problem.margins - y * np.tile(X @ weights[:-1] + weights[-1], 1 + problem.is_doubled)
+        is_tied = np.abs(slack) <= TIE
+        alpha = problem.C * (slack > 0)
+        if len(tied := np.flatnonzero(is_tied)):
+            alpha[tied] = problem.C[tied] * (y[tied] * (X[tied % X.shape[0]] @ rule[:-1] + rule[-1])).clip(0, 1)
+        return slack, alpha, (y > 0) + 2 * is_tied
+
 
 @dataclass(frozen=True)
 class Band:
@@ -30,29 +41,39 @@ class Band:
     y: Floats
     C: Floats
     margins: Floats
-    alpha: Floats  # as the guess has them
     chances: Floats  # of being kept
-    # Of all rows, kept or not. `sums` has a row for each sign of y, of alpha times (x, 1, margin).
-    sums: Floats
-    loss: Floats
-    support: Floats
+    # Of all rows, kept or not.
+    sums: Floats  # see `stratum_sums`
+    loss: float
+    support: int
+
+    @property
+    def problem(self) -> Problem:
+        return Problem(self.y, self.C, self.margins)
 
     @classmethod
     def joined(cls, parts: list[Self]) -> Self:
         lists = {name: np.concatenate([vars(part)[name] for part in parts]) for name in _OF_EACH_ROW}
-        totals = {name: np.sum([vars(part)[name] for part in parts], axis=0) for name in _OF_ALL_ROWS}
+        totals: dict[str, Any] = {name: sum(vars(part)[name] for part in parts) for name in _OF_ALL_ROWS}
         return cls(X=stacked([part.X for part in parts]), **lists, **totals)
 
+    def certain(self, rows: Ints) -> Self:
+        """Those rows alone, each standing for itself, to be joined to a band that has counted them."""
+        X, y, C, margins = (values[rows] for values in (self.X, self.y, self.C, self.margins))
+        return type(self)(X, y, C, margins, np.ones(len(rows)), 0 * self.sums, 0.0, 0)
 
-_OF_EACH_ROW = ("y", "C", "margins", "alpha", "chances")
+
+_OF_EACH_ROW = ("y", "C", "margins", "chances")
 _OF_ALL_ROWS = ("sums", "loss", "support")
 
 
-def signed_sums(X: Matrix, y: Floats, margins: Floats, alpha: Floats) -> Floats:
-    """For y = -1 and +1, the sum of alpha * (x, 1, margin). There may be two terms for each row of X, as in SVR."""
-    by_sign = np.stack([alpha * (y < 0), alpha * (y > 0)])
-    by_row = by_sign.reshape(2, -1, X.shape[0]).sum(axis=1) if len(y) > X.shape[0] else by_sign
-    return np.column_stack([by_row @ X, by_sign.sum(axis=1), by_sign @ margins])
+def stratum_sums(X: Matrix, strata: Ints, margins: Floats, alpha: Floats) -> Floats:
+    """For each stratum, the sum of alpha * (x, 1, margin). There may be two terms for each row of X, as in SVR."""
+    count = STRATA if strata.max(initial=0) > 1 else 2
+    by_stratum = alpha * (strata == np.arange(count)[:, None])
+    by_row = by_stratum.reshape(count, -1, X.shape[0]).sum(axis=1) if len(alpha) > X.shape[0] else by_stratum
+    sums = np.column_stack([by_row @ X, by_stratum.sum(axis=1), by_stratum @ margins])
+    return np.pad(sums, ((0, STRATA - count), (0, 0)))
 
 
 def reaches_of(X: Matrix, rarities: Floats) -> Floats:
@@ -68,8 +89,8 @@ class BandScan:
         self._most = most
         self._limits = np.full(STRATA, np.inf)  # a row is kept if its key is below that of its stratum
         self._rows: list[Matrix] = []
-        self._figures: list[Floats] = []  # for each: y, C, margin, alpha, distance, key and stratum
-        self._sums = np.zeros((2, len(guess.weights) + 1))
+        self._figures: list[Floats] = []  # for each: y, C, margin, distance, key and stratum
+        self._sums = np.zeros((STRATA, len(guess.weights) + 1))
         self._loss = 0.0
         self._support = 0
 
@@ -77,25 +98,17 @@ class BandScan:
         if problem.rows is not None:
             X = X[problem.rows]
             reaches = reaches[problem.rows]
-        weights, rule = self._guess
-        y, C, count = problem.y, problem.C, X.shape[0]
-        copies = 1 + problem.is_doubled
-        slack = problem.margins - y * np.tile(X @ weights[:-1] + weights[-1], copies)
-        distances = np.abs(slack)
-        is_tied = distances <= TIE
-        alpha = C * (slack > 0)
-        self._loss += float(alpha @ slack)
-        if len(tied := np.flatnonzero(is_tied)):
-            alpha[tied] = C[tied] * (y[tied] * (X[tied % count] @ rule[:-1] + rule[-1])).clip(0, 1)
-            distances[tied] = 1.0
-        self._sums += signed_sums(X, y, problem.margins, alpha)
+        slack, alpha, strata = self._guess.applied(X, problem)
+        self._loss += float(problem.C @ slack.clip(min=0))
+        self._sums += stratum_sums(X, strata, problem.margins, alpha)
         self._support += int(np.count_nonzero(alpha))
-        distances /= np.tile(reaches, copies) * C
-        keys = random.random(len(y)) * distances
-        strata = (y > 0) + 2 * is_tied
+        distances = np.where(strata > 1, 1.0, np.abs(slack))
+        distances /= np.tile(reaches, 1 + problem.is_doubled) * problem.C
+        keys = random.random(len(slack)) * distances
         picked = np.flatnonzero(keys < self._limits[strata])
-        self._rows.append(X[picked % max(count, 1)])
-        self._figures.append(np.array([own[picked] for own in (y, C, problem.margins, alpha, distances, keys, strata)]))
+        self._rows.append(X[picked % X.shape[0]])
+        figures = (problem.y, problem.C, problem.margins, distances, keys, strata)
+        self._figures.append(np.array([own[picked] for own in figures]))
         if sum(own.shape[1] for own in self._figures) > (STRATA + 1) * self._most or len(self._figures) > 200:
             self._prune()
 
@@ -114,9 +127,9 @@ class BandScan:
         if not self._rows:
             return None
         self._prune()
-        y, C, margins, alpha, distances, _, strata = self._figures[0]
+        y, C, margins, distances, _, strata = self._figures[0]
         chances = np.minimum(self._limits[strata.astype(np.intp)] / distances, 1.0)
-        return Band(self._rows[0], y, C, margins, alpha, chances, self._sums, *np.array([self._loss, self._support]))
+        return Band(self._rows[0], y, C, margins, chances, self._sums, self._loss, self._support)
 
 
 def products(X: Matrix, problem: Problem) -> Floats:

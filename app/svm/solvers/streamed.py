@@ -4,7 +4,7 @@ A pass gives the guess's true objective and a `Band`, from which two small probl
 
 - The bound: the band's rows, and for each sign of y the mean of all others, weighted by their multipliers. Any dual
   point of it is one of the whole table, so its dual value bounds the true optimum from below.
-- The step: the band's rows, each standing for 1 / its chance, and a linear term that makes the slope at the guess
+- The step: the band's rows, each standing for about 1 / its chance, and mean rows that make the slope at the guess
   exact. Its error is in proportion to the step's own length, so each pass gains several digits.
 """
 
@@ -15,16 +15,18 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.optimize import minimize
 
-from app.arrays import Floats, Matrix, is_sparse, stacked
-from app.svm.band import STRATA, TIE, Band, Guess, signed_sums
+from app.arrays import Floats, Ints, Matrix, is_sparse, stacked
+from app.svm.band import STRATA, Band, Guess, stratum_sums
 from app.svm.certificate import Progress, Solution, relative_gap, share_done
 from app.svm.problem import Problem, Problems
 from app.svm.solvers import newton
 
-_MAX_PASSES = 20  # for each problem
+_MAX_PASSES = 30  # for each problem
 _LEAST_ROWS_PER_TERM = 25  # in a stratum. With fewer to go round, the problems take turns.
 _LEAST_ROWS = 500
+_SAMPLED_SHARE = 0.92  # of the unkept rows' multipliers; their mean has the rest
 _FAR_INSIDE = 50.0  # a slack that no step will use up
+_HELD_PER_TERM = 10
 
 # Given guesses by problem, and how many rows to keep of each stratum, it reads the table.
 Scan = Callable[[dict[int, Guess], int], Iterator[Band]]
@@ -39,6 +41,7 @@ class Outcome:
     bound: float = -math.inf
     support: int = 0
     passes: int = 0
+    held: Band | None = None  # the rows that lay on the margin after earlier steps
 
     @property
     def gap(self) -> float:
@@ -59,7 +62,7 @@ def solve(
     outcomes = [Outcome(guess.weights) for guess in guesses.values()]
     at_once = max(1, most_rows // (STRATA * max(_LEAST_ROWS, _LEAST_ROWS_PER_TERM * X.shape[1])))
     while guesses:
-        turn = sorted(guesses, key=lambda number: outcomes[number].passes)[:at_once]
+        turn = sorted(guesses)[:at_once]
         bands = scan({number: guesses[number] for number in turn}, most_rows // (STRATA * len(turn)))
         for number, band in zip(turn, bands, strict=True):
             outcome = outcomes[number]
@@ -67,6 +70,8 @@ def solve(
             following = _advance(outcome, guesses.pop(number), band, tolerance, is_last)
             if outcome.gap > tolerance and not is_last:
                 guesses[number] = following
+            else:
+                outcome.held = None
             progress(float(np.mean([share_done(outcome.gap, tolerance) for outcome in outcomes])))
     return outcomes
 
@@ -74,8 +79,12 @@ def solve(
 def _first_guess(X: Matrix, problem: Problem, tolerance: float) -> Guess:
     if len(np.unique(problem.y)) < 2:  # a class may be too rare for the sample
         return Guess(np.append(np.zeros(X.shape[1]), problem.y[:1].sum()), np.zeros(X.shape[1] + 1))
-    solution = newton.solve(X, problem, tolerance)
-    return _guess_of(X, problem, solution)
+    return _guess_of(X, problem, newton.solve(X, problem, tolerance), 0.0)[0]
+
+
+def _finer(tolerance: float) -> float:
+    """The small problems' tolerance."""
+    return max(0.003 * tolerance, 1e-11)
 
 
 def _advance(outcome: Outcome, guess: Guess, band: Band, tolerance: float, is_last: bool) -> Guess:
@@ -86,73 +95,83 @@ def _advance(outcome: Outcome, guess: Guess, band: Band, tolerance: float, is_la
     if objective < outcome.objective:
         outcome.weights = weights
         outcome.objective = objective
-        outcome.support = int(band.support)
+        outcome.support = band.support
     if outcome.gap <= tolerance:
         return guess
-    following, gain = _step(guess, band, _finer(tolerance))
+    was_held = np.empty(0, dtype=np.intp)
+    if outcome.held:
+        band, was_held = _with_held(band, outcome.held)
+    following, gain, on_margin = _step(guess, band, _finer(tolerance))
+    # With a rare class, the answer rests on a few extreme rows, which no one band is sure to have.
+    outcome.held = band.certain(np.union1d(was_held, on_margin[: _HELD_PER_TERM * len(weights)]))
     # Far from the optimum, the bound is slow to find, and cannot be near enough.
-    if gain < 2 * tolerance * objective or is_last:
+    if gain < 2 * tolerance * objective or outcome.passes > 2 or is_last:
         outcome.bound = max(outcome.bound, _bound(guess, band, 0.03 * tolerance))
     return following
 
 
-def _finer(tolerance: float) -> float:
-    """The small problems' tolerance."""
-    return max(0.003 * tolerance, 1e-11)
+def _with_held(band: Band, held: Band) -> tuple[Band, Ints]:
+    """The band with those rows, and their places in it. None may be there twice, or the bound would not hold."""
+    direction = np.random.default_rng(0).standard_normal(band.X.shape[1])
+    own_keys, held_keys = (np.float32(part.y * (part.X @ direction + np.pi) + part.margins) for part in (band, held))
+    is_there = np.isin(own_keys, held_keys)
+    joined = Band.joined([band, held.certain(np.flatnonzero(~np.isin(held_keys, own_keys)))])
+    distinct = np.unique(own_keys[is_there], return_index=True)[1]
+    return joined, np.append(np.flatnonzero(is_there)[distinct], np.arange(len(band.y), len(joined.y)))
 
 
 def _bound(guess: Guess, band: Band, tolerance: float) -> float:
-    others = band.sums - signed_sums(band.X, band.y, band.margins, band.alpha)
-    signs = np.flatnonzero(others[:, -2] > 1e-12 * band.sums[:, -2])
-    means = others[signs] / others[signs, -2:-1]
-    problem = Problem(
-        np.append(band.y, 2.0 * signs - 1), np.append(band.C, others[signs, -2]), np.append(band.margins, means[:, -1])
-    )
+    X, problem, alpha = _small_problem(guess, band, np.ones(len(band.y)), 0.0)
     if len(np.unique(problem.y)) < 2:
         return 0.0
-    alpha = np.append(band.alpha, others[signs, -2])
-    solution = newton.solve(_with_rows(band.X, means[:, :-2]), problem, tolerance, start=guess.weights, alpha=alpha)
+    solution = newton.solve(X, problem, tolerance, start=guess.weights, alpha=alpha)
     return solution.primal.objective * (1 - solution.gap)
 
 
-def _step(guess: Guess, band: Band, tolerance: float) -> tuple[Guess, float]:
-    """The next guess, and by how much it should lower the objective.
-
-    The linear term enters as two rows so far inside the margin that they stay there.
-    """
-    unexplained = band.sums - signed_sums(band.X, band.y, band.margins, band.alpha / band.chances)
-    pull = (unexplained[1] - unexplained[0])[:-1]
-    cost = 2 * float(np.abs(pull).max()) + 1e-9 * float(band.C.mean())
-    rows = np.array([pull[:-1] / cost, np.zeros(len(pull) - 1)])
-    y = np.array([1.0, -1.0])
-    margins = y * (rows @ guess.weights[:-1] + guess.weights[-1]) + _FAR_INSIDE
-    problem = Problem(
-        np.append(band.y, y),
-        np.append(band.C / band.chances, [cost, cost - pull[-1]]),
-        np.append(band.margins, margins),
-    )
-    X = _with_rows(band.X, rows)
-    alpha = np.append(band.alpha / band.chances, problem.C[-2:])
+def _step(guess: Guess, band: Band, tolerance: float) -> tuple[Guess, float, Ints]:
+    """The next guess, by how much it should lower the objective, and the band's rows on its margin."""
+    _, alpha, strata = guess.applied(band.X, band.problem)
+    others = 1 / band.chances - 1  # for whom each stands
+    for stratum, sums in enumerate(band.sums):
+        own = np.flatnonzero((strata == stratum) & (alpha > 0))
+        if estimated := alpha[own] @ others[own]:
+            others[own] *= _SAMPLED_SHARE * max(sums[-2] - alpha[own].sum(), 0) / estimated
+    X, problem, alpha = _small_problem(guess, band, 1 + others, _FAR_INSIDE)
     solution = newton.solve(X, problem, tolerance, start=guess.weights, alpha=alpha)
-    slack = problem.margins - problem.y * (X @ guess.weights[:-1] + guess.weights[-1])
-    before = guess.weights[:-1] @ guess.weights[:-1] / 2 + problem.C @ slack.clip(min=0)
-    return _guess_of(X, problem, solution), float(before - solution.primal.objective)
+    before = guess.weights[:-1] @ guess.weights[:-1] / 2 + problem.C @ guess.applied(X, problem)[0].clip(min=0)
+    following, on_margin = _guess_of(X, problem, solution, float(band.C.mean()))
+    return following, float(before - solution.primal.objective), on_margin[on_margin < len(band.y)]
 
 
-def _with_rows(X: Matrix, rows: Floats) -> Matrix:
-    return stacked([X, type(X)(rows) if is_sparse(X) else rows])
+def _small_problem(guess: Guess, band: Band, stands_for: Floats, depth: float) -> tuple[Matrix, Problem, Floats]:
+    """The band's rows, and for each stratum a mean row that makes up the whole table's sums. Also the guess's alpha.
+
+    The means of the rows on the margin are put `depth` inside it, where their multipliers cannot change.
+    """
+    _, alpha, strata = guess.applied(band.X, band.problem)
+    others = band.sums - stratum_sums(band.X, strata, band.margins, stands_for * alpha)
+    used = np.flatnonzero(others[:, -2] > 1e-12 * band.sums[:, -2])
+    costs = others[used, -2]
+    means = others[used] / costs[:, None]
+    y = np.append(band.y, 2.0 * (used % 2) - 1)
+    margins = np.append(band.margins, means[:, -1] + depth * (used > 1))
+    X = stacked([band.X, type(band.X)(means[:, :-2]) if is_sparse(band.X) else means[:, :-2]])
+    return X, Problem(y, np.append(stands_for * band.C, costs), margins), np.append(stands_for * alpha, costs)
 
 
-def _guess_of(X: Matrix, problem: Problem, solution: Solution) -> Guess:
+def _guess_of(X: Matrix, problem: Problem, solution: Solution, usual_C: float) -> tuple[Guess, Ints]:
+    """With the rows on its margin, those of highest multiplier first."""
     assert solution.weights is not None
-    weights = np.append(solution.weights, solution.primal.bias)
+    guess = Guess(np.append(solution.weights, solution.primal.bias), np.zeros(X.shape[1] + 1))
     rows = problem.rows_of(X.shape[0])
-    rows = np.arange(X.shape[0]) if rows is None else rows
-    tied = np.flatnonzero(np.abs(problem.margins - problem.y * (X @ weights[:-1] + weights[-1])[rows]) <= TIE)
-    if len(tied) <= len(weights):  # so many lie there in any fit
-        return Guess(weights, np.zeros(len(weights)))
-    own = replace(problem, y=problem.y[tied], C=problem.C[tied])
-    return Guess(weights, _rule_for(X[rows[tied]], own, solution.alpha[tied]))
+    X = X if rows is None or problem.is_doubled else X[rows]
+    tied = np.flatnonzero(guess.applied(X, problem)[2] > 1)
+    alpha = solution.alpha[tied]
+    # A few lie there in any fit. And where they pull little, a band's own rows can do all the pulling.
+    if len(tied) > len(guess.weights) and alpha.sum() > 0.01 * usual_C * len(tied):
+        own = replace(problem, y=problem.y[tied], C=problem.C[tied])
+        guess = guess._replace(rule=_rule_for(X[tied % X.shape[0]], own, alpha))
+    return guess, tied[np.argsort(-alpha)[: np.count_nonzero(alpha)]]
 
 
 def _rule_for(X: Matrix, problem: Problem, alpha: Floats) -> Floats:

@@ -1,0 +1,146 @@
+"""Time, memory and space that a job should not need. Each fit has a new process."""
+
+import io
+import tempfile
+import time
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+import pandas as pd
+from sklearn.datasets import make_blobs
+
+from app.dataset.loaded import LoadedTable
+from app.model import file as model_format
+from app.options import TrainOptions
+from app.settings import MB, TableLimits
+from app.tables.formats import open_table
+from app.training.pipeline import train
+from app.training.reading import Upload
+from benchmarks.files import numbers
+from benchmarks.footprint import alone, extra_mb, status_mb
+from benchmarks.measure import Seconds, duration, heading, row, times, warm_up
+from benchmarks.serving import our_service
+from tests import datasets
+from tests.service import IRIS, as_csv
+from tests.tabular import accuracy, fit
+
+REQUESTS = {"Plain": {}, "`kernel=auto`": {"kernel": "auto"}, "`auto=true`": {"auto": True}}
+
+
+def messages(rows, words, seed=0):
+    """Texts of about so many words, each made of banking77's messages of one class."""
+    rng = np.random.default_rng(seed)
+    by_class = datasets.every_fifth("banking77")[0].groupby("y")["v1"].agg(list)
+    labels = rng.choice(by_class.index, rows)
+    texts = [" ".join(rng.choice(by_class[label], max(1, words // 12))) for label in labels]
+    return pd.DataFrame({"text": texts, "y": labels})
+
+
+def short_texts(rows):
+    """Pairs of GoEmotions' comments, with the first one's emotion."""
+    comments = pd.read_csv(datasets.path("text/goemotions.train.tsv"), sep="\t", header=None, quoting=3)
+    first, second = (comments.sample(rows, replace=True, random_state=seed) for seed in (0, 1))
+    ending = second[0].str.split().str[:3].str.join(" ").to_numpy()
+    return pd.DataFrame(
+        {"text": first[0].to_numpy() + " " + ending, "y": "e" + first[1].str.split(",").str[0].to_numpy()}
+    )
+
+
+def documents(rows=2000):
+    """About 2,500 words each, from GoEmotions' comments; a tenth of them are of the document's own emotion."""
+    rng = np.random.default_rng(0)
+    comments = pd.read_csv(datasets.path("text/goemotions.train.tsv"), sep="\t", header=None, quoting=3)
+    texts = comments[0].to_numpy()
+    of_emotion = {emotion: texts[comments[1] == emotion] for emotion in comments[1].value_counts().index[:5]}
+    labels = rng.choice(list(of_emotion), rows)
+    parts = [[*rng.choice(texts, 250), *rng.choice(of_emotion[label], 25)] for label in labels]
+    return pd.DataFrame({"text": [" ".join(rng.permutation(own)) for own in parts], "y": np.char.add("e", labels)})
+
+
+def intents():
+    """10,000 of the messages of CLINC150 and banking77, in 200 classes, and 4,000 more to test with."""
+    clinc = pd.read_csv(datasets.path("text/clinc150.train.csv")).set_axis(["v1", "y"], axis=1)
+    table = pd.concat([clinc, datasets.every_fifth("banking77")[0]])
+    table = table[table["y"].isin(table["y"].value_counts().index[:200])].sample(14_000, random_state=0)
+    return table[:10_000], table[10_000:]
+
+
+def job(path, options):
+    """Its seconds, those of one read, its rise in memory, the process's peak, and the model's warnings."""
+    warm_up()
+    fit(IRIS)
+    found = []
+
+    def run():
+        with path.open("rb") as file:
+            found.append(train(Upload(file), TrainOptions(**options), TableLimits()).model.facts.warnings)
+
+    started = time.perf_counter()
+    extra = extra_mb(run)
+    seconds, peak = time.perf_counter() - started, status_mb("VmHWM")
+    with path.open("rb") as file:
+        started = time.perf_counter()
+        LoadedTable(open_table(file, TrainOptions(), TableLimits()))
+    return seconds, time.perf_counter() - started, extra, peak, found[0]
+
+
+def jobs(content, runs=1, **options):
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, "table")).write_bytes(content)
+        return [alone(job, path, options) for _ in range(runs)]
+
+
+def memory():
+    heading("The whole job", "Its doubles", "Rise in memory", "Ratio")
+    table = numbers(2_000_000)
+    for name, content, options in (
+        ("2,000,000 x 20, CSV", as_csv(table), {}),
+        ("The same, Parquet", table.to_parquet(), {}),
+        ("The same, CSV, for a quantity", as_csv(table.assign(label=table["v0"] + table["v1"].round())), {}),
+    ):
+        doubles = 8 * table.size / MB
+        extra = median(own[2] for own in jobs(content, 3, **options))
+        row(name, f"{doubles:.0f} MB", f"{extra:.0f} MB", times(extra / doubles))
+    content = as_csv(documents())
+    print()
+    heading(f"2,000 documents, {len(content) / MB:.0f} MB", "Time", "The process's peak")
+    for name, options in REQUESTS.items():
+        ((seconds, _, _, peak, _),) = jobs(content, target="y", **options)
+        row(name, duration(seconds), f"{peak:.0f} MB")
+
+
+def short_budgets():
+    X, y = make_blobs(50_000, 20, centers=250, cluster_std=4, random_state=0)
+    tables = {
+        "50,000 x 20, 250 classes": pd.DataFrame(X.round(3)).add_prefix("v").assign(y=np.char.add("c", y.astype(str))),
+        "100,000 short texts": short_texts(100_000),
+        "3,000 x 3,000": numbers(3000, 3000).rename(columns={"label": "y"}),
+    }
+    heading("`budget=5`", "One read", *REQUESTS)
+    for name, table in tables.items():
+        runs = [jobs(as_csv(table), 3, target="y", budget=5, **options) for options in REQUESTS.values()]
+        row(name, duration(runs[0][1][1]), *(duration(Seconds([own[0] for own in some])) for some in runs))
+
+
+def model_size():
+    table, test = intents()
+    heading("10,000 texts, 200 classes", "Model file", "Accuracy")
+    for name, options in REQUESTS.items():
+        model_format.write(model := fit(table, target="y", test_size=0, **options), file := io.BytesIO())
+        row(name, f"{file.tell() / MB:.1f} MB", f"{accuracy(model, test)['accuracy']:.4f}")
+
+
+def idle():
+    with our_service() as server:
+        sizes, seconds = [], []
+        for _ in range(3):
+            server.train(as_csv(numbers(20_000)), model="other", kernel="rbf")
+            server.post("/predict?model=other", files={"file": as_csv(numbers(1000))}).raise_for_status()
+            time.sleep(60)
+            sizes.append(sum(process.memory_info().rss for process in server.family()) / MB)
+            started = time.perf_counter()
+            server.train(IRIS)
+            seconds.append(time.perf_counter() - started)
+    heading("All processes, a minute after the last job", "Iris then, from upload to served")
+    row(f"{median(sizes):.0f} MB", duration(Seconds(seconds)))
