@@ -19,49 +19,40 @@ from app.training.pipeline import train
 from app.training.reading import Upload
 from benchmarks.files import numbers
 from benchmarks.footprint import alone, extra_mb, status_mb
+from benchmarks.labels import text_table
 from benchmarks.measure import Seconds, duration, heading, row, times, warm_up
 from benchmarks.serving import our_service
-from tests import datasets
 from tests.service import IRIS, as_csv
 from tests.tabular import accuracy, fit
 
 REQUESTS = {"Plain": {}, "`kernel=auto`": {"kernel": "auto"}, "`auto=true`": {"auto": True}}
 
 
-def messages(rows, words, seed=0):
-    """Texts of about so many words, each made of banking77's messages of one class."""
-    rng = np.random.default_rng(seed)
-    by_class = datasets.every_fifth("banking77")[0].groupby("y")["v1"].agg(list)
-    labels = rng.choice(by_class.index, rows)
-    texts = [" ".join(rng.choice(by_class[label], max(1, words // 12))) for label in labels]
-    return pd.DataFrame({"text": texts, "y": labels})
+def comments():
+    """Those of GoEmotions that have one emotion."""
+    table = text_table("goemotions.train.csv.gz")
+    return table[table["y"].str.isalpha()]
 
 
 def short_texts(rows):
     """Pairs of GoEmotions' comments, with the first one's emotion."""
-    comments = pd.read_csv(datasets.path("text/goemotions.train.tsv"), sep="\t", header=None, quoting=3)
-    first, second = (comments.sample(rows, replace=True, random_state=seed) for seed in (0, 1))
-    ending = second[0].str.split().str[:3].str.join(" ").to_numpy()
-    return pd.DataFrame(
-        {"text": first[0].to_numpy() + " " + ending, "y": "e" + first[1].str.split(",").str[0].to_numpy()}
-    )
+    first, second = (comments().sample(rows, replace=True, random_state=seed, ignore_index=True) for seed in (0, 1))
+    return first.assign(text=first["text"] + " " + second["text"].str.split().str[:3].str.join(" "))
 
 
 def documents(rows=2000):
     """About 2,500 words each, from GoEmotions' comments; a tenth of them are of the document's own emotion."""
     rng = np.random.default_rng(0)
-    comments = pd.read_csv(datasets.path("text/goemotions.train.tsv"), sep="\t", header=None, quoting=3)
-    texts = comments[0].to_numpy()
-    of_emotion = {emotion: texts[comments[1] == emotion] for emotion in comments[1].value_counts().index[:5]}
+    texts, emotions = (column.to_numpy() for _, column in comments().items())
+    of_emotion = {emotion: texts[emotions == emotion] for emotion in pd.Series(emotions).value_counts().index[:5]}
     labels = rng.choice(list(of_emotion), rows)
     parts = [[*rng.choice(texts, 250), *rng.choice(of_emotion[label], 25)] for label in labels]
-    return pd.DataFrame({"text": [" ".join(rng.permutation(own)) for own in parts], "y": np.char.add("e", labels)})
+    return pd.DataFrame({"text": [" ".join(rng.permutation(own)) for own in parts], "y": labels})
 
 
 def intents():
     """10,000 of the messages of CLINC150 and banking77, in 200 classes, and 4,000 more to test with."""
-    clinc = pd.read_csv(datasets.path("text/clinc150.train.csv")).set_axis(["v1", "y"], axis=1)
-    table = pd.concat([clinc, datasets.every_fifth("banking77")[0]])
+    table = pd.concat([text_table("clinc150.train.csv.gz"), text_table("banking77.train.csv")])
     table = table[table["y"].isin(table["y"].value_counts().index[:200])].sample(14_000, random_state=0)
     return table[:10_000], table[10_000:]
 

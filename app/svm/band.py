@@ -53,7 +53,7 @@ class Band:
 
     @classmethod
     def joined(cls, parts: list[Self]) -> Self:
-        lists = {name: np.concatenate([vars(part)[name] for part in parts]) for name in _OF_EACH_ROW}
+        lists: dict[str, Any] = {name: np.concatenate([vars(part)[name] for part in parts]) for name in _OF_EACH_ROW}
         totals: dict[str, Any] = {name: sum(vars(part)[name] for part in parts) for name in _OF_ALL_ROWS}
         return cls(X=stacked([part.X for part in parts]), **lists, **totals)
 

@@ -98,7 +98,7 @@ def _advance(outcome: Outcome, guess: Guess, band: Band, tolerance: float, is_la
         outcome.support = band.support
     if outcome.gap <= tolerance:
         return guess
-    was_held = np.empty(0, dtype=np.intp)
+    was_held: Ints = np.empty(0, dtype=np.intp)
     if outcome.held:
         band, was_held = _with_held(band, outcome.held)
     following, gain, on_margin = _step(guess, band, _finer(tolerance))
@@ -113,7 +113,8 @@ def _advance(outcome: Outcome, guess: Guess, band: Band, tolerance: float, is_la
 def _with_held(band: Band, held: Band) -> tuple[Band, Ints]:
     """The band with those rows, and their places in it. None may be there twice, or the bound would not hold."""
     direction = np.random.default_rng(0).standard_normal(band.X.shape[1])
-    own_keys, held_keys = (np.float32(part.y * (part.X @ direction + np.pi) + part.margins) for part in (band, held))
+    keys = [part.y * (part.X @ direction + np.pi) + part.margins for part in (band, held)]
+    own_keys, held_keys = (own.astype(np.float32) for own in keys)
     is_there = np.isin(own_keys, held_keys)
     joined = Band.joined([band, held.certain(np.flatnonzero(~np.isin(held_keys, own_keys)))])
     distinct = np.unique(own_keys[is_there], return_index=True)[1]
