@@ -11,7 +11,7 @@ import zlib
 from array import array
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property
 from itertools import count, pairwise
 from typing import Any, ClassVar, Literal, Self
 
@@ -30,6 +30,7 @@ from app.columns.sentence_encoder import EncoderRecord
 from app.schemas import Notice
 
 LONGEST = 20_000  # characters of a cell that are read
+_DOCUMENT_FROM = 3000  # characters, on average
 _MAX_TERMS = 100_000  # in each of the two blocks
 _SAMPLE_CHARACTERS = 4_000_000  # of training text, from which the vocabulary is chosen
 # Scripts that are written without spaces, and combining marks that belong to a word.
@@ -39,6 +40,7 @@ _MARKS = "\u0300-\u036f\u0591-\u05c7\u064b-\u065f\u0900-\u0dff"
 _WORD = re.compile(rf"(?:[^\W{_UNSPACED}]++|[{_MARKS}])++|[{_UNSPACED}]")
 _WEIGHT_BESIDE_EMBEDDING = 0.5  # the weight of the n-grams beside a pretrained encoder's unit vector
 _MAX_DETAILS = 10
+_MAX_REMEMBERED = 50_000
 # In multiplications, for each byte of text.
 _TOKENISING_WORK = 1000
 _EMBEDDING_WORK = 10**6
@@ -85,7 +87,10 @@ class Text(Feature):
         seen = seen[:: 1 + lengths // _SAMPLE_CHARACTERS]
         texts = [_normalised(cells[code]) for code in seen.tolist()]
         words, word_counts = _commonest(texts, counts[seen], _words_and_pairs, lambda word: (word,))
-        char_ngrams, ngram_counts = _commonest(texts, counts[seen], str.split, _char_ngrams_in)
+        # N-grams stand in for a misspelt or new word. A document has enough other words, and far too many n-grams.
+        is_documents = sum(map(len, texts)) > _DOCUMENT_FROM * len(texts)
+        with_ngrams = [""] * len(texts) if is_documents else texts
+        char_ngrams, ngram_counts = _commonest(with_ngrams, counts[seen], str.split, _char_ngrams_in)
         rows = counts[seen].sum() / len(columns)
         return cls(
             name=column.name,
@@ -103,15 +108,8 @@ class Text(Feature):
         return {word: code for code, word in enumerate(self.words)}
 
     @cached_property
-    def _ngram_codes(self) -> Callable[[str], "array[int]"]:
-        """A function from a token to the codes of its known n-grams, which caches short tokens."""
-        code_of = {ngram: code for code, ngram in enumerate(self.char_ngrams, len(self.words))}
-
-        def look_up(token: str) -> "array[int]":
-            return _codes_of_known(code_of, _char_ngrams_in(token))
-
-        remembered = lru_cache(maxsize=50_000)(look_up)
-        return lambda token: remembered(token) if len(token) < 30 else look_up(token)
+    def _ngram_codes(self) -> "_NgramCodes":
+        return _NgramCodes({ngram: code for code, ngram in enumerate(self.char_ngrams, len(self.words))})
 
     def read(self, cells: list[Cell], style: Style) -> list[float | BadCell]:
         return [self._read(cell) for cell in cells]
@@ -155,8 +153,8 @@ class Text(Feature):
 
     def _codes_in(self, text: str) -> "array[int]":
         codes = _codes_of_known(self._word_codes, _words_and_pairs(text))
-        for token in text.split():
-            codes += self._ngram_codes(token)
+        if self.char_ngrams:
+            codes.frombytes(b"".join(map(self._ngram_codes.__getitem__, text.split())))
         return codes
 
     @property
@@ -188,7 +186,8 @@ class Text(Feature):
 
     @property
     def squared_length(self) -> float:
-        return 1 + 2 * _WEIGHT_BESIDE_EMBEDDING**2 if self.encoder else 2.0
+        blocks = 2.0 if self.char_ngrams else 1.0
+        return 1 + blocks * _WEIGHT_BESIDE_EMBEDDING**2 if self.encoder else blocks
 
     @property
     def usual_range(self) -> tuple[float, float]:
@@ -223,13 +222,28 @@ class Text(Feature):
         for phrase in _words_and_pairs(text):
             credit(phrase.split(), self._word_codes.get(phrase))
         for token in text.split():
-            for code in self._ngram_codes(token):
+            for code in self._ngram_codes[token]:
                 words_in_ngram = _WORD.findall(
                     self.char_ngrams[code - len(self.words)] if re.search(f"[{_UNSPACED}]", token) else token
                 )
                 credit(words_in_ngram or [token], code)
         strongest = sorted(shares, key=lambda word: -abs(shares[word]))[:_MAX_DETAILS]
         return {word: float(shares[word]) for word in strongest}
+
+
+class _NgramCodes(dict[str, "array[int]"]):
+    """From a token to the codes of its known n-grams. It remembers short tokens."""
+
+    def __init__(self, code_of: dict[str, int]) -> None:
+        self._code_of = code_of
+
+    def __missing__(self, token: str) -> "array[int]":
+        codes = _codes_of_known(self._code_of, _char_ngrams_in(token))
+        if len(self) >= _MAX_REMEMBERED:
+            self.clear()
+        if len(token) < 30:
+            self[token] = codes
+        return codes
 
 
 def _normalised(cell: Cell) -> str:

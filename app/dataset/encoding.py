@@ -19,6 +19,7 @@ from app.settings import MB, TableLimits
 from app.tasks.registry import TASKS
 
 _BLOCK_CELLS = 2**18
+_SPARSE_BLOCK_CELLS = 2**16
 _MAX_AUTO_LEVELS = 10_000
 _MAX_JOINED_TEXTS = 3  # each has a term for every word of them all
 _MIN_ROWS_FOR_THREADS = 20_000  # with fewer, threads cost more than they gain
@@ -70,7 +71,10 @@ def read_rows(data: Dataset, encoder: Encoder, rows: Ints) -> Rows:
 def encode(
     data: Dataset, encoder: Encoder, rows: Ints, limits: TableLimits, input_warnings: InputWarnings | None = None
 ) -> Encoded:
-    step = 2048 if encoder.is_sparse else max(256, _BLOCK_CELLS // encoder.width)
+    cells_per_row = data.loaded.cells // data.loaded.rows  # a long text counts as several
+    step = max(256, _BLOCK_CELLS // encoder.width)
+    if encoder.is_sparse:
+        step = min(2048, max(16, _SPARSE_BLOCK_CELLS // cells_per_row)) if encoder.has_vocabulary else 2048
     X = None if encoder.is_sparse else _allocate_matrix(len(rows), encoder.width, limits)
 
     def encode_block(start: int) -> tuple[Matrix, Hashes, Ints]:

@@ -12,6 +12,7 @@ from app.columns.encoder import Encoder
 from app.columns.kinds import KINDS, encoder_for
 from app.model import format_1
 from app.model.baseline import Baseline
+from app.model.large_arrays import is_worth_packing, packed, unpacked
 from app.model.model import Model
 from app.schemas import Facts
 from app.svm.additive import AdditiveMachine, Pieces
@@ -24,13 +25,20 @@ from app.svm.warp import Warp
 from app.tasks.registry import TASKS, reporter_of
 
 FORMAT = 3  # the newest that can be read
+MASK = "mask"  # how the name of a packed array's bits starts
 
 
 def write(model: Model, file: IO[bytes]) -> None:
     arrays: dict[str, Any] = {}
+    weights = model.machine.weights if isinstance(model.machine, LinearMachine) else None
+    is_packed = weights is not None and is_worth_packing(weights)
 
     def plain(value: Any) -> Any:
         """The value as JSON, with each array set aside under a name."""
+        if is_packed and isinstance(value, np.ndarray) and value is weights:
+            name = f"{MASK}{len(arrays)}"
+            arrays[name], values, unit = packed(value)
+            return {"$packed": [name, plain(values), unit, value.shape]}
         if isinstance(value, np.ndarray):
             name = f"array{len(arrays)}"
             arrays[name] = value
@@ -47,7 +55,8 @@ def write(model: Model, file: IO[bytes]) -> None:
 
     # No newer than it needs to be, so that servers of an earlier release can still use it.
     formats = [feature.file_format for feature in model.encoder.features]
-    oldest = 3 if isinstance(model.machine, Blend | Committee) else max(model.task.file_format, *formats)
+    is_newest = is_packed or isinstance(model.machine, Blend | Committee)
+    oldest = 3 if is_newest else max(model.task.file_format, *formats)
     text = orjson.dumps({"format": oldest, **plain(model)}, plain, orjson.OPT_PASSTHROUGH_DATACLASS)
     np.savez(file, allow_pickle=False, manifest=np.frombuffer(text, dtype=np.uint8), **arrays)
 
@@ -77,13 +86,16 @@ def read(file: IO[bytes]) -> Model:
 
 
 def _restored(value: Any, arrays: Any) -> Any:
-    """A part of the manifest, with its `$array` and `$sparse` references replaced by the arrays."""
+    """A part of the manifest, with its `$array`, `$packed` and `$sparse` references replaced by the arrays."""
     if isinstance(value, list):
         return [_restored(item, arrays) for item in value] if value and isinstance(value[0], dict) else value
     if not isinstance(value, dict):
         return value
     if isinstance(value.get("$array"), str):
         return arrays.pop(value["$array"])  # popped, so that repeated references cannot multiply memory
+    if isinstance(value.get("$packed"), list) and value["$packed"][0].startswith(MASK):
+        mask, values, unit, shape = value["$packed"]
+        return unpacked(arrays.pop(mask), _restored(values, arrays), unit, shape)
     if isinstance(value.get("$sparse"), list):
         from scipy.sparse import csr_array
 

@@ -63,7 +63,11 @@ def _check_sizes(file: IO[bytes], most_bytes: int) -> None:
     with zipfile.ZipFile(file) as archive:
         members = archive.infolist()
         manifest = archive.getinfo("manifest.npy")
-    too_large = sum(member.file_size for member in members) > most_bytes or len(members) > _MAX_MEMBERS
+    # Each bit of a mask becomes a number of 64.
+    unpacked = sum(
+        member.file_size * (64 if member.filename.startswith(model_format.MASK) else 1) for member in members
+    )
+    too_large = unpacked > most_bytes or len(members) > _MAX_MEMBERS
     if too_large or manifest.file_size > _MAX_MANIFEST_BYTES:
         raise Errors.model_too_large(f"Unpacked, the model file is over {most_bytes / MB:g} MB, or its list is.")
 

@@ -55,6 +55,7 @@ class Certificate(BaseModel):
     margin: float | None = Field(description="2 / |W| after scaling; the narrowest of the class pairs.")
     seconds: float
     passes: int | None = omitted_if_none()  # over a table that is too large for memory, with its survey and its score
+    rounded_to: float | None = omitted_if_none()  # the step of a very large model's weights; the gap is of exact ones
 
 
 class BlendPart(BaseModel):

@@ -103,6 +103,12 @@ class KernelMachine:
     def _sparse_parts(self) -> tuple[Matrix, Floats]:
         return self.vectors.T.tocsr(), squared_lengths(self.vectors)
 
+    def coefficients_by_output(self) -> Floats:
+        """Outputs x support vectors, with a zero where a vector has no part in an output."""
+        spread_out = np.zeros((self.comparisons, len(self.bias)))
+        np.put_along_axis(spread_out, np.repeat(self._outputs_of_group, self.counts, axis=0), self.coefficients, axis=1)
+        return spread_out.T
+
     def arguments(self, X: Matrix) -> Floats:
         """Rows x support vectors of squared distances for a radial kernel, and else of dot products."""
         if is_sparse(self.vectors):

@@ -4,9 +4,13 @@ import math
 import time
 from collections.abc import Callable
 
+from app.arrays import Ints
 from app.codes.warnings import Warnings
 from app.schemas import Notice
 from app.svm.certificate import Progress
+
+_PROBED_ROWS = 200
+_NEGLIGIBLE = 0.1  # of the budget: work that takes less is not cut
 
 
 class OutOfTimeError(Exception):
@@ -18,7 +22,9 @@ class Budget:
 
     def __init__(self, seconds: float | None, started: float) -> None:
         self.seconds = seconds
-        self._end = started + (seconds or math.inf)
+        self._started = started
+        # However long reading took, half of the budget is left to fit in.
+        self._end = max(started + seconds, time.monotonic() + seconds / 2) if seconds else math.inf
         self.cuts: list[str] = []  # clauses for the warning, each naming something that was cut short
 
     @property
@@ -26,11 +32,23 @@ class Budget:
         """The seconds until the deadline."""
         return self._end - time.monotonic()
 
+    def affordable_rows(self, work: Callable[[Ints], object], rows: Ints, share: float, least: int) -> int:
+        """For how many of the rows that share of the time left would do the work, to judge by a few of them."""
+        if not self.seconds or len(rows) <= least:
+            return len(rows)
+        probe = rows[:: len(rows) // _PROBED_ROWS]
+        work(probe[:2])  # a first call also fills caches
+        started = time.monotonic()
+        work(probe)
+        rate = len(probe) / (time.monotonic() - started)
+        return min(len(rows), max(least, int(rate * max(share * self.left, _NEGLIGIBLE * self.seconds))))
+
     def notices(self) -> list[Notice]:
         if not self.cuts:
             return []
         message = (
-            f"To end in about {self.seconds:g} s, {'; '.join(dict.fromkeys(self.cuts))}. A larger `budget` cuts less."
+            f"Training took {time.monotonic() - self._started:.1f} s, on a budget of {self.seconds:g} s. "
+            f"To save time, {'; '.join(dict.fromkeys(self.cuts))}. A larger `budget` cuts less."
         )
         return [Warnings.budget_cut(message)]
 

@@ -26,6 +26,8 @@ _WIDE_TOLERANCE = 1e-2  # for coordinate descent on wide rows, whose scores sett
 _FEW_ROWS = 500
 _MAX_ROWS_IN_ALL_FOLDS = 20_000
 _MAX_ROWS = 50_000  # of one fold
+_ENOUGH_TO_FIT = 300_000
+_ROWS_PER_TERM = 500  # of the rarest class
 
 
 class Unseen(NamedTuple):
@@ -62,9 +64,10 @@ def calibrate(
         if not (wants_all_folds or trainer.needs_more_calibration_rows(sample.y[seen])):
             break
         test = fold.test[:: 1 + len(fold.test) // _MAX_ROWS]
-        train = sample.take(fold.train)
+        train = sample.take(fold.train if trainer.is_tied_to_encoder else _enough_of(fold.train, sample, candidate))
         held = sample.take(test)
-        own = candidate
+        # With a larger C, fewer rows give scores on the scale of them all.
+        own = replace(candidate, C=candidate.C * len(fold.train) / len(train.y))
         if trainer.is_tied_to_encoder:
             train, held = source.encoded_anew(train, held, candidate.kernel)
             own = replace(own, task=trainer.prepare(train.y, train.weights, train.encoder, train.X, source.options))
@@ -87,6 +90,15 @@ def calibrate(
     weights = None if sample.weights is None else sample.weights[seen]
     unseen = Unseen(sample.rows[seen], np.concatenate(inputs))
     return trainer.calibrate(unseen.inputs, sample.y[seen], weights, final.machine), unseen
+
+
+def _enough_of(rows: Ints, sample: Sample, candidate: Candidate) -> Ints:
+    """As many as bring a linear machine so near its limit that a copy of more would only cost memory."""
+    if candidate.kernel != "linear" or len(rows) <= _ENOUGH_TO_FIT or sample.y.ndim > 1:
+        return rows
+    splitter = sample.splitter.take(rows)
+    rarest = np.unique(splitter.strata, return_counts=True)[1].min()
+    return rows[splitter.sample(max(_ENOUGH_TO_FIT, _ROWS_PER_TERM * sample.X.shape[1] * len(rows) // rarest))]
 
 
 def calibrated_on(task: Task, fit: Fit, sample: Sample, values: Floats | None = None) -> Calibrated:

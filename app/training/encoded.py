@@ -11,18 +11,36 @@ from app.columns.input_warnings import InputWarnings
 from app.columns.text import Text
 from app.dataset.encoding import encode, fit_encoder, read_rows
 from app.dataset.selection import RowSelection
+from app.training.budget import Budget
 from app.training.copies import copy_groups, has_many_repeats
 from app.training.sample import Sample
 from app.training.source import Source
 
 _ROWS_FOR_VOCABULARY = 20_000
 _COPY_SAMPLE_ROWS = 2000
+_FEWEST_ENCODED = 2000
+_SHARE_FOR_ENCODING = 0.4  # of the time that is left
+_COST_OF_NEW_WORDS = 3
 
 
 class Encoded(NamedTuple):
     sample: Sample
     fingerprints: Hashes
     input_warnings: InputWarnings
+
+
+def affordable_to_encode(source: Source, chosen: RowSelection, budget: Budget) -> Ints:
+    """The training rows, or a sample of them if their texts would use up the budget before any fit."""
+    rows = chosen.train
+    if Text not in source.data.features.values():
+        return rows
+
+    def encode_anew(some: Ints) -> None:
+        encode(source.data, encoder_of(source, chosen, some), some, source.limits)
+
+    # Few rows have mostly new words, so each costs several times what it would among many.
+    count = budget.affordable_rows(encode_anew, rows, _SHARE_FOR_ENCODING * _COST_OF_NEW_WORDS, _FEWEST_ENCODED)
+    return rows[chosen.splitter.take(rows).sample(count)]
 
 
 def encoder_of(source: Source, chosen: RowSelection, rows: Ints) -> Encoder:

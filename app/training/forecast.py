@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from app.arrays import is_sparse
 from app.codes.errors import Errors
 from app.svm.certificate import Progress, no_progress
 from app.svm.fit import Fit
@@ -14,6 +15,7 @@ from app.training.fitting import Candidate, Fitter, decide_in_blocks
 from app.training.sample import Sample
 
 _FIRST_ROWS = 2000
+_FIRST_CELLS = 2_000_000
 _GROWTH = 3
 _SURELY_AFFORDABLE = 0.1  # of the time that is left
 _MIN_GROWTH_FOR_REFIT = 1.25
@@ -63,7 +65,8 @@ def fit_growing_samples(
     def report(fraction: float) -> None:
         progress(min(max(1 - (end - time.monotonic()) / max(seconds, 1e-3), 0.0), 1.0))
 
-    fits = [_timed_fit(fitter, candidate, sample, min(_FIRST_ROWS, total), report)]
+    first = _FIRST_ROWS if is_sparse(sample.X) else min(_FIRST_ROWS, max(500, _FIRST_CELLS // sample.X.shape[1]))
+    fits = [_timed_fit(fitter, candidate, sample, min(first, total), report)]
     while (rows := len(fits[-1].sample.y)) < total:
         left = end - time.monotonic()
         affordable = largest_affordable(

@@ -11,7 +11,7 @@ _PROGRAM_BYTES = 300 * MB  # the libraries, the compiled solvers and the reader'
 _BYTES_PER_ROW = 150  # targets, splits, fingerprints and the solver's vectors
 _BYTES_PER_CELL = 10  # as it was read
 _BYTES_PER_TERM = 16
-_BYTES_PER_TERM_OF_A_QUANTITY = 36  # its solver holds each row twice
+_BYTES_PER_TERM_OF_A_QUANTITY = 24  # its solver has two terms for each row
 _OTHER_TERMS = 24  # about those of a date, and of the tags or words in a short cell
 
 

@@ -27,7 +27,6 @@ class Fitted:
     fit: Fit
     task: Task  # calibrated, if that was asked for
     unseen: Unseen | None  # and what by
-    has_no_time_to_score_all: bool = False
     streamed_rows: int | None = None  # if the machine was solved on a whole large table, of which `sample` is a part
 
     @property

@@ -22,6 +22,7 @@ from app.training.method import ENOUGH_ROWS, Fitted, Method
 from app.training.sample import Sample
 from app.training.tuning import Race
 
+_DECISIONS_PER_CALIBRATION = 12  # the cost of a row, with time left to score others
 _SHARE_BEFORE_REFIT = 0.45  # of the time that is left
 
 
@@ -35,7 +36,7 @@ class OneMachine(Method):
         if self.scale > 1:
             # With a larger C, the sample's scores are on the scale of the whole table's, and so can calibrate them.
             fitted = self._final(replace(candidate, C=self.scale * candidate.C), sample, self.stages.begin, 0.3)
-            return replace(fitted, candidate=candidate, has_no_time_to_score_all=False)
+            return replace(fitted, candidate=candidate)
         return self._final(candidate, sample, self.stages.begin, _SHARE_BEFORE_REFIT if self.refit_rows else 1.0)
 
     def refit(self, first: Fitted, sample: Sample) -> Fitted:
@@ -86,14 +87,11 @@ class OneMachine(Method):
         sample = replace(sample, encoder=sample.encoder.for_kernel(candidate.kernel))
         kept_back = (1 - share) * max(self.budget.left, 0.0) if self.options.budget else 0.0
         attempts = self._attempts(candidate, sample, self.budget.left - kept_back, begin("fitting"))
-        used, fit, seconds_per_decision = attempts[-1]
+        used, fit, _ = attempts[-1]
         if not self.options.budget:
             return Fitted(sample, candidate, fit, *self._calibrated(candidate, sample, fit, begin))
-        is_late = (
-            self.test_rows > ENOUGH_ROWS and self.test_rows * seconds_per_decision > (self.budget.left - kept_back) / 2
-        )
         task, unseen = self._calibrated_within(self.budget.left - kept_back, candidate, sample, attempts, begin)
-        return Fitted(used, candidate, fit, task, unseen, is_late)
+        return Fitted(used, candidate, fit, task, unseen)
 
     def _attempts(self, candidate: Candidate, sample: Sample, seconds: float, progress: Progress) -> list[TimedFit]:
         """A fit of all rows, or under a budget the last of ever larger ones."""
@@ -138,6 +136,7 @@ class OneMachine(Method):
         for attempt in reversed(attempts):
             unseen = sample.take(sample.splitter.unseen_rows(np.isin(sample.rows, attempt.sample.rows)))
             if len(unseen.y) >= min(ENOUGH_ROWS, len(sample.y)) / 10:
-                unseen = unseen.at_most(ENOUGH_ROWS)
+                affordable = max(self.budget.left, 0) / (_DECISIONS_PER_CALIBRATION * attempt.seconds_per_decision)
+                unseen = unseen.at_most(int(np.clip(affordable, ENOUGH_ROWS / 10, ENOUGH_ROWS)))
                 return calibrated_on(task, attempt.fit, unseen, self.source.values_of(unseen))
         return self._calibrated(candidate, used.at_most(ENOUGH_ROWS // 4), fit, begin)

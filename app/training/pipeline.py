@@ -17,6 +17,7 @@ from app.dataset.selection import select_rows
 from app.errors import counted
 from app.model.baseline import Baseline
 from app.model.compatibility import replacement_notices
+from app.model.large_arrays import rounded_if_large
 from app.model.model import Model
 from app.model.threshold import never_sure_notices, with_held_out_confidences, with_held_out_segments
 from app.options import TrainOptions
@@ -31,7 +32,7 @@ from app.training.blend.method import BlendMethod
 from app.training.budget import Budget, OutOfTimeError, stopping_after
 from app.training.comparison import ActiveVersion, compare, with_reasons, without_unsent_columns
 from app.training.cross_validation import CrossValidator
-from app.training.encoded import Encoded, encode_for_refit, encode_rows, encoder_of
+from app.training.encoded import Encoded, affordable_to_encode, encode_for_refit, encode_rows, encoder_of
 from app.training.facts import certificate_of, convergence_notices, parts_of, resolved_options, sampling_cuts
 from app.training.flatness import flat_fit_notices, unsaid_class_notices
 from app.training.held_out import HeldOut
@@ -46,6 +47,7 @@ from app.training.streamed import StreamedFit, why_not_streamed
 from app.training.table_checks import signs_of_a_broken_table
 from app.training.unused_options import unused_option_notices
 
+_FEWEST_HELD_OUT = 1000
 _BASELINE_ROWS = 10_000
 _BASELINE_CELLS = 1_000_000
 _SAMPLE_PER_CLASS = 150
@@ -137,9 +139,10 @@ class _Training:
     def run(self, active: ActiveVersion | None) -> Trained:
         options = self.options
         self.stages.begin("encoding")
-        encoder = encoder_of(self.method.source, self.rows, self.rows.train)
+        train = affordable_to_encode(self.method.source, self.rows, self.budget)
+        encoder = encoder_of(self.method.source, self.rows, train)
         encoder = self.streamed.with_exact_scales(encoder) if self.streamed else encoder
-        encoded = encode_rows(self.method.source, self.rows, self.rows.train, encoder)
+        encoded = encode_rows(self.method.source, self.rows, train, encoder)
         sample = encoded.sample
         task = trainer_of(self.data.task).prepare(sample.y, sample.weights, sample.encoder, sample.X, options)
         if self.streamed:
@@ -148,9 +151,9 @@ class _Training:
         fitted = self.method.fit(task, sample)
         if self.streamed:
             fitted = self._solved_in_passes(fitted, encoded, "streaming")
-        if fitted.has_no_time_to_score_all:
-            self._hold_out_fewer()
         model = self._model(fitted, encoded)
+        if not self.streamed:
+            self._hold_out_what_time_allows(model)
         model.facts.cross_validation = self._cross_validate(fitted)
 
         progress = self.stages.begin("scoring")
@@ -175,7 +178,7 @@ class _Training:
 
         suspects = None
         if options.calibrate:
-            suspects = find_suspects(fitted, self.method.source, self.rows, has_time=self.budget.left > 0)
+            suspects = find_suspects(fitted, self.method.source, self.rows, self.budget)
         if suspects and self.read.large:
             suspects.rows = self.read.large.drawn.rows[suspects.rows]
         task = model.task.model_copy(update={"suspects": suspects})
@@ -187,10 +190,14 @@ class _Training:
             return Trained(model, None, model.facts.warnings + replacement_notices(model, active.model, active.version))
         return Trained(model, comparison, model.facts.warnings + list(map(Warnings.suspect_table, reasons)))
 
-    def _hold_out_fewer(self) -> None:
+    def _hold_out_what_time_allows(self, model: Model) -> None:
+        def answer(rows: Ints) -> None:
+            list(model.results(read_rows(self.data, model.encoder, rows), self.data.y[rows], with_confidence=True))
+
         test = self.rows.test
-        self.rows = replace(self.rows, test=test[self.rows.splitter.take(test).sample(ENOUGH_ROWS)])
-        self.budget.cuts.append(f"{len(self.rows.test):,} of the {len(test):,} held-out rows were scored")
+        if (count := self.budget.affordable_rows(answer, test, 0.4, _FEWEST_HELD_OUT)) < len(test):
+            self.rows = replace(self.rows, test=test[self.rows.splitter.take(test).sample(count)])
+            self.budget.cuts.append(f"{len(self.rows.test):,} of the {len(test):,} held-out rows were scored")
 
     def _model(self, fitted: Fitted, encoded: Encoded) -> Model:
         """The model of a fit, with its threshold, and as yet with no score, baseline or warnings."""
@@ -210,11 +217,14 @@ class _Training:
         means, variances = moments(trainer_of(task).rows_to_fit(encoded.sample.X), encoded.sample.weights)
         if self.streamed:
             self.streamed.correct_moments(sample.encoder, means, variances)
+        machine = trainer_of(task).in_target_units(fitted.fit.machine)
+        if all(kind.has_vocabulary for kind in self.data.features.values()):  # all its terms have one scale
+            machine, facts.solver.rounded_to = rounded_if_large(machine)
         return Model(
             facts=facts,
             held_out=None,
             encoder=sample.encoder,
-            machine=trainer_of(task).in_target_units(fitted.fit.machine),
+            machine=machine,
             task=task,
             columns=self.data.loaded.table.names,
             term_means=means,
@@ -294,7 +304,7 @@ class _Training:
             facts.solver.passes = self.streamed.passes
             facts.warnings += self.streamed.notices(facts.rows.skipped)
         facts.warnings += unsaid_class_notices(model) if options.auto else []
-        self.budget.cuts += sampling_cuts(fitted, len(encoded.sample.y))
+        self.budget.cuts += sampling_cuts(fitted, max(len(encoded.sample.y), len(self.rows.train)))
         facts.warnings += self.budget.notices()
         was_tuned = bool(self.method.trials)
         facts.warnings += unused_option_notices(

@@ -10,18 +10,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from app.arrays import Floats, Ints
+from app.arrays import Floats, Ints, is_sparse
 from app.dataset.selection import RowSelection
 from app.tasks.registry import target_of, trainer_of
 from app.tasks.target import Targets
 from app.tasks.task import MAX_REVIEWED, Suspects
+from app.training.budget import Budget
 from app.training.calibration import inputs_of
 from app.training.method import Fitted
 from app.training.sample import Sample
 from app.training.source import Source
 
 _MAX_WORK = 10**9  # comparisons of a row with a vector, and ten for each output
-_MAX_BLOCK_VALUES = 2**22
+_MAX_BLOCK_VALUES = 2**21
 
 
 class _Judged(NamedTuple):
@@ -30,8 +31,8 @@ class _Judged(NamedTuple):
     suggested: Targets
 
 
-def find_suspects(fitted: Fitted, source: Source, chosen: RowSelection, has_time: bool) -> Suspects | None:
-    """With no time, only the out-of-fold rows are looked at. None if the task or the fit cannot tell."""
+def find_suspects(fitted: Fitted, source: Source, chosen: RowSelection, budget: Budget) -> Suspects | None:
+    """When time is up, no further rows are looked at. None if the task or the fit cannot tell."""
     data = source.data
     unseen = fitted.unseen
     trainer = trainer_of(fitted.task)
@@ -44,9 +45,9 @@ def find_suspects(fitted: Fitted, source: Source, chosen: RowSelection, has_time
     left_out, left_out_targets = target.left_out(data.target, data.y)
     y = data.y.copy() if len(left_out) else data.y
     y[left_out] = left_out_targets
-    judge = _FinalFit(fitted, source, chosen, y)
+    judge = _FinalFit(fitted, source, chosen, y, budget)
     parts = [out_of_fold, judge.of_rows(left_out)]
-    if has_time:
+    if budget.left > 0:
         others = chosen.usable[~np.isin(chosen.usable, np.append(fitted.sample.rows, unseen.rows))]
         parts += [judge.of_rows(others[: judge.most_rows]), judge.of_own_rows(out_of_fold)]
     rows, suspicions, suggested = map(np.concatenate, zip(*(part for part in parts if len(part.rows)), strict=True))
@@ -62,16 +63,17 @@ def find_suspects(fitted: Fitted, source: Source, chosen: RowSelection, has_time
 
 
 class _FinalFit:
-    def __init__(self, fitted: Fitted, source: Source, chosen: RowSelection, y: Targets) -> None:
+    def __init__(self, fitted: Fitted, source: Source, chosen: RowSelection, y: Targets, budget: Budget) -> None:
+        self._budget = budget
         self._fitted = fitted
         self._source = source
         self._chosen = chosen
         self._y = y
         machine = fitted.fit.machine
         self.most_rows = _MAX_WORK // (machine.comparisons + 10 * len(machine.bias))
-        self._block_rows = max(
-            256, _MAX_BLOCK_VALUES // (len(fitted.sample.encoder.features) + len(fitted.task.labels))
-        )
+        X = fitted.sample.X
+        values_per_row = (X.nnz // X.shape[0] if is_sparse(X) else X.shape[1]) + len(machine.bias)
+        self._block_rows = max(256, _MAX_BLOCK_VALUES // values_per_row)
 
     def of_rows(self, rows: Ints) -> _Judged:
         """Rows that it did not see."""
@@ -104,8 +106,10 @@ class _FinalFit:
 
     def _judged(self, samples: Iterable[Sample]) -> _Judged:
         fitted = self._fitted
-        parts = []
+        parts: list[tuple[Ints, Floats, Targets]] = []
         for sample in samples:
+            if parts and self._budget.left < 0:
+                break
             sample = replace(sample, y=self._y[sample.rows])
             values = None if fitted.task.labels else self._source.values_of(sample)  # only intervals go by them
             inputs = inputs_of(fitted.candidate.task, fitted.fit, sample, values)

@@ -56,3 +56,16 @@ def test_empty_huge_and_unseen_texts():
     assert messages(predict(model, {"message": ""})["warnings"], "gaps_filled")
     assert messages(predict(model, {"message": "Ωμέγα"})["warnings"], "unseen_text")
     assert predict(model, {"message": "loan " * 10**6})["label"] == "loan"
+
+
+def test_documents_get_words_and_pairs_alone():
+    frame = pd.DataFrame(
+        {
+            "m": [f"{word} {k} " + "some filler words " * 200 for k in range(10) for word in ("cat", "dog")],
+            "y": list("ab") * 10,
+        }
+    )
+    model = fit(frame, text="m", test_size=0, C=100)
+    assert model.encoder.features[0].char_ngrams == []
+    assert answers(model, [[cell] for cell in frame["m"][:2]], "label") == ["a", "b"]
+    assert "cat" in predict(model, {"m": frame["m"][0]}, explain=True)["explanation"]["words"]["m"]

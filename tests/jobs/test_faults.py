@@ -262,7 +262,7 @@ def test_the_job_sent_last_stays_active_whichever_ends_last(start):
 def test_the_watchdog_stops_a_fit_that_grows_past_its_limit(start):
     # It cannot be sampled, and only the watch on the process can notice how large its kernel matrix is.
     server = start(fit_memory_mb=450)
-    X, y = synthetic(8000, 4)
+    X, y = synthetic(9500, 4)
     table = pd.DataFrame(X.round(2)).add_prefix("v").assign(label=y).to_json(orient="records").encode()
     assert "outgrew" in problem(server.submit(table, wait=120, kernel="rbf", loss="squared"), 413, "out_of_memory")
     assert server.train(IRIS)["version"] == 1

@@ -106,3 +106,18 @@ def test_onnx_agrees(case):
     if "label" in model.answerer.fields:
         is_clear = np.abs(results[-1]) > 1e-6  # rounding decides a row on the boundary
         assert results[0][is_clear].tolist() == np.array(answers(model, frame, "label"))[is_clear].tolist()
+
+
+@pytest.mark.parametrize("kernel", ["linear", "rbf", "laplace"])
+@pytest.mark.parametrize("classes", [0, 2, 4])
+def test_the_shortcut_for_one_row_agrees(kernel, classes):
+    X = np.random.default_rng(0).normal([1e6, 0, -3], [1, 1e-3, 50], (120, 3))
+    merit = (X - X.mean(axis=0)) @ [1, 1e3, 0.02]
+    frame = pd.DataFrame(X).add_prefix("v").assign(y=pd.qcut(merit, classes, labels=False) if classes else merit)
+    model = fit(frame, target="y", kernel=kernel, test_size=0)
+    shortcut = ServedModel("m", 1, model).one_row
+    assert (shortcut is None) == (getattr(model.machine, "warp", None) is not None)
+    if shortcut:
+        for field in model.answerer.fields:
+            quick = [shortcut.answer(row)[field] for row in X.tolist()]
+            assert quick == pytest.approx(answers(model, X, field), abs=1e-6)

@@ -24,7 +24,7 @@ from app.svm.certificate import (
 )
 from app.svm.problem import Problem
 from app.svm.solvers.compiler import compiled
-from app.svm.solvers.row_products import SolverRows, SparseRows, as_rows
+from app.svm.solvers.row_products import SolverRows, SparseRows, as_rows, doubled_rows
 
 _MAX_ROUNDS = 200
 _MAX_STEPS_PER_ROUND = 50
@@ -46,10 +46,11 @@ def solve(
     alpha: Floats | None = None,
 ) -> Solution:
     """`start` is a guess at (w, b), and `alpha` one at the multipliers."""
-    index = problem.rows_of(X.shape[0])
     if is_sparse(X):
-        return _Solver(as_rows(X, index), X.shape[1], problem, progress).run(tolerance, start, alpha)
-    X = X if index is None else X.take(index, axis=0)
+        return _Solver(as_rows(X, problem.rows_of(X.shape[0])), X.shape[1], problem, progress).run(
+            tolerance, start, alpha
+        )
+    X = X if problem.rows is None else X.take(problem.rows, axis=0)
     sample = X[:: max(1, len(X) // 256)]
     # A column far from zero is nearly collinear with the bias, which makes the Hessian ill-conditioned.
     mean = sample.mean(axis=0)
@@ -63,7 +64,7 @@ def solve(
         # w lies in the span of the rows, so solve there.
         basis, triangle = np.linalg.qr(X.T)
         X, start = np.ascontiguousarray(triangle.T), None
-    solver = _Solver(as_rows(X), X.shape[1], problem, progress)
+    solver = _Solver(doubled_rows(X) if problem.is_doubled else as_rows(X), X.shape[1], problem, progress)
     solution = solver.run(tolerance, start, alpha)
     assert solution.weights is not None
     weights = solution.weights if basis is None else basis @ solution.weights

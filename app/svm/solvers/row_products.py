@@ -67,7 +67,31 @@ class SparseRows:
         return _sparse_sum(self.starts, self.ends, self.columns, self.values**2, np.ones(len(self.starts)), self.width)
 
 
-SolverRows = DenseRows | SparseRows
+@dataclass(frozen=True)
+class DoubledRows:
+    """Dense rows, and then the same again, as SVR has them. They are held once."""
+
+    once: DenseRows
+
+    def take(self, index: Ints) -> DenseRows:
+        return self.once.take(index % len(self.once.X))
+
+    def dot(self, w: Floats) -> Floats:
+        return np.tile(self.once.dot(w), 2)
+
+    def weighted_sum(self, weights: Floats) -> Floats:
+        return self.once.weighted_sum(weights.reshape(2, -1).sum(axis=0))
+
+    def gram(self, index: Ints) -> Floats:
+        return self.once.gram(index % len(self.once.X))
+
+
+SolverRows = DenseRows | SparseRows | DoubledRows
+
+
+def doubled_rows(X: Matrix) -> SolverRows:
+    once = as_rows(X)
+    return DoubledRows(once) if isinstance(once, DenseRows) else once.take(np.tile(np.arange(X.shape[0]), 2))
 
 
 def as_rows(X: Matrix, index: Ints | None = None) -> SolverRows:

@@ -132,9 +132,7 @@ class Delimited(Table):
         width = len(self.names)
         has_quotes = quote in chunk
         has_spaces = b" " in chunk
-        has_awkward_quotes = has_quotes and (
-            count_byte(quote, chunk) % 2 or dialect.delimiter == SPACES or delimiter + b" " + quote in chunk
-        )
+        has_awkward_quotes = has_quotes and (count_byte(quote, chunk) % 2 or dialect.delimiter == SPACES)
         if dialect.escape or has_awkward_quotes or len(chunk) < count * width or (length < width and not has_quotes):
             return None
         names = list(map(str, range(length if length == width + 1 and dialect.delimiter != SPACES else width)))
@@ -152,6 +150,10 @@ class Delimited(Table):
         if table.num_rows != count or any(pc.max(pc.binary_length(extra)).as_py() for extra in columns[width:]):
             return None
         if has_spaces and dialect.delimiter != SPACES and (delimiter + b" " in chunk or b"\n " in b"\n" + chunk):
+            # To pyarrow, a quote that follows a space is only text.
+            opening = rf"^ +\x{ord(quote):02x}"
+            if has_quotes and any(pc.any(pc.match_substring_regex(column, opening)).as_py() for column in columns):
+                return None
             columns = [pc.ascii_ltrim(column, " ") for column in columns]
         return ArrowBatch(columns[:width], np.arange(line, line + count), self.style, self.line_name)
 

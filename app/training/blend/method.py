@@ -22,7 +22,7 @@ from app.training.blend.recipe import BlendFit, Recipe, choose
 from app.training.blend.sizes import FOLDS, SHARE_OF_STEPS_IN_FOLDS, plan
 from app.training.budget import OutOfTimeError, stopping_after
 from app.training.fitting import Candidate, planned_memory_mb
-from app.training.method import ENOUGH_ROWS, Fitted, Method
+from app.training.method import Fitted, Method
 from app.training.sample import Sample
 from app.training.stages import run_together
 
@@ -34,7 +34,6 @@ _MAX_RACED_ROWS = 12_000
 _RACED_TREES = 100
 _SHARE_OF_MEMORY = 0.3
 _FOR_READING = 0.15  # of the budget; the plan counts on this much, unless reading took longer
-_SECONDS_PER_COMPARISON = 1e-8
 _MAX_JUDGED_ROWS = 10_000  # in a fold
 _USUAL_PLACE = 5  # in the linear part's grid of C, where there are no folds to choose one
 _PART_WORDS = {
@@ -182,8 +181,4 @@ class BlendMethod(Method):
         used = sample.at_most(recipe.fitter.sizes.rows)
         _, main_part = max(fit.parts.values(), key=lambda part: part[0])
         candidate = Candidate(judged.task, "auto" if isinstance(fit.machine, Blend) else "linear", "scale", main_part.C)
-        is_late = (
-            self.test_rows > ENOUGH_ROWS
-            and self.test_rows * _SECONDS_PER_COMPARISON * fit.machine.comparisons > 0.1 * self.budget.left
-        )
-        return Fitted(used, candidate, fit, task, unseen, is_late)
+        return Fitted(used, candidate, fit, task, unseen)
