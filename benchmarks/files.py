@@ -70,9 +70,9 @@ def reading():
 def scoring():
     with our_service() as server, ThreadPoolExecutor(1) as pool:
         big, out = (server.folder.with_name(name) for name in ("big.csv", "out.csv"))
-        big.write_bytes(as_csv(numbers(1_000_000)))
-        server.train(as_csv(numbers(2000)), model="long")
-        server.post("/predict?model=long", files={"file": as_csv(numbers(2000))}).raise_for_status()
+        big.write_bytes(as_csv(numbers(400_000, 24)))
+        server.train(as_csv(numbers(2000, 24)), model="long")
+        server.post("/predict?model=long", files={"file": as_csv(numbers(2000, 24))}).raise_for_status()
 
         def ask(path):
             subprocess.run(
@@ -80,17 +80,15 @@ def scoring():
             )
 
         def with_pandas():
-            frame = pd.read_csv(big)
-            scores = frame.iloc[:, :20].to_numpy() @ np.ones(20)
-            frame.assign(said=np.where(scores > 0, "yes", "no"), score=scores).to_csv(out, index=False)
+            pd.read_csv(big).to_csv(out, index=False)
 
         before = status_mb("VmRSS", server.process.pid)
         seconds, _ = race(3, 10, pandas=with_pandas, accuracy=partial(ask, "/accuracy"), ours=partial(ask, "/predict"))
-        assert out.read_bytes().count(b"\n") == 1_000_001
+        assert out.read_bytes().count(b"\n") == 400_001
         work = pool.submit(ask, "/predict")
         p99 = paced_p99(server, lambda _: work.done())
         extra = status_mb("VmHWM", server.process.pid) - before
-        heading("1,000,000 x 20", "pandas", "Speed-up", "`POST /accuracy`", "Extra memory", "p99 of others meanwhile")
+        heading("400,000 x 24", "pandas", "Speed-up", "`POST /accuracy`", "Extra memory", "p99 of others meanwhile")
         timing = duration(seconds["pandas"]), times(seconds["pandas"] / seconds["ours"]), duration(seconds["accuracy"])
         row(duration(seconds["ours"]), *timing, f"{extra:.0f} MB", duration(p99))
         print()

@@ -10,6 +10,7 @@ import uuid
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import httpx
@@ -17,7 +18,7 @@ import psutil
 
 from benchmarks.measure import heading, row
 from tests.programs import Postgres
-from tests.service import FLOWER, IRIS, Server, noise
+from tests.service import FLOWER, IRIS, Server, noise, until
 
 KILLS = int(os.environ.get("KILLS", 200))  # on each database
 VICTIMS = {"API process": "--multiprocessing-fork", "worker": "app.jobs.worker", "fit": "app.jobs.fit", "all": None}
@@ -29,12 +30,8 @@ def submit_jobs(server, done, accepted):
     while not done.wait(rng.uniform(0.2, 1.5)):
         name, kind = uuid.uuid4().hex, rng.choice(["iris", "iris", "slow", "bad"])
         table = {"iris": IRIS, "slow": slow, "bad": b"x,y\n1,a\n"}[kind]
-        while name not in accepted:
-            with suppress(httpx.TransportError):
-                reply = server.submit(table, headers={"Idempotency-Key": name}, model=name, kernel="rbf")
-                if reply.status_code == 202:
-                    accepted[name] = reply.json()["id"]
-            time.sleep(0.1)
+        submit = partial(server.submit, table, headers={"Idempotency-Key": name}, model=name, kernel="rbf")
+        accepted[name] = until(lambda submit=submit: (reply := submit()).status_code == 202 and reply.json()["id"])
 
 
 def predict(server, done):
@@ -137,6 +134,16 @@ def kill_at_random(server):
         with suppress(psutil.NoSuchProcess):
             if victim == "all":
                 server.kill()
+                # A process that was just being started may be missed, and hold the port until it notices.
+                until(
+                    lambda: (
+                        not any(
+                            server.url.endswith(f":{own.laddr.port}")
+                            for own in psutil.net_connections()
+                            if own.status == "LISTEN"
+                        )
+                    )
+                )
                 server.restart()
             else:
                 server.child(VICTIMS[victim]).kill()

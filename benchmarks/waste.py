@@ -1,17 +1,22 @@
 """Time, memory and space that a job should not need. Each fit has a new process."""
 
 import io
+import math
+import os
 import tempfile
 import time
 from pathlib import Path
 from statistics import median
+from unittest import mock
 
 import numpy as np
 import pandas as pd
 from sklearn.datasets import make_blobs
 
 from app.dataset.loaded import LoadedTable
+from app.jobs.fit_process import LEAN_ALLOCATORS
 from app.model import file as model_format
+from app.model import large_arrays
 from app.options import TrainOptions
 from app.settings import MB, TableLimits
 from app.tables.formats import open_table
@@ -51,33 +56,29 @@ def documents(rows=2000):
 
 
 def intents():
-    """10,000 of the messages of CLINC150 and banking77, in 200 classes, and 4,000 more to test with."""
+    """10,000 messages of CLINC150 and banking77 in 200 classes, and 4,000 to test. A comment follows each."""
     table = pd.concat([text_table("clinc150.train.csv.gz"), text_table("banking77.train.csv")])
     table = table[table["y"].isin(table["y"].value_counts().index[:200])].sample(14_000, random_state=0)
+    table["text"] += " " + comments().sample(len(table), random_state=0)["text"].to_numpy()
     return table[:10_000], table[10_000:]
 
 
 def job(path, options):
-    """Its seconds, those of one read, its rise in memory, the process's peak, and the model's warnings."""
+    """Its seconds, those of one read, and its rise in memory."""
     warm_up()
     fit(IRIS)
-    found = []
-
-    def run():
-        with path.open("rb") as file:
-            found.append(train(Upload(file), TrainOptions(**options), TableLimits()).model.facts.warnings)
-
-    started = time.perf_counter()
-    extra = extra_mb(run)
-    seconds, peak = time.perf_counter() - started, status_mb("VmHWM")
+    with path.open("rb") as file:
+        started = time.perf_counter()
+        extra = extra_mb(lambda: train(Upload(file), TrainOptions(**options), TableLimits()))
+        seconds = time.perf_counter() - started
     with path.open("rb") as file:
         started = time.perf_counter()
         LoadedTable(open_table(file, TrainOptions(), TableLimits()))
-    return seconds, time.perf_counter() - started, extra, peak, found[0]
+    return seconds, time.perf_counter() - started, extra
 
 
 def jobs(content, runs=1, **options):
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, mock.patch.dict(os.environ, LEAN_ALLOCATORS):
         (path := Path(folder, "table")).write_bytes(content)
         return [alone(job, path, options) for _ in range(runs)]
 
@@ -95,9 +96,13 @@ def memory():
         row(name, f"{doubles:.0f} MB", f"{extra:.0f} MB", times(extra / doubles))
     content = as_csv(documents())
     print()
-    heading(f"2,000 documents, {len(content) / MB:.0f} MB", "Time", "The process's peak")
+    heading(f"2,000 documents, {len(content) / MB:.0f} MB", "Time", "The largest process's peak")
     for name, options in REQUESTS.items():
-        ((seconds, _, _, peak, _),) = jobs(content, target="y", **options)
+        with our_service() as server:
+            started = time.perf_counter()
+            server.train(content, target="y", **options)
+            seconds = time.perf_counter() - started
+            peak = max(status_mb("VmHWM", process.pid) for process in server.family())
         row(name, duration(seconds), f"{peak:.0f} MB")
 
 
@@ -116,10 +121,12 @@ def short_budgets():
 
 def model_size():
     table, test = intents()
-    heading("10,000 texts, 200 classes", "Model file", "Accuracy")
-    for name, options in REQUESTS.items():
-        model_format.write(model := fit(table, target="y", test_size=0, **options), file := io.BytesIO())
-        row(name, f"{file.tell() / MB:.1f} MB", f"{accuracy(model, test)['accuracy']:.4f}")
+    heading("10,000 texts, 200 classes", "Weights", "Model file", "Accuracy")
+    for name, most_exact in (("As served", large_arrays._MOST_EXACT), ("Not rounded", math.inf)):
+        with mock.patch.object(large_arrays, "_MOST_EXACT", most_exact):
+            model_format.write(model := fit(table, target="y", test_size=0), file := io.BytesIO())
+        size = f"{file.tell() / MB:.1f} MB"
+        row(name, f"{model.machine.weights.size:,}", size, f"{accuracy(model, test)['accuracy']:.4f}")
 
 
 def idle():

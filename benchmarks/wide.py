@@ -16,17 +16,31 @@ from tests.service import as_csv
 from tests.tabular import fit
 
 
+def paragraphs():
+    """6,000 rows to train on and 1,500 to test: a message of banking77 as the title, and eight others as the body."""
+    tables = []
+    for messages, count in zip(datasets.every_fifth("banking77"), (6000, 1500), strict=True):
+        table = messages.sample(count, random_state=0, ignore_index=True)
+        others = np.random.default_rng(0).choice(messages["v1"].to_numpy(), (count, 8))
+        tables.append(table.assign(body=list(map(" ".join, others)), y=table["y"].str[:4]))
+    return tables
+
+
+def whole_texts(table):
+    return table.drop(columns="y").agg(" ".join, axis=1)
+
+
 def text():
     heading("Data", "Accuracy", "scikit-learn's", "Its fit", "Upload to served", "With `calibrate=false`")
     with our_service() as server:
-        for name in ("sms", "banking77"):
-            train, test = datasets.every_fifth(name)
-            job = partial(server.train, as_csv(train), model=name, test_size=0)
-            peer = partial(text_pipeline().fit, train["v1"], train["y"])
+        cases = {name: datasets.every_fifth(name) for name in ("sms", "banking77")}
+        for name, (train, test) in (cases | {"paragraphs": paragraphs()}).items():
+            job = partial(server.train, as_csv(train), model=name, test_size=0, target="y", text="auto")
+            peer = partial(text_pipeline().fit, whole_texts(train), train["y"])
             seconds, fits = race(3, 40, peer=peer, full=job, plain=partial(job, calibrate=False))
             report = server.post("/accuracy", params={"model": name}, files={"file": as_csv(test)}).json()
             ours = (f"{duration(seconds[k])}, {times(seconds['peer'] / seconds[k])}" for k in ("full", "plain"))
-            theirs = fits["peer"].score(test["v1"], test["y"])
+            theirs = fits["peer"].score(whole_texts(test), test["y"])
             row(name, f"{report['accuracy']:.4f}", f"{theirs:.4f}", duration(seconds["peer"]), *ours)
 
 

@@ -59,6 +59,8 @@ class LoadedTable:
         parsing.reverse()
         for part in parts:
             self._parsed_numbers[:-1, start : start + len(part)] = parsing.pop().result().T
+            if start * width // _SPILL_FROM < (start + len(part)) * width // _SPILL_FROM:
+                release_memory()  # or the parts would still count beside their copy
             start += len(part)
         if self.cells > _SPILL_FROM:
             release_memory()

@@ -26,7 +26,7 @@ _CHECK_SECONDS = 0.05
 _QUICK_LANE_WALL_SECONDS = 10  # a quick fit leaves its lane by itself much sooner, unless it reports nothing
 _IDLE_MB = 600  # a process that holds more after a job is replaced, to give the memory back
 # By default, each thread and Arrow keep what they free, and a fit takes half as much again.
-_LEAN_ALLOCATORS = {"MALLOC_ARENA_MAX": "2", "ARROW_DEFAULT_MEMORY_POOL": "system"}
+LEAN_ALLOCATORS = {"MALLOC_ARENA_MAX": "2", "ARROW_DEFAULT_MEMORY_POOL": "system"}
 _log = structlog.get_logger()
 Outcome = FitOutput | Literal["task done"] | Failure | None
 FanOut = Callable[[FanOutRequest], Callable[[], FanOutState]]
@@ -59,7 +59,7 @@ class FitProcess:
         self.lane = lane
         self._quick_lane = quick_lane
         self._tasks = tasks
-        self._environment = _LEAN_ALLOCATORS | os.environ | settings.as_environment()
+        self._environment = LEAN_ALLOCATORS | os.environ | settings.as_environment()
         if folder := _writable_cache(settings):
             self._environment["NUMBA_CACHE_DIR"] = str(folder)
         self._memory_mb = int(memory_limit(settings.fit_memory_mb) / MB)

@@ -14,7 +14,6 @@ from app.api.inputs import Tensor
 from app.cancellation import Cancellation
 from app.export.model import to_onnx
 from app.model import file
-from app.services.recorder import Recorder
 from app.services.served import ServedModel
 from tests.tabular import accuracy, answers, fit, predict, scored
 
@@ -75,10 +74,8 @@ def test_training_tables_json_and_tensors_agree(case):
     assert [float(row[f"predicted_{figure}"]) for row in rows] == expected
     assert [predict(loaded, row)[figure] for row in inputs.replace({np.nan: None}).to_dict("records")] == expected
     if len(inputs.columns) > 1:
-        assert (
-            _results(Recorder(None), ServedModel("m", 1, loaded), *as_tensors(inputs), Cancellation())[0][figure]
-            == expected
-        )
+        outputs, _ = _results(None, False, ServedModel("m", 1, loaded), *as_tensors(inputs), Cancellation())
+        assert outputs[figure] == expected
     report = accuracy(loaded, frame)
     assert report["metric_value"] == pytest.approx(model.held_out.metric_value)
     if options["task"] == "classification":

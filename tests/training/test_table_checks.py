@@ -124,6 +124,16 @@ def test_gradual_drift_passes():
     assert (found.promoted, found.beyond_chance, found.reasons) == (True, True, [])
 
 
+def test_a_creeping_column_that_shifts_every_value_is_no_fault():
+    x, noise = np.random.default_rng(0).standard_normal((2, 4000))
+    table = pd.DataFrame({"x": x.round(3), "y": (10 + x + 0.3 * noise).round(3)})
+    active, new = fit(table[:1000], target="y"), table[1000:]
+    found = challenge(active, new.assign(x=new["x"] + np.linspace(0.5, 1.1, 3000)), "if_safe", target="y").comparison
+    assert (found.promoted, found.reasons) == (True, [])
+    (reason,) = challenge(active, new.assign(y=20 - new["y"]), "if_safe", target="y").comparison.reasons
+    assert "no better than guessing" in reason
+
+
 def test_columns_that_tell_the_time_may_move_on():
     def dated(frame, first):
         days = first + np.arange(len(frame)) // 10

@@ -116,6 +116,15 @@ class RegressionReporter(Reporter[Regression]):
     def steadier_metric(self, sides: list[Results]) -> str | None:
         return None if self.task.quantile else "mae"  # a few large errors sway the RMSE
 
+    def skill(self, report: Measured) -> tuple[float, float] | None:
+        """An error that all rows share does not count: a column that creeps has that effect."""
+        assert isinstance(report, RegressionScores)
+        found = super().skill(report)
+        actual, predicted = np.array([(row.actual, row.predicted) for row in report.residuals]).reshape(-1, 2).T
+        if found is None or len(actual) < 2 or not actual.std():
+            return found
+        return max(found[0], 1 - float((predicted - actual).std() / actual.std())), found[1]
+
     def label_changes(self, before: Measured | None, now: Measured, y: Targets, all_y: Targets) -> list[str]:
         task = self.task
         was, has_become = task.mean, float(y.mean())

@@ -35,6 +35,8 @@ _RACED_TREES = 100
 _SHARE_OF_MEMORY = 0.3
 _FOR_READING = 0.15  # of the budget; the plan counts on this much, unless reading took longer
 _MAX_JUDGED_ROWS = 10_000  # in a fold
+_MIN_JUDGED_ROWS = 1000
+_SCORES_A_SECOND = 50_000  # of budget, that can be judged and calibrated
 _USUAL_PLACE = 5  # in the linear part's grid of C, where there are no folds to choose one
 _PART_WORDS = {
     "linear": "a linear one",
@@ -146,7 +148,9 @@ class BlendMethod(Method):
         They stop after `share` of the time that is left.
         """
         folds = sample.splitter.folds(FOLDS)[: fitter.sizes.folds]
-        folds = [Fold(fold.train, fold.test[:: 1 + len(fold.test) // _MAX_JUDGED_ROWS]) for fold in folds]
+        affordable = int(_SCORES_A_SECOND * (self.budget.seconds or 0)) // max(1, len(fitter.task.labels))
+        most = min(_MAX_JUDGED_ROWS, max(_MIN_JUDGED_ROWS, affordable))
+        folds = [Fold(fold.train, fold.test[:: 1 + len(fold.test) // most]) for fold in folds]
         grids = {name: C_GRIDS[name] for name in names}
         at_once = max(1, min(fitter.threads, len(folds)))
         # Folds only compare the parts, which a rougher fit does as well.
