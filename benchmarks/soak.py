@@ -31,7 +31,10 @@ def submit_jobs(server, done, accepted):
         name, kind = uuid.uuid4().hex, rng.choice(["iris", "iris", "slow", "bad"])
         table = {"iris": IRIS, "slow": slow, "bad": b"x,y\n1,a\n"}[kind]
         submit = partial(server.submit, table, headers={"Idempotency-Key": name}, model=name, kernel="rbf")
-        accepted[name] = until(lambda submit=submit: (reply := submit()).status_code == 202 and reply.json()["id"])
+        # While the kills last, the queue may stay full.
+        accepted[name] = until(
+            lambda submit=submit: (reply := submit()).status_code == 202 and reply.json()["id"], 3600
+        )
 
 
 def predict(server, done):
