@@ -1,28 +1,35 @@
-// Shows the view that the address names: #/, #/models, or #/models/NAME/VERSION.
+// Shows the view that the address names: #/, #/models, #/models/NAME/VERSION, #/history or #/keys.
 
-import { button, el, fill, problem, quiet } from "./dom.js";
+import { button, el, fill, quiet } from "./dom.js";
+import { historyView } from "./history.js";
+import { keysView } from "./keys.js";
 import { modelView } from "./model.js";
 import { modelsView } from "./models.js";
+import { problem } from "./notices.js";
 import { trainView } from "./train.js";
 
 const main = document.querySelector("main");
-const training = trainView(); // kept, so that a chosen file survives a look at the result
+const VIEWS = {
+  train: trainView(), // made once, so that a chosen file survives a look at the result
+  models: (name, version) => (name ? modelView(decodeURIComponent(name), version, show) : modelsView()),
+  history: historyView,
+  keys: keysView,
+};
 let visits = 0;
 
 async function show(event) {
   const visit = ++visits;
-  const [, section, name, version] = location.hash.split("/");
-  const current = section === "models" ? "models" : "train";
+  const [, section, ...rest] = location.hash.split("/");
+  const current = Object.hasOwn(VIEWS, section) ? section : "train";
   for (const link of document.querySelectorAll("nav a"))
     link.ariaCurrent = link.dataset.view === current ? "page" : null;
-  let view = training;
-  if (current === "models") {
-    fill(main, quiet("Loading…"));
-    try {
-      view = name ? await modelView(decodeURIComponent(name), version, show) : await modelsView();
-    } catch (error) {
-      view = el("div.stack", {}, problem(error), el("div.actions", {}, button("Try again", show)));
-    }
+  fill(main, quiet("Loading…"));
+  let view;
+  try {
+    view = await VIEWS[current](...rest);
+  } catch (error) {
+    const retry = el("div.actions", {}, button("Try again", show));
+    view = el("div.stack", {}, el("h1", {}, "This cannot be shown"), problem(error), retry);
   }
   if (visit !== visits) return;
   fill(main, view);

@@ -1,22 +1,24 @@
 // Plots, and bars that lean towards one of two classes.
 
 import { el, fill, quiet } from "./dom.js";
-import { fixed, moment } from "./words.js";
+import { digitsFor, shortened } from "./words.js";
 
 const MOST_BARS = 12;
+const DAY = 86_400_000;
 const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`);
 // Colours are functions, so that a change between light and dark needs only a redraw.
 const [ink, faint, line] = ["text", "quiet", "line"].map((name) => () => colour(name));
 
-export function signedBars(values, negative, positive, leading = []) {
-  const largest = [...leading, ...values.toSorted((a, b) => Math.abs(b[1]) - Math.abs(a[1])).slice(0, MOST_BARS)];
+export function signedBars(values, negative, positive) {
+  const largest = values.toSorted((a, b) => Math.abs(b[1]) - Math.abs(a[1])).slice(0, MOST_BARS);
   const reach = Math.max(...largest.map(([, value]) => Math.abs(value))) || 1;
+  const written = digitsFor(reach / 10);
   const bar = (value) =>
     el(value < 0 ? "div.first" : "div.second", { style: { width: `${(50 * Math.abs(value)) / reach}%` } });
   const rows = largest.map(([name, value]) => [
-    el("span.name", { title: name }, name),
+    el("span.name", {}, name),
     el("div.axis", {}, bar(value)),
-    el("span.number", {}, fixed(value)),
+    el("span.number", {}, written(value)),
   ]);
   const key = el("div.sides", {}, el("span.first", {}, `← ${negative}`), el("span.second", {}, `${positive} →`));
   const rest = values.length > MOST_BARS && quiet(`The ${MOST_BARS} largest of ${values.length}.`);
@@ -30,7 +32,7 @@ export function boundaryChart(place, { classes, points, x_axis: xTitle }, captio
   const min = Math.min(...heights) - spare;
   const max = Math.max(...heights) + spare;
   const rows = (label, k) => ({
-    label,
+    label: shortened(label),
     data: points.filter((point) => point.label === label),
     pointStyle: k ? "triangle" : "circle",
     pointRadius: 3 + k,
@@ -72,10 +74,16 @@ export function boundaryChart(place, { classes, points, x_axis: xTitle }, captio
   );
 }
 
-export function timeChart(title, periods, name) {
-  const data = periods.map((period) => ({ x: Date.parse(period.start), y: period[name] }));
+// `points` are pairs of a time and a value. Ticks stand at those times, and days are the service's own, in UTC.
+export function timeChart(title, points) {
+  const data = points.map(([time, y]) => ({ x: Date.parse(time), y }));
+  const areDays = data.every(({ x }) => x % DAY === 0);
+  const style = areDays ? { dateStyle: "medium", timeZone: "UTC" } : { dateStyle: "medium", timeStyle: "short" };
   return xyChart("", title, [{ label: title, data, showLine: true }], {
-    x: { ticks: { color: faint, callback: moment, maxTicksLimit: 3 } },
+    x: {
+      afterBuildTicks: (axis) => (axis.ticks = data.map(({ x }) => ({ value: x }))),
+      ticks: { color: faint, callback: (time) => new Date(time).toLocaleString([], style), maxRotation: 0 },
+    },
   });
 }
 
@@ -83,7 +91,7 @@ export function xyChart(xTitle, yTitle, datasets, { x, y, label = `${yTitle} aga
   const canvas = el("canvas", { role: "img", ariaLabel: label });
   const plot = el("div.plot", {}, canvas);
   const axis = (text, more) => ({
-    title: { display: true, text, color: faint },
+    title: { display: true, text: shortened(text, 44), color: faint },
     ticks: { color: faint, includeBounds: false },
     grid: { color: line },
     border: { display: false },
@@ -97,7 +105,7 @@ export function xyChart(xTitle, yTitle, datasets, { x, y, label = `${yTitle} aga
       animation: false,
       maintainAspectRatio: false,
       scales: { x: axis(xTitle, x), y: axis(yTitle, y) },
-      plugins: { legend: { labels: { usePointStyle: true, boxHeight: 7, color: ink } } },
+      plugins: { legend: { display: datasets.length > 1, labels: { usePointStyle: true, boxHeight: 7, color: ink } } },
     },
   });
   return plot;

@@ -1,6 +1,7 @@
 // The table of a file's columns, and the fields that say what the user changed in it.
 
 import { el, select, table } from "./dom.js";
+import { listed } from "./words.js";
 
 // The reasons for leaving a column out that only repeat what the user chose.
 const ASKED = new Set(["ignored", "not_in_features", "auxiliary"]);
@@ -12,7 +13,7 @@ export function noChoices() {
     split: {}, // the columns named as `group` and `time`
     uses: new Map(), // by column, the ticks that the user changed
     kinds: new Map(), // and the types
-    found: [], // the columns of the latest preview
+    found: [], // the columns of the latest preview. A choice about any other is kept, but not sent
     detected: new Map(), // their types before any change
   };
 }
@@ -21,10 +22,11 @@ const isDate = ({ found }, column) => found.some(({ name, type }) => name === co
 
 // The columns that split the rows are not learned from, but for a date: a forecast needs its season and trend.
 export function columnOptions(choices, { group, time }) {
-  const { target, uses, kinds, found, detected } = choices;
+  const { uses, kinds, found, detected } = choices;
+  const target = found.some(({ name }) => name === choices.target) ? choices.target : "";
   const learnsTime = isDate(choices, time);
   const columns = found.filter(({ name }) => ![target, group, !learnsTime && time].includes(name));
-  const list = (some) => some.map(({ name }) => `"${name.replaceAll('"', '""')}"`).join(",");
+  const list = (some) => listed(some.map(({ name }) => name));
   const isUsed = ({ name, role }) => uses.get(name)?.isUsed ?? role === "feature";
   const options = {
     target,
@@ -37,7 +39,8 @@ export function columnOptions(choices, { group, time }) {
   if (columns.some(({ name }) => uses.get(name)?.isRestored)) {
     options.features = list(columns.filter((column) => isUsed(column) || (column.role === "label" && target)));
   }
-  for (const option of kinds.size || learnsTime ? Object.values(KINDS) : []) {
+  const hasKinds = columns.some(({ name }) => kinds.has(name));
+  for (const option of hasKinds || learnsTime ? Object.values(KINDS) : []) {
     const kindOf = ({ name }) => kinds.get(name) ?? (detected.get(name) === "category" ? null : detected.get(name));
     options[option] = list(columns.filter((column) => isUsed(column) && KINDS[kindOf(column)] === option));
   }
@@ -81,10 +84,10 @@ export function columnsTable(preview, choices) {
   };
   const rows = preview.columns.map((column) => [
     use(column),
-    el("th", { scope: "row", title: column.name }, column.name),
+    el("th", { scope: "row" }, column.name),
     el("td.kind", {}, kind(column)),
     column.gaps ? column.gaps.toLocaleString("en") : "",
-    el("td.quiet", {}, column.examples.join("  ·  ")),
+    el("td.quiet.name", {}, column.examples.join("  ·  ")),
   ]);
   return table("Columns", ["Use", "Column", "Type", "Gaps", "Examples"], rows);
 }

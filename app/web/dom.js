@@ -1,6 +1,6 @@
 // Building the page. Strings become text nodes, so users' names and labels are never parsed as HTML.
 
-import { controlsFor, percent } from "./words.js";
+import { percent } from "./words.js";
 
 export function el(selector, properties = {}, ...children) {
   const [tag, ...classes] = selector.split(".");
@@ -8,7 +8,8 @@ export function el(selector, properties = {}, ...children) {
   element.classList.add(...classes);
   fill(element, ...children);
   for (const [name, value] of Object.entries(properties)) {
-    if (name === "style") Object.assign(element.style, value);
+    if (name === "style") for (const entry of Object.entries(value)) element.style.setProperty(...entry);
+    else if (name === "dataset") Object.assign(element.dataset, value);
     else element[name] = value;
   }
   return element;
@@ -18,21 +19,33 @@ export function fill(element, ...children) {
   element.replaceChildren(...children.flat(Infinity).filter((child) => child != null && child !== false));
 }
 
-// The service's own sentence, with what it puts in backticks as code, and then the controls that it is about.
-function sentence(notice) {
-  const controls = controlsFor(notice);
-  return [
-    notice.message.split(/`(\w+)`/).map((part, k) => (k % 2 ? el("code", {}, part) : part)),
-    controls.length > 0 && el("span.quiet", {}, ` On this page: ${controls.join(", ")}.`),
-  ];
-}
-
 export const card = (title, ...children) => el("section.card", {}, el("h2", {}, title), children);
 export const quiet = (...children) => el("p.quiet", {}, children);
-export const field = (name, control) => el("label", {}, el("span", {}, name), control);
-export const button = (text, onclick, kind = "plain") => el(`button.${kind}`, { type: "button", onclick }, text);
-export const problem = (error, role = "alert") => el("p.problem", { role }, sentence(error));
+export const actions = (...children) => el("div.actions", {}, children);
+export const fields = (...children) => el("div.fields", {}, children);
 export const more = (title, ...children) => el("details", {}, el("summary", {}, title), el("div.stack", {}, children));
+export const named = (text) => el("td.name", {}, text);
+
+// The control keeps its title, by which a message can point to it.
+export function field(title, control) {
+  control.dataset.title = title;
+  return el("label", {}, el("span", {}, title), control);
+}
+
+// It acts once for a double click, and not again while it is still acting.
+export function button(text, action, kind = "plain") {
+  let isActing = false;
+  async function onclick(event) {
+    if (isActing || event.detail > 1) return;
+    isActing = true;
+    try {
+      await action(event);
+    } finally {
+      isActing = false;
+    }
+  }
+  return el(`button.${kind}`, { type: "button", onclick }, text);
+}
 
 export function meter(name, share, kind, ...marks) {
   const track = el("div.track", {}, el(`div.${kind}`, { style: { width: percent(share) } }), marks);
@@ -40,80 +53,62 @@ export function meter(name, share, kind, ...marks) {
 }
 
 export function nameInput(value) {
-  return el("input", {
-    name: "model",
-    value,
-    required: true,
-    pattern: "[A-Za-z0-9][A-Za-z0-9_.\\-]{0,63}",
-    title: "Latin letters, digits, _ . and -",
-  });
+  const pattern = "[A-Za-z0-9][A-Za-z0-9_.\\-]{0,63}";
+  return el("input", { name: "model", value, required: true, pattern, title: "Latin letters, digits, _ . and -" });
 }
 
-export function select(choices, properties = {}) {
-  return el(
-    "select",
-    properties,
-    choices.map(([value, text]) => el("option", { value }, text)),
-  );
+export const options = (choices) => choices.map(([value, text]) => el("option", { value }, text));
+export const select = (choices, properties = {}) => el("select", properties, options(choices));
+export const asChoices = (names) => names.map((name) => [name, name]);
+
+// The values of the named controls within some elements.
+export function valuesIn(...elements) {
+  const controls = elements.flatMap((element) => [...element.querySelectorAll("[name]:enabled")]);
+  return Object.fromEntries(controls.map(({ name, value }) => [name, value]));
+}
+
+// Opens the sections that hide it.
+export function reveal(element) {
+  for (let parent = element; parent; parent = parent.parentElement) if (parent.matches("details")) parent.open = true;
 }
 
 export function table(label, headings, rows) {
-  const head = el(
-    "thead",
-    {},
-    el(
-      "tr",
-      {},
-      headings.map((heading) => el("th", { scope: "col" }, heading)),
-    ),
-  );
+  const titles = headings.map((heading) => el("th", { scope: "col" }, heading));
   const cell = (value) => (value instanceof HTMLTableCellElement ? value : el("td", {}, value));
-  const body = el(
-    "tbody",
-    {},
-    rows.map((row) => el("tr", {}, row.map(cell))),
-  );
-  return el("div.scroll", { tabIndex: 0, role: "region", ariaLabel: label }, el("table", {}, head, body));
+  const lines = rows.map((row) => el("tr", {}, row.map(cell)));
+  const content = el("table", {}, el("thead", {}, el("tr", {}, titles)), el("tbody", {}, lines));
+  return el("div.scroll", { tabIndex: 0, role: "region", ariaLabel: label }, content);
 }
 
-export function warnings(notices) {
-  return (
-    notices.length > 0 &&
-    el(
-      "ul.warnings",
-      {},
-      notices.map((notice) => el("li", {}, sentence(notice))),
-    )
-  );
-}
-
-export function filePicker(text, onFile, kind = "plain") {
-  const input = el("input", { type: "file", hidden: true });
+// `onFiles` gets a list: a table may come in several parts.
+export function filePicker(text, onFiles, kind = "plain") {
+  const input = el("input", { type: "file", multiple: true, hidden: true });
   input.onchange = () => {
-    if (input.files.length) onFile(input.files[0]);
+    if (input.files.length) onFiles([...input.files]);
     input.value = ""; // so that the same file can be chosen again
   };
-  return el(
-    "span",
-    {},
-    button(text, () => input.click(), kind),
-    input,
-  );
-}
-
-// An event handler that shows its failure in `place`.
-export function reporting(place, action) {
-  return async (...values) => {
-    try {
-      await action(...values);
-    } catch (error) {
-      fill(place, problem(error));
-    }
-  };
+  const opener = button(text, () => input.click(), kind);
+  return el("span", {}, opener, input);
 }
 
 export function download(blob, name) {
   const link = el("a", { href: URL.createObjectURL(blob), download: name });
   link.click();
   setTimeout(() => URL.revokeObjectURL(link.href), 60_000);
+}
+
+export function copyable(text) {
+  const line = el("code", {}, text);
+  async function copy() {
+    // The clipboard is closed to pages on plain HTTP, so the text is selected as well.
+    getSelection().selectAllChildren(line);
+    try {
+      await navigator.clipboard.writeText(text);
+      copier.textContent = "Copied";
+    } catch {
+      copier.textContent = "Press Ctrl+C";
+    }
+  }
+  const copier = button("Copy", copy, "small");
+  return el("div.command", {}, el("pre", { tabIndex: 0 }, line), copier);
 }

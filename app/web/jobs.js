@@ -1,60 +1,85 @@
 // Training jobs: sending one, following it, and the list of the latest. They live in the service, not in the page.
 
-import { asError, call, modelLink } from "./api.js";
-import { button, card, el, fill, problem, quiet, reporting } from "./dom.js";
+import { asError, call, modelLink, pause } from "./api.js";
+import { button, card, el, fill, quiet } from "./dom.js";
+import { problem, reporting, worded } from "./notices.js";
 
 const IN_FLIGHT_BYTES = 16 * 2 ** 20; // so much may already have arrived, whatever the progress says
+const POLL = { timeout: 8000 }; // a service that hangs must look like one that has stopped
+const NO_ANSWER = "The service does not answer. Its jobs are kept, and go on when it is back.";
 const isUnfinished = (job) => job.status === "queued" || job.status === "running";
-const pause = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
 const resultLink = (job) =>
   el("a", { href: modelLink(job.model, job.version) }, `version ${job.version} of ${job.model}`);
+
+// By job, so that a version's page can train on them again.
+export const sentFiles = new Map();
 
 // Shows progress in `status`, and opens the new version if the user is still looking at that.
 export async function train(form, status) {
   const bar = el("progress", { value: 0, ariaLabel: "Training progress" });
   const stage = el("span", { role: "status" }, "uploading");
+  const reason = el("div");
   const upload = new AbortController();
+  const size = form.file.reduce((sum, file) => sum + file.size, 0);
   let isCancelled = false;
+  let isLost = false;
   let job = null;
   const cancel = button("Cancel", () => {
-    isCancelled = true;
-    cancel.disabled = true;
+    isCancelled = cancel.disabled = true;
     // An upload that may be complete is not dropped: its job would start unseen.
-    if (!job && (1 - bar.value) * form.file.size > IN_FLIGHT_BYTES) upload.abort();
+    if (!job && (1 - bar.value) * size > IN_FLIGHT_BYTES) upload.abort();
+    draw();
   });
-  const reason = el("div.quiet");
+
+  function draw() {
+    if (isLost) stage.textContent = "no answer";
+    else stage.textContent = isCancelled ? "cancelling" : job.progress.stage;
+    const plan = isCancelled ? " This one will be cancelled then, if you keep this page open." : "";
+    const waiting = job?.waiting_for ? `Waiting for: ${job.waiting_for}` : "";
+    const text = isLost ? NO_ANSWER + plan : waiting;
+    if (text !== reason.textContent) fill(reason, text ? (isLost ? problem(new Error(text)) : quiet(text)) : null);
+  }
+
   fill(status, el("div.working", {}, stage, bar, cancel), reason);
   job = await call("POST", "train", { form, signal: upload.signal, onUpload: (share) => (bar.value = share) });
+  sentFiles.set(job.id, form.file);
   while (isUnfinished(job)) {
-    stage.textContent = job.progress.stage;
     bar.value = job.progress.fraction;
-    fill(reason, job.waiting_for && `Waiting for: ${job.waiting_for}`);
+    draw();
     try {
-      job = await (isCancelled
-        ? call("POST", `jobs/${job.id}/cancel`)
-        : call("GET", `jobs/${job.id}`, { query: { wait: 0.25 } }));
+      job = await (isCancelled ? cancelled(job) : call("GET", `jobs/${job.id}`, { query: { wait: 0.25 }, ...POLL }));
+      isLost = false;
     } catch (error) {
-      if (error.code === "job_finished") job = await call("GET", `jobs/${job.id}`);
-      else if (error.status < 500) throw error;
-      else await pause(1000);
+      if (error.status < 500) throw error;
+      isLost = true;
+      await pause(1000);
     }
   }
   if (job.error) throw asError(job.error);
   if (job.status === "cancelled") return fill(status, quiet("Training was cancelled."));
   fill(status, quiet(isCancelled ? "Too late to cancel: it had already made " : "Trained ", resultLink(job), "."));
-  if (job.comparison) sessionStorage.setItem(modelLink(job.model, job.version), JSON.stringify(job.comparison));
   if (status.isConnected && !isCancelled) location.hash = modelLink(job.model, job.version);
+}
+
+async function cancelled({ id }) {
+  try {
+    return await call("POST", `jobs/${id}/cancel`, POLL);
+  } catch (error) {
+    if (error.code !== "job_finished") throw error;
+    return call("GET", `jobs/${id}`, POLL);
+  }
 }
 
 export function jobList() {
   const list = el("ul.jobs");
   const message = el("div");
-  const view = card("Jobs", list, message);
+  const lost = el("p.problem", { hidden: true }, NO_ANSWER);
+  const view = card("Jobs", lost, list, message);
   view.hidden = true;
   const lines = new Map(); // kept between polls, so that a button is not replaced under a finger
   async function poll() {
     const filters = [{ limit: 5 }, { status: "running" }, { status: "queued" }];
-    const asks = filters.map((query) => call("GET", "jobs", { query, quietly: true }));
+    const asks = filters.map((query) => call("GET", "jobs", { query, quietly: true, ...POLL }));
     const found = (await Promise.all(asks)).flatMap((page) => page.items);
     found.sort((a, b) => b.created_at.localeCompare(a.created_at));
     const jobs = new Map(found.map((job) => [job.id, job]));
@@ -70,7 +95,14 @@ export function jobList() {
     view.hidden = !jobs.size;
   }
   async function keepPolling() {
-    if (view.isConnected && !document.hidden) await poll().catch(() => pause(3000));
+    try {
+      if (view.isConnected && !document.hidden) await poll();
+      lost.hidden = true;
+    } catch (error) {
+      lost.hidden = error.status < 500;
+      await pause(2000);
+    }
+    list.hidden = !lost.hidden; // what it last said may no longer be true
     setTimeout(keepPolling, 1000);
   }
   setTimeout(keepPolling); // once the view is on the page
@@ -83,7 +115,7 @@ function jobLine({ id, model, file }, message) {
   const bar = el("progress", { ariaLabel: `Progress of ${model}` });
   const stop = button(
     "Stop",
-    reporting(message, () => call("POST", `jobs/${id}/cancel`)),
+    reporting(message, () => cancelled({ id })),
     "small",
   );
   let shown = "";
@@ -106,5 +138,5 @@ function stateOf(job) {
 
 function outcomeOf(job) {
   if (job.version) return resultLink(job);
-  return job.error && problem(asError(job.error), null);
+  return job.error && el("p.problem", {}, worded(job.error.detail));
 }

@@ -1,171 +1,125 @@
 // One version of a model: how good it is, what it learned, and what it predicts.
 
-import { call, everyItem, modelLink, modelPath } from "./api.js";
-import { boundaryChart, signedBars } from "./charts.js";
-import {
-  button,
-  card,
-  download,
-  el,
-  field,
-  filePicker,
-  fill,
-  meter,
-  problem,
-  quiet,
-  reporting,
-  select,
-  warnings,
-} from "./dom.js";
+import { call, describe, everyItem, modelLink, modelPath, pause } from "./api.js";
+import { actions, button, card, download, el, filePicker, fill, more, quiet, valuesIn } from "./dom.js";
+import { doubtList, doubtsOf, retrainButton } from "./doubts.js";
+import { historyTable } from "./history.js";
 import { train } from "./jobs.js";
-import { versions } from "./models.js";
-import { laterFileForm } from "./overrides.js";
+import { learnedCard } from "./learned.js";
+import { isDoubt, loading, notes, problem, reporting, warnings, worded } from "./notices.js";
+import { readingOverrides } from "./overrides.js";
 import { rowForm } from "./predict.js";
+import { reviewCard } from "./review.js";
+import { shadowCard, verdictOn } from "./rollout.js";
 import { scoreCards } from "./scores.js";
 import { fileScorer } from "./scoring.js";
+import { versions } from "./versions.js";
 import { trafficCard } from "./watching.js";
-import { KERNELS, METRICS, counted, measured } from "./words.js";
+import { KERNELS, counted } from "./words.js";
 
-const MOST_COLUMNS_SHOWN = 10;
+const WATCH_MILLISECONDS = 5000;
 
 export async function modelView(name, version, reload) {
   const path = modelPath(name);
-  const describe = (version) => call("GET", path, { query: { version, weights: false } });
   // A model may have no active version.
-  const model = await describe(version).catch(async (error) => {
+  const model = await describe(name, version).catch(async (error) => {
     if (error.code !== "no_active_version") throw error;
-    return describe((await everyItem(`${path}/versions`)).at(-1).version);
+    return describe(name, (await everyItem(`${path}/versions`)).at(-1).version);
   });
+  const query = { model: name, version: model.version };
+  // Without its report, the page could not say whether to trust the model.
+  const report = model.rows.test > 0 ? await call("GET", "accuracy", { query }) : null;
+  const doubts = doubtsOf(model, report);
   // After a promotion or a deletion, the page follows what is being served.
   const showActive = () => (location.hash === modelLink(name) ? reload() : (location.hash = modelLink(name)));
+  const top = heading(model, doubts.length > 0, showActive);
   // A part that fails shows its own error, and leaves the others standing.
-  const parts = [scoresOf(model), formFor(model), versions(name, showActive), verdictOn(model)];
-  const [scores, form, versionTable, verdict] = await Promise.all(parts.map((part) => part.catch(problem)));
-  const files = laterFileForm();
-  const traffic = trafficCard(model, files);
+  const parts = [verdictOn(model), rowForm(model, report, top.isActive), versions(name, showActive)];
+  const [verdict, form, versionTable] = await Promise.all(parts.map((part) => part.catch((error) => problem(error))));
+  const overrides = readingOverrides(); // for every file that is sent from this page
+  const traffic = trafficCard(model, overrides);
+  const routine = model.warnings.filter((notice) => !isDoubt(notice));
   return el(
     "div.stack",
     {},
-    heading(model),
+    top.view,
     verdict,
-    scores,
-    model.warnings.length > 0 && card("Noted in training", warnings(model.warnings)),
-    model.choices &&
-      card(
-        "What it chose",
-        model.choices.map((choice) => el("p", {}, choice)),
-      ),
-    whatItLearned(model),
+    scoreCards(model, report, doubtList(model, doubts)),
+    card("What it chose", choicesOf(model), notes(routine, "from training")),
+    learnedCard(model),
     card("Try it", form),
-    card("Score a file", fileScorer(model, files, traffic.showDrift)),
+    card("Score a file", fileScorer(model, overrides, traffic.showDrift)),
+    reviewCard(model, overrides),
     traffic.view,
-    card("Versions", versionTable, retrainer(model, files)),
+    shadowCard(name),
+    card(
+      "Versions",
+      versionTable,
+      retrainer(model, overrides),
+      more(
+        "History",
+        loading(() => historyTable(name)),
+      ),
+    ),
     certificateCard(model),
   );
 }
 
-async function scoresOf(model) {
-  const query = { model: model.model, version: model.version };
-  return scoreCards(model, model.rows.test > 0 && (await call("GET", "accuracy", { query })));
-}
-
-async function formFor(model) {
-  const query = { version: model.version };
-  return rowForm(model, await call("GET", `${modelPath(model.model)}/schema`, { query }));
-}
-
-// How its job compared it with the active version, for as long as the winner is still being served.
-async function verdictOn({ model, version }) {
-  const comparison = JSON.parse(sessionStorage.getItem(modelLink(model, version)));
-  if (!comparison) return null;
-  const winner = comparison.promoted ? version : comparison.active_version;
-  const items = await everyItem(`${modelPath(model)}/versions`);
-  return items.some((item) => item.active && item.version === winner) && quiet(inWords(comparison));
-}
-
-function inWords({ metric, new_value: ours, active_value: theirs, active_version: other, ...comparison }) {
-  if (ours === null) return comparison.detail;
-  const figures = `${measured(metric, ours)} for this version, and ${measured(metric, theirs)} for version ${other}`;
-  const outcome = comparison.promoted ? "This version is better" : `Version ${other} stays active`;
-  const doubt = comparison.beyond_chance ? "" : ", though the difference may be chance";
-  return `${METRICS[metric]} on ${counted(comparison.rows, "row")} new to both: ${figures}. ${outcome}${doubt}.`;
-}
-
-function heading(model) {
+// It follows changes that are made elsewhere. `isActive` asks now.
+function heading(model, isDoubted, showActive) {
   const job = model.task === "anomaly" ? "Finds odd rows" : `Predicts “${model.target}”`;
   const facts =
     `${KERNELS[model.options.kernel]} boundary. ${job} from ${counted(model.features.length, "column")}, ` +
     `and learned from ${counted(model.rows.train, "row")}${model.source.file ? ` of ${model.source.file}` : ""}.`;
-  const state = el(
-    model.active ? "span.badge" : "span.badge.off",
-    {},
-    `version ${model.version}, ${model.active ? "active" : "not active"}`,
-  );
-  return el(
-    "div",
-    {},
-    el("h1", {}, model.model, " ", state),
-    quiet(facts),
-    model.source.note && quiet(model.source.note),
-  );
+  const badge = el("span");
+  const change = el("div", { role: "status" });
+  const title = el("h1", {}, model.model, " ", badge);
+  const view = el("div", {}, title, quiet(facts), model.source.note && quiet(model.source.note), change);
+  let wasActive = null;
+
+  function draw(isNow) {
+    if (isNow === wasActive) return;
+    wasActive = isNow;
+    badge.className = `badge ${isDoubted ? "doubted" : isNow ? "" : "off"}`;
+    fill(badge, `version ${model.version}, ${isNow ? "active" : "not active"}${isDoubted ? ", in doubt" : ""}`);
+    const message = `Version ${model.version} is no longer the one that is being served.`;
+    const remedy = () => actions(button("Show the active version", showActive));
+    fill(change, model.active && !isNow && warnings([{ message }], null, remedy));
+  }
+
+  async function isActive() {
+    const items = await everyItem(`${modelPath(model.model)}/versions`, { quietly: true });
+    draw(items.some((item) => item.active && item.version === model.version));
+    return wasActive;
+  }
+
+  async function watch() {
+    for (await pause(WATCH_MILLISECONDS); view.isConnected; await pause(WATCH_MILLISECONDS))
+      if (!document.hidden) await isActive().catch(() => null);
+  }
+
+  draw(model.active);
+  watch();
+  return { view, isActive };
 }
 
-function whatItLearned(model) {
-  const shares = model.importance
-    .slice(0, MOST_COLUMNS_SHOWN)
-    .map(({ name, importance }) => meter(name, importance, "value"));
-  const terms = el("div.stack");
-  const importance = el("div.stack.importance", {}, el("h3", {}, "What counts most"), shares, terms);
-  if (model.task !== "classification") return card("What it learned", importance);
-  const { classes } = model;
-  const plot = el("div.stack");
-  const picker = (value) =>
-    select(
-      classes.map((name) => [name, name]),
-      { value, onchange: (event) => draw(event.target) },
-    );
-  const first = picker(classes[0]);
-  const second = picker(classes[1]);
-  const draw = reporting(plot, async (changed) => {
-    const other = changed === first ? second : first;
-    if (first.value === second.value) other.value = classes.find((name) => name !== first.value);
-    const query = { version: model.version, first: first.value, second: second.value };
-    const projection = await call("GET", `${modelPath(model.model)}/plot`, { query });
-    if (query.first !== first.value || query.second !== second.value) return;
-    const exact =
-      model.options.kernel === "linear"
-        ? "Distances from the boundary are exact."
-        : "The curved boundary is drawn straight, at score 0.";
-    boundaryChart(
-      plot,
-      projection,
-      `Each point is a training row. The ringed ones, the support vectors, hold the boundary in place. ${exact}`,
-    );
-    const telling = [...topTerms(model, first.value, -1), ...topTerms(model, second.value, 1)];
-    fill(terms, telling.length > 0 && signedBars(telling, first.value, second.value));
-  });
-  draw();
-  const choice = classes.length > 2 && el("div.fields", {}, field("Compare", first), field("with", second));
-  return card(
-    "What it learned",
-    choice,
-    el("div.pair.wide-first", {}, el("div", {}, el("h3", {}, "The boundary"), plot), importance),
-  );
-}
-
-function topTerms(model, label, side) {
-  const terms = model.top_terms?.[label] ?? [];
-  return terms.slice(0, 6).map(({ term, weight }) => [term, side * Math.abs(weight)]);
+function choicesOf(model) {
+  if (model.choices) return model.choices.map((choice) => el("p", {}, worded(choice)));
+  const shape = KERNELS[model.options.kernel].replace(/^./, (letter) => letter.toLowerCase());
+  return [
+    el("p", {}, `It was not asked to find the best model, so this is one machine with a ${shape} boundary.`),
+    retrainButton(model, "Find the best", { auto: true, unset: "kernel,C,gamma,epsilon,solver,loss,tune" }),
+  ];
 }
 
 function certificateCard({ model, version, solver, parts = [] }) {
   const message = el("div");
-  const save = (format) =>
+  const save = (route, format, ending = format) =>
     reporting(message, async () => {
-      const { blob } = await call("GET", `${modelPath(model)}/export`, { query: { version, format }, raw: true });
-      download(blob, `${model}-${version}.${format}`);
+      const { blob } = await call("GET", `${modelPath(model)}/${route}`, { query: { version, format }, raw: true });
+      download(blob, `${model}-${version}.${ending}`);
     });
-  const gap = `${(100 * solver.gap).toLocaleString("en", { maximumSignificantDigits: 1 })}%`;
+  const gap = `${Math.max(100 * solver.gap, 1e-6).toLocaleString("en", { maximumSignificantDigits: 1 })}%`;
   const verdict = solver.converged
     ? `It is proved that no model with these settings suits the training rows better by more than ${gap}.`
     : `Training stopped early: a model with these settings may suit the training rows up to ${gap} better.`;
@@ -173,18 +127,23 @@ function certificateCard({ model, version, solver, parts = [] }) {
     solver.converged ? "Certified optimal" : "Not certified",
     quiet(`${verdict} It rests on ${counted(solver.support_vectors, "support vector")}.`),
     parts.length > 1 && quiet(`That holds for each of the ${parts.length} machines that it adds together.`),
-    el("div.actions", {}, button("Export this version", save("model")), button("Download as ONNX", save("onnx"))),
+    actions(
+      button("Download its card", save("card", null, "html")),
+      button("Export this version", save("export", "model")),
+      button("Download as ONNX", save("export", "onnx")),
+    ),
     message,
   );
 }
 
-function retrainer({ model, version, metric_value }, files) {
-  const hasScore = metric_value != null;
+function retrainer({ model, version, metric_value }, overrides) {
+  const activate = metric_value == null ? "always" : "if_safe";
   const status = el("div.stack");
-  const retrain = reporting(status, (file) =>
-    train({ file, model, like: version, activate: hasScore ? "if_safe" : "always", ...files.withoutIds() }, status),
-  );
-  const outcome = hasScore ? "It is served if it does better." : "With no score to compare, it is served at once.";
-  const hint = quiet(`Train again on a newer file, with this version's choices. ${outcome}`);
-  return [hint, el("div.actions", {}, filePicker("Retrain on a file", retrain)), status];
+  const retrain = (file) => train({ file, model, like: version, activate, ...valuesIn(overrides) }, status);
+  const outcome = {
+    if_safe: "It is served only if it is clearly better, and its table looks sound.",
+    always: "With no score to compare, it is served at once.",
+  }[activate];
+  const hint = quiet(`Train again with this version's choices, on the old rows and the new together. ${outcome}`);
+  return [hint, actions(filePicker("Retrain on a file", reporting(status, retrain, overrides))), status];
 }

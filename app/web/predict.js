@@ -1,11 +1,12 @@
-// Predicting one row from a form, with the reasons and the same request for curl.
+// Predicting one row from a form, and the same request for curl.
 
-import { call, hasKey } from "./api.js";
-import { signedBars } from "./charts.js";
-import { button, el, field, fill, meter, quiet, reporting, select, warnings } from "./dom.js";
-import { figure, fixed, percent, tidy } from "./words.js";
+import { answerOf } from "./answer.js";
+import { call, hasKey, modelPath } from "./api.js";
+import { actions, asChoices, copyable, el, field, fill, select } from "./dom.js";
+import { reporting } from "./notices.js";
+import { tidy } from "./words.js";
 
-const MOST_CLASSES_SHOWN = 4;
+const MOST_NUMBERED_FIELDS = 500;
 const shellQuoted = (text) => `'${text.replaceAll("'", "'\\''")}'`;
 
 // What this version can add to an answer. Its intervals need ten calibration rows.
@@ -19,15 +20,13 @@ export function extras({ task, options, rows }) {
   }[task];
 }
 
-export function rowForm(model, schema) {
-  const example = schema.sample_row;
-  const types = new Map(model.features.map(({ name, type }) => [name, type]));
-  const inputs = Object.keys(example).map((name) => {
-    const column = schema.properties?.[name] ?? { type: ["number", "null"] };
-    return { name, input: controlFor(types.get(name), column, example[name]) };
-  });
+// `isActive` asks whether this version is the one that is served now.
+export async function rowForm(model, report, isActive) {
+  const schema = await call("GET", `${modelPath(model.model)}/schema`, { query: { version: model.version } });
+  const { controls, read } = (schema.properties ? namedColumns : numberedColumns)(model.features, schema);
   const answer = el("div.stack", { ariaLive: "polite" });
   const query = { model: model.model, ...extras(model), explain: true };
+  const pinned = { ...query, version: model.version };
   let edits = 0;
   const oninput = () => {
     edits += 1;
@@ -36,116 +35,64 @@ export function rowForm(model, schema) {
   const onsubmit = reporting(answer, async (event) => {
     event.preventDefault();
     const turn = edits;
-    const row = Object.fromEntries(inputs.map(({ name, input }) => [name, valueOf(input)]));
-    const pinned = { ...query, version: model.version };
+    const row = read();
     // A row that is typed in is a what-if, and must not count as live traffic.
-    const reply = await call("POST", "predict", { query: { ...pinned, record: false }, json: row });
-    if (turn === edits) fill(answer, verdict(model, row, reply), curlLine(model.active ? query : pinned, row));
+    const asked = call("POST", "predict", { query: { ...pinned, record: false }, json: row });
+    const [reply, isServed] = await Promise.all([asked, isActive()]);
+    if (turn === edits) fill(answer, answerOf(model, report, row, reply), curlLine(isServed ? query : pinned, row));
   });
-  const fields = el(
-    "div.fields.many",
-    {},
-    inputs.map(({ name, input }) => field(name, input)),
-  );
-  return el(
-    "form.stack",
-    { onsubmit, oninput },
-    fields,
-    el("div.actions", {}, el("button.primary", {}, "Predict")),
-    answer,
-  );
+  const submit = actions(el("button.primary", {}, "Predict"));
+  return el("form.stack", { onsubmit, oninput }, el("div.fields.many", {}, controls), submit, answer);
+}
+
+function namedColumns(features, { properties, sample_row: sample }) {
+  const inputs = features.map(({ name, type }) => [name, controlFor(type, properties[name], sample[name])]);
+  return {
+    controls: inputs.map(([name, input]) => field(name, input)),
+    read: () => Object.fromEntries(inputs.map(([name, input]) => [name, valueOf(input)])),
+  };
+}
+
+// A LIBSVM row leaves out its zeros. Columns past the fields are typed as in such a file.
+function numberedColumns(features, { sample_row: sample }) {
+  const inputs = new Map();
+  for (const { name } of features.slice(0, MOST_NUMBERED_FIELDS))
+    inputs.set(name, el("input", { type: "number", step: "any", placeholder: "0", value: sample[name] ?? "" }));
+  const others = Object.entries(sample).filter(([name]) => !inputs.has(name));
+  const rest = el("textarea", { value: others.map(([name, value]) => `${name.slice(1)}:${value}`).join(" ") });
+  function pairOf(text) {
+    const [, index, value] = text.match(/^(\d+):(.+)$/) ?? [];
+    if (!Number.isFinite(Number(value))) throw new Error(`“${text}” is not a column and its value, such as 812:0.5.`);
+    return [`x${index}`, Number(value)];
+  }
+  function read() {
+    const filled = [...inputs].map(([name, input]) => [name, valueOf(input)]).filter(([, value]) => value);
+    const pairs = [...filled, ...(rest.value.match(/\S+/g) ?? []).map(pairOf)];
+    return Object.fromEntries(pairs.length ? pairs : [[features[0].name, 0]]);
+  }
+  const further = features.length > inputs.size && field("Further columns, such as 812:0.5", rest);
+  return { controls: [further, [...inputs].map(([name, input]) => field(name, input))], read };
 }
 
 function controlFor(type, column, value) {
   const required = !column.type.includes("null");
   if (type === "category") {
-    const levels = column.examples.toSorted(new Intl.Collator("en", { numeric: true }).compare);
-    const choices = levels.map((level) => [level, level]);
+    const choices = asChoices(column.examples.toSorted(new Intl.Collator("en", { numeric: true }).compare));
     return select(required ? choices : [...choices, ["", "(not known)"]], { value });
   }
-  const properties = { value: tidy(value), required, title: column.description ?? "" };
+  // A row may have no tags.
+  const properties = { value: tidy(value), required: required && type !== "tags", title: column.description ?? "" };
   if (type === "number") return el("input", { type: "number", step: "any", ...properties });
-  return el(type === "text" ? "textarea" : "input", properties);
+  return el(type === "text" ? "textarea" : "input", { ...properties, isList: type === "tags" });
 }
 
 function valueOf(input) {
-  if (input.value === "") return null;
+  if (input.value === "") return input.isList ? [] : null;
   return input.type === "number" ? input.valueAsNumber : input.value;
 }
 
-function verdict(model, row, reply) {
-  const { label, labels, score, value, interval, percentile, probabilities = {}, explanation } = reply;
-  const likeliest = Object.entries(probabilities)
-    .sort((a, b) => b[1] - a[1])
-    .slice(0, MOST_CLASSES_SHOWN);
-  const isSplit = model.classes.length > 2 && score < 0;
-  const result = el(
-    "div.stack",
-    {},
-    el("h3", {}, "Prediction"),
-    el("p.headline", {}, labels ? labels.join(", ") || "No label" : (label ?? figure(value))),
-    reply.sure === false && quiet("The model is not sure of this answer."),
-    interval && quiet(`Nine times in ten, the truth lies between ${figure(interval[0])} and ${figure(interval[1])}.`),
-    percentile != null && quiet(`Odder than ${Math.round(percentile)}% of rows like those of training.`),
-    isSplit &&
-      quiet(`The vote was split: ${label} won most of its contests, but lost the one with ${explanation.against}.`),
-    model.threshold && quiet(`This version says ${model.positive} from a chance of ${percent(model.threshold)}.`),
-    likeliest.map(([name, share]) => meter(name, share, (labels ?? [label]).includes(name) ? "value" : "baseline")),
-    Object.entries(explanation.words ?? {}).map(([name, words]) => highlighted(row[name] ?? "", words)),
-  );
-  const favoured = model.classes.length === 2 ? model.classes[1] : label;
-  const sides = {
-    classification: [explanation.against, favoured],
-    multilabel: [`not ${explanation.label}`, explanation.label],
-    regression: ["lower", "higher"],
-    anomaly: ["odd", "usual"],
-  }[model.task];
-  const why = el(
-    "div.stack",
-    {},
-    el("h3", {}, "Why"),
-    signedBars(
-      Object.entries(explanation.contributions),
-      ...sides,
-      value == null ? [["(the average row)", explanation.base]] : [],
-    ),
-    quiet(
-      `The average training row gets ${fixed(explanation.base)}, and each column moves that. ` +
-        `It ends at ${fixed(score ?? value ?? explanation.score)}.`,
-    ),
-  );
-  return [warnings(reply.warnings), el("div.pair", {}, result, why)];
-}
-
-function highlighted(text, words) {
-  const weights = new Map(Object.entries(words));
-  const parts = text.split(/([\p{L}\p{N}_]+)/u).map((part) => {
-    const weight = weights.get(part.toLowerCase());
-    return weight ? el(weight < 0 ? "mark.first" : "mark.second", { title: fixed(weight) }, part) : part;
-  });
-  return el("p", {}, parts);
-}
-
 function curlLine(query, row) {
-  const url = new URL(`predict?${new URLSearchParams(query)}`, location.href);
+  const url = shellQuoted(new URL(`predict?${new URLSearchParams(query)}`, location.href).href);
   const key = hasKey() ? ' -H "Authorization: Bearer $SVM_API_KEY"' : "";
-  const line = el(
-    "code",
-    {},
-    `curl ${shellQuoted(url.href)}${key} -H 'Content-Type: application/json' -d ${shellQuoted(JSON.stringify(row))}`,
-  );
-  const copy = button(
-    "Copy",
-    async () => {
-      // The clipboard is closed to pages on plain HTTP, so the text is selected as well.
-      getSelection().selectAllChildren(line);
-      const copied = await navigator.clipboard?.writeText(line.textContent).then(
-        () => true,
-        () => false,
-      );
-      copy.textContent = copied ? "Copied" : "Press Ctrl+C";
-    },
-    "small",
-  );
-  return el("div.command", {}, el("pre", {}, line), copy);
+  return copyable(`curl ${url}${key} -H 'Content-Type: application/json' -d ${shellQuoted(JSON.stringify(row))}`);
 }

@@ -2,89 +2,84 @@
 
 import { call } from "./api.js";
 import { columnOptions, columnsTable, noChoices } from "./columns.js";
-import { el, field, fill, problem, warnings } from "./dom.js";
+import { asChoices, el, field, fields, fill, more, options, quiet, valuesIn } from "./dom.js";
 import { guessed, readingOverrides } from "./overrides.js";
-import { CONTROLS, TASKS, counted } from "./words.js";
+import { counted, inQuotes } from "./words.js";
 
 const PREVIEW_BYTES = 40 * 2 ** 20; // more than the service reads for a preview
+const MOST_NAMED = 8;
 const SEPARATORS = { ",": "commas", ";": "semicolons", "\t": "tabs", " ": "spaces", "|": "pipes" };
+const TASKS = {
+  classification: "Choose a class",
+  multilabel: "Give several labels",
+  regression: "Predict a quantity",
+  anomaly: "Find odd rows",
+};
 
-// `onPreview` is told each new preview, or null while there is none to train on.
-export function fileReading(file, auto, onPreview) {
-  let choices = noChoices();
-  const facts = el("p.quiet", {}, "Reading the file…");
-  const message = el("div.stack");
-  const columnsPlace = el("div");
-  const label = el("select", {
-    onchange() {
-      choices.target = label.value;
-    },
-  });
+// Only the start of a long table is sent.
+export async function previewOf(files, form) {
+  const sent = [];
+  let room = PREVIEW_BYTES;
+  for (const file of files) {
+    // A cut would spoil a packed file, a workbook, or one JSON list.
+    const canBeCut = !sent.length && /\.(csv|tsv|txt|data)$/i.test(file.name);
+    if (sent.length && file.size > room) break;
+    sent.push(canBeCut && file.size > room ? file.slice(0, room) : file);
+    room -= file.size;
+  }
+  const preview = await call("POST", "preview", { form: { file: sent, ...form } });
+  return { ...preview, complete: preview.complete && sent.at(-1) === files.at(-1) };
+}
+
+export function fileReading(files) {
+  const choices = noChoices();
+  const facts = quiet();
+  const label = el("select", { dataset: { options: "target" }, onchange: () => (choices.target = label.value) });
   const classes = el("p.beside");
+  const labelRow = fields(field("Label to predict", label), classes);
+  labelRow.hidden = true;
+  const job = guessed("Job", "task", TASKS);
+  const about = { title: "Columns", options: "features ignore categorical text dates tags" };
+  const columnsPlace = el("div", { tabIndex: -1, dataset: about });
+  const columns = more("Columns", columnsPlace);
+  columns.hidden = true;
   const overrides = readingOverrides();
-  const task = guessed("task", TASKS);
-  const view = el(
-    "form.stack",
-    { onchange: refresh, onsubmit: (event) => event.preventDefault() },
-    facts,
-    el("div.fields", {}, field(CONTROLS.target, label), task, classes),
-    columnsPlace,
-    message,
-    overrides,
-  );
-  const options = (split) => ({
-    ...Object.fromEntries(new FormData(view)),
-    ...columnOptions(choices, split),
-    auto: auto || null,
-  });
-  let asked = 0;
+  overrides.onchange = () => (choices.found = []); // read in another way, the file may have other columns
+  const chosen = (split) => ({ ...valuesIn(job, overrides), ...columnOptions(choices, split) });
   let shown = null;
+  let turns = 0;
 
-  async function refresh() {
-    const turn = ++asked;
-    view.ariaBusy = "true";
-    let preview = null;
-    try {
-      // A cut would spoil a packed file, a workbook, or one JSON list.
-      const canBeCut = /\.(csv|tsv|txt|data)$/i.test(file.name);
-      preview = await call("POST", "preview", {
-        form: { file: canBeCut ? file.slice(0, PREVIEW_BYTES) : file, ...options({}) },
-      });
-      if (turn === asked) draw(preview);
-    } catch (error) {
-      if (turn !== asked) return;
-      if (error.code === "unknown_column" && choices.found.length) {
-        choices = noChoices(); // read in the new way, the file has other columns
-        return refresh();
-      }
-      fill(facts);
-      fill(message, problem(error));
-      overrides.open = true;
-    }
-    if (turn !== asked) return;
-    view.ariaBusy = null;
-    onPreview(preview && (preview.target !== null || preview.task === "anomaly") ? preview : null);
+  // Gives the preview, or null if a later one was asked for meanwhile.
+  async function read(auto) {
+    const turn = ++turns;
+    const sent = chosen({});
+    const wasUnknown = !choices.found.length;
+    const preview = await previewOf(files, { ...sent, auto }).catch((error) => {
+      if (turn === turns) throw error;
+    });
+    if (turn !== turns) return null;
+    choices.found = preview.columns;
+    for (const { name, type, role } of preview.columns)
+      if (role === "feature" && !choices.kinds.has(name)) choices.detected.set(name, type);
+    // Now that its columns are known, the choices about them hold again.
+    if (wasUnknown && JSON.stringify(chosen({})) !== JSON.stringify(sent)) return read(auto);
+    draw(preview);
+    return preview;
   }
 
   function draw(preview) {
     shown = preview;
-    const focused = view.contains(document.activeElement) && document.activeElement.id;
+    const focused = columns.contains(document.activeElement) && document.activeElement.id;
     const scrolled = columnsPlace.firstChild?.scrollTop ?? 0;
-    choices.found = preview.columns;
-    for (const { name, type, role } of preview.columns)
-      if (role === "feature" && !choices.kinds.has(name)) choices.detected.set(name, type);
-    const none = preview.task === "anomaly" ? "No label" : "Choose a column";
-    const names = preview.columns.map(({ name }) => [name, name]);
-    const hasNone = preview.target === null || preview.task === "anomaly";
-    fill(
-      label,
-      [...(hasNone ? [["", none]] : []), ...names].map(([value, text]) => el("option", { value }, text)),
-    );
-    label.value = preview.target ?? choices.target;
+    const isAnomaly = preview.task === "anomaly";
+    const none = isAnomaly || preview.target === null ? [["", isAnomaly ? "No label" : "Choose a column"]] : [];
+    fill(label, options([...none, ...asChoices(preview.columns.map(({ name }) => name))]));
+    label.value = preview.target ?? chosen({}).target;
     fill(classes, describeLabel(preview));
-    fill(facts, describe(preview));
+    fill(facts, describeFile(preview));
+    fill(columns.firstChild, describeColumns(preview));
     fill(columnsPlace, columnsTable(preview, choices));
-    fill(message, warnings(preview.warnings.filter(({ code }) => code !== "column_dropped")));
+    labelRow.hidden = columns.hidden = false;
     columnsPlace.firstChild.scrollTop = scrolled;
     if (focused) document.getElementById(focused)?.focus({ preventScroll: true });
   }
@@ -94,18 +89,15 @@ export function fileReading(file, auto, onPreview) {
     draw(shown);
   }
 
-  // It changes how the label and the columns are read.
-  function setAuto(isOn) {
-    if (auto === isOn) return;
-    auto = isOn;
-    refresh();
+  function leaveOut(names) {
+    choices.target ||= shown.target ?? "";
+    for (const name of names) choices.uses.set(name, { isUsed: false, isFlawed: false });
   }
 
-  refresh();
-  return { view, splitBy, setAuto, options: () => options(choices.split) };
+  return { facts, labelRow, job, columns, overrides, read, splitBy, leaveOut, chosen: () => chosen(choices.split) };
 }
 
-function describe({ rows, complete, columns, options: { format, delimiter, header, encoding, decimal } }) {
+function describeFile({ rows, complete, columns, options: { format, delimiter, header, encoding, decimal } }) {
   const size = `${complete ? "" : "More than "}${counted(rows, "row")} and ${counted(columns.length, "column")}`;
   if (format && format !== "csv") return `${size}, ${format}`;
   const facts = [`separated by ${SEPARATORS[delimiter] ?? delimiter}`, header ? "with a header" : "with no header"];
@@ -113,6 +105,14 @@ function describe({ rows, complete, columns, options: { format, delimiter, heade
 }
 
 function describeLabel({ task, classes }) {
-  if (!classes.length) return task === "regression" && "A quantity";
-  return `${classes.length} classes: ${classes.slice(0, 8).join(", ")}${classes.length > 8 ? ", …" : ""}`;
+  if (!classes.length) return { regression: "A quantity", anomaly: "It finds odd rows" }[task];
+  const some = `${classes.slice(0, MOST_NAMED).join(", ")}${classes.length > MOST_NAMED ? ", …" : ""}`;
+  return `${classes.length} ${task === "multilabel" ? "labels, several to a row" : "classes"}: ${some}`;
+}
+
+function describeColumns({ columns }) {
+  const used = `Columns: ${columns.filter(({ role }) => role === "feature").length.toLocaleString("en")} used`;
+  const unused = columns.filter(({ role }) => role === "dropped").map(({ name }) => name);
+  if (!unused.length) return used;
+  return `${used}, and not ${unused.length > MOST_NAMED ? `${unused.length} others` : inQuotes(unused)}`;
 }

@@ -1,31 +1,45 @@
 // How good a version is, for each task.
 
 import { xyChart } from "./charts.js";
-import { card, el, meter, more, quiet, table } from "./dom.js";
-import { thresholdCard } from "./threshold.js";
+import { sureCard, thresholdCard } from "./cuts.js";
+import { card, el, meter, named, quiet, table } from "./dom.js";
+import { mistakesCard, weakestCard } from "./mistakes.js";
 import { METRICS, counted, figure, measured, percent } from "./words.js";
 
-const MOST_CLASSES_IN_MATRIX = 8;
-const LONGEST_IN_MATRIX = 12;
-const WORST_SHOWN = 5;
-
-export function scoreCards(model, report) {
-  if (!report) return card("Score", quiet("Every row was used for training, so none was left to score it on."));
-  const cards = {
+// `doubts` stand right below the score that they undermine.
+export function scoreCards(model, report, doubts) {
+  if (!report) return card("Score", quiet("Every row was used for training, so none was left to score it on."), doubts);
+  const [score, ...details] = {
     classification: [model.threshold ? goalCard : accuracyCard, mistakesCard],
     regression: [report.quantile ? quantileCard : errorCard, residualsCard],
-    multilabel: [labelsCard],
+    multilabel: [labelsCard, weakestCard],
     anomaly: [flaggedCard],
-  };
+  }[report.task].map((make) => make(report));
+  if (doubts) score.querySelector(".headline").after(doubts);
+  if (report.scored_fit) score.append(quiet(report.scored_fit.detail));
   return [
-    el(
-      "div.pair",
-      {},
-      cards[report.task].map((make) => make(report)),
-    ),
-    report.scored_fit && quiet(report.scored_fit.detail),
+    el("div.pair", {}, score, details),
+    report.segments && segmentsCard(report),
     report.curve && model.options.calibrate && thresholdCard(model, report),
+    report.task === "classification" && model.options.calibrate && sureCard(model, report),
   ];
+}
+
+function segmentsCard({ metric, segments }) {
+  const rows = segments
+    .toSorted((a, b) => b.worse - a.worse)
+    .map(({ column, value, total, metric_value: score, interval, worse }) => [
+      named(column),
+      named([value, " ", worse && el("span.badge.doubted", {}, "worse")]),
+      total.toLocaleString("en"),
+      score === null ? "" : measured(metric, score),
+      interval?.map((end) => measured(metric, end)).join(" to ") ?? "",
+    ]);
+  return card(
+    "By segment",
+    quiet("A segment is marked if it does worse than the others of its column, by more than chance explains."),
+    table("Segments", ["Column", "Value", "Rows", METRICS[metric], "Likely range"], rows),
+  );
 }
 
 function accuracyCard(report) {
@@ -52,13 +66,14 @@ function accuracyCard(report) {
 
 // A model with a threshold gives up accuracy on purpose, so that is not what it is judged by.
 function goalCard({ positive, per_class, accuracy, total }) {
-  const { recall, precision } = per_class[positive] ?? {};
+  const { recall, precision, support = 0 } = per_class[positive] ?? {};
   return card(
     `Finding “${positive}”`,
     el("p.headline", {}, percent(recall ?? 0)),
     quiet(`of them were found, among ${counted(total, "row")} kept out of training.`),
     meter(`Flagged rows that really are “${positive}”`, precision ?? 0, "value"),
-    meter("All rows that are right", accuracy, "baseline"),
+    meter(`All rows that are “${positive}”, which guessing would match`, support / total, "baseline"),
+    meter("All rows that are answered rightly", accuracy, "baseline"),
   );
 }
 
@@ -119,53 +134,4 @@ function flaggedCard({ flagged, total, roc_auc: ranking, positive }) {
     ),
     ranking != null && meter(`How often “${positive}” looks odder than another row`, ranking, "value"),
   );
-}
-
-function mistakesCard(report) {
-  const { classes } = report;
-  const fits = classes.length <= MOST_CLASSES_IN_MATRIX && classes.every((name) => name.length <= LONGEST_IN_MATRIX);
-  return card("Right and wrong, by class", fits ? confusionMatrix(report) : worstFirst(report));
-}
-
-function worstFirst({ confusions, per_class: scores }) {
-  const named = (name) => el("td.name", {}, name);
-  const worst = confusions
-    .slice(0, WORST_SHOWN)
-    .map(({ truth, predicted, count }) => [named(truth), named(predicted), count]);
-  const weakest = Object.entries(scores)
-    .filter(([, own]) => own.support)
-    .sort((a, b) => a[1].recall - b[1].recall);
-  const found = (label, some) =>
-    table(
-      label,
-      [label, "Rows", "Found"],
-      some.map(([name, { support, recall }]) => [named(name), support, percent(recall)]),
-    );
-  const others = weakest.slice(WORST_SHOWN);
-  return [
-    worst.length > 0 && table("Worst confusions", ["True class", "Taken for", "Rows"], worst),
-    found("Weakest classes", weakest.slice(0, WORST_SHOWN)),
-    others.length > 0 && more(`${others.length} more`, found("Other classes", others)),
-  ];
-}
-
-function confusionMatrix({ classes, confusion }) {
-  const supportOf = (counts) => counts.reduce((sum, count) => sum + count);
-  const rows = confusion.map((counts, actual) =>
-    [
-      el("th", { scope: "row" }, classes[actual]),
-      counts.map((count, predicted) => {
-        const cell = el(
-          count ? `td.${actual === predicted ? "right" : "wrong"}` : "td.quiet",
-          {},
-          count.toLocaleString("en"),
-        );
-        cell.style.setProperty("--share", percent(count && 0.12 + (0.33 * count) / supportOf(counts)));
-        return cell;
-      }),
-    ].flat(),
-  );
-  const matrix = table("Confusion matrix", [el("span.unseen", {}, "True class"), ...classes], rows);
-  matrix.classList.add("matrix");
-  return [quiet("Each row is a true class; each column is what the model said."), matrix];
 }

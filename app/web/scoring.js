@@ -1,70 +1,120 @@
 // Scoring a whole file, and saying how that went.
 
 import { call } from "./api.js";
-import { download, el, filePicker, fill, problem, quiet, reporting, table, warnings } from "./dom.js";
+import { rowsOf } from "./csv.js";
+import { actions, download, el, field, fields, filePicker, fill, quiet, table, valuesIn } from "./dom.js";
+import { remembered } from "./feedback.js";
+import { reporting, warnings } from "./notices.js";
 import { extras } from "./predict.js";
-import { counted, fixed, stem } from "./words.js";
+import { counted, figure, namesOf, stem } from "./words.js";
 
-const MOST_BYTES_READ = 50 * 2 ** 20;
 const MOST_COLUMNS_SHOWN = 30;
+const MOST_REASONS = 5;
+const ODDEST_SHOWN = 10;
 
-export function fileScorer(model, files, afterScoring) {
+export function fileScorer(model, overrides, afterScoring) {
+  const ids = remembered(model, "id_column", el("input", { placeholder: "To send true labels later" }));
+  const controls = el("div.stack", {}, fields(field("Column of ids", ids)), overrides);
   const status = el("div.stack", { ariaLive: "polite" });
-  const score = reporting(status, async (file) => {
-    fill(status, quiet(`Scoring ${file.name}…`));
+
+  async function score(files) {
+    fill(status, quiet(`Scoring ${namesOf(files)}…`));
     const query = { model: model.model, version: model.version, ...extras(model) };
-    const { blob, header } = await call("POST", "predict", { query, form: { file, ...files.withIds() }, raw: true });
+    const ask = (more) =>
+      call("POST", "predict", { query, form: { file: files, ...valuesIn(controls), ...more }, raw: true });
+    const output = files[0].name.match(/\.(xlsx|parquet)$/i)?.[1].toLowerCase() ?? "csv";
+    const reply = await ask({ output });
     afterScoring();
-    const [names, ...rows] = parseCsv(await blob.slice(0, MOST_BYTES_READ).text(), JSON.parse(header("X-Delimiter")));
-    const filled = (name) => rows.map((row) => row[names.lastIndexOf(name)]).filter(Boolean);
-    const failed = filled("prediction_error");
-    const warned = filled("prediction_warning");
-    if (failed.length === rows.length) return fill(status, problem(new Error(`No row could be scored. ${failed[0]}`)));
-    const name = `${stem(file.name)}-scored.csv`;
-    // With this mark a spreadsheet reads the accents right. Blob.text() drops one that is already there.
-    const hasMark = new Uint8Array(await blob.slice(0, 1).arrayBuffer())[0] === 0xef;
-    download(new Blob([hasMark ? "" : "\ufeff", blob], { type: "text/csv" }), name);
-    const part = blob.size > MOST_BYTES_READ ? "In its first 50 MB, " : "";
-    const scored = counted(rows.length - failed.length, "row");
-    const counts = `${scored} scored, ${failed.length} failed, ${warned.length} with a warning.`;
-    const reasons = [...failed.slice(0, 3).map((message) => ({ message })), ...JSON.parse(header("X-Warnings"))];
+    // A long CSV's headers leave before its last rows are scored, so only its rows tell the whole.
+    const counts = JSON.parse(reply.header("X-Rows"));
+    const isAllTold = counts?.failed === 0 && model.task !== "anomaly";
+    const asCsv = () => (output === "csv" ? reply : ask({ record: false, id_column: null }));
+    const { total, failed, warned, reasons = [], oddest } = isAllTold ? counts : await summaryOf(await asCsv(), model);
+    if (failed === total) throw new Error(`No row could be scored. ${reasons[0].first}`);
+    const name = `${stem(files[0].name)}-scored.${output}`;
+    download(output === "csv" ? await withByteOrderMark(reply.blob) : reply.blob, name);
+    const sums = `${failed.toLocaleString("en")} failed, ${warned.toLocaleString("en")} with a warning`;
+    const untold = reasons.filter(({ isFailure }) => isFailure || !counts).map(inWords);
     fill(
       status,
-      quiet(`Downloaded ${name}. ${part}${counts}`),
-      warnings(reasons),
-      model.task === "anomaly" && oddest(names, rows),
+      quiet(`Downloaded ${name}. ${counted(total - failed, "row")} scored, ${sums}.`),
+      warnings([...untold, ...JSON.parse(reply.header("X-Warnings"))], controls),
+      oddest,
     );
-  });
+  }
+
   const hint = quiet("Send a table with the same columns, and get it back with a prediction on each row.");
-  return [hint, files.view, el("div.actions", {}, filePicker("Choose a file to score", score)), status];
+  return [hint, controls, actions(filePicker("Choose a file to score", reporting(status, score, controls))), status];
 }
 
-function oddest(names, rows) {
+// With it, a spreadsheet reads the accents right.
+async function withByteOrderMark(blob) {
+  const hasMark = new Uint8Array(await blob.slice(0, 1).arrayBuffer())[0] === 0xef;
+  return new Blob([hasMark ? "" : "\ufeff", blob], { type: "text/csv" });
+}
+
+const inWords = ({ first, rows }) => ({
+  message: rows > 1 ? `${first} ${counted(rows, "row")} are like that.` : first,
+});
+
+async function summaryOf({ blob, header }, { task }) {
+  const failures = reasonTally(true);
+  const doubts = reasonTally(false);
+  let names = null;
+  let odd = null;
+  let total = 0;
+  for await (const rows of rowsOf(blob, JSON.parse(header("X-Delimiter")))) {
+    if (!names && rows.length) {
+      names = rows.shift();
+      odd = task === "anomaly" ? oddestRows(names) : null;
+    }
+    for (const cells of rows) {
+      total += 1;
+      // These two columns are always the last.
+      failures.add(cells.at(-2));
+      doubts.add(cells.at(-1));
+      odd?.add(cells, total);
+    }
+  }
+  const reasons = [...failures.commonest(), ...doubts.commonest()];
+  return { total, failed: failures.rows, warned: doubts.rows, reasons, oddest: odd?.view() };
+}
+
+// Messages count as one reason if they differ only in their numbers and in what they quote after the column.
+function reasonTally(isFailure) {
+  const reasons = new Map();
+  return {
+    rows: 0,
+    add(message) {
+      if (!message) return;
+      this.rows += 1;
+      const key = message.replace(/'.*?'|\d+/g, (part, at) => (at === message.indexOf("'") ? part : ""));
+      if (!reasons.has(key)) reasons.set(key, { first: message, rows: 0, isFailure });
+      reasons.get(key).rows += 1;
+    },
+    commonest: () => [...reasons.values()].sort((a, b) => b.rows - a.rows).slice(0, MOST_REASONS),
+  };
+}
+
+function oddestRows(names) {
   const place = names.lastIndexOf("predicted_score");
   const inputs = Math.min(names.lastIndexOf("predicted_label"), MOST_COLUMNS_SHOWN);
-  const scored = rows.map((cells, k) => ({ cells, number: k + 1, score: parseFloat(cells[place].replace(",", ".")) }));
-  const odd = scored.filter(({ score }) => score < 0);
-  const worst = scored
-    .filter(({ score }) => !Number.isNaN(score))
-    .sort((a, b) => a.score - b.score)
-    .slice(0, 10);
-  const shown = worst.map(({ cells, number, score }) => [number, fixed(score), ...cells.slice(0, inputs)]);
-  return [
-    el("h3", {}, "The oddest rows"),
-    quiet(`${counted(odd.length, "row")} flagged as odd, with a score below 0.`),
-    table("The oddest rows", ["Row", "Score", ...names.slice(0, inputs)], shown),
-  ];
-}
-
-// Only for the service's own output, which is always well formed.
-function parseCsv(text, delimiter) {
-  const mark = `\\u${delimiter.charCodeAt(0).toString(16).padStart(4, "0")}`;
-  const rows = [[]];
-  for (const [, quoted, bare, end] of text.matchAll(
-    new RegExp(`(?:"((?:[^"]|"")*)"|([^${mark}\\r\\n]*))(${mark}|\\r?\\n)`, "gy"),
-  )) {
-    rows.at(-1).push(bare ?? quoted.replaceAll('""', '"'));
-    if (end !== delimiter) rows.push([]);
+  let worst = [];
+  let flagged = 0;
+  function add(cells, number) {
+    const score = parseFloat(cells[place].replace(",", "."));
+    if (score < 0) flagged += 1;
+    if (score < (worst[ODDEST_SHOWN - 1]?.score ?? Infinity))
+      worst = [...worst, { cells, number, score }].sort((a, b) => a.score - b.score).slice(0, ODDEST_SHOWN);
   }
-  return rows.slice(0, -1);
+  const view = () => [
+    el("h3", {}, "The oddest rows"),
+    quiet(`${counted(flagged, "row")} flagged as odd, with a score below 0.`),
+    table(
+      "The oddest rows",
+      ["Row", "Score", ...names.slice(0, inputs)],
+      worst.map(({ cells, number, score }) => [number, figure(score), ...cells.slice(0, inputs)]),
+    ),
+  ];
+  return { add, view };
 }

@@ -1,4 +1,4 @@
-// How the page names things: numbers, measures, kernels, and the API's fields as the page's own controls.
+// How the page names things: numbers, measures, kernels and files.
 
 export const KERNELS = {
   linear: "Straight",
@@ -21,65 +21,17 @@ export const METRICS = {
   pinball: "Pinball loss",
   mae: "Mean error",
 };
-export const CONTROLS = {
-  header: "First row",
-  delimiter: "Separator",
-  encoding: "Encoding",
-  decimal: "Decimal mark",
-  sheet: "Sheet",
-  skip_rows: "Rows above the header",
-  missing: "Also a gap",
-  date_order: "Dates",
-  target: "Label to predict",
-  task: "Job",
-  ignore: "Use",
-  features: "Use",
-  categorical: "Type",
-  text: "Type",
-  dates: "Type",
-  tags: "Type",
-  group: "Rows that belong together",
-  time: "Rows in time order",
-  class_weight: "What matters",
-  metric: "What matters",
-  min_recall: "What matters",
-  auto: "Boundary",
-  kernel: "Boundary",
-  budget: "Seconds to spend",
-  positive: "Odd value",
-  id_column: "Column of ids",
-};
 
-export const TASKS = {
-  classification: "Choose a class",
-  multilabel: "Give several labels",
-  regression: "Predict a quantity",
-  anomaly: "Find odd rows",
-};
-// The values that warnings and errors advise, as the choices that make them.
-export const CHOICES = {
-  "task=regression": TASKS.regression,
-  "task=multilabel": TASKS.multilabel,
-  "task=anomaly": TASKS.anomaly,
-  "class_weight=balanced": "Every class, however rare",
-  "min_recall=0.8": "Finding 80% of the rarer class",
-  "metric=average_precision": "Ranking the rarer class first",
-  "auto=true": "Find the best",
-  "date_order=dmy": "Day first",
-  "date_order=mdy": "Month first",
-};
+const SHARES = new Set(["accuracy", "balanced_accuracy", "micro_f1", "macro_f1"]);
 
-// The page's controls for the options that a warning or an error is about, each with the choice that it advises.
-export function controlsFor({ options = {} }) {
-  const known = Object.entries(options).filter(([name]) => name in CONTROLS);
-  const named = known.map(([name, value]) =>
-    value === null ? `“${CONTROLS[name]}”` : `“${CONTROLS[name]}: ${CHOICES[`${name}=${value}`] ?? value}”`,
-  );
-  return [...new Set(named)];
+// Writes numbers down to the second digit of `error`, so that values that far apart never look alike.
+export function digitsFor(error) {
+  const digits = error > 0 ? Math.min(20, Math.max(0, 1 - Math.floor(Math.log10(error)))) : 6;
+  const style = { minimumFractionDigits: digits, maximumFractionDigits: digits, signDisplay: "negative" };
+  return (value) => value.toLocaleString("en", style);
 }
 
 // Adding 0 turns -0 into 0.
-export const fixed = (value) => (Math.abs(value) < 1000 ? (Number(value.toFixed(2)) + 0).toFixed(2) : figure(value));
 export const tidy = (value) => (typeof value === "number" ? Number(value.toPrecision(12)) + 0 : value);
 export const percent = (share) => `${(100 * share).toFixed(1)}%`;
 export const figure = (value) =>
@@ -89,7 +41,14 @@ export const figure = (value) =>
   );
 export const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 export const moment = (text) => new Date(text).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
-export const measured = (metric, value) => (metric.endsWith("accuracy") ? percent(value) : figure(value));
+export const measured = (metric, value) => (SHARES.has(metric) ? percent(value) : figure(value));
+export const inQuotes = (names) => new Intl.ListFormat("en").format(names.map((name) => `“${name}”`));
+// For an option that lists columns.
+export const listed = (names) => names.map((name) => `"${name.replaceAll('"', '""')}"`).join(",");
+// Long names often differ only at their end, so the middle goes.
+export const shortened = (text, most = 24) =>
+  text.length > most ? `${text.slice(0, most / 2)}…${text.slice(1 - most / 2)}` : text;
+export const namesOf = ([first, ...rest]) => `${first.name}${rest.length ? ` and ${rest.length} more` : ""}`;
 export const stem = (fileName) =>
   fileName.replace(/(\.(csv|tsv|txt|data|xlsx|parquet|jsonl?|arff|model|npz))?(\.(gz|zip))?$/i, "");
 export function modelNameFor(fileName) {

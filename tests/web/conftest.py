@@ -1,11 +1,14 @@
 """Real browsers. A test runs in Chromium, and with `in_both_browsers` in Firefox too."""
 
+import subprocess
+
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from tests.programs import program
 
-expect.set_options(timeout=60_000)
+expect.set_options(timeout=20_000)
+AXE = "axe-core@4.14.1"
 OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--no-first-run"]
 
 
@@ -28,16 +31,26 @@ def firefox(playwright):
     return playwright.firefox.launch(channel="moz-firefox", executable_path=path, firefox_user_prefs=offline)
 
 
+@pytest.fixture(scope="session")
+def axe(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("axe")
+    install = ["install", "--no-audit", "--no-fund", "--ignore-scripts", "--prefer-offline", "--prefix", folder, AXE]
+    subprocess.run([program("npm"), *install], check=True, capture_output=True)
+    return folder / "node_modules/axe-core/axe.min.js"
+
+
 @pytest.fixture
-def visit(request):
+def visit(request, axe):
     """Opens a page. A script error, a policy violation or a request to another host fails the test."""
     browser = request.getfixturevalue(getattr(request, "param", "chromium"))
     faults = []
     pages = []
 
     def visit(server, path="/", **options):
-        pages.append(page := browser.new_page(**{"viewport": {"width": 1200, "height": 900}} | options))
-        page.set_default_timeout(60_000)
+        pages.append(page := browser.new_page(**{"viewport": {"width": 1280, "height": 900}} | options))
+        page.set_default_timeout(15_000)
+        if browser.browser_type.name == "chromium":
+            page.add_init_script(path=axe)
         page.on("pageerror", lambda error: faults.append(error))
         page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
         page.on("request", lambda sent: sent.url.startswith((server.url, "blob:", "data:")) or faults.append(sent.url))

@@ -1,7 +1,6 @@
 """A model's page, and the list of models."""
 
 import codecs
-import io
 import json
 import subprocess
 
@@ -11,7 +10,7 @@ from playwright.sync_api import expect
 
 from tests.programs import program
 from tests.service import IRIS, ROOT, SWAPPED_IRIS, as_csv, mixed_table
-from tests.web.steps import choose, in_both_browsers, press, snap
+from tests.web.steps import COLUMNS, CUT_OFF, choose, in_both_browsers, inspect, press, unfold
 
 
 def test_the_key_an_empty_service_and_rolling_back(visit, start):
@@ -20,21 +19,21 @@ def test_the_key_an_empty_service_and_rolling_back(visit, start):
     page = visit(server, "/#/models")
     for key, hint in (("wrong", "kept in this tab"), ("sesame", "not accepted")):
         expect(page.get_by_role("dialog")).to_contain_text(hint)
-        snap(page, "key")
+        inspect(page, "key")
         page.get_by_role("textbox", name="API key").fill(key)
         press(page, "Continue")
     expect(page.get_by_text("No models yet")).to_be_visible()
-    snap(page, "empty")
+    inspect(page, "empty")
     server.train(IRIS, kernel="rbf", test_size=0)
     server.train(SWAPPED_IRIS)
     page.reload()
     press(page, "Roll back")
     expect(page.get_by_role("button", name="Promote")).to_be_visible()
-    snap(page, "versions")
+    inspect(page, "versions")
     page.get_by_role("link", name="default").click()
     expect(page.get_by_text("version 1, active")).to_be_visible()
     expect(page.get_by_text("The curved boundary is drawn straight")).to_be_visible()
-    snap(page, "kernel")
+    inspect(page, "kernel")
 
 
 def test_the_api_page_works_offline(visit, server):
@@ -59,6 +58,7 @@ def test_text_a_threshold_a_roll_back_and_deleting(visit, server, name):
     frame["floor"] = frame.index % 3
     page = visit(server)
     choose(page, name, as_csv(frame))
+    unfold(page, COLUMNS)
     expect(page.get_by_label("Type of said")).to_have_value("text")
     with page.expect_response("**/preview"):
         page.get_by_label("Type of floor").select_option("category")
@@ -66,9 +66,12 @@ def test_text_a_threshold_a_roll_back_and_deleting(visit, server, name):
     page.locator("textarea").fill("a Dreadful visit")
     press(page, "Predict")
     expect(page.locator("mark.second", has_text="Dreadful")).to_be_visible()
+    assert (
+        len(set(page.locator("mark").evaluate_all("(all) => all.map((one) => getComputedStyle(one).background)"))) > 1
+    )
     assert "version=" not in page.locator(".command code").inner_text()
     assert [f["type"] for f in server.get(f"/models/{name}").json()["features"]][-2:] == ["text", "category"]
-    snap(page, "text")
+    inspect(page, "text")
     page.locator("textarea").fill("another")
     expect(page.locator("form .headline")).to_have_count(0)
     report = server.get("/accuracy", params={"model": name}).json()
@@ -76,13 +79,15 @@ def test_text_a_threshold_a_roll_back_and_deleting(visit, server, name):
     expect(page.get_by_text(f"As it is now, it flags {flagged} of 60 rows")).to_be_visible()
     expect(page.get_by_role("button", name="Serve this threshold")).to_be_disabled()
     page.get_by_role("slider", name="Threshold").press("Home")
-    press(page, "Serve this threshold")
+    expect(page.get_by_text("It finds 100.0% of the")).to_be_visible()
+    page.get_by_role("button", name="Serve this threshold").dblclick()
     expect(page.get_by_text("version 2, active")).to_be_visible()
     recall = server.get("/accuracy", params={"model": name}).json()["per_class"][report["positive"]]["recall"]
     heading = page.get_by_role("heading", name=f"Finding “{report['positive']}”")
     expect(heading.locator("..").locator(".headline")).to_have_text(f"{recall:.1%}")
     press(page, "Predict")
     expect(page.get_by_text(f"This version says {report['positive']} from a chance of")).to_be_visible()
+    assert server.get(f"/models/{name}/versions").json()["total"] == 2
     press(page, "Roll back")
     expect(page.get_by_text("version 1, active")).to_be_visible()
     page.on("dialog", lambda dialog: dialog.accept())
@@ -105,7 +110,7 @@ def test_a_quantity_is_scored_for_a_spreadsheet_moved_and_retrained(visit, serve
     with page.expect_download() as download:
         choose(page, "prices", as_csv(frame), "Choose a file to score")
     expect(page.get_by_text("300 rows scored, 0 failed")).to_be_visible()
-    snap(page, "regression")
+    inspect(page, "regression")
     assert download.value.suggested_filename == "prices-scored.csv"
     download.value.save_as(tmp_path / "scored.csv")
     assert (tmp_path / "scored.csv").read_bytes().startswith(codecs.BOM_UTF8)  # by which Excel knows UTF-8
@@ -124,7 +129,7 @@ def test_a_quantity_is_scored_for_a_spreadsheet_moved_and_retrained(visit, serve
     with page.expect_download() as download:
         press(page, "Export this version")
     choose(page, "newer", as_csv(frame[:200]), "Retrain on a file")
-    expect(page.get_by_text("of newer.csv")).to_be_visible()
+    expect(page.get_by_text("of newer.csv.")).to_be_visible()
     page.goto(f"{server.url}/#/models")
     page.get_by_text("Import a model").click()
     page.get_by_label("Import as").fill(f"{name}-copy")
@@ -138,7 +143,7 @@ def test_a_retrained_model_with_no_score_is_served(visit, server, name):
     page = visit(server, f"/#/models/{name}")
     expect(page.get_by_text("it is served at once")).to_be_visible()
     choose(page, "newer", table, "Retrain on a file")
-    expect(page.get_by_text("of newer.csv")).to_be_visible()
+    expect(page.get_by_text("of newer.csv.")).to_be_visible()
     assert server.get(f"/models/{name}").json()["version"] == 2
 
 
@@ -146,9 +151,9 @@ def test_a_retrained_model_with_no_score_is_served(visit, server, name):
 def test_a_category_picker_offers_every_value_and_a_gap(visit, server, name):
     server.train(as_csv(mixed_table()), model=name)
     page = visit(server, f"/#/models/{name}")
-    expect(page.get_by_label("shop").locator("option")).to_have_text(["North", "South"])
+    expect(page.get_by_role("combobox", name="shop").locator("option")).to_have_text(["North", "South"])
     for colour, sent in (("green", "green"), ("(not known)", None)):
-        page.get_by_label("colour").select_option(label=colour)
+        page.get_by_role("combobox", name="colour").select_option(label=colour)
         expect(page.locator("form .headline")).to_have_count(0)
         press(page, "Predict")
         row = json.loads(page.locator(".command code").inner_text().split("'")[-2])
@@ -170,9 +175,8 @@ def test_many_long_classes_and_a_split_vote_can_be_read_on_a_phone(visit, server
         page.get_by_label(column, exact=True).fill(str(value))
     press(page, "Predict")
     expect(page.get_by_text(f"The vote was split: {replies[split]['label']} won")).to_be_visible()
-    snap(page, "many-classes")
-    cut_off = "(all) => all.filter((one) => one.scrollWidth > one.clientWidth + 1).map((one) => one.outerHTML)"
-    assert page.locator("html, .card, .scroll:has(td.name), .name, .meter, .fields").evaluate_all(cut_off) == []
+    inspect(page, "many-classes")
+    assert page.locator("html, .card, .pair .scroll, .name, .meter, .fields").evaluate_all(CUT_OFF) == []
 
 
 def test_a_verdict_ends_with_a_promotion_and_a_failed_request_hides_only_its_part(visit, server, name):
@@ -190,20 +194,18 @@ def test_a_verdict_ends_with_a_promotion_and_a_failed_request_hides_only_its_par
     expect(page.get_by_role("region", name="Versions of default")).to_be_visible()
 
 
-def test_drift_and_the_live_score_are_shown(visit, server, name):
-    frame = mixed_table()
-    server.train(as_csv(frame), model=name)
-    moved = frame.assign(size=frame["size"] + 4, id=frame.index)
-    with pd.ExcelWriter(workbook := io.BytesIO(), engine="openpyxl") as writer:
-        frame.to_excel(writer, sheet_name="Past", index=False)
-        moved.to_excel(writer, sheet_name="New", index=False)
-    page = visit(server, f"/#/models/{name}")
-    page.get_by_label("Column of ids").fill("id")
-    page.get_by_text("Not read as it should be?").click()
-    page.get_by_label("Sheet").fill("New")
-    choose(page, "rows.xlsx", workbook.getvalue(), "Choose a file to score")
-    expect(page.get_by_text("'size': values")).to_be_visible()
-    page.get_by_label("Sheet").clear()
-    choose(page, "truth", as_csv(moved[["id", "label"]]), "Send true labels")
-    accuracy = server.post(f"/accuracy?model={name}", files={"file": as_csv(moved)}).json()["accuracy"]
-    expect(page.get_by_text(f"Accuracy {accuracy:.1%}, on 300 predictions with feedback")).to_be_visible()
+def test_long_names_and_eight_classes_are_in_view(visit, server, name):
+    rng = np.random.default_rng(0)
+    stem = "how_satisfied_were_you_with_the_service_that_you_had_in_the_last_"
+    frame = pd.DataFrame(rng.standard_normal((400, 2)).round(2), columns=[f"{stem}week", f"{stem}year"])
+    ranks = pd.qcut(frame.sum(axis=1), 8, labels=False)
+    server.train(as_csv(frame.assign(label=[f"department {rank}" for rank in ranks])), model=name, note="word " * 60)
+    long = [f"{'a_very_long_label_' * 8}{rank}" if rank % 2 else "short" for rank in ranks]
+    server.train(as_csv(frame.assign(label=long)), model=name)
+    for version in (1, 2):
+        page = visit(server, f"/#/models/{name}/{version}")
+        press(page, "Predict")
+        expect(page.locator(".bars .name")).to_have_count(2)
+        inspect(page, f"long-names-{version}")
+        assert page.locator("html, .card, .scroll, .name, label").evaluate_all(CUT_OFF) == []
+        assert min(page.locator("td.name").evaluate_all("(all) => all.map((one) => one.offsetWidth)")) > 80

@@ -1,37 +1,58 @@
 """From a file to a model, on the page."""
 
+import io
 import json
 import subprocess
 
 import numpy as np
 import pandas as pd
+import pytest
 from playwright.sync_api import expect
 
 from tests.samples import houses, issues
-from tests.service import ENDLESS, IRIS, IRIS3, as_csv, mixed_table, noise
-from tests.web.steps import choose, hold, in_both_browsers, press, snap
+from tests.service import ENDLESS, IRIS, IRIS3, as_csv, mixed_table, noise, until
+from tests.web.steps import (
+    AIMS,
+    COLUMNS,
+    READING,
+    choose,
+    drop,
+    hold,
+    in_both_browsers,
+    inspect,
+    press,
+    train_quickly,
+    unfold,
+)
 
 
 @in_both_browsers
 def test_from_iris_to_a_prediction_by_keyboard(visit, server):
     page = visit(server)
-    snap(page, "start")
+    inspect(page, "start")
     page.get_by_role("button", name="Try the iris flowers").press("Enter")
     expect(page.get_by_label("Label to predict")).to_have_value("species")
-    snap(page, "preview")
-    page.get_by_label("Model name").press("Enter")
+    inspect(page, "preview")
+    expect(page.locator("form select:visible, form input:visible")).to_have_count(1)
+    expect(page.get_by_role("button", name="Train")).to_be_enabled()
+    page.get_by_role("button", name="Train").press("Enter")
     expect(page.get_by_text("30 of 30 rows right")).to_be_visible()
     expect(page.get_by_role("region", name="Confusion matrix").locator("td.right")).to_have_text(["10"] * 3)
     expect(page.locator(".importance .meter span").first).to_have_text("petal_length")
     page.get_by_label("Compare").select_option("virginica")
     expect(page.get_by_role("img", name="versicolor against virginica")).to_be_visible()
-    assert page.evaluate("Object.values(Chart.instances).map((chart) => chart.data.datasets[0].data.length)") == [40]
+    assert (
+        page.get_by_role("img", name="versicolor against").evaluate(
+            "(own) => Chart.getChart(own).data.datasets[0].data.length"
+        )
+        == 40
+    )
     for column, value in (("petal_length", "1.2"), ("petal_width", "0.2")):
-        page.get_by_label(column).clear()
+        page.get_by_role("spinbutton", name=column).clear()
         page.keyboard.type(value)
     page.keyboard.press("Enter")
     expect(page.locator("form .headline")).to_have_text("setosa")
-    snap(page, "result")
+    inspect(page, "result")
     choose(page, "flowers.2026.12.csv", IRIS + b"5,,1,0.2,setosa\nwide,3,1,0.2,setosa\n", "Choose a file to score")
     expect(page.get_by_text("flowers.2026.12-scored.csv. 101 rows scored, 1 failed, 1 with a warning.")).to_be_visible()
     expect(page.locator(".warnings li")).to_contain_text(["Line 103: 'sepal_length'", "'sepal_width': filled 1 gap"])
@@ -41,12 +62,9 @@ def test_hostile_names_stay_text_on_a_dark_phone(visit, server, name):
     column, label = "<img src=x onerror=alert(1)> it's $(id)", "<b>A</b>"
     frame = mixed_table().rename(columns={"size": column}).replace({"A": label, "B": label}).reset_index()
     page = visit(server, viewport={"width": 360, "height": 700}, color_scheme="dark")
-    drop = """([name, text]) => {
-        const dataTransfer = new DataTransfer();
-        dataTransfer.items.add(new File([text], name));
-        dispatchEvent(new DragEvent("drop", { dataTransfer }));
-    }"""
-    page.evaluate(drop, [f"{name}.csv", as_csv(frame).decode()])
+    drop(page, **{name: as_csv(frame[:100]), "rest": as_csv(frame[100:])})
+    expect(page.get_by_text("300 rows and 6 columns")).to_be_visible()
+    unfold(page, "4 used, and not “index”")
     expect(page.get_by_text("left out: row number")).to_be_attached()
     page.get_by_label("Use shop").uncheck()
     expect(page.get_by_text("left out", exact=True)).to_be_attached()
@@ -67,24 +85,25 @@ def test_hostile_names_stay_text_on_a_dark_phone(visit, server, name):
     ]
     assert page.locator("main img, main b").count() == 0
     assert page.evaluate("document.documentElement.scrollWidth") == 360
-    snap(page, "phone")
+    inspect(page, "phone")
 
 
 def test_errors_and_cancelling(visit, server, name):
     page = visit(server)
     choose(page, name, bytes(range(256)))
     expect(page.get_by_role("alert")).to_contain_text("binary")
-    snap(page, "error")
+    inspect(page, "error")
     choose(page, name, noise(60_000))
     page.get_by_label("Label to predict").select_option("a")
+    unfold(page, AIMS)
     page.get_by_label("Job").first.select_option("classification")
-    expect(page.locator("form .warnings")).to_contain_text("“Label to predict”")
-    expect(page.get_by_role("button", name="Train")).to_be_hidden()
-    snap(page, "bad-label")
+    expect(page.locator("label:has([aria-invalid]) + [role=alert]")).to_be_in_viewport()
+    expect(page.get_by_role("button", name="Train")).to_be_disabled()
+    inspect(page, "bad-label")
     page.get_by_label("Label to predict").select_option("label")
     press(page, "Train")
     expect(page.get_by_role("status")).to_have_text("tuning")
-    snap(page, "training")
+    inspect(page, "training")
     press(page, "Cancel")
     expect(page.get_by_text("Training was cancelled.")).to_be_visible()
     assert server.get("/jobs", params={"model": name}).json()["items"][0]["status"] == "cancelled"
@@ -98,15 +117,16 @@ def test_a_job_outlives_lost_polls_and_a_reload(visit, start):
     lost = []
     page.route("**/jobs/*?wait*", lambda route: route.continue_() if lost else (lost.append(1), route.abort()))
     choose(page, "цветы", IRIS)
-    expect(page.get_by_label("Model name")).to_have_value("")
+    press(page, "Train")
+    expect(page.get_by_label("Model name")).to_be_focused()  # it was empty, in a closed section
     page.get_by_label("Model name").fill("flowers")
-    page.get_by_label("Boundary").select_option("linear")  # only a quick job passes the long one
+    page.get_by_label("Boundary").select_option("kernel=linear")  # only a quick job passes the long one
     press(page, "Train")
     expect(page.get_by_text("version 1, active")).to_be_visible()
-    page.goto(server.url)
-    choose(page, "flowers", IRIS)
+    page.evaluate("history.back()")
     expect(page.get_by_text("replaces version 1, which predicts “species”")).to_be_visible()
-    snap(page, "jobs")
+    page.reload()
+    inspect(page, "jobs")
     press(page, "Stop")
     expect(page.locator(".jobs li", has_text="long")).to_contain_text("cancelled")
     assert (lost, server.job(long)["status"]) == ([1], "cancelled")
@@ -129,16 +149,18 @@ def test_a_wrong_guess_is_mended_and_odd_rows_are_shown(visit, server, name):
     page = visit(server)
     choose(page, name, as_csv(frame))
     page.get_by_label("Label to predict").select_option("shop")
-    page.get_by_text("Not read as it should be?").click()
+    unfold(page, READING, AIMS)
     page.get_by_label("First row").select_option("false")
     expect(page.get_by_text("with no header")).to_be_visible()
     page.get_by_label("First row").select_option("true")
+    expect(page.get_by_text("with a header")).to_be_visible()
+    expect(page.get_by_label("Label to predict")).to_have_value("shop")
     page.get_by_label("Job").first.select_option("anomaly")
-    expect(page.get_by_label("What matters")).to_have_value("Flag the oddest 5%")
+    expect(page.get_by_label("What matters")).to_contain_text("Flag the oddest 5%")
     press(page, "Train")
     choose(page, "later", as_csv(frame) + b"77,red,North\n", "Choose a file to score")
     expect(page.get_by_role("region", name="The oddest rows").locator("td").first).to_have_text("301")
-    snap(page, "anomaly")
+    inspect(page, "anomaly")
 
 
 def test_several_labels_and_a_quantile_are_shown(visit, server, name):
@@ -156,24 +178,29 @@ def test_several_labels_and_a_quantile_are_shown(visit, server, name):
     expect(page.get_by_role("heading", name="Pinball loss")).to_be_visible()
 
 
-def test_a_libsvm_file_trains_and_predicts(visit, server, name):
+def test_a_libsvm_form_offers_every_column(visit, server, name):
     page = visit(server)
-    choose(page, f"{name}.txt", "".join(f"{k % 2} 1:{k % 2 + k / 100} 3:{k % 5}\n" for k in range(60)).encode())
-    press(page, "Train")
-    page.get_by_label("x1", exact=True).fill("1.4")
-    press(page, "Predict")
-    expect(page.locator("form .headline")).to_have_text("1")
+    rows = (f"{k % 2} {1 + k}:1 {601 + k % 2}:1\n" for k in range(600))
+    choose(page, f"{name}.txt", "".join(rows).encode())
+    train_quickly(page)
+    expect(page.get_by_role("spinbutton")).to_have_count(500)
+    for label in "01":
+        page.get_by_label("Further columns").fill(f"{601 + int(label)}:1")
+        press(page, "Predict")
+        expect(page.locator("form .headline")).to_have_text(label)
 
 
 @in_both_browsers
 def test_a_slow_or_lost_preview_takes_nothing_away(visit, server, name):
     page = visit(server)
     choose(page, name, as_csv(mixed_table().reset_index()))
+    unfold(page, COLUMNS, AIMS, READING)
     page.get_by_label("Use index").check()
     expect(page.get_by_label("Type of index")).to_be_visible()
     preview = hold(page, "**/preview")
     page.get_by_label("Label to predict").select_option("shop")
     page.get_by_label("Model name").fill("half")
+    expect(page.get_by_role("button", name="Train")).to_be_disabled()
     preview().continue_()
     expect(page.get_by_text("2 classes: North, South")).to_be_visible()
     page.keyboard.type("-typed")
@@ -184,13 +211,25 @@ def test_a_slow_or_lost_preview_takes_nothing_away(visit, server, name):
     page.get_by_label("Use size").uncheck()
     preview().abort()
     expect(page.get_by_role("alert")).to_contain_text("The service did not answer")
-    expect(page.get_by_role("button", name="Train")).to_be_hidden()
+    expect(page.get_by_role("button", name="Train")).to_be_disabled()
+    press(page, "Try again")
+    expect(page.get_by_role("button", name="Train")).to_be_enabled()
+
+    page.get_by_label("Rows that belong together").select_option("colour")
+    page.get_by_label("Separator").select_option("semicolon")
+    expect(page.get_by_role("alert")).to_contain_text("one column")
+    page.get_by_label("Separator").select_option("comma")
+    expect(page.get_by_text("2 classes: North, South")).to_be_visible()
+    expect(page.get_by_label("Use index")).to_be_checked()
+    expect(page.get_by_label("Use size")).not_to_be_checked()
+    expect(page.get_by_label("Rows that belong together")).to_have_value("colour")
 
 
 def test_a_tick_keeps_its_place_and_a_second_enter_trains_once(visit, server, name):
     wide = pd.DataFrame(np.random.default_rng(0).random((60, 40)).round(3)).add_prefix("v")
     page = visit(server)
     choose(page, name, as_csv(wide.assign(label=["p", "q"] * 30)))
+    unfold(page, COLUMNS, AIMS)
     box = page.get_by_label("Use v30")
     box.focus()
     place = box.bounding_box()
@@ -210,14 +249,16 @@ def test_a_changed_file_and_one_class_are_named_as_the_cause(visit, server, tmp_
     page = visit(server)
     (path := tmp_path / "flowers.csv").write_bytes(IRIS)
     page.locator("input[type=file]").set_input_files(path)
-    expect(page.get_by_role("button", name="Train")).to_be_visible()
+    expect(page.get_by_role("button", name="Train")).to_be_enabled()
     path.write_bytes(IRIS3)
     press(page, "Train")
     expect(page.get_by_role("alert")).to_contain_text("The file has changed")
     choose(page, "one", IRIS.replace(b"versicolor", b"setosa"))
-    expect(page.locator(".warnings")).to_contain_text("only the class 'setosa'")
-    expect(page.locator(".warnings")).to_contain_text("“Job: Find odd rows”")
-    expect(page.locator(".warnings")).not_to_contain_text("sepal")
+    expect(page.get_by_role("alert")).to_contain_text("only the class 'setosa'")
+    expect(page.get_by_role("alert")).not_to_contain_text("sepal")
+    press(page, "Job: Find odd rows")
+    expect(page.get_by_text("It finds odd rows")).to_be_visible()
+    expect(page.get_by_role("button", name="Train")).to_be_enabled()
 
 
 def test_groups_and_time_hold_after_a_change_of_type(visit, server, name):
@@ -230,9 +271,10 @@ def test_groups_and_time_hold_after_a_change_of_type(visit, server, name):
     frame["day"] = pd.date_range("2024-01-01", periods=len(frame)).astype(str)
     page = visit(server)
     choose(page, name, as_csv(frame))
+    unfold(page, COLUMNS)
     with page.expect_response("**/preview"):
         page.get_by_label("Type of floor").select_option("category")
-    page.get_by_text("Groups, time and serving").click()
+    unfold(page, AIMS)
     page.get_by_label("Rows that belong together").select_option("customer")
     page.get_by_label("Rows in time order").select_option("day")
     expect(page.get_by_role("region", name="Columns").locator(".badge")).to_have_text(["label", "group"])
@@ -254,8 +296,9 @@ def test_a_forecast_split_by_time_still_learns_from_its_dates(visit, server, nam
     sales = pd.DataFrame({"day": days, "sold": 50 + days.day / 100 + 30 * (days.day_of_week > 4)})
     page = visit(server)
     choose(page, name, as_csv(sales))
-    page.get_by_text("Groups, time and serving").click()
+    unfold(page, AIMS)
     page.get_by_label("Rows in time order").select_option("day")
+    unfold(page, COLUMNS)
     expect(page.get_by_label("Use day")).to_be_checked()
     press(page, "Train")
     expect(page.get_by_text("Typical error (RMSE)").first).to_be_visible()
@@ -269,10 +312,66 @@ def test_by_default_the_service_chooses_and_says_what(visit, server, name):
     choose(page, name, as_csv(frame.drop(columns="label").assign(rating=frame["size"].round().clip(8, 12))))
     page.get_by_label("Label to predict").select_option("rating")
     expect(page.get_by_text("A quantity", exact=True)).to_be_visible()
-    page.get_by_label("Boundary").select_option("linear")
+    unfold(page, AIMS)
+    page.get_by_label("Boundary").select_option("kernel=linear")
     expect(page.get_by_text("5 classes")).to_be_visible()
-    page.get_by_label("Boundary").select_option("")
+    page.get_by_label("Boundary").select_option("auto=true")
     press(page, "Train")
     expect(page.get_by_text("It predicts 'rating' as a quantity")).to_be_visible()
     expect(page.get_by_text("The score is that of a fit of 96 rows")).to_be_visible()
-    snap(page, "auto")
+    inspect(page, "auto")
+
+
+def test_a_stopped_service_is_told_and_a_cancel_waits_for_it(visit, start):
+    server = start()
+    page = visit(server)
+    choose(page, "long", noise(60_000))
+    press(page, "Train")
+    expect(page.get_by_role("status")).to_have_text("tuning")
+    server.kill()
+    expect(page.get_by_role("alert")).to_contain_text("The service does not answer")
+    expect(page.locator(".jobs")).to_be_hidden()
+    press(page, "Cancel")
+    expect(page.get_by_role("alert")).to_contain_text("will be cancelled")
+    server.restart()
+    expect(page.get_by_text("Training was cancelled.")).to_be_visible()
+
+
+@pytest.mark.parametrize("ending", ["xlsx", "parquet"])
+def test_a_typed_file_trains_and_comes_back_in_its_own_format(visit, server, name, ending):
+    frame = mixed_table()
+    write, read = {"xlsx": ("to_excel", pd.read_excel), "parquet": ("to_parquet", pd.read_parquet)}[ending]
+
+    def saved(table):
+        getattr(table, write)(file := io.BytesIO(), index=False)
+        return file.getvalue()
+
+    page = visit(server)
+    choose(page, f"{name}.{ending}", saved(frame))
+    train_quickly(page)
+    later = frame.assign(size=frame["size"].astype(str).mask(frame.index == 7, "wide"))
+    with page.expect_download() as download:
+        choose(page, f"later.{ending}", saved(later), "Choose a file to score")
+    expect(page.get_by_text(f"later-scored.{ending}. 299 rows scored, 1 failed")).to_be_visible()
+    expect(page.locator(".warnings li", has_text="'wide'")).to_be_visible()
+    scored = read(io.BytesIO(download.value.path().read_bytes()))
+    assert (scored["predicted_label"] == frame["label"]).mean() > 0.7
+    assert until(lambda: server.get(f"/models/{name}/drift").json()["rows"]) == 299
+
+
+def test_a_large_file_trains_and_its_last_rows_count(visit, server, name, tmp_path):
+    frame = mixed_table(1000, 2).dropna().assign(remark="a long, long remark " * 15)
+    header, body = as_csv(frame).split(b"\n", 1)
+    (path := tmp_path / f"{name}.csv").write_bytes(header + b"\n" + body * 220)
+    assert path.stat().st_size > 52 * 2**20
+    page = visit(server)
+    page.locator("input[type=file]").set_input_files(path)
+    expect(page.get_by_text("More than")).to_be_visible()
+    train_quickly(page)
+    expect(page.get_by_text(f"learned from {round(0.8 * 220 * len(frame)):,} rows")).to_be_visible()
+    with path.open("ab") as file:
+        file.write(b"wide,red,1,North,A,\n" * 7043 + b"9,pink,500,North,A,\n" * 3)
+    page.get_by_role("button", name="Choose a file to score").locator("+ input").set_input_files(path)
+    expect(page.get_by_text(f"{220 * len(frame) + 3:,} rows scored, 7,043 failed, 3 with a warning")).to_be_visible()
+    expect(page.locator(".warnings li", has_text="7,043 rows are like that")).to_contain_text("'size'")
+    expect(page.locator(".warnings li", has_text="3 rows are like that").last).to_contain_text("'colour'")

@@ -1,0 +1,89 @@
+// One prediction in words, and the reasons for it.
+
+import { signedBars } from "./charts.js";
+import { el, meter, quiet } from "./dom.js";
+import { warnings } from "./notices.js";
+import { digitsFor, percent } from "./words.js";
+
+const MOST_CLASSES_SHOWN = 4;
+
+export function answerOf(model, report, row, reply) {
+  const { value, interval, explanation } = reply;
+  const reach = Math.max(0, ...Object.values(explanation.contributions).map(Math.abs));
+  const error = interval ? (interval[1] - interval[0]) / 2 : report?.rmse;
+  const written = digitsFor((value != null && error) || reach / 10);
+  const result = el(
+    "div.stack",
+    {},
+    el("h3", {}, "Prediction"),
+    value == null ? chosenLabels(model, reply) : el("p.headline", {}, written(value)),
+    interval && quiet(`Nine times in ten, the truth lies between ${interval.map(written).join(" and ")}.`),
+    Object.entries(explanation.words ?? {}).map(([name, words]) => marked(String(row[name] ?? ""), words)),
+  );
+  return [warnings(reply.warnings), el("div.pair", {}, result, reasons(model, reply, written))];
+}
+
+function chosenLabels(model, { label, labels = [label], sure, score, percentile, probabilities = {}, explanation }) {
+  const ranked = Object.entries(probabilities).sort((a, b) => b[1] - a[1]);
+  const given = ranked.filter(([name]) => labels.includes(name));
+  const others = ranked.filter(([name]) => !labels.includes(name));
+  const shown = [...given, ...others].slice(0, Math.max(MOST_CLASSES_SHOWN, given.length));
+  const isOutranked = label != null && others[0]?.[1] > probabilities[label];
+  const isSplit = model.classes.length > 2 && score < 0;
+  return [
+    el("p.headline", {}, labels.join(", ") || "No label"),
+    sure === false && warnings([{ message: "The model is not sure of this answer. Let a person decide." }]),
+    sure &&
+      quiet(`It is sure, as it is of answers that are right ${percent(model.sure_precision)} of the time or more.`),
+    percentile != null && quiet(`Odder than ${Math.floor(percentile)}% of rows like those of training.`),
+    isSplit &&
+      quiet(`The vote was split: ${label} won most of its contests, but lost the one with ${explanation.against}.`),
+    whyNotTheLikeliest(model, label, isOutranked && others[0][0]),
+    shown.map(([name, share]) => {
+      const from = model.thresholds ? `, given from ${percent(model.thresholds[name])}` : "";
+      return meter(`${name}${from}`, share, labels.includes(name) ? "value" : "baseline");
+    }),
+  ];
+}
+
+// `rival` is a class that is likelier than the answer, if there is one.
+function whyNotTheLikeliest({ threshold, positive }, label, rival) {
+  const lead = rival ? `It answers “${label}” although “${rival}” is likelier. ` : "";
+  if (threshold) return quiet(`${lead}This version says ${positive} from a chance of ${percent(threshold)}.`);
+  return rival && quiet(`${lead}It was trained to count a miss of “${label}” as the worse mistake.`);
+}
+
+function reasons({ task, classes, cut }, { label, score, value, explanation }, written) {
+  const sides = {
+    classification: [explanation.against, classes.length === 2 ? classes[1] : label],
+    multilabel: [`not ${explanation.label}`, explanation.label],
+    regression: ["lower", "higher"],
+    anomaly: ["odd", "usual"],
+  }[task];
+  const end = written(score ?? value ?? explanation.score);
+  const line =
+    task === "regression" ? "" : ` The line between “${sides[0]}” and “${sides[1]}” is at ${written(cut ?? 0)}.`;
+  return el(
+    "div.stack",
+    {},
+    el("h3", {}, "Why"),
+    signedBars(Object.entries(explanation.contributions), ...sides),
+    quiet(
+      `The average training row gets ${written(explanation.base)}, and each column moves that. It ends at ${end}.${line}`,
+    ),
+  );
+}
+
+// The more a word counted, the deeper its colour.
+function marked(text, words) {
+  const weights = new Map(Object.entries(words));
+  const strongest = Math.max(...Object.values(words).map(Math.abs));
+  const written = digitsFor(strongest / 10);
+  const parts = text.split(/([\p{L}\p{N}_]+)/u).map((part) => {
+    const weight = weights.get(part.toLowerCase());
+    if (!weight) return part;
+    const style = { "--share": percent(0.05 + (0.4 * Math.abs(weight)) / strongest) };
+    return el(weight < 0 ? "mark.first" : "mark.second", { title: written(weight), style }, part);
+  });
+  return el("p", {}, parts);
+}

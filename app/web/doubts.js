@@ -1,0 +1,57 @@
+// What undermines a version's score, and training again without it.
+
+import { actions, button, el, filePicker } from "./dom.js";
+import { sentFiles, train } from "./jobs.js";
+import { isDoubt, reporting, warnings } from "./notices.js";
+import { inQuotes, listed } from "./words.js";
+
+const LEAST_GAIN = 0.03; // of the loss of guessing
+const NEAR_GUESSING = { message: "This is hardly better than guessing: the gain may be chance, or too small to use." };
+
+export function doubtsOf(model, report) {
+  const doubts = model.warnings.filter(isDoubt);
+  const isKnownUseless = doubts.some(({ code }) => code === "below_baseline");
+  return report && !isKnownUseless && isNearGuessing(report) ? [NEAR_GUESSING, ...doubts] : doubts;
+}
+
+// The service warns of a score that is no better than guessing. Half of all useless models are a little better.
+function isNearGuessing(report) {
+  const { task, metric_value: value, metric_baseline: baseline } = report;
+  if (value == null || baseline == null) return false;
+  if (task === "regression") return value > (1 - LEAST_GAIN) * baseline;
+  if (task !== "classification") return value < (1 + LEAST_GAIN) * baseline;
+  const sizes = Object.values(report.per_class).flatMap(({ support }) => support || []);
+  const inverses = sizes.reduce((sum, size) => sum + 1 / size, 0);
+  // Two standard errors of a model that has learned nothing.
+  if (report.roc_auc != null) return report.roc_auc < Math.min(0.9, 0.5 + 2 * Math.sqrt(inverses / 12));
+  const chance = 1 / sizes.length;
+  return report.balanced_accuracy < chance + 2 * chance * Math.sqrt(chance * (1 - chance) * inverses);
+}
+
+export function doubtList(model, doubts) {
+  return warnings(doubts, null, ({ code, columns, options = {} }) => {
+    if (code === "possible_leak" && "ignore" in options) {
+      const ignore = [model.given.ignore, listed(columns)].filter(Boolean).join(",");
+      return retrainButton(model, `Train without ${inQuotes(columns)}`, { ignore });
+    }
+    if (code === "possible_group_leak") return retrainButton(model, `Keep each ${inQuotes(columns)} together`, options);
+    if (code === "several_labels") return retrainButton(model, "Give several labels", { task: "multilabel" });
+    if (code === "numeric_classes") return retrainButton(model, "Predict a quantity", { task: "regression" });
+    return null;
+  });
+}
+
+// The new version takes this one's place even if its score is lower, as an honest one often is.
+export function retrainButton(model, text, changes) {
+  const status = el("div.stack");
+  const activate = model.active ? "always" : "never";
+  const retrain = reporting(status, (file) =>
+    train({ file, model: model.model, like: model.version, activate, ...changes }, status),
+  );
+  // The service does not keep a table, so after a reload it must be chosen again.
+  const files = sentFiles.get(model.source.job);
+  const control = files
+    ? button(text, () => retrain(files), "wrapping")
+    : [filePicker(text, retrain, "wrapping"), el("span.quiet", {}, `It asks for ${model.source.file ?? "the table"}.`)];
+  return el("div.stack", {}, actions(control), status);
+}

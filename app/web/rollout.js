@@ -1,0 +1,83 @@
+// One version against the active one: why it was or was not promoted, its shadow, and what promoting would break.
+
+import { call, describe, everyItem, modelPath } from "./api.js";
+import { card, el, quiet, table } from "./dom.js";
+import { loading, warnings, worded } from "./notices.js";
+import { METRICS, counted, inQuotes, measured } from "./words.js";
+
+const MOST_NAMED = 8;
+const unless = (code) => (error) => (error.code === code ? null : Promise.reject(error));
+
+// How its job compared it with the active version, for as long as the winner is still being served.
+export async function verdictOn({ model, version, source }) {
+  // Old jobs are swept away, and an imported version's ran elsewhere.
+  const job = source.job && (await call("GET", `jobs/${source.job}`, { quietly: true }).catch(() => null));
+  if (job?.model !== model || job.version !== version) return null;
+  const { comparison } = job;
+  const winner = job.activated ? version : comparison?.active_version;
+  const items = await everyItem(`${modelPath(model)}/versions`);
+  if (!items.some((item) => item.active && item.version === winner)) return null;
+  const alarms = warnings(job.warnings.filter(({ code }) => code === "suspect_table" || code === "breaking_change"));
+  if (!comparison?.active_version) return alarms;
+  const title = job.activated ? `It replaced version ${comparison.active_version}` : "Why it is not being served";
+  return card(title, alarms, el("p", {}, inWords(comparison)));
+}
+
+function inWords({ metric, new_value: ours, active_value: theirs, active_version: other, ...comparison }) {
+  if (ours === null) return worded(comparison.detail);
+  const figures = `${measured(metric, ours)} for this version, and ${measured(metric, theirs)} for version ${other}`;
+  const chance = comparison.beyond_chance ? "The difference is beyond chance." : "The difference may be chance.";
+  const cause = comparison.reasons.length ? ", because the table may be broken" : "";
+  const outcome = comparison.promoted ? "" : ` Version ${other} stays active${cause}. You can promote this one below.`;
+  return `${METRICS[metric]} on ${counted(comparison.rows, "row")} new to both: ${figures}. ${chance}${outcome}`;
+}
+
+// Asks the user first, if callers of the active version may fail with this one.
+export async function mayReplaceActive(name, version) {
+  const [ours, active] = await Promise.all([
+    describe(name, version),
+    describe(name).catch(unless("no_active_version")),
+  ]);
+  const changes = active ? differences(ours, active) : [];
+  const question = `Version ${version} ${changes.join(", and ")}. Callers of version ${active?.version} may fail.`;
+  return !changes.length || confirm(`${question} Serve it all the same?`);
+}
+
+function differences(ours, active) {
+  const columns = ({ features }) => features.map(({ name }) => name);
+  function beyond(verb, some, others) {
+    const known = new Set(others);
+    const further = some.filter((name) => !known.has(name));
+    const rest = further.length > MOST_NAMED ? " among others" : "";
+    return further.length > 0 && `${verb} ${inQuotes(further.slice(0, MOST_NAMED))}${rest}`;
+  }
+  return [
+    ours.task !== active.task && `is for ${ours.task}, not ${active.task}`,
+    ours.target !== active.target && `predicts “${ours.target}”, not “${active.target}”`,
+    ours.options.quantile != active.options.quantile && "predicts another quantile",
+    beyond("also needs", columns(ours), columns(active)),
+    beyond("does not use", columns(active), columns(ours)),
+    beyond("may answer", ours.classes, active.classes),
+    beyond("never answers", active.classes, ours.classes),
+  ].filter(Boolean);
+}
+
+export function shadowCard(name) {
+  return loading(async () => {
+    const items = await everyItem(`${modelPath(name)}/versions`);
+    const hasPair = items.some(({ active }) => active) && items.some(({ aliases }) => aliases.includes("shadow"));
+    if (!hasPair) return null;
+    const { active, shadow, metric, labelled, detail } = await call("GET", `${modelPath(name)}/shadow`);
+    const line = (role, { version, metric_value: value }) => [
+      `Version ${version}, ${role}`,
+      value === null ? "not known yet" : measured(metric, value),
+    ];
+    const headings = [`On ${counted(labelled, "row")} with true labels`, METRICS[metric]];
+    return card(
+      "Shadow against active",
+      quiet("The shadow answers live requests too, but nobody gets its answers."),
+      el("p", {}, detail),
+      labelled > 0 && table("Live scores", headings, [line("active", active), line("shadow", shadow)]),
+    );
+  });
+}

@@ -1,0 +1,82 @@
+// A model's versions side by side: promote, roll back, shadow and delete.
+
+import { call, everyItem, modelLink, modelPath } from "./api.js";
+import { actions, button, el, fill, named, table } from "./dom.js";
+import { reporting, warnings } from "./notices.js";
+import { mayReplaceActive } from "./rollout.js";
+import { KERNELS, METRICS, counted, measured, moment, percent } from "./words.js";
+
+// `afterChange` redraws the page of one model, in place of this table alone.
+export async function versions(name, afterChange) {
+  const path = modelPath(name);
+  const place = el("div.stack");
+  const message = el("div");
+  const redraw = afterChange ?? draw;
+  const act = (text, action) => button(text, reporting(message, action), "small");
+
+  async function promote(version) {
+    if (!(await mayReplaceActive(name, version))) return;
+    await call("PUT", `${path}/active`, { query: { weights: false }, json: { version } });
+    await redraw();
+    fill(message, el("p.quiet", { role: "status" }, `Version ${version} is now being served.`));
+    place.querySelector(".scroll").focus();
+  }
+
+  async function shadow(version) {
+    const reply = await call(version ? "PUT" : "DELETE", `${path}/aliases/shadow`, { json: version && { version } });
+    await (reply?.warnings.length ? draw() : redraw());
+    fill(message, warnings(reply?.warnings ?? []));
+  }
+
+  async function remove(version) {
+    if (!confirm(`Delete ${version ? `version ${version} of ${name}` : `${name} and all its versions`} for good?`))
+      return;
+    await call("DELETE", `${path}${version ? `/versions/${version}` : ""}`);
+    const isGone = !version || place.querySelectorAll("tbody tr").length === 1;
+    if (!isGone) await redraw();
+    else if (afterChange) location.hash = "#/models";
+    else place.closest(".card").remove();
+  }
+
+  function buttonsFor({ version, active, aliases }, activeVersion) {
+    const isShadow = aliases.includes("shadow");
+    return actions(
+      !active && act(version < activeVersion ? "Roll back" : "Promote", () => promote(version)),
+      isShadow ? act("End the shadow", () => shadow()) : !active && act("Shadow", () => shadow(version)),
+      !active && !aliases.length && act("Delete", () => remove(version)),
+    );
+  }
+
+  async function draw() {
+    const items = (await everyItem(`${path}/versions`)).reverse();
+    const activeVersion = items.find((item) => item.active)?.version ?? 0;
+    const rows = items.map((item) => [...cellsOf(item), buttonsFor(item, activeVersion)]);
+    const headings = ["Version", "Score", "Model", "From", "Actions"];
+    fill(
+      place,
+      table(`Versions of ${name}`, headings, rows),
+      actions(act("Delete the model", () => remove())),
+      message,
+    );
+  }
+
+  await draw();
+  return place;
+}
+
+function cellsOf({ model, version, active, aliases, metric, metric_value: score, source, ...item }) {
+  const link = el("a", { href: modelLink(model, version) }, `Version ${version}`);
+  const badges = [active && el("span.badge", {}, "active"), aliases.map((alias) => el("span.badge.off", {}, alias))];
+  const job = item.task === "anomaly" ? "Finds odd rows" : `Predicts “${item.target}”`;
+  const threshold = item.threshold ? `, threshold ${percent(item.threshold)}` : "";
+  const twoLines = (first, second) => named([first, el("div.quiet", {}, second)]);
+  return [
+    actions(link, badges),
+    score === null ? "not scored" : `${METRICS[metric]} ${measured(metric, score)}`,
+    twoLines(job, `${KERNELS[item.kernel]}${threshold}`),
+    twoLines(
+      [counted(item.train_rows, "row"), source.file].filter(Boolean).join(" of "),
+      [moment(item.created_at), source.note].filter(Boolean).join(": "),
+    ),
+  ];
+}
