@@ -58,9 +58,15 @@ def stacked(blocks: list[Matrix]) -> Matrix:
     return vstack(blocks, format="csr")
 
 
+def squared(X: Matrix) -> Matrix:
+    """Each entry of a sparse matrix, squared. Unlike `multiply`, it copies no indices."""
+    X = X.tocsr()
+    return type(X)((X.data**2, X.indices, X.indptr), shape=X.shape)
+
+
 def squared_lengths(X: Matrix) -> Floats:
     """Each row's squared Euclidean norm."""
-    return np.asarray(X.multiply(X).sum(axis=1) if is_sparse(X) else np.einsum("ij,ij->i", X, X))
+    return np.asarray(squared(X).sum(axis=1) if is_sparse(X) else np.einsum("ij,ij->i", X, X))
 
 
 def squared_distances(first: Matrix, second: Matrix) -> Floats:
@@ -77,12 +83,16 @@ def moments(X: Matrix, weights: Floats | None = None) -> tuple[Floats, Floats]:
     shares = np.full(count, 1 / count) if weights is None else weights / weights.sum()
     means = shares @ X
     if is_sparse(X):
-        return means, np.maximum(shares @ X.multiply(X) - means**2, 0.0)
+        return means, np.maximum(shares @ squared(X) - means**2, 0.0)
     step = max(1, _BLOCK_CELLS // width)
     variances = np.zeros(width)
     for at in range(0, count, step):
         variances += shares[at : at + step] @ (X[at : at + step] - means) ** 2
     return means, variances
+
+
+def logistic(logits: Floats) -> Floats:
+    return np.asarray(1 / (1 + np.exp(np.minimum(-logits, 700))))  # past that, exp would overflow
 
 
 def rows_with_nan(values: Floats) -> Flags:

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterable
 from typing import Annotated, Any, Literal, Self
 
@@ -22,6 +23,7 @@ THRESHOLD_GOALS = ("threshold", "min_recall", "min_precision")
 _SEPARATOR_NAMES = {
     "comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "pipe": "|", "space": " ", "whitespace": " ",
 }  # fmt: skip
+VersionRef = int | str | None  # a number, an alias, or None for the active version
 Note = Annotated[str, Field(max_length=2000, pattern=r"^[^\x00]*$")]
 
 
@@ -260,6 +262,13 @@ class TrainOptions(Goal, SegmentOptions, ColumnOptions):
 
     def changes(self, name: str) -> bool:
         return bool(getattr(self, name) != TrainOptions.model_fields[name].default)
+
+
+def version_ref(text: str) -> VersionRef:
+    """A version as a caller spells it. Aliases are held in lower case, so that `Shadow` is the shadow too."""
+    if not re.fullmatch(ALIAS_PATTERN, text):
+        return int(text)
+    return None if text.lower() == ACTIVE else text.lower()
 
 
 def joined_list(names: Iterable[Any]) -> str:

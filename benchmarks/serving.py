@@ -44,7 +44,7 @@ def our_service(command=(COMMAND,), fit_processes=2, **settings):
     with tempfile.TemporaryDirectory() as folder:
         server = Server(Path(folder, "data"), "--demo", command=command, **settings)
         try:
-            until(lambda: server.ready().log().count("solvers are warm") >= fit_processes, 300)
+            until(lambda: server.ready().log().count("solvers are warm") >= fit_processes, 120)
             yield server
         finally:
             server.kill()

@@ -3,6 +3,7 @@
 import io
 import math
 import os
+import re
 import tempfile
 import time
 from pathlib import Path
@@ -23,8 +24,9 @@ from app.tables.formats import open_table
 from app.training.pipeline import train
 from app.training.reading import Upload
 from benchmarks.files import numbers
-from benchmarks.footprint import alone, extra_mb, status_mb
+from benchmarks.footprint import alone, extra_mb
 from benchmarks.labels import text_table
+from benchmarks.large import watching_memory
 from benchmarks.measure import Seconds, duration, heading, row, times, warm_up
 from benchmarks.serving import our_service
 from tests.service import IRIS, as_csv
@@ -52,7 +54,9 @@ def documents(rows=2000):
     of_emotion = {emotion: texts[emotions == emotion] for emotion in pd.Series(emotions).value_counts().index[:5]}
     labels = rng.choice(list(of_emotion), rows)
     parts = [[*rng.choice(texts, 250), *rng.choice(of_emotion[label], 25)] for label in labels]
-    return pd.DataFrame({"text": [" ".join(rng.permutation(own)) for own in parts], "y": labels})
+    # One emoji makes Python hold a whole document in four bytes a letter.
+    joined = [re.sub("[^\0-\uffff]", "", " ".join(rng.permutation(own))) for own in parts]
+    return pd.DataFrame({"text": joined, "y": labels})
 
 
 def intents():
@@ -96,14 +100,13 @@ def memory():
         row(name, f"{doubles:.0f} MB", f"{extra:.0f} MB", times(extra / doubles))
     content = as_csv(documents())
     print()
-    heading(f"2,000 documents, {len(content) / MB:.0f} MB", "Time", "The largest process's peak")
+    heading(f"2,000 documents, {len(content) / MB:.0f} MB", "Time", "The fit process's peak")
     for name, options in REQUESTS.items():
-        with our_service() as server:
+        with our_service() as server, watching_memory(server) as peaks:
             started = time.perf_counter()
             server.train(content, target="y", **options)
             seconds = time.perf_counter() - started
-            peak = max(status_mb("VmHWM", process.pid) for process in server.family())
-        row(name, duration(seconds), f"{peak:.0f} MB")
+        row(name, duration(seconds), f"{peaks[0]:.0f} MB")
 
 
 def short_budgets():

@@ -19,7 +19,7 @@ from app.main import create_app
 from app.settings import Settings
 from tests.codes.page import PAGE
 from tests.samples import skewed
-from tests.service import COMMAND, ROOT, clean_environment, mixed_table
+from tests.service import COMMAND, ROOT, clean_environment, codes, mixed_table
 
 PAGES = {path.name: path.read_text() for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
 
@@ -53,10 +53,13 @@ def test_the_other_examples_run(server, page, language):
 
 
 def test_the_guide_runs(start, tmp_path):
-    server = start(api_key="root")
+    (parts := tmp_path / "source/sales/2026").mkdir(parents=True)
+    server = start(api_key="root", source_url=tmp_path / "source")
     rng = np.random.default_rng(0)
     frame = mixed_table(600)
-    left = np.where(frame["size"] + rng.normal(0, 1, 600) > 12.5, "yes", "no")
+    left = np.where(abs(frame["size"] - 10) + rng.normal(0, 0.5, 600) > 3, "yes", "no")
+    for part in range(2):
+        frame[part:300:2].rename(columns={"label": "bought"}).to_parquet(parts / f"{part}.parquet", index=False)
     frame.drop(columns="label").assign(customer=frame.index // 3, left=left).to_csv(tmp_path / "churn.csv", index=False)
     said = {"billing": "I was charged twice for order", "access": "cannot sign in since day"}
     tickets = [(f"{text} {k}", team) for k in range(40) for team, text in said.items()]
@@ -73,6 +76,11 @@ def test_the_guide_runs(start, tmp_path):
     environment = clean_environment(url=server.url, api_key="root", PATH=f"{Path(COMMAND).parent}:{os.environ['PATH']}")
     script = "\n".join(examples("guide.md", "sh"))
     printed = subprocess.check_output(["sh", "-e", "-c", script], cwd=tmp_path, env=environment, text=True)
+    server.http.headers["Authorization"] = "Bearer root"
+    plain, auto = (server.get("/accuracy", params={"model": name, "version": 1}).json() for name in ("plain", "churn"))
+    assert "rare_class_missed" in codes(plain)
+    assert auto["per_class"]["yes"]["recall"] > 0.5
+    assert server.get("/models/sales/versions").json()["total"] == 2
     assert '"label":"billing"' in printed
     assert '"metric":"pinball"' in printed
     assert '"sure":false' in printed

@@ -24,9 +24,8 @@ from app.api.context import Context
 from app.api.predict import answer_json
 from app.api.prefix import PathPrefix
 from app.cancellation import Cancelled
-from app.options import ACTIVE
+from app.options import ACTIVE, version_ref
 from app.settings import Settings
-from app.storage.registry import version_ref
 
 _VALID_REQUEST_ID = re.compile(rb"[\w.:=/+-]{1,128}")
 _ORIGIN = re.compile(rb"^https?://[^/]*/+")

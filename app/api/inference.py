@@ -25,6 +25,7 @@ from app.codes.errors import Errors
 from app.codes.unused_options import unused_notice
 from app.columns.input_warnings import InputWarnings
 from app.errors import BadData, quoted
+from app.options import VersionRef
 from app.schemas import Notice
 from app.scoring.answer_warnings import AnswerWarnings
 from app.scoring.replies import joined_labels
@@ -33,7 +34,6 @@ from app.services import predictions
 from app.services.large_json import LongList, pieces_of
 from app.services.served import ServedModel
 from app.services.shadow import BatchRequest
-from app.storage.registry import VersionRef
 from app.tasks.answerer import Answers
 from app.tasks.metrics import joined
 

@@ -18,9 +18,9 @@ from app.options import (
     ScoringOptions,
     SegmentOptions,
     TrainOptions,
+    version_ref,
 )
 from app.schemas import Role
-from app.storage.registry import version_ref
 from app.tasks.answerer import Extras
 from app.tasks.task import MAX_REVIEWED
 

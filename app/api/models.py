@@ -19,13 +19,12 @@ from app.api.inputs import ImportOptions, NoteField, Paging, Promotion, Threshol
 from app.api.json_body import parse_json
 from app.codes.errors import Errors
 from app.errors import quoted
-from app.options import NAME_PATTERN
+from app.options import NAME_PATTERN, VersionRef
 from app.schemas import Description, ModelSummary, Notice, Page, Plot, VersionSummary
 from app.services import descriptions
 from app.services.costs import reading_seconds
 from app.services.served import ServedModel
 from app.settings import MB
-from app.storage.registry import VersionRef
 
 
 async def only_known_parameters(request: Request) -> None:

@@ -16,7 +16,7 @@ from app.api.models import Name, only_known_parameters
 from app.cells.ids import checked_id, checked_label
 from app.codes.errors import Errors
 from app.options import FeedbackOptions
-from app.schemas import Drift, FeedbackResult
+from app.schemas import Drift, FeedbackCounts, FeedbackResult
 from app.services import files, predictions
 from app.services.costs import reading_seconds, uncompressed_size
 from app.services.large_json import LongList, pieces_of
@@ -42,6 +42,12 @@ async def drift_of_a_file(request: Request, context: ContextDep, name: Name) -> 
         work = partial(files.drift_of, served, upload.file, upload.options, context.settings.request_limits)
         seconds = served.costs.seconds(uncompressed_size(upload.file), predictions.PLAIN)
         return await context.threads.run_cancellable(work, seconds, request.receive)
+
+
+@router.get("/{name}/feedback", dependencies=[Depends(only_known_parameters)])
+def feedback_counts(context: ContextDep, name: Name) -> FeedbackCounts:
+    """Which versions' predictions have had feedback. /accuracy?on=feedback scores them."""
+    return context.monitoring.feedback_counts(name)
 
 
 @router.post("/{name}/feedback", openapi_extra=openapi.table_body(FeedbackOptions, **_ITEMS["requestBody"]["content"]))

@@ -1,5 +1,6 @@
 """When two spellings mean the same category or class. Each distinct one is a level."""
 
+import hashlib
 import re
 import unicodedata
 from collections.abc import Callable
@@ -11,6 +12,8 @@ from app.arrays import Ints
 from app.cells.batch import Cells, text_of
 from app.cells.gaps import is_gap
 from app.cells.names import half_width
+
+_LONGEST_KEY = 200
 
 
 def level_key(text: str) -> str:
@@ -44,7 +47,7 @@ class Levels:
     def of(cls, cells: Cells, means_gap: Callable[[str], bool] = is_gap) -> "Levels":
         texts = list(map(text_of, cells.values))
         counts = np.bincount(cells.codes, minlength=len(texts)).tolist()
-        keys = [None if means_gap(text) else level_key(text) for text in texts]
+        keys = [None if means_gap(text) else _shortened(level_key(text)) for text in texts]
         groups: dict[str, dict[str, int]] = {}
         for key, text, count in zip(keys, texts, counts, strict=True):
             if key is not None:
@@ -54,3 +57,10 @@ class Levels:
         codes = np.array([-1 if key is None else code_of[key] for key in keys], dtype=np.int32)
         names = [max(groups[key], key=groups[key].__getitem__) for key in code_of]
         return cls(codes[cells.codes], names, [list(group) for group in groups.values() if len(group) > 1])
+
+
+def _shortened(key: str) -> str:
+    """So that a column of documents is not held twice."""
+    if len(key) <= _LONGEST_KEY:
+        return key
+    return key[:_LONGEST_KEY] + hashlib.sha256(key.encode(errors="surrogatepass")).hexdigest()

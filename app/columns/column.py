@@ -19,6 +19,7 @@ from app.cells.numbers import read_number
 
 _SAMPLE_SIZE = 2000
 _SAMPLE_ROWS = 300
+_PROBED_CHARACTERS = 300_000
 
 
 class Column:
@@ -115,7 +116,8 @@ class Column:
     def probe_cells(self) -> list[Cell]:
         """The distinct cells of some rows, which cost little to get even in a column of numbers."""
         rows = np.arange(self.rows) if self.number_count or not len(self.word_rows) else self.word_rows
-        return self._cells_at(rows[:: 1 + len(rows) // _SAMPLE_ROWS]).values
+        cells = self._cells_at(rows[:: 1 + len(rows) // _SAMPLE_ROWS]).values
+        return cells[:: 1 + sum(len(cell) for cell in cells if isinstance(cell, str)) // _PROBED_CHARACTERS]
 
     @property
     def probe_texts(self) -> list[str]:
@@ -123,6 +125,8 @@ class Column:
 
     @property
     def currency_signs(self) -> list[str]:
+        if self.values is self.plain:  # every cell was a bare number
+            return []
         rows = np.arange(0, self.rows, 1 + self.rows // 1000)
         texts = "".join(cell for cell in self.batch.cells(self.position, rows).values if isinstance(cell, str))
         return [sign for sign in "$€£¥₹" if sign in texts]

@@ -9,10 +9,10 @@ import re
 import unicodedata
 import zlib
 from array import array
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections import Counter
+from collections.abc import Sequence
 from functools import cached_property
-from itertools import count, pairwise
+from itertools import pairwise
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -27,11 +27,11 @@ from app.columns import sentence_encoder
 from app.columns.column import Column
 from app.columns.feature import UNSEEN, BadCell, Feature, FitContext
 from app.columns.sentence_encoder import EncoderRecord
+from app.columns.vocabulary import commonest_ngrams, commonest_words, ngrams_in
 from app.schemas import Notice
 
 LONGEST = 20_000  # characters of a cell that are read
 _DOCUMENT_FROM = 3000  # characters, on average
-_MAX_TERMS = 100_000  # in each of the two blocks
 _SAMPLE_CHARACTERS = 4_000_000  # of training text, from which the vocabulary is chosen
 # Scripts that are written without spaces, and combining marks that belong to a word.
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
@@ -41,6 +41,7 @@ _WORD = re.compile(rf"(?:[^\W{_UNSPACED}]++|[{_MARKS}])++|[{_UNSPACED}]")
 _WEIGHT_BESIDE_EMBEDDING = 0.5  # the weight of the n-grams beside a pretrained encoder's unit vector
 _MAX_DETAILS = 10
 _MAX_REMEMBERED = 50_000
+_LONGEST_REMEMBERED = 30
 # In multiplications, for each byte of text.
 _TOKENISING_WORK = 1000
 _EMBEDDING_WORK = 10**6
@@ -86,22 +87,24 @@ class Text(Feature):
         lengths = sum(min(len(text_of(cells[code])), LONGEST) for code in seen.tolist())
         seen = seen[:: 1 + lengths // _SAMPLE_CHARACTERS]
         texts = [_normalised(cells[code]) for code in seen.tolist()]
-        words, word_counts = _commonest(texts, counts[seen], _words_and_pairs, lambda word: (word,))
+        words = commonest_words(map(_words_and_pairs, texts), counts[seen])
         # N-grams stand in for a misspelt or new word. A document has enough other words, and far too many n-grams.
         is_documents = sum(map(len, texts)) > _DOCUMENT_FROM * len(texts)
         with_ngrams = [""] * len(texts) if is_documents else texts
-        char_ngrams, ngram_counts = _commonest(with_ngrams, counts[seen], str.split, _char_ngrams_in)
+        ngrams, tokens, ngrams_of_tokens = commonest_ngrams(with_ngrams, counts[seen])
         rows = counts[seen].sum() / len(columns)
-        return cls(
+        feature = cls(
             name=column.name,
             position=column.position,
             has_gaps=True,  # an empty text is still a text
-            words=words,
-            char_ngrams=char_ngrams,
-            idf=np.log((1 + rows) / (1 + np.append(word_counts, ngram_counts).clip(max=rows))) + 1,
+            words=words.terms,
+            char_ngrams=ngrams.terms,
+            idf=np.log((1 + rows) / (1 + np.append(words.counts, ngrams.counts).clip(max=rows))) + 1,
             is_joined=bool(context.joined_texts),
             encoder=sentence_encoder.current().record() if context.embed else None,
         )
+        feature._ngram_codes.remember(tokens, ngrams_of_tokens, len(words.terms))
+        return feature
 
     @cached_property
     def _word_codes(self) -> dict[str, int]:
@@ -175,6 +178,10 @@ class Text(Feature):
         return 3 if self.is_joined or (self.encoder and self.encoder.max_tokens) else super().file_format
 
     @property
+    def holds_documents(self) -> bool:
+        return bool(self.words) and not self.char_ngrams
+
+    @property
     def readable_width(self) -> int:
         return len(self.words)
 
@@ -237,11 +244,18 @@ class _NgramCodes(dict[str, "array[int]"]):
     def __init__(self, code_of: dict[str, int]) -> None:
         self._code_of = code_of
 
+    def remember(self, tokens: list[str], listed: Matrix, first_code: int) -> None:
+        """Take over what was found in choosing the vocabulary, so that the training rows need not look it up."""
+        codes = array("i", (listed.indices + first_code).astype(np.intc).tobytes())
+        for token, (start, end) in zip(tokens[: _MAX_REMEMBERED // 2], pairwise(listed.indptr.tolist()), strict=False):
+            if len(token) < _LONGEST_REMEMBERED:
+                self[token] = codes[start:end]
+
     def __missing__(self, token: str) -> "array[int]":
-        codes = _codes_of_known(self._code_of, _char_ngrams_in(token))
+        codes = _codes_of_known(self._code_of, ngrams_in(token))
         if len(self) >= _MAX_REMEMBERED:
             self.clear()
-        if len(token) < 30:
+        if len(token) < _LONGEST_REMEMBERED:
             self[token] = codes
         return codes
 
@@ -255,34 +269,5 @@ def _words_and_pairs(text: str) -> list[str]:
     return words + list(map(" ".join, pairwise(words)))
 
 
-def _char_ngrams_in(token: str) -> list[str]:
-    padded = f" {token} "
-    return [padded[at : at + size] for size in range(2, 6) for at in range(len(padded) - size + 1)]
-
-
 def _codes_of_known(code_of: dict[str, int], terms: list[str]) -> "array[int]":
     return array("i", [code for code in map(code_of.get, terms) if code is not None])
-
-
-def _commonest(
-    texts: list[str], weights: Any, split: Callable[[str], list[str]], terms_in: Callable[[str], Iterable[str]]
-) -> tuple[list[str], Floats]:
-    """The terms of highest document frequency, in alphabetical order, and their weighted document frequencies."""
-    tokens, tokens_of_texts = _incidence(map(split, texts))
-    names, terms_of_tokens = _incidence(map(terms_in, tokens))
-    counts = weights @ (tokens_of_texts @ terms_of_tokens)
-    kept = sorted(np.argsort(-counts, kind="stable")[:_MAX_TERMS].tolist(), key=names.__getitem__)
-    return [names[code] for code in kept], counts[kept].astype(float)
-
-
-def _incidence(lists: Iterable[Iterable[str]]) -> tuple[list[str], Matrix]:
-    """The distinct items, and a sparse matrix with a row for each list that is true for the items in it."""
-    from scipy.sparse import csr_array
-
-    code_of: dict[str, int] = defaultdict(count().__next__)
-    codes = array("i")
-    ends = [0]
-    for items in lists:
-        codes.extend(map(code_of.__getitem__, items))
-        ends.append(len(codes))
-    return list(code_of), csr_array((np.ones(len(codes), bool), codes, ends), (len(ends) - 1, len(code_of)))

@@ -22,6 +22,7 @@ _BLOCK_CELLS = 2**18
 _SPARSE_BLOCK_CELLS = 2**16
 _MAX_AUTO_LEVELS = 10_000
 _MAX_JOINED_TEXTS = 3  # each has a term for every word of them all
+_DOCUMENT_CELLS = 200  # in a row. Nearly all the work on longer texts holds the interpreter lock.
 _MIN_ROWS_FOR_THREADS = 20_000  # with fewer, threads cost more than they gain
 
 
@@ -85,7 +86,10 @@ def encode(
         gaps = np.isnan(block_rows.values[: 0 if block_rows.is_in_range else None]).sum(axis=0)
         return block if X is None else None, fingerprints(block_rows), gaps
 
-    with ThreadPoolExecutor(_thread_count(rows, limits) if encoder.all_numbers else 1) as pool:
+    threads = _thread_count(rows, limits) if encoder.all_numbers else 1
+    if encoder.has_vocabulary and cells_per_row < _DOCUMENT_CELLS:
+        threads = min(limits.fit_threads or usable_cores(), 2)  # half of that work holds the interpreter lock
+    with ThreadPoolExecutor(threads) as pool:
         blocks, hashes, gaps = zip(*pool.map(encode_block, range(0, len(rows), step)), strict=True)
     if input_warnings:
         input_warnings.count_gaps(np.sum(gaps, axis=0))

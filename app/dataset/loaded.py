@@ -3,7 +3,7 @@
 import ctypes
 import math
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 
 import numpy as np
@@ -14,10 +14,12 @@ from app.cells.batch import Batch, Cells
 from app.columns.column import Column
 from app.machine_limits import usable_cores
 from app.tables.batches import FileBatch
-from app.tables.spill import Spill
+from app.tables.spill import ParsedNumbers, Spill
 from app.tables.table import Table
 
 _SPILL_FROM = 2**22  # cells
+_TIDIED_FROM = 2**21
+_MAX_AHEAD = 8  # batches
 
 
 def release_memory() -> None:
@@ -47,20 +49,24 @@ class LoadedTable:
                     self.is_complete = False
                     break
                 parsing.append(pool.submit(part.numbers, places))
+                wait(parsing[-_MAX_AHEAD - 1 : -_MAX_AHEAD])  # or unparsed text would pile up
                 self.cells += part.size_in_cells(width)
                 parts.append(spill.without_numbers(part) if self.cells > _SPILL_FROM else part)
+                if self.cells % _SPILL_FROM < part.size_in_cells(width):
+                    release_memory()
                 progress(table.share_read)
         self.batch = spill.joined(parts)
         self.rows = len(self.batch)
         # One row for each number column, and a last one of NaN for all the others.
-        self._parsed_numbers = np.empty((len(places) + 1, self.rows))
-        self._parsed_numbers[-1] = np.nan
+        self._parsed = ParsedNumbers(len(places) + 1, self.rows)
+        self._parsed.values[-1] = np.nan
         start = 0
         parsing.reverse()
         for part in parts:
-            self._parsed_numbers[:-1, start : start + len(part)] = parsing.pop().result().T
+            self._parsed.values[:-1, start : start + len(part)] = parsing.pop().result().T
             if start * width // _SPILL_FROM < (start + len(part)) * width // _SPILL_FROM:
                 release_memory()  # or the parts would still count beside their copy
+                self._parsed.page_out()
             start += len(part)
         if self.cells > _SPILL_FROM:
             release_memory()
@@ -68,9 +74,14 @@ class LoadedTable:
         self._slot_of_column[table.number_places] = np.arange(len(table.number_places))
         headings: Sequence[str | None] = table.header or (None,) * width
         self.columns = [
-            Column(self.batch, place, name, heading, self._parsed_numbers[self._slot_of_column[place]])
+            Column(self.batch, place, name, heading, self._parsed.values[self._slot_of_column[place]])
             for place, (name, heading) in enumerate(zip(table.names, headings, strict=True))
         ]
+
+    def tidy_up(self) -> None:
+        """Between the stages of a long table's job, so that their peaks do not add up."""
+        if self.cells > _TIDIED_FROM:
+            release_memory()
 
     @property
     def possible_targets(self) -> list[Column]:
@@ -81,7 +92,10 @@ class LoadedTable:
     def numbers(self, places: Sequence[int], rows: Ints) -> Floats:
         found = np.empty((len(places), len(rows)))
         for k, slot in enumerate(self._slot_of_column[list(places)].tolist()):
-            self._parsed_numbers[slot].take(rows, out=found[k], mode="clip")
+            self._parsed.values[slot].take(rows, out=found[k], mode="clip")
+            if k % (1 + _SPILL_FROM // self.rows) == 0:
+                self._parsed.page_out()
+        self._parsed.page_out()
         return found.T
 
     def batch_of(self, rows: Ints) -> Batch:

@@ -29,16 +29,18 @@ def preview_of(file: IO[bytes], options: ColumnOptions, limits: TableLimits, can
     loaded = LoadedTable(open_table(file, options, limits, cancellation=cancellation), max_cells=_PREVIEW_CELLS)
     roles = Roles(loaded, options, limits)
     task = None
+    refusal = None
     try:
         task, notices = roles.choose_task()
     except ServiceError as error:
         roles.target = None
-        notices = [as_notice(error)]
+        notices = [refusal := as_notice(error)]
     assigned = roles.assign(bool(task and TASKS[task.name].detects_novelty))
     try:
         notices += role_notices(assigned, options)
     except BadData as error:
         notices.append(as_notice(error))
+        refusal = refusal or notices[-1]
     if task and roles.target:
         with suppress(ServiceError):  # training would say what is wrong
             notices += previewed_leak_notices(dataset_of(loaded, roles, task, [], options), options, limits)
@@ -52,6 +54,7 @@ def preview_of(file: IO[bytes], options: ColumnOptions, limits: TableLimits, can
         likely_targets=[column.name for column in likely_labels(loaded.possible_targets, limits.max_classes)],
         columns=[_describe(column, assigned.get(column), task, loaded.table.sample[:200]) for column in loaded.columns],
         warnings=loaded.table.notices + notices,
+        error=refusal,
     )
 
 

@@ -67,9 +67,9 @@ def top_terms(model: Model) -> dict[str, list[Term]] | None:
         weights = signs[outputs] @ model.machine.weights[outputs] / len(outputs) * is_shown
         cutoff = np.partition(weights, -most)[-most]
         best = np.flatnonzero((weights >= cutoff) & (weights > 0))
-        # Words that always come together tie, and only a stable sort orders them alike on every processor.
-        ranked = best[np.argsort(-weights[best], kind="stable")][:most]
-        top[name] = [Term(term=terms[k], weight=weights[k]) for k in ranked]
+        # Words that always come together tie, and then go in alphabetical order.
+        ranked = sorted(zip((-weights[best]).tolist(), (terms[k] for k in best), strict=True))[:most]
+        top[name] = [Term(term=term, weight=-negated) for negated, term in ranked]
     return top
 
 

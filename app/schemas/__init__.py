@@ -21,7 +21,7 @@ from app.schemas.models import (
     Trial,
     VersionSummary,
 )
-from app.schemas.monitoring import Drift, DriftPeriod, FeedbackResult, Shadowing, Shift, Side
+from app.schemas.monitoring import Drift, DriftPeriod, FeedbackCounts, FeedbackResult, Labelled, Shadowing, Shift, Side
 from app.schemas.predictions import Explanation, Prediction, Predictions, RankedLabel, RowPrediction
 from app.schemas.previews import ColumnPreview, Preview
 from app.schemas.reports import (
@@ -74,6 +74,7 @@ __all__ = [
     "Explanation",
     "Facts",
     "FeatureInfo",
+    "FeedbackCounts",
     "FeedbackResult",
     "Importance",
     "Item",
@@ -83,6 +84,7 @@ __all__ = [
     "JobStatus",
     "Key",
     "Label",
+    "Labelled",
     "Measured",
     "ModelSummary",
     "MultilabelReport",

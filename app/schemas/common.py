@@ -27,6 +27,7 @@ class Notice(About):
 
     code: str
     message: str
+    share: float | None = omitted_if_none()  # duplicate_rows: of the held-out rows, beyond what chance explains
 
 
 class Page(BaseModel, Generic[Item]):

@@ -118,6 +118,7 @@ class Description(Facts, Outcome, Versioned):
     pairs: list[tuple[str, str]] = Field(description="The classes that each row of W and b divides.")
     positive: str | None = None
     threshold: float | None = None
+    cut: float | None = omitted_if_none()  # with a threshold: the score from which the second class is the answer
     thresholds: dict[str, float] | None = omitted_if_none()  # with several labels: each one's, as a probability
     sure_precision: float | None = omitted_if_none()
     importance: list[Importance] = []

@@ -46,6 +46,16 @@ class FeedbackResult(BaseModel):
     warnings: list[Notice] = []
 
 
+class Labelled(BaseModel):
+    version: int
+    total: int = Field(description="Its predictions that have had feedback.")
+
+
+class FeedbackCounts(BaseModel):
+    model: str
+    versions: list[Labelled] = Field(description="Those with any feedback, oldest first.")
+
+
 class Side(BaseModel):
     """One of two versions, on the same labelled predictions."""
 

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
-from app.schemas.common import Notice
+from app.schemas.common import Notice, omitted_if_none
 
 
 class ColumnPreview(BaseModel):
@@ -29,3 +29,4 @@ class Preview(BaseModel):
     likely_targets: list[str]
     columns: list[ColumnPreview]
     warnings: list[Notice]
+    error: Notice | None = omitted_if_none()  # the one of `warnings` for which /train would refuse the table

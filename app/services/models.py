@@ -10,14 +10,14 @@ from app.codes.errors import Errors
 from app.errors import Conflict, NotFound, Unavailable
 from app.model.compatibility import shadow_notices
 from app.model.model import Model
-from app.options import DEFAULT_MODEL, SHADOW
+from app.options import DEFAULT_MODEL, SHADOW, VersionRef
 from app.schemas import Alias
 from app.services.served import ServedModel
 from app.settings import MB, Settings
 from app.storage import model_file
 from app.storage.change_token import ChangeToken
 from app.storage.file_store import FileStore
-from app.storage.registry import Registry, Version, VersionRef
+from app.storage.registry import Registry, Version
 
 _ModelRef = tuple[str, VersionRef]  # a model's name and a version
 _UNCHECKED = b""  # equals no change token, so the next request looks the name up again

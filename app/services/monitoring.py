@@ -17,7 +17,7 @@ from app.codes.warnings import Warnings
 from app.errors import BadData, Conflict, ServiceError, quoted
 from app.model.drift_counts import DriftCounts
 from app.monitoring import drift
-from app.schemas import Drift, DriftPeriod, FeedbackResult, Notice, Period, Shadowing
+from app.schemas import Drift, DriftPeriod, FeedbackCounts, FeedbackResult, Labelled, Notice, Period, Shadowing
 from app.services.models import ModelService
 from app.services.recorder import FLUSH_SECONDS, Recorder
 from app.services.served import ServedModel
@@ -110,6 +110,13 @@ class MonitoringService:
             unknown=len(unknown),
             unknown_ids=unknown[:_MAX_UNKNOWN_IDS],
             warnings=notices,
+        )
+
+    def feedback_counts(self, name: str) -> FeedbackCounts:
+        self._models.registry.list_versions(name, 1, 0)  # refuses an unknown model
+        counts = sorted(self._traffic.labelled_counts(name).items())
+        return FeedbackCounts(
+            model=name, versions=[Labelled(version=version, total=total) for version, total in counts]
         )
 
     def accuracy(self, served: ServedModel, positive: str | None, since: float, until: float) -> dict[str, Any]:

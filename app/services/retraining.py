@@ -7,13 +7,13 @@ from app.cells.names import match_names
 from app.errors import NotFound
 from app.jobs.ledger import Ledger
 from app.model.model import Model
-from app.options import COLUMN_LISTS, THRESHOLD_GOALS, TrainOptions, joined_list, split_list
+from app.options import COLUMN_LISTS, THRESHOLD_GOALS, TrainOptions, joined_list, split_list, version_ref
 from app.services import files
 from app.services.models import ModelService
 from app.settings import TableLimits
-from app.storage.registry import version_ref
 
 _NOT_INHERITED = {"model", "like", "unset", "note", "test_file", "path"}
+_INPUT_LISTS = ("features", "text", "dates", "tags")  # a column that one of these names cannot be ignored
 _INFERRED = {"delimiter", "decimal", "header", "encoding", "solver", "tolerance", "gamma"}
 
 
@@ -42,10 +42,11 @@ def with_inherited(
     kept = {name: value for name, value in earlier.items() if name not in replaced}
     if kept.get("auto") and not (options.target or options.stated_task or "task" in replaced):
         kept["task"] = served.model.task.name  # auto=true might infer another from this file
-    if options.ignore and "features" in kept:
-        names = split_list(kept["features"])
+    for option in _INPUT_LISTS if options.ignore else ():
+        names = split_list(kept.get(option))
         left_out = match_names(split_list(options.ignore), names)
-        kept["features"] = joined_list(name for place, name in enumerate(names) if place not in left_out)
+        if any(place is not None for place in left_out):
+            kept[option] = joined_list(name for place, name in enumerate(names) if place not in left_out)
     inherited = {name for option in COLUMN_LISTS if option not in options.given for name in _items(kept, option)}
     inherited -= {name for option in COLUMN_LISTS for name in _items(options.given, option)}
     return kept | options.given | {"like": str(found.version)}, _unused_by(served.model, sorted(inherited))

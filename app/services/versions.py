@@ -12,13 +12,12 @@ from app.model import untrusted
 from app.model.compatibility import replacement_notices
 from app.model.model import Model
 from app.model.threshold import with_threshold
-from app.options import Goal
+from app.options import Goal, VersionRef
 from app.schemas import Notice, Versioned
 from app.services.descriptions import source_of
 from app.services.models import ModelService
 from app.storage import model_file
 from app.storage.file_store import FileStore
-from app.storage.registry import VersionRef
 
 
 class VersionService:

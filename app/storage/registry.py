@@ -9,14 +9,13 @@ import sqlalchemy as sa
 from app.callers import Author, Caller
 from app.codes.errors import Errors
 from app.errors import ServiceError, counted, quoted
-from app.options import ACTIVE, ALIAS_PATTERN, DEFAULT_MODEL, NAME_PATTERN
+from app.options import DEFAULT_MODEL, NAME_PATTERN, VersionRef
 from app.schemas import Action, Alias, ModelSummary, Page, VersionSummary
 from app.storage import history
 from app.storage.database import Database, count_rows, increment_counter, is_seen_by
 from app.storage.model_file import ModelFile
 from app.storage.schema import NO_FILE, aliases, is_deleted, models, versions
 
-VersionRef = int | str | None  # a number, an alias, or None for the active version
 _LARGEST_VERSION = 2**31 - 1
 _is_active = (versions.c.version == sa.func.coalesce(models.c.active_version, 0)).label("active")
 
@@ -154,13 +153,6 @@ def find_version(connection: sa.Connection, name: str, version: VersionRef) -> V
             f"No version of {name!r} is active. Promote one with PUT /models/{name}/active, or ask for ?version=."
         )
     raise Errors.unknown_version(f"{name!r} has no version {version}. GET /models/{name}/versions lists them.")
-
-
-def version_ref(text: str) -> VersionRef:
-    """A version as a caller spells it. Aliases are held in lower case, so that `Shadow` is the shadow too."""
-    if not re.fullmatch(ALIAS_PATTERN, text):
-        return int(text)
-    return None if text.lower() == ACTIVE else text.lower()
 
 
 def active_version(connection: sa.Connection, name: str) -> int | None:

@@ -88,11 +88,7 @@ class Traffic:
         """Attach true labels to stored predictions, by id. Returns the ids that match none."""
         ids = sorted(labels)
         unknown = []
-        is_alive = sa.and_(
-            predictions.c.model == model,
-            predictions.c.version.in_(_versions_of(model)),
-            predictions.c.made_at >= time.time() - self._retention_seconds,
-        )
+        is_alive = self._is_alive(model)
         update = sa.update(predictions).where(is_alive, predictions.c.id == sa.bindparam("key"))
 
         def label_those(query: sa.Select[Any]) -> set[str]:
@@ -124,6 +120,22 @@ class Traffic:
                 query.where(predictions.c.label.is_not(None)).execution_options(yield_per=10_000)
             )
             yield from found.partitions()
+
+    def labelled_counts(self, model: str) -> dict[int, int]:
+        """By version, how many predictions have feedback."""
+        query = sa.select(predictions.c.version, sa.func.count()).where(
+            self._is_alive(model), predictions.c.label.is_not(None)
+        )
+        with self._database.connect() as connection:
+            return dict(connection.execute(query.group_by(predictions.c.version)).tuples().all())
+
+    def _is_alive(self, model: str) -> sa.ColumnElement[bool]:
+        """Whether a prediction is one of this model's that is neither expired nor of a deleted version."""
+        return sa.and_(
+            predictions.c.model == model,
+            predictions.c.version.in_(_versions_of(model)),
+            predictions.c.made_at >= time.time() - self._retention_seconds,
+        )
 
     def add_agreement(self, model: str, shadow: int, active: int, counts: Agreement) -> None:
         period = int(time.time() // PERIOD_SECONDS * PERIOD_SECONDS)

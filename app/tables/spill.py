@@ -1,18 +1,38 @@
-"""The cells of a long table's number columns, as they were written, in a temporary file.
+"""What a long table needs only now and then, in temporary files whose pages the system can take back.
 
-Once they are parsed, they are needed only now and then: to quote one, or to take a column for categories.
+The cells of its number columns, as they were written, serve to quote one or to take a column for categories. Their
+parsed values lie idle while the solver works on the encoded rows.
 """
 
 import mmap
+import os
 import tempfile
 from collections.abc import Sequence
 from typing import IO, Any, cast
 
+import numpy as np
 import pyarrow as pa
 
-from app.arrays import Ints
+from app.arrays import Floats, Ints
 from app.cells.batch import Cells
 from app.tables.batches import ArrowBatch, FileBatch
+
+_FEWEST_ROWS = 500  # in a batch. A wide table has fewer, and a fixed cost for each column of each batch.
+_MAPPED_FROM = 2**24  # numbers
+
+
+class ParsedNumbers:
+    def __init__(self, columns: int, rows: int) -> None:
+        self._mapping = None
+        if columns * rows >= _MAPPED_FROM and hasattr(os, "posix_fallocate"):
+            with tempfile.TemporaryFile() as file:
+                os.posix_fallocate(file.fileno(), 0, 8 * columns * rows)  # or a full disk would kill the process
+                self._mapping = mmap.mmap(file.fileno(), 0)
+        self.values: Floats = np.ndarray((columns, rows), buffer=self._mapping)
+
+    def page_out(self) -> None:
+        if self._mapping:
+            self._mapping.madvise(mmap.MADV_DONTNEED)
 
 
 class Spill:
@@ -24,6 +44,8 @@ class Spill:
     def without_numbers(self, batch: FileBatch) -> FileBatch:
         """A copy that lacks those columns, until it is `joined`."""
         if not (isinstance(batch, ArrowBatch) and self._places) or batch.vectors() is not None:
+            return batch
+        if len(batch) < _FEWEST_ROWS:
             return batch
         self._file = self._file or tempfile.TemporaryFile()  # noqa: SIM115 - closed when it is mapped
         start = self._file.tell()

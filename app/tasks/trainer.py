@@ -3,9 +3,7 @@
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar
 
-import numpy as np
-
-from app.arrays import Floats, Matrix
+from app.arrays import Floats, Matrix, logistic
 from app.codes.errors import Errors
 from app.columns.encoder import Encoder
 from app.options import Goal, TrainOptions
@@ -102,7 +100,7 @@ class Trainer(TaskPart[TaskT], ABC):
 
     def confidences(self, suspicions: Floats) -> Floats:
         """From 0 to 1. Unless a task says otherwise, suspicions are log odds."""
-        return np.exp(-np.logaddexp(0, -suspicions))
+        return logistic(suspicions)
 
     def with_sure_cut(self, precision: float | None) -> TaskT:
         """Once calibrated: the task with the cut above which so many answers are right."""

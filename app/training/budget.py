@@ -9,7 +9,7 @@ from app.codes.warnings import Warnings
 from app.schemas import Notice
 from app.svm.certificate import Progress
 
-_PROBED_ROWS = 200
+_PROBED_ROWS = 100
 _NEGLIGIBLE = 0.1  # of the budget: work that takes less is not cut
 
 

@@ -79,8 +79,9 @@ def fit_growing_samples(
         # A forecast far beyond the last fit's size is unreliable, so a smaller fit comes first.
         has_time_to_spare = fits[-1].forecast_seconds(total, decisions, exponent) < _SURELY_AFFORDABLE * left
         wanted = affordable if affordable <= 2 * _GROWTH * rows or has_time_to_spare else _GROWTH * rows
+        for_decisions = min(decisions * fits[-1].seconds_per_decision, 0.25 * left)
         try:
-            fits.append(_timed_fit(fitter, candidate, sample, wanted, stopping_after(1.1 * left, report)))
+            fits.append(_timed_fit(fitter, candidate, sample, wanted, stopping_after(left - for_decisions, report)))
         except OutOfTimeError:
             break
         if len(fits[-1].sample.y) <= rows:

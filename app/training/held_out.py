@@ -7,7 +7,6 @@ from app.arrays import Floats, Ints
 from app.cells.batch import Batch, text_of
 from app.cells.levels import level_key
 from app.codes.warnings import Warnings
-from app.columns.encoder import fingerprints
 from app.columns.input_warnings import InputWarnings
 from app.dataset.dataset import Dataset
 from app.dataset.selection import RowSelection
@@ -103,7 +102,7 @@ class HeldOut:
         break_down(held_out_report, self.binding, self.predicted, groups)
         held_out_report.cross_validation = model.facts.cross_validation
         held_out_report.warnings += reporter.unscored_notices(y)
-        held_out_report.warnings += leaks.repeat_notices(leaks.occurrences(fingerprints(rows), model.trained_on) > 0)
+        held_out_report.warnings += leaks.repeat_notices(rows, model.trained_on)
         held_out_report.warnings += column_leaks + self._group_overlap_notices
         if self._has_test_file:
             file_notices = self.binding.table.notices + labelled.notices()

@@ -2,18 +2,21 @@
 
 import numpy as np
 
-from app.arrays import Flags, Hashes, Ints
+from app.arrays import Hashes, Ints
 from app.cells.name_hints import suggests_identifier
 from app.codes.warnings import Warnings
 from app.columns.column import Column
+from app.columns.encoder import Rows, fingerprints
 from app.columns.text import Text
 from app.dataset.dataset import Dataset
 from app.errors import counted
 from app.schemas import Notice
 from app.tasks.registry import target_of
+from app.training.copies import duplicate_probabilities
 
 _MIN_GROUPS = 20
 _MAX_COLUMNS_CHECKED = 200
+_MAX_CELLS_COMPARED = 200_000
 
 
 def occurrences(hashes: Hashes, sorted_hashes: Hashes) -> Ints:
@@ -21,13 +24,19 @@ def occurrences(hashes: Hashes, sorted_hashes: Hashes) -> Ints:
     return np.searchsorted(sorted_hashes, hashes, "right") - np.searchsorted(sorted_hashes, hashes, "left")
 
 
-def repeat_notices(is_repeat: Flags) -> list[Notice]:
-    count = int(is_repeat.sum())
+def repeat_notices(held_out: Rows, trained_on: Hashes) -> list[Notice]:
+    """Its `share` is that of the repeats beyond chance. Where columns have few values, fresh rows repeat too."""
+    is_repeat = occurrences(fingerprints(held_out), trained_on) > 0
+    if not (count := int(is_repeat.sum())):
+        return []
     message = (
-        f"{count:,} of the {counted(len(is_repeat), 'held-out row')} ({count / max(len(is_repeat), 1):.1%}) repeat a "
-        "training row, which can flatter the score."
+        f"{count:,} of the {counted(len(is_repeat), 'held-out row')} ({is_repeat.mean():.1%}) repeat a training row, "
+        "which can flatter the score."
     )
-    return [Warnings.duplicate_rows(message)] if count else []
+    some = held_out.values[:: 1 + held_out.values.size // _MAX_CELLS_COMPARED]
+    by_chance = 1 - np.exp(-len(trained_on) * duplicate_probabilities(some))
+    share = max(0.0, float(is_repeat.mean() - by_chance.mean()))
+    return [Warnings.duplicate_rows(message).model_copy(update={"share": share})]
 
 
 def group_leak_notices(data: Dataset, train: Ints, test: Ints) -> list[Notice]:

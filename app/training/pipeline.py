@@ -47,7 +47,7 @@ from app.training.streamed import StreamedFit, why_not_streamed
 from app.training.table_checks import signs_of_a_broken_table
 from app.training.unused_options import unused_option_notices
 
-_FEWEST_HELD_OUT = 1000
+_FEWEST_HELD_OUT = 300
 _BASELINE_ROWS = 10_000
 _BASELINE_CELLS = 1_000_000
 _SAMPLE_PER_CLASS = 150
@@ -88,6 +88,7 @@ class _Training:
         self.given = options.given
         self.read = Reader(upload, options, limits).read(self.stages.begin("reading"))
         self.data = self.read.data
+        self.stages.before_each = self.data.loaded.tidy_up
         self.asked = self.options = options = self.read.options
         check_task_options(self.data.task.name, options)
         if options.embed and Text not in self.data.features.values():
@@ -151,6 +152,7 @@ class _Training:
         fitted = self.method.fit(task, sample)
         if self.streamed:
             fitted = self._solved_in_passes(fitted, encoded, "streaming")
+        self.data.loaded.tidy_up()
         model = self._model(fitted, encoded)
         if not self.streamed:
             self._hold_out_what_time_allows(model)
@@ -176,6 +178,7 @@ class _Training:
         if self.will_refit:
             fitted, encoded, model = self._refitted(fitted, encoded, model)
 
+        self.data.loaded.tidy_up()
         suspects = None
         if options.calibrate:
             suspects = find_suspects(fitted, self.method.source, self.rows, self.budget)

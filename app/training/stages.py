@@ -15,12 +15,14 @@ class Stages:
         self._report = report
         self._weights = weights
         self._done = 0.0
+        self.before_each: Callable[[], None] = lambda: None
 
     def reweigh(self, **weights: float) -> None:
         self._weights = self._weights | weights
 
     def begin(self, stage: str) -> Progress:
         """Report that a stage has begun, and return the callback for that stage's own progress from 0 to 1."""
+        self.before_each()
         names = list(self._weights)
         total = sum(self._weights.values())
         before = sum(self._weights[name] for name in names[: names.index(stage)])

@@ -30,7 +30,7 @@ OPERATIONS = {
             "GET /metrics", "GET /jobs", "GET /jobs/{id}", "GET /history", "GET /accuracy", "GET /models",
             "GET /models/{name}", "GET /models/{name}/versions", "GET /models/{name}/plot", "GET /models/{name}/export",
             "GET /models/{name}/drift", "GET /models/{name}/review", "GET /models/{name}/card",
-            "GET /models/{name}/shadow",
+            "GET /models/{name}/shadow", "GET /models/{name}/feedback",
         ],
         (READERS, {}),
     ),

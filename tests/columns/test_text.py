@@ -1,23 +1,44 @@
+from collections import Counter
+from itertools import pairwise
+
+import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from scipy import sparse
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 from app.cells.batch import ListBatch
+from app.columns.vocabulary import commonest_ngrams, ngrams_in
 from app.errors import BadData
 from app.export.model import to_onnx
 from app.model import weights
 from tests.samples import tickets
 from tests.tabular import answers, fit, messages, predict
 
+CHARACTERS = {"analyzer": "char_wb", "ngram_range": (2, 5)}
+
 
 def test_terms_are_scikit_learns_tf_idf():
     frame = pd.DataFrame({"m": ["the cat sat", "the dog sat down down", "one cat, two dogs"] * 2, "y": list("aba") * 2})
     encoder = fit(frame, text="m", test_size=0).encoder
     X = encoder.encode(encoder.read(ListBatch(frame["m"].tolist(), 1, str), [0])).toarray()
-    words = TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True).fit_transform(frame["m"])
-    runs = TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 5), sublinear_tf=True).fit_transform(frame["m"])
-    assert pytest.approx(sparse.hstack([words, runs]).toarray()) == X
+    (text,) = encoder.features
+    blocks = []
+    for terms, how in ((text.words, {"ngram_range": (1, 2)}), (text.char_ngrams, CHARACTERS)):
+        assert sorted(terms) == list(TfidfVectorizer(**how).fit(frame["m"]).get_feature_names_out())
+        blocks.append(TfidfVectorizer(vocabulary=terms, sublinear_tf=True, **how).fit_transform(frame["m"]))
+    assert pytest.approx(sparse.hstack(blocks).toarray()) == X
+
+
+@given(st.lists(st.text("ab é贷\U0001f600\ud800\0", max_size=12), min_size=1, max_size=6))
+def test_ngrams_are_counted_as_if_each_were_a_string(texts):
+    vocabulary, tokens, listed = commonest_ngrams(texts, np.ones(len(texts)))
+    held = [{ngram for token in text.split() for ngram in ngrams_in(token)} for text in texts]
+    assert dict(zip(*vocabulary, strict=True)) == Counter(ngram for own in held for ngram in own)
+    for token, (start, end) in zip(tokens, pairwise(listed.indptr), strict=True):
+        assert [vocabulary.terms[code] for code in listed.indices[start:end]] == ngrams_in(token)
 
 
 def test_text_alone_just_works_in_any_script():

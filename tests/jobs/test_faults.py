@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import uuid
 from contextlib import suppress
 
 import numpy as np
@@ -80,7 +81,7 @@ def test_a_fit_that_keeps_crashing_fails_and_the_next_job_runs(start):
 
 
 def test_a_fit_that_outgrows_its_memory_starts_again_on_a_sample(start):
-    server = start(fit_memory_mb=480)
+    server = start(fit_memory_mb=600)
     letters = np.random.default_rng(0).integers(97, 123, (24_000, 60, 9), dtype=np.uint8)
     letters[:, :, -1] = ord(" ")
     table = b"said,y\n" + b"".join(b"%s,%d\n" % (row.tobytes(), k % 2) for k, row in enumerate(letters))
@@ -207,6 +208,10 @@ def small_disk(tmp_path):
     subprocess.run(["umount", "--lazy", tmp_path / "data"], check=True)
 
 
+def refuses_a_change(server):
+    return server.put(f"/models/default/aliases/a{uuid.uuid4().hex}", json={"version": 1}).status_code == 503
+
+
 def test_deleting_frees_a_full_disk(small_disk, start):
     server = start()
     server.train(noise(8000), kernel="rbf", model="big", calibrate=False)
@@ -215,7 +220,7 @@ def test_deleting_frees_a_full_disk(small_disk, start):
     server = start("--no-worker")
     with suppress(OSError):
         (small_disk / "filler").write_bytes(bytes(2**25))
-    until(lambda: server.put("/models/default/active", json={"version": 1}).status_code == 503)
+    until(lambda: refuses_a_change(server))
     assert server.delete("/models/big").status_code == 204
     assert [item["model"] for item in server.get("/models").json()["items"]] == ["default"]
     assert server.submit(IRIS).status_code == 202
@@ -228,7 +233,7 @@ def test_a_model_whose_ids_filled_the_disk_keeps_its_alert_and_can_be_deleted(sm
     rows = pd.DataFrame([FLOWER] * 150_000).assign(id=[rng.bytes(16).hex() for _ in range(150_000)])
     server.post("/predict?model=big&id_column=id", files={"file": as_csv(rows)}).raise_for_status()
     until(lambda: shutil.disk_usage(small_disk).free == 0)
-    until(lambda: server.put("/models/default/active", json={"version": 1}).status_code == 503)
+    until(lambda: refuses_a_change(server))
     assert sql(server, "SELECT count(*) FROM predictions")[0][0] > 60_000
     drift = server.get("/models/big/drift").json()
     assert (drift["status"], drift["rows"]) == ("drifted", 150_000)

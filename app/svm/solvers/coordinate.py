@@ -11,13 +11,14 @@ from app.svm.certificate import Progress, Solution, best_primal, make_feasible, 
 from app.svm.problem import Problem
 from app.svm.solvers import newton
 from app.svm.solvers.compiler import compiled, compiled_in_order
-from app.svm.solvers.row_products import SparseRows, as_rows
+from app.svm.solvers.row_products import SparseRows, as_rows, row_dot
 
 _MAX_ROUNDS = 60
 _SWEEPS_OF_WORK = 300  # a round may take as many steps as this many sweeps of every row
 # Over-relaxation factors, as in SOR. The larger one applies once a problem has proved slow.
 _FIRST_RELAXATION = 1.25
 _LATER_RELAXATION = 1.65
+_FIRST_ROWS_PER_RARE_ONE = 5
 _PENALTY = 0.02  # the augmented Lagrangian's penalty, as a share of the rows' mean squared norm
 
 
@@ -48,8 +49,9 @@ def solve(X: Matrix, problem: Problem, tolerance: float, progress: Progress, sta
         progress(done := max(done, 0.95 * share_done(best.gap, tolerance)))
         w[-1] = solution.primal.bias / solution.primal.stretch
         slack = margins - y * (scores + w[-1])
-        reach = min(0.5, 0.02 + solution.gap) if alpha.any() else np.inf
-        active = np.flatnonzero(((alpha > 0) | (slack > -reach)) & ((alpha < C) | (slack < reach)))
+        reach = min(0.5, 0.02 + solution.gap)
+        is_near = ((alpha > 0) | (slack > -reach)) & ((alpha < C) | (slack < reach))
+        active = np.flatnonzero(is_near) if alpha.any() else _first_rows(y)
         goal = solution.primal.objective * max(0.7 * tolerance, 0.01 * solution.gap**1.5)
         relaxation = _FIRST_RELAXATION if steps < 20 * len(y) else _LATER_RELAXATION
         work = _SWEEPS_OF_WORK * max(len(y), 2000)
@@ -75,6 +77,13 @@ def solve(X: Matrix, problem: Problem, tolerance: float, progress: Progress, sta
     guess = np.append(best.weights, best.primal.bias)
     finished = newton.solve(X, problem, tolerance, lambda share: progress(max(done, share)), guess)
     return min(best, finished, key=lambda solution: solution.gap)
+
+
+def _first_rows(y: Floats) -> Ints:
+    """The rarer side, and some of the other. Their solution puts most of the rest far from the margin."""
+    is_rare = y > 0 if y.sum() < 0 else y < 0
+    step = max(1, len(y) // (_FIRST_ROWS_PER_RARE_ONE * max(int(is_rare.sum()), 1)))
+    return np.union1d(np.flatnonzero(is_rare), np.flatnonzero(~is_rare)[::step])
 
 
 def _certified(
@@ -128,9 +137,7 @@ def _sweep(
             other = place + np.int64(((state >> np.uint64(32)) * np.uint64(count - place)) >> np.uint64(32))
             i = active[other]
             active[other] = active[place]
-            score = w[-1] + penalty * excess
-            for k in range(starts[i], ends[i]):
-                score += values[k] * w[columns[k]]
+            score = w[-1] + penalty * excess + row_dot(starts[i], ends[i], columns, values, w)
             slack = margins[i] - y[i] * score
             if (alpha[i] == 0 and slack < -limit) or (alpha[i] == C[i] and slack > limit):
                 continue

@@ -86,7 +86,9 @@ def _linear_preconditioner(X: Matrix, C: Floats) -> Operator:
     """The inverse of the Hessian's block for the heaviest columns, and of its diagonal for the others."""
     means, variances = moments(X, C)
     diagonal = 1 + 2 * C.sum() * variances
-    heavy = np.argsort(-diagonal, kind="stable")[: _EXACT_SPARSE_COLUMNS if is_sparse(X) else _EXACT_DENSE_COLUMNS]
+    # With fewer rows than columns, steps are few and cheap beside the inverse of a large block.
+    most = _EXACT_SPARSE_COLUMNS if is_sparse(X) or len(C) < X.shape[1] else _EXACT_DENSE_COLUMNS
+    heavy = np.argsort(-diagonal, kind="stable")[:most]
     heavy = np.sort(heavy[diagonal[heavy] > _HEAVY] if is_sparse(X) else heavy)
     roots = np.sqrt(diagonal[heavy])
     block = np.diag(1 / diagonal[heavy])

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from app.arrays import Floats, Ints, Matrix, is_sparse
-from app.svm.solvers.compiler import compiled
+from app.svm.solvers.compiler import compiled, compiled_in_order
 
 _SPARSE_BELOW = 0.3  # share of cells that are not zero
 _GRAM_BLOCK = 4096
@@ -155,15 +155,26 @@ def _dense_sum(X: Floats, weights: Floats) -> Floats:
     return total
 
 
+@compiled_in_order
+def row_dot(start: np.uint64, end: np.uint64, columns: Ints, values: Floats, w: Floats) -> float:
+    """In two sums, so that one addition need not wait for the last. Unsigned indices spare a check of their sign."""
+    one = np.uint64(1)
+    even = odd = 0.0
+    k = start
+    while k + one < end:
+        even += values[k] * w[columns[k]]
+        odd += values[k + one] * w[columns[k + one]]
+        k += one + one
+    if k < end:
+        even += values[k] * w[columns[k]]
+    return even + odd
+
+
 @compiled
 def _sparse_dot(starts: Ints, ends: Ints, columns: Ints, values: Floats, w: Floats) -> Floats:
     scores = np.empty(len(starts))
     for i in range(len(starts)):
-        score, k = w[-1], starts[i]
-        while k < ends[i]:
-            score += values[k] * w[columns[k]]
-            k += np.uint64(1)
-        scores[i] = score
+        scores[i] = w[-1] + row_dot(starts[i], ends[i], columns, values, w)
     return scores
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from app.arrays import Floats, Ints
+from app.arrays import Floats, Ints, logistic
 from app.svm.machine import Machine
 from app.svm.one_vs_one import class_pairs, pairs_by_class, vote
 from app.tasks.answerer import (
@@ -117,7 +117,7 @@ class ClassAnswerer(Answerer[Classification]):
         linked = self._linked(scores[:, None])[:, 0]
         logits = probability.two_class_logits(linked, slope, offset, even_at_zero=self.task.class_weight == "none")
         # A score of 0 means the second class, so that class must lead there too.
-        return probability.logistic(np.multiply.outer(np.where(logits == 0, 1e-12, logits), [-1, 1]))
+        return logistic(np.multiply.outer(np.where(logits == 0, 1e-12, logits), [-1, 1]))
 
     def _probabilities(self, decisions: Floats, winners: Ints) -> Floats:
         assert self.task.sigmoids is not None

@@ -18,6 +18,7 @@ from app.arrays import (
     compressed,
     dense,
     is_sparse,
+    squared,
     squared_distances,
     squared_lengths,
 )
@@ -29,6 +30,7 @@ NO_BOUND = 1e300  # a model file holds only finite numbers
 MAX_EXAMPLES = 500
 _MAX_CELLS = 100_000
 _MAX_TRIED = 1500
+_MAX_ENTRIES = 3_000_000  # of those texts, which may be long
 _MAX_TEXTS = 20_000
 _TOPIC_TERMS = 1000
 _FAR_SHARE = 0.005  # of training rows, whose distance counts as far
@@ -56,7 +58,8 @@ class Familiarity(BaseModel):
         is_text = np.repeat(
             [isinstance(feature, Text) for feature in features], [feature.width for feature in features]
         )
-        order = np.random.default_rng(0).choice(len(codes), min(len(codes), _MAX_TEXTS), replace=False)
+        most = min(_MAX_TEXTS, _MAX_ENTRIES * len(codes) // max(X.nnz, 1)) if is_text.any() else _MAX_TEXTS
+        order = np.random.default_rng(0).choice(len(codes), min(len(codes), most), replace=False)
         other_terms = np.flatnonzero(~is_text) if is_text.any() else None
         some = _in_terms(X[order[:_MAX_TRIED]], other_terms)
         width = some.nnz // some.shape[0] if is_sparse(some) else some.shape[1]
@@ -95,7 +98,7 @@ def _in_terms(X: Matrix, terms: Ints | None) -> Matrix:
 
 def _topic_fields(X: Matrix, codes: Ints, is_text: Flags) -> dict[str, Any]:
     """Each row's closeness is taken as if it were new: without its part in its topic, or the terms that only it has."""
-    X.data = X.data * is_text[X.indices]
+    X.data *= is_text[X.indices]
     count = len(codes)
     sums = compressed(Entries(codes, np.arange(count), np.ones(count)), (int(codes.max()) + 1, count)) @ X
     for values in np.split(sums.data, sums.indptr[1:-1]):
@@ -103,9 +106,10 @@ def _topic_fields(X: Matrix, codes: Ints, is_text: Flags) -> dict[str, Any]:
     sums.eliminate_zeros()
     sums.sort_indices()
     lengths = np.sqrt(squared_lengths(sums)).clip(min=1e-300)
-    some, own = X[:_MAX_TRIED], codes[:_MAX_TRIED]
+    tried = min(_MAX_TRIED, int(np.searchsorted(X.indptr, _MAX_ENTRIES // 4)))
+    some, own = X[:tried], codes[:tried]
     products = dense(some @ sums.T)
-    squares = some.multiply(some)
+    squares = squared(some)
     products[np.arange(len(own)), own] -= squares.multiply(sums[own] != 0).sum(axis=1)
     is_shared = np.bincount(X.indices, minlength=X.shape[1]) > 1
     stretches = np.sqrt(squares.sum(axis=1) / (squares @ is_shared).clip(min=1e-9))

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from app.arrays import Flags, Floats, Ints
+from app.arrays import Flags, Floats, Ints, logistic
 from app.svm.one_vs_one import pairs_by_class
 
 MIN_PROBABILITY = 1e-7  # pairwise probabilities stay this far from 0 and 1
@@ -11,10 +11,6 @@ WINNER_LEAD = 0.25  # how far past a tie `with_winner_on_top` goes, as a share o
 # The weight of squared error beside Platt's log loss, which alone lets a few far outliers flatten the sigmoid.
 _SQUARED_ERROR_WEIGHT = 50.0
 _PRIOR = 0.01  # a weak pull towards a plain sigmoid, for pairs with few or no rows
-
-
-def logistic(logits: Floats) -> Floats:
-    return np.exp(-np.logaddexp(0, -logits))
 
 
 def two_class_logits(scores: Floats, slope: float, offset: float, even_at_zero: bool) -> Floats:

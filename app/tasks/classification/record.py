@@ -80,7 +80,8 @@ class Classification(Task):
     @property
     def operating_point(self) -> dict[str, Any]:
         positive = self.positive_label if len(self.classes) == 2 else None
-        return {"positive": positive, "threshold": self.threshold, "sure_precision": self.sure_precision}
+        cut = self.cut if self.threshold else None
+        return {"positive": positive, "threshold": self.threshold, "cut": cut, "sure_precision": self.sure_precision}
 
     def has_valid_shapes(self, outputs: int, width: int) -> bool:
         if self.link is not None and not (self.link.shape[:-1] == (2,) and (np.diff(self.link) > 0).all()):

@@ -5,10 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
-from app.arrays import Floats, Ints
+from app.arrays import Floats, Ints, logistic
 from app.svm.machine import Machine
 from app.tasks.answerer import Answerer, Answers, Attribution, Extras, RowBlock, check_calibrated, probability_fields
-from app.tasks.classification.probability import logistic
 from app.tasks.multilabel.record import Multilabel
 
 _MAX_EXPLAINED = 5  # labels of a row

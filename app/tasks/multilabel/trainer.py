@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from app.arrays import Flags, Floats, Matrix
+from app.arrays import Flags, Floats, Matrix, logistic
 from app.codes.errors import Errors
 from app.columns.encoder import Encoder
 from app.options import TrainOptions
 from app.svm.machine import Machine
 from app.svm.problem import Problem, Problems
 from app.tasks.answerer import RowBlock
-from app.tasks.classification.probability import fit_sigmoids, logistic
+from app.tasks.classification.probability import fit_sigmoids
 from app.tasks.metrics import Ranking
 from app.tasks.multilabel.answerer import MultilabelAnswerer
 from app.tasks.multilabel.record import Multilabel
