@@ -91,7 +91,7 @@ export function xyChart(xTitle, yTitle, datasets, { x, y, label = `${yTitle} aga
   const canvas = el("canvas", { role: "img", ariaLabel: label });
   const plot = el("div.plot", {}, canvas);
   const axis = (text, more) => ({
-    title: { display: true, text: shortened(text, 44), color: faint },
+    title: { display: true, text: shortened(text, 60), color: faint },
     ticks: { color: faint, includeBounds: false },
     grid: { color: line },
     border: { display: false },

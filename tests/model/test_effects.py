@@ -44,6 +44,7 @@ def test_every_task_and_kind():
     several = effects_of(fit(issues(), task="multilabel", target="labels"), "b")
     assert (several["label"], several["effects"] == sorted(several["effects"])) == ("docs", True)
     assert effects_of(fit(mixed_table(), calibrate=False), "size")["measure"] == "share"
+    assert effects_of(fit(mixed_table(), sure_precision=0.8), "size") == effects_of(fit(mixed_table()), "size")
     odd = effects_of(fit(RARE[["a", "b"]], task="anomaly"), "a")
     assert abs(odd["values"][np.argmax(odd["effects"])]) < 0.6
     assert np.ptp(effects_of(fit(LIBSVM), "x1")["effects"]) > 0.8

@@ -41,7 +41,7 @@ def axe(tmp_path_factory):
 
 @pytest.fixture
 def visit(request, axe):
-    """Opens a page. A script error, a policy violation or a request to another host fails the test."""
+    """Opens a page. A script error, a policy violation, a 500 or a request to another host fails the test."""
     browser = request.getfixturevalue(getattr(request, "param", "chromium"))
     faults = []
     pages = []
@@ -54,6 +54,7 @@ def visit(request, axe):
         page.on("pageerror", lambda error: faults.append(error))
         page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
         page.on("request", lambda sent: sent.url.startswith((server.url, "blob:", "data:")) or faults.append(sent.url))
+        page.on("response", lambda reply: reply.status == 500 and faults.append(reply.url))
         page.goto(server.url + path)
         return page
 

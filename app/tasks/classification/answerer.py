@@ -77,7 +77,7 @@ class ClassAnswerer(Answerer[Classification]):
 
     def _confidences(self, block: RowBlock, sureness: Sureness) -> Floats:
         confidences = odds.winners_and_confidences(self.task, odds.evidence_of(self.task, block.decisions))[1]
-        if sureness.familiarity is None or block.X is None:
+        if sureness.familiarity is None or block.X is None or not len(block.values):
             return confidences
         return np.where(sureness.familiarity.is_familiar(block), confidences, UNFAMILIAR)
 
