@@ -11,6 +11,7 @@ Flags = NDArray[np.bool_]
 Hashes = NDArray[np.uint64]
 Matrix: TypeAlias = Any  # Floats, or scipy.sparse.csr_array
 
+NO_BOUND = 1e300  # in place of infinity, as a model file holds only finite numbers
 _BLOCK_CELLS = 2**16
 
 
@@ -93,6 +94,11 @@ def moments(X: Matrix, weights: Floats | None = None) -> tuple[Floats, Floats]:
 
 def logistic(logits: Floats) -> Floats:
     return np.asarray(1 / (1 + np.exp(np.minimum(-logits, 700))))  # past that, exp would overflow
+
+
+def occurrences(hashes: Hashes, sorted_hashes: Hashes) -> Ints:
+    """How many times each of `hashes` occurs in `sorted_hashes`."""
+    return np.searchsorted(sorted_hashes, hashes, "right") - np.searchsorted(sorted_hashes, hashes, "left")
 
 
 def rows_with_nan(values: Floats) -> Flags:

@@ -6,6 +6,7 @@ import re
 import struct
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
@@ -98,6 +99,19 @@ class ListBatch(Batch):
     def cells(self, place: int, rows: Ints | None = None) -> Cells:
         column = self.values[place :: self.width]
         return distinct(column if rows is None else [column[row] for row in rows.tolist()])
+
+
+class JsonBatch(ListBatch):
+    def numbers(self, places: Sequence[int]) -> Floats:
+        """Of JSON's other values only true and false would pack as numbers, so only a 0 or a 1 needs a look."""
+        values = self.values
+        with suppress(struct.error):
+            packed = np.frombuffer(struct.pack(f"{len(values)}d", *values))
+            doubtful = np.flatnonzero((packed == 0) | (packed == 1))
+            some = values if 4 * len(doubtful) > len(values) else map(values.__getitem__, doubtful.tolist())
+            if NUMBER_TYPES.issuperset(map(type, some)):
+                return packed.reshape(-1, self.width).take(places, axis=1)
+        return super().numbers(places)
 
 
 class NumberBatch(Batch):

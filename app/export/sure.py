@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from app.arrays import dense
+from app.arrays import NO_BOUND, dense
 from app.columns.category import Category
 from app.columns.encoder import Encoder
 from app.columns.number import Number
 from app.export.graph import Graph
 from app.export.machines import squared_distances, warped
 from app.svm.one_vs_one import pairs_by_class
-from app.tasks.classification.familiarity import NO_BOUND, Familiarity
+from app.tasks.classification.familiarity import Familiarity
 from app.tasks.classification.odds import RIVALS_WEIGHT
 from app.tasks.classification.record import Classification
 

@@ -4,7 +4,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from app.arrays import Floats, Hashes, Ints, Matrix, dense, is_sparse, squared_distances, squared_lengths, stacked
+from app.arrays import (
+    Floats,
+    Hashes,
+    Ints,
+    Matrix,
+    dense,
+    is_sparse,
+    occurrences,
+    squared_distances,
+    squared_lengths,
+    stacked,
+)
 from app.codes.errors import Errors
 from app.codes.warnings import Warnings
 from app.columns.encoder import Rows, fingerprints
@@ -80,7 +91,7 @@ def _candidates(model: Model, rows: Rows, numbers: Ints, examples: Matrix) -> _P
         worth = model.answerer.uncertainties(block)
         worth = squared_distances(block.X, examples).min(axis=1) if worth is None else worth
     hashes = fingerprints(rows)
-    is_trained = np.searchsorted(model.trained_on, hashes) < np.searchsorted(model.trained_on, hashes, "right")
+    is_trained = occurrences(hashes, model.trained_on) > 0
     is_empty = np.isnan(rows.values).all(axis=1)
     kept = np.flatnonzero(np.isfinite(worth))
     return _Pool(numbers[kept], np.where(is_trained | is_empty, -np.inf, worth)[kept], hashes[kept], block.X[kept])

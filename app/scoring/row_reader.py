@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from operator import itemgetter
 from typing import Any
 
-from app.cells.batch import Batch, ListBatch, Locator, Style
+from app.cells.batch import Batch, JsonBatch, Locator, Style
 from app.codes.errors import Errors
 from app.columns.encoder import Failures, Rows
 from app.columns.input_warnings import InputWarnings
@@ -27,7 +27,7 @@ class RowReader:
 
     def read(self, rows: list[Any], location: Locator, style: Style, input_warnings: InputWarnings) -> Rows:
         """Each row is an object of named values, or a list in order. A wrong shape raises; a bad cell does not."""
-        batch = ListBatch(self.cells_of(rows, location), self._width, location)
+        batch = JsonBatch(self.cells_of(rows, location), self._width, location)
         batch.style = style
         return self.read_batch(batch, input_warnings)
 

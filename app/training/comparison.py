@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from app.arrays import Flags, Ints, is_sparse
+from app.arrays import Flags, Ints, is_sparse, occurrences
 from app.cells.batch import Batch
 from app.cells.names import match_names
 from app.codes.warnings import Warnings
@@ -24,7 +24,6 @@ from app.tasks.jackknife import JackknifeScore, jackknife
 from app.tasks.metrics import Results, joined, signed_metric, subset
 from app.tasks.registry import reporter_of
 from app.training.copies import duplicate_probabilities, has_near_copies
-from app.training.leaks import occurrences
 
 _COMMON = 5  # training rows with the same values
 _MIN_COMPARABLE_SHARE = 0.1

@@ -2,12 +2,11 @@
 
 import numpy as np
 
-from app.arrays import Hashes, Ints
+from app.arrays import Hashes, Ints, occurrences
 from app.cells.name_hints import suggests_identifier
 from app.codes.warnings import Warnings
 from app.columns.column import Column
 from app.columns.encoder import Rows, fingerprints
-from app.columns.text import Text
 from app.dataset.dataset import Dataset
 from app.errors import counted
 from app.schemas import Notice
@@ -17,11 +16,6 @@ from app.training.copies import duplicate_probabilities
 _MIN_GROUPS = 20
 _MAX_COLUMNS_CHECKED = 200
 _MAX_CELLS_COMPARED = 200_000
-
-
-def occurrences(hashes: Hashes, sorted_hashes: Hashes) -> Ints:
-    """How many times each of `hashes` occurs in `sorted_hashes`."""
-    return np.searchsorted(sorted_hashes, hashes, "right") - np.searchsorted(sorted_hashes, hashes, "left")
 
 
 def repeat_notices(held_out: Rows, trained_on: Hashes) -> list[Notice]:
@@ -60,7 +54,8 @@ def group_leak_notices(data: Dataset, train: Ints, test: Ints) -> list[Notice]:
 def _could_be_group(column: Column, data: Dataset) -> bool:
     if column.is_numbers:
         return column.is_integer and column.sample_distinct >= _MIN_GROUPS and not column.unit
-    return column.distinct >= _MIN_GROUPS and data.features.get(column) is not Text
+    kind = data.features.get(column)  # texts and lists of tags share their words with others, unlike ids
+    return column.distinct >= _MIN_GROUPS and not (kind and kind.has_vocabulary)
 
 
 def _leaked_share(column: Column, data: Dataset, train: Ints, test: Ints) -> float:

@@ -6,6 +6,7 @@ import { warnings } from "./notices.js";
 import { digitsFor, percent } from "./words.js";
 
 const MOST_CLASSES_SHOWN = 4;
+const LEAST_COVERAGE = 0.85;
 
 export function answerOf(model, report, row, reply) {
   const { value, interval, explanation } = reply;
@@ -17,11 +18,16 @@ export function answerOf(model, report, row, reply) {
     {},
     el("h3", {}, "Prediction"),
     value == null ? chosenLabels(model, reply) : el("p.headline", {}, written(value)),
-    interval && quiet(`Nine times in ten, the truth lies between ${interval.map(written).join(" and ")}.`),
+    interval && quiet(`${howOften(report)}, the truth lies between ${interval.map(written).join(" and ")}.`),
     Object.entries(explanation.words ?? {}).map(([name, words]) => marked(String(row[name] ?? ""), words)),
   );
   return [warnings(reply.warnings), el("div.pair", {}, result, reasons(model, reply, written))];
 }
+
+const howOften = (report) =>
+  report?.coverage < LEAST_COVERAGE
+    ? `Going by the held-out rows, ${percent(report.coverage)} of the time`
+    : "Nine times in ten";
 
 function chosenLabels(model, { label, labels = [label], sure, score, percentile, probabilities = {}, explanation }) {
   const ranked = Object.entries(probabilities).sort((a, b) => b[1] - a[1]);
@@ -40,7 +46,7 @@ function chosenLabels(model, { label, labels = [label], sure, score, percentile,
       quiet(`The vote was split: ${label} won most of its contests, but lost the one with ${explanation.against}.`),
     whyNotTheLikeliest(model, label, isOutranked && others[0][0]),
     shown.map(([name, share]) => {
-      const from = model.thresholds ? `, given from ${percent(model.thresholds[name])}` : "";
+      const from = model.thresholds ? ` (it needs ${percent(model.thresholds[name])})` : "";
       return meter(`${name}${from}`, share, labels.includes(name) ? "value" : "baseline");
     }),
   ];
@@ -69,7 +75,7 @@ function reasons({ task, classes, cut }, { label, score, value, explanation }, w
     el("h3", {}, "Why"),
     signedBars(Object.entries(explanation.contributions), ...sides),
     quiet(
-      `The average training row gets ${written(explanation.base)}, and each column moves that. It ends at ${end}.${line}`,
+      `A row with every column at its average gets ${written(explanation.base)}, and each column moves that. It ends at ${end}.${line}`,
     ),
   );
 }

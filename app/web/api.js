@@ -28,7 +28,8 @@ export async function call(method, path, { query = {}, json, form, raw, quietly,
       throw Object.assign(error, { status: reply.status });
     }
     key = await (asking ??= askForKey(code, detail, key));
-    if (!key) throw Object.assign(new Error("This needs an API key. Try again to enter one."), { status: 401 });
+    const reason = code === "unauthorized" ? "This needs an API key. Try again to enter one." : detail;
+    if (!key) throw Object.assign(new Error(reason), { status: reply.status });
   }
 }
 

@@ -80,6 +80,13 @@ export function table(label, headings, rows) {
   return el("div.scroll", { tabIndex: 0, role: "region", ariaLabel: label }, content);
 }
 
+// On a phone its cells stand one below another, so that the buttons in its last column stay in view.
+export function stackedTable(...parts) {
+  const view = table(...parts);
+  view.classList.add("stacked");
+  return view;
+}
+
 // `onFiles` gets a list: a table may come in several parts.
 export function filePicker(text, onFiles, kind = "plain") {
   const input = el("input", { type: "file", multiple: true, hidden: true });

@@ -1,17 +1,30 @@
 // What undermines a version's score, and training again without it.
 
+import { call, describe } from "./api.js";
 import { actions, button, el, filePicker } from "./dom.js";
 import { sentFiles, train } from "./jobs.js";
 import { isDoubt, reporting, warnings } from "./notices.js";
 import { inQuotes, listed } from "./words.js";
 
 const LEAST_GAIN = 0.03; // of the loss of guessing
-const NEAR_GUESSING = { message: "This is hardly better than guessing: the gain may be chance, or too small to use." };
+const NEAR_GUESSING = {
+  code: "below_baseline",
+  message: "This is hardly better than guessing: the gain may be chance, or too small to use.",
+};
+// Their advice is of no use to a model that has learned nothing.
+const ON_CLASSES = new Set(["class_never_predicted", "rare_class_missed"]);
 
-export function doubtsOf(model, report) {
+export const isUseless = (doubts) => doubts.some(({ code }) => code === "below_baseline");
+
+// A version's description, its report on held-out rows if there were any, and its doubts.
+export async function judged(name, version) {
+  const model = await describe(name, version);
+  const query = { model: name, version: model.version };
+  const report = model.rows.test > 0 ? await call("GET", "accuracy", { query }) : null;
   const doubts = model.warnings.filter(isDoubt);
-  const isKnownUseless = doubts.some(({ code }) => code === "below_baseline");
-  return report && !isKnownUseless && isNearGuessing(report) ? [NEAR_GUESSING, ...doubts] : doubts;
+  if (!report || !isNearGuessing(report)) return { model, report, doubts };
+  const others = doubts.filter(({ code }) => !ON_CLASSES.has(code));
+  return { model, report, doubts: isUseless(others) ? others : [NEAR_GUESSING, ...others] };
 }
 
 // The service warns of a score that is no better than guessing. Half of all useless models are a little better.
@@ -34,7 +47,9 @@ export function doubtList(model, doubts) {
       const ignore = [model.given.ignore, listed(columns)].filter(Boolean).join(",");
       return retrainButton(model, `Train without ${inQuotes(columns)}`, { ignore });
     }
-    if (code === "possible_group_leak") return retrainButton(model, `Keep each ${inQuotes(columns)} together`, options);
+    // That drops the column, which is right only if new values of it will come. So the user decides what to serve.
+    if (code === "possible_group_leak")
+      return retrainButton(model, `See the score for a new ${inQuotes(columns)}`, { ...options, activate: "never" });
     if (code === "several_labels") return retrainButton(model, "Give several labels", { task: "multilabel" });
     if (code === "numeric_classes") return retrainButton(model, "Predict a quantity", { task: "regression" });
     return null;

@@ -14,7 +14,7 @@ import {
   nameInput,
   quiet,
   select,
-  table,
+  stackedTable,
 } from "./dom.js";
 import { reporting, warnings } from "./notices.js";
 import { moment } from "./words.js";
@@ -45,7 +45,7 @@ export async function keysView() {
     const headings = ["Name", "Role", "Models", "Made", "Actions"];
     fill(
       list,
-      rows.length ? table("Keys", headings, rows) : quiet("There are only the keys in the service's settings."),
+      rows.length ? stackedTable("Keys", headings, rows) : quiet("There are only the keys in the service's settings."),
     );
   }
 

@@ -1,8 +1,8 @@
 // One version of a model: how good it is, what it learned, and what it predicts.
 
-import { call, describe, everyItem, modelLink, modelPath, pause } from "./api.js";
+import { call, everyItem, modelLink, modelPath, pause } from "./api.js";
 import { actions, button, card, download, el, filePicker, fill, more, quiet, valuesIn } from "./dom.js";
-import { doubtList, doubtsOf, retrainButton } from "./doubts.js";
+import { doubtList, isUseless, judged, retrainButton } from "./doubts.js";
 import { historyTable } from "./history.js";
 import { train } from "./jobs.js";
 import { learnedCard } from "./learned.js";
@@ -22,14 +22,10 @@ const WATCH_MILLISECONDS = 5000;
 export async function modelView(name, version, reload) {
   const path = modelPath(name);
   // A model may have no active version.
-  const model = await describe(name, version).catch(async (error) => {
+  const { model, report, doubts } = await judged(name, version).catch(async (error) => {
     if (error.code !== "no_active_version") throw error;
-    return describe(name, (await everyItem(`${path}/versions`)).at(-1).version);
+    return judged(name, (await everyItem(`${path}/versions`)).at(-1).version);
   });
-  const query = { model: name, version: model.version };
-  // Without its report, the page could not say whether to trust the model.
-  const report = model.rows.test > 0 ? await call("GET", "accuracy", { query }) : null;
-  const doubts = doubtsOf(model, report);
   // After a promotion or a deletion, the page follows what is being served.
   const showActive = () => (location.hash === modelLink(name) ? reload() : (location.hash = modelLink(name)));
   const top = heading(model, doubts.length > 0, showActive);
@@ -49,7 +45,7 @@ export async function modelView(name, version, reload) {
     learnedCard(model),
     card("Try it", form),
     card("Score a file", fileScorer(model, overrides, traffic.showDrift)),
-    reviewCard(model, overrides),
+    !isUseless(doubts) && reviewCard(model, overrides),
     traffic.view,
     shadowCard(name),
     card(
@@ -61,7 +57,7 @@ export async function modelView(name, version, reload) {
         loading(() => historyTable(name)),
       ),
     ),
-    certificateCard(model),
+    certificateCard(model, doubts.length > 0),
   );
 }
 
@@ -112,7 +108,7 @@ function choicesOf(model) {
   ];
 }
 
-function certificateCard({ model, version, solver, parts = [] }) {
+function certificateCard({ model, version, solver, parts = [] }, isDoubted) {
   const message = el("div");
   const save = (route, format, ending = format) =>
     reporting(message, async () => {
@@ -126,6 +122,7 @@ function certificateCard({ model, version, solver, parts = [] }) {
   return card(
     solver.converged ? "Certified optimal" : "Not certified",
     quiet(`${verdict} It rests on ${counted(solver.support_vectors, "support vector")}.`),
+    isDoubted && quiet("That is about the training rows alone. It does not lift the doubt beside the score."),
     parts.length > 1 && quiet(`That holds for each of the ${parts.length} machines that it adds together.`),
     actions(
       button("Download its card", save("card", null, "html")),
@@ -144,6 +141,8 @@ function retrainer({ model, version, metric_value }, overrides) {
     if_safe: "It is served only if it is clearly better, and its table looks sound.",
     always: "With no score to compare, it is served at once.",
   }[activate];
-  const hint = quiet(`Train again with this version's choices, on the old rows and the new together. ${outcome}`);
+  const hint = quiet(
+    `Train again with this version's choices. No rows are kept, so choose the old table together with the new one. ${outcome}`,
+  );
   return [hint, actions(filePicker("Retrain on a file", reporting(status, retrain, overrides))), status];
 }

@@ -34,6 +34,8 @@ export const worded = (text) => text.split(/`(\w+)`/).map((part, k) => (k % 2 ? 
 // Each of these takes the `form` whose controls the notice may be about.
 export const problem = (error, form) => el("p.problem", { role: "alert" }, sentence(error, form));
 
+export const hint = (notice, form) => quiet(sentence(notice, form));
+
 export function warnings(notices, form, remedyFor = () => null) {
   const items = notices.map((notice) => el("li", {}, sentence(notice, form), remedyFor(notice)));
   return items.length > 0 && el("ul.warnings", {}, items);

@@ -10,7 +10,16 @@ export function guessed(title, name, texts) {
 }
 
 export function readingOverrides() {
-  const separators = { comma: "Comma", semicolon: "Semicolon", tab: "Tab", pipe: "Pipe", space: "Spaces" };
+  const separators = {
+    comma: "Comma",
+    semicolon: "Semicolon",
+    tab: "Tab",
+    pipe: "Pipe",
+    space: "Spaces",
+    ":": "Colon",
+    "~": "Tilde",
+    "^": "Caret",
+  };
   const controls = [
     guessed("First row", "header", { true: "Names the columns", false: "Is data" }),
     guessed("Separator", "delimiter", separators),

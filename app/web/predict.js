@@ -82,8 +82,10 @@ function controlFor(type, column, value) {
   }
   // A row may have no tags.
   const properties = { value: tidy(value), required: required && type !== "tags", title: column.description ?? "" };
+  // The service keeps no text, and a jumble of words would be a poor first example.
+  if (type === "text") return el("textarea", { placeholder: "Type or paste a text" });
   if (type === "number") return el("input", { type: "number", step: "any", ...properties });
-  return el(type === "text" ? "textarea" : "input", { ...properties, isList: type === "tags" });
+  return el("input", { ...properties, isList: type === "tags" });
 }
 
 function valueOf(input) {

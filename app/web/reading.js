@@ -94,7 +94,19 @@ export function fileReading(files) {
     for (const name of names) choices.uses.set(name, { isUsed: false, isFlawed: false });
   }
 
-  return { facts, labelRow, job, columns, overrides, read, splitBy, leaveOut, chosen: () => chosen(choices.split) };
+  const dateColumn = () => shown.columns.find(({ role, type }) => role === "feature" && type === "date")?.name;
+  return {
+    dateColumn,
+    facts,
+    labelRow,
+    job,
+    columns,
+    overrides,
+    read,
+    splitBy,
+    leaveOut,
+    chosen: () => chosen(choices.split),
+  };
 }
 
 function describeFile({ rows, complete, columns, options: { format, delimiter, header, encoding, decimal } }) {

@@ -2,17 +2,24 @@
 
 import { call, describe, everyItem, modelPath } from "./api.js";
 import { card, el, quiet, table } from "./dom.js";
+import { judged } from "./doubts.js";
 import { loading, warnings, worded } from "./notices.js";
 import { METRICS, counted, inQuotes, measured } from "./words.js";
 
 const MOST_NAMED = 8;
 const unless = (code) => (error) => (error.code === code ? null : Promise.reject(error));
 
-// How its job compared it with the active version, for as long as the winner is still being served.
-export async function verdictOn({ model, version, source }) {
-  // Old jobs are swept away, and an imported version's ran elsewhere.
+// Old jobs are swept away, and an imported version's ran elsewhere.
+async function jobOf({ model, version, source }) {
   const job = source.job && (await call("GET", `jobs/${source.job}`, { quietly: true }).catch(() => null));
-  if (job?.model !== model || job.version !== version) return null;
+  return job?.model === model && job.version === version ? job : null;
+}
+
+// How its job compared it with the active version, for as long as the winner is still being served.
+export async function verdictOn(description) {
+  const { model, version } = description;
+  const job = await jobOf(description);
+  if (!job) return null;
   const { comparison } = job;
   const winner = job.activated ? version : comparison?.active_version;
   const items = await everyItem(`${modelPath(model)}/versions`);
@@ -25,22 +32,28 @@ export async function verdictOn({ model, version, source }) {
 
 function inWords({ metric, new_value: ours, active_value: theirs, active_version: other, ...comparison }) {
   if (ours === null) return worded(comparison.detail);
+  if (!comparison.promoted && comparison.reasons.length)
+    return `The table may be broken, so version ${other} stays active. If it is sound, promote this one below.`;
   const figures = `${measured(metric, ours)} for this version, and ${measured(metric, theirs)} for version ${other}`;
   const chance = comparison.beyond_chance ? "The difference is beyond chance." : "The difference may be chance.";
-  const cause = comparison.reasons.length ? ", because the table may be broken" : "";
-  const outcome = comparison.promoted ? "" : ` Version ${other} stays active${cause}. You can promote this one below.`;
+  const outcome = comparison.promoted ? "" : ` Version ${other} stays active. You can promote this one below.`;
   return `${METRICS[metric]} on ${counted(comparison.rows, "row")} new to both: ${figures}. ${chance}${outcome}`;
 }
 
-// Asks the user first, if callers of the active version may fail with this one.
+// Asks the user first, if there is a reason to doubt this version, or callers of the active one may fail with it.
 export async function mayReplaceActive(name, version) {
-  const [ours, active] = await Promise.all([
-    describe(name, version),
+  const [{ model, doubts }, active] = await Promise.all([
+    judged(name, version),
     describe(name).catch(unless("no_active_version")),
   ]);
-  const changes = active ? differences(ours, active) : [];
-  const question = `Version ${version} ${changes.join(", and ")}. Callers of version ${active?.version} may fail.`;
-  return !changes.length || confirm(`${question} Serve it all the same?`);
+  if (model.active) return true;
+  const changes = active ? differences(model, active) : [];
+  const reasons = [
+    ...((await jobOf(model))?.comparison?.reasons ?? []),
+    ...doubts.map(({ message }) => message),
+    changes.length > 0 && `It ${changes.join(", and ")}. Callers of version ${active.version} may fail.`,
+  ].filter(Boolean);
+  return !reasons.length || confirm([...reasons, `Serve version ${version} all the same?`].join("\n\n"));
 }
 
 function differences(ours, active) {

@@ -17,6 +17,8 @@ export function scoreCards(model, report, doubts) {
   }[report.task].map((make) => make(report));
   if (doubts) score.querySelector(".headline").after(doubts);
   if (report.scored_fit) score.append(quiet(report.scored_fit.detail));
+  if (model.split.kind === "random" && model.features.some(({ type }) => type === "date"))
+    score.append(quiet("The held-out rows lie among the training dates. For later dates, expect a worse score."));
   return [
     el("div.pair", {}, score, details),
     report.segments && segmentsCard(report),
@@ -77,11 +79,12 @@ function goalCard({ positive, per_class, accuracy, total }) {
   );
 }
 
-function labelsCard({ micro_f1, macro_f1, exact_match, total }) {
+function labelsCard({ micro_f1, macro_f1, exact_match, total, metric, metric_baseline: baseline }) {
   return card(
     METRICS.micro_f1,
     el("p.headline", {}, percent(micro_f1)),
-    quiet(`On ${counted(total, "row")} kept out of training.`),
+    quiet(`On ${counted(total, "row")} kept out of training. It is 100% if no label is missed or wrongly given.`),
+    metric === "micro_f1" && meter("Guessing", baseline, "baseline"),
     meter(METRICS.macro_f1, macro_f1, "value"),
     meter("Rows with all labels right", exact_match, "value"),
   );
@@ -130,7 +133,7 @@ function flaggedCard({ flagged, total, roc_auc: ranking, positive }) {
     el("p.headline", {}, percent(flagged / total)),
     quiet(
       `${flagged.toLocaleString("en")} of ${counted(total, "row")} kept out of training. ` +
-        "Score a file below to see its oddest rows.",
+        "Among few rows, that share strays far from the one that was asked for. Score a file below to see its oddest rows.",
     ),
     ranking != null && meter(`How often “${positive}” looks odder than another row`, ranking, "value"),
   );

@@ -4,7 +4,7 @@ import { BEST, QUICK, trainingChoices } from "./aims.js";
 import { call, describe } from "./api.js";
 import { actions, button, card, el, filePicker, fill, quiet, reveal } from "./dom.js";
 import { jobList, train } from "./jobs.js";
-import { clearPlaced, isDoubt, notes, reporting, showBeside, warnings } from "./notices.js";
+import { clearPlaced, hint, isDoubt, notes, reporting, showBeside, warnings } from "./notices.js";
 import { fileReading } from "./reading.js";
 import { inQuotes, modelNameFor, namesOf } from "./words.js";
 
@@ -52,13 +52,13 @@ export function trainView() {
 function trainingForm(files, boundary) {
   const reading = fileReading(files);
   const choices = trainingChoices(modelNameFor(files[0].name), boundary, reading.job);
-  const [doubts, taken, status, routine] = Array.from({ length: 4 }, () => el("div.stack"));
+  const [doubts, order, taken, status, routine] = Array.from({ length: 5 }, () => el("div.stack"));
   const start = el("button.primary", {}, "Train");
   const state = el("span.quiet", { ariaLive: "polite" });
   const form = el(
     "form.stack",
     { onchange, onsubmit },
-    [reading.facts, reading.labelRow, doubts, taken, actions(start, state), status],
+    [reading.facts, reading.labelRow, doubts, order, taken, actions(start, state), status],
     [reading.columns, choices.view, reading.overrides, routine],
   );
   // A browser cannot point at an invalid field in a closed section.
@@ -78,7 +78,15 @@ function trainingForm(files, boundary) {
     const changesReading =
       !choices.view.contains(target) || reading.job.contains(target) || target === choices.boundary;
     if (changesReading) refresh();
-    else if (target.name in choices.split()) reading.splitBy(choices.split());
+    else if (target.name in choices.split()) applySplit();
+  }
+
+  function applySplit() {
+    const split = choices.split();
+    reading.splitBy(split);
+    const time = reading.dateColumn();
+    const message = `If you will predict dates after those in “${time}”, say so, or the score will flatter.`;
+    fill(order, time !== undefined && !split.time && hint({ message, options: { time } }, form));
   }
 
   async function refresh() {
@@ -89,7 +97,7 @@ function trainingForm(files, boundary) {
       if (!preview) return;
       choices.offer(preview);
       if (choices.chosen().auto !== auto) return refresh(); // its task has ruled out the boundary that was chosen
-      reading.splitBy(choices.split());
+      applySplit();
       show(preview);
     } catch (error) {
       clearPlaced(form);

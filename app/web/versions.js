@@ -1,10 +1,13 @@
 // A model's versions side by side: promote, roll back, shadow and delete.
 
 import { call, everyItem, modelLink, modelPath } from "./api.js";
-import { actions, button, el, fill, named, table } from "./dom.js";
+import { actions, button, el, fill, named, stackedTable } from "./dom.js";
+import { judged } from "./doubts.js";
 import { reporting, warnings } from "./notices.js";
 import { mayReplaceActive } from "./rollout.js";
 import { KERNELS, METRICS, counted, measured, moment, percent } from "./words.js";
+
+const MOST_JUDGED = 5;
 
 // `afterChange` redraws the page of one model, in place of this table alone.
 export async function versions(name, afterChange) {
@@ -50,11 +53,13 @@ export async function versions(name, afterChange) {
   async function draw() {
     const items = (await everyItem(`${path}/versions`)).reverse();
     const activeVersion = items.find((item) => item.active)?.version ?? 0;
-    const rows = items.map((item) => [...cellsOf(item), buttonsFor(item, activeVersion)]);
+    // To judge a version loads it, so the list of all models does that only for those that are served.
+    const isJudged = (item, place) => item.active || (afterChange && place < MOST_JUDGED);
+    const rows = items.map((item, k) => [...cellsOf(item, isJudged(item, k)), buttonsFor(item, activeVersion)]);
     const headings = ["Version", "Score", "Model", "From", "Actions"];
     fill(
       place,
-      table(`Versions of ${name}`, headings, rows),
+      stackedTable(`Versions of ${name}`, headings, rows),
       actions(act("Delete the model", () => remove())),
       message,
     );
@@ -64,15 +69,22 @@ export async function versions(name, afterChange) {
   return place;
 }
 
-function cellsOf({ model, version, active, aliases, metric, metric_value: score, source, ...item }) {
+function cellsOf({ model, version, active, aliases, metric, metric_value: score, source, ...item }, isJudged) {
   const link = el("a", { href: modelLink(model, version) }, `Version ${version}`);
   const badges = [active && el("span.badge", {}, "active"), aliases.map((alias) => el("span.badge.off", {}, alias))];
   const job = item.task === "anomaly" ? "Finds odd rows" : `Predicts “${item.target}”`;
   const threshold = item.threshold ? `, threshold ${percent(item.threshold)}` : "";
+  const accuracy = item.accuracy !== null && metric !== "accuracy" && `Accuracy ${percent(item.accuracy)}`;
+  const mark = el("span.badge.doubted", { hidden: true }, "in doubt");
+  if (isJudged)
+    judged(model, version).then(
+      ({ doubts }) => (mark.hidden = !doubts.length),
+      () => null, // its own page says why it cannot be loaded
+    );
   const twoLines = (first, second) => named([first, el("div.quiet", {}, second)]);
   return [
     actions(link, badges),
-    score === null ? "not scored" : `${METRICS[metric]} ${measured(metric, score)}`,
+    twoLines([score === null ? "not scored" : `${METRICS[metric]} ${measured(metric, score)}`, " ", mark], accuracy),
     twoLines(job, `${KERNELS[item.kernel]}${threshold}`),
     twoLines(
       [counted(item.train_rows, "row"), source.file].filter(Boolean).join(" of "),

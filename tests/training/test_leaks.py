@@ -23,3 +23,12 @@ def test_an_entity_on_both_sides_is_noticed(spell, options):
     assert honest.held_out.accuracy <= 0.65
     assert np.diff(honest.held_out.interval) > 0.2  # 30 customers, not 360 rows
     assert (honest.facts.split.kind, "who" in honest.encoder.names) == ("group", False)
+
+
+def test_lists_of_tags_that_decide_the_label_are_no_group():
+    rng = np.random.default_rng(0)
+    lists = [
+        ";".join(sorted(rng.choice(["sale", "new", "red", "big", "eco", "toy", "gift"], 3, False))) for _ in range(600)
+    ]
+    frame = pd.DataFrame({"tags": lists, "size": rng.random(600), "buy": ["sale" in own for own in lists]})
+    assert "possible_group_leak" not in [own.code for own in fit(frame, target="buy", tags="tags").facts.warnings]

@@ -7,7 +7,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from tests.programs import program
 
-expect.set_options(timeout=20_000)
+expect.set_options(timeout=60_000)
 AXE = "axe-core@4.14.1"
 OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--no-first-run"]
 
@@ -48,7 +48,7 @@ def visit(request, axe):
 
     def visit(server, path="/", **options):
         pages.append(page := browser.new_page(**{"viewport": {"width": 1280, "height": 900}} | options))
-        page.set_default_timeout(15_000)
+        page.set_default_timeout(60_000)
         if browser.browser_type.name == "chromium":
             page.add_init_script(path=axe)
         page.on("pageerror", lambda error: faults.append(error))

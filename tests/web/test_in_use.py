@@ -132,6 +132,10 @@ def test_a_broken_table_is_held_back_and_its_version_can_shadow(visit, server, n
         "'weight'"
     )
     inspect(page, "held-back")
+    with page.expect_event("dialog") as asked:
+        page.once("dialog", lambda dialog: dialog.dismiss())
+        press(page, "Promote")
+    assert "'weight'" in asked.value.message
     press(page, "Shadow")
     expect(page.get_by_text("has answered no live row")).to_be_visible()
     rows = frame[:200].assign(id=range(200))

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from playwright.sync_api import expect
 
-from tests.service import IRIS, IRIS3, SWAPPED_IRIS, as_csv, mixed_table
+from tests.service import IRIS, IRIS3, SWAPPED_IRIS, as_csv, codes, mixed_table
 from tests.web.steps import choose, inspect, press, train_quickly
 
 BESIDE_THE_SCORE = ".headline + .warnings"
@@ -70,6 +70,18 @@ def test_a_lucky_score_on_noise_is_in_doubt(visit, server, name, labels):
     assert job["warnings"] == []
     page = visit(server, f"/#/models/{name}")
     expect(page.locator(BESIDE_THE_SCORE)).to_contain_text("hardly better than guessing")
+    expect(page.locator("tr", has_text="active").get_by_text("in doubt")).to_be_visible()
+
+
+def test_rows_that_repeat_by_chance_raise_no_doubt(visit, server, name):
+    frame = mixed_table(600)[["colour", "shop"]].dropna()
+    is_noisy = np.random.default_rng(0).random(len(frame)) < 0.1
+    job = server.train(as_csv(frame.assign(label=(frame["colour"] == "red") ^ is_noisy)), model=name)
+    assert "duplicate_rows" in codes(job)
+    expect(visit(server, f"/#/models/{name}").get_by_text("version 1, active", exact=True)).to_be_visible()
+    varied = mixed_table(300)
+    server.train(as_csv(pd.concat([varied, varied])), model=name)
+    expect(visit(server, f"/#/models/{name}").locator(BESIDE_THE_SCORE)).to_contain_text("repeat a training row")
 
 
 def test_an_answer_that_is_not_the_likeliest_is_explained(visit, server, name):

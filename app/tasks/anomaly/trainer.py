@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from app.arrays import Floats, Matrix
+from app.arrays import NO_BOUND, Floats, Matrix
 from app.columns.encoder import Encoder
 from app.columns.far_values import bulk_ranges, clipped
 from app.options import TrainOptions
@@ -14,7 +14,6 @@ from app.tasks.answerer import RowBlock
 from app.tasks.target import Targets
 from app.tasks.trainer import Trainer
 
-_NO_BOUND = 1e300  # a model file holds only finite numbers
 _ROWS_BELOW_CUT = 100  # enough to place it
 _MAX_LEAD = 2.0  # of the lowest score below the next, over that one's distance below the median
 
@@ -28,8 +27,8 @@ class AnomalyTrainer(Trainer[Anomaly]):
         lowest, highest = bulk_ranges(X, encoder.has_range)
         fields = options.model_dump(include={"nu", "contamination"}) | {
             "metric": options.metric or "roc_auc",
-            "lowest": np.where(encoder.has_range, lowest, -_NO_BOUND),
-            "highest": np.where(encoder.has_range, highest, _NO_BOUND),
+            "lowest": np.where(encoder.has_range, lowest, -NO_BOUND),
+            "highest": np.where(encoder.has_range, highest, NO_BOUND),
             "starts": encoder.starts,
             "lengths": np.array([feature.squared_length for feature in encoder.features]),
         }

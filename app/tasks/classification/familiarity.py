@@ -10,6 +10,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from app.arrays import (
+    NO_BOUND,
     Entries,
     Flags,
     Floats,
@@ -26,7 +27,6 @@ from app.columns.encoder import Encoder
 from app.columns.text import Text
 from app.tasks.answerer import RowBlock
 
-NO_BOUND = 1e300  # a model file holds only finite numbers
 MAX_EXAMPLES = 500
 _MAX_CELLS = 100_000
 _MAX_TRIED = 1500

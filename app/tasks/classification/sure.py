@@ -5,9 +5,9 @@ from typing import Self
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
-from app.arrays import Floats
+from app.arrays import NO_BOUND, Floats
 from app.schemas import Scores, SurePoint
-from app.tasks.classification.familiarity import NO_BOUND, Familiarity
+from app.tasks.classification.familiarity import Familiarity
 from app.tasks.metrics import Ranking
 
 UNFAMILIAR = -1e9  # as a confidence
