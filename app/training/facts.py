@@ -58,6 +58,9 @@ def convergence_notices(fitted: Fitted, options: TrainOptions) -> list[Notice]:
     if fitted.fit.converged:
         return []
     gap = f"a duality gap of {fitted.fit.gap:.2g}, above the tolerance of {_tolerance(fitted, options):g}"
+    if fitted.streamed_rows:
+        message = f"The solver stopped at {gap}. With more memory for the fit, or a smaller C, each pass gains more."
+        return [Warnings.not_converged(message, options=["C"])]
     if options.solver != "auto":
         return [Warnings.not_converged(f"The solver stopped at {gap}. Try solver=auto.", options={"solver": "auto"})]
     message = f"The solver stopped at {gap}. Try scale=standard or a smaller C."

@@ -155,8 +155,13 @@ class LargeTable:
     def sampled_notice(self, obstacle: str) -> Notice:
         return Warnings.sampled(
             f"The table's {self.rows:,} rows are more than memory holds (SVM_FIT_MEMORY_MB), and {obstacle} rules out "
-            f"a fit in passes. So it was trained and scored on a random sample of {len(self.drawn.ids):,}."
+            f"a fit in passes. So it was trained and scored on a random sample of {len(self.drawn.ids):,}. "
+            "A plain linear fit reads every row, and may do better on rare classes and categories."
         )
+
+    def of_the_sample(self, notices: list[Notice]) -> list[Notice]:
+        lead = f"In a sample of {len(self.drawn.ids):,} of the {self.rows:,} rows: "
+        return [notice.model_copy(update={"message": lead + notice.message}) for notice in notices]
 
     def notices(self, unused: int) -> list[Notice]:
         notices = []
@@ -165,6 +170,8 @@ class LargeTable:
                 Warnings.rows_failed(f"Left out {counted(failed, 'row')} that cannot be read. {self._first_failure}")
             )
         if unused > failed:
-            why = "have no label, no weight, or a `group` and a `time` on different sides of the split"
-            notices.append(Warnings.rows_skipped(f"Of the whole table, {counted(unused - failed, 'row')} {why}."))
+            why = "no label, no weight, or a `group` and a `time` on different sides of the split"
+            notices.append(
+                Warnings.rows_skipped(f"Left out {counted(unused - failed, 'row')} of the whole table, with {why}.")
+            )
         return notices

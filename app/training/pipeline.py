@@ -30,6 +30,7 @@ from app.tasks.registry import check_task_options, target_of, trainer_of
 from app.training import auto
 from app.training.blend.method import BlendMethod
 from app.training.budget import Budget, OutOfTimeError, stopping_after
+from app.training.calibration import calibrated_on
 from app.training.comparison import ActiveVersion, compare, with_reasons, without_unsent_columns
 from app.training.cross_validation import CrossValidator
 from app.training.encoded import Encoded, affordable_to_encode, encode_for_refit, encode_rows, encoder_of
@@ -48,6 +49,7 @@ from app.training.table_checks import signs_of_a_broken_table
 from app.training.unused_options import unused_option_notices
 
 _FEWEST_HELD_OUT = 300
+_ROWS_PER_TERM_TO_FORGET = 200
 _BASELINE_ROWS = 10_000
 _BASELINE_CELLS = 1_000_000
 _SAMPLE_PER_CLASS = 150
@@ -133,9 +135,14 @@ class _Training:
     def _solved_in_passes(self, fitted: Fitted, encoded: Encoded, stage: str) -> Fitted:
         assert self.streamed is not None
         solver = StreamedFit(self.streamed, self.options, self.budget, self.read.room)
-        return solver.solve(
-            replace(fitted, sample=encoded.sample), self._model(fitted, encoded), self.stages.begin(stage)
-        )
+        sample = encoded.sample
+        solved = solver.solve(replace(fitted, sample=sample), self._model(fitted, encoded), self.stages.begin(stage))
+        if fitted.unseen is None or solved.rows < _ROWS_PER_TERM_TO_FORGET * sample.X.shape[1]:
+            return solved
+        # The sample's machine may score quite otherwise, and so long a fit has learned no row by heart.
+        some = sample.take(np.flatnonzero(np.isin(sample.rows, fitted.unseen.rows)))
+        task, unseen = calibrated_on(fitted.candidate.task, solved.fit, some, self.method.source.values_of(some))
+        return replace(solved, task=task, unseen=unseen)
 
     def run(self, active: ActiveVersion | None) -> Trained:
         options = self.options
@@ -294,10 +301,11 @@ class _Training:
         options = self.options
         facts = model.facts
         own_notices = [notice for feature in model.encoder.features for notice in feature.training_notices()]
+        on_inputs = encoded.input_warnings.notices()
         facts.warnings[:0] = [
             *self.notices,
             *self.method.notices,
-            *encoded.input_warnings.notices(),
+            *(self.read.large.of_the_sample(on_inputs) if self.read.large else on_inputs),
             *own_notices,
             *never_sure_notices(model.task),
             *convergence_notices(fitted, options),

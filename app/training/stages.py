@@ -14,11 +14,13 @@ class Stages:
     def __init__(self, report: StageListener, weights: dict[str, float]) -> None:
         self._report = report
         self._weights = weights
-        self._done = 0.0
+        self._start = self._done = 0.0
         self.before_each: Callable[[], None] = lambda: None
 
     def reweigh(self, **weights: float) -> None:
+        """The stages then share what is left, so that the fraction neither falls nor stands still."""
         self._weights = self._weights | weights
+        self._start = self._done
 
     def begin(self, stage: str) -> Progress:
         """Report that a stage has begun, and return the callback for that stage's own progress from 0 to 1."""
@@ -28,7 +30,8 @@ class Stages:
         before = sum(self._weights[name] for name in names[: names.index(stage)])
 
         def progress(fraction: float) -> None:
-            self._done = max(self._done, (before + fraction * self._weights[stage]) / total)
+            share = (before + fraction * self._weights[stage]) / total
+            self._done = max(self._done, self._start + (1 - self._start) * share)
             self._report(stage, self._done)
 
         progress(0.0)

@@ -169,3 +169,16 @@ def test_other_fits_take_a_sample_and_say_so(options):
     assert "40,000 rows" in messages(model.facts.warnings, "sampled")
     assert model.facts.rows.train < ROWS / 2 < model.facts.rows.skipped
     assert accuracy(model, sales(2000, 1))["accuracy"] > 0.84
+
+
+@pytest.mark.parametrize("fault", [{"two": "yse"}, {"a": 999_999_999}])
+@pytest.mark.parametrize(("place", "limits"), [(ROWS - 2, [SMALL]), (ROWS - 1, [SMALL]), (ROWS - 1, [])])
+def test_one_dirty_row_does_not_spoil_the_probabilities(fault, place, limits):
+    dirty = SALES.copy()
+    dirty.loc[place, list(fault)] = list(fault.values())
+    model = fit(parquet(dirty), *limits, target="two", features="a,d")
+    fresh = sales(2000, seed=1)
+    chances = pd.DataFrame(answers(model, fresh[["a", "d"]], "probabilities", probabilities=True)).mean()
+    assert (model.facts.solver.name == "streamed") == bool(limits)
+    assert chances["yes"] == pytest.approx((fresh["two"] == "yes").mean(), abs=0.03)
+    assert chances.get("yse", 0) < 0.005

@@ -10,6 +10,8 @@ LOGIT_KNEE = 12.0  # larger logits grow only logarithmically, so that probabilit
 WINNER_LEAD = 0.25  # how far past a tie `with_winner_on_top` goes, as a share of the move to the tie
 # The weight of squared error beside Platt's log loss, which alone lets a few far outliers flatten the sigmoid.
 _SQUARED_ERROR_WEIGHT = 50.0
+_FLAT = 1e-3
+_NEARLY_ALL = 0.99
 _PRIOR = 0.01  # a weak pull towards a plain sigmoid, for pairs with few or no rows
 
 
@@ -116,8 +118,18 @@ def fit_sigmoids(values: Floats, is_later: Flags, weights: Floats, outputs: Ints
         current = np.minimum(current, tried)
         step_size = np.where(is_better, np.minimum(2 * step_size, 1), step_size / 4)
     slope = np.maximum(slope, 1e-3) / deviation  # a higher score must never make its class less likely
+    offset -= slope * mean
+    # A flat fit puts all rows on one margin. What little they differ by is noise, so each gets the share of its class.
+    for side in (-1, 1):
+        is_flat = total(np.abs(values - side) < _FLAT) > _NEARLY_ALL * rows
+        prior_logit = np.log((positives + 1) / (negatives + 1))
+        slope = np.where(is_flat, np.maximum(side * prior_logit, 1e-3), slope)
+        offset = np.where(is_flat, prior_logit - side * slope, offset)
     has_both = (positives > 0) & (negatives > 0)
-    return np.where(has_both[:, None], np.column_stack([slope, offset - slope * mean]), [2.0, 0.0])
+    # A class may be too rare to be among these rows. It must then be unlikely for rows like those of the other.
+    lead = np.where(positives > 0, mean, -mean).clip(min=0.5)
+    one_sided = np.column_stack([np.maximum(2.0, np.log1p(rows) / lead), np.zeros(count)])
+    return np.where(has_both[:, None], np.column_stack([slope, offset]), one_sided)
 
 
 def fit_softmax(decisions: Floats, codes: Ints, weights: Floats, with_offsets: bool) -> Floats:
