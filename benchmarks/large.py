@@ -10,6 +10,8 @@ import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import boto3
+import httpx
 import numpy as np
 import psutil
 import pyarrow as pa
@@ -104,7 +106,7 @@ def spark():
     with tempfile.TemporaryDirectory() as name:
         write_parts(folder := Path(name, "table"), 20)
         with our_service(source_url=name, fit_memory_mb=1024) as server:
-            runs = [timed_job(server, path="table", test_size=0) for _ in range(3)]
+            runs = [timed_job(server, path="table", test_size=0, tolerance=1e-8) for _ in range(3)]
         seconds, ours = Seconds([own for own, _ in runs]), runs[-1][1]
         spreads = np.array(ours["term_spreads"])
         objective = objective_of(folder, np.array(ours["W"][0]), ours["b"][0], spreads)
@@ -118,27 +120,35 @@ def spark():
 
 
 def workers():
-    """Each worker has one core. The API, PostgreSQL and the S3 server, rclone's, have no core of their own."""
+    """Each worker has one core. The API, PostgreSQL and the S3 server, MinIO, have no core of their own."""
     postgres = Postgres(database_folder := tempfile.mkdtemp())
     started = []
     with tempfile.TemporaryDirectory() as name:
         folder, port = Path(name), free_port()
-        write_parts(folder / "s3/tables/table", 20)
-        (folder / "s3/svm").mkdir()
+        write_parts(folder / "table", 20)
         settings = {
-            "AWS_ACCESS_KEY_ID": "dummy", "AWS_SECRET_ACCESS_KEY": "dummy", "AWS_REGION": "us-east-1",
+            "AWS_ACCESS_KEY_ID": "dummy", "AWS_SECRET_ACCESS_KEY": "dummy-secret", "AWS_REGION": "us-east-1",
             "AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}", "AWS_ALLOW_HTTP": "true", "database_url": postgres.url(),
             "storage_url": "s3://svm/store", "source_url": "s3://tables", "fit_memory_mb": 1024,
         }  # fmt: skip
-        serve = ["serve", "s3", "--addr", f"127.0.0.1:{port}", "--auth-key", "dummy,dummy", "--etag-hash", ""]
+        minio = {"MINIO_ROOT_USER": "dummy", "MINIO_ROOT_PASSWORD": "dummy-secret"}
+        minio |= dict.fromkeys(["MINIO_UPDATE", "MINIO_BROWSER", "MINIO_CALLHOME_ENABLE"], "off")
+        serve = ["server", "--address", f"127.0.0.1:{port}", folder / "s3"]
         try:
             postgres.start()
-            started.append(Process(folder / "rclone", *serve, folder / "s3", command=[program("rclone")]))
+            started.append(Process(folder / "minio", *serve, command=[program("minio")], **minio))
+            until(lambda: httpx.get(f"http://127.0.0.1:{port}/minio/health/cluster", trust_env=False).is_success)
+            keys = {"aws_access_key_id": "dummy", "aws_secret_access_key": "dummy-secret", "region_name": "us-east-1"}
+            s3 = boto3.client("s3", endpoint_url=settings["AWS_ENDPOINT_URL"], **keys)
+            for bucket in ("tables", "svm"):
+                s3.create_bucket(Bucket=bucket)
+            for part in (folder / "table").iterdir():
+                s3.upload_file(str(part), "tables", f"table/{part.name}")
             started.append(server := Server(folder / "api", "--no-worker", **settings).ready())
             seconds, planes = [], []
             for core in "01":
                 started.append(Process(folder / core, "worker", command=["taskset", "-c", core, COMMAND], **settings))
-                until(lambda: started[-1].log().count("solvers are warm") >= 2, 300)
+                until(lambda: started[-1].log().count("solvers are warm") >= 1, 60)
                 runs = [timed_job(server, path="table") for _ in range(3)]
                 seconds.append(Seconds([own for own, _ in runs]))
                 planes.append(runs[-1][1]["W"])
