@@ -159,16 +159,15 @@ def shared():
             "A linear shadow": (plain, "linear", None),
             "An RBF shadow": (plain, "rbf", None),
         }
-        heading("One row a request, with", "Requests a second", "With neither", "Ratio", "Shadowed")
+        heading("One row a request, with", "Requests a second", "With neither", "Ratio")
         for case, (server, model, own_key) in cases.items():
             turns = []
             for _ in range(21):
-                neither = wrk(f"{plain.url}/predict", FLOWER, folder, 1)[0]
+                neither = wrk(f"{plain.url}/predict?model=default", FLOWER, folder, 1)[0]
                 turns.append((wrk(f"{server.url}/predict?model={model}", FLOWER, folder, 1, own_key)[0], neither))
-                shadowed = 0 if own_key else plain.get(f"/models/{model}/shadow").json()["rows"]  # it empties the queue
+                assert own_key or plain.get(f"/models/{model}/shadow").json()["rows"]  # it empties the queue too
             own, neither = np.transpose(turns)
-            share = f"{shadowed / own.sum():.0%}" if shadowed else ""
-            row(case, spread(own), spread(neither), spread(own / neither, ".2f"), share)
+            row(case, spread(own), spread(neither), spread(own / neither, ".2f"))
 
 
 def other_models():

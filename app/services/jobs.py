@@ -25,6 +25,7 @@ from app.storage.source import Source
 _PURGE_SECONDS = 2.0  # how long a delete waits for its space to be freed; the background purge does the rest
 _FIRST_POLL_SECONDS = 0.01
 _MAX_POLL_SECONDS = 0.2
+_LATENESS = 0.02  # of the wait so far, by which a reply may trail the end of its job
 
 
 class JobService:
@@ -103,14 +104,13 @@ class JobService:
 
     async def wait(self, job_id: str, seconds: float, caller: Caller) -> Job:
         """The job as soon as it ends, or as it is when the time is up."""
-        deadline = time.monotonic() + seconds
-        pause = _FIRST_POLL_SECONDS
+        started = time.monotonic()
         while True:
             job = await asyncio.to_thread(self.ledger.get, job_id, caller)
-            if job.status not in UNFINISHED or (left := deadline - time.monotonic()) <= 0:
+            waited = time.monotonic() - started
+            if job.status not in UNFINISHED or waited >= seconds:
                 return job
-            await asyncio.sleep(min(pause, left))
-            pause = min(1.2 * pause, _MAX_POLL_SECONDS)
+            await asyncio.sleep(min(_FIRST_POLL_SECONDS + _LATENESS * waited, _MAX_POLL_SECONDS, seconds - waited))
 
     async def wait_after_submitting(self, job: Job, seconds: float, caller: Caller) -> Job:
         """As `wait`, but an outage returns the job as it was. It is already accepted, and must not seem refused."""
