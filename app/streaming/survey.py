@@ -162,7 +162,9 @@ class Survey:
         with np.errstate(all="ignore"):
             figures = np.array([count, piece["origin"] + total / count, squares - total**2 / count])
         for place, own in zip(head["number_places"], figures.T, strict=True):
-            self._moments[head["names"][place]] += [own] * bool(own[0])
+            pieces = self._moments[head["names"][place]]
+            if own[0]:
+                pieces.append(own)
 
     def moments(self, column: str) -> tuple[float, float] | None:
         """The mean and the standard deviation of all training rows, if every one holds a plain number there."""
@@ -192,6 +194,7 @@ class Survey:
         def open_part(part: PartFile, _: Hints) -> Any:
             return nullcontext(tables[int(part.stamp)])
 
+        # These parts are never checked for changes, so their stamps can carry their numbers to `open_part`.
         members = [self._files.parts[number].model_copy(update={"stamp": str(number)}) for number in tables]
         ids = [row_ids(number, table.rows["line"].to_numpy()) for number, table in tables.items()]
         rows = [table.rows["index"].to_numpy() for table in tables.values()]

@@ -134,7 +134,7 @@ class LargeTable:
         model_format.write(model, file := io.BytesIO())
         request = self._pass.model_copy(update=fields | {"number": self.passes})
         is_held_out = request.kind == "score"
-        # So that two passes with the same request are of the same model.
+        # No task reads these. They put the model into the request's digest, which leaves the model's file out.
         arrays = arrays | {
             "machine": model.machine.decide(model.sample),
             "scales": np.array(model.encoder.term_scaling),

@@ -123,7 +123,7 @@ class _Training:
     def _plan_for(self, large: LargeTable) -> None:
         """Stream it if that can be done, and otherwise say that the sample is all."""
         self.table_rows = large.rows
-        if obstacle := why_not_streamed(self.options, self.data, large.seconds_a_pass):
+        if obstacle := why_not_streamed(self.options, self.limits, self.data, large.seconds_a_pass):
             self.notices.append(large.sampled_notice(obstacle))
             if self.options.is_tuned or self.options.kernel != "linear" or self.data.task.name == "anomaly":
                 self.options = auto.with_budget(self.options, self.data)

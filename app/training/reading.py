@@ -112,7 +112,7 @@ class Reader:
     def _sample(self, header: list[str] | None, cells: float, progress: Progress) -> Read:
         upload = self._upload
         options = self._options
-        is_streamed = not why_not_streamed(options)
+        is_streamed = not why_not_streamed(options, self._limits)
         room = self._room * (_SHARE_FOR_STREAMED_SAMPLE if is_streamed else _SHARE_FOR_SAMPLE)
         most = min(room / bytes_per_row(cells), _MAX_STREAMED_SAMPLE if is_streamed else _MAX_SAMPLE)
         fan_out = upload.fan_out or in_this_process(self._files, self._limits)

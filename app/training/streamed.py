@@ -35,7 +35,9 @@ _USUAL_BAND_ROWS = 600_000  # of one problem; more would make a step slower, and
 _COPIES_OF_A_BAND = 5
 
 
-def why_not_streamed(options: TrainOptions, data: Dataset | None = None, seconds_a_pass: float = 0.0) -> str | None:
+def why_not_streamed(
+    options: TrainOptions, limits: TableLimits, data: Dataset | None = None, seconds_a_pass: float = 0.0
+) -> str | None:
     """What keeps a fit from reading every row in passes, as the subject of a sentence."""
     if options.auto:
         return "auto=true"
@@ -43,14 +45,14 @@ def why_not_streamed(options: TrainOptions, data: Dataset | None = None, seconds
         return f"kernel={options.kernel}" if options.kernel != "linear" else f"solver={options.solver}"
     if (task := data.task.name if data else options.task) in ("anomaly", "multilabel"):
         return f"task={task}"
-    if any(kind.is_sparse for kind in data.features.values()) if data else options.text:
+    if any(kind.is_sparse for kind in data.features.values()) if data else options.text not in (None, "", "auto"):
         return "a column of text"
     if options.budget and options.budget < _LEAST_PASSES * seconds_a_pass:
         return "so short a `budget`"
     if (
         data
         and options.loss == "squared"
-        and term_count(data, options.max_levels or TableLimits().max_levels) > _MAX_SQUARED_TERMS
+        and term_count(data, options.max_levels or limits.max_levels) > _MAX_SQUARED_TERMS
     ):
         return f"loss=squared with over {_MAX_SQUARED_TERMS:,} terms"
     return None

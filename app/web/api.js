@@ -13,13 +13,14 @@ export async function call(method, path, { query = {}, json, form, raw, quietly,
   const given = Object.entries(query).filter(([, value]) => value != null);
   const url = given.length ? `${path}?${new URLSearchParams(given)}` : path;
   const body = form ? await formData(form) : json && JSON.stringify(json);
-  let key = sessionStorage.getItem("key");
+  const stored = sessionStorage.getItem("key");
+  let key = stored;
   for (;;) {
     const reply = await send(method, url, body, key, transfer);
     const isProblem = reply.getResponseHeader("Content-Type")?.includes("problem+json");
     const { code, detail, options } = isProblem ? JSON.parse(await reply.response.text()) : {};
     // A key is kept only once it has worked, so a mistyped one costs nothing.
-    if (key && code !== "unauthorized") sessionStorage.setItem("key", key);
+    if (key !== stored && code !== "unauthorized") sessionStorage.setItem("key", key);
     if (reply.status < 300 && raw) return { blob: reply.response, header: (name) => reply.getResponseHeader(name) };
     if (reply.status < 300) return JSON.parse((await reply.response?.text()) || "null");
     const isOpenService = !key && code !== "unauthorized";
@@ -96,6 +97,8 @@ export const modelLink = (name, version) => `#/${modelPath(name)}${version ? `/$
 // The description of a version, by default the active one.
 export const describe = (name, version, settings) =>
   call("GET", modelPath(name), { query: { version, weights: false }, ...settings });
+
+export const versionsOf = (name, settings) => everyItem(`${modelPath(name)}/versions`, settings);
 
 export async function everyItem(path, settings) {
   const items = [];

@@ -8,6 +8,7 @@ const DAY = 86_400_000;
 const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`);
 // Colours are functions, so that a change between light and dark needs only a redraw.
 const [ink, faint, line] = ["text", "quiet", "line"].map((name) => () => colour(name));
+const tone = (k) => () => colour(k ? "second" : "first");
 
 export function signedBars(values, negative, positive) {
   const largest = values.toSorted((a, b) => Math.abs(b[1]) - Math.abs(a[1])).slice(0, MOST_BARS);
@@ -36,7 +37,7 @@ export function boundaryChart(place, { classes, points, x_axis: xTitle }, captio
     data: points.filter((point) => point.label === label),
     pointStyle: k ? "triangle" : "circle",
     pointRadius: 3 + k,
-    backgroundColor: () => colour(k ? "second" : "first"),
+    backgroundColor: tone(k),
     borderWidth: 0,
   });
   const upright = (label, places, style) => ({
@@ -97,7 +98,6 @@ export function xyChart(xTitle, yTitle, datasets, { x, y, label = `${yTitle} aga
     border: { display: false },
     ...more,
   });
-  const tone = (k) => () => colour(k ? "second" : "first");
   plot.chart = new Chart(canvas, {
     type: "scatter",
     data: { datasets: datasets.map((own, k) => ({ backgroundColor: tone(k), borderColor: tone(k), ...own })) },

@@ -26,7 +26,12 @@ export function liveScore(model, overrides) {
 
   const show = reporting(score, async () => {
     const { versions } = await call("GET", path);
-    const query = { model: model.model, version: model.version, on: "feedback", positive: positive.value || null };
+    const query = {
+      model: model.model,
+      version: model.version,
+      on: "feedback",
+      positive: (model.task === "anomaly" && positive.value) || null,
+    };
     const hasOwn = versions.some(({ version }) => version === model.version);
     const none = "None yet. Score a file with a column of ids, and later send those ids with their labels.";
     const others = versions.filter(({ version }) => version !== model.version).map((own) => elsewhere(model, own));

@@ -31,10 +31,11 @@ export async function keysView() {
   const message = el("div");
 
   async function draw() {
-    const rows = (await everyItem("keys")).map(({ name, role, models, created_at: made }) => [
+    const rows = (await everyItem("keys")).map(({ name, role, models, paths, created_at: made }) => [
       named(name),
       role,
       named(models.join(", ")),
+      named(paths.join(", ")),
       moment(made),
       button(
         "Revoke",
@@ -42,7 +43,7 @@ export async function keysView() {
         "small",
       ),
     ]);
-    const headings = ["Name", "Role", "Models", "Made", "Actions"];
+    const headings = ["Name", "Role", "Models", "Folders", "Made", "Actions"];
     fill(
       list,
       rows.length ? stackedTable("Keys", headings, rows) : quiet("There are only the keys in the service's settings."),
@@ -64,11 +65,13 @@ function keyForm(afterMaking) {
   const name = nameInput("");
   const role = select(ROLES);
   const models = el("input", { value: "*", required: true });
+  const paths = el("input", { placeholder: "None" });
   const make = el("button.primary", {}, "Make the key");
   const result = el("div.stack");
   const failure = el("div"); // apart, so that it never replaces a key that is not copied yet
   const send = reporting(failure, async () => {
-    const made = await call("POST", "keys", { json: { name: name.value, role: role.value, models: models.value } });
+    const json = { name: name.value, role: role.value, models: models.value, paths: paths.value || undefined };
+    const made = await call("POST", "keys", { json });
     fill(failure);
     fill(
       result,
@@ -84,6 +87,11 @@ function keyForm(afterMaking) {
     await send();
     make.disabled = false;
   }
-  const controls = fields(field("Whose it is", name), field("It may", role), field("Models, such as sales-*", models));
+  const controls = fields(
+    field("Whose it is", name),
+    field("It may", role),
+    field("Models, such as sales-*", models),
+    field("Folders that it may train on", paths),
+  );
   return el("form.stack", { onsubmit }, controls, actions(make), failure, result);
 }

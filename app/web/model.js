@@ -1,6 +1,6 @@
 // One version of a model: how good it is, what it learned, and what it predicts.
 
-import { call, everyItem, modelLink, modelPath, pause } from "./api.js";
+import { call, modelLink, modelPath, pause, versionsOf } from "./api.js";
 import { actions, button, card, download, el, filePicker, fill, more, quiet, valuesIn } from "./dom.js";
 import { doubtList, isUseless, judged, retrainButton } from "./doubts.js";
 import { historyTable } from "./history.js";
@@ -15,16 +15,15 @@ import { scoreCards } from "./scores.js";
 import { fileScorer } from "./scoring.js";
 import { versions } from "./versions.js";
 import { trafficCard } from "./watching.js";
-import { KERNELS, counted } from "./words.js";
+import { KERNELS, counted, purposeOf } from "./words.js";
 
 const WATCH_MILLISECONDS = 5000;
 
 export async function modelView(name, version, reload) {
-  const path = modelPath(name);
   // A model may have no active version.
   const { model, report, doubts } = await judged(name, version).catch(async (error) => {
     if (error.code !== "no_active_version") throw error;
-    return judged(name, (await everyItem(`${path}/versions`)).at(-1).version);
+    return judged(name, (await versionsOf(name)).at(-1).version);
   });
   // After a promotion or a deletion, the page follows what is being served.
   const showActive = () => (location.hash === modelLink(name) ? reload() : (location.hash = modelLink(name)));
@@ -32,6 +31,7 @@ export async function modelView(name, version, reload) {
   // A part that fails shows its own error, and leaves the others standing.
   const parts = [verdictOn(model), rowForm(model, report, top.isActive), versions(name, showActive)];
   const [verdict, form, versionTable] = await Promise.all(parts.map((part) => part.catch((error) => problem(error))));
+  top.watch();
   const overrides = readingOverrides(); // for every file that is sent from this page
   const traffic = trafficCard(model, overrides);
   const routine = model.warnings.filter((notice) => !isDoubt(notice));
@@ -63,9 +63,8 @@ export async function modelView(name, version, reload) {
 
 // It follows changes that are made elsewhere. `isActive` asks now.
 function heading(model, isDoubted, showActive) {
-  const job = model.task === "anomaly" ? "Finds odd rows" : `Predicts “${model.target}”`;
   const facts =
-    `${KERNELS[model.options.kernel]} boundary. ${job} from ${counted(model.features.length, "column")}, ` +
+    `${KERNELS[model.options.kernel]} boundary. ${purposeOf(model)} from ${counted(model.features.length, "column")}, ` +
     `and learned from ${counted(model.rows.train, "row")}${model.source.file ? ` of ${model.source.file}` : ""}.`;
   const badge = el("span");
   const change = el("div", { role: "status" });
@@ -84,7 +83,7 @@ function heading(model, isDoubted, showActive) {
   }
 
   async function isActive() {
-    const items = await everyItem(`${modelPath(model.model)}/versions`, { quietly: true });
+    const items = await versionsOf(model.model, { quietly: true });
     draw(items.some((item) => item.active && item.version === model.version));
     return wasActive;
   }
@@ -95,8 +94,7 @@ function heading(model, isDoubted, showActive) {
   }
 
   draw(model.active);
-  watch();
-  return { view, isActive };
+  return { view, isActive, watch };
 }
 
 function choicesOf(model) {

@@ -68,6 +68,7 @@ export function clearPlaced(form) {
 // An event handler that shows its failure in `place`.
 export function reporting(place, action, form) {
   return async (...values) => {
+    place.querySelector(":scope > .problem")?.remove();
     try {
       await action(...values);
     } catch (error) {

@@ -7,15 +7,16 @@ import { reporting } from "./notices.js";
 import { tidy } from "./words.js";
 
 const MOST_NUMBERED_FIELDS = 500;
+const ROWS_FOR_INTERVALS = 20; // they need ten to calibrate on, and a split by time offers only the later half
 const shellQuoted = (text) => `'${text.replaceAll("'", "'\\''")}'`;
 
-// What this version can add to an answer. Its intervals need ten calibration rows.
+// What this version can add to an answer.
 export function extras({ task, options, rows }) {
   if (!options.calibrate) return {};
   return {
     classification: { probabilities: true },
     multilabel: { probabilities: true },
-    regression: rows.train >= 20 ? { interval: 0.9 } : {},
+    regression: rows.train >= ROWS_FOR_INTERVALS ? { interval: 0.9 } : {},
     anomaly: {},
   }[task];
 }

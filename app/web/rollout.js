@@ -1,6 +1,6 @@
 // One version against the active one: why it was or was not promoted, its shadow, and what promoting would break.
 
-import { call, describe, everyItem, modelPath } from "./api.js";
+import { call, describe, modelPath, versionsOf } from "./api.js";
 import { card, el, quiet, table } from "./dom.js";
 import { judged } from "./doubts.js";
 import { loading, warnings, worded } from "./notices.js";
@@ -22,7 +22,7 @@ export async function verdictOn(description) {
   if (!job) return null;
   const { comparison } = job;
   const winner = job.activated ? version : comparison?.active_version;
-  const items = await everyItem(`${modelPath(model)}/versions`);
+  const items = await versionsOf(model);
   if (!items.some((item) => item.active && item.version === winner)) return null;
   const alarms = warnings(job.warnings.filter(({ code }) => code === "suspect_table" || code === "breaking_change"));
   if (!comparison?.active_version) return alarms;
@@ -77,7 +77,7 @@ function differences(ours, active) {
 
 export function shadowCard(name) {
   return loading(async () => {
-    const items = await everyItem(`${modelPath(name)}/versions`);
+    const items = await versionsOf(name);
     const hasPair = items.some(({ active }) => active) && items.some(({ aliases }) => aliases.includes("shadow"));
     if (!hasPair) return null;
     const { active, shadow, metric, labelled, detail } = await call("GET", `${modelPath(name)}/shadow`);

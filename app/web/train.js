@@ -6,7 +6,7 @@ import { actions, button, card, el, filePicker, fill, quiet, reveal } from "./do
 import { jobList, train } from "./jobs.js";
 import { clearPlaced, hint, isDoubt, notes, reporting, showBeside, warnings } from "./notices.js";
 import { fileReading } from "./reading.js";
-import { inQuotes, modelNameFor, namesOf } from "./words.js";
+import { inQuotes, modelNameFor, namesOf, purposeOf } from "./words.js";
 
 // Returns the function that gives the view each time it is shown.
 export function trainView() {
@@ -151,7 +151,7 @@ async function sayIfTaken(input, place, form) {
   const model = name && (await describe(name, null, { quietly: true }).catch(() => null));
   if (name !== input.value) return;
   if (!model) return fill(place);
-  const job = model.target ? `predicts “${model.target}”` : "finds odd rows";
+  const job = purposeOf(model).replace(/^./, (letter) => letter.toLowerCase());
   const message =
     `The name “${name}” is taken. Once served, the new version replaces version ${model.version}, ` +
     `which ${job} and is kept for a roll-back.`;

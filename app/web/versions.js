@@ -1,11 +1,11 @@
 // A model's versions side by side: promote, roll back, shadow and delete.
 
-import { call, everyItem, modelLink, modelPath } from "./api.js";
+import { call, modelLink, modelPath, versionsOf } from "./api.js";
 import { actions, button, el, fill, named, stackedTable } from "./dom.js";
 import { judged } from "./doubts.js";
 import { reporting, warnings } from "./notices.js";
 import { mayReplaceActive } from "./rollout.js";
-import { KERNELS, METRICS, counted, measured, moment, percent } from "./words.js";
+import { KERNELS, METRICS, counted, measured, moment, percent, purposeOf } from "./words.js";
 
 const MOST_JUDGED = 5;
 
@@ -20,7 +20,8 @@ export async function versions(name, afterChange) {
   async function promote(version) {
     if (!(await mayReplaceActive(name, version))) return;
     await call("PUT", `${path}/active`, { query: { weights: false }, json: { version } });
-    await redraw();
+    if (afterChange) return afterChange(); // its heading then says which version is served
+    await draw();
     fill(message, el("p.quiet", { role: "status" }, `Version ${version} is now being served.`));
     place.querySelector(".scroll").focus();
   }
@@ -51,7 +52,7 @@ export async function versions(name, afterChange) {
   }
 
   async function draw() {
-    const items = (await everyItem(`${path}/versions`)).reverse();
+    const items = (await versionsOf(name)).reverse();
     const activeVersion = items.find((item) => item.active)?.version ?? 0;
     // To judge a version loads it, so the list of all models does that only for those that are served.
     const isJudged = (item, place) => item.active || (afterChange && place < MOST_JUDGED);
@@ -72,7 +73,6 @@ export async function versions(name, afterChange) {
 function cellsOf({ model, version, active, aliases, metric, metric_value: score, source, ...item }, isJudged) {
   const link = el("a", { href: modelLink(model, version) }, `Version ${version}`);
   const badges = [active && el("span.badge", {}, "active"), aliases.map((alias) => el("span.badge.off", {}, alias))];
-  const job = item.task === "anomaly" ? "Finds odd rows" : `Predicts “${item.target}”`;
   const threshold = item.threshold ? `, threshold ${percent(item.threshold)}` : "";
   const accuracy = item.accuracy !== null && metric !== "accuracy" && `Accuracy ${percent(item.accuracy)}`;
   const mark = el("span.badge.doubted", { hidden: true }, "in doubt");
@@ -85,7 +85,7 @@ function cellsOf({ model, version, active, aliases, metric, metric_value: score,
   return [
     actions(link, badges),
     twoLines([score === null ? "not scored" : `${METRICS[metric]} ${measured(metric, score)}`, " ", mark], accuracy),
-    twoLines(job, `${KERNELS[item.kernel]}${threshold}`),
+    twoLines(purposeOf(item), `${KERNELS[item.kernel]}${threshold}`),
     twoLines(
       [counted(item.train_rows, "row"), source.file].filter(Boolean).join(" of "),
       [moment(item.created_at), source.note].filter(Boolean).join(": "),

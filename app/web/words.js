@@ -48,9 +48,10 @@ export const listed = (names) => names.map((name) => `"${name.replaceAll('"', '"
 // Long names often differ only at their end, so the middle goes.
 export const shortened = (text, most = 24) =>
   text.length > most ? `${text.slice(0, most / 2)}…${text.slice(1 - most / 2)}` : text;
+export const purposeOf = ({ task, target }) => (task === "anomaly" ? "Finds odd rows" : `Predicts “${target}”`);
 export const namesOf = ([first, ...rest]) => `${first.name}${rest.length ? ` and ${rest.length} more` : ""}`;
 export const stem = (fileName) =>
-  fileName.replace(/(\.(csv|tsv|txt|data|xlsx|parquet|jsonl?|arff|model|npz))?(\.(gz|zip))?$/i, "");
+  fileName.replace(/(\.(csv|tsv|txt|data|xlsx|parquet|jsonl?|arff))?(\.(gz|zip))?$/i, "");
 export function modelNameFor(fileName) {
   const plain = stem(fileName).normalize("NFKD").replace(/\p{M}/gu, "");
   // With letters that a name cannot hold, what is left could be anything, so the user is asked.
