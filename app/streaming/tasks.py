@@ -99,7 +99,8 @@ class _Reader:
                         rows, y, places, *_ = labelled.read(with_doubles(batch, number_places))
                         self._check_labels(labelled)
                         self.rows += len(y)
-                        yield from [_Block(rows, y, weights[places])] * bool(len(y))
+                        if len(y):
+                            yield _Block(rows, y, weights[places])
                 self.failed += labelled.failed
                 self.first_failure = self.first_failure or labelled.first_failure
 
