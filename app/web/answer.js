@@ -6,11 +6,14 @@ import { warnings } from "./notices.js";
 import { digitsFor, percent } from "./words.js";
 
 const MOST_CLASSES_SHOWN = 4;
+const SOLVER_NOISE = 1e-6; // in a score, whose margins are at -1 and 1
 const LEAST_COVERAGE = 0.85;
 
 export function answerOf(model, report, row, reply) {
   const { value, interval, explanation } = reply;
-  const reach = Math.max(0, ...Object.values(explanation.contributions).map(Math.abs));
+  const largest = Math.max(0, ...Object.values(explanation.contributions).map(Math.abs));
+  const isFlat = value == null && largest < SOLVER_NOISE;
+  const reach = isFlat ? 1 : largest;
   const error = interval ? (interval[1] - interval[0]) / 2 : report?.rmse;
   const written = digitsFor((value != null && error) || reach / 10);
   const result = el(
@@ -21,7 +24,7 @@ export function answerOf(model, report, row, reply) {
     interval && quiet(`${howOften(report)}, the truth lies between ${interval.map(written).join(" and ")}.`),
     Object.entries(explanation.words ?? {}).map(([name, words]) => marked(String(row[name] ?? ""), words)),
   );
-  return [warnings(reply.warnings), el("div.pair", {}, result, reasons(model, reply, written))];
+  return [warnings(reply.warnings), el("div.pair", {}, result, reasons(model, reply, written, isFlat))];
 }
 
 const howOften = (report) =>
@@ -59,7 +62,7 @@ function whyNotTheLikeliest({ threshold, positive }, label, rival) {
   return rival && quiet(`${lead}It was trained to count a miss of “${label}” as the worse mistake.`);
 }
 
-function reasons({ task, classes, cut }, { label, score, value, explanation }, written) {
+function reasons({ task, classes, cut }, { label, score, value, explanation }, written, isFlat) {
   const sides = {
     classification: [explanation.against, classes.length === 2 ? classes[1] : label],
     multilabel: [`not ${explanation.label}`, explanation.label],
@@ -73,7 +76,9 @@ function reasons({ task, classes, cut }, { label, score, value, explanation }, w
     "div.stack",
     {},
     el("h3", {}, "Why"),
-    signedBars(Object.entries(explanation.contributions), ...sides),
+    isFlat
+      ? quiet("No column makes a difference here.")
+      : signedBars(Object.entries(explanation.contributions), ...sides),
     quiet(
       `A row with every column at its average gets ${written(explanation.base)}, and each column moves that. It ends at ${end}.${line}`,
     ),

@@ -91,8 +91,8 @@ export function timeChart(title, points) {
 export function xyChart(xTitle, yTitle, datasets, { x, y, label = `${yTitle} against ${xTitle || "time"}` } = {}) {
   const canvas = el("canvas", { role: "img", ariaLabel: label });
   const plot = el("div.plot", {}, canvas);
-  const axis = (text, more) => ({
-    title: { display: true, text: shortened(text, 60), color: faint },
+  const axis = (text, longest, more) => ({
+    title: { display: true, text: shortened(text, longest), color: faint },
     ticks: { color: faint, includeBounds: false },
     grid: { color: line },
     border: { display: false },
@@ -104,7 +104,7 @@ export function xyChart(xTitle, yTitle, datasets, { x, y, label = `${yTitle} aga
     options: {
       animation: false,
       maintainAspectRatio: false,
-      scales: { x: axis(xTitle, x), y: axis(yTitle, y) },
+      scales: { x: axis(xTitle, 60, x), y: axis(yTitle, 44, y) },
       plugins: { legend: { display: datasets.length > 1, labels: { usePointStyle: true, boxHeight: 7, color: ink } } },
     },
   });

@@ -91,7 +91,7 @@ function keyForm(afterMaking) {
     field("Whose it is", name),
     field("It may", role),
     field("Models, such as sales-*", models),
-    field("Folders that it may train on", paths),
+    field("Source folders to train on", paths),
   );
   return el("form.stack", { onsubmit }, controls, actions(make), failure, result);
 }

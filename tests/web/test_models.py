@@ -206,7 +206,9 @@ def test_long_names_and_eight_classes_are_in_view(visit, server, name):
     for version in (1, 2):
         page = visit(server, f"/#/models/{name}/{version}")
         press(page, "Predict")
-        expect(page.locator(".bars .name")).to_have_count(2)
+        expect(page.locator("form .headline")).to_be_visible()
+        # The second model cannot tell its mixed-up classes apart, and must not draw the solver's noise.
+        expect(page.locator(".bars .name")).to_have_count(2 if version == 1 else 0)
         inspect(page, f"long-names-{version}")
         assert page.locator("html, .card, .scroll, .name, label").evaluate_all(CUT_OFF) == []
         assert min(page.locator("td.name").evaluate_all("(all) => all.map((one) => one.offsetWidth)")) > 80
