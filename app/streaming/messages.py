@@ -8,7 +8,7 @@ import numpy as np
 import orjson
 from pydantic import BaseModel
 
-from app.arrays import is_sparse
+from app.arrays import Floats, is_sparse
 from app.streaming.sides import Sides
 from app.tables.part_files import PartFile
 
@@ -32,13 +32,15 @@ class Pass(BaseModel):
     header: list[str] | None  # the first part's, by which those of the others are known
     sides: Sides
     number: int = 0  # it seeds what is drawn at random
-    most: int = 0  # rows that all tasks together may keep; in a band, of each stratum
+    most: int = 0  # rows that all tasks of a survey together may keep
     outputs: list[int] = []
     C: float = 1.0
 
-    def most_of(self, task: int) -> int:
-        share = sum(piece.size for piece in self.tasks[task]) / sum(piece.size for own in self.tasks for piece in own)
-        return max(8, round(share * self.most))
+    @property
+    def task_shares(self) -> Floats:
+        """Of the table's bytes."""
+        sizes = np.array([sum(piece.size for piece in task) for task in self.tasks])
+        return np.asarray(sizes / sizes.sum())
 
 
 def pack(content: Any) -> bytes:

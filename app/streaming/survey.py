@@ -38,7 +38,7 @@ _EXTRA_COLUMNS = ("line", "index", "draw", "is_witness")  # after the table's ow
 
 
 def survey_task(files: PartFiles, request: Pass, task: int, options: ReadOptions, limits: TableLimits) -> Any:
-    survey = _TaskSurvey(request, request.most_of(task))
+    survey = _TaskSurvey(request, max(8, round(request.task_shares[task] * request.most)))
     for piece in request.tasks[task]:
         try:
             with opened(files, piece, options, limits, request.header) as table:

@@ -123,8 +123,8 @@ def _count(reader: _Reader, arrays: dict[str, Any]) -> Any:
 
 def _band(reader: _Reader, arrays: dict[str, Any]) -> Any:
     request = reader.request
-    most = request.most_of(reader.task)
-    scans = [BandScan(Guess(*guess), most) for guess in arrays["guesses"]]
+    guesses = map(Guess, arrays["weights"], arrays["rules"], arrays["moved"])
+    scans = list(map(BandScan, guesses, arrays["quotas"][reader.task]))
     random = np.random.default_rng([request.sides.seed, request.number, reader.task])
     for block in reader.blocks():
         X = reader.model.encoder.encode(block.rows)

@@ -17,15 +17,14 @@ STRATA = 4  # each side's rows, on the margin and off it, have a share of the ba
 
 
 class Guess(NamedTuple):
-    """Each ends in its bias."""
-
-    weights: Floats
+    weights: Floats  # ends in the bias, as does the rule
     # A flat fit has most rows on its margin, too many to keep. Their multipliers are C * clip(y * rule . x, 0, 1).
     rule: Floats
+    moved: float = np.inf  # by the step that led here: a usual row's score, in units of its reach
 
     def applied(self, X: Matrix, problem: Problem) -> tuple[Floats, Floats, Ints]:
         """Each row's slack, multiplier and stratum: 1 for y = +1, and 2 more on the margin."""
-        weights, rule = self
+        weights, rule, _ = self
         y = problem.y
         slack = problem.margins - y * np.tile(X @ weights[:-1] + weights[-1], 1 + problem.is_doubled)
         is_tied = np.abs(slack) <= TIE
@@ -82,9 +81,9 @@ def reaches_of(X: Matrix, rarities: Floats) -> Floats:
 
 
 class BandScan:
-    """Builds one problem's band from blocks of rows. It keeps `most` rows of each stratum."""
+    """Builds one problem's band from blocks of rows. `most` has the rows to keep of each stratum."""
 
-    def __init__(self, guess: Guess, most: int) -> None:
+    def __init__(self, guess: Guess, most: Ints) -> None:
         self._guess = guess
         self._most = most
         self._limits = np.full(STRATA, np.inf)  # a row is kept if its key is below that of its stratum
@@ -102,22 +101,24 @@ class BandScan:
         self._loss += float(problem.C @ slack.clip(min=0))
         self._sums += stratum_sums(X, strata, problem.margins, alpha)
         self._support += int(np.count_nonzero(alpha))
-        distances = np.where(strata > 1, 1.0, np.abs(slack))
-        distances /= np.tile(reaches, 1 + problem.is_doubled) * problem.C
+        is_tied = strata > 1
+        distances = np.where(is_tied, 1.0, np.abs(slack)) / np.tile(reaches, 1 + problem.is_doubled)
+        # The next step will be shorter than the last, so the chance falls faster beyond that one's length.
+        distances *= np.where(is_tied, 1.0, 1 + distances / self._guess.moved) / problem.C
         keys = random.random(len(slack)) * distances
         picked = np.flatnonzero(keys < self._limits[strata])
         self._rows.append(X[picked % X.shape[0]])
         figures = (problem.y, problem.C, problem.margins, distances, keys, strata)
         self._figures.append(np.array([own[picked] for own in figures]))
-        if sum(own.shape[1] for own in self._figures) > (STRATA + 1) * self._most or len(self._figures) > 200:
+        if sum(own.shape[1] for own in self._figures) > 1.25 * self._most.sum() or len(self._figures) > 200:
             self._prune()
 
     def _prune(self) -> None:
         figures = np.hstack(self._figures)
         keys, strata = figures[-2], figures[-1].astype(np.intp)
-        for stratum in range(STRATA):
-            if len(own := keys[strata == stratum]) > self._most:
-                self._limits[stratum] = np.partition(own, self._most)[self._most]
+        for stratum, most in enumerate(self._most):
+            if len(own := keys[strata == stratum]) > most:
+                self._limits[stratum] = np.partition(own, most)[most]
         kept: Ints = np.flatnonzero(keys < self._limits[strata])
         self._rows = [stacked(self._rows)[kept]]
         self._figures = [figures[:, kept]]

@@ -79,6 +79,7 @@ class LargeTable:
         # Parts with no rows are not opened again.
         tasks = [[piece for piece in task if piece.number in self._survey.part_numbers] for task in self._pass.tasks]
         self._pass = self._pass.model_copy(update={"tasks": list(filter(None, tasks))})
+        self.task_shares = self._pass.task_shares
 
     def draw(self, rows: int) -> Drawn:
         self.drawn = self._survey.draw(rows, self._options, self._limits)

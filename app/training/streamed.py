@@ -15,8 +15,9 @@ from app.dataset.dataset import Dataset
 from app.model.model import Model
 from app.options import TrainOptions
 from app.settings import TableLimits
+from app.streaming.quotas import Quotas
 from app.streaming.tasks import problems_of
-from app.svm.band import Band, Guess
+from app.svm.band import STRATA, Band, Guess
 from app.svm.certificate import Progress
 from app.svm.kernels import KERNELS
 from app.svm.machine import LinearMachine
@@ -31,7 +32,6 @@ from app.training.method import Fitted
 _LEAST_PASSES = 4
 _MAX_SQUARED_TERMS = 3000  # squared loss adds up a square matrix of them
 _MAX_BAND_ROWS = 2_400_000
-_USUAL_BAND_ROWS = 600_000  # of one problem; more would make a step slower, and no better
 _COPIES_OF_A_BAND = 5
 
 
@@ -133,15 +133,25 @@ class StreamedFit:
         filled = 1.5 * X.nnz / X.shape[0] if hasattr(X, "nnz") else X.shape[1]
         # Half the strata are for rows on the margin, and only a flat fit fills those.
         affordable = 2 * self.room / (_COPIES_OF_A_BAND * 8 * (filled + 12))
-        most_rows = int(min(affordable, _MAX_BAND_ROWS, _USUAL_BAND_ROWS * problems.count))
+        quotas = Quotas(int(min(affordable, _MAX_BAND_ROWS)), X.shape[1], self.table.task_shares)
 
-        def scan(guesses: dict[int, Guess], most: int) -> Iterator[Band]:
-            own = {"guesses": np.array(list(guesses.values())), "rarities": rarities}
-            by_output = list(map(list, zip(*read(own, kind="band", outputs=list(guesses), most=most), strict=True)))
-            while by_output:
-                yield Band.joined([Band(**part) for part in by_output.pop(0) if part])
+        def scan(guesses: dict[int, Guess]) -> Iterator[Band]:
+            outputs = list(guesses)
+            weights, rules, moved = map(np.array, zip(*guesses.values(), strict=True))
+            own = {
+                "weights": weights,
+                "rules": rules,
+                "moved": moved,
+                "rarities": rarities,
+                "quotas": quotas.of(outputs),
+            }
+            by_output = list(zip(*read(own, kind="band", outputs=outputs), strict=True))
+            for output in outputs:
+                parts = by_output.pop(0)  # so that its rows are freed once it is solved
+                quotas.follow(output, np.array([part["sums"][:, -2] if part else np.zeros(STRATA) for part in parts]))
+                yield Band.joined([Band(**part) for part in parts if part])
 
-        return streamed.solve(X, problems, scan, tolerance, most_rows, progress, self._has_time)
+        return streamed.solve(X, problems, scan, tolerance, quotas.at_once, progress, self._has_time)
 
     def _least_squares(self, count: int, width: int, read: Callable[..., Iterator[Any]]) -> list[streamed.Outcome]:
         at_once = max(1, int(self.room / (_COPIES_OF_A_BAND * 8 * (width + 2) ** 2)))

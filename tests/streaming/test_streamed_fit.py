@@ -72,6 +72,21 @@ def test_the_optimum_is_that_of_a_fit_in_memory(options):
     assert plane(streamed) == pytest.approx(plane(whole), rel=0.03, abs=0.03)
 
 
+@pytest.mark.parametrize("is_sorted", [False, True])
+def test_many_classes_reach_the_optimum_from_thin_bands(is_sorted):
+    rng = np.random.default_rng(0)
+    codes = rng.integers(4, size=ROWS)
+    codes[:40] = 4
+    table = pd.DataFrame(rng.standard_normal((5, 8))[codes] + rng.standard_normal((len(codes), 8))).add_prefix("x")
+    table["brand"] = [f"b{own}" for own in rng.zipf(1.7, len(codes)).clip(max=12)]
+    table["kind"] = [f"k{code}" for code in codes]
+    table = table.sort_values("kind") if is_sorted else table
+    found = fit(parquet(table), SMALL, test_size=0, calibrate=False).facts.solver
+    optimum = fit(parquet(table), test_size=0, calibrate=False, tolerance=1e-9).facts.solver.objective
+    assert (found.name, found.converged) == ("streamed", True)
+    assert found.objective == pytest.approx(optimum, rel=1e-6)
+
+
 def test_the_objective_is_over_every_row():
     model = fit(SALES, SMALL, target="two", features="a,b,shop,day", test_size=0)
     scores = np.array(answers(model, SALES[["a", "b", "shop", "day"]], "score"))

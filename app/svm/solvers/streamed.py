@@ -16,20 +16,23 @@ import numpy as np
 from scipy.optimize import minimize
 
 from app.arrays import Floats, Ints, Matrix, is_sparse, stacked
-from app.svm.band import STRATA, Band, Guess, stratum_sums
+from app.svm.band import Band, Guess, stratum_sums
 from app.svm.certificate import Progress, Solution, relative_gap, share_done
 from app.svm.problem import Problem, Problems
 from app.svm.solvers import newton
 
 _MAX_PASSES = 30  # for each problem
-_LEAST_ROWS_PER_TERM = 25  # in a stratum. With fewer to go round, the problems take turns.
-_LEAST_ROWS = 500
+_THIN = 200  # rows a term. So thin a band may lack a category, whose weight would then run away.
+_TOO_THIN = 10  # for a first step
+_SAMPLE_ROWS_PER_BAND_ROW = 4
+_SHARE_FOR_SAMPLE = 0.2  # of the unkept rows, for which the sample stands beside a thin band
 _SAMPLED_SHARE = 0.92  # of the unkept rows' multipliers; their mean has the rest
-_FAR_INSIDE = 50.0  # a slack that no step will use up
+_INSIDE = 1.0  # a slack that a sound step will not use up
+_BACKTRACK = 0.2
 _HELD_PER_TERM = 10
 
-# Given guesses by problem, and how many rows to keep of each stratum, it reads the table.
-Scan = Callable[[dict[int, Guess], int], Iterator[Band]]
+# Given guesses by problem, it reads the table.
+Scan = Callable[[dict[int, Guess]], Iterator[Band]]
 
 
 @dataclass
@@ -41,6 +44,8 @@ class Outcome:
     bound: float = -math.inf
     support: int = 0
     passes: int = 0
+    gain: float = math.inf  # what the step from the best guess was to take off its objective
+    tried_bound: float = -math.inf  # the highest whose solution has been a guess
     held: Band | None = None  # the rows that lay on the margin after earlier steps
 
     @property
@@ -53,21 +58,21 @@ def solve(
     problems: Problems,
     scan: Scan,
     tolerance: float,
-    most_rows: int,
+    at_once: int,
     progress: Progress,
     has_time: Callable[[], bool],
 ) -> list[Outcome]:
-    """`X` and `problems` are a sample's, with costs that stand for the whole table. The bands may have `most_rows`."""
+    """`X` and `problems` are a sample's, with costs that stand for the whole table. `at_once` share a pass."""
     guesses = {number: _first_guess(X, problems.make(number), _finer(tolerance)) for number in range(problems.count)}
     outcomes = [Outcome(guess.weights) for guess in guesses.values()]
-    at_once = max(1, most_rows // (STRATA * max(_LEAST_ROWS, _LEAST_ROWS_PER_TERM * X.shape[1])))
     while guesses:
         turn = sorted(guesses)[:at_once]
-        bands = scan({number: guesses[number] for number in turn}, most_rows // (STRATA * len(turn)))
+        bands = scan({number: guesses[number] for number in turn})
         for number, band in zip(turn, bands, strict=True):
             outcome = outcomes[number]
             is_last = outcome.passes + 1 == _MAX_PASSES or not has_time()
-            following = _advance(outcome, guesses.pop(number), band, tolerance, is_last)
+            sample = _sample_beside(band, X, problems.make(number))
+            following = _advance(outcome, guesses.pop(number), band, sample, tolerance, is_last)
             if outcome.gap > tolerance and not is_last:
                 guesses[number] = following
             else:
@@ -87,7 +92,18 @@ def _finer(tolerance: float) -> float:
     return max(0.003 * tolerance, 1e-11)
 
 
-def _advance(outcome: Outcome, guess: Guess, band: Band, tolerance: float, is_last: bool) -> Guess:
+def _sample_beside(band: Band, X: Matrix, problem: Problem) -> Band | None:
+    """Rows from every distance, to keep the step from a thin band short."""
+    if len(band.y) > _THIN * X.shape[1] or not len(problem.y):
+        return None
+    stride = math.ceil(len(problem.y) / (_SAMPLE_ROWS_PER_BAND_ROW * len(band.y)))
+    rows = problem.rows_of(X.shape[0])
+    y, C, margins = (values[::stride] for values in (problem.y, problem.C, problem.margins))
+    X = X[::stride] if rows is None else X[rows[::stride]]
+    return Band(X, y, stride * C, margins, np.ones(len(y)), 0 * band.sums, 0.0, 0)
+
+
+def _advance(outcome: Outcome, guess: Guess, band: Band, sample: Band | None, tolerance: float, is_last: bool) -> Guess:
     """Bring the outcome up to date with the guess's band, and return the next guess."""
     weights = guess.weights
     objective = float(weights[:-1] @ weights[:-1] / 2 + band.loss)
@@ -98,15 +114,23 @@ def _advance(outcome: Outcome, guess: Guess, band: Band, tolerance: float, is_la
         outcome.support = band.support
     if outcome.gap <= tolerance:
         return guess
+    if outcome.passes == 1 and not is_last and len(band.y) < _TOO_THIN * len(weights) < np.sum(1 / band.chances):
+        return guess  # the scan now knows where this problem's rows lie, and will keep more
+    excess = objective - outcome.objective
+    if excess > (gain := max(outcome.gain, 1e-4 * objective)) and not is_last:
+        # The step went astray, so go most of the way back.
+        return Guess(outcome.weights + _BACKTRACK * gain / (gain + excess) * (weights - outcome.weights), guess.rule)
     was_held: Ints = np.empty(0, dtype=np.intp)
     if outcome.held:
         band, was_held = _with_held(band, outcome.held)
-    following, gain, on_margin = _step(guess, band, _finer(tolerance))
+    following, gain, on_margin = _step(guess, band, sample, _finer(tolerance))
+    if not excess:
+        outcome.gain = gain
     # With a rare class, the answer rests on a few extreme rows, which no one band is sure to have.
     outcome.held = band.certain(np.union1d(was_held, on_margin[: _HELD_PER_TERM * len(weights)]))
     # Far from the optimum, the bound is slow to find, and cannot be near enough.
     if gain < 2 * tolerance * objective or outcome.passes > 2 or is_last:
-        outcome.bound = max(outcome.bound, _bound(guess, band, 0.03 * tolerance))
+        return _raise_bound(outcome, guess, band, 0.03 * tolerance) or following
     return following
 
 
@@ -121,41 +145,61 @@ def _with_held(band: Band, held: Band) -> tuple[Band, Ints]:
     return joined, np.append(np.flatnonzero(is_there)[distinct], np.arange(len(band.y), len(joined.y)))
 
 
-def _bound(guess: Guess, band: Band, tolerance: float) -> float:
-    X, problem, alpha = _small_problem(guess, band, np.ones(len(band.y)), 0.0)
+def _raise_bound(outcome: Outcome, guess: Guess, band: Band, tolerance: float) -> Guess | None:
+    """Two bands that give the same bound have likely found the optimum, and then their solution is returned."""
+    X, problem, alpha = _small_problem(guess, band, np.ones(len(band.y)))
     if len(np.unique(problem.y)) < 2:
-        return 0.0
+        outcome.bound = max(outcome.bound, 0.0)
+        return None
     solution = newton.solve(X, problem, tolerance, start=guess.weights, alpha=alpha)
-    return solution.primal.objective * (1 - solution.gap)
+    bound = solution.primal.objective * (1 - solution.gap)
+    noise = 3 * tolerance * abs(bound)
+    is_repeated = abs(bound - outcome.bound) <= noise < bound - outcome.tried_bound
+    outcome.bound = max(outcome.bound, bound)
+    if not is_repeated:
+        return None
+    outcome.tried_bound = bound
+    return _guess_of(X, problem, solution, float(band.C.mean()))[0]
 
 
-def _step(guess: Guess, band: Band, tolerance: float) -> tuple[Guess, float, Ints]:
+def _step(guess: Guess, band: Band, sample: Band | None, tolerance: float) -> tuple[Guess, float, Ints]:
     """The next guess, by how much it should lower the objective, and the band's rows on its margin."""
-    _, alpha, strata = guess.applied(band.X, band.problem)
+    kept = len(band.y)
+    usual_C = float(band.C.mean())
     others = 1 / band.chances - 1  # for whom each stands
+    if sample:
+        sample = sample.certain(np.flatnonzero(guess.applied(sample.X, sample.problem)[2] < 2))
+        band = Band.joined([band, sample])
+        others = np.append((1 - _SHARE_FOR_SAMPLE) * others, np.full(len(sample.y), _SHARE_FOR_SAMPLE))
+    itself = np.where(np.arange(len(others)) < kept, 1.0, 1e-9)
+    _, alpha, strata = guess.applied(band.X, band.problem)
     for stratum, sums in enumerate(band.sums):
         own = np.flatnonzero((strata == stratum) & (alpha > 0))
         if estimated := alpha[own] @ others[own]:
-            others[own] *= _SAMPLED_SHARE * max(sums[-2] - alpha[own].sum(), 0) / estimated
-    X, problem, alpha = _small_problem(guess, band, 1 + others, _FAR_INSIDE)
+            others[own] *= _SAMPLED_SHARE * max(sums[-2] - alpha[own] @ itself[own], 0) / estimated
+    X, problem, alpha = _small_problem(guess, band, itself + others)
+    # A mean makes up for the band's errors, so it may lie anywhere, but only inside the margin does it pull.
+    means = slice(len(band.y), None)
+    problem.margins[means] += (_INSIDE - guess.applied(X, problem)[0][means]).clip(min=0)
     solution = newton.solve(X, problem, tolerance, start=guess.weights, alpha=alpha)
     before = guess.weights[:-1] @ guess.weights[:-1] / 2 + problem.C @ guess.applied(X, problem)[0].clip(min=0)
-    following, on_margin = _guess_of(X, problem, solution, float(band.C.mean()))
-    return following, float(before - solution.primal.objective), on_margin[on_margin < len(band.y)]
+    following, on_margin = _guess_of(X, problem, solution, usual_C)
+    change = following.weights - guess.weights
+    # A usual row's reach is the root of its number of terms.
+    moved = math.sqrt(np.mean((band.X @ change[:-1] + change[-1]) ** 2) / len(change))
+    gain = float(before - solution.primal.objective)
+    return following._replace(moved=moved or math.inf), gain, on_margin[on_margin < kept]
 
 
-def _small_problem(guess: Guess, band: Band, stands_for: Floats, depth: float) -> tuple[Matrix, Problem, Floats]:
-    """The band's rows, and for each stratum a mean row that makes up the whole table's sums. Also the guess's alpha.
-
-    The means of the rows on the margin are put `depth` inside it, where their multipliers cannot change.
-    """
+def _small_problem(guess: Guess, band: Band, stands_for: Floats) -> tuple[Matrix, Problem, Floats]:
+    """The band's rows, and for each stratum a mean row that makes up the whole table's sums. Also the guess's alpha."""
     _, alpha, strata = guess.applied(band.X, band.problem)
     others = band.sums - stratum_sums(band.X, strata, band.margins, stands_for * alpha)
     used = np.flatnonzero(others[:, -2] > 1e-12 * band.sums[:, -2])
     costs = others[used, -2]
     means = others[used] / costs[:, None]
     y = np.append(band.y, 2.0 * (used % 2) - 1)
-    margins = np.append(band.margins, means[:, -1] + depth * (used > 1))
+    margins = np.append(band.margins, means[:, -1])
     X = stacked([band.X, type(band.X)(means[:, :-2]) if is_sparse(band.X) else means[:, :-2]])
     return X, Problem(y, np.append(stands_for * band.C, costs), margins), np.append(stands_for * alpha, costs)
 
