@@ -19,6 +19,7 @@ from app.cells.numbers import read_number
 
 _SAMPLE_SIZE = 2000
 _SAMPLE_ROWS = 300
+_LONG_TEXT = 2000  # characters
 _PROBED_CHARACTERS = 300_000
 
 
@@ -50,6 +51,7 @@ class Column:
         self.unit = ""
         self.is_categorical = False  # whether the caller declared it categorical, whatever it holds
         self.hundred_percent: float | None = None  # 100 if it has texts such as 70%, and 1 if `Percent` cells
+        self._is_forgotten = False
         self._missing = CustomGaps(self.style.missing)
         needs_parsing = ~(np.abs(plain) <= numbers.LARGEST)
         if self._missing.numbers:
@@ -84,6 +86,21 @@ class Column:
     @cached_property
     def cells(self) -> Cells:
         return self._cells_at(None)
+
+    def cells_of(self, rows: Ints) -> Cells:
+        if self._is_forgotten:
+            return self._cells_at(rows)
+        values, codes = self.cells
+        used, codes = np.unique(codes[rows], return_inverse=True)
+        return Cells([values[code] for code in used.tolist()], codes)
+
+    def forget_documents(self) -> None:
+        """As Python's strings they take up to four times their bytes, so they are read again where they are needed."""
+        if self._is_forgotten or (sum(map(len, self.words)) > _LONG_TEXT * self.rows and not self.is_numbers):
+            self._is_forgotten = True
+            self.words = self.words[:3]
+            for name in ("cells", "levels", "probe_cells"):
+                vars(self).pop(name, None)
 
     def text_at(self, row: int) -> str:
         return text_of(self.batch.cells(self.position, np.array([row])).values[0])

@@ -81,6 +81,8 @@ class LoadedTable:
     def tidy_up(self) -> None:
         """Between the stages of a long table's job, so that their peaks do not add up."""
         if self.cells > _TIDIED_FROM:
+            for column in self.columns:
+                column.forget_documents()
             release_memory()
 
     @property
@@ -122,9 +124,7 @@ class _RowSubset(Batch):
         wanted = self._rows if rows is None else self._rows[rows]
         if rows is not None and column.is_numbers:
             return self._loaded.batch.cells(place, wanted)
-        values, codes = column.cells
-        used, codes = np.unique(codes[wanted], return_inverse=True)
-        return Cells([values[code] for code in used.tolist()], codes)
+        return column.cells_of(wanted)
 
     def vectors(self) -> Matrix | None:
         vectors = self._loaded.batch.vectors()

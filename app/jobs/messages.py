@@ -7,7 +7,7 @@ from pydantic import BaseModel
 from app import errors
 from app.options import TrainOptions
 from app.schemas import Comparison, JobError, JobProgress, Notice
-from app.storage.model_file import ModelFile
+from app.storage.file_store import ModelFile
 
 
 class FitRequest(BaseModel):

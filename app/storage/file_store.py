@@ -12,6 +12,7 @@ from typing import IO, TYPE_CHECKING
 import structlog
 from obstore.exceptions import BaseError, PermissionDeniedError, UnauthenticatedError
 from obstore.store import LocalStore, from_url
+from pydantic import BaseModel
 
 from app.codes.errors import Errors
 from app.errors import Unavailable
@@ -31,6 +32,15 @@ _KEY = re.compile(
 # By default a whole request gets 30 s, however large the file. Only a stalled one should time out.
 _TIMEOUTS = {"AWS_TIMEOUT": "1d", "AWS_READ_TIMEOUT": "30s"}
 _log = structlog.get_logger()
+
+
+class ModelFile(BaseModel):
+    """A version's key in the store, and its checksum."""
+
+    model: str
+    version: int
+    key: str
+    sha256: str
 
 
 def upload_keys(job_id: str) -> tuple[str, str]:

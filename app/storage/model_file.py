@@ -6,23 +6,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import IO
 
-from pydantic import BaseModel
-
 from app.codes.errors import Errors
 from app.errors import ServiceError
 from app.model import file as model_format
 from app.model.model import Model
 from app.settings import MB
-from app.storage.file_store import FileStore, model_key
-
-
-class ModelFile(BaseModel):
-    """A version's key in the file store, and its checksum."""
-
-    model: str
-    version: int
-    key: str
-    sha256: str
+from app.storage.file_store import FileStore, ModelFile, model_key
 
 
 def sha256_of(file: IO[bytes]) -> str:

@@ -13,7 +13,7 @@ from app.options import DEFAULT_MODEL, NAME_PATTERN, VersionRef
 from app.schemas import Action, Alias, ModelSummary, Page, VersionSummary
 from app.storage import history
 from app.storage.database import Database, count_rows, increment_counter, is_seen_by
-from app.storage.model_file import ModelFile
+from app.storage.file_store import ModelFile
 from app.storage.schema import NO_FILE, aliases, is_deleted, models, versions
 
 _LARGEST_VERSION = 2**31 - 1

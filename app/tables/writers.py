@@ -13,7 +13,6 @@ from typing import Any, ClassVar, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 import xlsxwriter
 
 from app.cells import numbers
@@ -185,6 +184,8 @@ class ParquetWriter(Writer):
     media_type = "application/vnd.apache.parquet"
 
     def write(self, parts: Iterator[Part]) -> Iterator[bytes]:
+        import pyarrow.parquet as pq
+
         is_typed = self.table.format == "parquet"
         types = column_types(self.table, () if is_typed else self.kept, self.measured)
         with tempfile.TemporaryFile() as file:

@@ -81,6 +81,7 @@ def calibrate(
             continue  # step-search may find nothing on a fold
         inputs += [inputs_of(own.task, fit, held, source.values_of(held))]
         seen = np.append(seen, test)
+        del train, held  # or they would lie beside the next fold's
     if not inputs and trainer.is_tied_to_encoder:
         return calibrated_on(task, final, sample)
     if not inputs:

@@ -150,6 +150,7 @@ class _Training:
         train = affordable_to_encode(self.method.source, self.rows, self.budget)
         encoder = encoder_of(self.method.source, self.rows, train)
         encoder = self.streamed.with_exact_scales(encoder) if self.streamed else encoder
+        self.data.loaded.tidy_up()
         encoded = encode_rows(self.method.source, self.rows, train, encoder)
         sample = encoded.sample
         task = trainer_of(self.data.task).prepare(sample.y, sample.weights, sample.encoder, sample.X, options)

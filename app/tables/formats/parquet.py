@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from app.codes.errors import Errors
 from app.errors import ServiceError
@@ -36,6 +35,8 @@ class Parquet(Table):
         return source.head.startswith(b"PAR1")
 
     def open(self) -> None:
+        import pyarrow.parquet as pq  # it loads the libraries of three clouds, which a service of CSV files can spare
+
         with _reporting_parquet_errors():
             # Spark's INT96 timestamps would overflow as nanoseconds after the year 2262.
             opened = partial(pq.ParquetFile, self.source.seekable, coerce_int96_timestamp_unit="us")
