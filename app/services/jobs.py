@@ -20,7 +20,7 @@ from app.storage.database import Database
 from app.storage.file_store import FileStore, upload_keys
 from app.storage.model_file import sha256_of
 from app.storage.purge import Purger
-from app.storage.source import Source
+from app.storage.source import SourceStore
 
 _PURGE_SECONDS = 2.0  # how long a delete waits for its space to be freed; the background purge does the rest
 _FIRST_POLL_SECONDS = 0.01
@@ -69,7 +69,7 @@ class JobService:
             digest = request.hexdigest()
         size = 0
         if options.path:
-            size = sum(part.size for part in Source(self._settings).find(options.path)[0])
+            size = sum(part.size for part in SourceStore(self._settings).find(options.path)[0])
             file_name = options.path[:255]
         for key, upload in zip(upload_keys(job_id), [None if options.path else file, test_file], strict=True):
             if upload is None:

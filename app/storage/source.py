@@ -37,7 +37,7 @@ def steps_of(path: str) -> list[str]:
     return steps
 
 
-class Source:
+class SourceStore:
     def __init__(self, settings: Settings) -> None:
         if not settings.source_url:
             raise Errors.no_source(

@@ -17,7 +17,7 @@ from app.tasks.task import Task
 from app.training.budget import OutOfTimeError
 from app.training.fitting import Candidate, Fitter, decide_in_blocks, results_on
 from app.training.sample import Sample
-from app.training.source import Source
+from app.training.source import SourceTable
 
 FOLDS = 5
 _CROSS_PARTS = 4
@@ -45,7 +45,7 @@ def calibrate(
     candidate: Candidate,
     sample: Sample,
     final: Fit,
-    source: Source,
+    source: SourceTable,
     progress: Progress,
 ) -> Calibrated:
     task = candidate.task

@@ -17,12 +17,12 @@ from app.training.calibration import calibrate
 from app.training.fitting import Fitter, results_on
 from app.training.method import Fitted
 from app.training.sample import Sample
-from app.training.source import Source
+from app.training.source import SourceTable
 
 
 @dataclass(frozen=True)
 class CrossValidator:
-    source: Source
+    source: SourceTable
     rows: RowSelection
 
     def run(self, fitted: Fitted, progress: Progress) -> CrossValidation:

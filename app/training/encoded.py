@@ -14,7 +14,7 @@ from app.dataset.selection import RowSelection
 from app.training.budget import Budget
 from app.training.copies import copy_groups, has_many_repeats
 from app.training.sample import Sample
-from app.training.source import Source
+from app.training.source import SourceTable
 
 _ROWS_FOR_VOCABULARY = 20_000
 _COPY_SAMPLE_ROWS = 2000
@@ -29,7 +29,7 @@ class Encoded(NamedTuple):
     input_warnings: InputWarnings
 
 
-def affordable_to_encode(source: Source, chosen: RowSelection, budget: Budget) -> Ints:
+def affordable_to_encode(source: SourceTable, chosen: RowSelection, budget: Budget) -> Ints:
     """The training rows, or a sample of them if their texts would use up the budget before any fit."""
     rows = chosen.train
     if Text not in source.data.features.values():
@@ -43,18 +43,18 @@ def affordable_to_encode(source: Source, chosen: RowSelection, budget: Budget) -
     return rows[chosen.splitter.take(rows).sample(count)]
 
 
-def encoder_of(source: Source, chosen: RowSelection, rows: Ints) -> Encoder:
+def encoder_of(source: SourceTable, chosen: RowSelection, rows: Ints) -> Encoder:
     return fit_encoder(source.data, rows, chosen.weights_of(rows), source.options, source.limits)
 
 
-def encode_rows(source: Source, chosen: RowSelection, rows: Ints, encoder: Encoder) -> Encoded:
+def encode_rows(source: SourceTable, chosen: RowSelection, rows: Ints, encoder: Encoder) -> Encoded:
     input_warnings = InputWarnings(encoder)
     X, fingerprints = encode(source.data, encoder, rows, source.limits, input_warnings)
     sample = Sample.of(X, encoder, source.data, chosen, rows)
     return Encoded(_with_copies_grouped(source, sample, fingerprints), fingerprints, input_warnings)
 
 
-def encode_for_refit(source: Source, chosen: RowSelection, first: Encoded) -> Encoded:
+def encode_for_refit(source: SourceTable, chosen: RowSelection, first: Encoded) -> Encoded:
     """A long table of text keeps its encoder: a new one would take as long as the fit, and add few words."""
     known = first.sample
     if len(known.rows) < _ROWS_FOR_VOCABULARY or set(source.data.features.values()) != {Text}:
@@ -66,7 +66,7 @@ def encode_for_refit(source: Source, chosen: RowSelection, first: Encoded) -> En
     return Encoded(_with_copies_grouped(source, sample, fingerprints), fingerprints, first.input_warnings)
 
 
-def _with_copies_grouped(source: Source, sample: Sample, fingerprints: Hashes) -> Sample:
+def _with_copies_grouped(source: SourceTable, sample: Sample, fingerprints: Hashes) -> Sample:
     """Copies of a row stay in one fold. Otherwise tuning would favour a model that learns rows by heart."""
     splitter = sample.splitter
     if splitter.groups is not None or splitter.times is not None or not has_many_repeats(fingerprints):

@@ -14,7 +14,7 @@ from app.training.budget import Budget
 from app.training.calibration import Unseen
 from app.training.fitting import Candidate
 from app.training.sample import Sample
-from app.training.source import Source
+from app.training.source import SourceTable
 from app.training.stages import Stages
 
 ENOUGH_ROWS = 20_000  # to calibrate or score with
@@ -64,5 +64,5 @@ class Method(ABC):
         return self.options.calibrate or trainer_of(task).needs_calibration
 
     @property
-    def source(self) -> Source:
-        return Source(self.data, self.options, self.limits)
+    def source(self) -> SourceTable:
+        return SourceTable(self.data, self.options, self.limits)

@@ -19,7 +19,7 @@ from app.training.budget import Budget
 from app.training.calibration import inputs_of
 from app.training.method import Fitted
 from app.training.sample import Sample
-from app.training.source import Source
+from app.training.source import SourceTable
 
 _MAX_WORK = 10**9  # comparisons of a row with a vector, and ten for each output
 _MAX_BLOCK_VALUES = 2**21
@@ -31,7 +31,7 @@ class _Judged(NamedTuple):
     suggested: Targets
 
 
-def find_suspects(fitted: Fitted, source: Source, chosen: RowSelection, budget: Budget) -> Suspects | None:
+def find_suspects(fitted: Fitted, source: SourceTable, chosen: RowSelection, budget: Budget) -> Suspects | None:
     """When time is up, no further rows are looked at. None if the task or the fit cannot tell."""
     data = source.data
     unseen = fitted.unseen
@@ -63,7 +63,7 @@ def find_suspects(fitted: Fitted, source: Source, chosen: RowSelection, budget: 
 
 
 class _FinalFit:
-    def __init__(self, fitted: Fitted, source: Source, chosen: RowSelection, y: Targets, budget: Budget) -> None:
+    def __init__(self, fitted: Fitted, source: SourceTable, chosen: RowSelection, y: Targets, budget: Budget) -> None:
         self._budget = budget
         self._fitted = fitted
         self._source = source

@@ -13,7 +13,7 @@ from app.training.sample import Sample
 
 
 @dataclass(frozen=True)
-class Source:
+class SourceTable:
     data: Dataset
     options: TrainOptions
     limits: TableLimits

@@ -12,7 +12,7 @@ from pydantic import ValidationError
 from app.client import Client
 from app.errors import ServiceError
 from app.settings import Settings
-from app.storage.source import Source
+from app.storage.source import SourceStore
 from tests.api.test_keys import make_key
 from tests.datasets import synthetic
 from tests.service import COMMAND, IRIS, clean_environment, codes, is_gone, problem, until
@@ -64,7 +64,7 @@ def source(tmp_path):
 )
 def test_what_a_path_names(source, path, found):
     try:
-        names = " ".join(part.name for part in Source(Settings(source_url=str(source))).find(path)[0])
+        names = " ".join(part.name for part in SourceStore(Settings(source_url=str(source))).find(path)[0])
     except ServiceError as error:
         names = error.code
         assert str(source) not in error.detail
@@ -74,10 +74,10 @@ def test_what_a_path_names(source, path, found):
 def test_the_limits_and_the_place_of_a_source(source):
     for settings, code in (({"max_source_parts": 2}, "source_too_large"), ({"source_url": None}, "no_source")):
         with pytest.raises(ServiceError) as refusal:
-            Source(Settings(**{"source_url": source.as_uri()} | settings)).find("a")
+            SourceStore(Settings(**{"source_url": source.as_uri()} | settings)).find("a")
         assert refusal.value.code == code
     with pytest.raises(ServiceError) as refusal:
-        Source(Settings(source_url=str(source / "gone"))).find("a")
+        SourceStore(Settings(source_url=str(source / "gone"))).find("a")
     assert refusal.value.code == "source_unavailable"
     with pytest.raises(ValidationError, match="own files"):
         Settings(source_url=str(source), data_dir=source / "data")
