@@ -87,14 +87,17 @@ class ListBatch(Batch):
         return len(self.values) // self.width
 
     def numbers(self, places: Sequence[int]) -> Floats:
+        try:
+            packed = self._floats()
+        except struct.error:
+            return np.full((len(self), len(places)), np.nan)  # an integer beyond any float
+        return packed.reshape(-1, self.width).take(places, axis=1)
+
+    def _floats(self) -> Floats:
         values = self.values
         if not NUMBER_TYPES.issuperset(map(type, values)):
             values = [value if type(value) in NUMBER_TYPES else math.nan for value in values]
-        try:
-            packed = struct.pack(f"{len(values)}d", *values)  # faster than np.array
-        except struct.error:
-            return np.full((len(self), len(places)), np.nan)  # an integer beyond any float
-        return np.frombuffer(packed).reshape(-1, self.width).take(places, axis=1)
+        return _packed(values)
 
     def cells(self, place: int, rows: Ints | None = None) -> Cells:
         column = self.values[place :: self.width]
@@ -102,16 +105,16 @@ class ListBatch(Batch):
 
 
 class JsonBatch(ListBatch):
-    def numbers(self, places: Sequence[int]) -> Floats:
+    def _floats(self) -> Floats:
         """Of JSON's other values only true and false would pack as numbers, so only a 0 or a 1 needs a look."""
         values = self.values
-        with suppress(struct.error):
-            packed = np.frombuffer(struct.pack(f"{len(values)}d", *values))
+        with suppress(struct.error):  # packing stops at the first text or null
+            packed = _packed(values)
             doubtful = np.flatnonzero((packed == 0) | (packed == 1))
             some = values if 4 * len(doubtful) > len(values) else map(values.__getitem__, doubtful.tolist())
             if NUMBER_TYPES.issuperset(map(type, some)):
-                return packed.reshape(-1, self.width).take(places, axis=1)
-        return super().numbers(places)
+                return packed
+        return super()._floats()
 
 
 class NumberBatch(Batch):
@@ -130,6 +133,10 @@ class NumberBatch(Batch):
     def cells(self, place: int, rows: Ints | None = None) -> Cells:
         values, codes = np.unique(self._matrix[slice(None) if rows is None else rows, place], return_inverse=True)
         return Cells(values.tolist(), codes)
+
+
+def _packed(values: list[Cell]) -> Floats:
+    return np.frombuffer(struct.pack(f"{len(values)}d", *values))  # faster than np.array
 
 
 def distinct(column: Sequence[Cell]) -> Cells:
