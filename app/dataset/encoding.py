@@ -43,7 +43,7 @@ def fit_encoder(
         rows, weights, options.scale, max_levels, detects_novelty, options.embed,
         marks_gaps=is_auto, joined_texts=texts if are_joined else [],
     )  # fmt: skip
-    with ThreadPoolExecutor(_thread_count(rows, limits)) as pool:
+    with ThreadPoolExecutor(limits.fit_threads or usable_cores()) as pool:
         map_columns = pool.map if len(rows) >= _MIN_ROWS_FOR_THREADS else map
         features = list(map_columns(lambda column: data.features[column].fit(column, context), data.features))
     width = sum(feature.width for feature in features if not feature.is_sparse)
@@ -86,18 +86,18 @@ def encode(
         gaps = np.isnan(block_rows.values[: 0 if block_rows.is_in_range else None]).sum(axis=0)
         return block if X is None else None, fingerprints(block_rows), gaps
 
-    threads = _thread_count(rows, limits) if encoder.all_numbers else 1
-    if encoder.has_vocabulary and cells_per_row < _DOCUMENT_CELLS:
-        threads = min(limits.fit_threads or usable_cores(), 2)  # half of that work holds the interpreter lock
-    with ThreadPoolExecutor(threads) as pool:
+    with ThreadPoolExecutor(_thread_count(encoder, len(rows), cells_per_row, limits)) as pool:
         blocks, hashes, gaps = zip(*pool.map(encode_block, range(0, len(rows), step)), strict=True)
     if input_warnings:
         input_warnings.count_gaps(np.sum(gaps, axis=0))
     return Encoded(stacked(list(blocks)) if X is None else X, np.concatenate(hashes))
 
 
-def _thread_count(rows: Ints, limits: TableLimits) -> int:
-    return (limits.fit_threads or usable_cores()) if len(rows) >= _MIN_ROWS_FOR_THREADS else 1
+def _thread_count(encoder: Encoder, rows: int, cells_per_row: int, limits: TableLimits) -> int:
+    allowed = limits.fit_threads or usable_cores()
+    if encoder.has_vocabulary and cells_per_row < _DOCUMENT_CELLS:
+        return min(allowed, 2)  # half of that work holds the interpreter lock
+    return allowed if encoder.all_numbers and rows >= _MIN_ROWS_FOR_THREADS else 1
 
 
 def _allocate_matrix(rows: int, width: int, limits: TableLimits) -> Floats:

@@ -29,6 +29,11 @@ def release_memory() -> None:
         ctypes.CDLL(None).malloc_trim(0)
 
 
+def _is_time_to_release(cells_before: int, added: int) -> bool:
+    """True once in every `_SPILL_FROM` cells."""
+    return cells_before // _SPILL_FROM < (cells_before + added) // _SPILL_FROM
+
+
 class LoadedTable:
     """Past `max_cells` it stops, and is not complete."""
 
@@ -50,9 +55,10 @@ class LoadedTable:
                     break
                 parsing.append(pool.submit(part.numbers, places))
                 wait(parsing[-_MAX_AHEAD - 1 : -_MAX_AHEAD])  # or unparsed text would pile up
-                self.cells += part.size_in_cells(width)
+                size = part.size_in_cells(width)
+                self.cells += size
                 parts.append(spill.without_numbers(part) if self.cells > _SPILL_FROM else part)
-                if self.cells % _SPILL_FROM < part.size_in_cells(width):
+                if _is_time_to_release(self.cells - size, size):
                     release_memory()
                 progress(table.share_read)
         self.batch = spill.joined(parts)
@@ -64,14 +70,14 @@ class LoadedTable:
         parsing.reverse()
         for part in parts:
             self._parsed.values[:-1, start : start + len(part)] = parsing.pop().result().T
-            if start * width // _SPILL_FROM < (start + len(part)) * width // _SPILL_FROM:
+            if _is_time_to_release(start * width, len(part) * width):
                 release_memory()  # or the parts would still count beside their copy
                 self._parsed.page_out()
             start += len(part)
         if self.cells > _SPILL_FROM:
             release_memory()
         self._slot_of_column = np.full(width, -1)
-        self._slot_of_column[table.number_places] = np.arange(len(table.number_places))
+        self._slot_of_column[places] = np.arange(len(places))
         headings: Sequence[str | None] = table.header or (None,) * width
         self.columns = [
             Column(self.batch, place, name, heading, self._parsed.values[self._slot_of_column[place]])
