@@ -4,9 +4,7 @@ from collections.abc import Callable, Sequence
 from operator import add, le, mul, sub, truediv
 from typing import Any
 
-import numpy as np
-
-from app.arrays import Floats, is_sparse, squared_lengths
+from app.arrays import Floats, is_sparse
 from app.cells.batch import NUMBER_TYPES
 from app.model.model import Model
 from app.svm.machine import KernelMachine, LinearMachine
@@ -71,10 +69,8 @@ def _is_small_and_radial(machine: KernelMachine) -> bool:
 
 
 def _radial(machine: KernelMachine, centre: Floats, spread: Floats) -> Decide:
-    middle = machine.vectors.mean(axis=0)  # distances lose fewer digits near the origin
-    vectors = machine.vectors - middle
-    lifted = np.column_stack([-2 * vectors, squared_lengths(vectors), np.ones(len(vectors))])
-    origin = (centre + middle * spread).tolist()
+    lifted = machine.lifted_vectors
+    origin = (centre + machine.centre * spread).tolist()
     spreads = spread.tolist()
     coefficients = machine.coefficients_by_output()
     biases = machine.bias.tolist()

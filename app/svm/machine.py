@@ -87,15 +87,15 @@ class KernelMachine:
         return pairs_by_class(len(self.counts))[0] if len(self.counts) > 1 else np.arange(len(self.bias))[None]
 
     @cached_property
-    def _centre(self) -> Floats:
+    def centre(self) -> Floats:
         # Distances ignore the origin, and lose fewer digits near it.
         centre: Floats = self.vectors.sum(axis=0) / max(self.vectors.shape[0], 1)
         return centre
 
     @cached_property
-    def _lifted_vectors(self) -> Floats:
+    def lifted_vectors(self) -> Floats:
         """Each centred vector v as (-2 v, |v|^2, 1), whose dot product with (x, 1, |x|^2) is the squared distance."""
-        centred = self.vectors - self._centre
+        centred = self.vectors - self.centre
         lifted = np.column_stack([-2 * centred, squared_lengths(centred), np.ones(len(centred))])
         return np.asfortranarray(lifted)  # twice as fast for a single row
 
@@ -117,11 +117,11 @@ class KernelMachine:
             return lengths + squared_lengths(X)[:, None] - 2 * products if self.kernel.type.is_radial else products
         if not self.kernel.type.is_radial:
             return np.asarray(dense(X) @ self.vectors.T)
-        centred = dense(X) - self._centre
+        centred = dense(X) - self.centre
         lifted = np.ones((len(centred), centred.shape[1] + 2))
         lifted[:, :-2] = centred
         lifted[:, -1] = squared_lengths(centred)
-        return np.asarray(lifted @ self._lifted_vectors.T)
+        return np.asarray(lifted @ self.lifted_vectors.T)
 
     def decide(self, X: Matrix) -> Floats:
         X = self.warp.apply(X) if self.warp else X
