@@ -14,6 +14,8 @@ from app.cells.names import half_width
 DAY = 86_400
 UNIX_UNITS = (1, 10**3, 10**6, 10**9)  # in a second
 _EPOCH = datetime(1970, 1, 1)
+_FIRST_SECOND = (datetime.min - _EPOCH) // timedelta(seconds=1)
+_LAST_SECOND = (datetime.max - _EPOCH) // timedelta(seconds=1)
 _SPREADSHEET_EPOCH = 25_569  # 1970 as a spreadsheet's day count
 # In English, German, French, Spanish, Italian, Portuguese and Dutch. Three letters or more of a name will do.
 _MONTHS = [
@@ -67,7 +69,7 @@ class Reading(NamedTuple):
 
 
 def parse(cell: Cell, reading: Reading) -> float:
-    """Seconds since 1970. Raises ValueError for a cell that is not a date."""
+    """Seconds since 1970. Raises ValueError or OverflowError for a cell that is not a date."""
     if isinstance(cell, datetime):
         return _seconds(cell)
     if isinstance(cell, date):
@@ -118,7 +120,7 @@ def is_date(cell: Cell) -> bool:
         return False
     try:
         parse(cell, Reading())
-    except ValueError as error:
+    except (ValueError, OverflowError) as error:
         return isinstance(error, OrderUnknown)
     return True
 
@@ -139,7 +141,8 @@ def orders_in(cells: Iterable[Cell]) -> Counter[DateOrder]:
 
 def iso_text(seconds: float) -> str:
     """The moment in ISO 8601, without the time if that is midnight."""
-    moment = _EPOCH + timedelta(seconds=round(seconds))
+    # Databases write "never" as 9999-12-31 23:59:59.997, which would round to a year that no datetime holds.
+    moment = _EPOCH + timedelta(seconds=min(max(round(seconds), _FIRST_SECOND), _LAST_SECOND))
     return moment.isoformat().removesuffix("T00:00:00")
 
 

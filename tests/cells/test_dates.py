@@ -23,6 +23,10 @@ def test_what_is_no_date(cell):
     assert not dates.is_date(cell)
 
 
+def test_a_month_and_a_long_number_are_no_date():
+    assert not dates.is_date("March 2020 #40012345678")
+
+
 def test_a_server_logs_time():
     assert (
         dates.parse("[15/Mar/2024:15:30:00 +0100]", dates.Reading())

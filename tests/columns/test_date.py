@@ -89,6 +89,15 @@ def test_numbers_that_are_no_dates_are_left_out_with_a_warning():
     assert "'date': named like a date" in messages(model.facts.warnings, "column_dropped")
 
 
+@pytest.mark.parametrize(
+    ("end", "shown"),
+    [("9999-12-31 23:59:59.997", "to 9999-12-31T23:59:59 "), ("0001-01-01T00:00:00+01:00", "from 0001-01-01 ")],
+)
+def test_the_ends_of_the_calendar_can_be_described(end, shown):
+    model = fit(f"until,y / {end},a / 2024-01-02,b / 2024-01-03,a / 2024-01-04,b", dates="until", test_size=0)
+    assert shown in model.encoder.row_schema()["properties"]["until"]["description"]
+
+
 def test_no_year_is_invented():
     _, model = first_date(HOURS.strftime("%b %d %H:%M:%S"), dates="auto")
     assert model.encoder.features[0].cycles == ["hour"]
