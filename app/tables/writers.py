@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 import xlsxwriter
 
 from app.cells import numbers
-from app.cells.batch import NUMBER_TYPES, Cell, Percent
+from app.cells.batch import Cell, Percent
 from app.codes.errors import Errors
 from app.settings import MB
 from app.tables.batches import ArrowBatch, FileBatch, cell_text
@@ -131,7 +131,7 @@ class XlsxWriter(Writer):
                         "The table has more rows or columns than a sheet. See `output`.", options=["output"]
                     )
                 for place, cell in enumerate(cells):
-                    if type(cell) in NUMBER_TYPES and math.isfinite(cell) and (type(cell) is float or abs(cell) < 1e15):
+                    if (type(cell) is float and math.isfinite(cell)) or (type(cell) is int and abs(cell) < 1e15):
                         sheet.write_number(number, place, cell)
                     elif type(cell) is Percent:
                         sheet.write_number(number, place, cell, percent)

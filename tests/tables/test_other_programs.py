@@ -132,6 +132,11 @@ def test_codes_go_back_as_they_came():
     assert returned.to_pydict().items() >= expected.items()
 
 
+def test_an_integer_beyond_any_float_goes_back_as_text():
+    table = f'{{"x": 1, "serial": {10**400}}}'
+    assert sheet(scored_bytes(MODEL, table, output="xlsx")[0])["serial"] == [str(10**400)]
+
+
 def test_decimals_old_dates_and_an_unnamed_index_go_back_as_they_came():
     frame = pd.DataFrame(
         {
