@@ -17,7 +17,7 @@ from app.tables.source import reporting_archive_errors, table_members, zip_of_ta
 class PartFile(BaseModel):
     name: str  # empty for an upload of one file
     size: int
-    stamp: str = ""  # it changes when the file does
+    stamp: str = ""  # for its opener: under a `path` it changes when the file does, and in a zip it is a number
 
 
 @dataclass(frozen=True)

@@ -48,7 +48,7 @@ class JsonRows(Table):
                     place = by_spelling.get(spelling := " ".join(key.casefold().split()))
                     if place is None or place in taken:
                         place = by_spelling[spelling] = len(header)
-                        header.append(_without_lone_surrogates(key).strip())
+                        header.append(key.strip())
                     self._places[key] = place
                     taken.add(place)
                 check_width(len(header), self.source.limits.max_columns)
