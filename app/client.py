@@ -168,6 +168,10 @@ class Client(Predictor):
         with _upload(labels, options) as form:
             return self._ask(schemas.FeedbackResult, "POST", path, **form)
 
+    def feedback_counts(self, model: str = DEFAULT_MODEL, **options: Any) -> schemas.FeedbackCounts:
+        """How many of each version's predictions have had feedback."""
+        return self._ask(schemas.FeedbackCounts, "GET", _path("models", model, "feedback"), options)
+
     def accuracy(self, table: "Table | None" = None, **options: Any) -> Any:
         """On the held-out rows, or on a labelled table: the report that suits the task."""
         if table is None:

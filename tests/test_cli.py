@@ -81,7 +81,9 @@ def test_move_watch_and_delete(run, name, tmp_path):
     assert "version 1" in run("import", name, path).stdout
     table = "".join(f"{k or 'id'},{line}\n" for k, line in enumerate(IRIS.decode().splitlines()))
     run("predict", "-", "--model", name, "--id-column", "id", given=table)
+    assert "No feedback yet" in run("feedback", name).stdout
     assert run("feedback", name, "-", given=table).stdout == "100 matched, 0 unknown.\n"
+    assert run("feedback", name).stdout.split()[-2:] == ["1", "100"]
     assert "100 of 100 rows right" in run("accuracy", "--model", name, "--on", "feedback").stdout
     assert "Nothing has moved" in run("drift", name).stdout
     assert json.loads(run("drift", name, IRIS_PATH, "--json").stdout)["rows"] == 100

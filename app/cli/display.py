@@ -21,6 +21,7 @@ from app.schemas import (
     ClassScore,
     Description,
     Drift,
+    FeedbackCounts,
     FeedbackResult,
     Job,
     Label,
@@ -119,6 +120,11 @@ def feedback(result: FeedbackResult) -> None:
     named = f": {printable(quoted(result.unknown_ids))}" * bool(result.unknown)
     typer.echo(f"{result.matched:,} matched, {result.unknown:,} unknown{named}.")
     warnings(result.warnings)
+
+
+def feedback_counts(counts: FeedbackCounts) -> None:
+    rows = [(own.version, own.total) for own in counts.versions]
+    _table(["version", "predictions with feedback"], rows, "No feedback yet. To send some, give a FILE.")
 
 
 def threshold(description: Description) -> None:

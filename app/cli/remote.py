@@ -256,11 +256,19 @@ def review(
 
 @with_flags_for(FeedbackOptions)
 def feedback(
-    name: str, file: Annotated[Path, _TABLE], url: Url = DEFAULT_URL, as_json: AsJson = False, **options: Any
+    name: str,
+    file: Annotated[Path | None, _TABLE] = None,
+    url: Url = DEFAULT_URL,
+    as_json: AsJson = False,
+    **options: Any,
 ) -> None:
-    """Send a table of ids and their true labels."""
-    with connected(url) as client, _open_for_upload(file) as table:
-        display.show(client.feedback(name, table, **options), as_json, display.feedback)
+    """Send a table of ids and their true labels, or count each version's feedback."""
+    with connected(url) as client:
+        if file is None:
+            display.show(client.feedback_counts(name, **options), as_json, display.feedback_counts)
+        else:
+            with _open_for_upload(file) as table:
+                display.show(client.feedback(name, table, **options), as_json, display.feedback)
 
 
 def jobs(

@@ -22,6 +22,7 @@ def test_feedback_on_a_quantity(client, name):
     report = client.accuracy(model=name, on="feedback", hours=1)
     assert report.rmse == pytest.approx(metrics.root_mean_squared_error(truth, predicted))
     assert sum(period.total for period in report.periods) == 20
+    assert [(own.version, own.total) for own in client.feedback_counts(name).versions] == [(1, 20)]
     with pytest.raises(svm_service.ApiError, match="must be a number"):
         client.feedback(name, {0: "large"})
 
