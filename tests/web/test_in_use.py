@@ -11,7 +11,7 @@ import pandas as pd
 from playwright.sync_api import expect
 
 from tests.service import FLOWER, IRIS, as_csv, mixed_table, until
-from tests.web.steps import AIMS, READING, choose, inspect, press, train_quickly, unfold
+from tests.web.steps import AIMS, CUT_OFF, READING, choose, inspect, press, train_quickly, unfold
 
 CLOCK = "import time; now = time.time; time.time = lambda: now() - {ago}; from app.cli import cli; cli()"
 POINTS = "(canvas) => Chart.getChart(canvas).data.datasets[0].data"
@@ -57,6 +57,13 @@ def test_sure_answers_segments_effects_doubtful_labels_and_the_card(visit, serve
     page.get_by_role("spinbutton", name="size").fill("17")
     press(page, "Predict")
     expect(page.get_by_text(re.compile("It is sure, as|not sure of this answer"))).to_be_visible()
+
+
+def test_the_card_fits_a_phone(visit, server, name):
+    server.train(as_csv(mixed_table(600, classes=2)), model=name, by="shop,size", metric="roc_auc")
+    page = visit(server, f"/models/{name}/card", viewport={"width": 390, "height": 800})
+    expect(page.get_by_role("columnheader", name="Verdict")).to_be_attached()
+    assert page.locator("html, figure, figure table").evaluate_all(CUT_OFF) == []
 
 
 def test_labels_under_other_names_after_a_reload_and_for_an_earlier_version(visit, server, name):
