@@ -13,6 +13,7 @@ from app.errors import BadData, figure, quoted
 from app.model.effects import effects_of
 from app.model.model import Model
 from app.schemas import Change, Description, Effects, Notice, Page
+from app.scoring.figures import FIGURES
 
 if TYPE_CHECKING:
     from jinja2 import Template
@@ -28,22 +29,18 @@ _QUOTING_NO_CELL = {
     Warnings.not_converged, Warnings.option_unused, Warnings.not_tuned, Warnings.budget_cut, Warnings.levels_pooled,
     Warnings.rows_skipped,
 }  # fmt: skip
-_FIGURES = (
-    "accuracy", "balanced_accuracy", "roc_auc", "average_precision", "f1", "log_loss", "brier", "sure_share",
-    "sure_accuracy", "micro_f1", "macro_f1", "exact_match", "rmse", "mae", "r2", "bias", "pinball", "share_at_or_below",
-    "coverage", "flagged",
-)  # fmt: skip
 
 
 def write(description: Description, model: Model, changes: Page[Change]) -> str:
     report = dict(model.held_out or {})
     segments = report.get("segments") or []
+    names = ("accuracy", "balanced_accuracy", *FIGURES)
     effects = _effects(description, model)
     ordered = {feature.name for feature in description.features if feature.type in ("number", "duration", "date")}
     return _template().render(
         version=description,
         report=report,
-        figures={name: report[name] for name in _FIGURES if report.get(name) is not None},
+        figures={name: report[name] for name in names if report.get(name) is not None},
         segments=[segment for segment in segments if segment.total >= _MIN_SEGMENT_ROWS],
         small_segments=sum(segment.total < _MIN_SEGMENT_ROWS for segment in segments),
         importance={own.name: own.importance for own in description.importance},
@@ -77,13 +74,9 @@ def _without_cells(notice: Notice) -> str:
 def _figure(value: Any) -> Any:
     if isinstance(value, datetime):
         return f"{value:%Y-%m-%d %H:%M} UTC"
-    return (
-        "\N{EN DASH}"
-        if value is None
-        else figure(value)
-        if isinstance(value, int | float) and not isinstance(value, bool)
-        else value
-    )
+    if value is None:
+        return "\N{EN DASH}"
+    return figure(value) if isinstance(value, int | float) and not isinstance(value, bool) else value
 
 
 @cache

@@ -35,13 +35,10 @@ from app.schemas import (
     Segment,
     VersionSummary,
 )
+from app.scoring.figures import FIGURES
 
 Reply = TypeVar("Reply")
 _MAX_CLASSES_IN_MATRIX = 12
-_FIGURES = (
-    "rmse", "mae", "r2", "bias", "pinball", "share_at_or_below", "coverage", "flagged", "roc_auc", "average_precision",
-    "f1", "log_loss", "brier", "sure_share", "sure_accuracy", "micro_f1", "macro_f1", "exact_match",
-)  # fmt: skip
 _TIME_FORMAT = "%Y-%m-%d %H:%M"
 
 
@@ -158,7 +155,7 @@ def report(report: AnyReport) -> None:
         typer.secho(f"{report.model}, version {report.version}: {report.task}, {report.total:,} rows", bold=True)
     if isinstance(report, MultilabelReport):
         _per_class(report.per_class)
-    figures = {name: dict(report).get(name) for name in _FIGURES}
+    figures = {name: dict(report).get(name) for name in FIGURES}
     figures[f"{report.metric} of guessing"] = report.metric_baseline
     if folds := report.cross_validation:
         figures[f"{folds.metric} over {folds.folds} folds"] = (
