@@ -66,7 +66,7 @@ def _matrix(graph: Graph, given: str, encoder: Encoder, vectors: int) -> str:
 def _with_gaps(graph: Graph, given: str, is_textual: bool, missing: tuple[str, ...]) -> str:
     """Replace the user's own spellings of a gap by an empty string or NaN."""
     if is_textual and missing:
-        keys = sorted({form for text in missing for form in (text, text.lower(), text.upper(), text.title())})
+        keys = sorted(_in_each_case(missing))
         found = graph.add(
             "LabelEncoder",
             given,
@@ -81,6 +81,10 @@ def _with_gaps(graph: Graph, given: str, is_textual: bool, missing: tuple[str, .
     return given
 
 
+def _in_each_case(texts: tuple[str, ...]) -> set[str]:
+    return {form for text in texts for form in (text, text.lower(), text.upper(), text.title())}
+
+
 def _number(feature: Number, graph: Graph, given: str) -> str:
     is_gap = graph.add("IsNaN", given)
     scaled = graph.add(
@@ -91,8 +95,7 @@ def _number(feature: Number, graph: Graph, given: str) -> str:
 
 def _category(feature: Category, graph: Graph, given: str) -> str:
     # ONNX cannot strip spaces, and folds case only by locale, so the likely spellings are listed.
-    texts = (*feature.levels, *GAPS, *_TRUTHS)
-    cased = {form for text in texts for form in (text, text.lower(), text.upper(), text.title())}
+    cased = _in_each_case((*feature.levels, *GAPS, *_TRUTHS))
     spellings = sorted({f"{before}{text}{after}" for text in cased for before in ("", " ") for after in ("", " ")})
     codes = {
         text: code
