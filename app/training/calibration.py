@@ -79,14 +79,14 @@ def calibrate(
             break
         except BadData:
             continue  # step-search may find nothing on a fold
-        inputs += [inputs_of(own.task, fit, held, source.values_of(held))]
+        inputs += [inputs_of(own.task, fit, held, source.values_to_calibrate(held))]
         seen = np.append(seen, test)
         del train, held  # or they would lie beside the next fold's
     if not inputs and trainer.is_tied_to_encoder:
         return calibrated_on(task, final, sample)
     if not inputs:
         # With no fold to spare, the task gets no rows, and falls back on what it would assume.
-        block, y = next(decide_in_blocks(task, final, sample, source.values_of(sample)))
+        block, y = next(decide_in_blocks(task, final, sample, source.values_to_calibrate(sample)))
         inputs = [trainer.calibration_inputs(block, y)[:0]]
     weights = None if sample.weights is None else sample.weights[seen]
     unseen = Unseen(sample.rows[seen], np.concatenate(inputs))

@@ -138,5 +138,5 @@ class OneMachine(Method):
             if len(unseen.y) >= min(ENOUGH_ROWS, len(sample.y)) / 10:
                 affordable = max(self.budget.left, 0) / (_DECISIONS_PER_CALIBRATION * attempt.seconds_per_decision)
                 unseen = unseen.at_most(int(np.clip(affordable, ENOUGH_ROWS / 10, ENOUGH_ROWS)))
-                return calibrated_on(task, attempt.fit, unseen, self.source.values_of(unseen))
+                return calibrated_on(task, attempt.fit, unseen, self.source.values_to_calibrate(unseen))
         return self._calibrated(candidate, used.at_most(ENOUGH_ROWS // 4), fit, begin)

@@ -141,7 +141,9 @@ class _Training:
             return solved
         # The sample's machine may score quite otherwise, and so long a fit has learned no row by heart.
         some = sample.take(np.flatnonzero(np.isin(sample.rows, fitted.unseen.rows)))
-        task, unseen = calibrated_on(fitted.candidate.task, solved.fit, some, self.method.source.values_of(some))
+        task, unseen = calibrated_on(
+            fitted.candidate.task, solved.fit, some, self.method.source.values_to_calibrate(some)
+        )
         return replace(solved, task=task, unseen=unseen)
 
     def run(self, active: ActiveVersion | None) -> Trained:
@@ -325,7 +327,11 @@ class _Training:
 
     def _baseline(self, model: Model, train: Ints, predicted: Results) -> Baseline:
         """Predictions are taken from held-out rows if there are enough: on its own rows a model is too often right."""
-        count = min(len(train), _BASELINE_ROWS, max(500, _BASELINE_CELLS // len(model.encoder.features)))
+        loaded = self.data.loaded
+        texts = loaded.cells // loaded.rows - len(loaded.columns)  # a long text counts as several cells
+        count = min(
+            len(train), _BASELINE_ROWS, max(500, _BASELINE_CELLS // (len(model.encoder.features) + 2 * max(texts, 0)))
+        )
         some = np.random.default_rng(0).choice(train, count, replace=False)
         rows = read_rows(self.data, model.encoder, np.sort(some))
         if len(predicted.get("truth", ())) < 200:

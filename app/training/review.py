@@ -111,8 +111,7 @@ class _FinalFit:
             if parts and self._budget.left < 0:
                 break
             sample = replace(sample, y=self._y[sample.rows])
-            values = None if fitted.task.labels else self._source.values_of(sample)  # only intervals go by them
-            inputs = inputs_of(fitted.candidate.task, fitted.fit, sample, values)
+            inputs = inputs_of(fitted.candidate.task, fitted.fit, sample, self._source.values_to_calibrate(sample))
             found = trainer_of(fitted.task).suspicions(inputs, sample.y)
             assert found is not None
             parts.append((sample.rows, *found))

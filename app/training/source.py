@@ -22,6 +22,10 @@ class SourceTable:
         """The sample's rows as they were read."""
         return read_rows(self.data, sample.encoder, sample.rows).values
 
+    def values_to_calibrate(self, sample: Sample) -> Floats | None:
+        """None for classes, whose probabilities go by scores alone."""
+        return None if self.data.task.labels else self.values_of(sample)
+
     def encoded(self, rows: Ints, encoder: Encoder, chosen: RowSelection) -> Sample:
         return Sample.of(encode(self.data, encoder, rows, self.limits).X, encoder, self.data, chosen, rows)
 
