@@ -71,6 +71,10 @@ class TaskLane:
     def is_busy(self) -> bool:
         return self._free.qsize() < len(self.processes)
 
+    @property
+    def has_room(self) -> bool:
+        return not self._free.empty()
+
     def run(self, job_id: str, digest: str, task: int) -> dict[str, Any] | None:
         """Returns its failure, if it has one."""
         process = self._free.get()

@@ -85,7 +85,8 @@ class Worker:
             if token != self._last_arrival or time.monotonic() - runner.idle_since < 0.2:
                 DBOS.wake_queue(lane)
         # After one pass over a table, the next one follows soon, perhaps from another machine.
-        if token != self._last_arrival or time.monotonic() - self._task_lane.idle_since < _BETWEEN_PASSES_SECONDS:
+        is_due = self._task_lane.has_room and time.monotonic() - self._task_lane.idle_since < _BETWEEN_PASSES_SECONDS
+        if token != self._last_arrival or is_due:
             DBOS.wake_queue(TASK_LANE)
         self._last_arrival = token
 
