@@ -180,7 +180,7 @@ class Number(Feature):
     def unusual_notice(self, count: int, first: float, cells: list[str]) -> Notice:
         others = f" (and {count - 1:,} more)" if count > 1 else ""
         message = (
-            f"{self.name!r} is {first:g}{others}, far outside its training range of "
+            f"{self.name!r} is {first:g}{others}, far outside its usual range in training, "
             f"{self.low:g} to {self.high:g}. Check the unit."
         )
         return Warnings.out_of_range(message, columns=[self.name])

@@ -90,3 +90,16 @@ def test_documents_get_words_and_pairs_alone():
     assert model.encoder.features[0].char_ngrams == []
     assert answers(model, [[cell] for cell in frame["m"][:2]], "label") == ["a", "b"]
     assert "cat" in predict(model, {"m": frame["m"][0]}, explain=True)["explanation"]["words"]["m"]
+
+
+def test_documents_that_are_read_again_give_the_same_model(monkeypatch):
+    rng = np.random.default_rng(0)
+    words = np.array([f"w{number}’s" for number in range(300)])
+    labels = rng.choice(["a", "b"], 60)
+    texts = [" ".join(rng.choice(words[100 * (label == "a") :], 400)) for label in labels]
+    table = pd.DataFrame({"text": [*texts[:-2], texts[0], None], "label": labels})
+    kept = fit(table)
+    monkeypatch.setattr("app.dataset.loaded._TIDIED_FROM", 0)
+    read_again = fit(table)
+    assert (read_again.machine.weights == kept.machine.weights).all()
+    assert read_again.held_out == kept.held_out

@@ -89,6 +89,13 @@ def test_warnings_about_the_score():
     assert "'grade'" in messages(fit(as_csv(leaky)).held_out.warnings, "possible_leak")
 
 
+def test_classes_that_lie_far_apart_are_no_leak_but_two_copies_of_the_label_are():
+    assert not messages(fit(IRIS).held_out.warnings, "possible_leak")
+    frame = pd.read_csv(io.BytesIO(noise(300))).iloc[:, -3:]
+    leaky = frame.assign(grade=frame["label"].str.upper(), refund=(frame["label"] == frame["label"][0]) * 9.5)
+    assert "'grade'" in messages(fit(as_csv(leaky), target="label").held_out.warnings, "possible_leak")
+
+
 @pytest.mark.parametrize(
     ("data", "kernel"), [(make_circles(400, noise=0.05, random_state=0), "rbf"), (synthetic(2000, 5), "linear")]
 )

@@ -118,12 +118,28 @@ class ClassTarget(Target[Classification]):
         by_chance = 1 - float(((np.bincount(codes) / len(codes)) ** 2).sum())
         ordered = codes[np.argsort(values, axis=0, kind="stable")]
         changes = np.count_nonzero(ordered[1:] != ordered[:-1], axis=0) - (n_classes - 1)
-        leaking = [encoder.names[k] for k in np.flatnonzero(changes < 0.06 * by_chance * (len(codes) - n_classes))]
+        is_leaking = changes < 0.06 * by_chance * (len(codes) - n_classes)
+        # Where half of the columns do, and the rest need no help, the classes simply lie far apart.
+        if (
+            is_leaking.sum() >= max(2, len(is_leaking) / 2)
+            and _linear_error(values[:, ~is_leaking], codes) < 0.06 * by_chance
+        ):
+            return []
+        leaking = [encoder.names[k] for k in np.flatnonzero(is_leaking)]
         message = (
             f"One column alone nearly gives the label away: {quoted(leaking)}. "
             "If it is not known before the label is, leave it out with `ignore`."
         )
         return [Warnings.possible_leak(message, columns=leaking, options=["ignore"])] if leaking else []
+
+
+def _linear_error(values: Floats, codes: Ints) -> float:
+    """The share of the rows that least squares gets wrong. It is 1 if so few rows could be fitted by chance."""
+    X = np.column_stack([values[:, np.isfinite(values).all(axis=0)], np.ones(len(codes))])
+    if len(codes) < 10 * X.shape[1]:
+        return 1.0
+    weights = np.linalg.lstsq(X, codes[:, None] == np.arange(codes.max() + 1))[0]
+    return float(np.mean((X @ weights).argmax(axis=1) != codes))
 
 
 def read_classes(target: Column, columns: list[Column]) -> tuple[list[str], list[Notice]]:
