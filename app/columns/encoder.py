@@ -74,6 +74,7 @@ class Encoder:
         self.all_numbers = not (self._others or self._marked)  # and each has one term
         self.takes_matrix = not any(feature.is_textual for feature in features)  # every input is a number
         self.has_vocabulary = any(feature.has_vocabulary for feature in features)
+        self.holds_documents = any(feature.holds_documents for feature in features)
         self.is_sparse = is_mostly_zeros(self.width, len(features)) or any(feature.is_sparse for feature in features)
         numbers = [feature for feature in features if isinstance(feature, Number)]
         self.fill = np.array([feature.fill for feature in numbers])

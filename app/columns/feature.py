@@ -151,6 +151,11 @@ class Feature(BaseModel):
         return 0.0
 
     @property
+    def holds_documents(self) -> bool:
+        """Whether it was trained on texts of some pages each."""
+        return False
+
+    @property
     def usual_range(self) -> tuple[float, float]:
         """A value from `read` outside this gets a warning."""
         return -math.inf, math.inf

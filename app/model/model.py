@@ -21,6 +21,7 @@ from app.tasks.task import Task
 
 _BLOCK_CELLS = 2**20
 _SPARSE_BLOCK_ROWS = 1024
+_DOCUMENT_BLOCK_ROWS = 64
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,8 @@ class Model:
         """How many rows to answer at once, in bounded memory."""
         is_sparse = self.encoder.is_sparse and not extras.explain
         most = _SPARSE_BLOCK_ROWS if is_sparse else _BLOCK_CELLS // self.encoder.width
+        if self.encoder.holds_documents:
+            most = min(most, _DOCUMENT_BLOCK_ROWS)
         if extras.explain:
             most = min(most, _BLOCK_CELLS // self.machine.comparisons)
         return max(1, min(rows_per_block(self.machine), most))

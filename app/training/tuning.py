@@ -13,7 +13,6 @@ from itertools import groupby
 import numpy as np
 
 from app.arrays import is_sparse
-from app.columns.text import Text
 from app.dataset.splits import Fold
 from app.options import TrainOptions
 from app.schemas import Trial
@@ -190,9 +189,7 @@ def _grid(task: Task, sample: Sample, options: TrainOptions) -> list[Candidate]:
     kernels = [options.kernel] if options.kernel != "auto" else ["linear", "learned", "laplace", "rbf"]
     if options.kernel == "auto" and is_sparse(sample.X) and sample.X.shape[1] > 3000:
         kernels = ["linear", "rbf"]  # the learned kernel bends each term, which does not help with words
-    if options.kernel == "auto" and any(
-        isinstance(own, Text) and own.holds_documents for own in sample.encoder.features
-    ):
+    if options.kernel == "auto" and sample.encoder.holds_documents:
         kernels = ["linear"]  # a kernel between long documents takes minutes, and seldom gains on so many words
     grid = []
     for variant in trainer_of(task).variants(sample.y, options):

@@ -28,7 +28,8 @@ _SAMPLE_ROWS_PER_BAND_ROW = 4
 _SHARE_FOR_SAMPLE = 0.2  # of the unkept rows, for which the sample stands beside a thin band
 _SAMPLED_SHARE = 0.92  # of the unkept rows' multipliers; their mean has the rest
 _INSIDE = 1.0  # a slack that a sound step will not use up
-_BACKTRACK = 0.2
+_HARMLESS_RISE = 1e-4  # of the objective. Near the optimum, such a step still finds rows to hold.
+_BACKTRACK = 0.2  # the most that is kept of a step which went astray
 _HELD_PER_TERM = 10
 
 # Given guesses by problem, it reads the table.
@@ -117,7 +118,7 @@ def _advance(outcome: Outcome, guess: Guess, band: Band, sample: Band | None, to
     if outcome.passes == 1 and not is_last and len(band.y) < _TOO_THIN * len(weights) < np.sum(1 / band.chances):
         return guess  # the scan now knows where this problem's rows lie, and will keep more
     excess = objective - outcome.objective
-    if excess > (gain := max(outcome.gain, 1e-4 * objective)) and not is_last:
+    if excess > (gain := max(outcome.gain, _HARMLESS_RISE * objective)) and not is_last:
         # The step went astray, so go most of the way back.
         return Guess(outcome.weights + _BACKTRACK * gain / (gain + excess) * (weights - outcome.weights), guess.rule)
     was_held: Ints = np.empty(0, dtype=np.intp)
@@ -171,7 +172,7 @@ def _step(guess: Guess, band: Band, sample: Band | None, tolerance: float) -> tu
         sample = sample.certain(np.flatnonzero(guess.applied(sample.X, sample.problem)[2] < 2))
         band = Band.joined([band, sample])
         others = np.append((1 - _SHARE_FOR_SAMPLE) * others, np.full(len(sample.y), _SHARE_FOR_SAMPLE))
-    itself = np.where(np.arange(len(others)) < kept, 1.0, 1e-9)
+    itself = np.where(np.arange(len(others)) < kept, 1.0, 1e-9)  # the solver takes no cost of 0
     _, alpha, strata = guess.applied(band.X, band.problem)
     for stratum, sums in enumerate(band.sums):
         own = np.flatnonzero((strata == stratum) & (alpha > 0))
