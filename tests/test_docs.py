@@ -112,9 +112,8 @@ def test_every_setting_is_documented_with_its_default():
 
 def test_every_command_and_method_is_documented():
     assert missing("clients.md", [f"svm-service {name}" for name in get_command(cli).commands]) == []
-    assert [
-        name for name in vars(Client) if name[0] != "_" and name != "close" and name not in PAGES["clients.md"]
-    ] == []
+    methods = [name for name in vars(Client) if name[0] != "_" and name != "close"]
+    assert [name for name in methods if not re.search(rf"`{name}[`(]|\.{name}\(", PAGES["clients.md"])] == []
 
 
 def test_the_list_of_codes_is_that_of_their_declarations():

@@ -33,13 +33,14 @@ def test_segments_are_those_of_pandas(metric):
     assert "'branch=C'" in messages(model.facts.warnings, "worse_segment")
     later = LATER.assign(said=answers(model, LATER, "label"), score=answers(model, LATER, "score"))
     segments = accuracy(model, LATER, by="branch,age")["segments"]
-    for found, (value, rows) in zip(segments, later.groupby("branch"), strict=False):
+    for found, (value, rows) in zip(segments[:4], later.groupby("branch"), strict=True):
         expected = (rows["said"] == rows["label"]).mean()
         assert (found["value"], found["total"], found["accuracy"]) == (value, len(rows), pytest.approx(expected))
         assert [found["positive_share"], found["flagged_share"]] == [*(rows[["label", "said"]] == "yes").mean()]
         expected = roc_auc_score(rows["label"] == "yes", rows["score"]) if metric == "roc_auc" else expected
         assert found["interval"][0] < found["metric_value"] == pytest.approx(expected)
         assert (found["interval"][1] > expected, found["worse"]) == (True, value == "C")
+    assert sum(found["total"] for found in segments[4:]) == len(LATER)
     for found in segments[4:]:
         assert found["total"] == LATER["age"].between(*map(int, found["value"].split(" to "))).sum()
 

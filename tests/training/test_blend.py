@@ -96,6 +96,7 @@ def test_text_dates_and_numbers_are_explained_side_by_side():
 @pytest.mark.usefixtures("all_parts")
 def test_every_array_of_an_imported_blend_is_checked():
     arrays = arrays_of(fit(mixed_table(120), auto=True))
+    assert imported(arrays).facts.parts
     for name, array in arrays.items():
         if (array.dtype.kind == "i" or array.ndim == 2) and array.size and name not in of_any_length(arrays):
             with pytest.raises(BadData, match="damaged"):

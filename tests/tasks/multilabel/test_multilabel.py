@@ -102,7 +102,7 @@ def test_every_way_to_write_the_labels_gives_one_model(join, written):
     assert plane(model) == pytest.approx(plane(fit(issues(300), task="multilabel")))
     (row,), _ = scored(model, "a,b,c,d / 2,2,-2,-2", Extras(explain=True, probabilities=True, top=1))
     assert row["predicted_labels"] == written
-    assert {row["top_1"], row["explanation_label"]} < {"bug", "docs", ""}
+    assert {row["top_1"], row["explanation_label"]} <= {"bug", "docs"}
     assert accuracy(model, issues(300, join=" ".join))["micro_f1"] == accuracy(model, issues(300))["micro_f1"]
     assert accuracy(model, issues(300))["micro_f1"] == accuracy(model, issues(300, join=join))["micro_f1"]
 
