@@ -9,16 +9,13 @@ from sklearn.metrics import f1_score
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.svm import LinearSVC
 
-from app.cancellation import Cancellation
 from app.model.threshold import with_threshold
-from app.options import Goal, ReadOptions
-from app.services.files import rows_to_label
-from app.services.served import ServedModel
-from app.settings import MB, TableLimits
+from app.options import Goal
+from app.settings import MB
 from benchmarks.measure import duration, heading, race, row, spread, times, warm_up
 from benchmarks.peers import text_pipeline
-from tests import datasets
-from tests.tabular import accuracy, answers, as_file, fit
+from tests import datasets, tabular
+from tests.tabular import accuracy, answers, fit
 
 PRECISION = 0.97
 
@@ -143,8 +140,7 @@ def after_five_rounds(table, seed, is_random):
         rest = table.drop(index=labelled.index)
         places = range(200)
         if not is_random:
-            served = ServedModel("m", 1, train(labelled))
-            found = rows_to_label(served, as_file(rest[["text"]]), ReadOptions(), 200, TableLimits(), Cancellation())
+            found = tabular.picks(train(labelled), rest[["text"]], 200)
             places = [item.row - 1 for item in found.items]
         labelled = pd.concat([labelled, rest.iloc[places]])
     return train(labelled)

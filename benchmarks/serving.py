@@ -26,6 +26,7 @@ ROUNDS, SECONDS, CONNECTIONS, RATE = 5, 2, 16, 500
 RELEASE = os.environ.get("RELEASE", "652043d")  # the commit to compare with
 FLOWERS = [[float(cell) for cell in line.split(b",")[:4]] for line in IRIS.splitlines()[1:]]
 PINNED = ["taskset", "-c", "0"]
+UVICORN = [*PINNED, sys.executable, "-m", "uvicorn", "--app-dir", ROOT, "--no-access-log", "--factory"]
 WRK_SCRIPT = """
 wrk.method, wrk.body, wrk.headers["Content-Type"] = "POST", [==[%s]==], "application/json"
 if wrk.path:find("id=$") then
@@ -55,8 +56,7 @@ def start_peers(folder, cleanup):
     peers = {}
     for name, factory in {"Usual FastAPI service": "usual", "Bare ASGI reply": "bare"}.items():
         port = free_port()
-        command = [*PINNED, sys.executable, "-m", "uvicorn", "--app-dir", ROOT, "--no-access-log", "--factory"]
-        process = Process(folder / factory, f"benchmarks.peers:{factory}", f"--port={port}", command=command)
+        process = Process(folder / factory, f"benchmarks.peers:{factory}", f"--port={port}", command=UVICORN)
         peers[name] = (process, f"http://127.0.0.1:{port}/predict", f"http://127.0.0.1:{port}/batch")
         cleanup.callback(process.kill)
     if mlserver := os.environ.get("MLSERVER") or shutil.which("mlserver"):
@@ -179,10 +179,9 @@ def other_models():
         ours.train(IRIS, model="regression", task="regression", target="petal_width", ignore="species")
         ours.train(IRIS, model="anomaly", task="anomaly", target="species")
         ours.train(IRIS, model="rbf", kernel="rbf")
-        command = [*PINNED, sys.executable, "-m", "uvicorn", "--app-dir", ROOT, "--no-access-log", "--factory"]
         arguments = "benchmarks.peers:usual_text", f"--port={port}"
         cleanup.callback(
-            Process(folder / "peer", *arguments, command=command, datasets=os.environ["SVM_DATASETS"]).kill
+            Process(folder / "peer", *arguments, command=UVICORN, datasets=os.environ["SVM_DATASETS"]).kill
         )
         message = {"v1": test["v1"].iloc[0]}
         cases = {

@@ -101,9 +101,9 @@ class Process:
     def family(self):
         return [] if is_gone(self.process) else [self.process, *self.process.children(recursive=True)]
 
-    def child(self, word, lane="training"):
+    def child(self, word):
         """The live descendant with this word in its command, such as app.jobs.fit."""
-        wanted = {word, lane} if word == "app.jobs.fit" else {word}
+        wanted = {word, "training"} if word == "app.jobs.fit" else {word}
         return until(lambda: next((p for p in self.family()[1:] if not is_gone(p) and wanted <= {*p.cmdline()}), None))
 
     def stop(self):

@@ -10,7 +10,7 @@ from app.cancellation import Cancellation
 from app.dataset.dataset import dataset_in
 from app.dataset.loaded import LoadedTable
 from app.model import weights
-from app.options import ScoringOptions, SegmentOptions, TrainOptions
+from app.options import ReadOptions, ScoringOptions, SegmentOptions, TrainOptions
 from app.services import files, predictions
 from app.services.served import ServedModel
 from app.settings import TableLimits
@@ -77,6 +77,13 @@ def scored(model, table, asked=None, **options):
 def accuracy(model, table, **options):
     return files.evaluate(
         ServedModel("m", 1, model), as_file(table), SegmentOptions(**options), TableLimits(), Cancellation()
+    )
+
+
+def picks(model, table, limit):
+    """The rows of the table to label next."""
+    return files.rows_to_label(
+        ServedModel("m", 1, model), as_file(table), ReadOptions(), limit, TableLimits(), Cancellation()
     )
 
 

@@ -11,12 +11,6 @@ from tests.service import FLOWER, ROOT, free_port, mixed_table
 IRIS_PATH = ROOT / "data/iris.csv"
 
 
-@pytest.fixture
-def client(server):
-    with Client(server.url) as client:
-        yield client
-
-
 def test_a_path_from_training_to_deleting(client, name):
     assert client.preview(IRIS_PATH).target == "species"
     assert client.train(str(IRIS_PATH), model=name).accuracy == 1

@@ -5,7 +5,6 @@ import json
 import re
 import sqlite3
 import subprocess
-import zipfile
 from contextlib import closing
 from dataclasses import replace
 
@@ -18,12 +17,12 @@ from app.codes.errors import Errors, LocalErrors
 from app.codes.warnings import Warnings
 from app.errors import ServiceError
 from app.export.model import to_onnx
-from app.model import file as model_format
 from app.model import untrusted
 from app.model.plot import project
 from app.model.threshold import with_threshold
 from app.options import Goal
 from app.svm import SVM
+from tests.model.test_untrusted import arrays_of
 from tests.samples import tickets
 from tests.service import (
     COMMAND,
@@ -35,8 +34,10 @@ from tests.service import (
     clean_environment,
     free_port,
     problem,
+    sql,
     until,
 )
+from tests.tables.test_formats import zipped
 from tests.tabular import accuracy, fit, predict, scored_bytes
 
 DECLARATIONS = (ROOT / "app/codes/errors.py", ROOT / "app/codes/warnings.py")
@@ -57,22 +58,13 @@ def test_no_code_is_spelled_outside_its_declaration():
     assert re.findall(rf"""\b(?:{kinds}|Notice)\(\s*(?:code=)?"\w+""", SOURCE) == []
 
 
-def zipped(**members):
-    with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
-        for name, content in members.items():
-            archive.writestr(name, content)
-    return file.getvalue()
-
-
 def workbook():
     pd.DataFrame({"x": [1, 9], "y": ["a", "b"]}).to_excel(file := io.BytesIO(), index=False)
     return file.getvalue()
 
 
 def imported(most_bytes, **manifest):
-    model_format.write(fit(FOUR), file := io.BytesIO())
-    file.seek(0)
-    arrays = dict(np.load(file))
+    arrays = arrays_of(fit(FOUR))
     changed = json.dumps(json.loads(arrays["manifest"].tobytes()) | manifest).encode()
     np.savez(file := io.BytesIO(), **arrays | {"manifest": np.frombuffer(changed, np.uint8)})
     return untrusted.read(file, most_bytes)
@@ -228,8 +220,7 @@ def test_errors_of_a_server_that_lacks_something(start, tmp_path):
     problem(server.submit(as_csv(tickets()), wait=120, embed=True), 409, "embed_not_installed")
     server.train(IRIS)
     problem(server.get("/models/default/export"), 409, "onnx_not_installed")
-    with closing(sqlite3.connect(server.folder / "svm.sqlite", timeout=30)) as database, database:
-        database.execute("UPDATE versions SET summary = '{}'")
+    sql(server, "UPDATE versions SET summary = '{}'")
     problem(server.get("/models/default/versions"), 500, "internal_error")
 
     def backup(folder, **settings):

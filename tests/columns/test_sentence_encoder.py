@@ -1,4 +1,3 @@
-import io
 import json
 import shutil
 
@@ -10,6 +9,7 @@ from app.columns import sentence_encoder
 from app.errors import Conflict
 from app.machine_limits import usable_cores
 from app.model import file as model_format
+from tests.model.test_untrusted import arrays_of
 from tests.programs import lacking
 from tests.samples import tickets
 from tests.storage.make_fixture import RELEASES
@@ -39,9 +39,7 @@ def test_a_pretrained_encoder(encoder, monkeypatch, tmp_path):
 
 
 def format_of(model):
-    model_format.write(model, file := io.BytesIO())
-    file.seek(0)
-    return json.loads(np.load(file)["manifest"].tobytes())["format"]
+    return json.loads(arrays_of(model)["manifest"].tobytes())["format"]
 
 
 def test_a_new_version_reads_256_tokens_of_a_pinned_revision(encoder):

@@ -1,6 +1,3 @@
-import sqlite3
-from contextlib import closing
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,7 +5,7 @@ from sklearn import metrics
 
 import svm_service
 from tests.samples import TABLE
-from tests.service import FLOWER, IRIS, codes, problem
+from tests.service import FLOWER, IRIS, codes, problem, sql
 
 
 def test_feedback_on_a_quantity(client, name):
@@ -61,7 +58,6 @@ def test_a_day_of_unknown_labels_leaves_the_other_days_readable(server, name):
     server.predict({"instances": [FLOWER] * 2, "ids": ["old", "new"]}, model=name)
     items = [{"id": "old", "label": "rose"}, {"id": "new", "label": "setosa"}]
     server.post(f"/models/{name}/feedback", json={"items": items})
-    with closing(sqlite3.connect(server.folder / "svm.sqlite", timeout=30)) as database, database:
-        database.execute("UPDATE predictions SET made_at = made_at - 86400 WHERE model = ? AND id = 'old'", [name])
+    sql(server, "UPDATE predictions SET made_at = made_at - 86400 WHERE model = ? AND id = 'old'", name)
     report = server.get(f"/accuracy?model={name}&on=feedback").json()
     assert (report["accuracy"], [day["metric_value"] for day in report["periods"]]) == (0.5, [None, 1])

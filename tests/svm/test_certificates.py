@@ -92,12 +92,8 @@ def test_smo_never_claims_more_than_it_reached(problem, exponent):
 def test_kernel_objective_meets_the_dual_optimum(problem, kernel, exponent):
     (X, y), C = problem, 10.0**exponent
     n, gamma = len(y), 1 / X.shape[1]
-    Q = pairwise_kernels(X, metric=kernel, gamma=gamma, degree=3, coef0=1, filter_params=True) * np.outer(y, y)
-    cones = [clarabel.ZeroConeT(1), clarabel.NonnegativeConeT(2 * n)]
-    alpha = minimise(
-        Q, -np.ones(n), np.vstack([y, -np.eye(n), np.eye(n)]), np.r_[np.zeros(n + 1), np.full(n, C)], cones
-    )
-    optimum = alpha.sum() - alpha @ Q @ alpha / 2
+    K = pairwise_kernels(X, metric=kernel, gamma=gamma, degree=3, coef0=1, filter_params=True)
+    optimum = dual_optimum(K, y, np.full(n, C), np.ones(n))
     svm = SVM(C=C, kernel=kernel, gamma=gamma, coef0=1).fit(X, y)
     assert svm.converged_
     assert svm.objective_ * (1 - svm.gap_) - 1e-7 * optimum <= optimum <= svm.objective_ * (1 + 1e-7)

@@ -5,28 +5,18 @@ import pandas as pd
 import pytest
 from sklearn.datasets import make_blobs
 
-from app.cancellation import Cancellation
 from app.client import Client
 from app.errors import BadData, Conflict
-from app.options import ReadOptions
-from app.services import files
 from app.services.served import ServedModel
-from app.settings import TableLimits
 from tests.samples import houses, issues, table_of, tickets
 from tests.service import IRIS3, as_csv
-from tests.tabular import as_file, fit, messages
+from tests.tabular import fit, messages, picks
 
 pytestmark = pytest.mark.usefixtures("small_blends")
 
 
 def review(model):
     return ServedModel("m", 1, model).review(2000, 0)
-
-
-def picks(model, table, limit):
-    return files.rows_to_label(
-        ServedModel("m", 1, model), as_file(table), ReadOptions(), limit, TableLimits(), Cancellation()
-    )
 
 
 @pytest.mark.parametrize(
