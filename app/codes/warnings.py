@@ -75,7 +75,7 @@ class Warnings(Enum):
     biased = "Its values add up to clearly more or less than the true ones, or miss the quantile"
     intervals_too_narrow = "Its 90% interval covers clearly fewer rows"
     never_sure = "No cut reaches `sure_precision`, so no answer is sure", "sure_precision"
-    class_never_predicted = "It never predicts some class"
+    class_never_predicted = "It never, or hardly ever, predicts some class"
     rare_class_missed = "It finds under half of a rare class"
 
     # The score may flatter, or say too little

@@ -102,9 +102,11 @@ class BandScan:
         self._sums += stratum_sums(X, strata, problem.margins, alpha)
         self._support += int(np.count_nonzero(alpha))
         is_tied = strata > 1
-        distances = np.where(is_tied, 1.0, np.abs(slack)) / np.tile(reaches, 1 + problem.is_doubled)
+        reaches = np.tile(reaches, 1 + problem.is_doubled)
+        distances = np.where(is_tied, 1.0, np.abs(slack)) / reaches
         # The next step will be shorter than the last, so the chance falls faster beyond that one's length.
-        distances *= np.where(is_tied, 1.0, 1 + distances / self._guess.moved) / problem.C
+        distances *= np.where(is_tied, 1.0, 1 + distances / self._guess.moved)
+        distances /= reaches * problem.C  # how hard a row pulls, once it has crossed
         keys = random.random(len(slack)) * distances
         picked = np.flatnonzero(keys < self._limits[strata])
         self._rows.append(X[picked % X.shape[0]])

@@ -87,6 +87,17 @@ def test_many_classes_reach_the_optimum_from_thin_bands(is_sorted):
     assert found.objective == pytest.approx(optimum, rel=1e-6)
 
 
+def test_rare_classes_beside_a_category_with_a_long_tail_reach_the_optimum():
+    rng = np.random.default_rng(1)
+    X = rng.standard_normal((2 * ROWS, 5))
+    shops = rng.zipf(1.8, len(X)).clip(max=25) - 1
+    merits = 0.5 * X @ rng.standard_normal((5, 4)) + 0.7 * rng.standard_normal((25, 4))[shops] + [3, 1, -0.5, -2]
+    kinds = (merits + rng.gumbel(size=merits.shape)).argmax(axis=1)
+    table = pd.DataFrame(X).add_prefix("x").assign(shop=[f"s{own}" for own in shops], kind=[f"k{own}" for own in kinds])
+    solver = fit(parquet(table.sort_values("kind")), {"fit_memory_mb": 250}, calibrate=False).facts.solver
+    assert (solver.name, solver.converged) == ("streamed", True)
+
+
 def test_the_objective_is_over_every_row():
     model = fit(SALES, SMALL, target="two", features="a,b,shop,day", test_size=0)
     scores = np.array(answers(model, SALES[["a", "b", "shop", "day"]], "score"))

@@ -12,7 +12,7 @@ from app.training.pipeline import train
 from app.training.reading import Upload
 from tests.datasets import synthetic
 from tests.service import IRIS, IRIS3, as_csv, mixed_table, noise
-from tests.tabular import answers, fit, messages, plane
+from tests.tabular import accuracy, answers, fit, messages, plane
 
 
 def labels_for(model, rows):
@@ -122,3 +122,9 @@ def test_progress_names_each_stage_and_never_falls():
         "scoring",
     ]
     assert np.diff(fractions).min() > -1e-12
+
+
+def test_a_stray_prediction_does_not_hide_a_class_that_is_not_found():
+    model = fit(pd.DataFrame({"x": np.arange(100), "label": ["p"] * 50 + ["q"] * 50}))
+    report = accuracy(model, pd.DataFrame({"x": [0] * 599 + [99], "label": ["p"] * 300 + ["q"] * 300}))
+    assert "hardly ever predicts 'q'" in messages(report["warnings"], "class_never_predicted")

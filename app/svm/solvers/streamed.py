@@ -22,6 +22,7 @@ from app.svm.problem import Problem, Problems
 from app.svm.solvers import newton
 
 _MAX_PASSES = 30  # for each problem
+_USUAL_PASSES = 7
 _THIN = 200  # rows a term. So thin a band may lack a category, whose weight would then run away.
 _TOO_THIN = 10  # for a first step
 _SAMPLE_ROWS_PER_BAND_ROW = 4
@@ -67,7 +68,9 @@ def solve(
     guesses = {number: _first_guess(X, problems.make(number), _finer(tolerance)) for number in range(problems.count)}
     outcomes = [Outcome(guess.weights) for guess in guesses.values()]
     while guesses:
-        turn = sorted(guesses)[:at_once]
+        # A problem that is slow to converge shares its passes with fewer others, and so gets a thicker band.
+        setbacks = outcomes[min(guesses)].passes // _USUAL_PASSES
+        turn = sorted(guesses)[: max(1, at_once // 4**setbacks)]
         bands = scan({number: guesses[number] for number in turn})
         for number, band in zip(turn, bands, strict=True):
             outcome = outcomes[number]

@@ -214,9 +214,10 @@ def _quality_notices(task: Classification, scores: Scores, counts: Ints) -> list
             guess = f"always guessing {quoted([task.classes[task.commonest]])}, which scores {baseline:.1%}"
             message = f"At {value:.1%}, the model does no better than {guess}."
         notices.append(Warnings.below_baseline(message))
-    is_never = (counts.sum(axis=0) == 0) & (counts.sum(axis=1) > 0)
+    is_never = counts.sum(axis=0) < 0.01 * counts.sum(axis=1)  # among very many rows, a few strays say nothing
     if never := [name for name, lacking in zip(task.classes, is_never, strict=False) if lacking]:
-        message = f"The model never predicts {quoted(never)} on these rows. class_weight=balanced may help."
+        how = "hardly ever" if counts[:, is_never].any() else "never"
+        message = f"The model {how} predicts {quoted(never)} on these rows. class_weight=balanced may help."
         notices.append(Warnings.class_never_predicted(message, options={"class_weight": "balanced"}))
     if scores.positive is not None and task.threshold is None:
         rare = scores.per_class[scores.positive]
