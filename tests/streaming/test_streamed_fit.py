@@ -87,15 +87,17 @@ def test_many_classes_reach_the_optimum_from_thin_bands(is_sorted):
     assert found.objective == pytest.approx(optimum, rel=1e-6)
 
 
-def test_rare_classes_beside_a_category_with_a_long_tail_reach_the_optimum():
+def test_a_category_with_a_long_tail_takes_few_passes(monkeypatch):
+    monkeypatch.setattr("app.streaming.pieces._TASK_BYTES", (2_000_000, 3_000_000))
     rng = np.random.default_rng(1)
-    X = rng.standard_normal((2 * ROWS, 5))
-    shops = rng.zipf(1.8, len(X)).clip(max=25) - 1
-    merits = 0.5 * X @ rng.standard_normal((5, 4)) + 0.7 * rng.standard_normal((25, 4))[shops] + [3, 1, -0.5, -2]
+    X = rng.standard_normal((300_000, 4))
+    shops = rng.zipf(1.8, len(X)) - 1
+    shops[shops >= 40] = 0
+    merits = 0.5 * X @ rng.standard_normal((4, 4)) + 0.7 * rng.standard_normal((40, 4))[shops] + [3, 1, 0, -1]
     kinds = (merits + rng.gumbel(size=merits.shape)).argmax(axis=1)
     table = pd.DataFrame(X).add_prefix("x").assign(shop=[f"s{own}" for own in shops], kind=[f"k{own}" for own in kinds])
-    solver = fit(parquet(table.sort_values("kind")), {"fit_memory_mb": 250}, calibrate=False).facts.solver
-    assert (solver.name, solver.converged) == ("streamed", True)
+    solver = fit(parquet(table.sort_values("kind")), {"fit_memory_mb": 450}, calibrate=False).facts.solver
+    assert (solver.name, solver.converged, solver.passes <= 13) == ("streamed", True, True)
 
 
 def test_the_objective_is_over_every_row():
