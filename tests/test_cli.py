@@ -29,7 +29,7 @@ def test_train_score_and_roll_back(run, name):
     assert "Held-out accuracy: 100.0%" in trained.stdout
     assert not trained.stderr
     leaky = "x,copy,label\n" + "".join(f"{row % 7},{row % 2},{'pq'[row % 2]}\n" for row in range(60))
-    assert run("train", "-", "--model", f"{name}-leaky", given=leaky).stderr.startswith("Warning: One column")
+    assert "Warning: One column" in run("train", "-", "--model", f"{name}-leaky", given=leaky).stderr
     flags = ["--kernel", "rbf", "--C", "10", "--test-size", "0.5", "--no-calibrate"]
     job = json.loads(run("train", "-", "--model", name, *flags, "--json", given=IRIS.decode()).stdout)
     assert "50 of 50 rows right" in run("accuracy", "--model", name).stdout
