@@ -34,11 +34,14 @@ export function fileScorer(model, overrides, afterScoring) {
     const name = `${stem(files[0].name)}-scored.${output}`;
     download(output === "csv" ? await withByteOrderMark(reply.blob) : reply.blob, name);
     const sums = `${failed.toLocaleString("en")} failed, ${warned.toLocaleString("en")} with a warning`;
-    const untold = reasons.filter(({ isFailure }) => isFailure || !counts).map(inWords);
+    const ofRows = reasons.filter(({ isFailure }) => isFailure || !counts);
+    // A skipped row, such as a title, is in the file's warnings too.
+    const isOfRows = ({ message }) => ofRows.some(({ first }) => message.startsWith(first.replace(/\.$/, "")));
+    const others = JSON.parse(reply.header("X-Warnings")).filter((notice) => !isOfRows(notice));
     fill(
       status,
       quiet(`Downloaded ${name}. ${counted(total - failed, "row")} scored, ${sums}.`),
-      warnings([...untold, ...JSON.parse(reply.header("X-Warnings"))], controls),
+      warnings([...ofRows.map(inWords), ...others], controls),
       oddest,
     );
   }

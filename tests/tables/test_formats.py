@@ -109,6 +109,9 @@ def test_sheets_are_chosen_and_others_are_named():
     assert [read(table, sheet=sheet).loaded.rows for sheet in ("sheet 2", "2", "1")] == [120, 120, 40]
     assert accuracy(fit(table, sheet="Sheet 2"), table)["total"] == 120
     assert accuracy(fit(table, sheet="Sheet 2"), workbook(grid(FRAME[:40])))["total"] == 40
+    for absent in ("3", "0000000019", "9" * 50):
+        with pytest.raises(ServiceError, match="but the sheets are"):
+            read(table, sheet=absent)
 
 
 def test_json_keys_may_vary_and_sparse_arff_is_read():

@@ -135,7 +135,7 @@ class Xlsx(Table):
         names = workbook.sheet_names
         if (wanted := self.options.sheet) is not None:
             place = match_names([wanted], names)[0]
-            if place is None and wanted.isdecimal() and 1 <= int(wanted[:9]) <= len(names):
+            if place is None and wanted.isdecimal() and len(wanted) < 10 and 1 <= int(wanted) <= len(names):
                 place = int(wanted) - 1
             if place is None:
                 raise Errors.unknown_sheet(f"`sheet` names {quoted([wanted])}, but the sheets are {quoted(names)}.")
