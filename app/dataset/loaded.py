@@ -34,11 +34,19 @@ def _is_time_to_release(cells_before: int, added: int) -> bool:
     return cells_before // _SPILL_FROM < (cells_before + added) // _SPILL_FROM
 
 
+class TooManyCells(Exception):
+    """The table cannot be held whole."""
+
+
 class LoadedTable:
-    """Past `max_cells` it stops, and is not complete."""
+    """Past `max_cells` it gives up. Past `enough_cells` it keeps what it has, and is not complete."""
 
     def __init__(
-        self, table: Table, progress: Callable[[float], None] = lambda _: None, max_cells: float = math.inf
+        self,
+        table: Table,
+        progress: Callable[[float], None] = lambda _: None,
+        max_cells: float = math.inf,
+        enough_cells: float = math.inf,
     ) -> None:
         self.table = table
         self.is_complete = True
@@ -51,6 +59,8 @@ class LoadedTable:
         with ThreadPoolExecutor(usable_cores()) as pool:
             for part in table.data_batches():
                 if self.cells > max_cells:
+                    raise TooManyCells
+                if self.cells > enough_cells:
                     self.is_complete = False
                     break
                 parsing.append(pool.submit(part.numbers, places))

@@ -26,7 +26,7 @@ _PREVIEW_CELLS = 1_000_000
 
 def preview_of(file: IO[bytes], options: ColumnOptions, limits: TableLimits, cancellation: Cancellation) -> Preview:
     """Describe a file's columns and task. A bad target is only a warning here, so that the user can pick another."""
-    loaded = LoadedTable(open_table(file, options, limits, cancellation=cancellation), max_cells=_PREVIEW_CELLS)
+    loaded = LoadedTable(open_table(file, options, limits, cancellation=cancellation), enough_cells=_PREVIEW_CELLS)
     roles = Roles(loaded, options, limits)
     task = None
     refusal = None

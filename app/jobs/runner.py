@@ -111,6 +111,7 @@ class Runner:
             first = first or outcome
             if self.fit.used_mb():
                 break  # it was not ended for its size, but said itself that it cannot go on
+            _log.warning("the fit outgrew its memory", job=request.job_id, cause=outcome.detail)
         return first
 
     def _after_failure(self, request: FitRequest, failure: Failure) -> bool:

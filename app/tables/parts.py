@@ -108,6 +108,7 @@ class Parts(Table):
             self._note(Warnings.parts_differ("It has no rows, and was skipped."), member)
             return
         self._first = self._first or table
+        self.stated_rows += table.stated_rows
         for row in table.sample[: SAMPLE_ROWS - len(self.sample)]:
             cells = dict(enumerate(row))
             self.sample.append([cells.get(places.get(place, -1), "") for place in range(len(self.names))])

@@ -55,6 +55,7 @@ class Table(ABC):
     sample: list[list[str]]  # the first data rows that have the right number of cells
     style: Style
     delimiter = ","
+    stated_rows = 0  # by a file that tells before it is read
     category_places: Set[int] = frozenset()  # the columns that the file itself calls categories
     # Set by a format, such as LIBSVM, in which one fixed column is the label and all the others are features.
     label_place: int | None = None
@@ -178,10 +179,7 @@ class Table(ABC):
                     on_broken_row(f"{self.line_name(line)} {issue.text}.")
                     is_empty = False
                 elif issue.code is None:
-                    advice = ", or give `delimiter` if the separator is wrong" * (self.format == "csv")
-                    raise Errors.broken_row(
-                        f"{self.line_name(line)} {issue.text}. Mend it{advice}.", options=["delimiter"]
-                    )
+                    raise self._broken_row(f"{self.line_name(line)} {issue.text}.")
             if skipped := [line for line, issue in batch.issues.items() if not issue.is_data]:
                 batch = batch.take(np.flatnonzero(~np.isin(batch.lines, skipped)))
             if len(batch):
@@ -189,6 +187,13 @@ class Table(ABC):
                 yield batch
         if is_empty:
             raise no_rows()
+
+    def _broken_row(self, fault: str) -> ServiceError:
+        if self.format != "csv":
+            return Errors.broken_row(f"{fault} Mend it.")
+        return Errors.broken_row(
+            f"{fault} Mend it, or give `delimiter` if the separator is wrong.", options=["delimiter"]
+        )
 
     def line_name(self, line: int) -> str:
         return f"{self.unit} {line}"

@@ -3,6 +3,7 @@
 import hashlib
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import IO
@@ -10,7 +11,7 @@ from typing import IO
 from app.codes.errors import Errors
 from app.dataset.absent_columns import without_absent
 from app.dataset.dataset import Dataset, dataset_in
-from app.dataset.loaded import LoadedTable, release_memory
+from app.dataset.loaded import LoadedTable, TooManyCells, release_memory
 from app.errors import BadData
 from app.options import TrainOptions
 from app.scoring.breakdown import segment_places
@@ -66,15 +67,15 @@ class Reader:
         head = self._head() if is_surely_large else None
         if head is None and self._upload.overruns:
             raise Errors.out_of_memory("Only a long table of CSV or Parquet can be sampled.")
-        if head is None and (read := self._whole(progress)):
-            return read
+        if head is None:
+            with suppress(TooManyCells):
+                return self._whole(progress)
         release_memory()
         head = head or self._head()
         assert head is not None
         return self._sample(*head, progress)
 
-    def _whole(self, progress: Progress) -> Read | None:
-        """None if it turns out too large."""
+    def _whole(self, progress: Progress) -> Read:
         options = self._options
         limits = self._limits
         if not isinstance(self._upload.table, PartFiles):
@@ -83,14 +84,14 @@ class Reader:
             table = open_parts(self._files, partial(open_file, options=options, limits=limits), options, Hints())
         width = len(table.names)
         can_sample = table.format in (*STREAMED_FORMATS, "mixed")
-        most_cells = width * max(2 * _LEAST_SAMPLE, self._room / bytes_per_row(width))
+        most_rows = max(2 * _LEAST_SAMPLE, self._room / bytes_per_row(width)) if can_sample else math.inf
         options = self._checked_options(table)
-        loaded = LoadedTable(table, progress, most_cells if can_sample else math.inf)
-        if not loaded.is_complete:
-            return None
+        if table.stated_rows > most_rows:
+            raise TooManyCells
+        loaded = LoadedTable(table, progress, most_rows * width)
         data = dataset_in(loaded, options, limits)
         if can_sample and loaded.rows > max(2 * _LEAST_SAMPLE, self._room / self._bytes_per_row(data)):
-            return None
+            raise TooManyCells
         return Read(data, options, self._sha256())
 
     def _head(self) -> tuple[list[str] | None, float] | None:

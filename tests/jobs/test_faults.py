@@ -86,6 +86,7 @@ def test_a_fit_that_outgrows_its_memory_starts_again_on_a_sample(start):
     letters[:, :, -1] = ord(" ")
     table = b"said,y\n" + b"".join(b"%s,%d\n" % (row.tobytes(), k % 2) for k, row in enumerate(letters))
     assert "sampled" in codes(server.train(table, text="said", target="y", calibrate=False, tolerance=0.01))
+    assert "the fit outgrew its memory" in server.log()
 
 
 def test_no_child_outlives_a_killed_service(start):

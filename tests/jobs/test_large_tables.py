@@ -138,6 +138,8 @@ def test_workers_share_a_fit_and_a_killed_one_costs_only_its_part(shared, start)
         until(lambda: task.io_counters().read_chars > started + 2**20 or is_gone(task))
         other.kill()
         together = client.describe(version=client.wait(job.id).version)
+    # A fit that starts again has another sample, and so agrees only within its tolerance.
+    assert not any("outgrew" in worker.log() for worker in workers)
     assert (together.W, together.b, together.solver.name) == (alone.W, alone.b, "streamed")
     assert len(re.findall(f'"job": "{job.id}".*job started', holder.log())) == 1
     until(lambda: not s3.list_objects_v2(Bucket=bucket, Prefix="store/passes")["KeyCount"])

@@ -8,8 +8,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from app.dataset import loaded
 from app.errors import BadData
 from app.streaming import tasks
+from app.tables.spill import ParsedNumbers
 from tests.tabular import accuracy, answers, fit, messages, plane
 
 SMALL = {"fit_memory_mb": 60}
@@ -181,6 +183,14 @@ def test_parts_as_people_save_them_give_the_same_optimum():
     streamed, whole = fit(file.getvalue(), SMALL, test_size=0).facts, fit(table, test_size=0).facts
     assert (streamed.solver.name, streamed.rows.train) == ("streamed", ROWS)
     assert streamed.solver.objective == pytest.approx(whole.solver.objective, rel=3e-6)
+
+
+def test_a_table_that_is_too_long_is_never_gathered_whole(monkeypatch):
+    gathered = []
+    monkeypatch.setattr(loaded, "ParsedNumbers", lambda *shape: gathered.append(shape[1]) or ParsedNumbers(*shape))
+    for table in (sales(3 * ROWS), parquet(SALES)):
+        fit(table, SMALL, target="two", features=FEATURES)
+    assert max(gathered) < ROWS / 5
 
 
 def test_a_broken_row_is_named():

@@ -51,6 +51,7 @@ class Parquet(Table):
             check_width(len(self._kept_columns), self.source.limits.max_columns)
             sizes = [metadata.row_group(k).total_byte_size for k in range(metadata.num_row_groups)]
             self.group_rows = [metadata.row_group(k).num_rows for k in range(metadata.num_row_groups)]
+            self.stated_rows = metadata.num_rows
             self.source.check_size(max(sum(sizes), metadata.num_rows * metadata.num_columns))
             # Text stays dictionary-encoded until its size is known: one long value may fill millions of rows.
             texts = [field.name for field in self._schema if _is_text(field.type)]
