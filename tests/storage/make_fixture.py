@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from tests.samples import rare_table
+from tests.samples import issues, rare_table, skewed, tickets
 from tests.service import COMMAND, FLOWER, IRIS, IRIS3, Server, as_csv, mixed_table
 
 RELEASES = Path(__file__).with_name("releases")
@@ -49,6 +49,16 @@ def notes():
     return frame.assign(said=said, day=pd.date_range("2024-01-01", periods=len(frame)).astype(str))
 
 
+def orders():
+    """Every kind of column that `auto` finds by itself."""
+    frame = notes()
+    return frame.assign(
+        title=[f"order {k} for a {colour} thing" for k, colour in enumerate(frame["colour"])],
+        tags=[";".join(["new", "gift", "bulk", "late"][k % 3 :][: 1 + k % 2]) for k in range(len(frame))],
+        took=[f"{k % 30}:{k % 60:02}:00" for k in range(len(frame))],
+    )
+
+
 LIBSVM = "".join(f"{k % 2} 1:{k % 2 + k / 100} 3:{k % 5}\n" for k in range(60)).encode()
 MODELS = {
     "default": (IRIS, {}),
@@ -72,6 +82,13 @@ MODELS = {
     "poly-regression": (as_csv(mixed_table(120)), {"target": "size", "kernel": "poly", "coef0": 1}),
     "learned-regression": (as_csv(mixed_table(120)), {"target": "size", "kernel": "learned"}),
     "laplace-anomaly": (as_csv(notes()), {"task": "anomaly", "kernel": "laplace", "dates": "day", "target": "shop"}),
+    "blend": (as_csv(mixed_table(150)), {"auto": True, "budget": 3, "by": "shop"}),
+    "blend-regression": (as_csv(skewed("costs", 150)[0]), {"auto": True, "budget": 3}),
+    "orders": (as_csv(orders()), {"auto": True, "budget": 3, "target": "label", "tags": "tags", "dates": "day,took"}),
+    "committee": (as_csv(mixed_table(120)), {"task": "anomaly", "auto": True}),
+    "quantile": (as_csv(skewed("counts", 300)[0]), {"quantile": 0.8, "transform": "log"}),
+    "multilabel": (as_csv(issues(300)), {"task": "multilabel"}),
+    "sure": (as_csv(tickets()), {"text": "message", "sure_precision": 0.9}),
 }
 
 
@@ -81,7 +98,7 @@ def record(server, model):
     job = server.train(table, model=model, **options)
     some_rows = b"".join(table.splitlines(keepends=True)[:40]).decode()
     example = server.get(f"/models/{model}/schema").json()["examples"][0]
-    extra = {"classification": "probabilities=true", "regression": "interval=0.8", "anomaly": ""}[job["task"]]
+    extra = {"regression": "interval=0.8", "anomaly": ""}.get(job["task"], "probabilities=true")
     requests = [
         ("GET", f"/jobs/{job['id']}", None),
         ("GET", f"/models/{model}", None),
@@ -105,10 +122,28 @@ def record_traffic(server):
     return [["GET", path, None, ask(server, "GET", path, None)] for path in paths]
 
 
+def record_team(server):
+    """An alias, a shadow with its answers, and who made them."""
+    server.train(IRIS, model="team")
+    server.train(IRIS, model="team", activate="never", C=0.1, note="to try")
+    for alias in ("staging", "shadow"):
+        server.put(f"/models/team/aliases/{alias}", json={"version": 2}).raise_for_status()
+    server.predict({"instances": [FLOWER] * 30}, model="team")
+    paths = ("/models/team/shadow", "/models/team?version=staging", "/history?model=team", "/keys")
+    return [["GET", path, None, ask(server, "GET", path, None)] for path in paths]
+
+
+def use_kept_key(server):
+    """A folder with a named key is closed to everyone else."""
+    if (file := server.folder / "key.txt").exists():
+        server.http.headers["Authorization"] = f"Bearer {file.read_text()}"
+    return server
+
+
 def record_all(server):
     answers = [answer for model in MODELS for answer in record(server, model)]
     # First, because asking the others again is more traffic.
-    return record_traffic(server) + answers
+    return record_traffic(server) + record_team(server) + answers
 
 
 def ask(server, method, path, body):
@@ -123,14 +158,17 @@ def ask(server, method, path, body):
 
 def main(name):
     with tempfile.TemporaryDirectory() as scratch:
-        server = Server(Path(scratch, "data")).ready()
-        answers = record_all(server)
+        server = Server(Path(scratch, "data"), api_key="root").ready()
+        made = server.post("/keys", json={"name": "kept", "role": "admin"}, headers={"Authorization": "Bearer root"})
+        (server.folder / "key.txt").write_text(made.json()["key"])
+        answers = record_all(use_kept_key(server))
         server.stop()
-        server = Server(server.folder, "--no-worker").ready()
+        server = use_kept_key(Server(server.folder, "--no-worker").ready())
         server.submit(IRIS, model="waiting", kernel="linear", C=2, headers={"Idempotency-Key": "kept"})
         server.submit(IRIS3, model="quick")  # a small job behind another waits in the quick lane
         subprocess.run([COMMAND, "backup", f"{scratch}/copy", "--data-dir", server.folder], check=True)
         server.stop()
+        shutil.copy(server.folder / "key.txt", f"{scratch}/copy")
         Path(scratch, "copy/answers.json").write_text(json.dumps(answers))
         shutil.make_archive(str(RELEASES / name), "zip", f"{scratch}/copy")
 

@@ -14,7 +14,7 @@ from tests.service import (
     as_csv,
     mixed_table,
 )
-from tests.storage.make_fixture import RELEASES, ask
+from tests.storage.make_fixture import RELEASES, ask, use_kept_key
 
 
 def test_the_model_files_of_the_first_release_import(start, tmp_path):
@@ -95,10 +95,10 @@ def test_a_released_data_folder_opens_whole(start, tmp_path, release):
     assert (job["version"], 0 < job["comparison"]["rows"] < 10) == (3, True)
 
 
-@pytest.mark.parametrize("release", ["652043d", "1.1.0", "4be0415"])
+@pytest.mark.parametrize("release", ["652043d", "1.1.0", "4be0415", "1.2.0"])
 def test_models_of_every_kind_answer_as_they_did(start, tmp_path, release):
     shutil.unpack_archive(RELEASES / f"{release}.zip", tmp_path / "data")
-    server = start(feedback_days=36_500)
+    server = use_kept_key(start(feedback_days=36_500))
     for method, path, body, answer in json.loads((server.folder / "answers.json").read_text()):
         if "balanced" in path and "warnings" in answer:
             # It was wrongly called no better than guessing.
