@@ -17,9 +17,9 @@ from app.cells.gaps import is_number_gap
 from app.cells.levels import Levels
 from app.cells.numbers import read_number
 
+DOCUMENT_FROM = 3000  # characters in a cell, on average
 _SAMPLE_SIZE = 2000
 _SAMPLE_ROWS = 300
-_LONG_TEXT = 2000  # characters
 _PROBED_CHARACTERS = 300_000
 
 
@@ -94,9 +94,13 @@ class Column:
         used, codes = np.unique(codes[rows], return_inverse=True)
         return Cells([values[code] for code in used.tolist()], codes)
 
+    @cached_property
+    def _holds_documents(self) -> bool:
+        return sum(map(len, self.words)) > DOCUMENT_FROM * self.rows and not self.is_numbers
+
     def forget_documents(self) -> None:
         """As Python's strings they take up to four times their bytes, so they are read again where they are needed."""
-        if self._is_forgotten or (sum(map(len, self.words)) > _LONG_TEXT * self.rows and not self.is_numbers):
+        if self._holds_documents:
             self._is_forgotten = True
             self.words = self.words[:3]
             for name in ("cells", "levels", "probe_cells"):

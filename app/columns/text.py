@@ -24,14 +24,13 @@ from app.cells.name_hints import suggests_identifier
 from app.codes.errors import Errors
 from app.codes.warnings import Warnings
 from app.columns import sentence_encoder
-from app.columns.column import Column
+from app.columns.column import DOCUMENT_FROM, Column
 from app.columns.feature import UNSEEN, BadCell, Feature, FitContext
 from app.columns.sentence_encoder import EncoderRecord
 from app.columns.vocabulary import commonest_ngrams, commonest_words, ngrams_in
 from app.schemas import Notice
 
 LONGEST = 20_000  # characters of a cell that are read
-_DOCUMENT_FROM = 3000  # characters, on average
 _SAMPLE_CHARACTERS = 4_000_000  # of training text, from which the vocabulary is chosen
 # Scripts that are written without spaces, and combining marks that belong to a word.
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
@@ -89,7 +88,7 @@ class Text(Feature):
         texts = [_normalised(cells[code]) for code in seen.tolist()]
         words = commonest_words(map(_words_and_pairs, texts), counts[seen])
         # N-grams stand in for a misspelt or new word. A document has enough other words, and far too many n-grams.
-        is_documents = sum(map(len, texts)) > _DOCUMENT_FROM * len(texts)
+        is_documents = sum(map(len, texts)) > DOCUMENT_FROM * len(texts)
         with_ngrams = [""] * len(texts) if is_documents else texts
         ngrams, tokens, ngrams_of_tokens = commonest_ngrams(with_ngrams, counts[seen])
         rows = counts[seen].sum() / len(columns)
