@@ -43,7 +43,9 @@ function chosenLabels(model, { label, labels = [label], sure, score, percentile,
     el("p.headline", {}, labels.join(", ") || "No label"),
     sure === false && warnings([{ message: "The model is not sure of this answer. Let a person decide." }]),
     sure &&
-      quiet(`It is sure, as it is of answers that are right ${percent(model.sure_precision)} of the time or more.`),
+      quiet(
+        `It is sure. On rows like those of training, ${percent(model.sure_precision)} or more of its sure answers are right.`,
+      ),
     percentile != null && quiet(`Odder than ${Math.floor(percentile)}% of rows like those of training.`),
     isSplit &&
       quiet(`The vote was split: ${label} won most of its contests, but lost the one with ${explanation.against}.`),

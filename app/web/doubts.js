@@ -3,7 +3,7 @@
 import { call, describe } from "./api.js";
 import { actions, button, el, filePicker } from "./dom.js";
 import { sentFiles, train } from "./jobs.js";
-import { isDoubt, reporting, warnings } from "./notices.js";
+import { isDoubt, reporting } from "./notices.js";
 import { inQuotes, listed } from "./words.js";
 
 const LEAST_GAIN = 0.03; // of the loss of guessing
@@ -13,6 +13,15 @@ const NEAR_GUESSING = {
 };
 // Their advice is of no use to a model that has learned nothing.
 const ON_CLASSES = new Set(["class_never_predicted", "rare_class_missed"]);
+export const FOR_THE_BEST = { auto: true, unset: "kernel,C,gamma,epsilon,solver,loss,tune" };
+// An advised option and its value, the button's text, and what goes with it. The first that applies is offered.
+const REMEDIES = [
+  ["task", "multilabel", "Give several labels"],
+  ["task", "regression", "Predict a quantity"],
+  ["auto", "true", "Let it choose the model", FOR_THE_BEST],
+  ["min_recall", "0.8", "Find 80% of them", { calibrate: true }],
+  ["class_weight", "balanced", "Weigh every class alike"],
+];
 
 export const isUseless = (doubts) => doubts.some(({ code }) => code === "below_baseline");
 
@@ -41,19 +50,20 @@ function isNearGuessing(report) {
   return report.balanced_accuracy < chance + 2 * chance * Math.sqrt(chance * (1 - chance) * inverses);
 }
 
-export function doubtList(model, doubts) {
-  return warnings(doubts, null, ({ code, columns, options = {} }) => {
-    if (code === "possible_leak" && "ignore" in options) {
-      const ignore = [model.given.ignore, listed(columns)].filter(Boolean).join(",");
-      return retrainButton(model, `Train without ${inQuotes(columns)}`, { ignore });
-    }
-    // That drops the column, which is right only if new values of it will come. So the user decides what to serve.
-    if (code === "possible_group_leak")
-      return retrainButton(model, `See the score for a new ${inQuotes(columns)}`, { ...options, activate: "never" });
-    if (code === "several_labels") return retrainButton(model, "Give several labels", { task: "multilabel" });
-    if (code === "numeric_classes") return retrainButton(model, "Predict a quantity", { task: "regression" });
-    return null;
-  });
+// The button that follows a warning's advice, since a version's page has no control for an option of training.
+export function remedy(model, { code, columns, options = {} }) {
+  const adding = (option, value) => ({ [option]: [model.given[option], value].filter(Boolean).join(",") });
+  if (code === "possible_leak" && "ignore" in options)
+    return retrainButton(model, `Train without ${inQuotes(columns)}`, adding("ignore", listed(columns)));
+  // That drops the column, which is right only if new values of it will come. So the user decides what to serve.
+  if (code === "possible_group_leak")
+    return retrainButton(model, `See the score for a new ${inQuotes(columns)}`, { ...options, activate: "never" });
+  if (code === "possible_placeholder")
+    return retrainButton(model, `Take ${options.missing} for a gap`, adding("missing", options.missing));
+  const found = REMEDIES.find(([option, value]) => options[option] === value);
+  if (!found) return null;
+  const [option, value, text, others] = found;
+  return retrainButton(model, text, { [option]: value, ...others });
 }
 
 // The new version takes this one's place even if its score is lower, as an honest one often is.

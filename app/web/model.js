@@ -2,7 +2,7 @@
 
 import { call, modelLink, modelPath, pause, versionsOf } from "./api.js";
 import { actions, button, card, download, el, filePicker, fill, more, quiet, valuesIn } from "./dom.js";
-import { doubtList, isUseless, judged, retrainButton } from "./doubts.js";
+import { FOR_THE_BEST, isUseless, judged, remedy, retrainButton } from "./doubts.js";
 import { historyTable } from "./history.js";
 import { train } from "./jobs.js";
 import { learnedCard } from "./learned.js";
@@ -15,7 +15,7 @@ import { scoreCards } from "./scores.js";
 import { fileScorer } from "./scoring.js";
 import { versions } from "./versions.js";
 import { trafficCard } from "./watching.js";
-import { KERNELS, counted, purposeOf } from "./words.js";
+import { KERNELS, METRICS, counted, purposeOf } from "./words.js";
 
 const WATCH_MILLISECONDS = 5000;
 
@@ -35,13 +35,14 @@ export async function modelView(name, version, reload) {
   const overrides = readingOverrides(); // for every file that is sent from this page
   const traffic = trafficCard(model, overrides);
   const routine = model.warnings.filter((notice) => !isDoubt(notice));
+  const remedyFor = (notice) => remedy(model, notice);
   return el(
     "div.stack",
     {},
     top.view,
     verdict,
-    scoreCards(model, report, doubtList(model, doubts)),
-    card("What it chose", choicesOf(model), notes(routine, "from training")),
+    scoreCards(model, report, warnings(doubts, null, remedyFor)),
+    card("What it chose", choicesOf(model), notes(routine, "from training", null, remedyFor)),
     learnedCard(model),
     card("Try it", form),
     card("Score a file", fileScorer(model, overrides, traffic.showDrift)),
@@ -78,8 +79,8 @@ function heading(model, isDoubted, showActive) {
     badge.className = `badge ${isDoubted ? "doubted" : isNow ? "" : "off"}`;
     fill(badge, `version ${model.version}, ${isNow ? "active" : "not active"}${isDoubted ? ", in doubt" : ""}`);
     const message = `Version ${model.version} is no longer the one that is being served.`;
-    const remedy = () => actions(button("Show the active version", showActive));
-    fill(change, model.active && !isNow && warnings([{ message }], null, remedy));
+    const wayBack = () => actions(button("Show the active version", showActive));
+    fill(change, model.active && !isNow && warnings([{ message }], null, wayBack));
   }
 
   async function isActive() {
@@ -98,11 +99,12 @@ function heading(model, isDoubted, showActive) {
 }
 
 function choicesOf(model) {
-  if (model.choices) return model.choices.map((choice) => el("p", {}, worded(choice)));
+  const withMetricName = (choice) => choice.replace(/(?<=^It is judged by )\w+/, (id) => `“${METRICS[id] ?? id}”`);
+  if (model.choices) return model.choices.map((choice) => el("p", {}, worded(withMetricName(choice))));
   const shape = KERNELS[model.options.kernel].replace(/^./, (letter) => letter.toLowerCase());
   return [
     el("p", {}, `It was not asked to find the best model, so this is one machine with a ${shape} boundary.`),
-    retrainButton(model, "Find the best", { auto: true, unset: "kernel,C,gamma,epsilon,solver,loss,tune" }),
+    retrainButton(model, "Find the best", FOR_THE_BEST),
   ];
 }
 

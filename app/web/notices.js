@@ -36,15 +36,15 @@ export const problem = (error, form) => el("p.problem", { role: "alert" }, sente
 
 export const hint = (notice, form) => quiet(sentence(notice, form));
 
-export function warnings(notices, form, remedyFor = () => null) {
-  const items = notices.map((notice) => el("li", {}, sentence(notice, form), remedyFor(notice)));
-  return items.length > 0 && el("ul.warnings", {}, items);
-}
+export const warnings = (notices, form, remedyFor) =>
+  notices.length > 0 && el("ul.warnings", {}, itemsOf(notices, form, remedyFor));
 
-export function notes(notices, subject, form) {
-  const items = notices.map((notice) => el("li", {}, sentence(notice, form)));
-  return items.length > 0 && more(`${counted(items.length, "note")} ${subject}`, el("ul.notes", {}, items));
-}
+export const notes = (notices, subject, form, remedyFor) =>
+  notices.length > 0 &&
+  more(`${counted(notices.length, "note")} ${subject}`, el("ul.notes", {}, itemsOf(notices, form, remedyFor)));
+
+const itemsOf = (notices, form, remedyFor) =>
+  notices.map((notice) => el("li", {}, sentence(notice, form), remedyFor?.(notice)));
 
 // Shows an error next to the first control that it is about, or else at the end of `place`.
 export function showBeside(error, form, place) {

@@ -21,9 +21,10 @@ export function reviewCard({ model, version, task, options }, overrides) {
       named(written(suggested)),
       percent(confidence),
     ]);
-    const strength = task === "regression" ? "Errors that are smaller" : "Chance that the model is right";
+    const strength = task === "regression" ? "Errors that are smaller" : "How sure it is";
     return [
       quiet(`Of ${counted(checked, "row")} in training, the model doubts ${total.toLocaleString("en")}, worst first.`),
+      total > 0 && quiet("Check each before you change it: a true outcome can be surprising too."),
       total > 0 && table("Doubtful labels", ["Row of data", "In the file", "The model says", strength], rows),
     ];
   }
@@ -38,6 +39,7 @@ export function reviewCard({ model, version, task, options }, overrides) {
   const list = el("div");
   const section = more(
     "Doubtful labels, and what to label next",
+    quiet("Rows of data are counted from the first one below the header, without empty ones."),
     list,
     quiet("Among rows that have no label yet, it can pick those that would teach it most."),
     actions(filePicker("Pick from a file", reporting(picks, pick, overrides))),

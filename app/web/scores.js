@@ -72,7 +72,9 @@ function goalCard({ positive, per_class, accuracy, total }) {
   return card(
     `Finding “${positive}”`,
     el("p.headline", {}, percent(recall ?? 0)),
-    quiet(`of them were found, among ${counted(total, "row")} kept out of training.`),
+    quiet(
+      `That share of the ${support.toLocaleString("en")} among ${counted(total, "row")} kept out of training was found.`,
+    ),
     meter(`Flagged rows that really are “${positive}”`, precision ?? 0, "value"),
     meter(`All rows that are “${positive}”, which guessing would match`, support / total, "baseline"),
     meter("All rows that are answered rightly", accuracy, "baseline"),

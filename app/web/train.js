@@ -110,8 +110,10 @@ function trainingForm(files, boundary) {
   function show({ error, warnings: all }) {
     clearPlaced(form);
     const others = all.filter(({ code }) => code !== error?.code && code !== "column_dropped");
-    const lesser = others.filter((notice) => !isDoubt(notice));
-    fill(doubts, warnings(others.filter(isDoubt), form, remedyFor));
+    // Only the user can tell a placeholder from a value, and now is the time to say.
+    const isLoud = (notice) => isDoubt(notice) || notice.code === "possible_placeholder";
+    const lesser = others.filter((notice) => !isLoud(notice));
+    fill(doubts, warnings(others.filter(isLoud), form, remedyFor));
     fill(routine, notes(lesser, "on this file", form));
     setReady(!error);
     if (error) showBeside(error, form, doubts);

@@ -56,7 +56,7 @@ def test_sure_answers_segments_effects_doubtful_labels_and_the_card(visit, serve
     assert abs(100 * server.get("/accuracy", params={"model": name}).json()["sure_share"] - share) < 3
     page.get_by_role("spinbutton", name="size").fill("17")
     press(page, "Predict")
-    expect(page.get_by_text(re.compile("It is sure, as|not sure of this answer"))).to_be_visible()
+    expect(page.get_by_text(re.compile("It is sure. On|not sure of this answer"))).to_be_visible()
 
 
 def test_the_card_fits_a_phone(visit, server, name):

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from playwright.sync_api import expect
 
+from tests.samples import rare_table, skewed
 from tests.service import IRIS, IRIS3, SWAPPED_IRIS, as_csv, codes, mixed_table
 from tests.web.steps import choose, inspect, press, train_quickly
 
@@ -144,3 +145,28 @@ def test_the_form_and_its_curl_line_agree_after_a_change_elsewhere(visit, server
     expect(page.get_by_text("version 1, not active")).to_be_visible()
     press(page, "Show the active version")
     expect(page.get_by_text("version 2, active")).to_be_visible()
+
+
+def test_a_placeholder_is_told_before_training_and_can_be_mended_after(visit, server, name):
+    frame = mixed_table().fillna({"weight": -9999})
+    page = visit(server)
+    choose(page, name, as_csv(frame))
+    expect(page.get_by_text("'weight' holds -9999")).to_be_in_viewport()
+    train_quickly(page)
+    page.get_by_text("from training").click()
+    press(page, "Take -9999 for a gap")
+    expect(page.get_by_text("version 2, active", exact=True)).to_be_visible()
+    assert "possible_placeholder" not in codes(server.get(f"/models/{name}").json())
+
+
+@pytest.mark.parametrize(
+    ("table", "remedy", "option"),
+    [(rare_table(), "Find 80% of them", "min_recall"), (skewed("costs")[0], "Let it choose the model", "auto")],
+    ids=["rare", "skewed"],
+)
+def test_advice_beside_the_score_has_its_button(visit, server, name, table, remedy, option):
+    server.train(as_csv(table), model=name, budget=5)
+    page = visit(server, f"/#/models/{name}")
+    choose(page, name, as_csv(table), remedy)
+    expect(page.get_by_text("version 2, active", exact=True)).to_be_visible()
+    assert server.get(f"/models/{name}").json()["given"][option]

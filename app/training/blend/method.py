@@ -8,7 +8,7 @@ import numpy as np
 
 from app.codes.warnings import Warnings
 from app.dataset.splits import Fold
-from app.errors import counted
+from app.errors import counted, figure
 from app.machine_limits import usable_cores
 from app.settings import MB
 from app.svm.blend import Blend
@@ -116,12 +116,13 @@ class BlendMethod(Method):
                 return variants[0]
             scores.append(self._choose(variant, fitter, sample, folds).judged.score())
         tried = (
-            f"{abs(score.value):.4g} with transform={trainer_of(variant).resolved_options['transform']}"
+            f"{figure(abs(score.value))} with transform={trainer_of(variant).resolved_options['transform']}"
             for variant, score in zip(variants, scores, strict=True)
         )
-        self._race_sentences = [f"In a trial, its {task.metric} was {' and '.join(tried)}."]
         # On a long tail a few rows decide the metric, so the likelier variant stays unless it is clearly behind.
         lead, error = scores[1].lead_over(scores[0])
+        within_chance = " That is within chance, so the usual choice for such a target stays." * (0 < lead <= error)
+        self._race_sentences = [f"In a trial, its {task.metric} was {' and '.join(tried)}.{within_chance}"]
         return variants[int(lead > error)]
 
     def _part_fitter(self, task: Task, sample: Sample) -> PartFitter:
