@@ -171,7 +171,9 @@ class LargeTable:
                 Warnings.rows_failed(f"Left out {counted(failed, 'row')} that cannot be read. {self._first_failure}")
             )
         if unused > failed:
-            why = "no label, no weight, or a `group` and a `time` on different sides of the split"
+            options = self._options
+            why = "no label" + " or no weight" * bool(options.weight)
+            why += ", or a `group` and a `time` on different sides of the split" * bool(options.group and options.time)
             notices.append(
                 Warnings.rows_skipped(f"Left out {counted(unused - failed, 'row')} of the whole table, with {why}.")
             )

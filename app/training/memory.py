@@ -11,7 +11,9 @@ _PROGRAM_BYTES = 300 * MB  # the libraries, the compiled solvers and the reader'
 _BYTES_PER_ROW = 150  # targets, splits, fingerprints and the solver's vectors
 _BYTES_PER_CELL = 10  # as it was read
 _BYTES_PER_TERM = 16
-_BYTES_PER_TERM_OF_A_QUANTITY = 24  # its solver has two terms for each row
+_BYTES_PER_COPIED_TERM = 24  # a quantity's solver has each row twice, and a pair of classes copies its rows
+_BYTES_FOR_PAIRS_AT_ONCE = 120  # a second solver's vectors
+_BYTES_PER_FURTHER_CLASS = 16  # a row has a multiplier against each, in the fit and in a fold
 _OTHER_TERMS = 24  # about those of a date, and of the tags or words in a short cell
 
 
@@ -35,5 +37,7 @@ def bytes_per_row(cells: float, data: Dataset | None = None, max_levels: int = 0
     terms = term_count(data, max_levels)
     if is_mostly_zeros(terms, len(data.features)):
         terms = 3 * len(data.features)
-    per_term = _BYTES_PER_TERM_OF_A_QUANTITY if data.task.name == "regression" else _BYTES_PER_TERM
-    return _BYTES_PER_ROW + _BYTES_PER_CELL * cells + per_term * terms
+    further_classes = max(len(data.task.labels) - 2, 0)
+    per_term = _BYTES_PER_COPIED_TERM if further_classes or data.task.name == "regression" else _BYTES_PER_TERM
+    for_pairs = _BYTES_FOR_PAIRS_AT_ONCE + _BYTES_PER_FURTHER_CLASS * further_classes if further_classes else 0
+    return _BYTES_PER_ROW + _BYTES_PER_CELL * cells + per_term * terms + for_pairs

@@ -29,7 +29,8 @@ from app.training.streamed import why_not_streamed
 _LEAST_SAMPLE = 2000  # rows
 _MAX_SAMPLE = 2_000_000
 _MAX_STREAMED_SAMPLE = 400_000
-_SHARE_FOR_SAMPLE = 0.5  # of the room
+_SHARE_FOR_WHOLE = 0.8  # of the room, since a fit may need more than was reckoned
+_SHARE_FOR_SAMPLE = 0.5
 _SHARE_FOR_STREAMED_SAMPLE = 0.2  # the rest is for bands, and for the processes that read
 _LESS_EACH_TIME = 3
 
@@ -84,13 +85,14 @@ class Reader:
             table = open_parts(self._files, partial(open_file, options=options, limits=limits), options, Hints())
         width = len(table.names)
         can_sample = table.format in (*STREAMED_FORMATS, "mixed")
-        most_rows = max(2 * _LEAST_SAMPLE, self._room / bytes_per_row(width)) if can_sample else math.inf
+        room = _SHARE_FOR_WHOLE * self._room if can_sample else math.inf
+        most_rows = max(2 * _LEAST_SAMPLE, room / bytes_per_row(width))
         options = self._checked_options(table)
         if table.stated_rows > most_rows:
             raise TooManyCells
         loaded = LoadedTable(table, progress, most_rows * width)
         data = dataset_in(loaded, options, limits)
-        if can_sample and loaded.rows > max(2 * _LEAST_SAMPLE, self._room / self._bytes_per_row(data)):
+        if loaded.rows > max(2 * _LEAST_SAMPLE, room / self._bytes_per_row(data)):
             raise TooManyCells
         return Read(data, options, self._sha256())
 

@@ -163,6 +163,7 @@ def test_what_the_sample_would_miss_is_found():
     assert (streamed.facts.rows, streamed.facts.solver.converged) == (whole.facts.rows, True)
     assert streamed.facts.solver.objective == pytest.approx(whole.facts.solver.objective, rel=1e-4)
     assert "ine 30002" in messages(streamed.facts.warnings, "stray_text")
+    assert messages(streamed.facts.warnings, "rows_skipped").endswith("1 row of the whole table, with no label.")
     suspect = streamed.task.suspects
     assert list(table["four"][suspect.rows]) == suspect.labels
 
