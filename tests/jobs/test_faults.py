@@ -81,7 +81,7 @@ def test_a_fit_that_keeps_crashing_fails_and_the_next_job_runs(start):
 
 
 def test_a_fit_that_outgrows_its_memory_starts_again_on_a_sample(start):
-    server = start(fit_memory_mb=600)
+    server = start(fit_memory_mb=700)
     letters = np.random.default_rng(0).integers(97, 123, (24_000, 60, 9), dtype=np.uint8)
     letters[:, :, -1] = ord(" ")
     table = b"said,y\n" + b"".join(b"%s,%d\n" % (row.tobytes(), k % 2) for k, row in enumerate(letters))
