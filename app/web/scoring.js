@@ -11,6 +11,8 @@ import { counted, figure, namesOf, stem } from "./words.js";
 const MOST_COLUMNS_SHOWN = 30;
 const MOST_REASONS = 5;
 const ODDEST_SHOWN = 10;
+// These warnings count cells, and the rows say the same.
+const COUNTS_OF_CELLS = new Set(["gaps_filled", "unseen_category", "unseen_text", "out_of_range"]);
 
 export function fileScorer(model, overrides, afterScoring) {
   const ids = remembered(model, "id_column", el("input", { placeholder: "To send true labels later" }));
@@ -37,7 +39,8 @@ export function fileScorer(model, overrides, afterScoring) {
     const ofRows = reasons.filter(({ isFailure }) => isFailure || !counts);
     // A skipped row, such as a title, is in the file's warnings too.
     const isOfRows = ({ message }) => ofRows.some(({ first }) => message.startsWith(first.replace(/\.$/, "")));
-    const others = JSON.parse(reply.header("X-Warnings")).filter((notice) => !isOfRows(notice));
+    const isPartial = ({ code }) => !counts && COUNTS_OF_CELLS.has(code);
+    const others = JSON.parse(reply.header("X-Warnings")).filter((notice) => !isOfRows(notice) && !isPartial(notice));
     fill(
       status,
       quiet(`Downloaded ${name}. ${counted(total - failed, "row")} scored, ${sums}.`),

@@ -372,9 +372,9 @@ def test_a_large_file_trains_and_its_last_rows_count(visit, server, name, tmp_pa
     expect(page.get_by_text("More than")).to_be_visible()
     train_quickly(page)
     expect(page.get_by_text(f"learned from {round(0.8 * 220 * len(frame)):,} rows")).to_be_visible()
-    with path.open("ab") as file:
-        file.write(b"wide,red,1,North,A,\n" * 7043 + b"9,pink,500,North,A,\n" * 3)
+    pink = b"9,pink,500,North,A,\n"
+    path.write_bytes(header + b"\n" + pink + body * 220 + b"wide,red,1,North,A,\n" * 7043 + pink * 2)
     page.get_by_role("button", name="Choose a file to score").locator("+ input").set_input_files(path)
     expect(page.get_by_text(f"{220 * len(frame) + 3:,} rows scored, 7,043 failed, 3 with a warning")).to_be_visible()
     expect(page.locator(".warnings li", has_text="7,043 rows are like that")).to_contain_text("'size'")
-    expect(page.locator(".warnings li", has_text="3 rows are like that").last).to_contain_text("'colour'")
+    expect(page.locator(".warnings li", has_text="'colour'")).to_contain_text("3 rows are like that")
