@@ -1,5 +1,6 @@
 """A training worker: takes jobs from the queue one at a time in each lane, and takes over those of dead workers."""
 
+import math
 import os
 import signal
 import sys
@@ -54,7 +55,7 @@ class Worker:
             fit.lane: Runner(self._heartbeat.worker, self._ledger, self._file_store, fit, stopping, self._fan_out)
             for fit in (main, quick)
         }
-        self._recovered_at = time.monotonic()
+        self._owns_work_since = math.inf
         self._last_arrival = b""
 
     def run(self) -> None:
@@ -138,16 +139,27 @@ class Worker:
     def _take_over(self) -> None:
         """Send a heartbeat, and recover the pending workflows of dead workers."""
         pending = DBOS.list_workflows(status="PENDING", name=[WORKFLOW, TASK_WORKFLOW], **_WITHOUT_PAYLOADS)
+        owners = {workflow.executor_id for workflow in pending if workflow.executor_id}
         alive = self._heartbeat.beat()
-        runners = self._lanes.values()
-        idle_since = max(self._recovered_at, self._task_lane.idle_since, *(runner.idle_since for runner in runners))
-        is_idle = not (self._task_lane.is_busy or any(runner.busy.locked() for runner in runners))
-        if is_idle and time.monotonic() - idle_since > self._settings.lease_seconds:
-            alive.discard(self._heartbeat.worker)  # an outage can strike between dequeuing a job and starting it
-        if dead := {workflow.executor_id for workflow in pending if workflow.executor_id} - alive:
+        if self._has_dropped_work(self._heartbeat.worker in owners):
+            alive.discard(self._heartbeat.worker)
+        if dead := owners - alive:
             _log.info("taking over", workers=sorted(dead))
             DBOS.recover_workflows(sorted(dead))
-            self._recovered_at = time.monotonic()
+            self._owns_work_since = math.inf
+
+    def _has_dropped_work(self, owns_work: bool) -> bool:
+        """Whether this worker has owned a workflow for a whole lease, and done nothing all that time.
+
+        An outage can strike between dequeuing a job and starting it. For a moment, every job looks like such a one.
+        """
+        now = time.monotonic()
+        self._owns_work_since = min(self._owns_work_since, now) if owns_work else math.inf
+        runners = self._lanes.values()
+        if self._task_lane.is_busy or any(runner.busy.locked() for runner in runners):
+            return False
+        since = max(self._owns_work_since, self._task_lane.idle_since, *(runner.idle_since for runner in runners))
+        return now - since > self._settings.lease_seconds
 
     def _requeue_stranded(self) -> None:
         """Re-queue unfinished jobs whose DBOS workflow has ended or is gone, as they would wait for ever."""

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import uuid
 from contextlib import suppress
+from datetime import UTC, datetime, timedelta
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,7 @@ import psutil
 import pytest
 
 from app.jobs import ids
+from app.jobs.lanes import MAIN_LANE
 from tests.datasets import synthetic
 from tests.service import ENDLESS, FLOWER, IRIS, SWAPPED_IRIS, as_csv, codes, is_gone, noise, problem, sql, until
 
@@ -164,6 +166,20 @@ def test_a_job_whose_workflow_has_ended_is_queued_again(start, harm):
     sql(server, harm)
     start("worker")
     ends_once(server, job["id"])
+
+
+def test_a_job_dequeued_but_never_started_is_taken_over_after_a_lease_and_no_sooner(start):
+    server = start("--no-worker")
+    job_id = server.submit(IRIS).json()["id"]
+    sql(server, "UPDATE workflow_status SET queue_name = 'parked'")
+    worker = start("worker", lease_seconds=2)
+    until(lambda: sql(server, "SELECT id FROM workers WHERE beat > 8"))  # it has been idle for longer than its lease
+    dequeued_at = datetime.now(UTC)
+    dequeue = "UPDATE workflow_status SET queue_name = ?, status = 'PENDING', executor_id = (SELECT id FROM workers)"
+    sql(server, dequeue, MAIN_LANE)
+    ends_once(server, job_id)
+    (takeover,) = (event for event in worker.events() if event["event"] == "taking over")
+    assert datetime.fromisoformat(takeover["timestamp"]) - dequeued_at >= timedelta(seconds=2)
 
 
 def test_a_job_from_a_newer_release_fails_and_the_next_runs(start):
