@@ -92,12 +92,22 @@ def test_documents_get_words_and_pairs_alone():
     assert "cat" in predict(model, {"m": frame["m"][0]}, explain=True)["explanation"]["words"]["m"]
 
 
-def test_documents_that_are_read_again_give_the_same_model(monkeypatch):
+def documents():
     rng = np.random.default_rng(0)
     words = np.array([f"w{number}’s" for number in range(300)])
     labels = rng.choice(["a", "b"], 60)
     texts = [" ".join(rng.choice(words[100 * (label == "a") :], 400)) for label in labels]
-    table = pd.DataFrame({"text": [*texts[:-2], texts[0], None], "label": labels})
+    return pd.DataFrame({"text": [*texts[:-2], texts[0], None], "label": labels})
+
+
+def test_an_empty_document_does_not_stall_the_solver(monkeypatch):
+    monkeypatch.setattr("app.svm.solvers.newton.solve", lambda *_: pytest.fail("coordinate descent gave up"))
+    solver = fit(documents()).facts.solver
+    assert (solver.converged, solver.iterations < 20_000) == (True, True)
+
+
+def test_documents_that_are_read_again_give_the_same_model(monkeypatch):
+    table = documents()
     kept = fit(table)
     monkeypatch.setattr("app.dataset.loaded._TIDIED_FROM", 0)
     read_again = fit(table)

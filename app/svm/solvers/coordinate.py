@@ -149,7 +149,9 @@ def _sweep(
                 largest = max(largest, abs(slack))
                 if squared_norms[i] < 0:
                     squared_norms[i] = _squared_sum(starts[i : i + 1], ends[i : i + 1], values)
-                moved = min(max(alpha[i] + relaxation * slack / (squared_norms[i] + penalty), 0.0), C[i])
+                # A row of almost nothing, such as an empty text, moves only b. If it overshot, b would swing for ever.
+                curvature = max((squared_norms[i] + penalty) / relaxation, penalty)
+                moved = min(max(alpha[i] + slack / curvature, 0.0), C[i])
                 change = (moved - alpha[i]) * y[i]
                 alpha[i] = moved
                 excess += change
