@@ -148,7 +148,7 @@ def workers():
             seconds, planes = [], []
             for core in "01":
                 started.append(Process(folder / core, "worker", command=["taskset", "-c", core, COMMAND], **settings))
-                until(lambda: started[-1].log().count("solvers are warm") >= 1, 60)
+                until(lambda: "solvers are warm" in started[-1].log(), 60)
                 runs = [timed_job(server, path="table") for _ in range(3)]
                 seconds.append(Seconds([own for own, _ in runs]))
                 planes.append(runs[-1][1]["W"])

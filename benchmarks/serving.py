@@ -41,11 +41,11 @@ end
 
 
 @contextmanager
-def our_service(command=(COMMAND,), fit_processes=2, **settings):
+def our_service(command=(COMMAND,), **settings):
     with tempfile.TemporaryDirectory() as folder:
         server = Server(Path(folder, "data"), "--demo", command=command, **settings)
         try:
-            until(lambda: server.ready().log().count("solvers are warm") >= fit_processes, 120)
+            until(lambda: "solvers are warm" in server.ready().log(), 120)
             yield server
         finally:
             server.kill()
@@ -125,7 +125,7 @@ def against_release():
         folder = Path(name)
         subprocess.run(["git", "archive", "-o", folder / "old.zip", RELEASE, "app", "data"], cwd=ROOT, check=True)
         shutil.unpack_archive(folder / "old.zip", folder)
-        with our_service([*PINNED, COMMAND]) as ours, our_service([*PINNED, COMMAND], 1, PYTHONPATH=folder) as old:
+        with our_service([*PINNED, COMMAND]) as ours, our_service([*PINNED, COMMAND], PYTHONPATH=folder) as old:
             assert "record" not in str(old.get("/openapi.json").json()["paths"]["/predict"]), "that is not the release"
             cases = {
                 "One row": ("", FLOWER),

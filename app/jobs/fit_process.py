@@ -1,5 +1,6 @@
 """A worker's handle on a fit process: starting it, reading its updates, and enforcing its limits."""
 
+import math
 import os
 import shutil
 import subprocess
@@ -67,12 +68,16 @@ class FitProcess:
         self._pipe: Connection
         self.evicted = threading.Event()
         self.idle_since = time.monotonic()
+        self.working_since = math.inf  # from a request's first report, so without the time that it takes to start
         self._cpu_seconds = 0.0
         self._lock = threading.Lock()  # held while it works
 
+    @property
+    def is_running(self) -> bool:
+        return self._child is not None and self._child.poll() is None
+
     def ensure_started(self) -> None:
-        """Start the process if it is not running."""
-        if self._child is not None and self._child.poll() is None:
+        if self.is_running:
             return
         self._pipe, theirs = Pipe()
         with theirs:
@@ -115,6 +120,7 @@ class FitProcess:
             return None
         finally:
             self.idle_since = time.monotonic()
+            self.working_since = math.inf
             self._lock.release()
             if self._quick_lane:
                 self._quick_lane.evicted.clear()
@@ -123,7 +129,6 @@ class FitProcess:
         self, request: FitRequest, should_continue: Callable[[JobProgress], bool], fan_out: FanOut | None
     ) -> Outcome:
         progress = JobProgress(stage="starting", fraction=0.0)
-        began = None
         tasks: tuple[int, Callable[[], FanOutState]] | None = None  # how many the fit waits for, and their state
         while should_continue(progress):
             if self._pipe.poll(_CHECK_SECONDS):
@@ -135,11 +140,12 @@ class FitProcess:
                         self.kill()
                     return update.output or update.failure
                 progress = update.progress or progress
-                began = began or time.monotonic()
+                self.working_since = min(self.working_since, time.monotonic())
             elif tasks:
                 self._pipe.send_bytes((state := tasks[1]()).model_dump_json().encode())
                 tasks = None if state.failure or state.done == tasks[0] else tasks
-            if began and (failure := self._check_limits(request, progress, time.monotonic() - began)):
+            seconds = time.monotonic() - self.working_since
+            if seconds >= 0 and (failure := self._check_limits(request, progress, seconds)):
                 self.kill()
                 return failure
         self.kill()

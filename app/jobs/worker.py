@@ -34,6 +34,7 @@ _POLL_SECONDS = 0.5
 _BETWEEN_PASSES_SECONDS = 10
 _MAX_TASK_RECOVERIES = 10
 _WARM_SECONDS = 45  # after the last job; a fit process holds more memory than the rest of the service
+_LONG_JOB_SECONDS = 3
 _WITHOUT_PAYLOADS: dict[str, Any] = {"load_input": False, "load_output": False}
 _log = structlog.get_logger()
 
@@ -174,9 +175,13 @@ class Worker:
         runners = self._lanes.values()
         now = time.monotonic()
         is_in_use = any(runner.busy.locked() or now - runner.idle_since < _WARM_SECONDS for runner in runners)
-        for runner in runners:
-            # One that is still compiling goes on, or it might never finish.
-            runner.fit.tend(is_in_use or runner.fit.is_warming_up)
+        main = self._lanes[MAIN_LANE].fit
+        quick = self._lanes[QUICK_LANE].fit
+        # One that is still compiling goes on, or it might never finish.
+        main.tend(is_in_use or main.is_warming_up)
+        # The quick lane's is started only once there is a long job to overtake.
+        has_long_job = now - main.working_since > _LONG_JOB_SECONDS
+        quick.tend(has_long_job or (is_in_use and quick.is_running) or quick.is_warming_up)
         for process in self._task_lane.processes:
             if now - process.idle_since > 2 * _BETWEEN_PASSES_SECONDS:
                 process.tend(is_wanted=False)
