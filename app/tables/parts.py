@@ -147,7 +147,8 @@ class Parts(Table):
         faults = [f"{quoted([part])}: {writing.fault}" for part, writing in writings.items() if writing.fault]
         orders = {writing.date_order: part for part, writing in writings.items() if writing.date_order}
         if lacking:
-            faults.append(f"{name!r} is missing from {quoted(lacking)}. Add it there, or leave it out with `ignore`.")
+            remedy = "Add it there or, unless it is the label, leave it out with `ignore`."
+            faults.append(f"{name!r} is missing from {quoted(lacking)}. {remedy}")
         if len(orders) > 1:
             faults.append(f"{name!r} has the day first in {orders['dmy']!r}, and the month in {orders['mdy']!r}.")
         if faults:
