@@ -1,4 +1,4 @@
-"""The iris job from a wheel and from a git install, outside the checkout."""
+"""Installs from a wheel and from git, outside the checkout."""
 
 import subprocess
 import sys
@@ -11,20 +11,32 @@ from packaging.requirements import Requirement
 from tests.service import FLOWER, ROOT
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_installed_copy_trains_iris(start, tmp_path, source):
-    if source == "git" and not (ROOT / ".git").exists():
-        pytest.skip("this is not a git checkout")
-    wanted = f"git+{ROOT.as_uri()}"
-    if source == "wheel":
-        subprocess.run([sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path, ROOT], check=True)
-        (wanted,) = tmp_path.glob("*.whl")
-    home = tmp_path / "venv"
+def install(wanted, home):
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", home], check=True)
     # It borrows the dependencies, but not this checkout, whose own .pth file is not read this way.
     next(home.glob("lib/*/site-packages")).joinpath("borrowed.pth").write_text(sysconfig.get_path("purelib"))
-    install = ["-m", "pip", "install", "--quiet", "--no-deps", "--no-build-isolation", "--ignore-installed", wanted]
-    subprocess.run([home / "bin/python", *install], check=True, cwd=tmp_path)
+    command = ["-m", "pip", "install", "--quiet", "--no-deps", "--no-build-isolation", "--ignore-installed", wanted]
+    subprocess.run([home / "bin/python", *command], check=True, cwd=home)
+    return home
+
+
+def test_an_install_from_git_has_every_file(tmp_path):
+    if not (ROOT / ".git").exists():
+        pytest.skip("this is not a git checkout")
+    home = install(f"git+{ROOT.as_uri()}", tmp_path / "venv")
+    (packages,) = home.glob("lib/*/site-packages")
+    listing = ["git", "ls-tree", "-r", "--name-only", "HEAD", "app", "svm_service"]
+    files = subprocess.check_output(listing, cwd=ROOT, text=True).splitlines()
+    assert files
+    assert [name for name in files if not (packages / name).exists()] == []
+    assert list(packages.rglob("iris.csv"))
+    subprocess.run([home / "bin/svm-service", "--help"], check=True, cwd=tmp_path)
+
+
+def test_an_installed_wheel_trains_iris(start, tmp_path):
+    subprocess.run([sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path, ROOT], check=True)
+    (wheel,) = tmp_path.glob("*.whl")
+    home = install(wheel, tmp_path / "venv")
     (tmp_path / "app.py").write_text("raise SystemExit('a user file shadowed the package')")
     server = start("--demo", command=[home / "bin/svm-service"])
     assert server.predict(FLOWER).json()["label"] == "setosa"

@@ -19,7 +19,7 @@ from tests.storage.make_fixture import RELEASES, ask, use_kept_key
 
 def test_the_model_files_of_the_first_release_import(start, tmp_path):
     shutil.unpack_archive(RELEASES / "652043d.zip", tmp_path / "data")
-    server = start()
+    server = start("--no-worker")
     files = list((server.folder / "models").rglob("*.npz"))
     assert len(files) > 3
     for file in files:

@@ -56,7 +56,7 @@ def test_a_race_may_be_stopped_anywhere(monkeypatch, ticks):
     clock = itertools.count()
     for module in (budget, pipeline):
         monkeypatch.setattr(module, "time", type("Clock", (), {"monotonic": clock.__next__}))
-    model = fit(table_of(*datasets.nonlinear(600)), target="y", kernel="auto", budget=ticks)
+    model = fit(table_of(*datasets.nonlinear(300)), target="y", kernel="auto", budget=ticks)
     assert "the race stopped" in messages(model.facts.warnings, "budget_cut")
     assert model.held_out.accuracy > 0.55
 

@@ -20,7 +20,7 @@ def playwright():
 
 @pytest.fixture(scope="module")
 def chromium(playwright):
-    path = program("chromium", "chromium-browser", "google-chrome")
+    path = program("chromium-headless-shell", "chromium", "chromium-browser", "google-chrome")
     return playwright.chromium.launch(executable_path=path, args=OFFLINE)
 
 
