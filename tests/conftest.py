@@ -1,3 +1,4 @@
+import gc
 import uuid
 
 import pytest
@@ -13,6 +14,10 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection would walk all that the tests import
 
 
 @pytest.fixture(scope="session")

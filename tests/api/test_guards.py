@@ -124,15 +124,11 @@ def test_logs_have_request_ids_and_no_row_data(server):
     assert "private-cell" not in server.log()
 
 
-def test_serving_json_loads_neither_pandas_nor_numba(start):
+def test_the_api_process_serves_json_without_pandas_or_numba_and_no_request_floods_it(start):
     server = start("--demo")
     server.predict(FLOWER, probabilities=True, explain=True).raise_for_status()
     libraries = " ".join(region.path for region in server.process.memory_maps())
     assert ("/numpy/" in libraries, "/pandas/" in libraries, "/numba/" in libraries) == (True, False, False)
-
-
-def test_no_request_floods_the_api_process(start):
-    server = start("--demo")
     process = Path(f"/proc/{server.process.pid}")
 
     def memory_mb(field):

@@ -12,7 +12,7 @@ import pytest
 from app.api.prefix import PathPrefix
 from app.main import create_app
 from tests.programs import program
-from tests.service import FLOWER, IRIS, ROOT, free_port, problem, until
+from tests.service import FLOWER, IRIS, ROOT, Server, free_port, problem, until
 
 BODY = json.dumps(FLOWER).encode()
 
@@ -43,9 +43,17 @@ def test_packed_bodies(server, encoding, pack):
     problem(send("/predict", BODY, **{"Content-Encoding": "br"}), 415, "unknown_encoding")
 
 
+@pytest.fixture(scope="module")
+def proxied(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("proxied") / "data"
+    server = Server(folder, "--demo", root_path="/svm/", cors_origins="https://shop.example")
+    yield server.ready()
+    server.kill()
+
+
 @pytest.mark.parametrize("upstream_path", ["/", ""], ids=["prefix stripped", "prefix kept"])
-def test_behind_nginx(start, tmp_path, upstream_path):
-    server, port = start("--demo", root_path="/svm/", cors_origins="https://shop.example"), free_port()
+def test_behind_nginx(proxied, tmp_path, upstream_path):
+    server, port = proxied, free_port()
     folders = "".join(f"{kind}_temp_path {tmp_path};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
     (tmp_path / "nginx.conf").write_text(
         f"daemon off; master_process off; pid {tmp_path}/pid; events {{}} http {{ access_log off; {folders}"

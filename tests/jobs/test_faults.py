@@ -6,6 +6,7 @@ import subprocess
 import uuid
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -20,42 +21,35 @@ from tests.service import ENDLESS, FLOWER, IRIS, SWAPPED_IRIS, as_csv, codes, is
 FIT, WORKER = "app.jobs.fit", "app.jobs.worker"
 
 
-def held_job(server):
+def held_job(server, model="default"):
     fit = server.child(FIT)
     fit.suspend()
-    job_id = server.submit(IRIS).json()["id"]
+    job_id = server.submit(IRIS, model=model).json()["id"]
     until(lambda: server.job(job_id)["status"] == "running")
     return job_id, fit
 
 
 def ends_once(server, job_id):
     job = server.job(job_id, wait=120)
-    assert (job["status"], job["version"]) == ("succeeded", 1)
-    assert server.get("/models/default/versions").json()["total"] == 1
-    until(lambda: not list((server.folder / "uploads").iterdir()))
+    assert (job["status"], job["version"]) == ("succeeded", 1), job
+    assert server.get(f"/models/{job['model']}/versions").json()["total"] == 1
+    until(lambda: not list((server.folder / "uploads").glob(f"{job_id}*")))
 
 
-@pytest.mark.parametrize("victim", ["fit", "worker", "api", "everything"])
-def test_a_job_survives_sigkill(start, victim):
+def test_a_job_survives_sigkill(start):
     server = start(lease_seconds=1000)  # on one machine, recovery does not wait for the lease
-    job_id, fit = held_job(server)
-    if victim == "everything":
-        server.kill()
-    else:
-        {"fit": fit, "worker": server.child(WORKER), "api": server.process}[victim].kill()
-    if victim == "worker":
-        fit.resume()
-    until(lambda: is_gone(fit))
-    if victim in ("api", "everything"):
-        server.restart()
-    ends_once(server, job_id)
-
-
-def test_a_job_accepted_just_before_a_kill_is_kept(start):
-    server = start("--no-worker")
-    job_id = server.submit(IRIS).json()["id"]
-    server.kill()
-    ends_once(start(), job_id)
+    for victim in ("fit", "worker", "api", "everything"):
+        job_id, fit = held_job(server, victim)
+        if victim == "everything":
+            server.kill()
+        else:
+            {"fit": fit, "worker": server.child(WORKER), "api": server.process}[victim].kill()
+        if victim == "worker":
+            fit.resume()
+        until(partial(is_gone, fit))
+        if victim in ("api", "everything"):
+            server.restart()
+        ends_once(server, job_id)
 
 
 def test_graceful_restarts_cost_no_tries_and_keep_the_answers(start):
@@ -123,18 +117,19 @@ def test_a_job_waits_out_a_store_that_cannot_be_written(start):
     ends_once(server, job_id)
 
 
-def test_damaged_files_are_named_and_other_versions_serve(start):
-    server = start()
-    jobs = [server.train(IRIS)["id"] for _ in range(3)]
-    server.predict(FLOWER, version=2).raise_for_status()  # being in memory must not hide the damage
+def test_damaged_files_are_named_and_other_versions_serve(server, name):
+    jobs = [server.train(IRIS, model=name)["id"] for _ in range(3)]
+    predict = partial(server.predict, FLOWER, model=name)
+    predict(version=2).raise_for_status()  # being in memory must not hide the damage
     flipped, missing = (next((server.folder / "models").glob(f"{job}*")) for job in jobs[:2])
     content = bytearray(flipped.read_bytes())
     content[200] ^= 1
     flipped.write_bytes(content)
     missing.unlink()
-    assert f"{flipped.name}) fails its checksum" in problem(server.predict(FLOWER, version=1), 503, "model_damaged")
-    assert "is missing" in problem(server.put("/models/default/active", json={"version": 2}), 503, "model_damaged")
-    assert server.predict(FLOWER).json()["version"] == 3
+    assert f"{flipped.name}) fails its checksum" in problem(predict(version=1), 503, "model_damaged")
+    assert "is missing" in problem(server.put(f"/models/{name}/active", json={"version": 2}), 503, "model_damaged")
+    assert predict().json()["version"] == 3
+    server.delete(f"/models/{name}").raise_for_status()
 
 
 def test_the_sweep_removes_its_own_leftovers_and_nothing_else(start):
@@ -158,14 +153,19 @@ def test_the_sweep_removes_its_own_leftovers_and_nothing_else(start):
     assert server.predict(FLOWER, version=1).status_code == 200
 
 
-@pytest.mark.parametrize("harm", ["UPDATE workflow_status SET status = 'SUCCESS'", "DELETE FROM workflow_status"])
-def test_a_job_whose_workflow_has_ended_is_queued_again(start, harm):
+def test_a_job_accepted_just_before_a_kill_is_kept_even_if_its_workflow_has_ended(start):
     server = start("--no-worker")
-    job = server.submit(IRIS).json()
-    assert "none is running" in job["waiting_for"]
-    sql(server, harm)
-    start("worker")
-    ends_once(server, job["id"])
+    ended, deleted, whole = (server.submit(IRIS, model=model).json() for model in ("ended", "deleted", "whole"))
+    server.kill()
+    assert "none is running" in ended["waiting_for"]
+    for harm, job in (
+        ("UPDATE workflow_status SET status = 'SUCCESS'", ended),
+        ("DELETE FROM workflow_status", deleted),
+    ):
+        assert sql(server, f"{harm} WHERE workflow_uuid = ? RETURNING name", job["id"]) == [("train",)]
+    server = start()
+    for job in (ended, deleted, whole):
+        ends_once(server, job["id"])
 
 
 def test_a_job_dequeued_but_never_started_is_taken_over_after_a_lease_and_no_sooner(start):
@@ -182,25 +182,19 @@ def test_a_job_dequeued_but_never_started_is_taken_over_after_a_lease_and_no_soo
     assert datetime.fromisoformat(takeover["timestamp"]) - dequeued_at >= timedelta(seconds=2)
 
 
-def test_a_job_from_a_newer_release_fails_and_the_next_runs(start):
+def test_a_job_from_a_newer_release_or_with_an_unreadable_upload_fails_and_the_next_runs(start):
     server = start("--no-worker")
-    job_id = server.submit(IRIS, C=2).json()["id"]
+    newer = server.submit(IRIS, C=2).json()["id"]
     assert sql(server, "SELECT options FROM jobs") == [('{"C": 2.0}',)]
     sql(server, "UPDATE jobs SET options = ?", '{"flavour": "new"}')
-    start("worker")
-    error = server.job(job_id, wait=120)["error"]
-    assert (error["code"], "'flavour'" in error["detail"]) == ("newer_job", True)
-    assert server.train(IRIS)["version"] == 1
-
-
-def test_a_store_that_fails_for_one_job_spends_its_tries(start):
-    server = start("--no-worker")
-    job_id = server.submit(IRIS).json()["id"]
-    upload = server.folder / "uploads" / job_id
+    unreadable = server.submit(IRIS).json()["id"]
+    upload = server.folder / "uploads" / unreadable
     upload.unlink()
     upload.mkdir()
     start("worker")
-    assert server.job(job_id, wait=120)["error"]["code"] == "storage_unavailable"
+    error = server.job(newer, wait=120)["error"]
+    assert (error["code"], "'flavour'" in error["detail"]) == ("newer_job", True)
+    assert server.job(unreadable, wait=120)["error"]["code"] == "storage_unavailable"
     assert server.train(IRIS)["version"] == 1
 
 
