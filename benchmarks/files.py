@@ -83,7 +83,7 @@ def scoring():
             pd.read_csv(big).to_csv(out, index=False)
 
         before = status_mb("VmRSS", server.process.pid)
-        seconds, _ = race(3, 10, pandas=with_pandas, accuracy=partial(ask, "/accuracy"), ours=partial(ask, "/predict"))
+        seconds, _ = race(9, 200, pandas=with_pandas, accuracy=partial(ask, "/accuracy"), ours=partial(ask, "/predict"))
         assert out.read_bytes().count(b"\n") == 400_001
         work = pool.submit(ask, "/predict")
         p99 = paced_p99(server, lambda _: work.done())

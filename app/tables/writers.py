@@ -6,6 +6,7 @@ import re
 import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from functools import partial
@@ -64,16 +65,22 @@ class CsvWriter(Writer):
     media_type = "text/csv"
 
     def write(self, parts: Iterator[Part]) -> Iterator[bytes]:
+        joining: Future[bytes] | None = None
+        # Arrow joins one part's lines on another core, while the next part is scored.
+        with ThreadPoolExecutor(1) as pool:
+            for part in parts:
+                given = [self._given(part.given, place) for place in self.kept]
+                earlier = joining
+                joining = pool.submit(self._lines, given, part.added)
+                yield earlier.result() if earlier else self._header(part)
+            if joining:
+                yield joining.result()
+
+    def _header(self, part: Part) -> bytes:
         table = self.table
-        is_first = True
-        for part in parts:
-            if is_first:
-                names = self._as_cells(pa.array(self.names(part, table.header or table.names)))
-                has_mark = table.source.needs_bom or table.format == "xlsx"
-                yield codecs.BOM_UTF8 * has_mark + f"{self.delimiter.join(names.to_pylist())}\n".encode()
-                is_first = False
-            given = [self._given(part.given, place) for place in self.kept]
-            yield self._lines([*given, *map(self._added, part.added.values())])
+        names = self._as_cells(pa.array(self.names(part, table.header or table.names)))
+        has_mark = table.source.needs_bom or table.format == "xlsx"
+        return codecs.BOM_UTF8 * has_mark + f"{self.delimiter.join(names.to_pylist())}\n".encode()
 
     def _given(self, batch: FileBatch, place: int) -> Any:
         return batch.texts(place) if batch.is_plain(place) else self._as_cells(batch.texts(place))
@@ -102,7 +109,8 @@ class CsvWriter(Writer):
             return '"' + text.replace('"', '""') + '"'
         return text
 
-    def _lines(self, columns: list[Any]) -> bytes:
+    def _lines(self, given: list[Any], added: dict[str, pa.Array]) -> bytes:
+        columns = [*given, *map(self._added, added.values())]
         lines = pc.binary_join_element_wise(pc.binary_join_element_wise(*columns, self.delimiter), "", "\n")
         lines = lines.combine_chunks() if isinstance(lines, pa.ChunkedArray) else lines
         return bytes(lines.buffers()[2][: pc.sum(pc.binary_length(lines)).as_py()])
