@@ -33,7 +33,7 @@ def ends_once(server, job_id):
     job = server.job(job_id, wait=120)
     assert (job["status"], job["version"]) == ("succeeded", 1), job
     assert server.get(f"/models/{job['model']}/versions").json()["total"] == 1
-    until(lambda: not list((server.folder / "uploads").glob(f"{job_id}*")))
+    until(lambda: not list((server.folder / "uploads").iterdir()))
 
 
 def test_a_job_survives_sigkill(start):
