@@ -59,6 +59,26 @@ def orders():
     )
 
 
+def visits(rows=400):
+    """Columns whose kind takes a second look: codes, Unix time, short texts, and a count as the target."""
+    rng = np.random.default_rng(5)
+    shop = rng.integers(100, 140, rows)
+    words = np.array(["red", "blue", "old", "new", "oak", "elm", "inn", "bar", "mill", "gate", "hill", "lane"])
+    columns = {
+        "size": rng.normal(10, 2, rows).round(2),
+        "shop": shop,
+        "zip": rng.choice([10001, 10002, 60601, 94103], rows),
+        "created_at": 1_700_000_000 + rng.integers(10**7, size=rows),
+        "day": pd.date_range("2024-01-01", periods=rows).astype(str),
+        "said": [f"visit {k} went {word} all day" for k, word in enumerate(rng.choice(words, rows))],
+        "place": [" ".join(pair) for pair in rng.choice(words, (rows, 2))],
+        "extras": [";".join(rng.choice(words[:5], 2, replace=False)) for _ in range(rows)],
+        "wait": [f"{k}h {k * 7 % 60}m" for k in rng.integers(1, 9, rows)],
+        "count": rng.poisson(1 + 3 * rng.random(140)[shop]),
+    }
+    return pd.DataFrame(columns)
+
+
 LIBSVM = "".join(f"{k % 2} 1:{k % 2 + k / 100} 3:{k % 5}\n" for k in range(60)).encode()
 MODELS = {
     "default": (IRIS, {}),
@@ -89,7 +109,13 @@ MODELS = {
     "quantile": (as_csv(skewed("counts", 300)[0]), {"quantile": 0.8, "transform": "log"}),
     "multilabel": (as_csv(issues(300)), {"task": "multilabel"}),
     "sure": (as_csv(tickets()), {"text": "message", "sure_precision": 0.9}),
+    "visits": (as_csv(visits()), {"target": "count"}),
+    "visits-text": (as_csv(visits()), {"target": "count", "text": "auto", "ignore": "size"}),
+    "visits-dates": (as_csv(visits()), {"target": "count", "dates": "auto", "tags": "extras"}),
+    "visits-tuned": (as_csv(visits()), {"target": "size", "tune": True, "C": 7, "time": "day"}),
+    "visits-auto": (as_csv(visits()), {"target": "count", "auto": True, "budget": 3, "C": 1}),
 }
+RETRAINED = [model for model in MODELS if model.startswith("visits")]
 
 
 def record(server, model):
@@ -146,6 +172,14 @@ def record_all(server):
     return record_traffic(server) + record_team(server) + answers
 
 
+def outline(server, job):
+    """What a job makes of its table."""
+    job = server.job(job["id"], wait=120)
+    assert job["status"] == "succeeded", job
+    described = server.get(f"/models/{job['model']}", params={"version": job["version"]}).json()
+    return {"task": described["task"], "features": described["features"], "is_blend": "parts" in described}
+
+
 def ask(server, method, path, body):
     if isinstance(body, str):
         reply = server.http.request(method, path, content=body, headers={"content-type": "text/csv"})
@@ -166,8 +200,16 @@ def main(name):
         server = use_kept_key(Server(server.folder, "--no-worker").ready())
         server.submit(IRIS, model="waiting", kernel="linear", C=2, headers={"Idempotency-Key": "kept"})
         server.submit(IRIS3, model="quick")  # a small job behind another waits in the quick lane
+        waiting = [server.submit(MODELS[model][0], model=f"{model}-2", **MODELS[model][1]) for model in RETRAINED]
         subprocess.run([COMMAND, "backup", f"{scratch}/copy", "--data-dir", server.folder], check=True)
         server.stop()
+        # What this release would have made of the waiting jobs, and of `like`.
+        server = use_kept_key(Server(server.folder).ready())
+        outlines = {job["id"]: outline(server, job) for job in (reply.json() for reply in waiting)}
+        for model in RETRAINED:
+            outlines[model] = outline(server, server.train(MODELS[model][0], model=model, like="active"))
+        server.stop()
+        Path(scratch, "copy/outlines.json").write_text(json.dumps(outlines))
         shutil.copy(server.folder / "key.txt", f"{scratch}/copy")
         Path(scratch, "copy/answers.json").write_text(json.dumps(answers))
         shutil.make_archive(str(RELEASES / name), "zip", f"{scratch}/copy")

@@ -95,7 +95,7 @@ def test_a_released_data_folder_opens_whole(start, tmp_path, release):
     assert (job["version"], 0 < job["comparison"]["rows"] < 10) == (3, True)
 
 
-@pytest.mark.parametrize("release", ["652043d", "1.1.0", "4be0415", "1.2.0"])
+@pytest.mark.parametrize("release", ["652043d", "1.1.0", "4be0415", "1.2.0", "d3a1c16"])
 def test_models_of_every_kind_answer_as_they_did(start, tmp_path, release):
     shutil.unpack_archive(RELEASES / f"{release}.zip", tmp_path / "data")
     server = use_kept_key(start(feedback_days=36_500))
