@@ -9,12 +9,11 @@ RUN /opt/svm/bin/pip install --no-cache-dir -r requirements.txt
 COPY pyproject.toml README.md ./
 COPY data data
 COPY app app
-COPY svm_service svm_service
 RUN /opt/svm/bin/pip install --no-cache-dir --no-deps .
 # The solvers are compiled now. numba knows their source by its time, of which a layer keeps only whole seconds.
 ENV NUMBA_CACHE_DIR=/opt/svm/compiled
-RUN find /opt/svm/lib/*/site-packages/app/svm -name '*.py' -exec touch -d 2000-01-01 {} + \
-    && /opt/svm/bin/python -P -c "from app.svm.warm_up import warm_up_steps; [step() for step in warm_up_steps()]"
+RUN find /opt/svm/lib/*/site-packages/svm_service/svm -name '*.py' -exec touch -d 2000-01-01 {} + \
+    && /opt/svm/bin/python -P -c "from svm_service.svm.warm_up import warm_up_steps; [step() for step in warm_up_steps()]"
 
 FROM ${BASE}
 RUN useradd --uid 10001 --create-home svm && install -d -o svm -g svm /data

@@ -10,15 +10,15 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from app.dataset.dataset import dataset_in
-from app.dataset.encoding import encode, fit_encoder
-from app.dataset.loaded import LoadedTable
-from app.options import TrainOptions
-from app.settings import MB, TableLimits
-from app.tables.formats import open_table
 from benchmarks.footprint import alone, extra_mb, status_mb
 from benchmarks.measure import duration, heading, race, row, times
 from benchmarks.serving import our_service, paced_p99
+from svm_service.dataset.dataset import dataset_in
+from svm_service.dataset.encoding import encode, fit_encoder
+from svm_service.dataset.loaded import LoadedTable
+from svm_service.limits import MB, TableLimits
+from svm_service.schemas.options import TrainOptions
+from svm_service.tables.formats import open_table
 from tests import datasets
 from tests.service import as_csv
 from tests.tabular import fit

@@ -6,9 +6,9 @@ import re
 from functools import partial
 from pathlib import Path
 
-from app.settings import MB
-from app.svm import SVM
 from benchmarks.measure import duration, heading, race, row, times, warm_up
+from svm_service import SVM
+from svm_service.limits import MB
 from tests import datasets
 
 

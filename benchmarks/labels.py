@@ -9,11 +9,11 @@ from sklearn.metrics import f1_score
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.svm import LinearSVC
 
-from app.model.threshold import with_threshold
-from app.options import Goal
-from app.settings import MB
 from benchmarks.measure import duration, heading, race, row, spread, times, warm_up
 from benchmarks.peers import text_pipeline
+from svm_service.limits import MB
+from svm_service.model.threshold import with_threshold
+from svm_service.schemas.options import Goal
 from tests import datasets, tabular
 from tests.tabular import accuracy, answers, fit
 

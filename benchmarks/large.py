@@ -20,7 +20,7 @@ import pyarrow.parquet as pq
 from benchmarks.measure import Seconds, duration, heading, row, times
 from benchmarks.serving import our_service
 from tests.programs import Postgres, program
-from tests.service import COMMAND, Process, Server, free_port, until
+from tests.service import COMMAND, FIT, TASK, Process, Server, free_port, until
 
 COLUMNS = 20
 PART_ROWS = 1_000_000
@@ -70,7 +70,7 @@ def watching_memory(server):
     def watch():
         while not done.wait(0.1):
             with suppress(psutil.Error):
-                children = [own for own in server.family() if {"app.jobs.fit", "app.jobs.task"} & {*own.cmdline()}]
+                children = [own for own in server.family() if {FIT, TASK} & {*own.cmdline()}]
                 sizes = [own.memory_info().rss / 2**20 for own in children]
                 peaks[:] = max([peaks[0], *sizes]), max(peaks[1], sum(sizes))
 

@@ -3,7 +3,7 @@
 import time
 from statistics import median
 
-from app.svm.warm_up import warm_up_steps
+from svm_service.svm.warm_up import warm_up_steps
 
 
 class Seconds(float):

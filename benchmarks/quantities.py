@@ -9,9 +9,9 @@ import pandas as pd
 from sklearn.metrics import mean_pinball_loss
 from skrub import TableVectorizer
 
-from app.tasks.answerer import Extras
 from benchmarks.measure import heading, row
 from benchmarks.trees import SPLITS
+from svm_service.tasks.answerer import Extras
 from tests.everyday import split, tables
 from tests.samples import skewed
 from tests.tabular import fit, scored

@@ -5,14 +5,14 @@ from collections import Counter
 import numpy as np
 import pandas as pd
 
-from app.model import weights
-from app.options import SegmentOptions
-from app.scoring.accuracy import LabelledRows, with_target
-from app.scoring.opening import open_for
-from app.settings import TableLimits
-from app.tasks.jackknife import jackknife
-from app.tasks.metrics import joined
 from benchmarks.measure import heading, row
+from svm_service.limits import TableLimits
+from svm_service.model.inspection import importance
+from svm_service.schemas.options import SegmentOptions
+from svm_service.scoring.accuracy import LabelledRows, with_target
+from svm_service.scoring.binding import open_for
+from svm_service.tasks.jackknife import jackknife
+from svm_service.tasks.metrics import joined
 from tests import datasets
 from tests.tabular import as_file, challenge, fit
 
@@ -21,7 +21,7 @@ TABLES = ("bank", "Telco", "magic04", "pendigits", "cal_housing")
 
 def main_column(model, table):
     """The column of measurements that counts most."""
-    names = (own.name for own in weights.importance(model))
+    names = (own.name for own in importance(model))
     return next(name for name in names if pd.api.types.is_numeric_dtype(table[name]) and table[name].nunique() > 20)
 
 

@@ -288,7 +288,7 @@ def reactions():
         row("A promotion reaches another replica", duration(Seconds(delays)))
         for _ in range(5):
             server.wait_until_fitting(job_id := server.submit(noise(), **ENDLESS).json()["id"])
-            fit = server.child("app.jobs.fit")
+            fit = server.child("svm_service.server.jobs.fit")
             server.post(f"/jobs/{job_id}/cancel")
             stops.append(seconds_until(lambda fit=fit: not fit.is_running()))
         row("A cancelled fit stops", duration(Seconds(stops)))

@@ -18,10 +18,10 @@ import psutil
 
 from benchmarks.measure import heading, row
 from tests.programs import Postgres
-from tests.service import FLOWER, IRIS, Server, noise, until
+from tests.service import FIT, FLOWER, IRIS, WORKER, Server, noise, until
 
 KILLS = int(os.environ.get("KILLS", 200))  # on each database
-VICTIMS = {"API process": "--multiprocessing-fork", "worker": "app.jobs.worker", "fit": "app.jobs.fit", "all": None}
+VICTIMS = {"API process": "--multiprocessing-fork", "worker": WORKER, "fit": FIT, "all": None}
 
 
 def submit_jobs(server, done, accepted):

@@ -11,8 +11,8 @@ from sklearn import svm as peers
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import train_test_split
 
-from app.svm import SVR, OneClassSVM
 from benchmarks.measure import duration, heading, race, row, spread, times, warm_up
+from svm_service import SVR, OneClassSVM
 from tests import datasets
 from tests.tabular import fit
 

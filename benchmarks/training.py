@@ -10,10 +10,10 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC, LinearSVC
 from sklearnex.svm import SVC as IntelSVC
 
-from app.svm import SVM
-from app.svm.kernels import scale_gamma
-from app.svm.one_vs_one import class_pairs
 from benchmarks.measure import duration, heading, race, row, times, warm_up
+from svm_service import SVM
+from svm_service.svm.kernels import scale_gamma
+from svm_service.svm.one_vs_one import class_pairs
 from tests import datasets
 
 

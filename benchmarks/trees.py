@@ -16,9 +16,9 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import SVC, SVR
 
-from app.svm import SVM
 from benchmarks.footprint import alone, status_mb
 from benchmarks.measure import duration, heading, race, row, spread, times, warm_up
+from svm_service import SVM
 from tests import datasets
 from tests.tabular import as_file, fit
 

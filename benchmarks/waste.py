@@ -14,21 +14,21 @@ import numpy as np
 import pandas as pd
 from sklearn.datasets import make_blobs
 
-from app.dataset.loaded import LoadedTable
-from app.jobs.fit_process import LEAN_ALLOCATORS
-from app.model import file as model_format
-from app.model import large_arrays
-from app.options import TrainOptions
-from app.settings import MB, TableLimits
-from app.tables.formats import open_table
-from app.training.pipeline import train
-from app.training.reading import Upload
 from benchmarks.files import numbers
 from benchmarks.footprint import alone, extra_mb
 from benchmarks.labels import text_table
 from benchmarks.large import watching_memory
 from benchmarks.measure import Seconds, duration, heading, row, times, warm_up
 from benchmarks.serving import our_service
+from svm_service.dataset.loaded import LoadedTable
+from svm_service.limits import MB, TableLimits
+from svm_service.model import file as model_file
+from svm_service.model import file as model_format
+from svm_service.schemas.options import TrainOptions
+from svm_service.server.jobs.fit_process import LEAN_ALLOCATORS
+from svm_service.tables.formats import open_table
+from svm_service.training.pipeline import train
+from svm_service.training.reading import Upload
 from tests.service import IRIS, as_csv
 from tests.tabular import accuracy, fit
 
@@ -125,8 +125,8 @@ def short_budgets():
 def model_size():
     table, test = intents()
     heading("10,000 texts, 200 classes", "Weights", "Model file", "Accuracy")
-    for name, most_exact in (("As served", large_arrays._MOST_EXACT), ("Not rounded", math.inf)):
-        with mock.patch.object(large_arrays, "_MOST_EXACT", most_exact):
+    for name, most_exact in (("As served", model_file._MOST_EXACT), ("Not rounded", math.inf)):
+        with mock.patch.object(model_file, "_MOST_EXACT", most_exact):
             model_format.write(model := fit(table, target="y", test_size=0), file := io.BytesIO())
         size = f"{file.tell() / MB:.1f} MB"
         row(name, f"{model.machine.weights.size:,}", size, f"{accuracy(model, test)['accuracy']:.4f}")

@@ -7,10 +7,10 @@ import pandas as pd
 from scipy import sparse
 from sklearn.svm import LinearSVC
 
-from app.svm import SVM
 from benchmarks.measure import duration, heading, race, row, times, warm_up
 from benchmarks.peers import text_pipeline
 from benchmarks.serving import our_service
+from svm_service import SVM
 from tests import datasets
 from tests.service import as_csv
 from tests.tabular import fit

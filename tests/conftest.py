@@ -4,10 +4,11 @@ import uuid
 import pytest
 from hypothesis import HealthCheck, settings
 
+from svm_service import Client
+
 pytest.register_assert_rewrite("tests.service")
 pytest_plugins = ["tests.programs"]
 
-from app.client import Client  # noqa: E402
 from tests.service import Process, Server  # noqa: E402
 
 settings.register_profile(
@@ -63,5 +64,5 @@ def client(server):
 @pytest.fixture
 def small_blends(monkeypatch):
     """Fewer trees and steps than a budget would allow, so that auto=true takes a moment."""
-    monkeypatch.setattr("app.training.blend.sizes._TREES", 60)
-    monkeypatch.setattr("app.training.blend.sizes._STEPS", 25)
+    monkeypatch.setattr("svm_service.training.blend.sizes._TREES", 60)
+    monkeypatch.setattr("svm_service.training.blend.sizes._STEPS", 25)

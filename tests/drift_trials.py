@@ -3,11 +3,10 @@
 import numpy as np
 import pandas as pd
 
-from app.cancellation import Cancellation
-from app.options import ReadOptions
-from app.services import files
-from app.services.served import ServedModel
-from app.settings import TableLimits
+from svm_service.limits import Cancellation, TableLimits
+from svm_service.schemas.options import ReadOptions
+from svm_service.scoring import files
+from svm_service.scoring.served import ServedModel
 from tests import datasets
 from tests.tabular import as_file, fit
 

@@ -16,13 +16,14 @@ import numpy as np
 import pandas as pd
 import psutil
 
-from app.options import TrainOptions
+from svm_service.schemas.options import TrainOptions
 
 ROOT = Path(__file__).parents[1]
 COMMAND = str(Path(sys.executable).with_name("svm-service"))
 IRIS, IRIS3 = ((ROOT / "data" / name).read_bytes() for name in ("iris.csv", "iris-three-species.csv"))
 FLOWER = {"sepal_length": 5.1, "sepal_width": 3.5, "petal_length": 1.4, "petal_width": 0.2}
 SWAPPED_IRIS = IRIS.replace(b"setosa", b"@").replace(b"versicolor", b"setosa").replace(b"@", b"versicolor")
+FIT, TASK, WORKER = (f"svm_service.server.jobs.{name}" for name in ("fit", "task", "worker"))
 ENDLESS = {"kernel": "rbf", "C": 1e9, "tolerance": 1e-12}  # options under which noise() takes many minutes
 
 
@@ -102,8 +103,8 @@ class Process:
         return [] if is_gone(self.process) else [self.process, *self.process.children(recursive=True)]
 
     def child(self, word):
-        """The live descendant with this word in its command, such as app.jobs.fit."""
-        wanted = {word, "training"} if word == "app.jobs.fit" else {word}
+        """The live descendant with this word in its command, such as FIT."""
+        wanted = {word, "training"} if word == FIT else {word}
         return until(lambda: next((p for p in self.family()[1:] if not is_gone(p) and wanted <= {*p.cmdline()}), None))
 
     def stop(self):

@@ -6,19 +6,18 @@ import io
 import numpy as np
 import orjson
 
-from app.cancellation import Cancellation
-from app.dataset.dataset import dataset_in
-from app.dataset.loaded import LoadedTable
-from app.model import weights
-from app.options import ReadOptions, ScoringOptions, SegmentOptions, TrainOptions
-from app.services import files, predictions
-from app.services.served import ServedModel
-from app.settings import TableLimits
-from app.tables.formats import open_table
-from app.tasks.answerer import Extras
-from app.training.comparison import ActiveVersion
-from app.training.pipeline import train
-from app.training.reading import Upload
+from svm_service.dataset.dataset import dataset_in
+from svm_service.dataset.loaded import LoadedTable
+from svm_service.limits import Cancellation, TableLimits
+from svm_service.model.inspection import weight_blocks, weight_fields
+from svm_service.schemas.options import ReadOptions, ScoringOptions, SegmentOptions, TrainOptions
+from svm_service.scoring import files, predictions
+from svm_service.scoring.served import ServedModel
+from svm_service.tables.formats import open_table
+from svm_service.tasks.answerer import Extras
+from svm_service.training.comparison import ActiveVersion
+from svm_service.training.pipeline import train
+from svm_service.training.reading import Upload
 from tests.service import check_names_its_options
 
 
@@ -89,7 +88,7 @@ def picks(model, table, limit):
 
 def plane(model):
     """W and b side by side, in the file's own units."""
-    return np.column_stack([np.concatenate(list(weights.weight_blocks(model))), weights.weight_fields(model)["b"]])
+    return np.column_stack([np.concatenate(list(weight_blocks(model))), weight_fields(model)["b"]])
 
 
 def messages(notices, code):

@@ -5,12 +5,12 @@ import sys
 from tests.service import FLOWER, ROOT, sql, until
 
 CHORES = """
-from app.jobs.supervisor import Supervisor
-from app.services.models import ModelService
-from app.services.recorder import Recorder
-from app.services.monitoring import MonitoringService
-from app.storage.purge import Purger
-from app.storage.traffic import Traffic
+from svm_service.server.jobs.supervisor import Supervisor
+from svm_service.server.services.models import ModelService
+from svm_service.server.services.recorder import Recorder
+from svm_service.server.services.monitoring import MonitoringService
+from svm_service.server.storage.traffic import Purger
+from svm_service.server.storage.traffic import Traffic
 
 def fail_once(kind, name):
     method, calls = getattr(kind, name), []
@@ -27,7 +27,7 @@ for kind, name in [
     (Supervisor, "_keep_worker_running"),
 ]:
     fail_once(kind, name)
-from app.cli import cli
+from svm_service.cli import cli
 cli()
 """
 

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from app.options import TrainOptions
+from svm_service.schemas.options import TrainOptions
 from tests.service import COMMAND, IRIS, ROOT, clean_environment, free_port
 
 IRIS_PATH = str(ROOT / "data/iris.csv")
@@ -72,7 +72,7 @@ def test_help_has_every_option_and_loads_nothing_heavy(run):
     text = run("train", "--help").stdout
     assert [name for name in TrainOptions.model_fields if f"--{name.replace('_', '-')} " not in text] == []
     loaded = subprocess.check_output(
-        [sys.executable, "-c", "import sys, app.cli; print(*sys.modules)"], text=True
+        [sys.executable, "-c", "import sys, svm_service.cli; print(*sys.modules)"], text=True
     ).split()
     assert not {"numpy", "pandas", "fastapi", "sqlalchemy", "httpx"} & set(loaded)
 

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from app.client import ApiError, Client, JobFailed, Unreachable
+from svm_service.client import ApiError, Client, JobFailed, Unreachable
 from tests.samples import TABLE
 from tests.service import FLOWER, ROOT, free_port, mixed_table
 

@@ -12,11 +12,11 @@ import pandas as pd
 import pytest
 from typer.main import get_command
 
-from app.api.inputs import AccuracyOptions, PredictOptions, TrainRequest
-from app.cli import cli
-from app.client import Client
-from app.main import create_app
-from app.settings import Settings
+from svm_service.cli import cli
+from svm_service.client import Client
+from svm_service.main import create_app
+from svm_service.server.api.inputs import AccuracyOptions, PredictOptions, TrainRequest
+from svm_service.server.settings import Settings
 from tests.codes.page import PAGE
 from tests.samples import skewed
 from tests.service import COMMAND, ROOT, clean_environment, codes, mixed_table

@@ -9,8 +9,8 @@ import zlib
 import httpx
 import pytest
 
-from app.api.prefix import PathPrefix
-from app.main import create_app
+from svm_service.main import create_app
+from svm_service.server.api.gate import PathPrefix
 from tests.programs import program
 from tests.service import FLOWER, IRIS, ROOT, Server, free_port, problem, until
 

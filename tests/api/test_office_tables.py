@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import svm_service
-from app.client import Client
+from svm_service.client import Client
 from tests.columns.test_tags import FILMS
 from tests.service import COMMAND, as_csv, clean_environment, problem
 

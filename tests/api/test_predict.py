@@ -8,10 +8,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from app.api.json_body import parse_json
-from app.errors import TooLarge
-from app.schemas import Prediction, Predictions
-from app.settings import Settings
+from svm_service.errors import TooLarge
+from svm_service.schemas import Prediction, Predictions
+from svm_service.server.api.bodies import parse_json
+from svm_service.server.settings import Settings
 from tests.service import FLOWER, IRIS, as_csv, codes, mixed_table, problem
 
 VECTOR = list(FLOWER.values())

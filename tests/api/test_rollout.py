@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from app.client import Client
+from svm_service.client import Client
 from tests.samples import RARE, TABLE, as_tensors, houses, issues, rare_table
 from tests.service import FLOWER, IRIS, SWAPPED_IRIS, as_csv, codes, problem, sql, until
 from tests.storage.make_fixture import LIBSVM

@@ -7,7 +7,7 @@ import anyio
 import numpy as np
 import pandas as pd
 
-from app.api.work import WorkThreads
+from svm_service.server.api.context import WorkThreads
 from tests.service import FLOWER, IRIS, as_csv, noise, until
 
 

@@ -2,7 +2,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from app.cells import dates
+from svm_service.cells import dates
 
 
 @pytest.mark.parametrize(

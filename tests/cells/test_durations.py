@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from app.cells import durations
+from svm_service.cells import durations
 
 
 @pytest.mark.parametrize(

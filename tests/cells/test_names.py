@@ -1,7 +1,7 @@
 import pytest
 
-from app.cells.names import match_names
-from app.errors import BadData
+from svm_service.cells.names import match_names
+from svm_service.errors import BadData
 
 
 @pytest.mark.parametrize("spelling", ["SepalLengthCm", "Sepal.Length", "sepal length (cm)", "SEPAL-LENGTH"])

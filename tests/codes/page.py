@@ -1,8 +1,8 @@
 """The text of docs/codes.md. `scripts/list-codes` writes it, and a test checks that it is up to date."""
 
-from app.api.problems import STATUS
-from app.codes.errors import Errors, LocalErrors
-from app.codes.warnings import Warnings
+from svm_service.errors.codes import Errors, LocalErrors
+from svm_service.errors.warnings import Warnings
+from svm_service.server.api.problems import STATUS
 
 
 def table(headings, rows):

@@ -13,15 +13,15 @@ import pandas as pd
 import pytest
 
 import svm_service
-from app.codes.errors import Errors, LocalErrors
-from app.codes.warnings import Warnings
-from app.errors import ServiceError
-from app.export.model import to_onnx
-from app.model import untrusted
-from app.model.plot import project
-from app.model.threshold import with_threshold
-from app.options import Goal
-from app.svm import SVM
+from svm_service import SVM
+from svm_service.errors import ServiceError
+from svm_service.errors.codes import Errors, LocalErrors
+from svm_service.errors.warnings import Warnings
+from svm_service.model import untrusted
+from svm_service.model.export import to_onnx
+from svm_service.model.inspection import project
+from svm_service.model.threshold import with_threshold
+from svm_service.schemas.options import Goal
 from tests.model.test_untrusted import arrays_of
 from tests.samples import tickets
 from tests.service import (

@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from app.errors import BadData, ServiceError
+from svm_service.errors import BadData, ServiceError
 from tests.tabular import accuracy, answers, fit, messages, predict, scored
 
 

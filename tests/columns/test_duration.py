@@ -7,8 +7,8 @@ import onnxruntime
 import pandas as pd
 import pytest
 
-from app.errors import ServiceError
-from app.export.model import to_onnx
+from svm_service.errors import ServiceError
+from svm_service.model.export import to_onnx
 from tests.tabular import accuracy, answers, fit, messages, plane, predict, read
 
 MINUTES = np.random.default_rng(0).integers(40, 1700, 200).tolist()

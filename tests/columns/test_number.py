@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from app.errors import BadData
+from svm_service.errors import BadData
 from tests.samples import MANY, first_feature
 from tests.tabular import accuracy, answers, fit, messages, predict, read, scored
 

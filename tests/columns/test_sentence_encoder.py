@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 
-from app.columns import sentence_encoder
-from app.errors import Conflict
-from app.machine_limits import usable_cores
-from app.model import file as model_format
+from svm_service.errors import Conflict
+from svm_service.features import sentence_encoder
+from svm_service.limits import usable_cores
+from svm_service.model import file as model_format
 from tests.model.test_untrusted import arrays_of
 from tests.programs import lacking
 from tests.samples import tickets

@@ -7,15 +7,14 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from app.cancellation import Cancellation
-from app.cells import tags
-from app.errors import ServiceError
-from app.export.model import to_onnx
-from app.model import file as model_file
-from app.options import ReadOptions
-from app.services import files
-from app.services.served import ServedModel
-from app.settings import TableLimits
+from svm_service.cells import tags
+from svm_service.errors import ServiceError
+from svm_service.limits import Cancellation, TableLimits
+from svm_service.model import file as model_file
+from svm_service.model.export import to_onnx
+from svm_service.schemas.options import ReadOptions
+from svm_service.scoring import files
+from svm_service.scoring.served import ServedModel
 from tests.tabular import accuracy, answers, as_file, fit, messages, plane, predict, read, scored
 
 GENRES = ["Action", "Comedy", "Drama", "Horror", "Science Fiction", "War", "Western"]

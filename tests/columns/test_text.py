@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 from scipy import sparse
 from sklearn.feature_extraction.text import TfidfVectorizer
 
-from app.cells.batch import ListBatch
-from app.columns.vocabulary import commonest_ngrams, ngrams_in
-from app.errors import BadData
-from app.export.model import to_onnx
-from app.model import weights
+from svm_service.cells.batch import ListBatch
+from svm_service.errors import BadData
+from svm_service.features.text import commonest_ngrams, ngrams_in
+from svm_service.model.export import to_onnx
+from svm_service.model.inspection import top_terms
 from tests.samples import tickets
 from tests.tabular import answers, fit, messages, predict
 
@@ -47,7 +47,7 @@ def test_text_alone_just_works_in_any_script():
     reply = predict(model, {"message": "hello, where is my loan"}, explain=True, probabilities=True)
     assert next(iter(reply["explanation"]["words"]["message"])) == "loan"
     assert max(reply["probabilities"], key=reply["probabilities"].get) == "loan"
-    assert weights.top_terms(model)["loan"][0].term == "message:loan"
+    assert top_terms(model)["loan"][0].term == "message:loan"
     with pytest.raises(BadData, match="ONNX cannot read 'message', a text column"):
         to_onnx(model, "m")
 
@@ -55,7 +55,7 @@ def test_text_alone_just_works_in_any_script():
 def test_top_terms_that_tie_are_in_alphabetical_order():
     slogan = " ".join(f"word{k}" for k in range(100, 200))
     frame = pd.DataFrame({"m": [slogan, "something else"] * 10, "y": list("ab") * 10})
-    listed = [top.term for top in weights.top_terms(fit(frame, text="m"))["a"]]
+    listed = [top.term for top in top_terms(fit(frame, text="m"))["a"]]
     assert listed[:3] == ["m:word100", "m:word100 word101", "m:word101"]
     assert listed == sorted(listed)
 
@@ -101,7 +101,7 @@ def documents():
 
 
 def test_an_empty_document_does_not_stall_the_solver(monkeypatch):
-    monkeypatch.setattr("app.svm.solvers.newton.solve", lambda *_: pytest.fail("coordinate descent gave up"))
+    monkeypatch.setattr("svm_service.svm.solvers.newton.solve", lambda *_: pytest.fail("coordinate descent gave up"))
     solver = fit(documents()).facts.solver
     assert (solver.converged, solver.iterations < 20_000) == (True, True)
 
@@ -109,7 +109,7 @@ def test_an_empty_document_does_not_stall_the_solver(monkeypatch):
 def test_documents_that_are_read_again_give_the_same_model(monkeypatch):
     table = documents()
     kept = fit(table)
-    monkeypatch.setattr("app.dataset.loaded._TIDIED_FROM", 0)
+    monkeypatch.setattr("svm_service.dataset.loaded._TIDIED_FROM", 0)
     read_again = fit(table)
     assert (read_again.machine.weights == kept.machine.weights).all()
     assert read_again.held_out == kept.held_out

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from app.dataset.splits import Splitter
-from app.errors import BadData
+from svm_service.dataset.splits import Splitter
+from svm_service.errors import BadData
 from tests.samples import LATER, RARE
 from tests.tabular import accuracy, fit
 

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from sklearn.datasets import make_blobs
 
-from app.export.model import to_onnx
+from svm_service.model.export import to_onnx
 from tests.samples import FLOWERS, as_tensors, labels_and_scores
 from tests.service import as_csv, mixed_table
 from tests.tabular import answers, fit

@@ -1,13 +1,13 @@
 """Replicas and workers with separate folders, on a real PostgreSQL and an S3 server, all on loopback."""
 
-from app.storage.change_token import ChangeToken
+from svm_service.server.storage.database import ChangeToken
 from tests.service import FLOWER, IRIS, SWAPPED_IRIS, problem, until
 
 
 def hold_a_job(replica, workers):
     """Returns a running job, the worker that has it with its fit paused, and the other worker."""
     until(lambda: all("worker started" in worker.log() for worker in workers))
-    fits = [worker.child("app.jobs.fit") for worker in workers]
+    fits = [worker.child("svm_service.server.jobs.fit") for worker in workers]
     for fit in fits:
         fit.suspend()
     job_id = replica.submit(SWAPPED_IRIS).json()["id"]
@@ -67,7 +67,7 @@ def test_a_lost_database(postgres, shared, start):
     server = start(job_tries=1, **shared)
     server.train(IRIS)
     server.predict(FLOWER).raise_for_status()
-    fit = server.child("app.jobs.fit")
+    fit = server.child("svm_service.server.jobs.fit")
     fit.suspend()
     job_id = server.submit(SWAPPED_IRIS).json()["id"]
     until(lambda: server.job(job_id)["status"] == "running")

@@ -13,12 +13,24 @@ import pandas as pd
 import psutil
 import pytest
 
-from app.jobs import ids
-from app.jobs.lanes import MAIN_LANE
+from svm_service.server.jobs.ledger import new_id
+from svm_service.server.jobs.messages import MAIN_LANE
 from tests.datasets import synthetic
-from tests.service import ENDLESS, FLOWER, IRIS, SWAPPED_IRIS, as_csv, codes, is_gone, noise, problem, sql, until
-
-FIT, WORKER = "app.jobs.fit", "app.jobs.worker"
+from tests.service import (
+    ENDLESS,
+    FIT,
+    FLOWER,
+    IRIS,
+    SWAPPED_IRIS,
+    WORKER,
+    as_csv,
+    codes,
+    is_gone,
+    noise,
+    problem,
+    sql,
+    until,
+)
 
 
 def held_job(server, model="default"):
@@ -136,7 +148,7 @@ def test_the_sweep_removes_its_own_leftovers_and_nothing_else(start):
     server = start(orphan_seconds=2)
     old, recent = (server.train(IRIS)["id"] for _ in range(2))
     ((identity,),) = sql(server, "SELECT value FROM counters WHERE name = 'identity'")
-    own, other = ids.new_id(identity), ids.new_id(identity + 1)
+    own, other = new_id(identity), new_id(identity + 1)
     foreign = ["uploads/2025/report.csv", "uploads/notes#1", f"uploads/{other}", f"uploads/{other}#1"]
     foreign += [f"uploads/{own}.csv", f"models/{own}-{'0' * 16}.npz", f"models/{recent}-mine.npz"]
     kept = {*(server.folder / "models").iterdir(), *(server.folder / name for name in foreign)}

@@ -9,10 +9,10 @@ import pandas as pd
 import pytest
 from pydantic import ValidationError
 
-from app.client import Client
-from app.errors import ServiceError
-from app.settings import Settings
-from app.storage.source import SourceStore
+from svm_service.client import Client
+from svm_service.errors import ServiceError
+from svm_service.server.settings import Settings
+from svm_service.server.storage.source import SourceStore
 from tests.api.test_keys import make_key
 from tests.datasets import synthetic
 from tests.service import COMMAND, IRIS, clean_environment, codes, is_gone, problem, until
@@ -102,7 +102,7 @@ def test_one_serve_trains_on_a_path_that_a_key_reaches(start, source):
     assert before == {path: path.lstat().st_mtime_ns for path in source.rglob("*")}
     until(lambda: not list((server.folder / "passes").iterdir()))
 
-    task = server.child("app.jobs.task")
+    task = server.child("svm_service.server.jobs.task")
     task.suspend()
     job = server.post("/train", data={"path": "large"}).json()
     until(lambda: list((server.folder / "passes").glob("*/*")))
@@ -133,7 +133,7 @@ def test_workers_share_a_fit_and_a_killed_one_costs_only_its_part(shared, start)
         job = client.train(path="large", wait=False)
         (holder,) = until(lambda: [worker for worker in workers if job.id in worker.log()])
         other = workers[1 - workers.index(holder)]
-        task = other.child("app.jobs.task")
+        task = other.child("svm_service.server.jobs.task")
         started = task.io_counters().read_chars
         until(lambda: task.io_counters().read_chars > started + 2**20 or is_gone(task))
         other.kill()

@@ -2,8 +2,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from app.errors import BadData
-from app.model.effects import effects_of
+from svm_service.errors import BadData
+from svm_service.model.inspection import effects_of
 from tests.samples import RARE, RICH, issues, table_of
 from tests.service import mixed_table
 from tests.storage.make_fixture import LIBSVM

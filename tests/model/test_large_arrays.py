@@ -6,8 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from app.errors import ServiceError
-from app.model import file, large_arrays, untrusted
+from svm_service.errors import ServiceError
+from svm_service.model import file, untrusted
+from svm_service.model import file as model_file
 from tests.samples import tickets
 from tests.tabular import answers, fit
 
@@ -18,14 +19,14 @@ from tests.tabular import answers, fit
     )
 )
 def test_packing_loses_nothing(weights):
-    assert np.array_equal(large_arrays.unpacked(*large_arrays.packed(weights), weights.shape), weights)
+    assert np.array_equal(model_file.unpacked(*model_file.packed(weights), weights.shape), weights)
 
 
 def test_a_large_text_model_is_rounded_and_stored_as_it_was_scored(monkeypatch):
     exact = fit(tickets())
     file.write(exact, whole := io.BytesIO())
-    monkeypatch.setattr(large_arrays, "_PACKED_FROM", 1)
-    monkeypatch.setattr(large_arrays, "_MOST_EXACT", 1)
+    monkeypatch.setattr(model_file, "_PACKED_FROM", 1)
+    monkeypatch.setattr(model_file, "_MOST_EXACT", 1)
     model = fit(tickets())
     step = model.facts.solver.rounded_to
     assert exact.facts.solver.rounded_to is None

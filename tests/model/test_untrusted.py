@@ -5,10 +5,10 @@ import numpy as np
 import orjson
 import pytest
 
-from app.errors import BadData, TooLarge
-from app.model import file as model_format
-from app.model import untrusted
-from app.settings import MB
+from svm_service.errors import BadData, TooLarge
+from svm_service.limits import MB
+from svm_service.model import file as model_format
+from svm_service.model import untrusted
 from tests.service import mixed_table
 from tests.tabular import fit
 

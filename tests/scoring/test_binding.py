@@ -2,7 +2,7 @@
 
 import pytest
 
-from app.errors import BadData
+from svm_service.errors import BadData
 from tests.tabular import fit, scored
 
 

@@ -5,11 +5,11 @@ import pandas as pd
 import pytest
 from sklearn.metrics import recall_score, roc_auc_score
 
-from app.errors import BadData
-from app.model import file as model_format
-from app.model import untrusted
-from app.model.threshold import with_threshold
-from app.options import Goal
+from svm_service.errors import BadData
+from svm_service.model import file as model_format
+from svm_service.model import untrusted
+from svm_service.model.threshold import with_threshold
+from svm_service.schemas.options import Goal
 from tests.samples import houses, issues, rare_table
 from tests.tabular import accuracy, answers, fit, messages
 

@@ -9,12 +9,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from app.api.inference import _results
-from app.api.inputs import Tensor
-from app.cancellation import Cancellation
-from app.export.model import to_onnx
-from app.model import file
-from app.services.served import ServedModel
+from svm_service.limits import Cancellation
+from svm_service.model import file
+from svm_service.model.export import to_onnx
+from svm_service.scoring.served import ServedModel
+from svm_service.server.api.inference import _results
+from svm_service.server.api.inputs import Tensor
 from tests.tabular import accuracy, answers, fit, predict, scored
 
 CASES = [

@@ -7,10 +7,10 @@ from unittest.mock import patch
 import orjson
 import pytest
 
-from app.api import json_body
-from app.errors import BadData, TooLarge
-from app.services import large_json
-from app.settings import Settings
+from svm_service.errors import BadData, TooLarge
+from svm_service.scoring import large_json
+from svm_service.server.api import bodies as json_body
+from svm_service.server.settings import Settings
 
 SETTINGS = Settings()
 

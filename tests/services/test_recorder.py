@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from app.cancellation import Cancellation
-from app.client import Client
-from app.services import predictions
-from app.services.predictions import JsonOptions
-from app.services.recorder import Recorder
-from app.services.served import ServedModel
+from svm_service.client import Client
+from svm_service.limits import Cancellation
+from svm_service.scoring import predictions
+from svm_service.scoring.predictions import JsonOptions
+from svm_service.scoring.served import ServedModel
+from svm_service.server.services.recorder import Recorder
 from tests.samples import RICH, TABLE
 from tests.service import COMMAND, FLOWER, IRIS, ROOT, as_csv, clean_environment, codes, problem, sql, until
 from tests.tabular import fit

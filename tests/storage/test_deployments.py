@@ -8,12 +8,12 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from app.errors import Unavailable
-from app.machine_limits import usable_cores, usable_memory
-from app.settings import Settings
-from app.storage import startup
-from app.storage.database import Database
-from app.storage.file_store import FileStore
+from svm_service.errors import Unavailable
+from svm_service.limits import usable_cores, usable_memory
+from svm_service.server.settings import Settings
+from svm_service.server.storage import startup
+from svm_service.server.storage.database import Database
+from svm_service.server.storage.file_store import FileStore
 from tests.programs import program
 from tests.service import COMMAND, FLOWER, IRIS, clean_environment, free_port, until
 

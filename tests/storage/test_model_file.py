@@ -3,10 +3,10 @@ import hashlib
 import numpy as np
 import pytest
 
-from app.errors import Unavailable
-from app.settings import Settings
-from app.storage import model_file
-from app.storage.file_store import FileStore
+from svm_service.errors import Unavailable
+from svm_service.server.settings import Settings
+from svm_service.server.storage import model_file
+from svm_service.server.storage.file_store import FileStore
 
 
 def test_a_newer_model_file_is_refused(tmp_path):

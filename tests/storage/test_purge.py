@@ -7,15 +7,14 @@ import numpy as np
 import pytest
 import sqlalchemy as sa
 
-from app.callers import SERVICE, Author
-from app.errors import NotFound
-from app.model.drift_counts import DriftCounts
-from app.settings import Settings
-from app.storage import startup
-from app.storage.database import Database
-from app.storage.purge import Purger
-from app.storage.registry import Registry
-from app.storage.traffic import ROWS_PER_TRANSACTION, Traffic
+from svm_service.errors import NotFound
+from svm_service.scoring.drift import DriftCounts
+from svm_service.server.callers import SERVICE, Author
+from svm_service.server.settings import Settings
+from svm_service.server.storage import startup
+from svm_service.server.storage.database import Database
+from svm_service.server.storage.registry import Registry
+from svm_service.server.storage.traffic import ROWS_PER_TRANSACTION, Purger, Traffic
 from tests.storage.make_fixture import RELEASES
 
 

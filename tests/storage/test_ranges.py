@@ -7,14 +7,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from app.storage import ranges
+from svm_service.server.storage import file_store
 
 
 @pytest.fixture(autouse=True, scope="module")
 def small_blocks():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(ranges, "_BLOCK", 80_000)
-        patch.setattr(ranges, "MB", 10_000)
+        patch.setattr(file_store, "_BLOCK", 80_000)
+        patch.setattr(file_store, "MB", 10_000)
         yield
 
 
@@ -23,7 +23,7 @@ CONTENT = np.random.default_rng(0).bytes(1_500_000)
 
 @given(st.lists(st.tuples(st.integers(0, len(CONTENT) + 9), st.integers(-1, 200_000)), max_size=30))
 def test_any_reads_give_the_objects_bytes(reads):
-    file, plain = ranges.ranged_file(len(CONTENT), lambda start, end: CONTENT[start:end]), io.BytesIO(CONTENT)
+    file, plain = file_store.ranged_file(len(CONTENT), lambda start, end: CONTENT[start:end]), io.BytesIO(CONTENT)
     for start, count in reads:
         assert (file.seek(start), file.read(count)) == (plain.seek(start), plain.read(count))
 
@@ -38,6 +38,6 @@ def test_parquet_is_fetched_about_once_however_far_apart_its_columns_lie(group_r
         sizes.append(end - start)
         return content[start:end]
 
-    file = pq.ParquetFile(ranges.ranged_file(len(content), fetch), buffer_size=10_000, pre_buffer=False)
+    file = pq.ParquetFile(file_store.ranged_file(len(content), fetch), buffer_size=10_000, pre_buffer=False)
     assert pa.Table.from_batches(file.iter_batches(1000, use_threads=False)) == table
     assert (sum(sizes) < 1.4 * len(content), len(sizes) <= most_requests) == (True, True), (sum(sizes), len(sizes))

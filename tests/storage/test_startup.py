@@ -6,10 +6,10 @@ import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 
-from app.settings import Settings
-from app.storage import startup
-from app.storage.database import Database
-from app.storage.schema import metadata
+from svm_service.server.settings import Settings
+from svm_service.server.storage import startup
+from svm_service.server.storage.database import Database
+from svm_service.server.storage.schema import metadata
 from tests.service import COMMAND, clean_environment
 
 

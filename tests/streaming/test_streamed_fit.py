@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from app.dataset import loaded
-from app.errors import BadData
-from app.streaming import tasks
-from app.tables.spill import ParsedNumbers
+from svm_service.dataset import loaded
+from svm_service.dataset.loaded import ParsedNumbers
+from svm_service.errors import BadData
+from svm_service.training.passes import tasks
 from tests.tabular import accuracy, answers, fit, messages, plane
 
 SMALL = {"fit_memory_mb": 60}
@@ -20,7 +20,7 @@ ROWS = 40_000
 
 @pytest.fixture(autouse=True)
 def small_tasks(monkeypatch):
-    monkeypatch.setattr("app.streaming.pieces._TASK_BYTES", (300_000, 500_000))
+    monkeypatch.setattr("svm_service.training.passes.pieces._TASK_BYTES", (300_000, 500_000))
 
 
 def sales(rows=ROWS, seed=0):
@@ -90,7 +90,7 @@ def test_many_classes_reach_the_optimum_from_thin_bands(is_sorted):
 
 
 def test_a_category_with_a_long_tail_takes_few_passes(monkeypatch):
-    monkeypatch.setattr("app.streaming.pieces._TASK_BYTES", (2_000_000, 3_000_000))
+    monkeypatch.setattr("svm_service.training.passes.pieces._TASK_BYTES", (2_000_000, 3_000_000))
     rng = np.random.default_rng(1)
     X = rng.standard_normal((300_000, 4))
     shops = rng.zipf(1.8, len(X)) - 1

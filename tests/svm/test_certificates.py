@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 from scipy import sparse
 from sklearn.metrics.pairwise import pairwise_distances, pairwise_kernels
 
-from app.svm import SVM, SVR, OneClassSVM
+from svm_service import SVM, SVR, OneClassSVM
 from tests.datasets import synthetic
 
-pytestmark = pytest.mark.filterwarnings("ignore::app.svm.estimator.ConvergenceWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::svm_service.svm.estimator.ConvergenceWarning")
 QUIRKS = ["unscaled", "offset", "rare class", "repeated rows", "empty rows", "one-hot", "separable"]
 
 

@@ -6,8 +6,8 @@ from tests.service import ROOT
 
 PROGRAM = """
 import numpy as np
-from app.svm.kernels import Kernel
-from app.svm.solvers import small_pairs, tiles
+from svm_service.svm.kernels import Kernel
+from svm_service.svm.solvers import small_pairs, tiles
 points, row = tiles.as_points(np.array([[3.0]]), Kernel("poly", degree=2)), np.empty(1)
 small_pairs._kernel_row(points, points.X, 0, 0, row)
 print(row[0], len(small_pairs._kernel_row.stats.cache_hits))

@@ -14,8 +14,8 @@ from sklearn.svm import SVC
 from sklearn.utils.estimator_checks import check_dataframe_column_names_consistency, parametrize_with_checks
 from threadpoolctl import threadpool_info
 
-from app.errors import BadData
-from app.svm import SVM, SVR, OneClassSVM
+from svm_service import SVM, SVR, OneClassSVM
+from svm_service.errors import BadData
 from tests.datasets import synthetic
 from tests.service import clean_environment
 
@@ -104,9 +104,9 @@ def test_bad_input(rows, labels, options, words):
 AFTER_WARM_UP = """
 import numpy as np, warnings
 from scipy import sparse
-from app.svm import SVM, SVR, OneClassSVM
-from app.svm.solvers import coordinate, newton, row_products, small_pairs, tiles, working_set
-from app.svm.warm_up import warm_up_steps
+from svm_service import SVM, SVR, OneClassSVM
+from svm_service.svm.solvers import coordinate, newton, row_products, small_pairs, tiles, working_set
+from svm_service.svm.warm_up import warm_up_steps
 
 def compiled():
     return {(name, str(s)) for m in (coordinate, newton, row_products, small_pairs, tiles, working_set)
@@ -163,7 +163,7 @@ OVERLAPPING = """
 from concurrent.futures import ThreadPoolExecutor
 from threading import Event
 from threadpoolctl import threadpool_info
-from app.svm import SVM
+from svm_service import SVM
 
 def threads():
     return {library["num_threads"] for library in threadpool_info() if library["user_api"] == "blas"}

@@ -11,13 +11,13 @@ from scipy import sparse
 from sklearn.gaussian_process.kernels import Matern
 from sklearn.metrics import pairwise
 
-from app.export.graph import Graph
-from app.export.machines import kernel_values
-from app.options import TrainOptions
-from app.svm.kernels import KERNELS, Kernel
-from app.svm.machine import KernelMachine
-from app.svm.solvers import tiles
-from app.svm.solvers.sparse_kernel import SparsePoints
+from svm_service.model.export.graph import Graph
+from svm_service.model.export.machines import kernel_values
+from svm_service.schemas.options import TrainOptions
+from svm_service.svm.kernels import KERNELS, Kernel
+from svm_service.svm.machine import KernelMachine
+from svm_service.svm.solvers import tiles
+from svm_service.svm.solvers.sparse_kernel import SparsePoints
 from tests.service import ROOT
 
 ROWS = np.random.default_rng(0).normal(1, 1, (40, 5))
@@ -73,5 +73,7 @@ def test_an_unknown_kernel_is_refused():
 
 def test_the_option_and_the_page_know_every_kernel():
     assert get_args(TrainOptions.model_fields["kernel"].annotation) == (*KERNELS, "auto")
-    on_the_page = re.search(r"KERNELS = \{(.*?)\}", (ROOT / "app/web/words.js").read_text(), re.DOTALL)[1]
+    on_the_page = re.search(
+        r"KERNELS = \{(.*?)\}", (ROOT / "app/svm_service/server/web/words.js").read_text(), re.DOTALL
+    )[1]
     assert re.findall(r"(\w+):", on_the_page) == [*KERNELS, "auto"]

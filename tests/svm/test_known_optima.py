@@ -6,8 +6,8 @@ from sklearn.datasets import load_iris
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
 from sklearn.svm import SVC
 
-from app.errors import BadData
-from app.svm import SVM
+from svm_service import SVM
+from svm_service.errors import BadData
 from tests import datasets
 
 X, y = load_iris(return_X_y=True)

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from scipy import sparse
 from sklearn.metrics.pairwise import rbf_kernel
 
-from app.svm.fit import SolverConfig, fit_machine
-from app.svm.kernels import Kernel
-from app.svm.problem import least_squares_problems
+from svm_service.svm.fit import SolverConfig, fit_machine
+from svm_service.svm.kernels import Kernel
+from svm_service.svm.problem import least_squares_problems
 from tests.svm.test_certificates import minimise, problems
 
 

@@ -2,8 +2,8 @@ import pytest
 from sklearn.datasets import make_blobs
 from sklearn.svm import SVC
 
-from app.svm import SVM
-from app.svm.solvers import small_pairs
+from svm_service import SVM
+from svm_service.svm.solvers import small_pairs
 
 
 @pytest.mark.parametrize("kernel", ["linear", "rbf", "poly"])

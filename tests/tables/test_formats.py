@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from app.errors import ServiceError
+from svm_service.errors import ServiceError
 from tests.service import as_csv, mixed_table
 from tests.tabular import accuracy, answers, fit, messages, plane, read, scored, scored_bytes
 

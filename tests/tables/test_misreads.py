@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from app.errors import ServiceError
+from svm_service.errors import ServiceError
 from tests.tabular import fit, messages, read, scored
 
 

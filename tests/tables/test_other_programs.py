@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from app.errors import ServiceError
+from svm_service.errors import ServiceError
 from tests.tabular import accuracy, fit, messages, plane, read, scored, scored_bytes
 
 X = [1.0, 2.0, 3.0, 7.0, 8.0, 9.0] * 2

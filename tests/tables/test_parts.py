@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from app.errors import ServiceError
+from svm_service.errors import ServiceError
 from tests.service import as_csv, mixed_table
 from tests.tables.test_formats import grid, parquet, workbook, zipped
 from tests.tabular import accuracy, fit, messages, plane, read, scored, scored_bytes

@@ -5,12 +5,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from app.dataset.dataset import dataset_in
-from app.dataset.loaded import LoadedTable
-from app.errors import ServiceError
-from app.options import TrainOptions
-from app.settings import TableLimits
-from app.tables.formats import open_table
+from svm_service.dataset.dataset import dataset_in
+from svm_service.dataset.loaded import LoadedTable
+from svm_service.errors import ServiceError
+from svm_service.limits import TableLimits
+from svm_service.schemas.options import TrainOptions
+from svm_service.tables.formats import open_table
 from tests.samples import BODY, MANY, first_feature
 from tests.tabular import fit, messages, read
 

@@ -11,9 +11,9 @@ import openpyxl
 import pytest
 import xlsxwriter
 
-from app.errors import ServiceError
-from app.settings import TableLimits
-from app.tables.formats import xlsx
+from svm_service.errors import ServiceError
+from svm_service.limits import TableLimits
+from svm_service.tables.formats import xlsx
 from tests.programs import program
 from tests.tables.test_formats import zipped
 from tests.tabular import accuracy, answers, fit, messages, read, scored, scored_bytes

@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from app.errors import ServiceError
+from svm_service.errors import ServiceError
 from tests.tabular import messages, read
 
 

@@ -4,17 +4,17 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from app.errors import BadData
-from app.model import file as model_format
-from app.model import untrusted
-from app.schemas import Measured
-from app.svm.problem import Problems, svr_problems
-from app.tasks.answerer import Answerer
-from app.tasks.registry import TASKS, TaskType
-from app.tasks.reporter import Reporter
-from app.tasks.target import Target
-from app.tasks.task import Task
-from app.tasks.trainer import Trainer
+from svm_service.errors import BadData
+from svm_service.model import file as model_format
+from svm_service.model import untrusted
+from svm_service.schemas import Measured
+from svm_service.svm.problem import Problems, svr_problems
+from svm_service.tasks.answerer import Answerer
+from svm_service.tasks.registry import TASKS, TaskType
+from svm_service.tasks.reporter import Reporter
+from svm_service.tasks.target import Target
+from svm_service.tasks.task import Task
+from svm_service.tasks.trainer import Trainer
 from tests.samples import houses
 from tests.service import IRIS
 from tests.tabular import accuracy, fit, messages, predict

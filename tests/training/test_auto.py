@@ -8,8 +8,8 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import Ridge
 from sklearn.svm import LinearSVC
 
-from app.model.threshold import with_threshold
-from app.options import Goal
+from svm_service.model.threshold import with_threshold
+from svm_service.schemas.options import Goal
 from tests import datasets
 from tests.samples import houses, table_of, tickets
 from tests.service import as_csv, mixed_table
@@ -170,7 +170,7 @@ def test_a_small_count_is_a_quantity_and_codes_as_skewed_are_classes(seed):
 
 
 def test_a_long_table_of_text_is_refitted_with_its_first_encoder(monkeypatch):
-    monkeypatch.setattr("app.training.encoded._ROWS_FOR_VOCABULARY", 100)
+    monkeypatch.setattr("svm_service.training.encoded._ROWS_FOR_VOCABULARY", 100)
     model = fit(tickets(300), auto=True)
     assert (model.facts.rows.train, len(model.trained_on), model.task.suspects.checked) == (300, 300, 300)
     assert model.encoder.terms == fit(tickets(300), auto=True, refit=False).encoder.terms

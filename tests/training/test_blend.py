@@ -10,11 +10,11 @@ import pytest
 from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.metrics import log_loss, root_mean_squared_error
 
-from app.errors import BadData
-from app.export.model import to_onnx
-from app.model import file, untrusted
-from app.training import budget
-from app.training.blend.shares import Judge
+from svm_service.errors import BadData
+from svm_service.model import file, untrusted
+from svm_service.model.export import to_onnx
+from svm_service.training import budget
+from svm_service.training.blend.shares import Judge
 from tests import datasets
 from tests.model.test_untrusted import arrays_of, imported, of_any_length
 from tests.samples import RICH, as_tensors, table_of
@@ -126,7 +126,7 @@ def test_a_seed_gives_one_model_on_any_number_of_threads():
 def test_it_may_run_out_of_time_anywhere(monkeypatch, ticks):
     clock = itertools.count()
     monkeypatch.setattr(budget, "time", type("Clock", (), {"monotonic": clock.__next__}))
-    monkeypatch.setattr("app.training.pipeline.time", type("Clock", (), {"monotonic": clock.__next__}))
+    monkeypatch.setattr("svm_service.training.pipeline.time", type("Clock", (), {"monotonic": clock.__next__}))
     model = fit(table_of(*datasets.nonlinear(500)), target="y", auto=True, budget=ticks, time_limit=1e6)
     assert "not refitted" in messages(model.facts.warnings, "budget_cut") or model.facts.rows.train == 500
     assert model.held_out.roc_auc > 0.6
@@ -159,7 +159,7 @@ def test_a_trend_goes_on_past_the_last_date(all_parts, options):
 
 
 def test_a_kernels_own_limit_is_not_blamed_on_the_budget(monkeypatch, all_parts):
-    monkeypatch.setattr("app.training.blend.sizes.MAX_KERNEL_ROWS", 500)
+    monkeypatch.setattr("svm_service.training.blend.sizes.MAX_KERNEL_ROWS", 500)
     facts = fit(bent(800), target="y", auto=True, budget=1000).facts
     assert "A kernel takes only 500 of the rows" in " ".join(facts.choices)
     assert not messages(facts.warnings, "budget_cut")

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from app.errors import BadData
-from app.training import budget, pipeline
+from svm_service.errors import BadData
+from svm_service.training import budget, pipeline
 from tests import datasets
 from tests.samples import table_of
 from tests.tabular import accuracy, answers, fit, messages

@@ -2,8 +2,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from app.model.threshold import with_threshold
-from app.options import Goal
+from svm_service.model.threshold import with_threshold
+from svm_service.schemas.options import Goal
 from tests.samples import RARE
 from tests.tabular import challenge, fit, messages
 

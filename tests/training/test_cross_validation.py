@@ -1,6 +1,6 @@
 import pytest
 
-from app.training import cross_validation
+from svm_service.training import cross_validation
 from tests.samples import RARE
 from tests.tabular import fit
 

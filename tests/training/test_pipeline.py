@@ -5,11 +5,11 @@ import pandas as pd
 import pytest
 from sklearn.datasets import make_circles
 
-from app.dataset.splits import Splitter
-from app.options import TrainOptions
-from app.settings import TableLimits
-from app.training.pipeline import train
-from app.training.reading import Upload
+from svm_service.dataset.splits import Splitter
+from svm_service.limits import TableLimits
+from svm_service.schemas.options import TrainOptions
+from svm_service.training.pipeline import train
+from svm_service.training.reading import Upload
 from tests.datasets import synthetic
 from tests.service import IRIS, IRIS3, as_csv, mixed_table, noise
 from tests.tabular import accuracy, answers, fit, messages, plane

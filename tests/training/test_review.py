@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 from sklearn.datasets import make_blobs
 
-from app.client import Client
-from app.errors import BadData, Conflict
-from app.services.served import ServedModel
+from svm_service.client import Client
+from svm_service.errors import BadData, Conflict
+from svm_service.scoring.served import ServedModel
 from tests.samples import houses, issues, table_of, tickets
 from tests.service import IRIS3, as_csv
 from tests.tabular import fit, messages, picks

@@ -13,7 +13,7 @@ from playwright.sync_api import expect
 from tests.service import FLOWER, IRIS, as_csv, mixed_table, until
 from tests.web.steps import AIMS, CUT_OFF, READING, choose, inspect, press, train_quickly, unfold
 
-CLOCK = "import time; now = time.time; time.time = lambda: now() - {ago}; from app.cli import cli; cli()"
+CLOCK = "import time; now = time.time; time.time = lambda: now() - {ago}; from svm_service.cli import cli; cli()"
 POINTS = "(canvas) => Chart.getChart(canvas).data.datasets[0].data"
 
 

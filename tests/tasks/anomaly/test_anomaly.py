@@ -7,8 +7,8 @@ import pytest
 from sklearn.ensemble import IsolationForest
 from sklearn.metrics import roc_auc_score
 
-from app.export.model import to_onnx
-from app.model import file, untrusted
+from svm_service.model import file, untrusted
+from svm_service.model.export import to_onnx
 from tests import datasets
 from tests.samples import tickets
 from tests.tabular import accuracy, answers, fit, predict, scored

@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from app.svm.one_vs_one import vote
-from app.tasks.classification.probability import pairwise_coupling, two_class_logits, with_winner_on_top
+from svm_service.svm.one_vs_one import vote
+from svm_service.tasks.classification.probability import pairwise_coupling, two_class_logits, with_winner_on_top
 from tests.samples import LATER, RARE, seeds
 from tests.tabular import fit, predict
 

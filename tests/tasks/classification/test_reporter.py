@@ -5,9 +5,9 @@ from hypothesis import strategies as st
 from scipy.stats import binomtest
 from sklearn import metrics as peer
 
-from app.tasks.classification.record import Classification
-from app.tasks.metrics import Tally
-from app.tasks.registry import reporter_of
+from svm_service.tasks.classification.record import Classification
+from svm_service.tasks.metrics import Tally
+from svm_service.tasks.registry import reporter_of
 from tests.samples import RARE, seeds
 from tests.tabular import fit, messages
 

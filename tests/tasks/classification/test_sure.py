@@ -8,13 +8,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.datasets import make_blobs
 
-from app.client import Client
-from app.embedded import load
-from app.errors import BadData
-from app.export.model import to_onnx
-from app.model.threshold import with_threshold
-from app.options import Goal
-from app.tasks.classification.sure import Sureness
+from svm_service.client import Client
+from svm_service.client.embedded import load
+from svm_service.errors import BadData
+from svm_service.model.export import to_onnx
+from svm_service.model.threshold import with_threshold
+from svm_service.schemas.options import Goal
+from svm_service.tasks.classification.sure import Sureness
 from tests import datasets
 from tests.samples import RARE, as_tensors, houses, seeds, tickets
 from tests.service import IRIS3, as_csv

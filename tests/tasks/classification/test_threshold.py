@@ -2,9 +2,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from app.errors import BadData
-from app.model.threshold import with_threshold
-from app.options import Goal
+from svm_service.errors import BadData
+from svm_service.model.threshold import with_threshold
+from svm_service.schemas.options import Goal
 from tests.samples import LATER, RARE
 from tests.tabular import accuracy, answers, fit, messages, predict
 

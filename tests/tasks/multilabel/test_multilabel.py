@@ -9,11 +9,11 @@ from sklearn.metrics import f1_score
 from sklearn.preprocessing import MultiLabelBinarizer
 from sklearn.svm import SVC
 
-from app.client import Client
-from app.embedded import load
-from app.errors import ServiceError
-from app.export.model import to_onnx
-from app.tasks.answerer import Extras
+from svm_service.client import Client
+from svm_service.client.embedded import load
+from svm_service.errors import ServiceError
+from svm_service.model.export import to_onnx
+from svm_service.tasks.answerer import Extras
 from tests.samples import ISSUE_LABELS, issues
 from tests.service import as_csv
 from tests.tabular import accuracy, answers, fit, messages, plane, predict, read, scored, scored_bytes

@@ -8,8 +8,8 @@ from scipy.stats import norm
 from sklearn.metrics import mean_pinball_loss
 from sklearn.metrics.pairwise import rbf_kernel
 
-from app.model.compatibility import breaking_changes
-from app.options import TrainOptions
+from svm_service.model.compatibility import breaking_changes
+from svm_service.schemas.options import TrainOptions
 from tests.samples import houses, seeds, skewed, table_of
 from tests.svm.test_certificates import minimise
 from tests.tabular import accuracy, answers, fit, messages

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from sklearn.svm import SVR
 
-from app.errors import BadData
+from svm_service.errors import BadData
 from tests.samples import houses
 from tests.tabular import accuracy, answers, fit, messages, plane, predict
 

@@ -1,1 +1,0 @@
-"""The card: one printable HTML document about a version."""

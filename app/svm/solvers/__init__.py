@@ -1,1 +1,0 @@
-"""The solvers of the problem in `app.svm.problem`. Their inner loops are compiled by numba."""

@@ -1,0 +1,66 @@
+"""When two spellings mean the same category or class. Each distinct one is a level."""
+
+import hashlib
+import re
+import unicodedata
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from svm_service.cells.batch import Cells, text_of
+from svm_service.cells.missing import is_gap
+from svm_service.cells.names import half_width
+from svm_service.svm.arrays import Ints
+
+_LONGEST_KEY = 200
+
+
+def level_key(text: str) -> str:
+    """The key that all spellings of a level share.
+
+    It ignores outer spaces and a trailing .0. It ignores case too, except in a single letter, which is often a code.
+    """
+    text = half_width(unicodedata.normalize("NFC", text.strip()))
+    if text.endswith("0") and (whole := re.fullmatch(r"(-?\d+)[.,]0{1,2}", text)):
+        return whole[1]
+    return text.casefold() if len(text) > 1 else text
+
+
+def truth_of(text: str) -> bool | None:
+    """True for any usual spelling of yes, False for one of no, and None for other texts."""
+    key = level_key(text).casefold()
+    if key in ("true", "t", "yes", "y", "1", "on"):
+        return True
+    return False if key in ("false", "f", "no", "n", "0", "off") else None
+
+
+@dataclass(frozen=True)
+class Levels:
+    """A column's values with equivalent spellings merged. A gap has the code -1."""
+
+    codes: Ints
+    names: list[str]  # the commonest spelling of each level
+    merged: list[list[str]]  # the groups that had more than one spelling
+
+    @classmethod
+    def of(cls, cells: Cells, means_gap: Callable[[str], bool] = is_gap) -> "Levels":
+        texts = list(map(text_of, cells.values))
+        counts = np.bincount(cells.codes, minlength=len(texts)).tolist()
+        keys = [None if means_gap(text) else _shortened(level_key(text)) for text in texts]
+        groups: dict[str, dict[str, int]] = {}
+        for key, text, count in zip(keys, texts, counts, strict=True):
+            if key is not None:
+                spellings = groups.setdefault(key, {})
+                spellings[text] = spellings.get(text, 0) + count
+        code_of = {key: code for code, key in enumerate(sorted(groups))}
+        codes = np.array([-1 if key is None else code_of[key] for key in keys], dtype=np.int32)
+        names = [max(groups[key], key=groups[key].__getitem__) for key in code_of]
+        return cls(codes[cells.codes], names, [list(group) for group in groups.values() if len(group) > 1])
+
+
+def _shortened(key: str) -> str:
+    """So that a column of documents is not held twice."""
+    if len(key) <= _LONGEST_KEY:
+        return key
+    return key[:_LONGEST_KEY] + hashlib.sha256(key.encode(errors="surrogatepass")).hexdigest()

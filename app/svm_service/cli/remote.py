@@ -1,0 +1,345 @@
+"""Commands that are clients of a running service."""
+
+import csv
+import inspect
+import io
+import json
+import shutil
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import IO, Annotated, Any
+
+import typer
+from pydantic import BaseModel
+
+from svm_service.cli import display
+from svm_service.cli.connection import (
+    CHECK_FAILED,
+    SOME_ROWS_FAILED,
+    AsJson,
+    Hours,
+    Note,
+    Url,
+    Version,
+    connected,
+    number_or_alias,
+)
+from svm_service.errors import counted
+from svm_service.schemas.options import (
+    DEFAULT_MODEL,
+    DEFAULT_URL,
+    FeedbackOptions,
+    Goal,
+    ReadOptions,
+    ScoringOptions,
+    SegmentOptions,
+    TrainOptions,
+)
+
+Command = Callable[..., None]
+_TABLE = typer.Argument(exists=True, dir_okay=False, allow_dash=True, help="A CSV or other table; - is standard input.")
+ModelName = Annotated[str, typer.Option("--model", help="The model's name.")]
+
+
+def with_flags_for(options: type[BaseModel]) -> Callable[[Command], Command]:
+    """Give a command one flag for each field, in its **options. The service checks their values."""
+
+    def add(command: Command) -> Command:
+        parameters = list(inspect.signature(command).parameters.values())[:-1]
+        for name, field in options.model_fields.items():
+            flag = name.replace("_", "-")
+            is_switch = field.annotation in (bool, bool | None)
+            choices = [choice for choice in getattr(field.annotation, "__args__", ()) if isinstance(choice, str)]
+            option = typer.Option(
+                f"--{flag}/--no-{flag}" if is_switch else f"--{flag}",
+                help=field.description if field.default is None else f"{field.description} Default: {field.default}.",
+                metavar=None if is_switch else "|".join(choices) or "VALUE",
+            )
+            annotation = Annotated[bool | None, option] if is_switch else Annotated[str | None, option]
+            parameters.append(
+                inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+            )
+        vars(command)["__signature__"] = inspect.Signature(parameters)
+        command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        return command
+
+    return add
+
+
+@contextmanager
+def _open_for_upload(path: Path) -> Iterator[IO[bytes]]:
+    if path.is_file():
+        with display.progress() as bars, bars.open(path, "rb", description="uploading") as file:
+            yield file
+        return
+    # An upload needs its length in advance, so a pipe is copied to a file first.
+    with tempfile.TemporaryFile() as copy, sys.stdin.buffer if str(path) == "-" else path.open("rb") as pipe:
+        shutil.copyfileobj(pipe, copy)
+        copy.seek(0)
+        yield copy
+
+
+@with_flags_for(TrainOptions)
+def train(
+    files: Annotated[list[Path] | None, _TABLE] = None,
+    test_file: Annotated[Path | None, typer.Option(exists=True, dir_okay=False, help="The held-out rows.")] = None,
+    wait: Annotated[bool, typer.Option(help="Wait for the job's end.")] = True,
+    check: Annotated[bool, typer.Option("--check", help="Exit with 5 if the version was not promoted.")] = False,
+    url: Url = DEFAULT_URL,
+    as_json: AsJson = False,
+    **options: Any,
+) -> None:
+    """Train a model on a table, which may be several files."""
+    if not (files or options["path"]):
+        raise typer.BadParameter("Give a FILE, or --path.")
+    if check and not wait:
+        raise typer.BadParameter("--check needs the job's end, so it cannot go with --no-wait.")
+    with connected(url) as client:
+        with _open_for_upload(files[0]) if files and len(files) == 1 else nullcontext(files or None) as table:
+            job = client.train(table, wait=False, test_file=test_file, **options)
+        if wait:
+            try:
+                with display.job_progress() as show:
+                    job = client.wait(job.id, show)
+            except KeyboardInterrupt:
+                typer.echo(f"The job goes on. To stop it: svm-service cancel {job.id}", err=True)
+                raise
+        display.show(job, as_json, display.job)
+    if check and not job.activated:
+        raise typer.Exit(CHECK_FAILED)
+
+
+@with_flags_for(ScoringOptions)
+def predict(
+    file: Annotated[Path, _TABLE],
+    model: ModelName = DEFAULT_MODEL,
+    version: Version = None,
+    probabilities: Annotated[bool, typer.Option("--probabilities", help="Add each class's probability.")] = False,
+    explain: Annotated[bool, typer.Option("--explain", help="Add each column's contribution.")] = False,
+    record: Annotated[bool, typer.Option(help="Whether the rows count for drift and feedback.")] = True,
+    interval: Annotated[float | None, typer.Option(help="Regression: add an interval that covers this share.")] = None,
+    top: Annotated[int | None, typer.Option(help="Add this many likeliest labels.")] = None,
+    url: Url = DEFAULT_URL,
+    as_json: AsJson = False,
+    **options: Any,
+) -> None:
+    """Print a table with its predictions added."""
+    options |= {"model": model, "version": version, "probabilities": probabilities, "explain": explain, "top": top}
+    options["record"] = None if record else False  # a service of version 1.1 does not know the field
+    output_format = options.pop("output")
+    with connected(url) as client, tempfile.TemporaryFile() as output:
+        with _open_for_upload(file) as table:
+            scored = client.predict_csv(table, output, None if as_json else output_format, interval=interval, **options)
+        output.seek(0)
+        if not as_json:
+            shutil.copyfileobj(output, sys.stdout.buffer)
+            sys.stdout.flush()
+            output.seek(0)
+            display.warnings(scored.warnings)
+        csv.field_size_limit(2**30)
+        rows = csv.DictReader(io.TextIOWrapper(output, "utf-8-sig", newline=""), delimiter=scored.delimiter)
+        if as_json:
+            answers = list(map(display.as_prediction, rows))
+            notices = [notice.model_dump() for notice in scored.warnings]
+            reply = {"predictions": answers, "model": scored.model, "version": scored.version, "warnings": notices}
+            typer.echo(json.dumps(reply, indent=2))
+            failed = sum("error" in answer for answer in answers)
+        else:
+            failed = sum(bool(row["prediction_error"]) for row in rows) if scored.failed is None else scored.failed
+    if failed:
+        typer.echo(f"{counted(failed, 'row')} could not be scored. Each has its reason beside it.", err=True)
+        raise typer.Exit(SOME_ROWS_FAILED)
+
+
+@with_flags_for(SegmentOptions)
+def accuracy(
+    file: Annotated[Path | None, _TABLE] = None,
+    model: ModelName = DEFAULT_MODEL,
+    version: Version = None,
+    on: Annotated[str | None, typer.Option(metavar="held_out|feedback", help="Default: held_out.")] = None,
+    hours: Hours = None,
+    url: Url = DEFAULT_URL,
+    as_json: AsJson = False,
+    **options: Any,
+) -> None:
+    """Score a model on its held-out rows, on its feedback, or on a labelled table."""
+    options |= {"on": on, "hours": hours}
+    with connected(url) as client:
+        if file is None:
+            report = client.accuracy(model=model, version=version, **options)
+        else:
+            with _open_for_upload(file) as table:
+                report = client.accuracy(table, model=model, version=version, **options)
+        display.show(report, as_json, display.report)
+
+
+def models(
+    name: Annotated[str | None, typer.Argument(help="List this model's versions instead.")] = None,
+    url: Url = DEFAULT_URL,
+    as_json: AsJson = False,
+) -> None:
+    """List the models."""
+    with connected(url) as client:
+        if name is None:
+            display.show({"items": client.models()}, as_json, display.models)
+        else:
+            display.show({"items": client.versions(name)}, as_json, display.versions)
+
+
+def promote(name: str, version: str, note: Note = None, url: Url = DEFAULT_URL, as_json: AsJson = False) -> None:
+    """Make a version the active one, or roll back to it."""
+    with connected(url) as client:
+        display.show(
+            client.promote(name, number_or_alias(version), weights=as_json, note=note), as_json, display.promoted
+        )
+
+
+@with_flags_for(Goal)
+def threshold(
+    name: str,
+    version: Version = None,
+    activate: Annotated[str | None, typer.Option(metavar="always|never", help="Default: always.")] = None,
+    note: Note = None,
+    url: Url = DEFAULT_URL,
+    as_json: AsJson = False,
+    **options: Any,
+) -> None:
+    """Make a new version with another threshold, without a refit."""
+    with connected(url) as client:
+        description = client.threshold(name, weights=as_json, version=version, activate=activate, note=note, **options)
+        display.show(description, as_json, display.threshold)
+
+
+def delete(
+    name: str,
+    version: Annotated[int | None, typer.Option(help="By default, the whole model.")] = None,
+    note: Note = None,
+    url: Url = DEFAULT_URL,
+) -> None:
+    """Delete a model, or one of its versions."""
+    with connected(url) as client:
+        client.delete(name, version, note)
+    typer.echo(f"Deleted {name}." if version is None else f"Deleted version {version} of {name}.")
+
+
+def export(
+    name: str,
+    file: Annotated[Path, typer.Argument(dir_okay=False, help="Where to write it.")],
+    version: Version = None,
+    format: Annotated[
+        str | None, typer.Option(metavar="model|onnx", help="Default: onnx for FILE.onnx, else model.")
+    ] = None,
+    probabilities: Annotated[bool, typer.Option("--probabilities", help="ONNX: add them as an output.")] = False,
+    url: Url = DEFAULT_URL,
+) -> None:
+    """Save a version as one file."""
+    format = format or ("onnx" if file.suffix.lower() == ".onnx" else "model")
+    with connected(url) as client:
+        file.write_bytes(client.export(name, version, format=format, probabilities=probabilities))
+
+
+def import_(
+    name: str,
+    file: Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="A file from `export`.")],
+    activate: Annotated[str | None, typer.Option(metavar="always|never", help="Default: always.")] = None,
+    note: Note = None,
+    url: Url = DEFAULT_URL,
+    as_json: AsJson = False,
+) -> None:
+    """Add a version from an exported file."""
+    with connected(url) as client:
+        description = client.import_model(name, file, activate=activate, weights=as_json, note=note)
+        display.show(description, as_json, display.imported)
+
+
+@with_flags_for(ReadOptions)
+def drift(
+    name: str,
+    file: Annotated[Path | None, _TABLE] = None,
+    version: Version = None,
+    hours: Hours = None,
+    check: Annotated[bool, typer.Option("--check", help="Exit with 5 if the model has drifted.")] = False,
+    url: Url = DEFAULT_URL,
+    as_json: AsJson = False,
+    **options: Any,
+) -> None:
+    """Compare recent predictions, or a table, with training."""
+    with connected(url) as client, _open_for_upload(file) if file else nullcontext() as table:
+        report = client.drift(name, table, version=version, hours=hours, **options)
+        display.show(report, as_json, display.drift)
+    if check and report.drifted:
+        raise typer.Exit(CHECK_FAILED)
+
+
+@with_flags_for(ReadOptions)
+def review(
+    name: str,
+    file: Annotated[Path | None, _TABLE] = None,
+    version: Version = None,
+    limit: Annotated[int, typer.Option(help="How many rows to list.")] = 100,
+    url: Url = DEFAULT_URL,
+    as_json: AsJson = False,
+    **options: Any,
+) -> None:
+    """List the training rows whose labels look wrong, or a table's rows that are most worth labelling."""
+    with connected(url) as client, _open_for_upload(file) if file else nullcontext() as table:
+        found = client.review(name, table, version=version, limit=limit, **options)
+        display.show(found, as_json, display.picks if file else display.review)
+
+
+@with_flags_for(FeedbackOptions)
+def feedback(
+    name: str,
+    file: Annotated[Path | None, _TABLE] = None,
+    url: Url = DEFAULT_URL,
+    as_json: AsJson = False,
+    **options: Any,
+) -> None:
+    """Send a table of ids and their true labels, or count each version's feedback."""
+    with connected(url) as client:
+        if file is None:
+            display.show(client.feedback_counts(name, **options), as_json, display.feedback_counts)
+        else:
+            with _open_for_upload(file) as table:
+                display.show(client.feedback(name, table, **options), as_json, display.feedback)
+
+
+def jobs(
+    job_id: Annotated[str | None, typer.Argument(help="Show this job instead.")] = None,
+    limit: Annotated[int, typer.Option(help="How many to list.")] = 20,
+    url: Url = DEFAULT_URL,
+    as_json: AsJson = False,
+) -> None:
+    """List the latest jobs."""
+    with connected(url) as client:
+        if job_id is None:
+            display.show(client.jobs(limit=limit), as_json, display.jobs)
+        else:
+            display.show(client.job(job_id), as_json, display.job)
+
+
+def cancel(job_id: str, note: Note = None, url: Url = DEFAULT_URL, as_json: AsJson = False) -> None:
+    """Stop a job."""
+    with connected(url) as client:
+        display.show(client.cancel(job_id, note), as_json, display.job)
+
+
+COMMANDS = (
+    train,
+    predict,
+    accuracy,
+    models,
+    promote,
+    threshold,
+    delete,
+    export,
+    import_,
+    drift,
+    feedback,
+    review,
+    jobs,
+    cancel,
+)

@@ -1,0 +1,284 @@
+"""The number kind: one scaled term, with gaps filled by the training median, and perhaps a term that marks them."""
+
+import math
+import re
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Any, ClassVar, Literal, Self
+
+import numpy as np
+
+from svm_service.cells import numbers
+from svm_service.cells.batch import NUMBER_TYPES, Cell, Style, shown, text_of
+from svm_service.cells.numbers import read_number
+from svm_service.errors import counted, in_sentence, quoted
+from svm_service.errors.codes import Errors
+from svm_service.errors.warnings import Warnings
+from svm_service.features.column import Column
+from svm_service.features.exclusions import is_time_like
+from svm_service.features.far_values import bulk_range, spread_of_long_tail
+from svm_service.features.feature import BadCell, Feature, FitContext, spanning_values, widened_range
+from svm_service.schemas import Notice
+from svm_service.svm.arrays import Entries, Floats, Ints, entries_of
+
+_MEDIAN_SAMPLE = 20_000
+_AMBIGUOUS_POINT = re.compile(r"[-+]?[1-9]\d{0,2}\.\d{3}")  # 1.234 may mean 1234 if training had decimal commas
+_FAR = 100  # times the range of all other values
+_MAX_ABSURD_SHARE = 0.005
+_MAX_WORDS = 100
+_MIN_MARKED_GAPS = 10
+_SENTINELS = (-99, -999, -9999, -99999, -999.9, -999.25, 999, 9999, 99999, 999999, 999.9)
+
+
+class Number(Feature):
+    fitting_options: ClassVar[tuple[str, ...]] = ("scale",)
+    is_textual: ClassVar[bool] = False
+
+    type: Literal["number"] = "number"
+    fill: float
+    low: float = 0.0
+    high: float = 0.0
+    centre: float = 0.0
+    spread: float = 1.0
+    percent: bool = False  # whether its values were written as 70%
+    is_fraction: bool = False  # whether they were a spreadsheet's percentages, which hold 0.7 for 70%
+    ticks: bool = False  # whether it is a flag, with one number or a blank in each row, so that a gap means 0
+    marks_gaps: bool = False  # whether a second term is 1 for a gap, as a gap often says something itself
+    unit: str = ""
+    decimal: str = "."
+    gap_words: list[str] | None  # stray words that were gaps in training; None means that any word is
+
+    @classmethod
+    def recognises(cls, column: Column) -> bool:
+        return column.is_numbers
+
+    @classmethod
+    def fit(cls, column: Column, context: FitContext) -> Self:
+        values = column.values[context.rows]
+        is_known = ~np.isnan(values) if column.gaps else slice(None)
+        known = values[is_known]
+        weights = context.weights
+        fill = _median(known, None if weights is None else weights[is_known], exactly=column.gaps > 0)
+        ticks = bool(column.gaps > 1 and fill and known.min() == known.max())
+        fill = 0.0 if ticks else fill
+        if column.gaps:
+            values[np.isnan(values)] = fill
+        low, high = float(values.min()), float(values.max())
+        least_spread = 0.0
+        if context.detects_novelty:
+            low, high = bulk_range(values)
+            least_spread = spread_of_long_tail(values, low, high) if context.scale == "standard" else 0.0
+            values = values.clip(low, high)
+        centre, spread = scaling(values, weights, context.scale)
+        return cls(
+            name=column.name,
+            position=column.position,
+            has_gaps=column.gaps > 0,
+            fill=fill,
+            low=low,
+            high=high,
+            centre=centre,
+            spread=max(spread, least_spread) if high > low and spread > 1e-100 else 1.0,
+            percent=column.hundred_percent == 100,
+            is_fraction=column.hundred_percent == 1,
+            ticks=ticks,
+            marks_gaps=context.marks_gaps and not ticks and len(values) - len(known) >= _MIN_MARKED_GAPS,
+            unit=column.unit,
+            decimal=column.style.decimal or ".",
+            gap_words=sorted(column.words) if len(column.words) <= _MAX_WORDS else None,
+        )
+
+    @classmethod
+    def reading_notices(cls, column: Column) -> list[Notice]:
+        notices = []
+        if len(column.word_rows):
+            advice = "Each counts as a gap; name the column in `categorical` to keep them."
+            notices.append(
+                Warnings.stray_text(
+                    f"{mixed_with_words(column)} {advice}", columns=[column.name], options=["categorical"]
+                )
+            )
+        if len(signs := column.currency_signs) > 1:
+            message = f"{column.name!r} mixes the currencies {quoted(signs)}, which were taken as one. Convert them."
+            notices.append(Warnings.mixed_column(message, columns=[column.name]))
+        if (value := _sentinel(column.numbers)) is not None:
+            message = (
+                f"{column.name!r} holds {value:g}, far from its other values. "
+                f"If that stands for a missing value, give missing={value:g}."
+            )
+            notices.append(
+                Warnings.possible_placeholder(message, columns=[column.name], options={"missing": f"{value:g}"})
+            )
+        elif len(rows := absurd_rows(column.values)):
+            message = f"{far_value_clause(column, rows)} that it can spoil the model and its score. Mend or remove it."
+            notices.append(Warnings.far_value(message, columns=[column.name]))
+        if is_time_like(column):
+            message = (
+                f"{column.name!r} tells the time, but is used as a plain number, so later rows will lie outside its "
+                "range and show as drift. Leave it out with `ignore`, or learn from whole dates with `dates`."
+            )
+            notices.append(Warnings.time_as_number(message, columns=[column.name]))
+        return notices
+
+    def read(self, cells: list[Cell], style: Style) -> list[float | BadCell]:
+        return [self._read(cell, style) for cell in cells]
+
+    def _read(self, cell: Cell, style: Style) -> float | BadCell:
+        text = text_of(cell)
+        decimal = style.decimal or ("." if numbers.PLAIN.fullmatch(text) else self.decimal)
+        if style.decimal is None and self.decimal == "," and isinstance(cell, str) and _AMBIGUOUS_POINT.fullmatch(text):
+            return BadCell(Errors.ambiguous_number, f"is {shown(cell)}, which reads two ways. Send a JSON number")
+        value = read_number(cell, decimal, self.unit, self._hundred_percent)
+        if value is None and (self.gap_words is None or text in self._gap_words):
+            return math.nan
+        if value is None and (type(cell) in NUMBER_TYPES or numbers.is_number(text, decimal)):
+            return BadCell(Errors.not_finite, f"is {text[:30]}, which is too large")
+        is_unwanted_gap = value != value and text and not (self.has_gaps or style.fills_any_gap)
+        if value is None or is_unwanted_gap:
+            return BadCell(
+                Errors.not_a_number, f"must be a number{f' in {self.unit}' * bool(self.unit)}, not {shown(cell)}"
+            )
+        return value
+
+    @cached_property
+    def _hundred_percent(self) -> float | None:
+        written = 100 if self.percent else 1 if self.is_fraction else None
+        return written or likely_hundred_percent(max(-self.low, self.high))
+
+    @cached_property
+    def _gap_words(self) -> set[str]:
+        return set(self.gap_words or ())
+
+    def encode(self, values: Floats, cells: Any) -> Entries:
+        scaled = (np.where(np.isnan(values), self.fill, values) - self.centre) / self.spread
+        return entries_of(np.column_stack([scaled, np.isnan(values)])[:, : self.width])
+
+    @property
+    def terms(self) -> list[str]:
+        return [self.name, f"{self.name}=?"] if self.marks_gaps else [self.name]
+
+    @property
+    def file_format(self) -> int:
+        return 3 if self.marks_gaps else super().file_format
+
+    @property
+    def term_scaling(self) -> tuple[Floats, Floats]:
+        return np.array([self.centre, 0.0][: self.width]), np.array([self.spread, 1.0][: self.width])
+
+    @property
+    def usual_range(self) -> tuple[float, float]:
+        low, high = widened_range(self.low, self.high)
+        if self.percent and self.low > 2:
+            low = max(low, 1.001)  # a spreadsheet saves 70% as 0.7 once the cell's format changes
+        return max(low, -numbers.LARGEST), min(high, numbers.LARGEST)
+
+    def filling(self) -> str:
+        if self.marks_gaps:
+            return "a value learned from the gaps in training"
+        return "0, as an empty tick box" if self.ticks else f"the training median, {self.fill:g}"
+
+    def unusual_notice(self, count: int, first: float, cells: list[str]) -> Notice:
+        others = f" (and {count - 1:,} more)" if count > 1 else ""
+        message = (
+            f"{self.name!r} is {first:g}{others}, far outside its usual range in training, "
+            f"{self.low:g} to {self.high:g}. Check the unit."
+        )
+        return Warnings.out_of_range(message, columns=[self.name])
+
+    def fraction_notices(self, texts: Iterable[str]) -> list[Notice]:
+        """Warn of a file that has 0.7 where training had 70%. No single row need be out of range."""
+        if not self.percent or self.fill <= 2:
+            return []
+        values = [numbers.parse(text.replace(",", "."), ".") for text in texts if text and "%" not in text]
+        if len(values) < 3 or not 0 < np.nanmax(np.abs([0, *values])) <= 1:
+            return []
+        message = f"{self.name!r} has only fractions, and 0.7 was read as 0.7%. For 70%, write 70% or 70."
+        return [Warnings.percent_signs(message, columns=[self.name])]
+
+    def training_notices(self) -> list[Notice]:
+        if self.percent:
+            message = f"{self.name!r}: read 70% as 70. Send later values the same way, not as 0.7."
+            return [Warnings.percent_signs(message, columns=[self.name])]
+        if self.is_fraction:
+            message = f"{self.name!r}: read 70% as 0.7, as the workbook holds it. Send later values as 0.7 or as 70%."
+            return [Warnings.percent_signs(message, columns=[self.name])]
+        if self.unit:
+            message = f"{self.name!r}: read as numbers in {quoted([self.unit])}. Another unit will be refused."
+            return [Warnings.unit_read(message, columns=[self.name])]
+        return []
+
+    def json_schema(self) -> tuple[dict[str, Any], Cell]:
+        return {"type": "number", "description": f"From {self.low:g} to {self.high:g} in training."}, self.fill
+
+    def grid(self, terms: Floats, totals: Floats) -> list[Cell]:
+        return list((spanning_values(np.round(terms[:, 0] * self.spread + self.centre, 12)) + 0.0).tolist())
+
+    def decode(self, terms: Floats) -> Cell:
+        if self.marks_gaps and terms[1]:
+            return None
+        return float(f"{round(terms[0] + self.centre / self.spread, 11) * self.spread:.9g}")
+
+
+def scaling(values: Floats, weights: Floats | None, scale: str) -> tuple[float, float]:
+    """The centre to subtract and the spread to divide by, for a value of the option `scale`."""
+    if scale == "minmax":
+        return float(values.min() + values.max()) / 2, float(values.max() - values.min()) / 2
+    if scale == "none":
+        return 0.0, 1.0
+    centre = float(np.average(values, weights=weights))
+    offsets = values - centre
+    variance = offsets @ offsets / len(values) if weights is None else np.average(offsets**2, weights=weights)
+    return centre, math.sqrt(variance)
+
+
+def likely_hundred_percent(largest: float) -> float | None:
+    """For a column that was trained on bare numbers. Large ones cannot have been fractions."""
+    return 100 if largest > 10 else None
+
+
+def mixed_with_words(column: Column, usual: str = "numbers") -> str:
+    """A sentence that says where a column of numbers holds other text."""
+    rows = column.word_rows
+    places = (f"{quoted([column.text_at(row)])} on {in_sentence(column.batch.location(row))}" for row in rows[:3])
+    return f"{column.name!r} holds {usual}, and {counted(len(rows), 'other value')}: {', '.join(places)}."
+
+
+def _median(values: Floats, weights: Floats | None, exactly: bool) -> float:
+    if not len(values):
+        return 0.0
+    if weights is None:
+        # Where nothing needs filling yet, the median of an even sample will do for later gaps.
+        return float(np.median(values if exactly else values[:: max(1, len(values) // _MEDIAN_SAMPLE)]))
+    order = np.argsort(values)
+    cumulative = np.cumsum(weights[order])
+    middle = np.searchsorted(cumulative, cumulative[-1] / 2 * np.array([1 - 1e-12, 1 + 1e-12]))
+    return float(values[order[middle]].mean())
+
+
+def _sentinel(values: Floats) -> float | None:
+    """A number such as -999 that often stands for a missing value, if one lies far from all the others."""
+    for extreme in (values.min(), values.max()) if len(values) else ():
+        if extreme in _SENTINELS and len(rest := values[values != extreme]) > 2:
+            distance = np.abs(rest - extreme).min()
+            if distance > 2 * np.ptp(rest) or extreme < 0 <= rest.min():
+                return float(extreme)
+    return None
+
+
+def absurd_rows(values: Floats) -> Ints:
+    """The few rows of one value that lies very far from 20 or more others, which vary."""
+    count = np.count_nonzero(~np.isnan(values))
+    if count <= 20:
+        return np.empty(0, dtype=np.intp)
+    extreme = values[np.nanargmax(np.abs(values))]
+    rows = np.flatnonzero(values == extreme)
+    if len(rows) > max(1, _MAX_ABSURD_SHARE * count):
+        return rows[:0]
+    others = np.delete(values, rows)
+    low, high = np.nanmin(others), np.nanmax(others)
+    return rows if 0 < _FAR * (high - low) < abs(extreme - high) else rows[:0]
+
+
+def far_value_clause(column: Column, rows: Ints) -> str:
+    value = column.values[rows[0]]
+    return f"{column.batch.location(rows[0])}: {column.name!r} is {value:,.10g}, so far from all other values"

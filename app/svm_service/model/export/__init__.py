@@ -1,0 +1,45 @@
+"""A model as an ONNX graph, in double precision: inputs, encoding, machine and answers."""
+
+import json
+
+from onnx import TensorProto, helper
+
+from svm_service import __version__
+from svm_service.model.export.graph import Graph, add_inputs
+from svm_service.model.export.machines import add_decisions
+from svm_service.model.export.tasks import add_outputs
+from svm_service.model.model import Model
+from svm_service.tasks.answerer import Extras
+from svm_service.tasks.classification.familiarity import MAX_EXAMPLES
+
+_OPSETS = {"": 17, "ai.onnx.ml": 3}
+_IR_VERSION = 8
+_TYPES = {"label": TensorProto.STRING, "labels": TensorProto.BOOL, "sure": TensorProto.BOOL}
+
+
+def to_onnx(model: Model, name: str, version: int = 1, probabilities: bool = False) -> bytes:
+    extras = Extras(probabilities=probabilities)
+    model.answerer.check_supports(extras)
+    encoder = model.encoder
+    graph = Graph({*model.answerer.fields} | ({"probabilities"} if probabilities else set()))
+    inputs, X = add_inputs(graph, encoder, model.machine, MAX_EXAMPLES * ("sure" in model.answerer.fields))
+    add_outputs(graph, model, X, add_decisions(graph, X, model.machine), extras)
+    outputs = [
+        helper.make_tensor_value_info(
+            output,
+            _TYPES.get(output, TensorProto.DOUBLE),
+            ["rows", len(model.task.labels)] if output in ("labels", "probabilities") else ["rows"],
+        )
+        for output in (*model.answerer.fields, *["probabilities"] * probabilities)
+    ]
+    exported = helper.make_model(
+        helper.make_graph(graph.nodes, name, inputs, outputs, graph.constants),
+        opset_imports=[helper.make_opsetid(*opset) for opset in _OPSETS.items()],
+        ir_version=_IR_VERSION,
+        producer_name="svm-service",
+        producer_version=__version__,
+        model_version=version,
+    )
+    lists = {"features": json.dumps(encoder.inputs), "classes": json.dumps(model.facts.classes)}
+    helper.set_model_props(exported, lists | {"model": name, "version": str(version)})
+    return bytes(exported.SerializeToString())

@@ -1,0 +1,198 @@
+"""Reading an uploaded model file, which cannot be trusted: its sizes, values and shapes are checked, then it is run."""
+
+import zipfile
+from dataclasses import is_dataclass, replace
+from typing import IO, Any
+
+import numpy as np
+from pydantic import BaseModel
+
+from svm_service.cells.batch import Cells, Style
+from svm_service.errors import BadData, ServiceError, Unavailable
+from svm_service.errors.codes import Errors
+from svm_service.features.text import Text
+from svm_service.limits import MB
+from svm_service.model import file as model_format
+from svm_service.model.baseline import FIRST_BIN, bin_names, drift_inputs
+from svm_service.model.inspection import importance
+from svm_service.model.model import Model
+from svm_service.schemas.options import TrainOptions
+from svm_service.svm.arrays import is_sparse
+from svm_service.svm.blend import NO_SPLIT, AdditiveMachine, Blend, LeafMachine
+from svm_service.svm.committee import Committee
+from svm_service.svm.machine import KernelMachine, LinearMachine, Machine
+from svm_service.tasks.answerer import Extras
+from svm_service.tasks.classification.record import are_two_class_scores
+from svm_service.tasks.registry import target_of
+
+_MAX_MANIFEST_BYTES = 64 * MB
+_MAX_MEMBERS = 10_000
+_MAX_CLASSES = 2048
+
+
+def read(file: IO[bytes], most_bytes: int) -> Model:
+    try:
+        _check_sizes(file, most_bytes)
+        file.seek(0)
+        model = model_format.read(file)
+        _check_values(model)
+        _check_shapes(model)
+        _try_out(model)
+    except Unavailable as error:
+        if error.code != Errors.newer_format.name:
+            raise
+        detail = "The model file was written by a newer release. Upgrade to use it."
+        raise BadData(Errors.newer_format.name, detail) from None  # the fault is the caller's, not the store's
+    except ServiceError:
+        raise
+    except Exception as error:  # whatever a damaged file makes NumPy, zipfile or pydantic raise
+        cause = str(error).partition("\n")[0][:200] or type(error).__name__
+        detail = f"The file is damaged, or is not an exported model ({cause})."
+        raise Errors.invalid_model_file(detail) from None
+    return model
+
+
+def _require(holds: Any, fault: str) -> None:
+    if not holds:
+        raise ValueError(fault)
+
+
+def _check_sizes(file: IO[bytes], most_bytes: int) -> None:
+    with zipfile.ZipFile(file) as archive:
+        members = archive.infolist()
+        manifest = archive.getinfo("manifest.npy")
+    # Each bit of a mask becomes a number of 64.
+    unpacked = sum(
+        member.file_size * (64 if member.filename.startswith(model_format.MASK) else 1) for member in members
+    )
+    too_large = unpacked > most_bytes or len(members) > _MAX_MEMBERS
+    if too_large or manifest.file_size > _MAX_MANIFEST_BYTES:
+        raise Errors.model_too_large(f"Unpacked, the model file is over {most_bytes / MB:g} MB, or its list is.")
+
+
+def _check_values(part: Any) -> None:
+    """Require that all numbers are finite, and that the indices of sparse matrices are in bounds."""
+    if isinstance(part, np.ndarray):
+        _require(part.dtype.kind in "fiub" and np.isfinite(part).all(), "an array holds other things than numbers")
+    elif hasattr(part, "indptr"):
+        part.check_format(full_check=True)
+        _check_values(part.data)
+    elif isinstance(part, Model):
+        _check_values([*vars(part).values(), *part.encoder.features])
+    elif isinstance(part, BaseModel) or is_dataclass(part):
+        _check_values(list(vars(part).values()))
+    elif isinstance(part, list):
+        for item in part:
+            _check_values(item)
+    elif isinstance(part, float):
+        _require(np.isfinite(part), "a number is not finite")
+
+
+def _check_shapes(model: Model) -> None:
+    encoder = model.encoder
+    machine = model.machine
+    task = model.task
+    width = encoder.width
+    labels = task.labels
+    _require(len(set(labels)) == len(labels) <= _MAX_CLASSES, "the classes are repeated or too many")
+    _require(target_of(task).classes == model.facts.classes, "two lists of classes differ")
+    _require(all(isinstance(name, str) for name in model.columns), "a column has no name")
+    _require(all(0 <= feature.position < len(model.columns) for feature in encoder.features), "a column is missing")
+    _require(not model.facts.target or model.facts.target in model.columns, "the target is missing")
+    _require((encoder.term_scaling[1] > 0).all(), "a column's spread is not above 0")
+    outputs = model.answerer.output_count
+    _check_machine(machine, width, outputs)
+    _require(model.term_means.shape == model.term_deviations.shape == (width,), "the means do not fit the columns")
+    _require(model.sample.shape == (len(model.sample_targets), width), "the sample does not fit the columns")
+    _require(len(model.sample_targets), "the sample has no targets")
+    no_cells = Cells([], np.empty(0, dtype=np.intp))
+    target_shape = target_of(task).read(no_cells, Style(), []).shape[1:]
+    _require(model.sample_targets.shape[1:] == target_shape, "the sample's targets do not fit the task")
+    _require(model.trained_on.ndim == 1, "the fingerprints are not a list")
+    _require(task.has_valid_shapes(outputs, width), "an array of the task has a wrong shape")
+    _require(task.suspects is None or _are_indices(task.suspects.rows, 2**62), "a suspect row has no number")
+    _require(are_two_class_scores(model.held_out_scores), "wrong scores")
+    if (segments := getattr(task, "held_out_segments", None)) is not None and model.held_out_scores is not None:
+        columns = {segment.column for segment in (model.held_out and model.held_out.segments) or ()}
+        _require(segments.shape == (len(model.held_out_scores), len(columns)), "the segments do not fit the scores")
+    if baseline := model.baseline:
+        _require(baseline.counts.shape == (baseline.sizes.sum(),), "the drift counts do not fit their bins")
+        names = bin_names(encoder, model.answerer.drift_parts)
+        _require(len(names) == len(baseline.sizes), "the drift bins do not fit the columns")
+        for size, own_names in zip(baseline.sizes, names, strict=True):
+            _require(
+                size == FIRST_BIN + len(own_names) if own_names else size > FIRST_BIN,
+                "the drift bins do not fit their names",
+            )
+
+
+def _check_machine(machine: Machine, width: int, outputs: int) -> None:
+    _require(machine.bias.shape == (outputs,), "b does not fit the classes")
+    match machine:
+        case LinearMachine():
+            _require(machine.weights.shape == (outputs, width), "W does not fit the columns and the classes")
+        case KernelMachine():
+            _check_kernel(machine, width, outputs)
+        case AdditiveMachine(pieces=pieces):
+            shapes = {values.shape for values in vars(pieces).values()}
+            _require(shapes == {machine.weights.shape[1:]} and _are_indices(pieces.terms, width), "a piece is cut")
+        case LeafMachine():
+            _check_leaves(machine, width, outputs)
+        case Committee():
+            _require(isinstance(machine.pooled, KernelMachine), "a committee has no kernel")
+            _require(machine.scales.shape == (width,), "the scales do not fit the columns")
+            _check_kernel(machine.pooled, width + machine.relations.shape[1], 1)
+        case Blend():
+            _require(machine.projection.shape[0] == width, "the coordinates do not fit the columns")
+            _require(not any(isinstance(part, Blend) for part in machine.parts), "a blend holds a blend")
+            _check_machine(machine.linear, width, outputs)
+            for part in machine.parts:
+                _check_machine(part, machine.projection.shape[1], outputs)
+
+
+def _are_indices(values: Any, count: int) -> bool:
+    return bool(values.dtype.kind == "i" and values.ndim == 1 and ((values >= 0) & (values < count)).all())
+
+
+def _check_leaves(machine: LeafMachine, width: int, outputs: int) -> None:
+    forest = machine.forest
+    nodes = len(forest.terms)
+    _require(machine.values.shape == (nodes, outputs), "the leaves do not fit the classes")
+    _require(forest.thresholds.shape == forest.first_children.shape == (nodes,), "a tree is cut")
+    last_children = forest.first_children + (forest.thresholds < NO_SPLIT)
+    links = (forest.roots, forest.first_children, last_children)
+    _require(_are_indices(forest.terms, width) and all(_are_indices(own, nodes) for own in links), "a tree is cut")
+
+
+def _check_kernel(machine: KernelMachine, width: int, outputs: int) -> None:
+    kernel = machine.kernel
+    counts = machine.counts
+    _require(kernel.name != "linear" and kernel.gamma > 0 and kernel.degree in range(1, 11), "the kernel is unknown")
+    _require(counts.dtype.kind == "i" and counts.min() >= 0, "a count of support vectors is wrong")
+    _require(machine.vectors.shape == (counts.sum(), width), "the support vectors do not fit the columns")
+    per_vector = len(counts) - 1 or outputs
+    _require(
+        machine.coefficients.shape == (counts.sum(), per_vector), "the coefficients do not fit the support vectors"
+    )
+    _require(len(counts) == 1 or len(counts) * per_vector == 2 * outputs, "the support vectors do not fit the classes")
+    if warp := machine.warp:
+        _require(not is_sparse(machine.vectors) and warp.scales.shape == (width,), "the curves do not fit the columns")
+        _require(warp.bent.shape == warp.knots.shape[:1] and warp.knots.shape == warp.heights.shape, "a curve is cut")
+
+
+def _try_out(model: Model) -> None:
+    """Describe the model and predict with it once, so that a broken file fails now and not in a later request."""
+    encoder = model.encoder
+    options = model.facts.options
+    _require({"kernel", "C", "header", "decimal"} <= options.keys(), "an option is missing")
+    TrainOptions(kernel=options["kernel"], C=options["C"])
+    model.row_schema()
+    importance(model)
+    if any(isinstance(feature, Text) and feature.encoder for feature in encoder.features):
+        return  # its pretrained encoder may be installed later
+    rows = encoder.typical_row()
+    answers = model.answer(rows, replace(model.answerer.report_extras, confidence=True))
+    _require(np.isfinite(answers[model.answerer.score_field]).all(), "it gives no answer for a typical row")
+    model.answer(rows, Extras(explain=True))
+    if model.baseline:
+        model.baseline.count(np.column_stack([drift_inputs(encoder, rows), model.answerer.drift_values(answers)]), 0)

@@ -1,0 +1,73 @@
+"""What a model says of rows: its predictions, and the labels that it doubts."""
+
+from pydantic import BaseModel, Field
+
+from svm_service.errors.warnings import Notice, omitted_if_none
+from svm_service.schemas.common import Versioned
+
+Label = str | float | list[str]
+
+
+class Explanation(BaseModel):
+    base: float = Field(description="The score of the average training row.")
+    contributions: dict[str, float]
+    against: str | None = Field(None, description="The class that a lower score favours.")
+    words: dict[str, dict[str, float]] | None = omitted_if_none()
+    # With several labels: the likeliest one, which this is about, its score, and the same for the row's other labels.
+    label: str | None = omitted_if_none()
+    score: float | None = omitted_if_none()
+    others: "list[Explanation] | None" = omitted_if_none()
+
+
+class RankedLabel(BaseModel):
+    label: str
+    probability: float
+
+
+class RowPrediction(BaseModel):
+    """`label` and `score`, or `labels`, or for regression `value`."""
+
+    label: str | None = omitted_if_none()
+    labels: list[str] | None = omitted_if_none()
+    sure: bool | None = omitted_if_none()
+    top: list[RankedLabel] | None = omitted_if_none()
+    score: float | None = omitted_if_none()
+    probabilities: dict[str, float] | None = omitted_if_none()
+    value: float | None = omitted_if_none()
+    interval: tuple[float, float] | None = omitted_if_none()
+    percentile: float | None = omitted_if_none()
+    explanation: Explanation | None = omitted_if_none()
+
+
+class Prediction(RowPrediction, Versioned):
+    warnings: list[Notice]
+
+
+class Predictions(Versioned):
+    predictions: list[RowPrediction]
+    warnings: list[Notice]
+
+
+class Suspect(BaseModel):
+    row: int = Field(description="From 1, among the training file's rows of data.")
+    label: Label
+    suggested: Label
+    confidence: float = Field(
+        description="The chance of `suggested` against `label`. For a quantity, the share of errors that are smaller."
+    )
+
+
+class Review(Versioned):
+    items: list[Suspect]
+    total: int
+    checked: int = Field(description="How many training rows were looked at.")
+
+
+class Pick(BaseModel):
+    row: int = Field(description="From 1, among the file's rows of data.")
+
+
+class Picks(Versioned):
+    items: list[Pick]
+    checked: int = Field(description="How many of the file's rows could be scored.")
+    warnings: list[Notice]

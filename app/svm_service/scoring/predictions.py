@@ -1,0 +1,246 @@
+"""Answers for rows in memory. This is the hot path, so replies take the shapes of app.schemas without its classes."""
+
+from collections.abc import Iterable, Iterator
+from functools import partial
+from itertools import zip_longest
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import orjson
+
+from svm_service.cells.batch import Cell, Locator, Nested, Style, shown, text_of
+from svm_service.errors import BadData, located
+from svm_service.errors.codes import Errors
+from svm_service.errors.warnings import unrecorded_ids_notice, unused_notices
+from svm_service.features.encoder import InputWarnings, Rows
+from svm_service.limits import Cancellation
+from svm_service.model.model import Model
+from svm_service.schemas.options import ScoringOptions
+from svm_service.scoring import replies
+from svm_service.scoring.large_json import LongList, pieces_of
+from svm_service.scoring.replies import AnswerWarnings
+from svm_service.scoring.row_reader import refuse_errors
+from svm_service.scoring.served import ServedModel
+from svm_service.tasks.answerer import Answers, Extras
+
+if TYPE_CHECKING:
+    from svm_service.server.services.recorder import Recorder
+
+LONGEST = 200
+_LONGEST_LABEL = 1000
+_NOT_PLAIN = (list, dict, bool, Nested)
+_MAX_FIGURES = 5_000_000  # probabilities and contributions in one reply
+_FIGURES_AT_ONCE = 100_000
+_LISTS = (list, LongList)
+PLAIN = Extras()
+
+
+def id_text(cell: Cell) -> str | None:
+    """The id in its canonical spelling, or None if the cell is not a valid id. 7, 7.0 and "7.0" all give "7"."""
+    text = text_of(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
+    if text.endswith(".0") and text[:-2].removeprefix("-").isdecimal():
+        text = text[:-2]  # as pandas writes a column of whole numbers that has a gap
+    is_plain = not isinstance(cell, _NOT_PLAIN)
+    return text if is_plain and 0 < len(text) <= LONGEST and text.isprintable() else None
+
+
+def checked_id(cell: Any, location: str) -> str:
+    if (text := id_text(cell)) is None:
+        raise Errors.invalid_id(
+            located(location, f"An id is a number or 1 to {LONGEST} characters, not {shown(cell)}.")
+        )
+    return text
+
+
+def checked_label(cell: Any, location: str) -> str:
+    text = str(cell).lower() if isinstance(cell, bool) else text_of(cell)
+    if isinstance(cell, list | dict) or not 0 < len(text) <= _LONGEST_LABEL or "\0" in text:
+        raise Errors.invalid_label(located(location, f"A label is a number or a short text, not {shown(cell)}."))
+    return text
+
+
+class JsonOptions(NamedTuple):
+    """What a query means for rows that come as JSON."""
+
+    extras: Extras = PLAIN
+    style: Style = Style()
+    warnings: tuple[dict[str, Any], ...] = ()
+
+    @classmethod
+    def of(cls, options: ScoringOptions, extras: Extras) -> "JsonOptions":
+        names = [name for name in ScoringOptions.model_fields if name in options.model_fields_set - {"date_order"}]
+        notices = unused_notices(options, names, "the rows came as JSON, not as a table")
+        style = Style(date_order=options.date_order)
+        return cls(PLAIN if extras == PLAIN else extras, style, tuple(notice.model_dump() for notice in notices))
+
+
+def predict(
+    served: ServedModel,
+    body: Any,
+    options: JsonOptions,
+    max_rows: int,
+    cancellation: Cancellation,
+    recorder: "Recorder | None" = None,
+    row_id: str | None = None,
+) -> tuple[list[bytes], int]:
+    """The JSON reply to one named row, {"features": [...]} or {"instances": [...]}, and the number of rows."""
+    if type(body) is not dict:
+        raise Errors.invalid_body(
+            'Send an object: the columns by name, {"features": [...]} or {"instances": [ROW, ...]}.'
+        )
+    if "instances" in body and _is_batch(body):
+        rows = body["instances"]
+        check_batch(len(rows), max_rows)
+        ids = _ids(body.get("ids"), len(rows), row_id)
+        return _predict_batch(served, rows, options, cancellation, recorder, ids), len(rows)
+    row = _only_row(body)
+    model = served.model
+    if type(row) is LongList:
+        row = _whole(row, model)
+    extras, _, warnings = options
+    reply = None
+    if extras is PLAIN and served.one_row:
+        try:
+            cells = served.reader.cells_of([row], _alone)
+            if (reply := served.one_row.answer(cells)) and recorder:
+                recorder.record_row(served, cells, row_id)
+        except BadData:
+            pass  # the general way, below, records the failure as it refuses the row
+    if not reply:
+        model.answerer.check_supports(extras)
+        input_warnings = InputWarnings(model.encoder)
+        read = _read(served, [row], _alone, options.style, input_warnings, recorder)
+        (answers,) = checked_answers(model, read, extras)
+        if recorder:
+            recorder.record(served, read, answers, [row_id])
+        (reply,) = replies.json_rows(model, answers)
+        answer_warnings = AnswerWarnings(model.answerer, _alone)
+        answer_warnings.add(answers)
+        warnings += tuple(notice.model_dump() for notice in input_warnings.notices() + answer_warnings.notices())
+    if row_id and not recorder:
+        warnings += (unrecorded_ids_notice("id").model_dump(),)
+    reply["model"] = served.name
+    reply["version"] = served.version
+    reply["warnings"] = warnings
+    return [orjson.dumps(reply)], 1
+
+
+def _is_batch(body: dict[str, Any]) -> bool:
+    # A column may itself be called "instances" or "features". Only a list, alone in the body, is taken for rows.
+    return type(body.get("instances")) in _LISTS and body.keys() <= {"instances", "ids"}
+
+
+def _only_row(body: dict[str, Any]) -> Any:
+    return body["features"] if len(body) == 1 and type(body.get("features")) in _LISTS else body
+
+
+def rows_with_ids(body: dict[str, Any], row_id: str | None, model: Model) -> Iterable[tuple[Any, str | None]]:
+    """Of a body that `predict` has answered."""
+    if not _is_batch(body):
+        return [(_whole(_only_row(body), model), row_id)]
+    rows = (_whole(row, model) for piece in pieces_of(body["instances"]) for row in piece)
+    return zip_longest(rows, _ids(body.get("ids"), len(body["instances"]), None) or ())
+
+
+def _read(
+    served: ServedModel,
+    rows: list[Any],
+    location: Locator,
+    style: Style,
+    input_warnings: InputWarnings,
+    recorder: "Recorder | None",
+) -> Rows:
+    try:
+        read = served.reader.read(rows, location, style, input_warnings)
+        refuse_errors(read, location)
+    except BadData:
+        if recorder:
+            recorder.record_failures(served, served.reader.failures_in(rows, style))
+        raise
+    return read
+
+
+def _ids(ids: Any, count: int, row_id: str | None) -> list[str | None] | None:
+    if row_id is not None or (ids is not None and (type(ids) not in _LISTS or len(ids) != count)):
+        raise Errors.invalid_id(f'Beside `instances`, give "ids": a list of {count:,}, one for each row.')
+    if ids is None:
+        return None
+    every = (cell for piece in pieces_of(ids) for cell in piece)
+    return [None if cell is None else checked_id(cell, f"ids[{k}]") for k, cell in enumerate(every)]
+
+
+def _predict_batch(
+    served: ServedModel,
+    rows: list[Any] | LongList,
+    options: JsonOptions,
+    cancellation: Cancellation,
+    recorder: "Recorder | None",
+    ids: list[str | None] | None,
+) -> list[bytes]:
+    model = served.model
+    extras = options.extras
+    model.answerer.check_supports(extras)
+    figures = extras.probabilities * len(model.task.labels) + extras.explain * min(len(model.encoder.inputs), 25_000)
+    figures += 2 * (extras.top or 0)
+    if len(rows) * figures > _MAX_FIGURES:
+        raise Errors.batch_too_large(f"The reply would hold over {_MAX_FIGURES:,} figures. Send a CSV instead.")
+    input_warnings = InputWarnings(model.encoder)
+    answer_warnings = AnswerWarnings(model.answerer, partial(_in_batch, 0))
+    field = model.answerer.prediction_field
+    parts = [b'{"predictions":[']
+    answered = []
+    done = 0
+    step = max(1, _FIGURES_AT_ONCE // (figures + 2))
+    for piece in pieces_of(rows):
+        for at in range(0, len(piece), step):
+            some = [_whole(row, model) for row in piece] if len(piece) == 1 else piece[at : at + step]
+            read = _read(served, some, partial(_in_batch, done), options.style, input_warnings, recorder)
+            predicted = []
+            for answers in checked_answers(model, read, extras):
+                cancellation.check()
+                parts += [replies.json_text(model, answers), b","]
+                predicted.append(answers[field])
+                answer_warnings.add(answers)
+            answered.append((read, {field: np.concatenate(predicted)}, ids and ids[done : done + len(some)]))
+            done += len(some)
+    notices = input_warnings.notices() + answer_warnings.notices()
+    if recorder:  # only now, because a batch that is refused was never answered
+        for read, answers, own_ids in answered:
+            recorder.record(served, read, answers, own_ids)
+    elif ids:
+        notices.append(unrecorded_ids_notice("ids"))
+    ending = served.identity | {"warnings": [*options.warnings, *(notice.model_dump() for notice in notices)]}
+    parts[-1] = b"]," + orjson.dumps(ending)[1:]
+    return parts
+
+
+def check_batch(rows: int, max_rows: int) -> None:
+    if rows == 0:
+        raise Errors.empty_batch("The batch is empty. Send at least one row.")
+    if rows > max_rows:
+        raise Errors.batch_too_large(
+            f"The batch has {rows:,} rows, and the limit is {max_rows:,} (SVM_MAX_BATCH_ROWS). Send a CSV instead."
+        )
+
+
+def checked_answers(model: Model, rows: Rows, extras: Extras) -> Iterator[Answers]:
+    for _, answers in model.answer_in_blocks(rows, extras):
+        if not np.isfinite(answers[model.answerer.score_field]).all():
+            raise Errors.not_finite("The values are too large for this model to score. Check their units.")
+        yield answers
+
+
+def _whole(row: Any, model: Model) -> Any:
+    """A row can itself be a long list."""
+    if isinstance(row, LongList) and len(row) == len(model.encoder.inputs):
+        return [cell for piece in row.pieces() for cell in piece]
+    return row
+
+
+def _in_batch(first: int, row: int) -> str:
+    return f"instances[{first + row}]"
+
+
+def _alone(row: int) -> str:
+    """A row that was sent alone needs no name in a message."""
+    return ""

@@ -1,0 +1,142 @@
+"""One version in memory, ready to answer, with estimates of what a request will cost. It needs no database."""
+
+import os
+import time
+from dataclasses import fields, is_dataclass
+from functools import cached_property
+from typing import IO, Any
+
+from pydantic import BaseModel
+
+from svm_service.errors.codes import Errors
+from svm_service.model.inspection import effects_of, importance, project, top_terms
+from svm_service.model.model import Model
+from svm_service.schemas import Effects, Importance, Plot, Review, Suspect, Term
+from svm_service.scoring.one_row import OneRow
+from svm_service.scoring.row_reader import row_reader_for
+from svm_service.svm.blend import Blend
+from svm_service.svm.machine import KernelMachine
+from svm_service.tasks.answerer import Extras
+from svm_service.tasks.classification.familiarity import MAX_EXAMPLES
+from svm_service.tasks.registry import target_of
+
+_SECONDS_PER_MULTIPLY = 1e-9
+_SECONDS_PER_BYTE = 1.5e-8  # to parse a byte of the body
+_SECONDS_PER_NUMBER = 3e-7  # to write a number into a reply
+BYTES_PER_CELL = 4
+_EXPLAIN_FACTOR = 8  # times the work of answering
+_COMPRESSED_MAGIC = (b"\x1f\x8b", b"PK", b"PAR1")
+_COMPRESSION_RATIO = 20  # how many times its size a gzip, zip, xlsx or Parquet file is taken to hold
+# Estimated memory for names, statistics and look-up tables.
+_BYTES_PER_COLUMN = 2000
+_BYTES_PER_TERM = 200
+
+
+class RowCosts:
+    def __init__(self, model: Model) -> None:
+        encoder = model.encoder
+        comparisons = model.machine.comparisons + len(model.machine.bias)
+        terms = len(encoder.features) if encoder.is_sparse else encoder.width
+        if isinstance(model.machine, Blend):
+            terms = model.machine.projection.shape[1]
+        comparisons += MAX_EXAMPLES if "sure" in model.answerer.fields else 0
+        classes = len(model.task.labels)
+        self._bytes_per_row = BYTES_PER_CELL * len(encoder.features)
+        self._answering = _SECONDS_PER_MULTIPLY * comparisons * terms
+        self._probabilities = _SECONDS_PER_NUMBER * classes + _SECONDS_PER_MULTIPLY * classes**3
+        # An explanation makes a sparse row dense.
+        self._explaining = (
+            _EXPLAIN_FACTOR * (self._answering + _SECONDS_PER_MULTIPLY * encoder.width)
+            + _SECONDS_PER_NUMBER * encoder.most_listed
+        )
+        self._per_byte = _SECONDS_PER_BYTE + _SECONDS_PER_MULTIPLY * sum(
+            feature.work_per_byte(comparisons) for feature in encoder.features
+        )
+
+    def seconds(self, size: float, extras: Extras) -> float:
+        """The estimated time to answer a body of `size` bytes."""
+        per_row = self._answering + extras.explain * self._explaining
+        per_row += self._probabilities if extras.probabilities or extras.top else 0.0
+        return per_row * (1 + size / self._bytes_per_row) + self._per_byte * size
+
+
+def uncompressed_size(file: IO[bytes]) -> int:
+    """The file's size, or for a compressed format a guess at its size once decompressed."""
+    file.seek(0)
+    is_compressed = file.read(4).startswith(_COMPRESSED_MAGIC)
+    size = file.seek(0, os.SEEK_END)
+    file.seek(0)
+    return size * _COMPRESSION_RATIO if is_compressed else size
+
+
+def reading_seconds(file: IO[bytes]) -> float:
+    return _SECONDS_PER_BYTE * uncompressed_size(file)
+
+
+class ServedModel:
+    def __init__(self, name: str, version: int, model: Model) -> None:
+        self.name = name
+        self.version = version
+        self.model = model
+        self.reader = row_reader_for(model)
+        self.one_row = OneRow.of(model)
+        self.shadow: int | None = None  # while this version is active: the one that answers its requests again
+        self.used_at = time.monotonic()
+        encoder = model.encoder
+        arrays = [model.machine, model.sample, model.trained_on, model.held_out_scores, model.task]
+        self.size = sum(map(_bytes_in, arrays)) + _BYTES_PER_COLUMN * (len(model.columns) + 10)
+        self.size += _BYTES_PER_TERM * encoder.width
+        self.costs = RowCosts(model)
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        return {"model": self.name, "version": self.version}
+
+    @cached_property
+    def importance(self) -> list[Importance]:
+        return importance(self.model)
+
+    @cached_property
+    def top_terms(self) -> dict[str, list[Term]] | None:
+        return top_terms(self.model)
+
+    def held_out_report(self) -> dict[str, Any]:
+        if self.model.held_out is None:
+            raise Errors.no_held_out_rows(
+                f"Version {self.version} of {self.name!r} has no held-out rows. POST a labelled table to /accuracy."
+            )
+        return self.identity | self.model.held_out.model_dump()
+
+    def review(self, limit: int, offset: int) -> Review:
+        task = self.model.task
+        if task.suspects is None:
+            if not target_of(task).is_required:
+                raise Errors.no_labels(f"This model's task is {task.name}, so it was trained on no labels.")
+            raise Errors.no_out_of_fold_scores(
+                "This version kept no out-of-fold answers. Train it again, with calibrate=true and 20 rows or more."
+            )
+        kept = task.suspects
+        rows = zip(kept.rows.tolist(), kept.labels, kept.suggested, kept.confidences.tolist(), strict=True)
+        items = [
+            Suspect(row=row + 1, label=label, suggested=suggested, confidence=confidence)
+            for row, label, suggested, confidence in list(rows)[offset : offset + limit]
+        ]
+        return Review(**self.identity, items=items, total=len(kept.labels), checked=kept.checked)
+
+    def effects(self, column: str) -> Effects:
+        return Effects(**self.identity, **effects_of(self.model, column))
+
+    def plot(self, first: str | None, second: str | None) -> Plot:
+        return Plot(**self.identity, **project(self.model, first, second))
+
+
+def _bytes_in(part: Any) -> int:
+    if isinstance(part, list):
+        return sum(map(_bytes_in, part))
+    if isinstance(part, BaseModel):
+        return _bytes_in([value for _, value in part if not isinstance(value, list)])
+    if is_dataclass(part):
+        # A kernel machine caches a copy of its vectors for computing distances.
+        cached = [part.vectors] if isinstance(part, KernelMachine) else []
+        return _bytes_in([*(getattr(part, field.name) for field in fields(part)), *cached])
+    return int(1.5 * part.data.nbytes if hasattr(part, "indptr") else getattr(part, "nbytes", 0))

@@ -1,0 +1,246 @@
+"""Reading request bodies within their limits: JSON, and tables with their options."""
+
+import json
+import math
+import re
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from io import BytesIO
+from tempfile import SpooledTemporaryFile
+from typing import IO, Any, BinaryIO, Generic, NamedTuple, TypeVar, cast
+from urllib.parse import parse_qsl
+
+import orjson
+from anyio import to_thread
+from pydantic import BaseModel, ValidationError
+from starlette.datastructures import UploadFile
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.types import Message, Receive
+
+from svm_service.errors import ServiceError
+from svm_service.errors.codes import Errors
+from svm_service.limits import MB
+from svm_service.schemas.options import LIST_FIELDS
+from svm_service.scoring.large_json import LARGE, LargeJson, depths_of
+from svm_service.server.api.openapi import PARQUET, XLSX
+from svm_service.server.api.problems import invalid_options
+from svm_service.server.settings import Settings
+from svm_service.tables.archives import MAX_PARTS, pack
+
+_BYTE_ORDER_MARK = b"\xef\xbb\xbf"
+_MAX_REPARSED = 2**22  # bytes
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
+OptionsT = TypeVar("OptionsT", bound=BaseModel)
+TABLE_TYPES = (
+    b"multipart/form-data", b"text/csv", b"text/tab-separated-values", b"application/gzip", b"application/zip",
+    b"application/x-ndjson", b"application/jsonl", b"application/x-parquet", XLSX.encode(), PARQUET.encode(),
+)  # fmt: skip
+_FORM_ALLOWANCE = 2**17  # for the boundaries and fields around a file
+
+
+def parse_json(body: bytes, settings: Settings) -> Any:
+    """Parse a body. In a large one, long lists are returned as LongList and parsed lazily."""
+    body = body.removeprefix(_BYTE_ORDER_MARK)
+    if len(body) > LARGE:
+        depths = depths_of(body)
+        _check_depth(int(depths.max()), settings)
+        return LargeJson(body, depths, lambda piece, start: _parse(piece, body, start)).value(0, len(body))
+    if len(body) > 1024 or body.count(b"[") + body.count(b"{") > settings.max_json_depth:
+        plain = body.replace(b"\\\\", b"").replace(b'\\"', b"") if b"\\" in body else body
+        # Siblings are as deep as one of them alone, so a usual batch shrinks to a few brackets.
+        brackets = plain.translate(None, _NOT_STRUCTURE).replace(b'""', b"").replace(b"][", b"").replace(b"}{", b"")
+        if len(brackets) > settings.max_json_depth:
+            _check_depth(int(depths_of(brackets).max()), settings)
+    return _parse(body, body, 0)
+
+
+def rows_with_constants(body: bytes) -> list[Any]:
+    """The rows of a request that holds NaN or Infinity, each of which becomes a cell that no column takes."""
+    if len(body) > _MAX_REPARSED or not (b"NaN" in body or b"Infinity" in body):
+        return []
+    try:
+        fields = json.loads(body, parse_constant=lambda _: {"": None})
+        rows = fields.get("instances") or [fields.get("features", fields)]
+    except (ValueError, RecursionError, AttributeError):
+        return []
+    return rows if isinstance(rows, list) else []
+
+
+def _check_depth(depth: int, settings: Settings) -> None:
+    if depth > (max_depth := settings.max_json_depth):
+        raise Errors.json_too_deep(f"The JSON nests more than {max_depth} levels deep (SVM_MAX_JSON_DEPTH).")
+
+
+def _parse(piece: bytes, body: bytes, start: int) -> Any:
+    """Parse one piece of the body. `start` is its byte offset, for error messages."""
+    try:
+        return orjson.loads(piece)
+    except orjson.JSONDecodeError as error:
+        at = start + len(error.doc[: error.pos].encode())
+        place = _line_and_column(body, at)
+        if len(piece) <= 2 * LARGE and (field := _first_non_finite(piece)):
+            subject = field if piece is body else f"The number at {place}"
+            raise Errors.not_finite(f"{subject} is NaN or infinite. Send a finite number.") from None
+        detail = f"The body is not JSON: {error.msg} at {place}. A table needs Content-Type: text/csv."
+        raise Errors.invalid_json(detail) from None
+
+
+def _line_and_column(body: bytes, at: int) -> str:
+    line = body.count(b"\n", 0, at) + 1
+    column = at - body.rfind(b"\n", 0, at)
+    return f"line {line}, column {column}"
+
+
+def _first_non_finite(body: bytes) -> str | None:
+    """The path of the first NaN or infinity, if any. Unlike orjson, Python's own parser accepts NaN and 1e999."""
+
+    def search(value: Any, path: str) -> str | None:
+        if isinstance(value, float):
+            return None if math.isfinite(value) else f"`{path.removeprefix('.')[:200]}`"
+        steps = value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
+        found = (search(item, f"{path}[{key}]" if isinstance(key, int) else f"{path}.{key}") for key, item in steps)
+        return next(filter(None, found), None)
+
+    try:
+        place = search(json.loads(body, parse_int=float), "")
+    except (ValueError, RecursionError):
+        return None
+    return place and place.encode(errors="replace").decode()
+
+
+async def read_body(receive: Receive, declared: bytes | str | None, settings: Settings) -> bytes:
+    """A JSON or tensor body. `declared` is its Content-Length."""
+    chunks = []
+    size = 0
+    most = settings.max_json_mb * MB
+    while int(declared or 0) <= most and size <= most:
+        message = await receive()
+        if message["type"] == "http.disconnect":
+            raise ClientDisconnect
+        chunks.append(chunk := message.get("body", b""))
+        size += len(chunk)
+        if not message.get("more_body") and size <= most:
+            return b"".join(chunks)
+    raise Errors.body_too_large(
+        f"The body is larger than {settings.max_json_mb:g} MB (SVM_MAX_JSON_MB). Send fewer rows, or a CSV."
+    )
+
+
+def validated(kind: type[OptionsT], fields: Any) -> OptionsT:
+    try:
+        return kind.model_validate(fields)
+    except ValidationError as error:
+        raise invalid_options(error, kind.model_fields) from None
+
+
+def as_fields(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """An empty field is one that was left blank; a repeated list of columns is one list."""
+    fields: dict[str, Any] = {}
+    for name, value in pairs:
+        if name in fields and name in LIST_FIELDS:
+            fields[name] = f"{fields[name]},{value}"
+        elif value != "" and fields.setdefault(name, value) != value:
+            raise Errors.invalid_option(f"`{name[:60]}` is given twice, with different values.", options=[name[:60]])
+    return fields
+
+
+class Upload(NamedTuple, Generic[OptionsT]):
+    file: IO[bytes]
+    options: OptionsT
+    test_file: IO[bytes] | None
+    name: str | None
+
+
+@asynccontextmanager
+async def uploaded_table(
+    request: Request, kind: type[OptionsT], settings: Settings, takes_test_file: bool = False
+) -> AsyncIterator[Upload[OptionsT]]:
+    """The multipart `file`, or else the body itself, with options from the form and the query.
+
+    A field that is sent several times holds the parts of one table, which become one zip.
+    """
+    names = ("file", "test_file") if takes_test_file else ("file",)
+    request = Request(request.scope, _within_upload_limit(request, settings, len(names)))
+    pairs: list[tuple[str, Any]] = [*request.query_params.multi_items()]
+    files: list[tuple[str, UploadFile]] = []
+    try:
+        content_type = request.headers.get("content-type", "").lower()
+        if content_type.startswith("multipart/form-data"):
+            parts = await _form_parts(request, MAX_PARTS + 1)
+            files = [(name, value) for name, value in parts if isinstance(value, UploadFile)]
+            pairs += [(name, value) for name, value in parts if not isinstance(value, UploadFile)]
+        elif takes_test_file and content_type.startswith("application/x-www-form-urlencoded"):
+            pairs += parse_qsl(
+                (await read_body(request.receive, None, settings))[:_FORM_ALLOWANCE].decode(errors="replace")
+            )
+        elif content_type.encode().startswith(TABLE_TYPES):
+            files = [("file", UploadFile(cast(Any, SpooledTemporaryFile(MB)), size=0))]  # noqa: SIM115 - closed below
+            async for chunk in request.stream():
+                await files[0][1].write(chunk)
+            await files[0][1].seek(0)
+        by_name = {name: [upload for own, upload in files if own == name] for name, _ in files}
+        has_path = takes_test_file and any(name == "path" and value for name, value in pairs)
+        if has_path and any(upload.size for upload in by_name.pop("file", ())):
+            raise Errors.invalid_option("Give `file` or `path`, not both.", options=["file", "path"])
+        if not (has_path or "file" in by_name) or not by_name.keys() <= {*names}:
+            raise _no_file("file")
+        fields = as_fields(pairs)
+        if takes_test_file and "test_file" in fields:
+            raise _no_file("test_file")
+        options = validated(kind, fields)
+        tables: dict[str, BinaryIO] = {"file": BytesIO()}  # it stays empty with `path`
+        for name, uploads in by_name.items():
+            if not (size := sum(upload.size or 0 for upload in uploads)):
+                raise Errors.empty_file(
+                    f"The {name} is empty. Check that it was saved, and send it again.", options=[name]
+                )
+            if size > settings.max_upload_mb * MB:
+                raise _upload_too_large(settings)
+            tables[name] = uploads[0].file
+            if len(uploads) > 1:
+                tables[name] = cast(Any, SpooledTemporaryFile(MB))  # noqa: SIM115 - closed below
+                files.append((name, UploadFile(tables[name])))
+                await to_thread.run_sync(pack, [(_name_of(upload), upload.file) for upload in uploads], tables[name])
+        file_name = ", ".join(filter(None, map(_name_of, by_name.get("file", ()))))
+        yield Upload(tables["file"], options, tables.get("test_file"), file_name[:255] or None)
+    finally:
+        for _, upload in files:
+            await upload.close()
+
+
+def _name_of(upload: UploadFile) -> str:
+    return "".join(filter(str.isprintable, re.split(r"[/\\]", upload.filename or "")[-1]))[:255]
+
+
+async def _form_parts(request: Request, files: int) -> list[tuple[str, Any]]:
+    try:
+        return (await request.form(max_files=files, max_fields=128)).multi_items()
+    except HTTPException as error:
+        raise Errors.invalid_form(f"The multipart body cannot be read: {error.detail}") from None
+
+
+def _within_upload_limit(request: Request, settings: Settings, files: int) -> Receive:
+    room = files * settings.max_upload_mb * MB + _FORM_ALLOWANCE
+    if int(request.headers.get("content-length", 0)) > room:
+        raise _upload_too_large(settings)
+
+    async def receive() -> Message:
+        nonlocal room
+        message = await request.receive()
+        if (room := room - len(message.get("body", b""))) < 0:
+            raise _upload_too_large(settings)
+        return message
+
+    return receive
+
+
+def _upload_too_large(settings: Settings) -> ServiceError:
+    return Errors.upload_too_large(f"The file is larger than {settings.max_upload_mb:g} MB (SVM_MAX_UPLOAD_MB).")
+
+
+def _no_file(name: str) -> ServiceError:
+    as_body = ", or with Content-Type: text/csv" * (name == "file")
+    return Errors.missing_file(
+        f"Send the table as the multipart field `{name}` (curl -F {name}=@table.csv){as_body}.", options=[name]
+    )

@@ -1,0 +1,124 @@
+"""The printable card of a version. Jinja escapes every value, so users' text stays text."""
+
+from contextlib import suppress
+from datetime import UTC, datetime
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from svm_service import __version__
+from svm_service.errors import BadData, figure, quoted
+from svm_service.errors.warnings import Warnings
+from svm_service.model.inspection import effects_of
+from svm_service.model.model import Model
+from svm_service.schemas import Change, Description, Effects, Notice, Page
+from svm_service.schemas.reports import FIGURES
+
+if TYPE_CHECKING:
+    from jinja2 import Template
+
+_WIDTH = 240
+_HEIGHT = 90
+CONTENT_SECURITY_POLICY = "default-src 'none'; style-src 'unsafe-inline'; base-uri 'none'; form-action 'none'"
+MAX_EFFECTS = 8
+_MIN_SEGMENT_ROWS = 5  # a smaller segment could point to a person
+# The card gives only the meaning of other warnings, because their sentences may quote cells of the table.
+_QUOTING_NO_CELL = {
+    Warnings.column_dropped, Warnings.below_baseline, Warnings.flat_fit, Warnings.biased, Warnings.intervals_too_narrow,
+    Warnings.never_sure, Warnings.class_never_predicted, Warnings.rare_class_missed, Warnings.duplicate_rows,
+    Warnings.possible_leak, Warnings.worse_segment, Warnings.folds_after_tuning, Warnings.class_too_small,
+    Warnings.not_converged, Warnings.option_unused, Warnings.not_tuned, Warnings.budget_cut, Warnings.levels_pooled,
+    Warnings.rows_skipped,
+}  # fmt: skip
+
+
+class Chart(NamedTuple):
+    effects: Effects
+    low: float
+    high: float
+    points: str | None  # of a line, if the values have an order
+    bars: list[tuple[str, float, float]]  # or else each value, its effect, and its bar's share of the width
+
+
+def charts_of(all_effects: list[Effects], ordered: set[str]) -> list[Chart]:
+    """They share one scale, so that a column that matters little looks flat."""
+    heights = [height for effects in all_effects for height in effects.effects] or [0.0]
+    low, high = min(heights), max(heights)
+    return [_chart(effects, low, high, effects.column in ordered) for effects in all_effects]
+
+
+def _chart(effects: Effects, low: float, high: float, is_ordered: bool) -> Chart:
+    shares = (np.array(effects.effects) - low) / (high - low or 1.0)
+    if not is_ordered or len(shares) < 3:
+        names = [f"{value:g}" if isinstance(value, float) else value for value in effects.values]
+        return Chart(effects, low, high, None, list(zip(names, effects.effects, shares.tolist(), strict=True)))
+    places = np.array(effects.values) if isinstance(effects.values[0], float) else np.arange(len(shares))
+    across = _WIDTH * (places - places[0]) / (places[-1] - places[0])
+    points = " ".join(f"{x:.1f},{y:.1f}" for x, y in zip(across, _HEIGHT * (1 - shares), strict=True))
+    return Chart(effects, low, high, points, [])
+
+
+def write_card(description: Description, model: Model, changes: Page[Change]) -> str:
+    report = dict(model.held_out or {})
+    segments = report.get("segments") or []
+    names = ("accuracy", "balanced_accuracy", *FIGURES)
+    effects = _effects(description, model)
+    ordered = {feature.name for feature in description.features if feature.type in ("number", "duration", "date")}
+    return _template().render(
+        version=description,
+        report=report,
+        figures={name: report[name] for name in names if report.get(name) is not None},
+        segments=[segment for segment in segments if segment.total >= _MIN_SEGMENT_ROWS],
+        small_segments=sum(segment.total < _MIN_SEGMENT_ROWS for segment in segments),
+        importance={own.name: own.importance for own in description.importance},
+        uncharted=sorted({own.name for own in description.importance[:MAX_EFFECTS]} - {own.column for own in effects}),
+        charts=charts_of(effects, ordered),
+        warnings=list(dict.fromkeys(map(_without_cells, description.warnings))),
+        changes=changes,
+        policy=CONTENT_SECURITY_POLICY,
+        release=__version__,
+        now=datetime.now(UTC),
+    )
+
+
+def _effects(description: Description, model: Model) -> list[Effects]:
+    found = []
+    for column in description.importance[:MAX_EFFECTS]:
+        with suppress(BadData):  # free text has none
+            found.append(
+                Effects(model=description.model, version=description.version, **effects_of(model, column.name))
+            )
+    return found
+
+
+def _without_cells(notice: Notice) -> str:
+    code = Warnings.__members__.get(notice.code)
+    if code in _QUOTING_NO_CELL:
+        return notice.message
+    return f"{code.meaning if code else notice.code}{f': {quoted(notice.columns)}' if notice.columns else ''}."
+
+
+def _figure(value: Any) -> Any:
+    if isinstance(value, datetime):
+        return f"{value:%Y-%m-%d %H:%M} UTC"
+    if value is None:
+        return "\N{EN DASH}"
+    return figure(value) if isinstance(value, int | float) and not isinstance(value, bool) else value
+
+
+@cache
+def _template() -> "Template":
+    from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+    loader = FileSystemLoader(Path(__file__).parent)
+    environment = Environment(
+        loader=loader,
+        autoescape=True,
+        undefined=StrictUndefined,
+        finalize=_figure,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    return environment.get_template("card.html")

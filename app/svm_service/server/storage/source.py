@@ -1,0 +1,202 @@
+"""The operator's folder or bucket, SVM_SOURCE_URL, whose tables `path` can name. Nothing here writes to it."""
+
+import os
+import re
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
+from fnmatch import fnmatchcase
+from pathlib import Path, PurePosixPath
+from typing import IO, NamedTuple
+
+from obstore.exceptions import BaseError, PreconditionError
+
+from svm_service.errors import ServiceError, quoted
+from svm_service.errors.codes import Errors
+from svm_service.server.settings import Settings, local_folder
+from svm_service.server.storage.file_store import bucket_at, ranged_file
+
+_TABLE_SUFFIXES = {"", ".parquet", ".pq", ".parq", ".csv", ".tsv", ".gz"}
+_WILDCARD = re.compile(r"[*?[]")
+_MAX_LISTED = 100  # files looked at, for each that may be a part
+
+
+class SourceFile(NamedTuple):
+    name: str  # its path below the source
+    size: int
+    stamp: str  # it changes when the file does
+
+
+def steps_of(path: str) -> list[str]:
+    """The folders and the name in a path. One that could lead out of the source is refused."""
+    steps = [step for step in path.split("/") if step not in ("", ".")]
+    if path.startswith("/") or "://" in path or ".." in steps or "\\" in path or not path.isprintable():
+        detail = "`path` must lie below the server's SVM_SOURCE_URL, such as sales/2024/*.parquet, with no `..` or URL."
+        raise Errors.invalid_path(detail)
+    return steps
+
+
+class SourceStore:
+    def __init__(self, settings: Settings) -> None:
+        if not settings.source_url:
+            raise Errors.no_source(
+                "This server has no SVM_SOURCE_URL, so it takes no `path`. Send the table as `file`."
+            )
+        self._settings = settings
+        self._folder = local_folder(settings.source_url)
+        self._bucket = None if self._folder else bucket_at(settings.source_url)
+
+    def find(self, path: str) -> tuple[list[SourceFile], list[str]]:
+        """The parts of the table that a file, folder or glob names, in order; and a folder's other files."""
+        steps = steps_of(path)
+        fixed = next((at for at, step in enumerate(steps) if _WILDCARD.search(step)), len(steps))
+        most = self._settings.max_source_parts
+        parts = []
+        others = []
+        with _reporting_errors():
+            for count, file in enumerate(self._files_below(steps[:fixed])):
+                own = file.name.split("/")
+                is_named = _matches(own[fixed:], steps[fixed:])
+                if _is_bookkeeping(own[fixed:]) or not (is_named or _is_in_folder(own[fixed:], steps[fixed:])):
+                    pass
+                elif is_named or PurePosixPath(file.name).suffix.lower() in _TABLE_SUFFIXES:
+                    parts.append(file)
+                else:
+                    others.append(file.name)
+                if len(parts) > most or count > _MAX_LISTED * most:
+                    raise Errors.source_too_large(
+                        f"`path` names over {most:,} parts (SVM_MAX_SOURCE_PARTS), or lies among far more files."
+                    )
+        if links := [part.name for part in parts if not part.stamp]:
+            raise _is_link(links[0])
+        if not parts:
+            raise Errors.unknown_path(f"No table is at {quoted([path])} below the server's SVM_SOURCE_URL.")
+        if sum(part.size for part in parts) > (limit := self._settings.max_source_gb) * 2**30:
+            raise Errors.source_too_large(f"The parts at {quoted([path])} are over {limit:,} GB (SVM_MAX_SOURCE_GB).")
+        return sorted(parts), sorted(others)
+
+    def _files_below(self, steps: list[str]) -> Iterator[SourceFile]:
+        """Those in the folder and its subfolders, or the one file of that name. A link has no stamp."""
+        name = "/".join(steps)
+        if self._bucket:
+            try:
+                found = [self._bucket.head(name)] if name else []
+            except FileNotFoundError:
+                found = []
+            # Some programs mark a folder with an empty object.
+            pages = [found] if found and found[0]["size"] else self._bucket.list(name or None)
+            for item in (item for page in pages for item in page if item["size"]):
+                yield SourceFile(item["path"], item["size"], item["e_tag"] or str(item["last_modified"]))
+            return
+        try:
+            descriptor = self._descriptor(steps)
+        except (FileNotFoundError, NotADirectoryError):
+            if self._folder and self._folder.is_dir():
+                return
+            raise OSError(0, "it is no folder") from None
+        try:
+            if not stat.S_ISDIR((status := os.fstat(descriptor)).st_mode):
+                yield _file(name, status)
+                return
+            for folder, folders, names, within in os.fwalk(dir_fd=descriptor):
+                for own in (*folders, *names):
+                    status = os.stat(own, dir_fd=within, follow_symlinks=False)
+                    if not stat.S_ISDIR(status.st_mode):
+                        yield _file(PurePosixPath(name, folder, own).as_posix(), status)
+        finally:
+            os.close(descriptor)
+
+    def _descriptor(self, steps: list[str]) -> int:
+        """Opened a step at a time, so that no link is followed, not even one that was made a moment ago."""
+        assert self._folder is not None
+        descriptor = os.open(self._folder, os.O_RDONLY)
+        for step in steps:
+            try:
+                if stat.S_ISLNK(os.stat(step, dir_fd=descriptor, follow_symlinks=False).st_mode):
+                    raise _is_link("/".join(steps))
+                inner = os.open(step, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=descriptor)
+            finally:
+                os.close(descriptor)
+            descriptor = inner
+        return descriptor
+
+    @contextmanager
+    def open(self, part: SourceFile) -> Iterator[IO[bytes]]:
+        """It fails if the file is not as it was listed, from its opening to its closing."""
+        if (bucket := self._bucket) is not None:
+
+            def fetch(start: int, end: int) -> object:
+                with _reporting_errors():
+                    return bucket.get(part.name, options={"range": (start, end), "if_match": part.stamp}).bytes()
+
+            yield ranged_file(part.size, fetch)
+            return
+        self._check_unchanged(part)
+        with _reporting_errors():
+            file = open(self._descriptor(part.name.split("/")), "rb")  # noqa: PTH123, SIM115 - closed below
+        try:
+            yield file
+        finally:
+            file.close()
+            self._check_unchanged(part)  # also after an error, which the change may have caused
+
+    def _check_unchanged(self, part: SourceFile) -> None:
+        with _reporting_errors():
+            if _file(part.name, Path(self._folder or "", part.name).lstat()) != part:
+                raise _changed()
+
+
+def _file(name: str, status: os.stat_result) -> SourceFile:
+    stamp = f"{status.st_mtime_ns}-{status.st_ctime_ns}" if stat.S_ISREG(status.st_mode) else ""
+    return SourceFile(name, status.st_size, stamp)
+
+
+def _matches(steps: list[str], patterns: list[str]) -> bool:
+    """As a shell does: * stays within a folder, and ** stands for any number of them."""
+    if not patterns:
+        return not steps
+    if patterns[0] == "**":
+        after = next((at for at, pattern in enumerate(patterns) if pattern != "**"), len(patterns))
+        return any(_matches(steps[at:], patterns[after:]) for at in range(len(steps)))
+    return (
+        bool(steps)
+        and (steps[0] == patterns[0] or fnmatchcase(steps[0], patterns[0]))
+        and _matches(steps[1:], patterns[1:])
+    )
+
+
+def _is_in_folder(steps: list[str], patterns: list[str]) -> bool:
+    """Whether the patterns name a folder above the file."""
+    patterns = patterns[:-1] if patterns[-1:] == ["**"] else patterns
+    return any(_matches(steps[:at], patterns) for at in range(len(steps)))
+
+
+def _is_bookkeeping(steps: list[str]) -> bool:
+    """Spark and others keep files such as _SUCCESS and .part-0.crc among the parts."""
+    return any(step.startswith((".", "_")) for step in steps)
+
+
+def _is_link(name: str) -> ServiceError:
+    return Errors.invalid_path(
+        f"{quoted([name])} is or passes through a link, or is no plain file. Name the files themselves."
+    )
+
+
+def _changed() -> ServiceError:
+    return Errors.source_changed(
+        "This part was changed or removed during the fit. Train again once the table is at rest."
+    )
+
+
+@contextmanager
+def _reporting_errors() -> Iterator[None]:
+    """The messages name no path of the server."""
+    try:
+        yield
+    except (FileNotFoundError, PreconditionError):
+        raise _changed() from None
+    except (BaseError, OSError) as error:
+        cause = f" ({error.strerror})" if isinstance(error, OSError) and error.strerror else ""
+        raise Errors.source_unavailable(
+            f"SVM_SOURCE_URL cannot be read{cause}. Check it, and the service's rights."
+        ) from error

@@ -1,0 +1,1 @@
+"""Support vector machines on arrays: problems, kernels, solvers, certificates and the fitted machines."""

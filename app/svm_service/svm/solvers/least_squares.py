@@ -1,0 +1,169 @@
+"""The solver for squared loss: preconditioned conjugate gradients, for all of a machine's outputs at once.
+
+    minimise  1/2 |w|^2 + sum_i C_i (t_i - w . x_i - b)^2
+
+Any multipliers a with sum_i a_i = 0 bound the minimum from below, by
+
+    a . t - 1/2 |sum_i a_i x_i|^2 - sum_i a_i^2 / (4 C_i)
+
+At the optimum, a_i is 2 C_i times the row's error.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from svm_service.svm.arrays import Floats, Matrix, dense, is_sparse, moments
+from svm_service.svm.certificate import Progress, share_done
+from svm_service.svm.kernels import Kernel
+from svm_service.svm.solvers.kernel_matrix import KernelMatrix
+
+_MAX_STEPS = 2000
+_MAX_RESTARTS = 4
+_MAX_KERNEL_STEPS = 30  # each computes the whole kernel matrix, and one or two are usual
+# The heaviest columns, whose part of the Hessian is inverted exactly. A narrower table is solved in one step.
+_EXACT_DENSE_COLUMNS = 2000
+_EXACT_SPARSE_COLUMNS = 64
+_HEAVY = 30.0  # a column's curvature, from which it is worth that
+_BLOCK_ROWS = 4096
+
+Operator = Callable[[Floats], Floats]
+
+
+class Solved(NamedTuple):
+    """Each array has a column or an entry for each output."""
+
+    multipliers: Floats
+    weights: Floats | None  # None with a kernel
+    bias: Floats
+    squared_norms: Floats
+    objectives: Floats
+    gaps: Floats
+    steps: int
+
+
+def solve_linear(
+    X: Matrix, targets: Floats, C: Floats, tolerance: float, progress: Progress, start: Floats | None
+) -> Solved:
+    """In the primal, where the gap to the bound of the rows' own errors is half the gradient's squared length."""
+    shares = C / C.sum()
+    costs = 2 * C[:, None]
+
+    def curvature(directions: Floats) -> Floats:
+        changes = X @ directions
+        return np.asarray(directions + X.T @ (costs * (changes - shares @ changes)))
+
+    def certified(weights: Floats, steps: int) -> tuple[Solved, Floats]:
+        errors = targets - X @ weights
+        bias = shares @ errors
+        multipliers = costs * (errors - bias)
+        squared_norms = _dots(weights, weights)
+        objectives = (squared_norms + _dots(multipliers, errors - bias)) / 2
+        descent = X.T @ multipliers - weights
+        gaps = _relative(_dots(descent, descent) / 2, objectives)
+        return Solved(multipliers, weights, bias, squared_norms, objectives, gaps, steps), descent
+
+    precondition = _linear_preconditioner(X, C)
+    weights = np.zeros((X.shape[1], targets.shape[1])) if start is None else start
+    solved, descent = certified(weights, 0)
+    # The running residual drifts from the true one, so the certificate is computed afresh after each run of steps.
+    for _ in range(_MAX_RESTARTS):
+        if solved.gaps.max() <= tolerance or solved.steps >= _MAX_STEPS:
+            break
+        for steps, (change, residual) in enumerate(_conjugate_gradients(curvature, precondition, descent), 1):
+            objectives = solved.objectives - _dots(change, descent + residual) / 2
+            gap = _relative(_dots(residual, residual) / 2, np.abs(objectives)).max()
+            progress(share_done(gap, tolerance))
+            if gap <= 0.9 * tolerance or solved.steps + steps >= _MAX_STEPS:
+                break
+        weights = weights + change
+        solved, descent = certified(weights, solved.steps + steps)
+    return solved
+
+
+def _linear_preconditioner(X: Matrix, C: Floats) -> Operator:
+    """The inverse of the Hessian's block for the heaviest columns, and of its diagonal for the others."""
+    means, variances = moments(X, C)
+    diagonal = 1 + 2 * C.sum() * variances
+    # With fewer rows than columns, steps are few and cheap beside the inverse of a large block.
+    most = _EXACT_SPARSE_COLUMNS if is_sparse(X) or len(C) < X.shape[1] else _EXACT_DENSE_COLUMNS
+    heavy = np.argsort(-diagonal, kind="stable")[:most]
+    heavy = np.sort(heavy[diagonal[heavy] > _HEAVY] if is_sparse(X) else heavy)
+    roots = np.sqrt(diagonal[heavy])
+    block = np.diag(1 / diagonal[heavy])
+    for at in range(0, len(C) if len(heavy) else 0, _BLOCK_ROWS):
+        rows = slice(at, at + _BLOCK_ROWS)
+        scaled = (dense(X[rows][:, heavy]) - means[heavy]) / roots * np.sqrt(2 * C[rows, None])
+        block += scaled.T @ scaled
+    # Rounding can make a block of dependent columns singular.
+    inverse = np.linalg.inv(np.nan_to_num(block) + 1e-13 * np.eye(len(heavy))) / np.outer(roots, roots)
+
+    def precondition(residual: Floats) -> Floats:
+        direction: Floats = residual / diagonal[:, None]
+        direction[heavy] = inverse @ residual[heavy]
+        return direction
+
+    return precondition
+
+
+def solve_kernel(
+    X: Matrix, kernel: Kernel, targets: Floats, C: Floats, tolerance: float, progress: Progress, threads: int
+) -> Solved:
+    """In the dual: (K + 1 / 2C) a + b = t. A rounded Cholesky factor guides the steps, and the exact K checks them."""
+    ridge = 1 / (2 * C[:, None])
+    shares = C / C.sum()
+    matrix = KernelMatrix(X, kernel, threads)
+    inverse = matrix.rough_inverse(ridge[:, 0], lambda fraction: progress(0.8 * fraction))
+    of_ones = inverse(np.ones((len(C), 1)))
+
+    def precondition(residual: Floats) -> Floats:
+        """Its directions sum to 0, as the multipliers must."""
+        direction = inverse(residual - shares @ residual)
+        return np.asarray(direction - of_ones * direction.sum(axis=0) / of_ones.sum())
+
+    def curvature(directions: Floats) -> Floats:
+        return matrix.times(directions) + ridge * directions
+
+    centre = shares @ targets
+    for steps, (multipliers, residual) in enumerate(_conjugate_gradients(curvature, precondition, targets - centre), 1):
+        progress(0.9)
+        offsets = shares @ residual
+        errors = residual - offsets + ridge * multipliers
+        squared_norms = _dots(multipliers, targets - centre - offsets - errors).clip(min=0)
+        objectives = squared_norms / 2 + C @ errors**2
+        gaps = _relative(C @ (residual - offsets) ** 2, objectives)
+        if gaps.max() <= tolerance or steps >= _MAX_KERNEL_STEPS:
+            break
+    return Solved(multipliers, None, centre + offsets, squared_norms, objectives, gaps, steps)
+
+
+def _conjugate_gradients(apply: Operator, precondition: Operator, right: Floats) -> Iterator[tuple[Floats, Floats]]:
+    """Ever better x for apply(x) = right, each with its residual. Every column is a system of its own."""
+    x = np.zeros(right.shape)
+    residual = right.copy()
+    direction = precondition(residual)
+    size = _dots(residual, direction)
+    while True:
+        applied = apply(direction)
+        step = _quotients(size, _dots(direction, applied))
+        x += step * direction
+        residual -= step * applied
+        yield x, residual
+        guided = precondition(residual)
+        earlier_size, size = size, _dots(residual, guided)
+        direction = guided + _quotients(size, earlier_size) * direction
+
+
+def _dots(first: Floats, second: Floats) -> Floats:
+    return np.asarray(np.einsum("ij,ij->j", first, second))
+
+
+def _quotients(above: Floats, below: Floats) -> Floats:
+    """0 for a system that is already solved."""
+    return np.asarray(np.divide(above, below, out=np.zeros(len(above)), where=below > 0))
+
+
+def _relative(gaps: Floats, objectives: Floats) -> Floats:
+    """Constant targets have an objective of 0, but for rounding."""
+    return np.asarray(np.nan_to_num(gaps / np.maximum(objectives, 1e-20), nan=1.0).clip(max=1.0))

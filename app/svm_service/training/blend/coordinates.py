@@ -1,0 +1,103 @@
+"""The few dense coordinates in which a blend's nonlinear parts see the rows.
+
+A number is its own coordinate. A column of many terms, such as a text or a category, gives its commonest terms, and
+its share of the linear part's scores.
+"""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import block_diag, csr_array
+
+from svm_service.dataset.splits import Fold
+from svm_service.features.date import Date
+from svm_service.features.feature import FEW_TERMS, Feature
+from svm_service.svm.arrays import Floats, Ints, Matrix, dense, is_sparse
+from svm_service.training.sample import Sample
+
+_FOLDS = 5
+_MAX_SCORES = 8  # of one column; with more classes, the main directions of their scores
+_TEXT_DIRECTIONS = 8
+MAX_COORDINATES = 400
+
+
+class Coordinates(NamedTuple):
+    projection: Matrix  # terms x coordinates
+    of_training_rows: Floats
+    trends: dict[int, int]  # for each coordinate that is the trend of a date, its term
+
+
+def fit_coordinates(
+    sample: Sample, targets: Floats, weights: Floats, fit_weights: Callable[[Sample], Floats], threads: int
+) -> Coordinates:
+    """`weights` are the linear part's, terms x outputs. `fit_weights` gives those of a fit of fewer rows."""
+    X = sample.X
+    encoder = sample.encoder
+    shares = np.asarray((X != 0).mean(axis=0))
+    blocks = []
+    scored = []
+    count = 0
+    for feature, start in zip(encoder.features, encoder.starts, strict=True):
+        terms = slice(start, start + feature.width)
+        own = [feature.coordinates(shares[terms])]
+        if feature.width > FEW_TERMS and not feature.max_coordinates:
+            own.append(_main_directions(X[:, terms], _TEXT_DIRECTIONS))
+        if feature.width > (3 if weights.shape[1] == 1 else FEW_TERMS):
+            mixing = _main_scores(weights[terms], shares[terms])
+            scored.append((terms, count + sum(part.shape[1] for part in own), mixing))
+            own.append(weights[terms] @ mixing)
+        blocks.append(csr_array(np.hstack(own)))
+        count += blocks[-1].shape[1]
+    projection = block_diag(blocks, format="csc")
+    Z = dense(X @ projection)
+    # A row's own target is in its scores, and would make them look far better than they are on new rows.
+    # So each training row gets the scores of a fit without its fold.
+    means = np.asarray(X.mean(axis=0))
+
+    def rescore(fold: Fold) -> None:
+        changes = fit_weights(sample.take(fold.train)) - weights
+        held = X[fold.test]
+        for terms, first, mixing in scored:
+            moved = held[:, terms] @ changes[terms] - means[terms] @ changes[terms]
+            Z[fold.test, first : first + mixing.shape[1]] += moved @ mixing
+
+    with ThreadPoolExecutor(threads) as pool:
+        list(pool.map(rescore, replace(sample.splitter, times=None).folds(_FOLDS) if scored else ()))
+    kept = _most_telling(Z, targets)
+    Z = Z[:, kept]
+    is_flag = ((Z == 0) | (Z == 1)).all(axis=0)
+    scales = 1 / np.where(is_flag, 1.0, Z.std(axis=0))
+    projection = csr_array(projection[:, kept] * scales).sorted_indices()
+    dates = (start for feature, start in zip(encoder.features, encoder.starts, strict=True) if _has_trend(feature))
+    trends = {int(place): int(term) for term in dates for place in projection[[term]].indices[:1]}
+    return Coordinates(projection if is_sparse(X) else dense(projection), Z * scales, trends)
+
+
+def _has_trend(feature: Feature) -> bool:
+    return isinstance(feature, Date) and feature.has_trend
+
+
+def _main_scores(weights: Floats, shares: Floats) -> Floats:
+    """Outputs x the mixes of them in which a column's scores vary most."""
+    if weights.shape[1] <= _MAX_SCORES:
+        return np.eye(weights.shape[1])
+    return np.linalg.eigh(weights.T @ (shares[:, None] * weights))[1][:, -_MAX_SCORES:]
+
+
+def _main_directions(X: Matrix, count: int) -> Floats:
+    """Terms x about the leading singular directions, by a randomised subspace iteration."""
+    directions = np.random.default_rng(0).standard_normal((X.shape[0], count))
+    for _ in range(2):
+        directions = np.linalg.qr(X @ (X.T @ directions))[0]
+    return np.asarray(X.T @ directions)
+
+
+def _most_telling(Z: Floats, targets: Floats) -> Ints:
+    """The coordinates that vary. If they are too many, those most correlated with a target."""
+    deviations = Z.std(axis=0)
+    varying = np.flatnonzero(deviations > 1e-9 * (1 + np.abs(Z[0])))
+    correlations = np.abs(Z.T @ (targets - targets.mean(axis=0))).max(axis=1)[varying] / deviations[varying]
+    return np.sort(varying[np.argsort(-correlations, kind="stable")[:MAX_COORDINATES]])

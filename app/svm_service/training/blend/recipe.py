@@ -1,0 +1,142 @@
+"""A blend's parts, with each one's C and share, chosen by their scores on rows that they did not see."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from svm_service.svm.arrays import Floats
+from svm_service.svm.blend import Blend
+from svm_service.svm.certificate import Progress, no_progress
+from svm_service.svm.fit import Fit
+from svm_service.svm.machine import Machine
+from svm_service.svm.threads import one_blas_thread
+from svm_service.tasks.registry import trainer_of
+from svm_service.tasks.regression.record import Regression
+from svm_service.tasks.task import Task
+from svm_service.training.blend.judged import Judged
+from svm_service.training.blend.parts import C_GRIDS, FittedParts, PartFit, PartFitter
+from svm_service.training.blend.quantile import MIN_ROWS, QuantileFit, fit_quantile
+from svm_service.training.blend.trend import HOLDING_PARTS
+from svm_service.training.budget import OutOfTimeError
+from svm_service.training.sample import Sample
+
+_PRIOR_SHARE = 0.15  # for the two parts that are usually best, as two classes tell little of which ones are
+_CLEARLY_LESS = 0.98
+_MIN_SHARE = 0.04  # a part with less is not worth its time
+
+
+@dataclass(frozen=True)
+class Recipe:
+    fitter: PartFitter
+    judged: Judged  # by its own scores, with the shift
+    places: dict[str, int]  # of each part's C in its grid
+    shares: dict[str, float]  # of the parts that are kept
+    carries_trend: bool = False  # whether the linear trend is added to the parts that hold a date
+    shift: float = 0.0  # added to every score
+
+    def fit(self, sample: Sample, progress: Progress) -> "BlendFit":
+        # The linear part gives the coordinates, even if it has no share.
+        grids = {name: C_GRIDS[name][self.places[name] :][:1] for name in ["linear", *self.shares]}
+        fitter = replace(self.fitter, keeps_coordinates=self._quantile is not None)
+        fitted = fitter.fit(sample, grids, None, progress, progress)
+        if fitted.paths.keys() != grids.keys():
+            raise OutOfTimeError
+        return self.blended(fitted, dict.fromkeys(grids, 0), lambda _: progress(1.0))
+
+    @property
+    def _quantile(self) -> float | None:
+        task = self.judged.task
+        return task.quantile if isinstance(task, Regression) else None
+
+    def _with_quantile(self, fitted: FittedParts, progress: Progress) -> tuple[QuantileFit | None, Judged]:
+        """With too few rows it is None, and calibration shifts the mean instead."""
+        judged = self.judged
+        if self._quantile is None:
+            return None, judged
+        _, own, places = np.intersect1d(judged.sample.rows, fitted.rows, return_indices=True)
+        if len(own) < MIN_ROWS:
+            return None, judged
+        sample = judged.sample.take(own)
+        Z = np.empty((len(own), 0)) if fitted.coordinates is None else fitted.coordinates[places]
+        with one_blas_thread():
+            on_top, scores = fit_quantile(self.fitter, self._quantile, sample, judged.scores[own], Z, progress)
+        return on_top, Judged(judged.task, sample, scores)
+
+    def blended(self, fitted: FittedParts, places: dict[str, int], progress: Progress = no_progress) -> "BlendFit":
+        parts = {name: fitted.paths[name][places[name]] for name in self.shares}
+        linear = fitted.paths["linear"][places["linear"]].fit.machine.rescaled(
+            self.shares.get("linear", 0.0), self.shift
+        )
+        others = [part.fit.machine.rescaled(self.shares[name], 0.0) for name, part in parts.items() if name != "linear"]
+        if self.carries_trend and fitted.trend and (held := sum(self.shares.get(name, 0.0) for name in HOLDING_PARTS)):
+            others.append(fitted.trend.rescaled(held, 0.0))
+        on_top, judged = self._with_quantile(fitted, progress)
+        shared = {name: (self.shares[name], part) for name, part in parts.items()}
+        if on_top:
+            slope = float(on_top.line.weights[0, 0])
+            linear = linear.rescaled(slope, float(on_top.line.bias[0]))
+            others = [*(machine.rescaled(slope, 0.0) for machine in others), *on_top.machines]
+            parts |= on_top.parts
+        fits = [part.fit for part in parts.values()]
+        machine: Machine = Blend(linear, fitted.projection, others) if others else linear  # type: ignore[arg-type]
+        return BlendFit(
+            machine=machine,
+            solver="blend" if others else fits[0].solver,
+            objective=sum(fit.objective for fit in fits),
+            gap=max(fit.gap for fit in fits),
+            converged=all(fit.converged for fit in fits),
+            iterations=sum(fit.iterations for fit in fits),
+            margin=math.inf if others else fits[0].margin,
+            support=np.arange(max(part.rows for part in parts.values())),  # with squared loss, every row is one
+            seconds=sum(fit.seconds for fit in fits),
+            solutions=[],
+            recipe=self,
+            judged=judged,
+            parts=shared,
+            quantile_parts=on_top.parts if on_top else {},
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class BlendFit(Fit):
+    recipe: Recipe
+    parts: dict[str, tuple[float, PartFit]]  # each with its share
+    quantile_parts: dict[str, PartFit]
+    judged: Judged  # what calibrates it
+
+
+def choose(task: Task, fitter: PartFitter, folds: list[FittedParts], tested: Sample) -> Recipe:
+    """`task` is the one to be served, and `tested` has the folds' test rows, in their order."""
+    judge = fitter.judge(tested)
+    scores = {}
+    for name in C_GRIDS:
+        if name in folds[0].paths:
+            tried = zip(*(fold.paths[name] for fold in folds), strict=False)
+            scores[name] = [np.concatenate([part.scores for part in same_C]) for same_C in tried]
+
+    trend = np.concatenate(
+        [0 * fold.paths["linear"][0].scores if fold.trend_scores is None else fold.trend_scores for fold in folds]
+    )
+
+    def scores_at(places: dict[str, int], carries_trend: bool = True) -> Floats:
+        added = trend * carries_trend
+        return np.array([scores[name][place] + added * (name in HOLDING_PARTS) for name, place in places.items()])
+
+    places = {name: int(np.argmin([judge.loss(at_C[None]) for at_C in own])) for name, own in scores.items()}
+    # Averaging removes some noise, so a part may do better in the blend with a larger C than it does alone.
+    for name in ("leaves", "additive"):
+        if places.get(name, math.inf) + 1 < len(scores.get(name, ())):
+            places = min(places, places | {name: places[name] + 1}, key=lambda tried: judge.loss(scores_at(tried)))
+    # Only folds in time order can speak against the trend, and they must do so clearly.
+    carries_trend = judge.loss(scores_at(places, False)) > _CLEARLY_LESS * judge.loss(scores_at(places))
+    chosen = scores_at(places, carries_trend)
+    shares = judge.shares(chosen)
+    if judge.has_two_classes:
+        shares += _PRIOR_SHARE * np.isin(list(places), ("learned", "leaves"))
+    shares[shares < _MIN_SHARE] = 0.0
+    shares /= shares.sum()
+    kept = {name: float(share) for name, share in zip(places, shares, strict=True) if share}
+    judged = Judged(task, tested, np.tensordot(shares, chosen, 1))
+    shift = -trainer_of(judged.calibrated(judged.scores[:, :0])[0]).even_score() if judge.has_two_classes else 0.0
+    return Recipe(fitter, replace(judged, scores=judged.scores + shift), places, kept, carries_trend, shift)

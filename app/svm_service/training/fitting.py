@@ -1,0 +1,136 @@
+"""Fitting one candidate to some of the training rows. Tuning, calibration and the final fit all come through here."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from svm_service.errors.codes import Errors
+from svm_service.limits import MB, TableLimits, usable_cores, usable_memory
+from svm_service.schemas.options import TrainOptions
+from svm_service.svm.arrays import Floats
+from svm_service.svm.certificate import Progress
+from svm_service.svm.fit import Fit, SolverConfig, fit_machine
+from svm_service.svm.kernels import KERNELS, Kernel
+from svm_service.svm.machine import rows_per_block
+from svm_service.svm.solvers.kernel_matrix import factor_bytes
+from svm_service.svm.warp import KernelSpace, Warp
+from svm_service.tasks.answerer import RowBlock
+from svm_service.tasks.metrics import Results, joined
+from svm_service.tasks.registry import results_of, trainer_of
+from svm_service.tasks.target import Targets
+from svm_service.tasks.task import Task
+from svm_service.training.budget import largest_affordable
+from svm_service.training.committee import fit_committee
+from svm_service.training.memory import room_for_rows
+from svm_service.training.sample import Sample
+from svm_service.training.shared_words import shared_words
+
+_SHARE_OF_MEMORY = 0.6
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    task: Task
+    kernel: str  # `auto` for a blend
+    gamma: float | str  # for the laplace and learned kernels, `scale` means the gamma fitted with their space
+    C: float
+    is_committee: bool = False  # of many small one-class machines
+
+
+class Fitter:
+    def __init__(self, options: TrainOptions, limits: TableLimits) -> None:
+        self._options = options
+        self._limits = limits
+        self.threads = limits.fit_threads or usable_cores()
+        self._spaces: dict[tuple[str, bytes], KernelSpace] = {}
+
+    def config(
+        self, candidate: Candidate, sample: Sample, progress: Progress, tolerance: float | None = None
+    ) -> SolverConfig:
+        options = self._options
+        kernel, warp = self._kernel(candidate, sample, progress)
+        tolerance = tolerance or options.tolerance or KERNELS[candidate.kernel].tolerance
+        solver = options.solver if candidate.kernel == "linear" else "auto"
+        lift = shared_words(sample) if candidate.kernel == "linear" else None
+        cache_mb = min(self._limits.kernel_cache_mb, max(16, int(room_for_rows(self._limits) / 2 / MB)))
+        return SolverConfig(kernel, tolerance, solver, warp, self.threads, cache_mb, lift)
+
+    def _kernel(self, candidate: Candidate, sample: Sample, progress: Progress) -> tuple[Kernel, Warp | None]:
+        options = self._options
+        kernel_type = KERNELS[candidate.kernel]
+        gamma = candidate.gamma
+        if kernel_type.fit_space is None:
+            if isinstance(gamma, str):
+                gamma = kernel_type.gamma_for(gamma, sample.X, sample.weights)
+            return Kernel(kernel_type.stored_name, gamma, options.degree, options.coef0), None
+        # A space is reused only for the very rows that it was fitted to.
+        key = (candidate.kernel, sample.rows.tobytes())
+        if key not in self._spaces:
+            targets = partial(trainer_of(candidate.task).standardised_targets, sample.y)
+            self._spaces[key] = kernel_type.fit_space(sample.X, targets, options.seed, lambda: progress(0.0))
+        space = self._spaces[key]
+        return Kernel(
+            space.kernel_name, space.gamma if isinstance(gamma, str) else gamma, coef0=space.coef0
+        ), space.warp
+
+    def fit(
+        self,
+        candidate: Candidate,
+        sample: Sample,
+        progress: Progress,
+        tolerance: float | None = None,
+        start: Fit | None = None,
+    ) -> Fit:
+        trainer = trainer_of(candidate.task)
+        sample = replace(sample, X=trainer.rows_to_fit(sample.X))
+        if candidate.is_committee:
+            tolerance = tolerance or self._options.tolerance or KERNELS["rbf"].tolerance
+            return fit_committee(trainer, sample, candidate.gamma, tolerance, self._options.seed, progress)
+        config = self.config(candidate, sample, progress, tolerance)
+        problems = trainer.problems(sample.y, sample.weights, candidate.C)
+        if problems.is_squared and candidate.kernel != "linear":
+            self._check_factor_fits(len(problems.make(0).y))
+        return fit_machine(sample.X, problems, config, progress, start)
+
+    def most_kernel_rows(self, task: Task, sample: Sample, wanted: int) -> int:
+        """How many of the `wanted` rows a kernel fit has memory for."""
+        if not trainer_of(task).problems(sample.y, sample.weights, 1.0).is_squared:
+            return wanted
+        memory = planned_memory_mb(self._limits) * MB
+        return largest_affordable(lambda rows: factor_bytes(rows) <= _SHARE_OF_MEMORY * memory, 1, wanted)
+
+    def _check_factor_fits(self, rows: int) -> None:
+        limit = planned_memory_mb(self._limits)
+        if (needed := factor_bytes(rows) // MB) > limit:
+            raise Errors.out_of_memory(
+                f"loss=squared with a kernel needs {needed:,} MB for {rows:,} rows, and has {limit:,} MB. "
+                "Give loss=hinge, or auto=true with no `kernel`.",
+                options={"loss": "hinge", "auto": "true", "kernel": None},
+            )
+
+
+def planned_memory_mb(limits: TableLimits) -> int:
+    """The memory that a fit may count on."""
+    return limits.fit_memory_mb or usable_memory() // MB // 2
+
+
+def decide_in_blocks(
+    task: Task, fit: Fit, sample: Sample, values: Floats | None = None
+) -> Iterator[tuple[RowBlock, Targets]]:
+    """Yield blocks of the sample's rows with their decision values, and each block's targets.
+
+    `values` are the same rows before encoding, for a caller that needs them in the blocks.
+    """
+    machine = trainer_of(task).in_target_units(fit.machine)
+    step = min(rows_per_block(machine), 2**14)
+    for at in range(0, len(sample.y), step):
+        block = slice(at, at + step)
+        X = sample.X[block]
+        block_values = np.empty((X.shape[0], 0)) if values is None else values[block]
+        yield RowBlock(block_values, X, machine.decide(X)), sample.y[block]
+
+
+def results_on(task: Task, fit: Fit, sample: Sample, values: Floats | None = None) -> Results:
+    return joined([results_of(task, *block) for block in decide_in_blocks(task, fit, sample, values)])
