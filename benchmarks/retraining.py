@@ -11,8 +11,7 @@ from svm_service.model.inspection import importance
 from svm_service.schemas.options import SegmentOptions
 from svm_service.scoring.accuracy import LabelledRows, with_target
 from svm_service.scoring.binding import open_for
-from svm_service.tasks.jackknife import jackknife
-from svm_service.tasks.metrics import joined
+from svm_service.tasks.metrics import jackknife, joined
 from tests import datasets
 from tests.tabular import as_file, challenge, fit
 

@@ -14,7 +14,7 @@ from svm_service.schemas.options import ReadOptions, ScoringOptions, SegmentOpti
 from svm_service.scoring import files, predictions
 from svm_service.scoring.served import ServedModel
 from svm_service.tables.formats import open_table
-from svm_service.tasks.answerer import Extras
+from svm_service.tasks.answers import Extras
 from svm_service.training.comparison import ActiveVersion
 from svm_service.training.pipeline import train
 from svm_service.training.reading import Upload

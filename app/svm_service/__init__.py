@@ -17,9 +17,9 @@ if TYPE_CHECKING:
     from svm_service.client.predictor import ReadingGuessed as ReadingGuessed
     from svm_service.client.predictor import RowsFailed as RowsFailed
     from svm_service.errors import ServiceError as ServiceError
+    from svm_service.svm.checks import ConvergenceWarning as ConvergenceWarning
     from svm_service.svm.estimator import SVM as SVM
     from svm_service.svm.estimator import SVR as SVR
-    from svm_service.svm.estimator import ConvergenceWarning as ConvergenceWarning
     from svm_service.svm.estimator import OneClassSVM as OneClassSVM
 
 __version__ = "2.0.0"

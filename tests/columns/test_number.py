@@ -23,7 +23,7 @@ def test_one_stray_word_is_reported_and_the_column_stays_numbers():
 @pytest.mark.parametrize("gap", ["", "?", "NA", " "])
 def test_gaps_are_filled_from_the_training_rows(gap):
     model = fit(f"x,c,y / 1,u,a / 2,u,a / {gap},{gap},a / 10,v,b / 30,u,b", test_size=0)
-    assert [(feature.type, feature.has_gaps) for feature in model.encoder.features] == [
+    assert [(feature.type, feature.has_missing) for feature in model.encoder.features] == [
         ("number", True),
         ("category", True),
     ]

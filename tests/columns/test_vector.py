@@ -23,7 +23,7 @@ def test_libsvm_gives_the_model_of_its_dense_table(options):
     frame = pd.DataFrame(X, columns=[f"x{k}" for k in range(1, 9)])
     tight = {"tolerance": 1e-9} | options
     model, dense = fit(libsvm(sparse.csr_array(X), y), **tight), fit(frame.assign(label=y), **tight)
-    figure = model.answerer.score_field
+    figure = model.task.score_field
     expected = pytest.approx(answers(dense, frame, figure), abs=1e-3)
     rows = [{name: value for name, value in row.items() if value} for row in frame.to_dict("records")]
     assert answers(model, rows, figure) == expected

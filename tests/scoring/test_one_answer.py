@@ -51,7 +51,7 @@ def tables(draw, kinds):
 
 
 def figure_of(model):
-    return model.answerer.score_field
+    return model.task.score_field
 
 
 def as_tensors(frame):
@@ -98,9 +98,9 @@ def test_onnx_agrees(case):
         name: np.asarray(column, float if column.dtype == float else object)[:, None] for name, column in frame.items()
     }
     session = onnxruntime.InferenceSession(to_onnx(model, "m"))
-    results = session.run(model.answerer.fields, {"input": frame.to_numpy()} if model.encoder.all_numbers else inputs)
+    results = session.run(model.task.fields, {"input": frame.to_numpy()} if model.encoder.all_numbers else inputs)
     assert results[-1] == pytest.approx(answers(model, frame, figure_of(model)), abs=1e-4)
-    if "label" in model.answerer.fields:
+    if "label" in model.task.fields:
         is_clear = np.abs(results[-1]) > 1e-6  # rounding decides a row on the boundary
         assert results[0][is_clear].tolist() == np.array(answers(model, frame, "label"))[is_clear].tolist()
 
@@ -115,6 +115,6 @@ def test_the_shortcut_for_one_row_agrees(kernel, classes):
     shortcut = ServedModel("m", 1, model).one_row
     assert (shortcut is None) == (getattr(model.machine, "warp", None) is not None)
     if shortcut:
-        for field in model.answerer.fields:
+        for field in model.task.fields:
             quick = [shortcut.answer(row)[field] for row in X.tolist()]
             assert quick == pytest.approx(answers(model, X, field), abs=1e-6)

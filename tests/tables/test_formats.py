@@ -98,7 +98,7 @@ def test_typed_cells_keep_their_meaning():
     }
     model = fit(parquet(pa.table(columns)), dates="auto", test_size=0)
     price, small, kind, when = model.encoder.features
-    assert (price.low, price.has_gaps, small.low, kind.levels) == (1.1, True, 0.1, ["u", "v", "?"])
+    assert (price.low, price.has_missing, small.low, kind.levels) == (1.1, True, 0.1, ["u", "v", "?"])
     assert (when.low, model.facts.classes) == (datetime(2024, 1, 1, tzinfo=UTC).timestamp(), ["False", "True"])
     assert "'tags': it holds tags" in messages(model.facts.warnings, "column_dropped")
 

@@ -9,12 +9,8 @@ from svm_service.model import file as model_format
 from svm_service.model import untrusted
 from svm_service.schemas import Measured
 from svm_service.svm.problem import Problems, svr_problems
-from svm_service.tasks.answerer import Answerer
-from svm_service.tasks.registry import TASKS, TaskType
-from svm_service.tasks.reporter import Reporter
-from svm_service.tasks.target import Target
+from svm_service.tasks.registry import TASKS
 from svm_service.tasks.task import Task
-from svm_service.tasks.trainer import Trainer
 from tests.samples import houses
 from tests.service import IRIS
 from tests.tabular import accuracy, fit, messages, predict
@@ -45,20 +41,26 @@ class Point(Task):
     name: str = "point"
     metric: str = "mae"
 
+    accepted_options = ("tune",)
+    metrics = ("mae",)
+    prediction_field = "value"
+    score_field = "value"
+    report_type = Measured
 
-class PointTarget(Target):
+    @property
+    def output_count(self):
+        return 2
+
     @classmethod
-    def new_task(cls, target, columns, options, limits):
+    def from_target(cls, target, columns, options, limits):
         return Point(), []
 
-    def read(self, cells, style, unknown_labels):
+    def read_targets(self, cells, style, unknown_labels):
         points = [cell.split("|") if cell else ["nan"] * 2 for cell in cells.values]
         return np.array(points, dtype=float).reshape(-1, 2)[cells.codes]
 
-
-class PointTrainer(Trainer):
     def prepare(self, y, weights, encoder, X, options):
-        return self.task
+        return self
 
     def problems(self, y, weights, C):
         return Problems(2, lambda axis: svr_problems(y[:, axis], np.full(len(y), C), 0.01).make(0))
@@ -66,23 +68,14 @@ class PointTrainer(Trainer):
     def calibration_inputs(self, block, y):
         return block.decisions
 
-    def calibrate(self, inputs, y, weights, machine):
-        return self.task
-
-
-class PointAnswerer(Answerer):
-    prediction_field = score_field = "value"
-    output_count = 2
+    def calibrate(self, rows):
+        return self
 
     def answer(self, block, extras):
         return {"value": block.decisions}
 
     def drift_values(self, answers):
         return answers["value"].sum(axis=1)
-
-
-class PointReporter(Reporter):
-    report_type = Measured
 
     def results(self, answers, y):
         return answers | {"truth": y}
@@ -99,8 +92,7 @@ class PointReporter(Reporter):
 
 @pytest.mark.parametrize("kernel", ["linear", "rbf"])
 def test_a_task_with_several_numbers_a_row_needs_only_its_own_parts(monkeypatch, kernel):
-    parts = TaskType(Point, PointTarget, PointTrainer, PointAnswerer, PointReporter, ("tune",), ("mae",))
-    monkeypatch.setitem(TASKS, "point", parts)
+    monkeypatch.setitem(TASKS, "point", Point)
     a, b = np.random.default_rng(0).uniform(-1, 1, (2, 300))
     table = pd.DataFrame({"a": a, "b": b, "at": [f"{p + q}|{p - q}" for p, q in zip(a, b, strict=True)]})
     table.loc[7, "at"] = ""

@@ -66,7 +66,7 @@ def test_explanations_files_and_onnx_agree_with_the_answers(classes):
     rows = table.drop(columns="y")[:40]
     rows.loc[0, "b"] = 1e4
     rows.loc[1, "shop"] = "new"
-    figure = model.answerer.score_field
+    figure = model.task.score_field
     expected = pytest.approx(answers(model, rows, figure), abs=1e-6)
     explained = answers(model, rows, "explanation", explain=True)
     assert [parts["base"] + sum(parts["contributions"].values()) for parts in explained] == expected
@@ -138,7 +138,7 @@ def test_it_may_run_out_of_time_anywhere(monkeypatch, ticks):
 def test_a_tiny_table_still_trains(rows, classes):
     table = in_classes(bent(rows)[["b", "c", "y"]], classes)
     model = fit(table, target="y", auto=True)
-    assert np.isfinite(answers(model, table[["b", "c"]], model.answerer.score_field)).all()
+    assert np.isfinite(answers(model, table[["b", "c"]], model.task.score_field)).all()
 
 
 def test_folds_score_the_blend():

@@ -24,7 +24,7 @@ def test_a_weight_of_two_is_a_repeated_row(options):
         fit(frame.assign(n=counts), weight="n", **options),
         fit(frame.loc[frame.index.repeat(counts)], **options),
     )
-    figure = weighted.answerer.score_field
+    figure = weighted.task.score_field
     differences = np.subtract(answers(weighted, frame, figure), answers(repeated, frame, figure))
     cut = differences[0] * (options.get("task") == "anomaly")  # it comes from folds, which differ
     assert differences == pytest.approx(cut, abs=1e-3)

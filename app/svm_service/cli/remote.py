@@ -128,7 +128,7 @@ def predict(
 ) -> None:
     """Print a table with its predictions added."""
     options |= {"model": model, "version": version, "probabilities": probabilities, "explain": explain, "top": top}
-    options["record"] = None if record else False  # a service of version 1.1 does not know the field
+    options["record"] = record
     output_format = options.pop("output")
     with connected(url) as client, tempfile.TemporaryFile() as output:
         with _open_for_upload(file) as table:

@@ -14,11 +14,10 @@ from svm_service.features.text import Text
 from svm_service.limits import MB, TableLimits, usable_cores
 from svm_service.schemas.options import TrainOptions, split_list
 from svm_service.svm.arrays import Floats, Hashes, Ints, Matrix, stacked
-from svm_service.tasks.registry import TASKS
 
 _BLOCK_CELLS = 2**18
 _SPARSE_BLOCK_CELLS = 2**16
-_MAX_AUTO_LEVELS = 10_000
+_MOST_LEVELS = 10_000
 _MAX_JOINED_TEXTS = 3  # each has a term for every word of them all
 _DOCUMENT_CELLS = 200  # in a row. Nearly all the work on longer texts holds the interpreter lock.
 _MIN_ROWS_FOR_THREADS = 20_000  # with fewer, threads cost more than they gain
@@ -32,15 +31,11 @@ class Encoded(NamedTuple):
 def fit_encoder(
     data: Dataset, rows: Ints, weights: Floats | None, options: TrainOptions, limits: TableLimits
 ) -> Encoder:
-    detects_novelty = TASKS[data.task.name].detects_novelty
-    is_auto = options.auto and not detects_novelty
-    max_levels = options.max_levels or (_levels_that_fit(data, limits) if is_auto else limits.max_levels)
+    detects_novelty = data.task.detects_novelty
+    max_levels = options.max_levels or (limits.max_levels if detects_novelty else _levels_that_fit(data, limits))
     texts = [column for column, kind in data.features.items() if kind is Text]
-    are_joined = is_auto and not options.embed and 2 <= len(texts) <= _MAX_JOINED_TEXTS
-    context = FitContext(
-        rows, weights, options.scale, max_levels, detects_novelty, options.embed,
-        marks_gaps=is_auto, joined_texts=texts if are_joined else [],
-    )  # fmt: skip
+    are_joined = not (detects_novelty or options.embed) and 2 <= len(texts) <= _MAX_JOINED_TEXTS
+    context = FitContext(rows, weights, options.scale, max_levels, detects_novelty, options.embed, texts * are_joined)
     with ThreadPoolExecutor(limits.fit_threads or usable_cores()) as pool:
         map_columns = pool.map if len(rows) >= _MIN_ROWS_FOR_THREADS else map
         features = list(map_columns(lambda column: data.features[column].fit(column, context), data.features))
@@ -59,7 +54,7 @@ def _levels_that_fit(data: Dataset, limits: TableLimits) -> int:
         "max_levels" in kind.fitting_options and column.distinct > limits.max_levels
         for column, kind in data.features.items()
     )
-    return max(limits.max_levels, min(_MAX_AUTO_LEVELS, limits.max_encoded_width // (2 * levelled or 1)))
+    return max(limits.max_levels, min(_MOST_LEVELS, limits.max_encoded_width // (2 * levelled or 1)))
 
 
 def read_rows(data: Dataset, encoder: Encoder, rows: Ints) -> Rows:

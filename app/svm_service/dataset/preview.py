@@ -11,7 +11,7 @@ from svm_service.dataset.encoding import fit_encoder, read_rows
 from svm_service.dataset.loaded import LoadedTable
 from svm_service.dataset.roles import Role, Roles, role_notices
 from svm_service.errors import BadData, ServiceError
-from svm_service.errors.warnings import as_notice
+from svm_service.errors.warnings import Warnings, as_notice
 from svm_service.features.column import Column
 from svm_service.features.encoder import Encoder
 from svm_service.features.kinds import KINDS
@@ -21,7 +21,6 @@ from svm_service.schemas.options import ColumnOptions, TrainOptions
 from svm_service.svm.arrays import Ints, rows_with_nan
 from svm_service.tables.formats import open_table
 from svm_service.tasks.label_column import likely_labels
-from svm_service.tasks.registry import TASKS, target_of
 from svm_service.tasks.task import Task
 
 _MAX_SAMPLED_ROWS = 5000
@@ -38,13 +37,12 @@ def column_leak_notices(data: Dataset, encoder: Encoder, train: Ints) -> list[No
     rows = np.sort(rng.choice(train, count, replace=False))
     # Shuffled, so that rows with equal values are not neighbours merely by file order.
     order = rng.permutation(count)
-    return target_of(data.task).leak_notices(read_rows(data, encoder, rows).values[order], encoder, data.y[rows][order])
+    return data.task.leak_notices(read_rows(data, encoder, rows).values[order], encoder, data.y[rows][order])
 
 
-def previewed_leak_notices(data: Dataset, options: ColumnOptions, limits: TableLimits) -> list[Notice]:
+def _leak_notices(data: Dataset, rows: Ints, options: ColumnOptions, limits: TableLimits) -> list[Notice]:
     """The same before any training. Texts and tags take long to encode, so they are not looked at."""
     data = replace(data, features={column: kind for column, kind in data.features.items() if not kind.needs_cells})
-    rows = np.flatnonzero(~rows_with_nan(data.y))
     if len(data.features) < 2 or len(rows) < _MIN_ROWS:
         return []
     return column_leak_notices(data, fit_encoder(data, rows, None, TrainOptions(missing=options.missing), limits), rows)
@@ -61,22 +59,27 @@ def preview_of(file: IO[bytes], options: ColumnOptions, limits: TableLimits, can
     except ServiceError as error:
         roles.target = None
         notices = [refusal := as_notice(error)]
-    assigned = roles.assign(bool(task and TASKS[task.name].detects_novelty))
+    assigned = roles.assign(bool(task and task.detects_novelty))
     try:
-        notices += role_notices(assigned, options)
+        notices += role_notices(assigned)
     except BadData as error:
         notices.append(as_notice(error))
         refusal = refusal or notices[-1]
     if task and roles.target:
         with suppress(ServiceError):  # training would say what is wrong
-            notices += previewed_leak_notices(dataset_of(loaded, roles, task, [], options), options, limits)
+            data = dataset_of(loaded, roles, task, [])
+            rows = np.flatnonzero(~rows_with_nan(data.y))
+            data = data.with_codes_as_categories(rows)
+            assigned |= {column: replace(assigned[column], kind=kind) for column, kind in data.features.items()}
+            notices += [notice for notice in data.notices if notice.code == Warnings.far_value.name]
+            notices += _leak_notices(data, rows, options, limits)
     return Preview(
         rows=loaded.rows,
         complete=loaded.is_complete,
         options=loaded.table.resolved,
         task=task and task.name,
         target=roles.target and roles.target.name,
-        classes=target_of(task).classes if task else [],
+        classes=task.class_names if task else [],
         likely_targets=[column.name for column in likely_labels(loaded.possible_targets, limits.max_classes)],
         columns=[_describe(column, assigned.get(column), task, loaded.table.sample[:200]) for column in loaded.columns],
         warnings=loaded.table.notices + notices,
@@ -85,17 +88,15 @@ def preview_of(file: IO[bytes], options: ColumnOptions, limits: TableLimits, can
 
 
 def _describe(column: Column, role: Role | None, task: Task | None, sample: list[list[str]]) -> ColumnPreview:
-    kind = target_of(task).column_type if task else "number"
+    kind = task.column_type if task else "number"
     if role is not None:
         kind = next(name for name, known in KINDS.items() if known is role.kind)
     exclusion = role.exclusion if role else None
-    # A text or date column that is left out shows as a number or a category, for callers that know only those two.
-    shows_own_kind = role is None or exclusion is None or not role.kind.opt_in_name
     cells = (row[column.position].strip()[:60] for row in sample if column.position < len(row))
     return ColumnPreview(
         name=column.name,
         position=column.position + 1,
-        type=kind if shows_own_kind else "number" if column.is_numbers else "category",
+        type=kind,
         role="label" if role is None else "dropped" if exclusion else "feature",
         reason=exclusion.reason if exclusion else None,
         reason_code=exclusion.code if exclusion else None,

@@ -14,12 +14,10 @@ from svm_service.errors import ServiceError, counted, quoted
 from svm_service.errors.codes import Errors
 from svm_service.errors.warnings import Warnings
 from svm_service.features.column import Column
-from svm_service.features.date import Date, read_dates
-from svm_service.features.kinds import kind_of
+from svm_service.features.date import holds_dates, read_dates
 from svm_service.schemas import Notice, Split
 from svm_service.schemas.options import TrainOptions
 from svm_service.svm.arrays import Flags, Floats, Ints, rows_with_nan
-from svm_service.tasks.registry import target_of
 
 
 class Fold(NamedTuple):
@@ -162,7 +160,7 @@ def select_rows(data: Dataset, options: TrainOptions, has_test_file: bool) -> Ro
         raise Errors.no_rows("Training needs two rows or more that have a target and a weight above 0.")
     groups = _groups(auxiliary_columns["group"]) if "group" in auxiliary_columns else None
     times = _times(auxiliary_columns["time"], usable) if "time" in auxiliary_columns else None
-    splitter = Splitter(target_of(data.task).strata(np.nan_to_num(data.y)), options.seed, groups, times)
+    splitter = Splitter(data.task.strata(np.nan_to_num(data.y)), options.seed, groups, times)
     test_share = 0 if has_test_file else options.test_size
     train, test = (usable[rows] for rows in splitter.take(usable).hold_out(test_share))
     names = {option: column.name for option, column in auxiliary_columns.items() if option != "weight"}
@@ -177,7 +175,7 @@ def select_rows(data: Dataset, options: TrainOptions, has_test_file: bool) -> Ro
         )
     if times is not None and len(test):
         first = int(test[times[test].argmin()])
-        is_date = kind_of(auxiliary_columns["time"]) is Date
+        is_date = holds_dates(auxiliary_columns["time"])
         split.held_out_from = dates.iso_text(times[first]) if is_date else auxiliary_columns["time"].text_at(first)
     notices = []
     if unused := len(usable) - len(train) - len(test):
@@ -199,7 +197,7 @@ def _groups(column: Column) -> Ints:
 
 
 def _times(column: Column, rows: Ints) -> Floats:
-    times = column.values if column.is_numbers and not Date.recognises(column) else read_dates(column).seconds
+    times = column.values if column.is_numbers and not holds_dates(column) else read_dates(column).seconds
     if len(bad := rows[np.isnan(times[rows])]):
         raise _cell_error(
             Errors.bad_time, column, int(bad[0]), "With `time`, every row needs a date or a number there."

@@ -7,6 +7,7 @@ from svm_service.features.column import Column
 from svm_service.features.duration import Duration
 from svm_service.svm.arrays import Floats, Ints
 from svm_service.tasks.label_column import FEW, is_usable
+from svm_service.tasks.targets import Targets
 
 _MAX_ROWS = 20_000
 _MAX_COLUMNS = 100
@@ -17,21 +18,20 @@ _ORDERED_BELOW = 0.5  # in roughness, as is the next
 _CODES_ABOVE = 0.8
 _SURELY_CODES = 0.95
 _THIN_TAIL = 0.03  # of the rows
+_MAX_CLASSES_COMPARED = 10
 _MIN_CODES = 20  # a tree or a bent line can tell fewer values apart as they are
 _MIN_REPEATS = 5
 
 
-def quantity_or_classes(target: Column, columns: list[Column]) -> tuple[bool, str]:
-    """Whether auto=true takes the target for a quantity, and a clause that says why."""
-    if target.is_categorical:
-        return False, "it is declared categorical"
+def quantity_or_classes(target: Column, columns: list[Column], max_classes: int) -> tuple[bool, str]:
+    """Whether the target is a quantity, and a clause that says why. Words are classes, which needs no saying."""
     if Duration.recognises(target):
         return True, "it holds durations"
     if not target.is_numbers:
-        return False, "its values are not numbers"
+        return False, ""
     if target.distinct <= 2:
         return False, "it has two values"
-    if target.is_continuous:
+    if target.is_continuous or target.distinct > min(max_classes, max(FEW, 0.9 * target.rows)):
         return True, f"it holds {target.distinct:,} different numbers"
     if suggests_classes(target.name):
         return False, "its name suggests classes"
@@ -86,10 +86,28 @@ def ranks(values: Floats) -> Floats:
     return np.asarray(np.searchsorted(ordered, values, "left") + np.searchsorted(ordered, values, "right"), float)
 
 
-def acts_as_codes(column: Column, rows: Ints, targets: Floats) -> bool:
+def code_columns(columns: list[Column], y: Targets, has_classes: bool, rows: Ints) -> list[Column]:
+    """Those of the number columns that act as codes in these rows, whatever their names."""
+    if not (columns := list(filter(could_be_codes, columns))):
+        return []
+    y = y[rows]
+    if y.ndim > 1:
+        targets = y[:, np.argsort(-y.sum(axis=0), kind="stable")[:_MAX_CLASSES_COMPARED]]
+    elif has_classes:
+        commonest = np.argsort(-np.bincount(y.astype(np.intp)), kind="stable")
+        targets = np.equal.outer(y, commonest[: min(len(commonest) - 1, _MAX_CLASSES_COMPARED)]) * 1.0
+    else:
+        targets = ranks(y)[:, None]
+    return [column for column in columns if _acts_as_codes(column, rows, targets)]
+
+
+def could_be_codes(column: Column) -> bool:
+    is_free = not (column.is_numeric or suggests_quantity(column.name))
+    return is_free and column.sample_distinct >= _MIN_CODES and column.is_integer
+
+
+def _acts_as_codes(column: Column, rows: Ints, targets: Floats) -> bool:
     """Whether rows with one value of it have like targets, and rows with the next value do not."""
-    if not column.is_integer or column.sample_distinct < _MIN_CODES or suggests_quantity(column.name):
-        return False
     known = np.flatnonzero(~np.isnan(column.values[rows]))[:: 1 + len(rows) // (10 * _MAX_ROWS)]
     values = column.values[rows[known]]
     if len(values) < _MIN_REPEATS * max(len(np.unique(values)), _MIN_CODES):

@@ -64,7 +64,6 @@ class Warnings(Enum):
 
     # Columns
     column_dropped = "Columns were left out"
-    kind_offered = "A column holds tags or durations, but was not read as such"
     stray_text = "A few cells among numbers or dates are words"
     mixed_column = "A column holds both numbers and words, or several currencies"
     possible_placeholder = "A number such as -999 may stand for a gap", "missing"

@@ -52,7 +52,7 @@ class Category(Feature):
         return cls(
             name=column.name,
             position=column.position,
-            has_gaps=bool(levels.codes.min() < 0),
+            has_missing=bool(levels.codes.min() < 0),
             levels=[*names, GAP_LEVEL] if learns_gaps else names,
             fill=len(names) if learns_gaps else commonest,
             commonest=commonest,

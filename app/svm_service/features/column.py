@@ -68,6 +68,7 @@ class Column:
         self.words: list[str] = []  # the distinct texts of those cells
         self.unit = ""
         self.is_categorical = False  # whether the caller declared it categorical, whatever it holds
+        self.is_numeric = False  # or numeric
         self.hundred_percent: float | None = None  # 100 if it has texts such as 70%, and 1 if `Percent` cells
         self._is_forgotten = False
         self._missing = CustomGaps(self.style.missing)
@@ -131,6 +132,8 @@ class Column:
     def is_numbers(self) -> bool:
         """Whether it is a numeric column. A few stray words are tolerated."""
         word_count = len(self.word_rows)
+        if self.is_numeric:
+            return self.number_count > 0
         if word_count == 0 or self.number_count <= word_count:
             return word_count == 0 and self.number_count > 0
         # Sizes such as 1, 2, 3, 4+ are categories, and so are codes of which many have letters.

@@ -18,6 +18,7 @@ from svm_service.errors import counted, quoted
 from svm_service.errors.codes import Errors
 from svm_service.errors.warnings import Warnings
 from svm_service.features.column import Column
+from svm_service.features.exclusions import is_numeric_time
 from svm_service.features.feature import BadCell, Feature, FitContext, widened_range
 from svm_service.features.number import scaling
 from svm_service.schemas import Notice
@@ -152,7 +153,7 @@ def _last_year(seconds: Floats, usual: int) -> int:
 class Date(Feature):
     option: ClassVar[str | None] = "dates"
     fitting_options: ClassVar[tuple[str, ...]] = ("scale", "date_order")
-    opt_in_name: ClassVar[str | None] = "date"
+    noun: ClassVar[str | None] = "a date"
     unseen_noun: ClassVar[str] = "dates far from those of training"
 
     type: Literal["date"] = "date"
@@ -163,7 +164,7 @@ class Date(Feature):
     centre: float
     spread: float
     cycles: list[Literal["month", "weekday", "hour"]]
-    gap_words: list[str] | None  # stray words that were gaps in training; None means that any word is
+    missing_words: list[str] | None  # stray words that were gaps in training; None means that any word is
     has_trend: bool = True  # without one, its term is always 0
     is_held: bool = False  # whether dates are clamped to the training range; see `for_kernel`
     is_time_of_day: bool = False
@@ -174,12 +175,7 @@ class Date(Feature):
 
     @classmethod
     def recognises(cls, column: Column) -> bool:
-        if column.is_numbers:
-            if suggests_date(column.name) and column.numbers.min() > 10_000:
-                return True
-            return column.is_integer and column.number_count >= 10 and all(map(dates.is_yyyymmdd, column.sample))
-        texts = column.sample_texts
-        return sum(map(dates.is_date, texts)) >= 0.8 * len(texts) > 0
+        return holds_dates(column) or is_numeric_time(column)
 
     @classmethod
     def fit(cls, column: Column, context: FitContext) -> Self:
@@ -201,7 +197,7 @@ class Date(Feature):
             is_time_of_day=is_time_of_day,
             name=column.name,
             position=column.position,
-            has_gaps=bool(np.isnan(all_seconds).any()),
+            has_missing=bool(np.isnan(all_seconds).any()),
             fill=fill,
             low=values.min(),
             high=values.max(),
@@ -209,7 +205,7 @@ class Date(Feature):
             spread=max(spread, 1.0) if np.ptp(values) else dates.DAY,
             cycles=[] if is_time_of_day else cycles,
             has_trend=not (context.detects_novelty or is_time_of_day),
-            gap_words=words if len(words) <= _MAX_WORDS else None,
+            missing_words=words if len(words) <= _MAX_WORDS else None,
         )
 
     @classmethod
@@ -230,7 +226,7 @@ class Date(Feature):
         except dates.OrderUnknown:
             return BadCell(Errors.ambiguous_date, f"is {shown(cell)}, which reads two ways. {ASK_FOR_ORDER}")
         except (ValueError, OverflowError) as error:
-            if self.gap_words is None or text in self.gap_words:
+            if self.missing_words is None or text in self.missing_words:
                 return math.nan
             how = " with a year" if isinstance(error, dates.YearMissing) else ""
             if reading.order and dates.orders_in([cell]):
@@ -288,11 +284,6 @@ class Date(Feature):
             centres[0] = self.centre / dates.DAY
             spreads[0] = self.spread / dates.DAY
         return centres, spreads
-
-    @property
-    def file_format(self) -> int:
-        is_usual = self.last_year == dates.Reading().last_year and self.has_year is not False
-        return super().file_format if is_usual and not (self.is_compact or self.is_time_of_day) else 3
 
     def _text(self, seconds: float) -> str:
         """A moment as a text that `read` takes."""
@@ -352,3 +343,13 @@ def _phase_in(cycle: str, seconds: Floats) -> Ints:
 
 def _months_since_1970(seconds: Floats) -> Ints:
     return np.floor(seconds).astype(np.int64).astype("datetime64[s]").astype("datetime64[M]").astype(np.int64)
+
+
+def holds_dates(column: Column) -> bool:
+    """Whether it is written as dates are, or is named like one. Unix time is neither."""
+    if column.is_numbers:
+        if suggests_date(column.name) and column.numbers.min() > 10_000:
+            return True
+        return column.is_integer and column.number_count >= 10 and all(map(dates.is_yyyymmdd, column.sample))
+    texts = column.sample_texts
+    return sum(map(dates.is_date, texts)) >= 0.8 * len(texts) > 0

@@ -23,8 +23,7 @@ _EARLIEST_DAYTIME = 8 * durations.HOUR
 
 class Duration(Number):
     option: ClassVar[str | None] = "dates"
-    opt_in_name: ClassVar[str | None] = "durations"
-    is_offered: ClassVar[bool] = True
+    noun: ClassVar[str | None] = "durations"
 
     type: Literal["duration"] = "duration"  # type: ignore[assignment]
     before_colon: int = durations.HOUR  # the seconds in the unit of the 25 in 25:10
@@ -63,10 +62,6 @@ class Duration(Number):
         if isinstance(found, BadCell) and found.code is Errors.not_a_number:
             return found._replace(fault=f"must be a duration such as 2h 50m, or seconds, not {shown(cell)}")
         return found
-
-    @property
-    def file_format(self) -> int:
-        return 3
 
     def json_schema(self) -> tuple[dict[str, Any], Cell]:
         description = f"Seconds, or a text such as 2h 50m. From {self.low:g} to {self.high:g} in training."

@@ -156,7 +156,7 @@ class Encoder:
         """Read the `unread` rows of feature k cell by cell, and store their values and errors in `rows`."""
         feature = self.features[k]
         found = feature.read(cells.values, style)
-        if not (feature.has_gaps or style.fills_any_gap):
+        if not (feature.has_missing or style.fills_any_gap):
             absent = BadCell(Errors.missing_value, "has no value. It had no gaps in training, so it is not filled in")
             is_absent = [
                 cell is None or cell != cell or (cell == "" and not feature.is_textual) for cell in cells.values
@@ -207,7 +207,7 @@ class Encoder:
         for feature in self.features:
             details, example[feature.name] = feature.json_schema()
             types = details["type"] if isinstance(details["type"], list) else [details["type"]]
-            properties[feature.name] = details | ({"type": [*types, "null"]} if feature.has_gaps else {})
+            properties[feature.name] = details | ({"type": [*types, "null"]} if feature.has_missing else {})
         return {"properties": properties, "required": self.names, "examples": [example]}
 
     def typical_row(self) -> Rows:

@@ -7,7 +7,6 @@ import numpy as np
 from svm_service.cells import dates
 from svm_service.cells.names import MONTH_WORDS, TIMESTAMP_WORDS, YEAR_WORDS, suggests_identifier, words
 from svm_service.features.column import Column
-from svm_service.features.feature import Feature
 
 _UNIX_SECONDS = (9e8, 4e9)  # 1998 to 2096
 _MAX_YEARS = 10  # more are likelier to be years of birth or of building
@@ -15,7 +14,7 @@ MIN_ROWS_TO_JUDGE = 10  # in fewer rows, all values differ by chance
 
 
 def is_numeric_time(column: Column) -> bool:
-    """Whether dates=auto takes a number column for dates: it holds Unix time, or numbers such as 202401011700."""
+    """Whether a number column holds Unix time, or numbers such as 202401011700."""
     is_long = column.is_integer and column.number_count >= 4 and column.numbers.min() > 1e9
     return (is_long and all(map(dates.is_compact, column.sample))) or _is_unix_time(column, dates.UNIX_UNITS)
 
@@ -67,17 +66,10 @@ NOT_IN_FEATURES = Exclusion("not_in_features", "not named in `features`")
 
 FORMAT_LABEL = Exclusion("format_label", "the label of a LIBSVM file")
 
-NOT_REQUESTED = "not_requested"  # only a code, because the reason names the kind of column
-
 
 def named_in(option: str) -> Exclusion:
     """The exclusion of a column that the option names as the weights, the groups or the times."""
     return Exclusion("auxiliary", f"named in `{option}`")
-
-
-def not_requested(kind: type[Feature]) -> Exclusion | None:
-    """The exclusion of a kind that is used only when asked for. None for any other kind."""
-    return Exclusion(NOT_REQUESTED, kind.opt_in_name) if kind.opt_in_name else None
 
 
 def default_exclusion(column: Column) -> Exclusion | None:

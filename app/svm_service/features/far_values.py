@@ -1,69 +1,79 @@
-"""The bulk of a column, for anomaly detection, whose training rows may hold values far outside it."""
+"""Far values: the few that lie a leap beyond all others in their column, as mistyped ones do. Training leaves them out.
 
-from collections.abc import Iterator
+A long tail is no leap, because its steps grow gradually.
+"""
+
+import math
 
 import numpy as np
 
-from svm_service.svm.arrays import Flags, Floats, Matrix, dense, is_sparse
+from svm_service.errors import counted
+from svm_service.errors.warnings import Notice, Warnings
+from svm_service.features.column import Column
+from svm_service.svm.arrays import Floats, Ints
 
-_MIN_VALUES = 10
-_TAIL = 0.05  # of the values, on each side of the middle
-_FAR = 3.0  # from the middle, in its widths; for a Gaussian that is 11 standard deviations from the mean
-_MAX_STRAYS = 5
-_MAX_SPARSE_COLUMNS = 2000
-
-
-def middle_range(values: Floats) -> tuple[float, float]:
-    """About the middle 90%. Values equal to the median are set aside, as many columns are mostly one value."""
-    median = float(np.median(values))
-    others = values[values != median]
-    tail = max(1, min(int(_TAIL * len(values)), len(others) // 4))
-    if len(others) <= 2 * tail:
-        return median, median
-    low, high = np.partition(others, [tail, -tail - 1])[[tail, -tail - 1]]
-    return min(low, median), max(high, median)
-
-
-def bulk_range(values: Floats) -> tuple[float, float]:
-    """The range of all values but those far from the middle."""
-    if len(values) >= _MIN_VALUES:
-        low, high = middle_range(values)
-        reach = _FAR * (high - low)
-        values = values[(low - reach <= values) & (values <= high + reach)]
-    return float(values.min()), float(values.max())
+# The least leap: a far value's distance from the median, over that of the next value.
+FEATURE_LEAP = 100.0  # only such a value flattens the others when it sets the scale; Spambase has true leaps of 10
+TARGET_LEAP = 3.0  # squared errors feel a target much sooner
+_LEAP_OF_MANY = 20.0  # at least, if more than a few values are to be far
+_MIN_ROWS = 20
+_FEW = 3
+_MAX_SHARE = 0.01  # of the rows
+_TAIL_ROWS = 20
+_UNLIKELY = 7.0  # a Pareto tail makes a leap of this many of its usual ones once in a thousand tables
+# Shares of all squared distances from the median.
+_MATTERS = 0.1
+_OUTWEIGHS = 0.8
+_PROBED = 2000
 
 
-def spread_of_long_tail(values: Floats, low: float, high: float) -> float:
-    """Many different values beyond the bulk are a column's habit, so it should count for less. With few it is 0."""
-    is_long_tailed = len(np.unique(values[(values < low) | (values > high)])) > _MAX_STRAYS
-    return float(np.ptp(middle_range(values))) * is_long_tailed
+def far_rows(values: Floats, leap: float) -> Ints:
+    """Farthest first. `values` may hold NaN."""
+    count = int(np.count_nonzero(~np.isnan(values)))
+    if count < _MIN_ROWS or _is_compact(values, leap):
+        return np.empty(0, dtype=np.intp)
+    distances = np.abs(np.nan_to_num(values - np.nanmedian(values)))
+    most = max(_FEW, int(_MAX_SHARE * count))
+    rows = np.argpartition(-distances, min(most + _TAIL_ROWS, count // 2))[: min(most + _TAIL_ROWS, count // 2)]
+    rows = rows[np.argsort(-distances[rows], kind="stable")]
+    top = distances[rows][distances[rows] > 0]
+    leaps = np.log(top[:-1] / top[1:])[: min(most, max(len(top) - _FEW, 0))]
+    is_leap = leaps > np.log(np.where(np.arange(len(leaps)) < _FEW, leap, max(leap, _LEAP_OF_MANY)))
+    for last in np.flatnonzero(is_leap)[::-1].tolist():
+        tail = top[last + 1 :][:_TAIL_ROWS]
+        usual_leap = np.log(tail / tail[-1]).sum() / (len(tail) - 1)  # Hill's estimate
+        share = top[last] ** 2 / (np.delete(distances, rows[:last]) ** 2).sum()
+        if leaps[last] > _UNLIKELY * usual_leap and share > _MATTERS:
+            return rows[: last + 1]
+    outweighs = is_leap[:1].any() and top[0] > math.sqrt(_OUTWEIGHS * (distances @ distances))
+    return rows[: int(outweighs)]
 
 
-def columns_of(X: Matrix, is_wanted: Flags) -> Iterator[tuple[int, Floats]]:
-    """The wanted columns, with their places. A sparse X gives only its fullest ones, each with fewer zeros."""
-    if not is_sparse(X):
-        yield from ((term, X[:, term]) for term in np.flatnonzero(is_wanted).tolist())
-        return
-    by_term = X.tocsc()
-    counts = np.diff(by_term.indptr) * is_wanted
-    for term in np.argsort(-counts, kind="stable")[:_MAX_SPARSE_COLUMNS].tolist():
-        if counts[term] >= _MIN_VALUES:
-            values = by_term.data[by_term.indptr[term] : by_term.indptr[term + 1]]
-            yield term, np.pad(values, (0, min(len(values), X.shape[0] - len(values))))
+def _is_compact(values: Floats, leap: float) -> bool:
+    """Whether a sample shows that no value can be far, which spares a long column its median."""
+    some = values[:: 1 + len(values) // _PROBED]
+    if np.count_nonzero(~np.isnan(some)) < _PROBED // 4:
+        return False
+    low, high = np.nanquantile(some, [0.05, 0.95])
+    return bool(np.nanmax(values) - np.nanmin(values) <= leap * (high - low) / 2)
 
 
-def bulk_ranges(X: Matrix, is_wanted: Flags) -> tuple[Floats, Floats]:
-    """Each column's lowest and highest value: of its bulk if it is wanted."""
-    lowest, highest = (dense(end).ravel() for end in (X.min(axis=0), X.max(axis=0)))
-    for term, values in columns_of(X, is_wanted):
-        lowest[term], highest[term] = bulk_range(values)
-    return lowest, highest
+def kept_range(values: Floats, far: Ints) -> tuple[float, float]:
+    """A range that holds the other values and none of these, with its ends halfway between."""
+    others = np.delete(values, far)
+    low, high = np.nanmin(others), np.nanmax(others)
+    below, above = values[far][values[far] < low], values[far][values[far] > high]
+    return (low + below.max(initial=-1e300)) / 2, (high + above.min(initial=1e300)) / 2
 
 
-def clipped(X: Matrix, lowest: Floats, highest: Floats) -> Matrix:
-    """X with each column held within its bounds. The zeros of a sparse X stay."""
-    if not is_sparse(X):
-        return X.clip(lowest, highest)
-    X = X.copy()
-    X.data = X.data.clip(lowest[X.indices], highest[X.indices])
-    return X
+def far_notice(code: Warnings, far: dict[Column, Ints]) -> Notice:
+    cells = [(column, int(row)) for column, rows in far.items() for row in rows]
+    listed = "; ".join(
+        f"{column.batch.location(row)}: {column.name!r} is {column.values[row]:,.10g}" for column, row in cells[:5]
+    )
+    more = f"; and {len(cells) - 5:,} more" * (len(cells) > 5)
+    message = (
+        f"{listed}{more}, far from all other values. So {counted(len({row for _, row in cells}), 'row')} went unused. "
+        "If there is no mistake, name the column in `numeric` to keep all."
+    )
+    return code(message, columns=[column.name for column in far], options=["numeric"])

@@ -36,19 +36,16 @@ class FitContext:
     max_levels: int
     detects_novelty: bool
     embed: bool
-    marks_gaps: bool  # whether a number's gaps get a term of their own
     joined_texts: list[Column]  # columns of text that are weighed as if they were one
 
 
 class Feature(BaseModel):
-    # An alias is the name under which model files store a field.
-    model_config = ConfigDict(arbitrary_types_allowed=True, validate_by_name=True)
+    model_config = ConfigDict(arbitrary_types_allowed=True)
 
     option: ClassVar[str | None] = None  # the training option that names columns of this kind
     fitting_options: ClassVar[tuple[str, ...]] = ()  # those that matter only if a model has a column of this kind
-    opt_in_name: ClassVar[str | None] = None  # for a kind that is left out unless asked for: what warnings call it
-    # A kind that is offered never changes how a column is read unless asked for. A warning says how to ask.
-    is_offered: ClassVar[bool] = False
+    # What a sentence calls a kind that is more than a number or a category. Its cells may all differ, as ids do.
+    noun: ClassVar[str | None] = None
     reads_lists: ClassVar[bool] = False  # whether a cell may be a JSON or Parquet list
     is_sparse: ClassVar[bool] = False  # whether it has so many terms that X must be sparse
     is_textual: ClassVar[bool] = True  # whether a tensor carries it as strings
@@ -64,7 +61,7 @@ class Feature(BaseModel):
     name: str
     type: str
     position: int  # in the training file, from 0
-    has_gaps: bool
+    has_missing: bool
 
     @classmethod
     def recognises(cls, column: Column) -> bool:
@@ -104,11 +101,6 @@ class Feature(BaseModel):
     def inputs(self) -> list[str]:
         """The names under which callers send it."""
         return [self.name]
-
-    @property
-    def file_format(self) -> int:
-        """The oldest format of model file whose readers would encode it rightly."""
-        return 2
 
     @property
     def input_type(self) -> str:

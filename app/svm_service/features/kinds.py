@@ -13,7 +13,7 @@ from svm_service.features.tags import Tags
 from svm_service.features.text import Text
 from svm_service.features.vector import Vector, VectorEncoder
 
-# A column is of the first kind that recognises it, leaving aside those that are only offered.
+# A column is of the first kind that recognises it.
 KINDS: dict[str, type[Feature]] = {
     "vector": Vector,
     "duration": Duration,
@@ -26,12 +26,7 @@ KINDS: dict[str, type[Feature]] = {
 
 
 def kind_of(column: Column) -> type[Feature]:
-    return next(kind for kind in KINDS.values() if not kind.is_offered and kind.recognises(column))
-
-
-def offered_kind(column: Column) -> type[Feature] | None:
-    """A kind that would suit the column better than its usual one."""
-    return next((kind for kind in KINDS.values() if kind.is_offered and kind.recognises(column)), None)
+    return next(kind for kind in KINDS.values() if kind.recognises(column))
 
 
 def kind_named_by(option: str, column: Column) -> type[Feature]:

@@ -10,27 +10,27 @@ import numpy as np
 
 from svm_service.cells import numbers
 from svm_service.cells.batch import NUMBER_TYPES, Cell, Style, shown, text_of
+from svm_service.cells.names import suggests_code
 from svm_service.cells.numbers import read_number
 from svm_service.errors import counted, in_sentence, quoted
 from svm_service.errors.codes import Errors
 from svm_service.errors.warnings import Warnings
+from svm_service.features.bulk import bulk_range, spread_of_long_tail
 from svm_service.features.column import Column
 from svm_service.features.exclusions import is_time_like
-from svm_service.features.far_values import bulk_range, spread_of_long_tail
 from svm_service.features.feature import BadCell, Feature, FitContext, spanning_values, widened_range
 from svm_service.schemas import Notice
-from svm_service.svm.arrays import Entries, Floats, Ints, entries_of
+from svm_service.svm.arrays import Entries, Floats, entries_of
 
 _MEDIAN_SAMPLE = 20_000
 _AMBIGUOUS_POINT = re.compile(r"[-+]?[1-9]\d{0,2}\.\d{3}")  # 1.234 may mean 1234 if training had decimal commas
-_FAR = 100  # times the range of all other values
-_MAX_ABSURD_SHARE = 0.005
 _MAX_WORDS = 100
 _MIN_MARKED_GAPS = 10
 _SENTINELS = (-99, -999, -9999, -99999, -999.9, -999.25, 999, 9999, 99999, 999999, 999.9)
 
 
 class Number(Feature):
+    option: ClassVar[str | None] = "numeric"
     fitting_options: ClassVar[tuple[str, ...]] = ("scale",)
     is_textual: ClassVar[bool] = False
 
@@ -42,15 +42,16 @@ class Number(Feature):
     spread: float = 1.0
     percent: bool = False  # whether its values were written as 70%
     is_fraction: bool = False  # whether they were a spreadsheet's percentages, which hold 0.7 for 70%
-    ticks: bool = False  # whether it is a flag, with one number or a blank in each row, so that a gap means 0
-    marks_gaps: bool = False  # whether a second term is 1 for a gap, as a gap often says something itself
+    is_flag: bool = False  # whether it is a flag, with one number or a blank in each row, so that a gap means 0
+    marks_missing: bool = False  # whether a second term is 1 for a gap, as a gap often says something itself
     unit: str = ""
     decimal: str = "."
-    gap_words: list[str] | None  # stray words that were gaps in training; None means that any word is
+    missing_words: list[str] | None  # stray words that were gaps in training; None means that any word is
 
     @classmethod
     def recognises(cls, column: Column) -> bool:
-        return column.is_numbers
+        is_code = column.is_integer and suggests_code(column.name) and column.distinct > 2
+        return column.is_numbers and not is_code
 
     @classmethod
     def fit(cls, column: Column, context: FitContext) -> Self:
@@ -59,8 +60,8 @@ class Number(Feature):
         known = values[is_known]
         weights = context.weights
         fill = _median(known, None if weights is None else weights[is_known], exactly=column.gaps > 0)
-        ticks = bool(column.gaps > 1 and fill and known.min() == known.max())
-        fill = 0.0 if ticks else fill
+        is_flag = bool(column.gaps > 1 and fill and known.min() == known.max())
+        fill = 0.0 if is_flag else fill
         if column.gaps:
             values[np.isnan(values)] = fill
         low, high = float(values.min()), float(values.max())
@@ -73,7 +74,7 @@ class Number(Feature):
         return cls(
             name=column.name,
             position=column.position,
-            has_gaps=column.gaps > 0,
+            has_missing=column.gaps > 0,
             fill=fill,
             low=low,
             high=high,
@@ -81,11 +82,11 @@ class Number(Feature):
             spread=max(spread, least_spread) if high > low and spread > 1e-100 else 1.0,
             percent=column.hundred_percent == 100,
             is_fraction=column.hundred_percent == 1,
-            ticks=ticks,
-            marks_gaps=context.marks_gaps and not ticks and len(values) - len(known) >= _MIN_MARKED_GAPS,
+            is_flag=is_flag,
+            marks_missing=not (is_flag or context.detects_novelty) and len(values) - len(known) >= _MIN_MARKED_GAPS,
             unit=column.unit,
             decimal=column.style.decimal or ".",
-            gap_words=sorted(column.words) if len(column.words) <= _MAX_WORDS else None,
+            missing_words=sorted(column.words) if len(column.words) <= _MAX_WORDS else None,
         )
 
     @classmethod
@@ -103,15 +104,12 @@ class Number(Feature):
             notices.append(Warnings.mixed_column(message, columns=[column.name]))
         if (value := _sentinel(column.numbers)) is not None:
             message = (
-                f"{column.name!r} holds {value:g}, far from its other values. "
+                f"{column.name!r} holds {value:g}, well apart from its other values. "
                 f"If that stands for a missing value, give missing={value:g}."
             )
             notices.append(
                 Warnings.possible_placeholder(message, columns=[column.name], options={"missing": f"{value:g}"})
             )
-        elif len(rows := absurd_rows(column.values)):
-            message = f"{far_value_clause(column, rows)} that it can spoil the model and its score. Mend or remove it."
-            notices.append(Warnings.far_value(message, columns=[column.name]))
         if is_time_like(column):
             message = (
                 f"{column.name!r} tells the time, but is used as a plain number, so later rows will lie outside its "
@@ -129,11 +127,11 @@ class Number(Feature):
         if style.decimal is None and self.decimal == "," and isinstance(cell, str) and _AMBIGUOUS_POINT.fullmatch(text):
             return BadCell(Errors.ambiguous_number, f"is {shown(cell)}, which reads two ways. Send a JSON number")
         value = read_number(cell, decimal, self.unit, self._hundred_percent)
-        if value is None and (self.gap_words is None or text in self._gap_words):
+        if value is None and (self.missing_words is None or text in self._missing_words):
             return math.nan
         if value is None and (type(cell) in NUMBER_TYPES or numbers.is_number(text, decimal)):
             return BadCell(Errors.not_finite, f"is {text[:30]}, which is too large")
-        is_unwanted_gap = value != value and text and not (self.has_gaps or style.fills_any_gap)
+        is_unwanted_gap = value != value and text and not (self.has_missing or style.fills_any_gap)
         if value is None or is_unwanted_gap:
             return BadCell(
                 Errors.not_a_number, f"must be a number{f' in {self.unit}' * bool(self.unit)}, not {shown(cell)}"
@@ -146,8 +144,8 @@ class Number(Feature):
         return written or likely_hundred_percent(max(-self.low, self.high))
 
     @cached_property
-    def _gap_words(self) -> set[str]:
-        return set(self.gap_words or ())
+    def _missing_words(self) -> set[str]:
+        return set(self.missing_words or ())
 
     def encode(self, values: Floats, cells: Any) -> Entries:
         scaled = (np.where(np.isnan(values), self.fill, values) - self.centre) / self.spread
@@ -155,11 +153,7 @@ class Number(Feature):
 
     @property
     def terms(self) -> list[str]:
-        return [self.name, f"{self.name}=?"] if self.marks_gaps else [self.name]
-
-    @property
-    def file_format(self) -> int:
-        return 3 if self.marks_gaps else super().file_format
+        return [self.name, f"{self.name}=?"] if self.marks_missing else [self.name]
 
     @property
     def term_scaling(self) -> tuple[Floats, Floats]:
@@ -173,9 +167,9 @@ class Number(Feature):
         return max(low, -numbers.LARGEST), min(high, numbers.LARGEST)
 
     def filling(self) -> str:
-        if self.marks_gaps:
+        if self.marks_missing:
             return "a value learned from the gaps in training"
-        return "0, as an empty tick box" if self.ticks else f"the training median, {self.fill:g}"
+        return "0, as an empty tick box" if self.is_flag else f"the training median, {self.fill:g}"
 
     def unusual_notice(self, count: int, first: float, cells: list[str]) -> Notice:
         others = f" (and {count - 1:,} more)" if count > 1 else ""
@@ -214,7 +208,7 @@ class Number(Feature):
         return list((spanning_values(np.round(terms[:, 0] * self.spread + self.centre, 12)) + 0.0).tolist())
 
     def decode(self, terms: Floats) -> Cell:
-        if self.marks_gaps and terms[1]:
+        if self.marks_missing and terms[1]:
             return None
         return float(f"{round(terms[0] + self.centre / self.spread, 11) * self.spread:.9g}")
 
@@ -256,29 +250,10 @@ def _median(values: Floats, weights: Floats | None, exactly: bool) -> float:
 
 
 def _sentinel(values: Floats) -> float | None:
-    """A number such as -999 that often stands for a missing value, if one lies far from all the others."""
+    """A number such as -999 that often stands for a missing value, if one lies well apart from all the others."""
     for extreme in (values.min(), values.max()) if len(values) else ():
         if extreme in _SENTINELS and len(rest := values[values != extreme]) > 2:
             distance = np.abs(rest - extreme).min()
             if distance > 2 * np.ptp(rest) or extreme < 0 <= rest.min():
                 return float(extreme)
     return None
-
-
-def absurd_rows(values: Floats) -> Ints:
-    """The few rows of one value that lies very far from 20 or more others, which vary."""
-    count = np.count_nonzero(~np.isnan(values))
-    if count <= 20:
-        return np.empty(0, dtype=np.intp)
-    extreme = values[np.nanargmax(np.abs(values))]
-    rows = np.flatnonzero(values == extreme)
-    if len(rows) > max(1, _MAX_ABSURD_SHARE * count):
-        return rows[:0]
-    others = np.delete(values, rows)
-    low, high = np.nanmin(others), np.nanmax(others)
-    return rows if 0 < _FAR * (high - low) < abs(extreme - high) else rows[:0]
-
-
-def far_value_clause(column: Column, rows: Ints) -> str:
-    value = column.values[rows[0]]
-    return f"{column.batch.location(rows[0])}: {column.name!r} is {value:,.10g}, so far from all other values"

@@ -27,13 +27,13 @@ _POOLINGS = {"pooling_mode_mean_tokens": "mean", "pooling_mode_cls_token": "cls"
 _MAX_TOKENS = 512
 _TOKENS_AT_ONCE = 2048
 _CHARACTERS_PER_TOKEN = 20  # at most, so that a long text can be cut before it is tokenised
-_FORMAT_2_TOKENS = 256
+_USUAL_TOKENS = 256
 _CACHED_TEXTS = 20_000  # training reads the same ones for each fold
 _loading = threading.Lock()
 
 
 class EncoderSettings(BaseModel):
-    """How a text becomes a vector. The defaults are what version 1.1 did with every encoder."""
+    """How a text becomes a vector."""
 
     max_tokens: int | None = Field(None, ge=2, le=_MAX_TOKENS)  # None: the tokenizer file's own limit, up to 256
     pooling: Literal["mean", "cls"] = "mean"
@@ -141,8 +141,8 @@ class SentenceEncoder:
 
         self.files = files
         tokenizer = Tokenizer.from_file(str(files.tokenizer))
-        own_limit = (json.loads(files.tokenizer.read_bytes()).get("truncation") or {}).get("max_length")
-        self._format_2_tokens = min(own_limit or _FORMAT_2_TOKENS, _FORMAT_2_TOKENS)
+        limit = (json.loads(files.tokenizer.read_bytes()).get("truncation") or {}).get("max_length")
+        self._usual_tokens = min(limit or _USUAL_TOKENS, _USUAL_TOKENS)
         tokenizer.truncation = None
         tokenizer.padding = None
         self._tokenizer = tokenizer.compile()
@@ -178,8 +178,8 @@ class SentenceEncoder:
         return np.array([known[text] for text in texts], dtype=float).reshape(len(texts), record.width)
 
     def _tokens(self, text: str, settings: EncoderSettings) -> list[int]:
-        most = settings.max_tokens or self._format_2_tokens
-        text = settings.prefix + text[: _CHARACTERS_PER_TOKEN * max(most, _FORMAT_2_TOKENS)]
+        most = settings.max_tokens or self._usual_tokens
+        text = settings.prefix + text[: _CHARACTERS_PER_TOKEN * max(most, _USUAL_TOKENS)]
         tokens = list(map(int, self._tokenizer.encode(text.lower() if settings.lower_case else text).ids))
         return tokens if len(tokens) <= most else tokens[: most - 1] + tokens[-1:]  # the last one marks the end
 

@@ -28,8 +28,7 @@ _SPLITTING_WORK = 200  # in multiplications, for each byte
 class Tags(Feature):
     option: ClassVar[str | None] = "tags"
     fitting_options: ClassVar[tuple[str, ...]] = ("max_levels",)
-    opt_in_name: ClassVar[str | None] = "tags"
-    is_offered: ClassVar[bool] = True
+    noun: ClassVar[str | None] = "tags"
     reads_lists: ClassVar[bool] = True
     needs_cells: ClassVar[bool] = True
     has_range: ClassVar[bool] = False
@@ -69,7 +68,7 @@ class Tags(Feature):
         return cls(
             name=column.name,
             position=column.position,
-            has_gaps=True,  # a row may have no tags
+            has_missing=True,  # a row may have no tags
             tags=[spellings[key].most_common(1)[0][0] for key in kept],
             separator=separator,
             pooled=len(ranked) > context.max_levels or not ranked,
@@ -117,10 +116,6 @@ class Tags(Feature):
     @property
     def width(self) -> int:
         return len(self.tags) + self.pooled
-
-    @property
-    def file_format(self) -> int:
-        return 3
 
     def work_per_byte(self, comparisons: int) -> float:
         return _SPLITTING_WORK

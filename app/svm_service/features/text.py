@@ -16,7 +16,6 @@ from itertools import count, pairwise
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
-from pydantic import Field
 
 from svm_service.cells.batch import Cell, Nested, Style, shown, text_of
 from svm_service.cells.names import suggests_identifier
@@ -39,6 +38,8 @@ _MARKS = "\u0300-\u036f\u0591-\u05c7\u064b-\u065f\u0900-\u0dff"
 # In a script without spaces, each character counts as a word.
 _WORD = re.compile(rf"(?:[^\W{_UNSPACED}]++|[{_MARKS}])++|[{_UNSPACED}]")
 _WEIGHT_BESIDE_EMBEDDING = 0.5  # the weight of the n-grams beside a pretrained encoder's unit vector
+_MIN_SHORT_TEXTS = 100  # fewer different names or titles are categories
+_OFTEN_NEW = 0.15  # with this many distinct values for each row, later rows will often bring new ones
 _MAX_DETAILS = 10
 _MAX_REMEMBERED = 50_000
 _LONGEST_REMEMBERED = 30
@@ -131,7 +132,7 @@ def _incidence(lists: Iterable[Iterable[str]]) -> tuple[list[str], Matrix]:
 
 class Text(Feature):
     option: ClassVar[str | None] = "text"
-    opt_in_name: ClassVar[str | None] = "free text"
+    noun: ClassVar[str | None] = "free text"
     drift_noun: ClassVar[str] = "lengths"
     unusual_phrase: ClassVar[str] = "No known word in"
     is_sparse: ClassVar[bool] = True
@@ -142,21 +143,21 @@ class Text(Feature):
 
     type: Literal["text"] = "text"
     words: list[str]
-    char_ngrams: list[str] = Field(alias="runs")
-    idf: Floats = Field(alias="rarity")  # the inverse document frequency of each word, then of each n-gram
+    char_ngrams: list[str]
+    idf: Floats  # the inverse document frequency of each word, then of each n-gram
     encoder: EncoderRecord | None = None
     is_joined: bool = False  # if so, it shares its vocabulary, and each row's length, with the other joined texts
 
     @classmethod
     def recognises(cls, column: Column) -> bool:
-        filled = column.rows - column.gaps
-        if column.is_numbers or filled < 10 or column.distinct <= 0.5 * filled or suggests_identifier(column.name):
+        if holds_sentences(column):
+            return True
+        if column.is_nested or not could_be_words(column) or column.distinct < _MIN_SHORT_TEXTS:
             return False
-        sample = column.sample_texts
-        unspaced = sum(len(re.findall(f"[{_UNSPACED}]", name[:200])) for name in sample)
-        is_all_different = column.distinct > (0.9 if filled < 100 else 0.5) * filled
-        has_sentences = unspaced >= 5 * len(sample) and is_all_different
-        return has_sentences or sum(name.count(" ") for name in sample) >= 2 * len(sample)
+        # Words say something of a value that is new, which a category cannot.
+        texts = column.sample_texts
+        spaces = sum(text.count(" ") for text in texts) / len(texts)
+        return spaces >= (0.5 if column.distinct > _OFTEN_NEW * column.rows else 2.5)
 
     @classmethod
     def fit(cls, column: Column, context: FitContext) -> Self:
@@ -178,7 +179,7 @@ class Text(Feature):
         feature = cls(
             name=column.name,
             position=column.position,
-            has_gaps=True,  # an empty text is still a text
+            has_missing=True,  # an empty text is still a text
             words=words.terms,
             char_ngrams=ngrams.terms,
             idf=np.log((1 + rows) / (1 + np.append(words.counts, ngrams.counts).clip(max=rows))) + 1,
@@ -254,10 +255,6 @@ class Text(Feature):
     @property
     def width(self) -> int:
         return len(self.idf) + (self.encoder.width if self.encoder else 0)
-
-    @property
-    def file_format(self) -> int:
-        return 3 if self.is_joined or (self.encoder and self.encoder.max_tokens) else super().file_format
 
     @property
     def holds_documents(self) -> bool:
@@ -353,3 +350,23 @@ def _words_and_pairs(text: str) -> list[str]:
 
 def _codes_of_known(code_of: dict[str, int], terms: list[str]) -> "array[int]":
     return array("i", [code for code in map(code_of.get, terms) if code is not None])
+
+
+def holds_sentences(column: Column) -> bool:
+    """Whether its cells mostly differ, and have three words or more."""
+    filled = column.rows - column.gaps
+    if column.is_numbers or filled < 10 or column.distinct <= 0.5 * filled or suggests_identifier(column.name):
+        return False
+    sample = column.sample_texts
+    unspaced = sum(len(re.findall(f"[{_UNSPACED}]", name[:200])) for name in sample)
+    is_all_different = column.distinct > (0.9 if filled < 100 else 0.5) * filled
+    has_sentences = unspaced >= 5 * len(sample) and is_all_different
+    return has_sentences or sum(name.count(" ") for name in sample) >= 2 * len(sample)
+
+
+def could_be_words(column: Column) -> bool:
+    """Whether it has too few digits to be a column of ids, and is not named like one."""
+    if column.is_numbers or suggests_identifier(column.name):
+        return False
+    text = "".join(column.sample_texts)
+    return sum(map(str.isdigit, text)) < len(text) / 5

@@ -13,9 +13,9 @@ import numpy as np
 from svm_service.cells.batch import WIDEST, Batch, Cell, ListBatch, shown
 from svm_service.cells.numbers import LARGEST, read_number
 from svm_service.errors.codes import Errors
+from svm_service.features.bulk import bulk_ranges, clipped
 from svm_service.features.column import Column
 from svm_service.features.encoder import Encoder, Rows
-from svm_service.features.far_values import bulk_ranges, clipped
 from svm_service.features.feature import Feature, FitContext, RowError
 from svm_service.svm.arrays import Entries, Floats, Ints, Matrix, compressed, entries_of, moments
 
@@ -47,7 +47,7 @@ class Vector(Feature):
         highest = int(all_rows.indices.max(initial=1))
         first = min(1, int(all_rows.indices.min(initial=1)))
         indices = np.arange(first, highest + 1) if highest <= _WIDEST_UNPRUNED else np.unique(rows.indices)
-        feature = cls(name=column.name, position=1, has_gaps=False, indices=indices, spreads=np.ones(len(indices)))
+        feature = cls(name=column.name, position=1, has_missing=False, indices=indices, spreads=np.ones(len(indices)))
         if context.scale != "none":
             X = compressed(feature.encode(np.empty(0), rows), (rows.shape[0], len(indices)))
             if context.detects_novelty:

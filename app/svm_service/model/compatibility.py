@@ -12,9 +12,8 @@ from svm_service.errors import quoted
 from svm_service.errors.warnings import Warnings
 from svm_service.model.model import Model
 from svm_service.schemas import Notice
-from svm_service.tasks.answerer import Answers
-from svm_service.tasks.registry import target_of
-from svm_service.tasks.regression.record import Regression
+from svm_service.tasks.answers import Answers
+from svm_service.tasks.regression.task import Regression
 
 _NEAR = 0.1  # standard deviations of the target, within which two values agree
 
@@ -26,7 +25,7 @@ def breaking_changes(new: Model, old: Model) -> list[str]:
     found = []
     targets = (new.facts.target, old.facts.target)
     both_named = new.facts.options["header"] and old.facts.options["header"]
-    if target_of(new.task).is_required and both_named and match_names(targets[:1], targets[1:]) != [0]:
+    if new.task.needs_target and both_named and match_names(targets[:1], targets[1:]) != [0]:
         found.append(f"it predicts {targets[0]!r}, not {targets[1]!r}")
     meanings = [_meaning(model) for model in (new, old)]
     if meanings[0] != meanings[1]:
@@ -79,7 +78,7 @@ class Agreement:
 
 
 def agreement_of(active: Model, active_answers: Answers, shadow: Model, shadow_answers: Answers) -> Agreement:
-    rows = len(active_answers[active.answerer.prediction_field])
+    rows = len(active_answers[active.task.prediction_field])
     if active.task.name != shadow.task.name:
         return Agreement(rows)
     if isinstance(active.task, Regression):

@@ -21,12 +21,13 @@ from svm_service.svm.committee import Committee
 from svm_service.svm.kernels import Kernel
 from svm_service.svm.machine import KernelMachine, LinearMachine, Machine
 from svm_service.svm.warp import Warp
-from svm_service.tasks.registry import TASKS, reporter_of
+from svm_service.tasks.registry import TASKS
 
 _PACKED_FROM = 2**22  # cells
 _MOST_EXACT = 2_500_000  # weights that are not zero, which is 20 MB
 _BITS = 8  # of the largest weight of a usual class
-FORMAT = 3  # the newest that can be read
+FORMAT = 4
+_WITHOUT_ARRAYS = ("facts", "retraining_options")  # users' text in them must not be taken for a reference to one
 MASK = "mask"  # how the name of a packed array's bits starts
 
 
@@ -88,16 +89,12 @@ def write(model: Model, file: IO[bytes]) -> None:
         if isinstance(value, Encoder):
             return {"features": value.features, "missing": value.missing}
         if isinstance(value, BaseModel):
-            return {field.alias or name: getattr(value, name) for name, field in type(value).model_fields.items()}
+            return {name: getattr(value, name) for name in type(value).model_fields}
         if is_dataclass(value):
             return {field.name: getattr(value, field.name) for field in fields(value)}
         return value.item()  # a NumPy scalar
 
-    # No newer than it needs to be, so that servers of an earlier release can still use it.
-    formats = [feature.file_format for feature in model.encoder.features]
-    is_newest = is_packed or isinstance(model.machine, Blend | Committee)
-    oldest = 3 if is_newest else max(model.task.file_format, *formats)
-    text = orjson.dumps({"format": oldest, **plain(model)}, plain, orjson.OPT_PASSTHROUGH_DATACLASS)
+    text = orjson.dumps({"format": FORMAT, **plain(model)}, plain, orjson.OPT_PASSTHROUGH_DATACLASS)
     np.savez(file, allow_pickle=False, manifest=np.frombuffer(text, dtype=np.uint8), **arrays)
 
 
@@ -107,16 +104,14 @@ def read(file: IO[bytes]) -> Model:
         manifest = orjson.loads(arrays.pop("manifest").tobytes())
         if manifest["format"] > FORMAT:
             raise Errors.newer_format("The model was written by a newer release. Upgrade to serve it.")
-        if manifest["format"] == 1:
-            manifest = upgraded(manifest, list(arrays))
-        # The facts hold no arrays, and users' text in them must not be taken for a reference to one.
-        parts = {name: part if name == "facts" else _restored(part, arrays) for name, part in manifest.items()}
+        manifest = upgraded(manifest, arrays)
+        parts = {name: part if name in _WITHOUT_ARRAYS else _restored(part, arrays) for name, part in manifest.items()}
     del parts["format"]
-    task = TASKS[parts["task"]["name"]].record.model_validate(parts["task"])
+    task = TASKS[parts["task"]["name"]].model_validate(parts["task"])
     features = [KINDS[feature["type"]].model_validate(feature) for feature in parts["encoder"]["features"]]
     built: dict[str, Any] = {
         "facts": Facts.model_validate(parts["facts"]),
-        "held_out": parts["held_out"] and reporter_of(task).report_type.model_validate(parts["held_out"]),
+        "held_out": parts["held_out"] and task.report_type.model_validate(parts["held_out"]),
         "encoder": encoder_for(features, parts["encoder"]["missing"]),
         "machine": _machine(parts["machine"]),
         "task": task,

@@ -15,8 +15,8 @@ from svm_service.model.model import Model
 from svm_service.schemas import Importance, PlotPoint, Scores, Term
 from svm_service.svm.arrays import Floats, Ints, dense
 from svm_service.svm.machine import LinearMachine
-from svm_service.tasks.answerer import Answers, Extras, RowBlock
-from svm_service.tasks.classification.record import Classification
+from svm_service.tasks.answers import Answers, Extras, RowBlock
+from svm_service.tasks.classification.task import Classification
 
 _MAX_WEIGHTS = 1_000_000
 _TOP_TERMS = 20
@@ -72,7 +72,7 @@ def top_terms(model: Model) -> dict[str, list[Term]] | None:
     terms = encoder.terms
     most = min(_TOP_TERMS, encoder.width)
     top = {}
-    for name, signs in model.answerer.directions().items():
+    for name, signs in model.task.directions().items():
         outputs = np.flatnonzero(signs)
         weights = signs[outputs] @ model.machine.weights[outputs] / len(outputs) * is_shown
         cutoff = np.partition(weights, -most)[-most]
@@ -94,9 +94,7 @@ def importance(model: Model) -> list[Importance]:
     magnitudes = np.zeros(len(encoder.inputs))
     for at in range(0, sample.shape[0], step):
         X = sample[at : at + step]
-        by_term = model.answerer.explain(
-            model.machine, dense(X), model.machine.decide(X), model.term_means
-        ).contributions
+        by_term = model.task.explain(model.machine, dense(X), model.machine.decide(X), model.term_means).contributions
         magnitudes += np.abs(np.add.reduceat(by_term, encoder.input_starts, axis=1)).sum(axis=0)
     shares = np.nan_to_num(magnitudes / (magnitudes.sum() or 1.0))
     ranked = np.argsort(-shares, kind="stable")[: encoder.most_listed]
@@ -120,7 +118,7 @@ def effects_of(model: Model, column: str) -> dict[str, Any]:
     means = []
     for own in terms:
         X[:, start : start + len(own)] = own
-        answers = model.answerer.answer(RowBlock(np.empty(0), X, model.machine.decide(X)), extras)
+        answers = model.task.answer(RowBlock(np.empty(0), X, model.machine.decide(X)), extras)
         measure, by_row = _measured(model, answers)
         means.append(np.average(by_row, axis=0, weights=weights))
     curves = np.array(means).T
@@ -169,7 +167,7 @@ def _weights(model: Model, rows: Ints) -> Floats | None:
 
 def _extras(model: Model) -> Extras:
     try:
-        model.answerer.check_supports(Extras(probabilities=True))
+        model.task.check_supports(Extras(probabilities=True))
     except BadData:
         return Extras()
     return Extras(probabilities=True)
@@ -183,11 +181,11 @@ def _measured(model: Model, answers: Answers) -> tuple[str, Floats]:
         return "share", answers["labels"]
     if len(model.task.labels) > 2:
         return "share", np.eye(len(model.task.labels))[answers["label"]]
-    return model.answerer.score_field, answers[model.answerer.score_field]
+    return model.task.score_field, answers[model.task.score_field]
 
 
 def project(model: Model, first: str | None, second: str | None) -> dict[str, Any]:
-    outputs = model.answerer.class_pairs
+    outputs = model.task.class_pairs
     classes = model.task.labels
     if not isinstance(model.task, Classification):
         raise Errors.no_classes(f"A plot shows two classes, and this model's task is {model.task.name}.")

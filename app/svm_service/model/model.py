@@ -1,8 +1,7 @@
 """A trained model. It never changes, so any number of requests may share it."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,15 +12,15 @@ from svm_service.model.baseline import Baseline
 from svm_service.schemas import Facts, Measured, Scores
 from svm_service.svm.arrays import Floats, Hashes, Matrix, dense
 from svm_service.svm.machine import Machine, rows_per_block
-from svm_service.tasks.answerer import Answerer, Answers, Attribution, Extras, RowBlock
+from svm_service.tasks.answers import Answers, Attribution, Extras, RowBlock
 from svm_service.tasks.metrics import Results, subset
-from svm_service.tasks.registry import answerer_of, results_of
-from svm_service.tasks.target import Targets
+from svm_service.tasks.targets import Targets
 from svm_service.tasks.task import Task
 
 _BLOCK_CELLS = 2**20
 _SPARSE_BLOCK_ROWS = 1024
 _DOCUMENT_BLOCK_ROWS = 64
+_OVERFLOWED = 1e150  # in a report, such a row counts as a vast error
 
 
 @dataclass(frozen=True)
@@ -39,10 +38,7 @@ class Model:
     trained_on: Hashes  # the sorted fingerprints of the training rows
     held_out_scores: Floats | None = None  # with two classes, rows x (score, class, group); -1 means no group
     baseline: Baseline | None = None  # None for a file of format 1
-
-    @cached_property
-    def answerer(self) -> Answerer[Task]:
-        return answerer_of(self.task)
+    retraining_options: dict[str, Any] | None = None  # what `like` starts from, if not `facts.given`
 
     def block_rows(self, extras: Extras) -> int:
         """How many rows to answer at once, in bounded memory."""
@@ -58,32 +54,33 @@ class Model:
         X = self.encoder.encode(rows)
         return RowBlock(rows.values, X, self.machine.decide(X))
 
-    def answer(self, rows: Rows, extras: Extras) -> Answers:
-        """Answer one block of rows. A row whose decision values overflow gets NaN in the score field."""
-        with np.errstate(all="ignore"):
-            block = self.decide(rows)
-            has_overflowed = ~np.isfinite(block.decisions.sum(axis=1))
-            if any_overflowed := has_overflowed.any():
-                block.decisions[has_overflowed] = 0.0
-            answers = self.answerer.answer(block, extras)
-            if extras.explain:
-                answers |= self._explanation(rows, block)
-        if any_overflowed:
-            answers[self.answerer.score_field][has_overflowed] = np.nan
-        return answers
+    def predict(self, rows: Rows, extras: Extras) -> Iterator[tuple[slice, Answers]]:
+        """Every route's way from rows to answers: a block at a time, with the span of the rows that it is about.
 
-    def answer_in_blocks(self, rows: Rows, extras: Extras) -> Iterator[tuple[slice, Answers]]:
+        A row whose decision values overflow gets NaN in the score field.
+        """
         step = self.block_rows(extras)
         for at in range(0, len(rows), step):
             span = slice(at, at + step)
-            yield span, self.answer(rows if len(rows) <= step else rows.take(span), extras)
+            some = rows if len(rows) <= step else rows.take(span)
+            with np.errstate(all="ignore"):
+                block = self.decide(some)
+                has_overflowed = ~np.isfinite(block.decisions.sum(axis=1))
+                if any_overflowed := has_overflowed.any():
+                    block.decisions[has_overflowed] = 0.0
+                answers = self.task.answer(block, extras)
+                if extras.explain:
+                    answers |= self._explanation(some, block)
+            if any_overflowed:
+                answers[self.task.score_field][has_overflowed] = np.nan
+            yield span, answers
 
     def _explanation(self, rows: Rows, block: RowBlock) -> Answers:
         X = dense(block.X)
-        answers = self._explained(rows, X, self.answerer.explain(self.machine, X, block.decisions, self.term_means))
+        answers = self._explained(rows, X, self.task.explain(self.machine, X, block.decisions, self.term_means))
         if "explained_label" in answers:
             answers["others"] = np.fromiter(([] for _ in X), object, len(X))
-        for some, attribution in self.answerer.explain_further(self.machine, X, block.decisions, self.term_means):
+        for some, attribution in self.task.explain_further(self.machine, X, block.decisions, self.term_means):
             further = self._explained(rows.take(some), X[some], attribution)
             for place, row in enumerate(some):
                 answers["others"][row].append(subset(further, slice(place, place + 1)))
@@ -110,13 +107,16 @@ class Model:
 
     def results(self, rows: Rows, y: Targets, with_confidence: bool = False) -> Iterator[Results]:
         """The answers beside their true targets, a block of rows at a time."""
-        step = self.block_rows(Extras())
-        for at in range(0, len(rows), step):
-            span = slice(at, at + step)
-            with np.errstate(all="ignore"):
-                block = self.decide(rows.take(span))
-                np.nan_to_num(block.decisions, copy=False, posinf=1e150, neginf=-1e150)
-                yield results_of(self.task, block, y[span], with_confidence)
+        extras = self.task.report_extras
+        for span, answers in self.predict(rows, replace(extras, confidence=True) if with_confidence else extras):
+            np.nan_to_num(answers[self.task.score_field], copy=False, nan=_OVERFLOWED)
+            yield self.task.results(answers, y[span])
+
+    @property
+    def usual_encoding(self) -> str | None:
+        """The code page of its training file, if it had one. A later file may have too few words to tell it by."""
+        encoding = self.facts.options.get("encoding") or "utf-8"
+        return self.facts.given.get("encoding") or (None if encoding.lower().startswith("utf") else encoding)
 
     def outcome(self) -> dict[str, Any]:
         """The task, the metric's name, and its value on the held-out rows."""

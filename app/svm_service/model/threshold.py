@@ -1,6 +1,7 @@
 """Moving a classifier's threshold, or its cut between sure and unsure answers, with no refit."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -10,13 +11,11 @@ from svm_service.model.model import Model
 from svm_service.schemas import Notice, Scores
 from svm_service.schemas.options import THRESHOLD_GOALS, Goal
 from svm_service.svm.arrays import Floats, Ints
-from svm_service.tasks.answerer import Extras, RowBlock
-from svm_service.tasks.classification.record import Classification
+from svm_service.tasks.answers import Extras, RowBlock
 from svm_service.tasks.classification.sure import UNFAMILIAR
+from svm_service.tasks.classification.task import GOAL_METRIC, Classification
 from svm_service.tasks.classification.threshold import check_not_flat
-from svm_service.tasks.classification.trainer import GOAL_METRIC
 from svm_service.tasks.metrics import Results, Tally
-from svm_service.tasks.registry import answerer_of, reporter_of, results_of, trainer_of
 from svm_service.tasks.segments import add_segments
 from svm_service.tasks.task import Task
 
@@ -31,7 +30,6 @@ _OUTDATED = {
         Warnings.worse_segment,
     )
 }
-_OUTDATED_CHOICES = ("It says ", "It is judged by ")  # the sentences of auto=true on its threshold and its metric
 
 
 def with_threshold(model: Model, goal: Goal) -> Model:
@@ -43,37 +41,33 @@ def with_threshold(model: Model, goal: Goal) -> Model:
 
 
 def _with_goal(model: Model, goal: Goal) -> Model:
-    task = trainer_of(model.task).with_goal(goal)
+    task = model.task.with_goal(goal)
     assert isinstance(task, Classification)
     goal_options = {name: getattr(goal, name) for name in THRESHOLD_GOALS}
     facts = model.facts.model_copy(deep=True)
     if "metric" not in facts.given:
         task = task.model_copy(update={"metric": GOAL_METRIC})  # as if it had been trained for the goal
     facts.options |= goal_options | {"metric": task.metric}
-    facts.given = {name: value for name, value in (facts.given | goal_options).items() if value is not None}
     facts.warnings = [notice for notice in facts.warnings if notice.code not in _OUTDATED]
     facts.cross_validation = None
-    facts.choices = facts.choices and [choice for choice in facts.choices if not choice.startswith(_OUTDATED_CHOICES)]
+    facts.choices = facts.choices and [choice for choice in facts.choices if choice not in task.choices]
+    task = task.model_copy(update={"choices": []})
     stored_scores = model.held_out_scores if model.held_out_scores is not None else task.out_of_fold
     check_not_flat(model.machine.decide(model.sample)[:, 0])
     baseline = model.baseline
     if baseline and stored_scores is not None:
-        answerer = answerer_of(task)
-        baseline = baseline.with_predictions(
-            answerer.drift_values(answerer.answer(_block_of(stored_scores[:, 0]), Extras()))
-        )
-    moved = replace(model, task=task, facts=facts, held_out=None, baseline=baseline)
+        baseline = baseline.with_predictions(task.drift_values(task.answer(_block_of(stored_scores[:, 0]), Extras())))
+    moved = _also_given(replace(model, task=task, facts=facts, held_out=None, baseline=baseline), goal_options)
     if model.held_out is None or model.held_out_scores is None:
         return moved
     scores, y, groups = model.held_out_scores.T
-    reporter = reporter_of(task)
-    tally = Tally(reporter.totals)
-    results = results_of(task, _block_of(scores), y, with_confidence=True)
+    tally = Tally(task.totals)
+    results = task.results(task.answer(_block_of(scores), replace(task.report_extras, confidence=True)), y)
     if task.sureness and task.sureness.held_out is not None:
         results["confidence"][task.sureness.held_out[:, 0] == UNFAMILIAR] = UNFAMILIAR
     tally.add(results)
     group_codes = None if groups.max() < 0 else groups.astype(np.intp)
-    report = reporter.report(tally, [], group_codes)
+    report = task.report(tally, [], group_codes)
     if model.held_out.segments and task.held_out_segments is not None:
         names = [(segment.column, segment.value) for segment in model.held_out.segments]
         add_segments(report, task, results | {"segments": task.held_out_segments}, names, group_codes)
@@ -84,18 +78,29 @@ def _with_goal(model: Model, goal: Goal) -> Model:
 
 
 def _with_sure_cut(model: Model, precision: float, is_asked: bool) -> Model:
-    task = trainer_of(model.task).with_sure_cut(precision)
+    task = model.task.with_sure_cut(precision)
     assert isinstance(task, Classification) and task.sureness is not None
     if task.sureness.shortfall and is_asked:
         raise Errors.goal_unreachable(task.sureness.shortfall, options=["sure_precision"])
     facts = model.facts.model_copy(deep=True)
-    facts.options["sure_precision"] = facts.given["sure_precision"] = precision
+    facts.options["sure_precision"] = precision
     facts.warnings = [notice for notice in facts.warnings if notice.code != Warnings.never_sure.name]
     facts.warnings += never_sure_notices(task)
     report = model.held_out and model.held_out.model_copy()
     if isinstance(report, Scores) and task.sureness.held_out is not None:
         task.sureness.add_to(report, *task.sureness.held_out.T)
-    return replace(model, task=task, facts=facts, held_out=report)
+    return _also_given(replace(model, task=task, facts=facts, held_out=report), {"sure_precision": precision})
+
+
+def _also_given(model: Model, options: dict[str, float | None]) -> Model:
+    """As if it had been trained with these, so that `like` keeps them. None takes an option away."""
+
+    def changed(earlier: dict[str, Any]) -> dict[str, Any]:
+        return {name: value for name, value in (earlier | options).items() if value is not None}
+
+    facts = model.facts.model_copy(update={"given": changed(model.facts.given)})
+    earlier = model.retraining_options
+    return replace(model, facts=facts, retraining_options=earlier and changed(earlier))
 
 
 def never_sure_notices(task: Task) -> list[Notice]:

@@ -21,9 +21,8 @@ from svm_service.svm.arrays import is_sparse
 from svm_service.svm.blend import NO_SPLIT, AdditiveMachine, Blend, LeafMachine
 from svm_service.svm.committee import Committee
 from svm_service.svm.machine import KernelMachine, LinearMachine, Machine
-from svm_service.tasks.answerer import Extras
-from svm_service.tasks.classification.record import are_two_class_scores
-from svm_service.tasks.registry import target_of
+from svm_service.tasks.answers import Extras
+from svm_service.tasks.classification.task import are_two_class_scores
 
 _MAX_MANIFEST_BYTES = 64 * MB
 _MAX_MEMBERS = 10_000
@@ -95,18 +94,18 @@ def _check_shapes(model: Model) -> None:
     width = encoder.width
     labels = task.labels
     _require(len(set(labels)) == len(labels) <= _MAX_CLASSES, "the classes are repeated or too many")
-    _require(target_of(task).classes == model.facts.classes, "two lists of classes differ")
+    _require(task.class_names == model.facts.classes, "two lists of classes differ")
     _require(all(isinstance(name, str) for name in model.columns), "a column has no name")
     _require(all(0 <= feature.position < len(model.columns) for feature in encoder.features), "a column is missing")
     _require(not model.facts.target or model.facts.target in model.columns, "the target is missing")
     _require((encoder.term_scaling[1] > 0).all(), "a column's spread is not above 0")
-    outputs = model.answerer.output_count
+    outputs = model.task.output_count
     _check_machine(machine, width, outputs)
     _require(model.term_means.shape == model.term_deviations.shape == (width,), "the means do not fit the columns")
     _require(model.sample.shape == (len(model.sample_targets), width), "the sample does not fit the columns")
     _require(len(model.sample_targets), "the sample has no targets")
     no_cells = Cells([], np.empty(0, dtype=np.intp))
-    target_shape = target_of(task).read(no_cells, Style(), []).shape[1:]
+    target_shape = task.read_targets(no_cells, Style(), []).shape[1:]
     _require(model.sample_targets.shape[1:] == target_shape, "the sample's targets do not fit the task")
     _require(model.trained_on.ndim == 1, "the fingerprints are not a list")
     _require(task.has_valid_shapes(outputs, width), "an array of the task has a wrong shape")
@@ -117,7 +116,7 @@ def _check_shapes(model: Model) -> None:
         _require(segments.shape == (len(model.held_out_scores), len(columns)), "the segments do not fit the scores")
     if baseline := model.baseline:
         _require(baseline.counts.shape == (baseline.sizes.sum(),), "the drift counts do not fit their bins")
-        names = bin_names(encoder, model.answerer.drift_parts)
+        names = bin_names(encoder, model.task.drift_parts)
         _require(len(names) == len(baseline.sizes), "the drift bins do not fit the columns")
         for size, own_names in zip(baseline.sizes, names, strict=True):
             _require(
@@ -186,13 +185,14 @@ def _try_out(model: Model) -> None:
     options = model.facts.options
     _require({"kernel", "C", "header", "decimal"} <= options.keys(), "an option is missing")
     TrainOptions(kernel=options["kernel"], C=options["C"])
+    _require(isinstance(model.retraining_options, dict | None), "the options are no object")
     model.row_schema()
     importance(model)
     if any(isinstance(feature, Text) and feature.encoder for feature in encoder.features):
         return  # its pretrained encoder may be installed later
     rows = encoder.typical_row()
-    answers = model.answer(rows, replace(model.answerer.report_extras, confidence=True))
-    _require(np.isfinite(answers[model.answerer.score_field]).all(), "it gives no answer for a typical row")
-    model.answer(rows, Extras(explain=True))
+    ((_, answers),) = model.predict(rows, replace(model.task.report_extras, confidence=True))
+    _require(np.isfinite(answers[model.task.score_field]).all(), "it gives no answer for a typical row")
+    next(model.predict(rows, Extras(explain=True)))
     if model.baseline:
-        model.baseline.count(np.column_stack([drift_inputs(encoder, rows), model.answerer.drift_values(answers)]), 0)
+        model.baseline.count(np.column_stack([drift_inputs(encoder, rows), model.task.drift_values(answers)]), 0)

@@ -17,7 +17,7 @@ SHADOW = "shadow"
 DEFAULT_MODEL = "default"
 DEFAULT_URL = "http://127.0.0.1:8000"
 DEFAULT_TEXT_ENCODER = "Xenova/all-MiniLM-L6-v2"
-COLUMN_LISTS = ("features", "ignore", "categorical", "text", "dates", "tags", "by")
+COLUMN_LISTS = ("features", "ignore", "numeric", "categorical", "text", "dates", "tags", "by")
 LIST_FIELDS = (*COLUMN_LISTS, "missing", "keep", "unset")
 THRESHOLD_GOALS = ("threshold", "min_recall", "min_precision")
 _SEPARATOR_NAMES = {
@@ -96,15 +96,13 @@ class FeedbackOptions(ReadOptions):
 
 
 class ColumnOptions(LabelOptions):
-    auto: bool = Field(False, description="Choose all that was not given, for the best model.")
     features: str | None = Field(None, description="Comma-separated columns to use; no others are.")
     ignore: str | None = Field(None, description="Comma-separated columns to leave out.")
-    categorical: str | None = Field(None, description="Comma-separated columns to treat as categories.")
-    text: str | None = Field(None, description="Comma-separated columns of free text to use, or auto for all.")
-    dates: str | None = Field(
-        None, description="Comma-separated columns of dates or durations to use, or auto for all dates."
-    )
-    tags: str | None = Field(None, description="Comma-separated columns whose cells are lists, or auto for all.")
+    numeric: str | None = Field(None, description="Comma-separated columns to read as numbers, and to keep whole.")
+    categorical: str | None = Field(None, description="Comma-separated columns to read as categories.")
+    text: str | None = Field(None, description="Comma-separated columns to read as free text.")
+    dates: str | None = Field(None, description="Comma-separated columns to read as dates or durations.")
+    tags: str | None = Field(None, description="Comma-separated columns to read as lists of tags.")
     task: str | None = Field(None, description="classification, multilabel, regression or anomaly.")
     transform: Literal["none", "log"] = Field("none", description="Regression: log fits the target's logarithm.")
     quantile: float | None = Field(None, gt=0, lt=1, description="Regression: predict this quantile, such as 0.8.")
@@ -114,7 +112,7 @@ class ColumnOptions(LabelOptions):
 
     @property
     def tag_columns(self) -> list[str]:
-        return ["auto"] * self.auto + split_list(self.tags)
+        return split_list(self.tags)
 
     @property
     def stated_task(self) -> str | None:
@@ -125,6 +123,10 @@ class ColumnOptions(LabelOptions):
     @classmethod
     def _choice_in_lower_case(cls, value: Any) -> Any:
         return value.strip().lower() if isinstance(value, str) else value
+
+
+class PreviewOptions(ColumnOptions):
+    auto: bool = Field(False, description="It changes nothing here: /train reads a table alike with and without it.")
 
 
 class Goal(BaseModel):
@@ -150,10 +152,13 @@ class Goal(BaseModel):
 
 
 class TrainOptions(Goal, SegmentOptions, ColumnOptions):
+    model_config = ConfigDict(frozen=True)
+
     model: str = Field(DEFAULT_MODEL, pattern=NAME_PATTERN, description="The name to store it under.")
     path: str | None = Field(
         None, max_length=1024, description="In place of `file`: a file, folder or glob below SVM_SOURCE_URL."
     )
+    auto: bool = Field(False, description="Fit the most accurate machine in place of a linear one, and refit it.")
     kernel: Literal["linear", "rbf", "poly", "laplace", "learned", "auto"] = Field(
         "linear", description="auto races all but poly. For anomalies the default is rbf."
     )
@@ -245,10 +250,6 @@ class TrainOptions(Goal, SegmentOptions, ColumnOptions):
                 f"{needing[0]} needs probabilities; use calibrate=true", options={needing[0]: None, "calibrate": "true"}
             )
         return self
-
-    @property
-    def is_tuned(self) -> bool:
-        return self.tune or self.kernel == "auto"
 
     @property
     def is_compared(self) -> bool:

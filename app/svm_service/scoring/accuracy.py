@@ -25,11 +25,9 @@ from svm_service.scoring.binding import Binding
 from svm_service.svm.arrays import Floats, Ints, rows_with_nan
 from svm_service.tables.table import Table, find_column, listed_columns
 from svm_service.tasks.metrics import Results, Tally
-from svm_service.tasks.registry import reporter_of, target_of
 from svm_service.tasks.segments import add_segments
-from svm_service.tasks.target import Targets, no_targets, skip_notices
+from svm_service.tasks.targets import Targets, no_targets, skip_notices, totals_notice, totals_row
 from svm_service.tasks.task import unused_positive_notices
-from svm_service.tasks.totals_row import totals_notice, totals_row
 
 MAX_CELLS = 2_000_000  # of those columns that are held; past it, the segments come from a sample
 _MAX_COLUMNS = 10
@@ -148,7 +146,7 @@ class LabelledRows:
 
     def __init__(self, binding: Binding) -> None:
         self._binding = binding
-        self._target = target_of(binding.model.task)
+        self._task = binding.model.task
         self._input_warnings = InputWarnings(binding.model.encoder)
         self._missing = CustomGaps(binding.model.encoder.missing + binding.table.style.missing)
         self.unknown_labels: list[str] = []
@@ -177,7 +175,7 @@ class LabelledRows:
         for batch in batches:
             if not len((usable := self.read(batch)).y):
                 continue
-            if not self._target.may_have_totals_row:
+            if not self._task.may_have_totals_row:
                 yield usable
                 continue
             targets.append(usable.y)
@@ -220,11 +218,11 @@ class LabelledRows:
         style = batch.style.of_column(place)
 
         def from_cells(rows: Ints | None) -> Targets:
-            return self._target.read(
+            return self._task.read_targets(
                 self._missing.blank(batch.cells(place, rows), style.decimal), style, self.unknown_labels
             )
 
-        if self._target.column_type != "number" or self._missing.numbers:
+        if self._task.column_type != "number" or self._missing.numbers:
             return from_cells(None)
         y = batch.numbers([place])[:, 0]
         if len(unread := np.flatnonzero(~(np.abs(y) <= LARGEST))):
@@ -268,7 +266,7 @@ def with_target(binding: Binding, options: LabelOptions) -> Binding:
     binding = replace(binding, model=replace(model, task=model.task.with_positive(options.positive)))
     if options.target:
         return replace(binding, target=find_column(table.names, options.target, "target"))
-    if binding.target is not None or not target_of(model.task).is_required:
+    if binding.target is not None or not model.task.needs_target:
         return binding
     # The label under another name: a usual one, or the only column that is not a feature.
     spare = sorted(set(range(len(table.names))) - set(binding.features))
@@ -286,13 +284,12 @@ def evaluate(binding: Binding, by: str | None) -> Measured:
     binding = replace(binding, by=segment_places(binding.table, by))
     model = binding.model
     labelled = LabelledRows(binding)
-    reporter = reporter_of(model.task)
-    tally = Tally(reporter.totals, MAX_CELLS // max(len(binding.by), 1))
+    tally = Tally(model.task.totals, MAX_CELLS // max(len(binding.by), 1))
     for usable in labelled.read_all(labelled.batches()):
         for results in usable.results(model):
             tally.add(results)
     labelled.check_enough_usable(tally.rows)
-    scores = reporter.report(tally, labelled.unknown_labels)
+    scores = model.task.report(tally, labelled.unknown_labels)
     break_down(scores, binding, tally.sample)
     scores.warnings[:0] = binding.table.notices + labelled.notices()
     return scores

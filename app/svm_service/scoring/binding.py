@@ -24,7 +24,6 @@ from svm_service.scoring.row_reader import _read_columns
 from svm_service.svm.arrays import Ints
 from svm_service.tables.formats import open_table
 from svm_service.tables.table import Hints, Table
-from svm_service.tasks.registry import target_of
 
 if TYPE_CHECKING:  # it loads pyarrow, which JSON requests do without
     from svm_service.tables.table import Table
@@ -52,7 +51,7 @@ class Binding:
         encoder = self.model.encoder
         pairs = zip(self.features, encoder.features, strict=False)
         places = {*self.features} if encoder.takes_matrix else {place for place, own in pairs if not own.is_textual}
-        if self.target is not None and target_of(self.model.task).column_type == "number":
+        if self.target is not None and self.model.task.column_type == "number":
             places.add(self.target)
         return places
 
@@ -145,7 +144,7 @@ def open_for(
     given = model.facts.given
 
     def opened(**overrides: Any) -> Table:
-        return open_table(file, options, limits, _hints(model), given.get("encoding"), cancellation, overrides)
+        return open_table(file, options, limits, _hints(model), model.usual_encoding, cancellation, overrides)
 
     reused = {name: given[name] for name in _REUSED_OPTIONS if name in given and getattr(options, name) is None}
     attempts = [reused]

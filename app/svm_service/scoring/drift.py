@@ -24,7 +24,7 @@ from svm_service.model.baseline import (
 from svm_service.model.model import Model
 from svm_service.schemas import Shift
 from svm_service.svm.arrays import Floats
-from svm_service.tasks.answerer import Answers
+from svm_service.tasks.answers import Answers
 
 _MAX_COUNTED = 2000  # rows counted at once; more are sampled
 _random = np.random.default_rng(0)
@@ -49,7 +49,7 @@ class DriftCounts:
     @classmethod
     def of_answered(cls, model: Model, rows: Rows, answers: Answers) -> Self:
         assert model.baseline is not None
-        outputs = model.answerer.drift_values(answers)
+        outputs = model.task.drift_values(answers)
         total = len(rows)
         if total > _MAX_COUNTED:
             some = _random.choice(total, _MAX_COUNTED, replace=False)
@@ -132,7 +132,7 @@ def _shifts(model: Model, baseline: Baseline, counts: DriftCounts) -> list[Shift
     """Of each watched column, and last of the predictions."""
     features = model.encoder.features[:MAX_COLUMNS]
     wordings = list(map(wordings_of, features))
-    wordings.append([Wording("predictions", names) for names in model.answerer.drift_parts])
+    wordings.append([Wording("predictions", names) for names in model.task.drift_parts])
     before = np.split(baseline.counts, baseline.starts[1:])
     now = np.split(counts.bins, baseline.starts[1:])
     histograms = zip(baseline.edges, before, now, strict=True)

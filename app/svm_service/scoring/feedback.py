@@ -14,7 +14,6 @@ from svm_service.schemas.options import FeedbackOptions
 from svm_service.scoring.predictions import checked_id, checked_label
 from svm_service.tables.formats import open_table
 from svm_service.tables.table import Hints
-from svm_service.tasks.registry import target_of
 
 _MAX_ROWS = 1_000_000
 
@@ -28,7 +27,7 @@ def read_labels(
         return match_names([options.id_column], cells)[0] is not None or None
 
     hints = Hints(is_header, model.facts.options["decimal"])
-    table = open_table(file, options, limits, hints, model.facts.given.get("encoding"), cancellation)
+    table = open_table(file, options, limits, hints, model.usual_encoding, cancellation)
     id_place, label_place = _places(model, table.names, options)
     table.require([id_place, label_place])
     missing = CustomGaps(model.encoder.missing + table.style.missing)
@@ -37,7 +36,7 @@ def read_labels(
         decimal = batch.style.of_column(label_place).decimal or "."
         ids = batch.cells(id_place)
         found = missing.blank(batch.cells(label_place), decimal)
-        texts = target_of(model.task).feedback_texts(found.values, decimal)
+        texts = model.task.feedback_texts(found.values, decimal)
         has_label = [text in model.task.labels or not is_gap(text) for text in texts]
         for row, (id_code, code) in enumerate(zip(ids.codes.tolist(), found.codes.tolist(), strict=True)):
             if has_label[code]:
@@ -50,7 +49,7 @@ def read_labels(
 
 def _places(model: Model, names: list[str], options: FeedbackOptions) -> tuple[int, int]:
     """Of the ids and of the labels."""
-    usual = ["label", "value", *["labels"] * target_of(model.task).takes_lists]
+    usual = ["label", "value", *["labels"] * model.task.takes_lists]
     usual = [name for name in usual if match_names([name], model.encoder.names) == [None]]
     wanted = [options.target] if options.target else [*usual, model.facts.target]
     (id_place,) = match_names([options.id_column], names)

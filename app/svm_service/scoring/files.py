@@ -13,7 +13,7 @@ from svm_service.schemas.options import FeedbackOptions, ReadOptions, ScoringOpt
 from svm_service.scoring import drift
 from svm_service.scoring.drift import DriftCounts
 from svm_service.scoring.served import ServedModel
-from svm_service.tasks.answerer import Extras
+from svm_service.tasks.answers import Extras
 
 if TYPE_CHECKING:
     from svm_service.scoring.scored_file import ScoredFile, ScoringListener
@@ -56,7 +56,7 @@ def drift_of(
     counts = DriftCounts.empty(model)
     for batch in reader.batches() if model.baseline else ():
         rows, _, _, failures, _ = reader.read(batch)
-        for some, answers in model.answer_in_blocks(rows, Extras()):
+        for some, answers in model.predict(rows, Extras()):
             counts += DriftCounts.of_answered(model, rows.take(some), answers)
         counts += DriftCounts.of_failed(model, failures)
     counts += DriftCounts.of_failed(model, [[]] * reader.broken)

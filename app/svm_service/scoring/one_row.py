@@ -8,7 +8,7 @@ from svm_service.cells.batch import NUMBER_TYPES
 from svm_service.model.model import Model
 from svm_service.svm.arrays import Floats, is_sparse
 from svm_service.svm.machine import KernelMachine, LinearMachine
-from svm_service.tasks.answerer import RowAnswerer
+from svm_service.tasks.answers import RowAnswerer
 
 _MAX_WEIGHTS = 200
 _MAX_KERNEL_CELLS = 20_000
@@ -17,7 +17,7 @@ Decide = Callable[[Sequence[float]], list[float]]  # from a row as it was sent t
 
 
 class OneRow:
-    """A faster `Model.answer` for a single row of numbers. A property test checks that the two agree."""
+    """A faster `Model.predict` for a single row of numbers. A property test checks that the two agree."""
 
     def __init__(self, model: Model, decide: Decide, answerer: RowAnswerer) -> None:
         self._lowest = model.encoder.lowest.tolist()
@@ -32,7 +32,7 @@ class OneRow:
         encoder = model.encoder
         answerer = None
         if encoder.all_numbers and not encoder.missing and len(machine.bias) <= _MAX_WEIGHTS:
-            answerer = model.answerer.row_answerer()
+            answerer = model.task.row_answerer()
         if answerer and isinstance(machine, LinearMachine) and machine.weights.size <= _MAX_WEIGHTS:
             return cls(model, _linear(machine, encoder.centre, encoder.spread), answerer)
         if answerer and isinstance(machine, KernelMachine) and _is_small_and_radial(machine):

@@ -23,7 +23,7 @@ from svm_service.svm.arrays import (
     squared_lengths,
     stacked,
 )
-from svm_service.tasks.answerer import Extras
+from svm_service.tasks.answers import Extras
 
 _POOL_ROWS = 5000
 _POOL_CELLS = 2**24
@@ -88,7 +88,7 @@ def _candidates(model: Model, rows: Rows, numbers: Ints, examples: Matrix) -> _P
     """Empty rows and training rows come last. For a quantity, the least familiar are worth most."""
     with np.errstate(all="ignore"):
         block = model.decide(rows)
-        worth = model.answerer.uncertainties(block)
+        worth = model.task.uncertainties(block)
         worth = squared_distances(block.X, examples).min(axis=1) if worth is None else worth
     hashes = fingerprints(rows)
     is_trained = occurrences(hashes, model.trained_on) > 0

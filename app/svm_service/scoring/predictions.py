@@ -1,4 +1,4 @@
-"""Answers for rows in memory. This is the hot path, so replies take the shapes of app.schemas without its classes."""
+"""Answers for rows in memory. This is the hot path, so replies take the shapes of `schemas` without its classes."""
 
 from collections.abc import Iterable, Iterator
 from functools import partial
@@ -17,11 +17,10 @@ from svm_service.limits import Cancellation
 from svm_service.model.model import Model
 from svm_service.schemas.options import ScoringOptions
 from svm_service.scoring import replies
-from svm_service.scoring.large_json import LongList, pieces_of
 from svm_service.scoring.replies import AnswerWarnings
 from svm_service.scoring.row_reader import refuse_errors
 from svm_service.scoring.served import ServedModel
-from svm_service.tasks.answerer import Answers, Extras
+from svm_service.tasks.answers import Answers, Extras
 
 if TYPE_CHECKING:
     from svm_service.server.services.recorder import Recorder
@@ -31,7 +30,7 @@ _LONGEST_LABEL = 1000
 _NOT_PLAIN = (list, dict, bool, Nested)
 _MAX_FIGURES = 5_000_000  # probabilities and contributions in one reply
 _FIGURES_AT_ONCE = 100_000
-_LISTS = (list, LongList)
+_CELLS_AT_ONCE = 100_000  # so that other threads get the interpreter lock in between
 PLAIN = Extras()
 
 
@@ -95,8 +94,6 @@ def predict(
         return _predict_batch(served, rows, options, cancellation, recorder, ids), len(rows)
     row = _only_row(body)
     model = served.model
-    if type(row) is LongList:
-        row = _whole(row, model)
     extras, _, warnings = options
     reply = None
     if extras is PLAIN and served.one_row:
@@ -107,14 +104,14 @@ def predict(
         except BadData:
             pass  # the general way, below, records the failure as it refuses the row
     if not reply:
-        model.answerer.check_supports(extras)
+        model.task.check_supports(extras)
         input_warnings = InputWarnings(model.encoder)
         read = _read(served, [row], _alone, options.style, input_warnings, recorder)
         (answers,) = checked_answers(model, read, extras)
         if recorder:
             recorder.record(served, read, answers, [row_id])
         (reply,) = replies.json_rows(model, answers)
-        answer_warnings = AnswerWarnings(model.answerer, _alone)
+        answer_warnings = AnswerWarnings(model.task, _alone)
         answer_warnings.add(answers)
         warnings += tuple(notice.model_dump() for notice in input_warnings.notices() + answer_warnings.notices())
     if row_id and not recorder:
@@ -127,19 +124,19 @@ def predict(
 
 def _is_batch(body: dict[str, Any]) -> bool:
     # A column may itself be called "instances" or "features". Only a list, alone in the body, is taken for rows.
-    return type(body.get("instances")) in _LISTS and body.keys() <= {"instances", "ids"}
+    return type(body.get("instances")) is list and body.keys() <= {"instances", "ids"}
 
 
 def _only_row(body: dict[str, Any]) -> Any:
-    return body["features"] if len(body) == 1 and type(body.get("features")) in _LISTS else body
+    return body["features"] if len(body) == 1 and type(body.get("features")) is list else body
 
 
-def rows_with_ids(body: dict[str, Any], row_id: str | None, model: Model) -> Iterable[tuple[Any, str | None]]:
+def rows_with_ids(body: dict[str, Any], row_id: str | None) -> Iterable[tuple[Any, str | None]]:
     """Of a body that `predict` has answered."""
     if not _is_batch(body):
-        return [(_whole(_only_row(body), model), row_id)]
-    rows = (_whole(row, model) for piece in pieces_of(body["instances"]) for row in piece)
-    return zip_longest(rows, _ids(body.get("ids"), len(body["instances"]), None) or ())
+        return [(_only_row(body), row_id)]
+    rows = body["instances"]
+    return zip_longest(rows, _ids(body.get("ids"), len(rows), None) or ())
 
 
 def _read(
@@ -161,17 +158,16 @@ def _read(
 
 
 def _ids(ids: Any, count: int, row_id: str | None) -> list[str | None] | None:
-    if row_id is not None or (ids is not None and (type(ids) not in _LISTS or len(ids) != count)):
+    if row_id is not None or (ids is not None and (type(ids) is not list or len(ids) != count)):
         raise Errors.invalid_id(f'Beside `instances`, give "ids": a list of {count:,}, one for each row.')
     if ids is None:
         return None
-    every = (cell for piece in pieces_of(ids) for cell in piece)
-    return [None if cell is None else checked_id(cell, f"ids[{k}]") for k, cell in enumerate(every)]
+    return [None if cell is None else checked_id(cell, f"ids[{k}]") for k, cell in enumerate(ids)]
 
 
 def _predict_batch(
     served: ServedModel,
-    rows: list[Any] | LongList,
+    rows: list[Any],
     options: JsonOptions,
     cancellation: Cancellation,
     recorder: "Recorder | None",
@@ -179,34 +175,31 @@ def _predict_batch(
 ) -> list[bytes]:
     model = served.model
     extras = options.extras
-    model.answerer.check_supports(extras)
+    model.task.check_supports(extras)
     figures = extras.probabilities * len(model.task.labels) + extras.explain * min(len(model.encoder.inputs), 25_000)
     figures += 2 * (extras.top or 0)
     if len(rows) * figures > _MAX_FIGURES:
         raise Errors.batch_too_large(f"The reply would hold over {_MAX_FIGURES:,} figures. Send a CSV instead.")
     input_warnings = InputWarnings(model.encoder)
-    answer_warnings = AnswerWarnings(model.answerer, partial(_in_batch, 0))
-    field = model.answerer.prediction_field
+    answer_warnings = AnswerWarnings(model.task, partial(_in_batch, 0))
+    field = model.task.prediction_field
     parts = [b'{"predictions":[']
     answered = []
-    done = 0
-    step = max(1, _FIGURES_AT_ONCE // (figures + 2))
-    for piece in pieces_of(rows):
-        for at in range(0, len(piece), step):
-            some = [_whole(row, model) for row in piece] if len(piece) == 1 else piece[at : at + step]
-            read = _read(served, some, partial(_in_batch, done), options.style, input_warnings, recorder)
-            predicted = []
-            for answers in checked_answers(model, read, extras):
-                cancellation.check()
-                parts += [replies.json_text(model, answers), b","]
-                predicted.append(answers[field])
-                answer_warnings.add(answers)
-            answered.append((read, {field: np.concatenate(predicted)}, ids and ids[done : done + len(some)]))
-            done += len(some)
+    step = max(1, min(_FIGURES_AT_ONCE // (figures + 2), _CELLS_AT_ONCE // len(model.encoder.inputs)))
+    for at in range(0, len(rows), step):
+        some = slice(at, at + step)
+        read = _read(served, rows[some], partial(_in_batch, at), options.style, input_warnings, recorder)
+        predicted = []
+        for answers in checked_answers(model, read, extras):
+            cancellation.check()
+            parts += [replies.json_text(model, answers), b","]
+            predicted.append(answers[field])
+            answer_warnings.add(answers)
+        answered.append((read, {field: np.concatenate(predicted)}, ids and ids[some]))
     notices = input_warnings.notices() + answer_warnings.notices()
     if recorder:  # only now, because a batch that is refused was never answered
-        for read, answers, own_ids in answered:
-            recorder.record(served, read, answers, own_ids)
+        for read, answers, some_ids in answered:
+            recorder.record(served, read, answers, some_ids)
     elif ids:
         notices.append(unrecorded_ids_notice("ids"))
     ending = served.identity | {"warnings": [*options.warnings, *(notice.model_dump() for notice in notices)]}
@@ -224,17 +217,10 @@ def check_batch(rows: int, max_rows: int) -> None:
 
 
 def checked_answers(model: Model, rows: Rows, extras: Extras) -> Iterator[Answers]:
-    for _, answers in model.answer_in_blocks(rows, extras):
-        if not np.isfinite(answers[model.answerer.score_field]).all():
+    for _, answers in model.predict(rows, extras):
+        if not np.isfinite(answers[model.task.score_field]).all():
             raise Errors.not_finite("The values are too large for this model to score. Check their units.")
         yield answers
-
-
-def _whole(row: Any, model: Model) -> Any:
-    """A row can itself be a long list."""
-    if isinstance(row, LongList) and len(row) == len(model.encoder.inputs):
-        return [cell for piece in row.pieces() for cell in piece]
-    return row
 
 
 def _in_batch(first: int, row: int) -> str:

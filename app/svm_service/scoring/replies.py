@@ -11,7 +11,7 @@ from svm_service.cells.batch import Locator
 from svm_service.model.model import Model
 from svm_service.schemas import Notice
 from svm_service.svm.arrays import Flags
-from svm_service.tasks.answerer import Answerer, Answers
+from svm_service.tasks.answers import Answers
 from svm_service.tasks.task import Task
 
 _EXPLANATION_FIELDS = ("explained_label", "explained_score", "base", "contributions", "against", "words", "others")
@@ -124,15 +124,15 @@ def _words_as_text(words: dict[str, dict[str, float]]) -> str:
 class AnswerWarnings:
     """Counts them over any number of blocks of rows, which come in order."""
 
-    def __init__(self, answerer: Answerer[Task], location: Locator) -> None:
-        self._answerer = answerer
+    def __init__(self, task: Task, location: Locator) -> None:
+        self._task = task
         self._location = location
         self._rows = 0
         self._count = 0
         self._first = 0
 
     def add(self, answers: Answers) -> None:
-        is_doubted = self._answerer.doubts(answers)
+        is_doubted = self._task.doubts(answers)
         if is_doubted is None:
             return
         if not self._count:
@@ -141,4 +141,4 @@ class AnswerWarnings:
         self._rows += len(is_doubted)
 
     def notices(self) -> list[Notice]:
-        return [self._answerer.doubt_notice(self._count, self._location(self._first))] if self._count else []
+        return [self._task.doubt_notice(self._count, self._location(self._first))] if self._count else []

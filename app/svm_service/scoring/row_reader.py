@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from operator import itemgetter
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -14,9 +14,6 @@ from svm_service.features.encoder import Failures, InputWarnings, Rows
 from svm_service.features.vector import VectorEncoder, index_in
 from svm_service.model.model import Model
 from svm_service.svm.arrays import Ints
-
-if TYPE_CHECKING:  # it loads pyarrow, which JSON requests do without
-    pass
 
 _REMEMBERED_SPELLINGS = 16
 _MAX_SHAPES = 20

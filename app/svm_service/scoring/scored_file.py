@@ -19,7 +19,7 @@ from svm_service.svm.arrays import Ints, rows_with_nan
 from svm_service.tables.batches import FileBatch, no_rows
 from svm_service.tables.table import find_column, listed_columns
 from svm_service.tables.writers import WRITERS, Part
-from svm_service.tasks.answerer import Answers, Extras
+from svm_service.tasks.answers import Answers, Extras
 
 
 class ScoringListener(Protocol):
@@ -35,7 +35,7 @@ class ScoredFile:
         self, binding: Binding, options: ScoringOptions, extras: Extras, listener: ScoringListener | None = None
     ) -> None:
         model = binding.model
-        model.answerer.check_supports(extras)
+        model.task.check_supports(extras)
         if extras.explain and len(model.encoder.inputs) > model.encoder.most_listed:
             raise Errors.invalid_option(
                 "A table cannot hold this model's contributions. Send the rows as JSON.", options=["explain"]
@@ -79,15 +79,15 @@ class ScoredFile:
             warnings = self._warnings(rows, row_warnings)
             ids = self._ids(batch, warnings)
             outputs = []
-            for some, answers in model.answer_in_blocks(rows, self._extras):
-                for row in np.flatnonzero(rows_with_nan(answers[model.answerer.score_field])).tolist():
+            for some, answers in model.predict(rows, self._extras):
+                for row in np.flatnonzero(rows_with_nan(answers[model.task.score_field])).tolist():
                     errors[some.start + row] = "The values are too large to score."
                     has_answer[some.start + row] = False
                 is_failed = ~has_answer[some]
-                if (is_doubted := model.answerer.doubts(answers)) is not None:
+                if (is_doubted := model.task.doubts(answers)) is not None:
                     for row in (some.start + np.flatnonzero(is_doubted)).tolist():
-                        warnings[row] = f"{warnings.get(row, '')} {model.answerer.doubt_phrase}".strip()
-                outputs.append(answers[model.answerer.prediction_field])
+                        warnings[row] = f"{warnings.get(row, '')} {model.task.doubt_phrase}".strip()
+                outputs.append(answers[model.task.prediction_field])
                 added: dict[str, Any] = {
                     name: pa.array(
                         values, pa.string() if values.dtype == object else None, is_failed if is_failed.any() else None
@@ -101,7 +101,7 @@ class ScoredFile:
                 added["prediction_warning"] = _texts(warnings, places, ~is_failed)
                 yield Part(batch if len(places) == len(batch) else batch.take(places), added)
             if self._listener and len(good := np.flatnonzero(has_answer)):
-                answered = {model.answerer.prediction_field: np.concatenate(outputs)[good]}
+                answered = {model.task.prediction_field: np.concatenate(outputs)[good]}
                 good_ids = ids and [ids[row] for row in good.tolist()]
                 self._listener.answered(rows.take(good), answered, good_ids)
                 self._listener.sent(self._binding, batch, good, good_ids)

@@ -16,9 +16,8 @@ from svm_service.scoring.one_row import OneRow
 from svm_service.scoring.row_reader import row_reader_for
 from svm_service.svm.blend import Blend
 from svm_service.svm.machine import KernelMachine
-from svm_service.tasks.answerer import Extras
-from svm_service.tasks.classification.familiarity import MAX_EXAMPLES
-from svm_service.tasks.registry import target_of
+from svm_service.tasks.answers import Extras
+from svm_service.tasks.classification.sure import MAX_EXAMPLES
 
 _SECONDS_PER_MULTIPLY = 1e-9
 _SECONDS_PER_BYTE = 1.5e-8  # to parse a byte of the body
@@ -39,7 +38,7 @@ class RowCosts:
         terms = len(encoder.features) if encoder.is_sparse else encoder.width
         if isinstance(model.machine, Blend):
             terms = model.machine.projection.shape[1]
-        comparisons += MAX_EXAMPLES if "sure" in model.answerer.fields else 0
+        comparisons += MAX_EXAMPLES if "sure" in model.task.fields else 0
         classes = len(model.task.labels)
         self._bytes_per_row = BYTES_PER_CELL * len(encoder.features)
         self._answering = _SECONDS_PER_MULTIPLY * comparisons * terms
@@ -110,7 +109,7 @@ class ServedModel:
     def review(self, limit: int, offset: int) -> Review:
         task = self.model.task
         if task.suspects is None:
-            if not target_of(task).is_required:
+            if not task.needs_target:
                 raise Errors.no_labels(f"This model's task is {task.name}, so it was trained on no labels.")
             raise Errors.no_out_of_fold_scores(
                 "This version kept no out-of-fold answers. Train it again, with calibrate=true and 20 rows or more."

@@ -167,14 +167,8 @@ class SVM(_Estimator):
     def __sklearn_tags__(self) -> Any:
         return self._tags("classifier")
 
-    def fit(
-        self, X: Any, y: ArrayLike, progress: Progress | ArrayLike | None = None, sample_weight: Any = None
-    ) -> Self:
-        """`progress` is told the share done every so often, and may raise to stop the fit.
-
-        Weights may stand in its place, where scikit-learn has them.
-        """
-        progress, sample_weight = _progress_and_weights(progress, sample_weight)
+    def fit(self, X: Any, y: ArrayLike, sample_weight: Any = None, *, progress: Progress = no_progress) -> Self:
+        """`progress` is told the share done every so often, and may raise to stop the fit."""
         X = self._validate_fit_input(X)
         labels = checks.as_targets(y, X.shape[0])
         weights = checks.as_weights(sample_weight, X.shape[0])
@@ -254,10 +248,7 @@ class SVR(_Estimator):
     def __sklearn_tags__(self) -> Any:
         return self._tags("regressor")
 
-    def fit(
-        self, X: Any, y: ArrayLike, progress: Progress | ArrayLike | None = None, sample_weight: Any = None
-    ) -> Self:
-        progress, sample_weight = _progress_and_weights(progress, sample_weight)
+    def fit(self, X: Any, y: ArrayLike, sample_weight: Any = None, *, progress: Progress = no_progress) -> Self:
         X = self._validate_fit_input(X)
         targets = checks.as_targets(y, X.shape[0]).astype(float)
         weights = checks.as_weights(sample_weight, X.shape[0])
@@ -304,10 +295,7 @@ class OneClassSVM(_Estimator):
     def __sklearn_tags__(self) -> Any:
         return self._tags("outlier_detector")
 
-    def fit(
-        self, X: Any, y: Any = None, progress: Progress | ArrayLike | None = None, sample_weight: Any = None
-    ) -> Self:
-        progress, sample_weight = _progress_and_weights(progress, sample_weight)
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, *, progress: Progress = no_progress) -> Self:
         X = self._validate_fit_input(X)
         weights = checks.as_weights(sample_weight, X.shape[0])
         _require(0 < self.nu <= 1, "nu must be above 0 and at most 1")
@@ -328,14 +316,6 @@ class OneClassSVM(_Estimator):
 
     def fit_predict(self, X: Any, y: Any = None, **options: Any) -> NDArray[Any]:
         return self.fit(X, **options).predict(X)
-
-
-def _progress_and_weights(third: Any, sample_weight: Any) -> tuple[Progress, Any]:
-    """The progress listener and the sample weights, given `fit`'s third argument, which may be either."""
-    if third is None or callable(third):
-        return third or no_progress, sample_weight
-    _require(sample_weight is None, "sample_weight is given twice")
-    return no_progress, third
 
 
 def _require(holds: Any, rule: str) -> None:

@@ -111,7 +111,7 @@ def _fits_no_column(cells: list[str], body: list[list[str]]) -> bool:
 
 
 def _recurs(cell: str, below: list[str]) -> bool:
-    """A column of one value says nothing: survey tools write an option's name above the ticks that repeat it."""
+    """A column of one value says nothing: survey tools write an option's name above the is_flag that repeat it."""
     return cell.strip() in below and len(set(below)) > 1
 
 

@@ -27,7 +27,9 @@ from svm_service.tables.archives import MAX_PARTS
 
 LONGEST_LINE = 4 * MB
 _HEAD_BYTES = 2**17
-_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
+# Below this, chardet has seen too few letters to tell code pages apart, and Windows-1252 is by far the commonest.
+# Tables with five words of another script were all above it, in a trial of seven languages.
+_LEAST_CONFIDENCE = 0.03
 _BOOKKEEPING = ("Thumbs.db", "desktop.ini", "_SUCCESS", "_metadata", "_common_metadata")
 _REFUSED_SIGNATURES = {
     b"\xd0\xcf\x11\xe0": "a legacy Excel workbook (.xls), or one with a password. Save it as .xlsx or CSV",
@@ -48,7 +50,7 @@ class Source:
         self.limits = limits
         self.cancellation = cancellation
         self.encoding = encoding  # unless given, None for as long as the text is ASCII
-        self._usual_encoding = usual_encoding  # given in training; used unless the bytes look like Unicode
+        self._usual_encoding = usual_encoding  # that of the model's training file; used unless the bytes are Unicode
         self.unpacked_size = 0  # as far as it has been read
         self.packed_size = file.seek(0, 2)
         self.head = next(self.raw_pieces(_HEAD_BYTES), b"")
@@ -126,21 +128,16 @@ class Source:
             raise self._not_text_error(line)
 
     def _detect_encoding(self, piece: bytes) -> str:
-        first = re.search(rb"[^\x01-\x7f]", piece)
-        start = piece.rfind(b"\n", 0, first.start()) + 1 if first else 0
-        if start and first and first[0] == b"\0" and piece.count(b"\0") < len(piece) / 10:
-            return "utf-8"  # a stray NUL, which is then reported with its line
-        sample = piece if b"\0" in piece else piece[start:]
-        found = chardet.detect(sample, include_encodings=_ENCODINGS)["encoding"]
-        name = codecs.lookup(found).name.removesuffix("-sig") if found else None
-        if name is None or not name.startswith("utf"):
-            name = self._usual_encoding or name
-        if name is None:
-            detail = (
-                "The file is binary, or not in UTF-8, UTF-16 or Windows-1252. Send a table, or give its `encoding`."
-            )
-            raise Errors.not_text(detail, options=["encoding"])
-        return name
+        # Numbers and English headings would drown the few words that tell. UTF-16 is told by its NULs.
+        words = (word for word in dict.fromkeys(re.findall(rb"[\x40-\xff]+", piece)) if not word.isascii())
+        sample = piece if piece.count(b"\0") > len(piece) / 10 else b" ".join(words)
+        found = chardet.detect(sample, encoding_era=chardet.EncodingEra.MODERN_WEB, prefer_superset=True)
+        if found["encoding"] is None:
+            raise Errors.not_text("The file is binary. Send a table, or give its `encoding`.", options=["encoding"])
+        name = codecs.lookup(found["encoding"]).name.removesuffix("-sig")
+        if name.startswith("utf"):
+            return name
+        return self._usual_encoding or (name if found["confidence"] > _LEAST_CONFIDENCE else "cp1252")
 
     def _not_text_error(self, line: int) -> ServiceError:
         cause = f"holds binary data, or text that is not {self.encoding}"
@@ -260,5 +257,7 @@ def parts_in(upload: IO[bytes]) -> PartFiles:
                 shutil.copyfileobj(packed, file)
             yield file
 
-    parts = [PartFile(name=own.filename, size=own.file_size, stamp=str(place)) for place, own in enumerate(members)]
+    parts = [
+        PartFile(name=member.filename, size=member.file_size, stamp=str(place)) for place, member in enumerate(members)
+    ]
     return PartFiles(parts, unpacked)

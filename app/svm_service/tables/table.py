@@ -159,10 +159,10 @@ class Table(ABC):
     def _without_tags(self, sample: list[list[str]]) -> list[list[str]]:
         """The sample with its columns of tags blanked, so that 1,3 there does not make the comma a decimal mark."""
         named = [*self.hints.tag_columns, *self.options.tag_columns]
-        if not named:
-            return sample
         places = {match_names([name], self.names)[0] for name in named}
-        places |= {place for place, cells in enumerate(zip(*sample, strict=False)) if tags.are_lists([*set(cells)])}
+        for place, cells in enumerate(zip(*sample, strict=False)):
+            if any("," in cell for cell in cells) and tags.are_lists([*set(cells)]):
+                places.add(place)
         return [["" if place in places else cell for place, cell in enumerate(row)] for row in sample]
 
     def detect_layout(self, rows: Iterable[tuple[int, list[Cell]]]) -> None:

@@ -1,1 +1,1 @@
-"""What a model predicts. Each task is a folder with a stored record and four parts that work on it."""
+"""What a model predicts. Each task is one subclass of `Task`, listed in `registry.py`."""

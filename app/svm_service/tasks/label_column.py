@@ -6,17 +6,18 @@ from svm_service.cells.names import label_rank
 from svm_service.errors import quoted
 from svm_service.errors.warnings import Warnings
 from svm_service.features.column import Column
+from svm_service.features.date import holds_dates
 from svm_service.features.exclusions import CONSTANT, EMPTY, default_exclusion, is_time_like
-from svm_service.features.kinds import kind_of
 from svm_service.features.tags import Tags
+from svm_service.features.text import holds_sentences
 from svm_service.schemas import Notice
 
 FEW = 10  # up to this many distinct values are plausible as classes, whatever they look like
 
 
 def is_usable(column: Column) -> bool:
-    """Whether the column would be used as a feature by default."""
-    return default_exclusion(column) is None and kind_of(column).opt_in_name is None
+    """Whether its values repeat or measure something, unlike ids, dates and sentences."""
+    return default_exclusion(column) is None and not (holds_dates(column) or holds_sentences(column))
 
 
 def holds_label_lists(column: Column) -> bool:

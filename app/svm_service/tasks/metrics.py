@@ -1,19 +1,28 @@
-"""Metrics that several tasks report, and the per-row results from which they are computed."""
+"""Metrics that several tasks report, the per-row results from which they come, and their standard errors."""
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from svm_service.errors import quoted
+from svm_service.schemas import MultilabelScores, Scores
 from svm_service.svm.arrays import Flags, Floats, Ints
+
+if TYPE_CHECKING:
+    from svm_service.tasks.task import Task
 
 # What metrics need of some scored rows: arrays by name, such as `truth` and `score`, whose first axis is the rows.
 Results = dict[str, NDArray[Any]]
 _Z95 = 1.959963984540054
 _LOWER_IS_BETTER = {"log_loss", "brier", "rmse", "mae", "pinball"}
 _MAX_ROWS = 1_000_000
+_BLOCKS = 20
+_FAR_FACTOR = 3
+_FAR_SHARE = 0.3
+_SURE = 4.0  # standard errors, so that many classes seldom raise a false alarm between them
 
 
 def signed_metric(metric: str, value: float) -> float:
@@ -116,3 +125,52 @@ def design_effect(is_right: Flags, groups: Ints) -> float:
     if count < 2 or not errors.any():
         return float(len(groups) / count)
     return max(1.0, float((np.bincount(members, errors) ** 2).sum() * count / (count - 1) / (errors**2).sum()))
+
+
+class JackknifeScore(NamedTuple):
+    """A metric, signed so that higher is better: on all the rows, and with each block of rows left out in turn."""
+
+    value: float
+    leave_out_values: Floats
+
+    @property
+    def error(self) -> float:
+        values = self.leave_out_values
+        return float(np.sqrt((len(values) - 1) * values.var())) if len(values) > 1 else np.inf
+
+    def lead_over(self, other: "JackknifeScore") -> tuple[float, float]:
+        """This score minus the other, and the standard error of that difference. Both must be of the same rows."""
+        difference = JackknifeScore(self.value - other.value, self.leave_out_values - other.leave_out_values)
+        return difference.value, difference.error
+
+
+def jackknife(
+    task: "Task", metric: str, results: Results, weights: Floats | None, groups: Ints | None
+) -> JackknifeScore:
+    """Score the results in full, and again without each block of rows. A group's rows are all in one block."""
+    count = len(results["truth"])
+    units = np.arange(count) if groups is None else np.unique(groups, return_inverse=True)[1]
+    blocks = units % _BLOCKS
+
+    def score_on(rows: Ints) -> float:
+        return signed_metric(
+            metric, task.measure(metric, subset(results, rows), None if weights is None else weights[rows])
+        )
+
+    kept_rows = [np.flatnonzero(blocks != block) for block in range(blocks.max() + 1)] if blocks.max() else []
+    return JackknifeScore(score_on(np.arange(count)), np.array(list(map(score_on, kept_rows))))
+
+
+def share_changes(before: Scores | MultilabelScores, now: Scores | MultilabelScores) -> list[str]:
+    """A clause on the label that moved most, if any moved far."""
+    moves = []
+    for label in before.per_class.keys() & now.per_class.keys():
+        counts = before.per_class[label].support, now.per_class[label].support
+        was, has_become = counts[0] / before.total, counts[1] / now.total
+        pooled = sum(counts) / (before.total + now.total)
+        error = math.sqrt(pooled * (1 - pooled) * (1 / before.total + 1 / now.total))
+        low, high = sorted((was, has_become))
+        if high - low > _SURE * error and (high > _FAR_FACTOR * low or high - low > _FAR_SHARE):
+            clause = f"the label {quoted([label])} went from {was:.1%} to {has_become:.1%} of rows"
+            moves.append((round(high - low, 9), has_become > was, clause))
+    return [max(moves)[-1]] if moves else []

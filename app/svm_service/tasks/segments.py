@@ -9,9 +9,7 @@ from svm_service.errors import quoted
 from svm_service.errors.warnings import Warnings
 from svm_service.schemas import Measured, Segment
 from svm_service.svm.arrays import Floats, Ints
-from svm_service.tasks.jackknife import jackknife
-from svm_service.tasks.metrics import Results, design_effect, signed_metric, subset, wilson_interval
-from svm_service.tasks.registry import reporter_of
+from svm_service.tasks.metrics import Results, design_effect, jackknife, signed_metric, subset, wilson_interval
 from svm_service.tasks.task import Task
 
 _FALSE_ALARMS = 0.05  # the chance that a report marks any segment, if all are alike
@@ -49,13 +47,12 @@ def add_segments(
 
 def _measure(segment: Segment, task: Task, results: Results, groups: Ints | None) -> float:
     """Fill in the segment's figures, and return the standard error of its metric. NaN if it has too few rows."""
-    reporter = reporter_of(task)
     metric = task.metric
-    segment.accuracy = reporter.accuracy(results)
+    segment.accuracy = task.accuracy(results)
     if positive := task.operating_point["positive"]:
         is_positive = (results[name] == task.labels.index(positive) for name in ("truth", "label"))
         segment.positive_share, segment.flagged_share = (float(flags.mean()) for flags in is_positive)
-    deciding_rows = reporter.deciding_rows(metric, results)
+    deciding_rows = task.deciding_rows(metric, results)
     if not deciding_rows:
         return math.nan
     score = jackknife(task, metric, results, None, groups)

@@ -1,8 +1,13 @@
-"""A job's deadline, and what had to be cut to meet it."""
+"""A job's time: its stages' progress, its deadline, and what work is estimated to cost."""
 
 import math
+import threading
 import time
-from collections.abc import Callable
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from svm_service.errors.warnings import Warnings
 from svm_service.schemas import Notice
@@ -12,9 +17,43 @@ from svm_service.svm.certificate import Progress
 _PROBED_ROWS = 100
 _NEGLIGIBLE = 0.1  # of the budget: work that takes less is not cut
 
+# Called with the stage's name and the share of the whole job that is done.
+StageListener = Callable[[str, float], None]
+
 
 class OutOfTimeError(Exception):
     """Stops a fit from inside its progress reports."""
+
+
+class _Term(NamedTuple):
+    coefficient: float
+    power: float
+    most_rows: float = math.inf
+
+
+@dataclass(frozen=True)
+class Cost:
+    """An estimate of the seconds that work takes: a sum of powers of its rows, counted beforehand or measured."""
+
+    terms: tuple[_Term, ...] = ()
+
+    @classmethod
+    def of(cls, seconds: float, rows: float = 1, power: float = 1) -> "Cost":
+        """Work that takes so many seconds on so many rows, and grows with that power of them."""
+        return cls((_Term(seconds / rows**power, power),))
+
+    def __add__(self, other: "Cost") -> "Cost":
+        return Cost(self.terms + other.terms)
+
+    def repeated(self, row_limits: Iterable[int]) -> "Cost":
+        """The same work once for each limit, on no more rows than that."""
+        return Cost(tuple(term._replace(most_rows=limit) for limit in row_limits for term in self.terms))
+
+    def seconds(self, rows: int) -> float:
+        return float(sum(term.coefficient * min(rows, term.most_rows) ** term.power for term in self.terms))
+
+    def affordable_rows(self, seconds: float, least: int, most: int) -> int:
+        return largest(lambda rows: self.seconds(rows) <= seconds, least, most)
 
 
 class Budget:
@@ -40,8 +79,8 @@ class Budget:
         work(probe[:2])  # a first call also fills caches
         started = time.monotonic()
         work(probe)
-        rate = len(probe) / (time.monotonic() - started)
-        return min(len(rows), max(least, int(rate * max(share * self.left, _NEGLIGIBLE * self.seconds))))
+        cost = Cost.of(time.monotonic() - started, len(probe))
+        return cost.affordable_rows(max(share * self.left, _NEGLIGIBLE * self.seconds), least, len(rows))
 
     def notices(self) -> list[Notice]:
         if not self.cuts:
@@ -65,8 +104,55 @@ def stopping_after(seconds: float, progress: Progress) -> Progress:
     return checked_progress
 
 
-def largest_affordable(is_affordable: Callable[[int], bool], low: int, high: int) -> int:
-    while low < high:
-        middle = (low + high + 1) // 2
-        low, high = (middle, high) if is_affordable(middle) else (low, middle - 1)
-    return low
+def largest(is_allowed: Callable[[int], bool], least: int, most: int) -> int:
+    """By bisection. It is `least` if no larger number is allowed."""
+    return least + bisect_left(range(least + 1, most + 1), True, key=lambda count: not is_allowed(count))
+
+
+class Stages:
+    """One rising fraction for a whole job. The weights are the stages' rough lengths, in their order."""
+
+    def __init__(self, report: StageListener, weights: dict[str, float]) -> None:
+        self._report = report
+        self._weights = weights
+        self._start = self._done = 0.0
+        self._before_each: Callable[[], None] = lambda: None
+
+    def go_on_with(self, weights: dict[str, float], before_each: Callable[[], None]) -> None:
+        """These stages share what is left."""
+        self._weights = weights
+        self._before_each = before_each
+        self._start = self._done
+
+    def begin(self, stage: str) -> Progress:
+        """Report that a stage has begun, and return the callback for that stage's own progress from 0 to 1."""
+        self._before_each()
+        names = list(self._weights)
+        total = sum(self._weights.values())
+        before = sum(self._weights[name] for name in names[: names.index(stage)])
+
+        def progress(fraction: float) -> None:
+            share = (before + fraction * self._weights[stage]) / total
+            self._done = max(self._done, self._start + (1 - self._start) * share)
+            self._report(stage, self._done)
+
+        progress(0.0)
+        return progress
+
+
+def run_together(parts: Sequence[Callable[[Progress], object]], threads: int, progress: Progress) -> None:
+    """Run the parts in threads and report their mean progress. An error is raised once the running parts end."""
+    fractions = [0.0] * len(parts)
+    lock = threading.Lock()
+
+    def run(number: int) -> None:
+        def report(fraction: float) -> None:
+            with lock:
+                fractions[number] = max(fractions[number], fraction)
+                progress(sum(fractions) / len(parts))
+
+        parts[number](report)
+        fractions[number] = 1.0
+
+    with ThreadPoolExecutor(threads) as pool:
+        list(pool.map(run, range(len(parts))))

@@ -5,7 +5,7 @@ import time
 
 import numpy as np
 
-from svm_service.features.far_values import columns_of, middle_range
+from svm_service.features.bulk import columns_of, middle_range
 from svm_service.svm.arrays import Floats, Matrix, dense, is_sparse, squared_lengths, stacked
 from svm_service.svm.certificate import Progress
 from svm_service.svm.committee import Committee, coordinates
@@ -13,7 +13,6 @@ from svm_service.svm.fit import Fit, SolverConfig, fit_machine
 from svm_service.svm.kernels import Kernel
 from svm_service.svm.machine import KernelMachine
 from svm_service.tasks.task import Task
-from svm_service.tasks.trainer import Trainer
 from svm_service.training.sample import Sample
 
 MEMBERS = 100
@@ -29,7 +28,7 @@ _THINNEST = 0.02  # a deviation; an exact relation would magnify rounding
 
 
 def fit_committee(
-    trainer: Trainer[Task], sample: Sample, gamma: float | str, tolerance: float, seed: int, progress: Progress
+    task: Task, sample: Sample, gamma: float | str, tolerance: float, seed: int, progress: Progress
 ) -> Fit:
     started = time.perf_counter()
     random = np.random.default_rng(seed)
@@ -40,7 +39,7 @@ def fit_committee(
     relations = _relations(sample, scales)
     members = [coordinates(sample.X[rows], scales, relations) for rows in drawn]
     kernel = Kernel("rbf", 1 / (_WIDTH**2 * _usual_squared_distance(members)) if isinstance(gamma, str) else gamma)
-    problems = trainer.problems(sample.y[:size], None, 1.0)
+    problems = task.problems(sample.y[:size], None, 1.0)
     fits = []
     for number, X in enumerate(members):
         progress(number / MEMBERS)

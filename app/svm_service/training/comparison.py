@@ -1,7 +1,6 @@
 """A new version against the active one: whether it is better."""
 
 import math
-import re
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -19,10 +18,8 @@ from svm_service.schemas import Comparison, Dropped
 from svm_service.scoring.accuracy import LabelledRows
 from svm_service.scoring.binding import Binding, bind
 from svm_service.svm.arrays import Flags, Ints, is_sparse, occurrences
-from svm_service.tasks.jackknife import JackknifeScore, jackknife
-from svm_service.tasks.metrics import Results, joined, signed_metric, subset
-from svm_service.tasks.registry import reporter_of
-from svm_service.training.copies import duplicate_probabilities, has_near_copies
+from svm_service.tasks.metrics import JackknifeScore, Results, jackknife, joined, signed_metric, subset
+from svm_service.training.leaks import duplicate_probabilities, has_near_copies
 
 _COMMON = 5  # training rows with the same values
 _MIN_COMPARABLE_SHARE = 0.1
@@ -40,7 +37,9 @@ class ActiveVersion:
 
 def without_unsent_columns(data: Dataset, active: ActiveVersion) -> Dataset:
     """Leave out what was constant or empty for the active version. Using it would bar every later promotion."""
-    unused = [own.name for own in active.model.facts.dropped if own.code in (CONSTANT.code, EMPTY.code, _NOT_SENT)]
+    unused = [
+        column.name for column in active.model.facts.dropped if column.code in (CONSTANT.code, EMPTY.code, _NOT_SENT)
+    ]
     columns = list(data.features)
     places = match_names(unused, [column.name for column in columns])
     left_out = [columns[place] for place in places if place is not None]
@@ -58,16 +57,29 @@ def without_unsent_columns(data: Dataset, active: ActiveVersion) -> Dataset:
 
 
 def compare(
-    binding: Binding, held_out: Batch | None, groups: Ints | None, active: ActiveVersion, metric: str | None, rule: str
+    binding: Binding,
+    held_out: Batch | None,
+    groups: Ints | None,
+    active: ActiveVersion,
+    metric: str | None,
+    rule: str,
+    reasons: list[str],
 ) -> Comparison:
-    """Score both versions on the held-out rows that neither trained on. `rule` is the option `activate`."""
+    """Score both versions on the held-out rows that neither trained on. `rule` is the option `activate`.
+
+    `reasons` are signs of a broken table. They hold a version back under if_safe; under if_better they are only told.
+    """
+    waits = bool(reasons) and rule == "if_safe"
+    warning = f"The table may be broken, so the new version waits for a person. {' '.join(reasons)} " * waits
     new = binding.model
     old = active.model
     metric = metric or old.task.metric
 
     def undecided(why: str, rows: int = 0) -> Comparison:
-        detail = f"Could not compare with version {active.version}, which stays active: {why}"
-        return Comparison(promoted=False, active_version=active.version, detail=detail, metric=metric, rows=rows)
+        detail = f"{warning}Could not compare with version {active.version}, which stays active: {why}"
+        return Comparison(
+            promoted=False, active_version=active.version, detail=detail, metric=metric, rows=rows, reasons=reasons
+        )
 
     if changes := breaking_changes(new, old):
         remedy = "activate=always would replace it, and `ignore` leaves out a further column."
@@ -98,7 +110,7 @@ def compare(
     ]
 
     def scores(metric: str) -> list[JackknifeScore]:
-        return [jackknife(task, metric, own, None, None if groups is None else groups[rows]) for task, own in sides]
+        return [jackknife(task, metric, side, None, None if groups is None else groups[rows]) for task, side in sides]
 
     ours, theirs = scores(metric)
     lead, error = ours.lead_over(theirs)
@@ -113,10 +125,11 @@ def compare(
         active_value=signed_metric(metric, theirs.value),
         beyond_chance=bool(abs(lead) > 2 * error + 1e-12),
         detail="",
+        reasons=reasons,
     )
     chance = f"the difference is {'beyond' if comparison.beyond_chance else 'within'} chance"
     if rule == "if_safe" and comparison.promoted and not comparison.beyond_chance:
-        steadier = reporter_of(new.task).steadier_metric([own for _, own in sides])
+        steadier = new.task.steadier_metric([side for _, side in sides])
         steadier_lead, steadier_error = JackknifeScore.lead_over(*scores(steadier)) if steadier else (0.0, 0.0)
         if lead > _ONE_SIDED * error + 1e-12:
             chance = "the gain is beyond chance"
@@ -125,26 +138,17 @@ def compare(
         else:
             comparison.promoted = False
         comparison.beyond_chance = comparison.promoted
-    comparison.new_accuracy, comparison.active_accuracy = (reporter_of(task).accuracy(rows) for task, rows in sides)
+    comparison.new_accuracy, comparison.active_accuracy = (task.accuracy(rows) for task, rows in sides)
     verdict = "The new version is better" if comparison.promoted else f"Version {active.version} stays active"
     which = f"{counted(len(rows), 'row')} that neither trained on"
     if common := len(np.intersect1d(rows, np.union1d(new_repeats, old_repeats))):
         which = f"{counted(len(rows), 'held-out row')}, {common:,} of them with common values that training saw too"
     new_value, old_value = (figure(signed_metric(metric, score.value)) for score in (ours, theirs))
     comparison.detail = (
-        f"On {which}, the new version's {metric} is {new_value} and version {active.version}'s is {old_value}. "
-        f"{verdict}; {chance}."
-    )
+        f"{warning}On {which}, the new version's {metric} is {new_value} and version {active.version}'s is {old_value}."
+    ) + f" {verdict}; {chance}." * (not waits)
+    comparison.promoted &= not waits
     return comparison
-
-
-def with_reasons(comparison: Comparison, reasons: list[str], rule: str) -> Comparison:
-    """Signs of a broken table hold a version back under if_safe. Under if_better they are only told."""
-    if not reasons or rule != "if_safe":
-        return comparison.model_copy(update={"reasons": reasons})
-    scores = re.split(r"(?<=\.) (?:The new version is better|Version \d+ stays active);", comparison.detail)[0]
-    detail = f"The table may be broken, so the new version waits for a person. {' '.join(reasons)} {scores}"
-    return comparison.model_copy(update={"promoted": False, "reasons": reasons, "detail": detail})
 
 
 def _scored(binding: Binding, batch: Batch) -> tuple[Ints, Flags, Ints, Results]:

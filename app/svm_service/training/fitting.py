@@ -5,29 +5,30 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
+from scipy.sparse import csr_array, diags_array, hstack
 
 from svm_service.errors.codes import Errors
-from svm_service.limits import MB, TableLimits, usable_cores, usable_memory
+from svm_service.limits import MB, TableLimits, usable_cores
 from svm_service.schemas.options import TrainOptions
-from svm_service.svm.arrays import Floats
+from svm_service.svm.arrays import Floats, Matrix
 from svm_service.svm.certificate import Progress
 from svm_service.svm.fit import Fit, SolverConfig, fit_machine
 from svm_service.svm.kernels import KERNELS, Kernel
 from svm_service.svm.machine import rows_per_block
 from svm_service.svm.solvers.kernel_matrix import factor_bytes
 from svm_service.svm.warp import KernelSpace, Warp
-from svm_service.tasks.answerer import RowBlock
+from svm_service.tasks.answers import RowBlock
 from svm_service.tasks.metrics import Results, joined
-from svm_service.tasks.registry import results_of, trainer_of
-from svm_service.tasks.target import Targets
+from svm_service.tasks.targets import Targets
 from svm_service.tasks.task import Task
-from svm_service.training.budget import largest_affordable
+from svm_service.training.budget import largest
 from svm_service.training.committee import fit_committee
-from svm_service.training.memory import room_for_rows
+from svm_service.training.memory import planned_memory_mb, room_for_rows
 from svm_service.training.sample import Sample
-from svm_service.training.shared_words import shared_words
 
-_SHARE_OF_MEMORY = 0.6
+_SHARE_OF_MEMORY = 0.4  # for the factor of a kernel matrix
+
+_COLUMN_WEIGHT = 0.3  # of one column's term for a word, beside the term that the columns share
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +69,7 @@ class Fitter:
         # A space is reused only for the very rows that it was fitted to.
         key = (candidate.kernel, sample.rows.tobytes())
         if key not in self._spaces:
-            targets = partial(trainer_of(candidate.task).standardised_targets, sample.y)
+            targets = partial(candidate.task.standardised_targets, sample.y)
             self._spaces[key] = kernel_type.fit_space(sample.X, targets, options.seed, lambda: progress(0.0))
         space = self._spaces[key]
         return Kernel(
@@ -83,23 +84,23 @@ class Fitter:
         tolerance: float | None = None,
         start: Fit | None = None,
     ) -> Fit:
-        trainer = trainer_of(candidate.task)
-        sample = replace(sample, X=trainer.rows_to_fit(sample.X))
+        task = candidate.task
+        sample = replace(sample, X=task.rows_to_fit(sample.X))
         if candidate.is_committee:
             tolerance = tolerance or self._options.tolerance or KERNELS["rbf"].tolerance
-            return fit_committee(trainer, sample, candidate.gamma, tolerance, self._options.seed, progress)
+            return fit_committee(task, sample, candidate.gamma, tolerance, self._options.seed, progress)
         config = self.config(candidate, sample, progress, tolerance)
-        problems = trainer.problems(sample.y, sample.weights, candidate.C)
+        problems = task.problems(sample.y, sample.weights, candidate.C)
         if problems.is_squared and candidate.kernel != "linear":
             self._check_factor_fits(len(problems.make(0).y))
         return fit_machine(sample.X, problems, config, progress, start)
 
     def most_kernel_rows(self, task: Task, sample: Sample, wanted: int) -> int:
         """How many of the `wanted` rows a kernel fit has memory for."""
-        if not trainer_of(task).problems(sample.y, sample.weights, 1.0).is_squared:
+        if not task.problems(sample.y, sample.weights, 1.0).is_squared:
             return wanted
         memory = planned_memory_mb(self._limits) * MB
-        return largest_affordable(lambda rows: factor_bytes(rows) <= _SHARE_OF_MEMORY * memory, 1, wanted)
+        return largest(lambda rows: factor_bytes(rows) <= _SHARE_OF_MEMORY * memory, 1, wanted)
 
     def _check_factor_fits(self, rows: int) -> None:
         limit = planned_memory_mb(self._limits)
@@ -111,11 +112,6 @@ class Fitter:
             )
 
 
-def planned_memory_mb(limits: TableLimits) -> int:
-    """The memory that a fit may count on."""
-    return limits.fit_memory_mb or usable_memory() // MB // 2
-
-
 def decide_in_blocks(
     task: Task, fit: Fit, sample: Sample, values: Floats | None = None
 ) -> Iterator[tuple[RowBlock, Targets]]:
@@ -123,7 +119,7 @@ def decide_in_blocks(
 
     `values` are the same rows before encoding, for a caller that needs them in the blocks.
     """
-    machine = trainer_of(task).in_target_units(fit.machine)
+    machine = task.in_target_units(fit.machine)
     step = min(rows_per_block(machine), 2**14)
     for at in range(0, len(sample.y), step):
         block = slice(at, at + step)
@@ -133,4 +129,23 @@ def decide_in_blocks(
 
 
 def results_on(task: Task, fit: Fit, sample: Sample, values: Floats | None = None) -> Results:
-    return joined([results_of(task, *block) for block in decide_in_blocks(task, fit, sample, values)])
+    return joined([task.results_of(*block) for block in decide_in_blocks(task, fit, sample, values)])
+
+
+def shared_words(sample: Sample) -> Matrix | None:
+    """A matrix that takes the terms to themselves, and to each word's sum over the joined texts, if there are any."""
+    encoder = sample.encoder
+    if not encoder.joined_texts:
+        return None
+    terms = np.array([encoder.starts[k] + np.arange(text.width) for k, text in encoder.joined_texts.items()], np.int32)
+    weights = np.ones(encoder.width)
+    weights[terms] = _COLUMN_WEIGHT
+    words = np.indices(terms.shape, np.int32)[1]
+    shared = csr_array((np.ones(terms.size), (terms.ravel(), words.ravel())), shape=(encoder.width, terms.shape[1]))
+    is_used = np.bincount(sample.X.indices, minlength=encoder.width) > 0
+    return hstack([diags_array(weights, format="csc")[:, is_used], shared], format="csr")
+
+
+def inputs_of(task: Task, fit: Fit, sample: Sample) -> Floats:
+    """What `Task.calibrate` needs of these rows, by this fit."""
+    return np.concatenate([task.calibration_inputs(block, y) for block, y in decide_in_blocks(task, fit, sample)])

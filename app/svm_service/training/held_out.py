@@ -1,57 +1,74 @@
-"""Scoring a new model on its held-out rows or its test file, by the same steps as any later file."""
+"""Scoring a new model: on its held-out rows or its test file, by the same steps as any later file, and over `folds`."""
 
 from dataclasses import replace
 from typing import IO
 
+import numpy as np
+
 from svm_service.cells.batch import Batch, text_of
 from svm_service.cells.levels import level_key
-from svm_service.dataset.dataset import Dataset
-from svm_service.dataset.splits import RowSelection
+from svm_service.dataset.encoding import read_rows
+from svm_service.dataset.preview import column_leak_notices
 from svm_service.errors import BadData, ServiceError, counted
+from svm_service.errors.codes import Errors
 from svm_service.errors.warnings import Warnings
-from svm_service.features.encoder import InputWarnings
 from svm_service.limits import TableLimits
 from svm_service.model.model import Model
 from svm_service.model.threshold import scores_to_keep
 from svm_service.schemas import Notice
 from svm_service.schemas.options import LabelOptions, ReadOptions, TrainOptions
+from svm_service.schemas.reports import CrossValidation
 from svm_service.scoring.accuracy import LabelledRows, break_down, segment_places, with_target
 from svm_service.scoring.binding import Binding, open_for
-from svm_service.svm.arrays import Floats, Ints
+from svm_service.svm.arrays import Ints
+from svm_service.svm.certificate import Progress
 from svm_service.tasks.metrics import Results, Tally
-from svm_service.tasks.registry import reporter_of
-from svm_service.training import leaks
+from svm_service.training.budget import Budget
+from svm_service.training.fitting import results_on
+from svm_service.training.folds import run_folds
+from svm_service.training.leaks import group_leak_notices, repeat_notices
+from svm_service.training.rows import Fitted, Learner, TrainingRows
+from svm_service.training.sample import Sample
+
+_FEWEST_HELD_OUT = 300
+_SHARE_FOR_SCORING = 0.4  # of the time that is left
 
 
 class HeldOut:
-    def __init__(
-        self,
-        model: Model,
-        data: Dataset,
-        rows: RowSelection,
-        test_file: IO[bytes] | None,
-        options: TrainOptions,
-        limits: TableLimits,
-    ) -> None:
-        self._data = data
-        self._rows = rows
+    def __init__(self, model: Model, rows: TrainingRows, test_file: IO[bytes] | None) -> None:
+        plan = rows.plan
+        self._training_rows = rows
+        self._data = data = plan.data
+        self._split = plan.split
         self._has_test_file = test_file is not None
-        self._has_test_size = bool(options.test_size)
+        self._has_test_size = bool(plan.options.test_size)
         self.batch: Batch | None = None
         self.groups: Ints | None = None
         self.predicted: Results = {}
         self._group_overlap_notices: list[Notice] = []
         if test_file is not None:
-            self._read_test_file(model, test_file, options, limits)
+            self._read_test_file(model, test_file, plan.options, plan.limits)
             return
         positions = [feature.position for feature in model.encoder.features]
         target = data.target.position if data.target else None
-        self.binding = Binding(
-            model, data.loaded.table, positions, target, by=segment_places(data.loaded.table, options.by)
-        )
-        if len(rows.test):
-            self.batch = data.loaded.batch_of(rows.test)
-            self.groups = None if rows.splitter.groups is None else rows.splitter.groups[rows.test]
+        table = data.loaded.table
+        self.binding = Binding(model, table, positions, target, by=segment_places(table, plan.options.by))
+        self._test = plan.split.test if plan.is_streamed else self._affordable_rows(model, rows.budget)
+        if len(self._test):
+            self.batch = data.loaded.batch_of(self._test)
+            groups = plan.split.splitter.groups
+            self.groups = None if groups is None else groups[self._test]
+
+    def _affordable_rows(self, model: Model, budget: Budget) -> Ints:
+        def answer(rows: Ints) -> None:
+            list(model.results(read_rows(self._data, model.encoder, rows), self._data.y[rows], with_confidence=True))
+
+        test = self._split.test
+        count = budget.affordable_rows(answer, test, _SHARE_FOR_SCORING, _FEWEST_HELD_OUT)
+        some = test[self._split.splitter.take(test).sample(count)]
+        if len(some) < len(test):
+            budget.cuts.append(f"{len(some):,} of the {len(test):,} held-out rows were scored")
+        return some
 
     def _read_test_file(self, model: Model, file: IO[bytes], options: TrainOptions, limits: TableLimits) -> None:
         try:
@@ -71,48 +88,47 @@ class HeldOut:
                     Warnings.possible_group_leak(message, columns=[group.name], options=["test_file"])
                 )
 
-    def scored(
-        self, input_warnings: InputWarnings, column_leaks: list[Notice], whole: tuple[Floats, int] | None
-    ) -> Model:
-        """The model with its held-out report attached, and with that report's warnings added to its facts.
-
-        If these rows are a sample of a large table's held-out rows, `whole` has the totals and the number of them all.
-        """
+    def scored(self, progress: Progress) -> Model:
+        """The model with its held-out report attached, and with that report's warnings added to its facts."""
         model = self.binding.model
-        reporter = reporter_of(model.task)
+        task = model.task
+        whole = self._training_rows.held_out_totals(model, progress)
+        column_leaks = column_leak_notices(self._data, model.encoder, self._split.train)
+        if whole:
+            model.facts.rows.skipped += model.facts.rows.test - whole[1]
         if self.batch is None:
-            model.facts.warnings += reporter.unscored_notices(self._data.y[:0]) * self._has_test_size + column_leaks
+            model.facts.warnings += task.unscored_notices(self._data.y[:0]) * self._has_test_size + column_leaks
             return model
         labelled = LabelledRows(self.binding)
         try:
             usable = labelled.read_whole(self.batch)
             rows, y, places, *_ = usable
-            tally = Tally(reporter.totals)
+            tally = Tally(task.totals)
             for results in usable.results(model, with_confidence=True):
                 tally.add(results)
             groups = None if self.groups is None or len(tally.sample["truth"]) < len(y) else self.groups[places]
             if whole:
                 tally.totals, tally.rows = whole
-            held_out_report = reporter.report(tally, labelled.unknown_labels, groups)
+            report = task.report(tally, labelled.unknown_labels, groups)
         except BadData as error:
             raise (_in_test_file(error) if self._has_test_file else error) from None
         self.predicted = tally.sample
-        break_down(held_out_report, self.binding, self.predicted, groups)
-        held_out_report.cross_validation = model.facts.cross_validation
-        held_out_report.warnings += reporter.unscored_notices(y)
-        held_out_report.warnings += leaks.repeat_notices(rows, model.trained_on)
-        held_out_report.warnings += column_leaks + self._group_overlap_notices
+        break_down(report, self.binding, self.predicted, groups)
+        report.cross_validation = model.facts.cross_validation
+        report.warnings += task.unscored_notices(y)
+        report.warnings += repeat_notices(rows, model.trained_on)
+        report.warnings += column_leaks + self._group_overlap_notices
         if self._has_test_file:
             file_notices = self.binding.table.notices + labelled.notices()
-            held_out_report.warnings[:0] = list(map(_about_test_file, file_notices))
+            report.warnings[:0] = list(map(_about_test_file, file_notices))
         else:
-            input_warnings.add_gaps(rows)
+            self._training_rows.input_warnings.add_gaps(rows)
             if "group" not in self._data.auxiliary_columns:
-                held_out_report.warnings += leaks.group_leak_notices(self._data, self._rows.train, self._rows.test)
+                report.warnings += group_leak_notices(self._data, self._split.train, self._test)
         model.facts.rows.test = tally.rows
-        model.facts.warnings += held_out_report.warnings
+        model.facts.warnings += report.warnings
         threshold_scores = None if labelled.unknown_labels else scores_to_keep(model.task, tally.sample, groups)
-        return replace(model, held_out=held_out_report, held_out_scores=threshold_scores)
+        return replace(model, held_out=report, held_out_scores=threshold_scores)
 
 
 def _in_test_file(error: ServiceError) -> ServiceError:
@@ -124,3 +140,37 @@ def _in_test_file(error: ServiceError) -> ServiceError:
 def _about_test_file(notice: Notice) -> Notice:
     fields = {"message": f"In `test_file`: {notice.message}", "options": notice.options | {"test_file": None}}
     return notice.model_copy(update=fields)
+
+
+def cross_validate(rows: TrainingRows, learner: Learner, fitted: Fitted, progress: Progress) -> CrossValidation | None:
+    """Each fold has its own encoder, calibration and threshold. None if the budget runs out."""
+    plan = rows.plan
+    wanted = plan.options.folds or 0
+    folds = fitted.sample.splitter.folds(wanted)
+    if len(folds) < wanted:
+        units = "training rows" if plan.split.split.kind in ("random", "test_file") else "groups or times"
+        raise Errors.too_many_folds(f"folds={wanted} is more than the {units} can fill.")
+
+    def score(train: Sample, test: Sample, progress: Progress) -> Results:
+        train, test = rows.encoded_anew(train, test, fitted.candidate.kernel)
+        fit, task = learner.fit_fold(rows, fitted, train, progress)
+        return results_on(task, fit, test, rows.values_of(test.rows, test.encoder))
+
+    scored = [results for _, results in run_folds(fitted.sample, folds, score, progress, rows.budget.left)]
+    if len(scored) < wanted:
+        rows.budget.cuts.append("`folds` was left out")
+        return None
+    if plan.searched:
+        message = "The settings were tuned on the rows of these folds, so trust the held-out score more."
+        learner.notices.append(Warnings.folds_after_tuning(message))
+    task = fitted.candidate.task
+    metric, scores = task.fold_scores(scored)
+    accuracies = [value for results in scored if (value := task.accuracy(results)) is not None]
+    return CrossValidation(
+        folds=wanted,
+        accuracy=float(np.mean(accuracies)) if accuracies else None,
+        std=float(np.std(scores)),
+        scores=scores,
+        metric=metric,
+        metric_value=float(np.mean(scores)),
+    )

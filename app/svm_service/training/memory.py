@@ -40,3 +40,7 @@ def bytes_per_row(cells: float, data: Dataset | None = None, max_levels: int = 0
     per_term = _BYTES_PER_COPIED_TERM if further_classes or data.task.name == "regression" else _BYTES_PER_TERM
     for_pairs = _BYTES_FOR_PAIRS_AT_ONCE + _BYTES_PER_FURTHER_CLASS * further_classes if further_classes else 0
     return _BYTES_PER_ROW + _BYTES_PER_CELL * cells + per_term * terms + for_pairs
+
+
+def planned_memory_mb(limits: TableLimits) -> int:
+    return int(memory_limit(limits.fit_memory_mb) // MB)

@@ -6,25 +6,27 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import IO
+from typing import IO, Any
 
-from svm_service.dataset.absent_columns import without_absent
+from svm_service.cells.names import match_names
 from svm_service.dataset.dataset import Dataset, dataset_in
 from svm_service.dataset.loaded import LoadedTable, TooManyCells, release_memory
-from svm_service.errors import BadData
+from svm_service.dataset.upgrade import spelled_out
+from svm_service.errors import BadData, quoted
 from svm_service.errors.codes import Errors
+from svm_service.errors.warnings import unused_notice
 from svm_service.limits import TableLimits
-from svm_service.schemas.options import TrainOptions
+from svm_service.schemas.options import COLUMN_LISTS, TrainOptions, joined_list, split_list
 from svm_service.scoring.accuracy import segment_places
 from svm_service.svm.certificate import Progress
 from svm_service.tables.formats import open_file, open_parts, open_table
 from svm_service.tables.source import PartFiles, parts_in
 from svm_service.tables.table import Hints, Table
-from svm_service.training.large_table import LargeTable, in_this_process
 from svm_service.training.memory import bytes_per_row, room_for_rows
+from svm_service.training.passes.large_table import LargeTable, in_this_process
 from svm_service.training.passes.messages import FanOut, Piece
 from svm_service.training.passes.pieces import STREAMED_FORMATS, opened
-from svm_service.training.streamed import why_not_streamed
+from svm_service.training.plan import why_not_streamed
 
 _LEAST_SAMPLE = 2000  # rows
 _MAX_SAMPLE = 2_000_000
@@ -44,15 +46,16 @@ class Upload:
     may_lack: Sequence[str] = ()  # columns that inherited options name
     fan_out: FanOut | None = None  # by default, passes run in this process
     overruns: int = 0  # how often this job has outgrown its memory
+    named_kinds_only: bool = False  # see `NAMED_KINDS_ONLY`
 
 
 @dataclass(frozen=True)
 class Read:
     data: Dataset
     options: TrainOptions  # less the columns that the table may lack, and does
+    given: dict[str, Any]  # those options whole
     sha256: str
     large: LargeTable | None = None  # if `data` is only a sample
-    room: float = math.inf  # the bytes that its bands may take
 
 
 class Reader:
@@ -91,10 +94,10 @@ class Reader:
         if table.stated_rows > most_rows:
             raise TooManyCells
         loaded = LoadedTable(table, progress, most_rows * width)
-        data = dataset_in(loaded, options, limits)
+        data, options, given = self._dataset(loaded, options)
         if loaded.rows > max(2 * _LEAST_SAMPLE, room / self._bytes_per_row(data)):
             raise TooManyCells
-        return Read(data, options, self._sha256())
+        return Read(data, options, given, self._sha256())
 
     def _head(self) -> tuple[list[str] | None, float] | None:
         """The header of the first part that has rows, and the cells in one. None if it cannot be read in passes."""
@@ -129,13 +132,19 @@ class Reader:
         rows = max(_LEAST_SAMPLE, int(min(most, large.rows) / less))
         while True:
             table = large.draw(rows).table
-            options = self._checked_options(table)
-            data = dataset_in(LoadedTable(table), options, self._limits)
+            checked = self._checked_options(table)
+            data, options, given = self._dataset(LoadedTable(table), checked)
             affordable = max(_LEAST_SAMPLE, int(room / self._bytes_per_row(data)))
             if rows <= 1.5 * affordable:
                 large.forget_undrawn()
-                return Read(data, options, self._sha256(), large, self._room * _SHARE_FOR_STREAMED_SAMPLE / less)
+                large.room = self._room * _SHARE_FOR_STREAMED_SAMPLE / less
+                return Read(data, options, given, self._sha256(), large)
             rows = affordable
+
+    def _dataset(self, loaded: LoadedTable, options: TrainOptions) -> tuple[Dataset, TrainOptions, dict[str, Any]]:
+        added = spelled_out(options, loaded, self._limits) if self._upload.named_kinds_only and not options.auto else {}
+        options = options.model_copy(update=added)
+        return dataset_in(loaded, options, self._limits), options, self._options.given | added
 
     def _checked_options(self, table: Table) -> TrainOptions:
         for notice in self._files.notices:
@@ -157,3 +166,17 @@ class Reader:
             return hashlib.sha256("".join(part.model_dump_json() for part in table.parts).encode()).hexdigest()
         table.seek(0)
         return str(hashlib.file_digest(table, "sha256").hexdigest())  # type: ignore[call-overload]
+
+
+def without_absent(options: TrainOptions, may_lack: Sequence[str], table: Table) -> TrainOptions:
+    """The version still records the options whole, so that such a column is left out again if it comes back."""
+    absent = {name for name in may_lack if match_names([name], table.names) == [None]}
+    changes = {}
+    for option in COLUMN_LISTS:
+        text = getattr(options, option)
+        names = [text] if text in absent else split_list(text)
+        if lacking := [name for name in names if name in absent]:
+            changes[option] = joined_list(name for name in names if name not in absent) or None
+            if option == "by":
+                table.add_notice(unused_notice(["by"], f"this table lacks {quoted(lacking)}, so it has no segments"))
+    return options.model_copy(update=changes)

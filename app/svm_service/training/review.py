@@ -10,64 +10,58 @@ from typing import NamedTuple
 
 import numpy as np
 
-from svm_service.dataset.splits import RowSelection
 from svm_service.svm.arrays import Floats, Ints, is_sparse
-from svm_service.tasks.registry import target_of, trainer_of
-from svm_service.tasks.target import Targets
-from svm_service.tasks.task import MAX_REVIEWED, Suspects
-from svm_service.training.budget import Budget
-from svm_service.training.calibration import inputs_of
-from svm_service.training.method import Fitted
+from svm_service.tasks.targets import MAX_REVIEWED, Suspects, Targets
+from svm_service.training.folds import OutOfFold
+from svm_service.training.rows import Fitted, TrainingRows
 from svm_service.training.sample import Sample
-from svm_service.training.source import SourceTable
 
 _MAX_WORK = 10**9  # comparisons of a row with a vector, and ten for each output
 _MAX_BLOCK_VALUES = 2**21
 
 
-class _Judged(NamedTuple):
+class _Suspicions(NamedTuple):
     rows: Ints  # of the table
     suspicions: Floats
     suggested: Targets
 
 
-def find_suspects(fitted: Fitted, source: SourceTable, chosen: RowSelection, budget: Budget) -> Suspects | None:
+def find_suspects(fitted: Fitted, training_rows: TrainingRows) -> Suspects | None:
     """When time is up, no further rows are looked at. None if the task or the fit cannot tell."""
-    data = source.data
-    unseen = fitted.unseen
-    trainer = trainer_of(fitted.task)
-    if unseen is None or data.target is None or not len(unseen.rows):
+    data = training_rows.plan.data
+    usable = training_rows.plan.split.usable
+    scored = fitted.out_of_fold
+    task = fitted.task
+    if scored is None or data.target is None or not len(scored.rows):
         return None
-    if (found := trainer.suspicions(unseen.inputs, data.y[unseen.rows])) is None:
+    found = task.suspicions(training_rows.calibration_rows(scored, fitted.sample.encoder, fitted.fit.machine))
+    if found is None:
         return None
-    out_of_fold = _Judged(unseen.rows, *found)
-    target = target_of(fitted.task)
-    left_out, left_out_targets = target.left_out(data.target, data.y)
+    out_of_fold = _Suspicions(scored.rows, *found)
+    left_out, left_out_targets = task.left_out(data.target, data.y)
     y = data.y.copy() if len(left_out) else data.y
     y[left_out] = left_out_targets
-    judge = _FinalFit(fitted, source, chosen, y, budget)
+    judge = _FinalFit(fitted, training_rows, y)
     parts = [out_of_fold, judge.of_rows(left_out)]
-    if budget.left > 0:
-        others = chosen.usable[~np.isin(chosen.usable, np.append(fitted.sample.rows, unseen.rows))]
-        parts += [judge.of_rows(others[: judge.most_rows]), judge.of_own_rows(out_of_fold)]
+    if training_rows.budget.left > 0:
+        others = usable[~np.isin(usable, np.append(fitted.sample.rows, scored.rows))]
+        parts += [judge.of_rows(others[: judge.most_rows]), judge.of_training_rows(out_of_fold)]
     rows, suspicions, suggested = map(np.concatenate, zip(*(part for part in parts if len(part.rows)), strict=True))
     worst = np.flatnonzero(suspicions > 0)
     worst = worst[np.argsort(-suspicions[worst], kind="stable")[:MAX_REVIEWED]]
     return Suspects(
-        rows=rows[worst],
-        labels=target.shown(y[rows[worst]]),
-        suggested=target.shown(suggested[worst]),
-        confidences=trainer.confidences(suspicions[worst]),
+        rows=training_rows.places_in_table(rows[worst]),
+        labels=task.shown_targets(y[rows[worst]]),
+        suggested=task.shown_targets(suggested[worst]),
+        confidences=task.confidences(suspicions[worst]),
         checked=len(rows),
     )
 
 
 class _FinalFit:
-    def __init__(self, fitted: Fitted, source: SourceTable, chosen: RowSelection, y: Targets, budget: Budget) -> None:
-        self._budget = budget
+    def __init__(self, fitted: Fitted, rows: TrainingRows, y: Targets) -> None:
         self._fitted = fitted
-        self._source = source
-        self._chosen = chosen
+        self._rows = rows
         self._y = y
         machine = fitted.fit.machine
         self.most_rows = _MAX_WORK // (machine.comparisons + 10 * len(machine.bias))
@@ -75,46 +69,46 @@ class _FinalFit:
         values_per_row = (X.nnz // X.shape[0] if is_sparse(X) else X.shape[1]) + len(machine.bias)
         self._block_rows = max(256, _MAX_BLOCK_VALUES // values_per_row)
 
-    def of_rows(self, rows: Ints) -> _Judged:
+    def of_rows(self, rows: Ints) -> _Suspicions:
         """Rows that it did not see."""
         encoder = self._fitted.sample.encoder
         blocks = (rows[at : at + self._block_rows] for at in range(0, len(rows), self._block_rows))
-        return self._judged(self._source.encoded(block, encoder, self._chosen) for block in blocks)
+        return self._suspicions(self._rows.encoded(block, encoder) for block in blocks)
 
-    def of_own_rows(self, out_of_fold: _Judged) -> _Judged:
+    def of_training_rows(self, out_of_fold: _Suspicions) -> _Suspicions:
         """Those of its training rows that had no fold."""
         sample = self._fitted.sample
         had_fold = np.isin(sample.rows, out_of_fold.rows)
         if had_fold.all():
-            return self._judged([])
-        own, both = (self._of_places(np.flatnonzero(flags)[: self.most_rows]) for flags in (~had_fold, had_fold))
+            return self._suspicions([])
+        only_final, both = (self._of_places(np.flatnonzero(flags)[: self.most_rows]) for flags in (~had_fold, had_fold))
         if not len(both.rows):
-            return own
+            return only_final
         kind = np.sort(both.suspicions)
         fair = np.sort(out_of_fold.suspicions[np.isin(out_of_fold.rows, both.rows)])
-        beyond = (own.suspicions - kind[-1]).clip(min=0)
-        suspicions = np.interp(own.suspicions, kind, fair) + beyond
+        beyond = (only_final.suspicions - kind[-1]).clip(min=0)
+        suspicions = np.interp(only_final.suspicions, kind, fair) + beyond
         # A row cannot be listed with its own target as the suggestion.
-        is_same = (own.suggested == self._y[own.rows]).reshape(len(own.rows), -1).all(axis=1)
-        return own._replace(suspicions=np.where(is_same, suspicions.clip(max=0), suspicions))
+        is_same = (only_final.suggested == self._y[only_final.rows]).reshape(len(only_final.rows), -1).all(axis=1)
+        return only_final._replace(suspicions=np.where(is_same, suspicions.clip(max=0), suspicions))
 
-    def _of_places(self, places: Ints) -> _Judged:
+    def _of_places(self, places: Ints) -> _Suspicions:
         sample = self._fitted.sample
-        return self._judged(
+        return self._suspicions(
             sample.take(places[at : at + self._block_rows]) for at in range(0, len(places), self._block_rows)
         )
 
-    def _judged(self, samples: Iterable[Sample]) -> _Judged:
+    def _suspicions(self, samples: Iterable[Sample]) -> _Suspicions:
         fitted = self._fitted
         parts: list[tuple[Ints, Floats, Targets]] = []
         for sample in samples:
-            if parts and self._budget.left < 0:
+            if parts and self._rows.budget.left < 0:
                 break
             sample = replace(sample, y=self._y[sample.rows])
-            inputs = inputs_of(fitted.candidate.task, fitted.fit, sample, self._source.values_to_calibrate(sample))
-            found = trainer_of(fitted.task).suspicions(inputs, sample.y)
+            scored = OutOfFold.of_fit(fitted.candidate.task, fitted.fit, sample)
+            found = fitted.task.suspicions(self._rows.calibration_rows(scored, sample.encoder, fitted.fit.machine))
             assert found is not None
             parts.append((sample.rows, *found))
         if not parts:
-            return _Judged(np.empty(0, dtype=np.intp), np.empty(0), np.empty(0))
-        return _Judged(*map(np.concatenate, zip(*parts, strict=True)))
+            return _Suspicions(np.empty(0, dtype=np.intp), np.empty(0), np.empty(0))
+        return _Suspicions(*map(np.concatenate, zip(*parts, strict=True)))

@@ -8,7 +8,7 @@ from svm_service.dataset.dataset import Dataset
 from svm_service.dataset.splits import RowSelection, Splitter
 from svm_service.features.encoder import Encoder
 from svm_service.svm.arrays import Floats, Ints, Matrix
-from svm_service.tasks.target import Targets
+from svm_service.tasks.targets import Targets
 
 
 @dataclass(frozen=True)

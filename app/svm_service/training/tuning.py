@@ -12,23 +12,20 @@ from itertools import groupby
 
 import numpy as np
 
-from svm_service.dataset.splits import Fold
 from svm_service.schemas import Trial
-from svm_service.schemas.options import TrainOptions
-from svm_service.svm.arrays import is_sparse
+from svm_service.svm.arrays import Ints, is_sparse
 from svm_service.svm.certificate import Progress, part_of
 from svm_service.svm.fit import Fit
 from svm_service.svm.kernels import KERNELS
 from svm_service.svm.threads import one_blas_thread
-from svm_service.tasks.jackknife import JackknifeScore, jackknife
-from svm_service.tasks.metrics import Results, joined, signed_metric
-from svm_service.tasks.registry import reporter_of, trainer_of
+from svm_service.tasks.metrics import JackknifeScore, Results, jackknife, joined, signed_metric
 from svm_service.tasks.task import Task
-from svm_service.training.budget import Budget, OutOfTimeError, stopping_after
-from svm_service.training.calibration import FOLDS, cross_calibrated_results
+from svm_service.training.blend.sizes import FOLDS
+from svm_service.training.budget import Budget, Cost, run_together
 from svm_service.training.fitting import Candidate, Fitter, results_on
+from svm_service.training.folds import cross_calibrated_results, run_folds
+from svm_service.training.plan import Plan
 from svm_service.training.sample import Sample
-from svm_service.training.stages import run_together
 
 _TOLERANCE = 1e-2  # enough to rank settings; the winner is then solved exactly
 _LINEAR_TOLERANCE = 1e-3
@@ -52,71 +49,62 @@ class _Entrant:
 
 
 class Race:
-    def __init__(self, fitter: Fitter, task: Task, sample: Sample, options: TrainOptions, budget: Budget) -> None:
+    def __init__(self, fitter: Fitter, task: Task, sample: Sample, plan: Plan, budget: Budget) -> None:
+        options = plan.options
         most = _MAX_ROWS["linear" if options.kernel == "linear" else "kernel"]
-        is_auto_on_words = options.auto and options.kernel == "linear" and sample.encoder.has_vocabulary
-        if is_auto_on_words:  # each output is a pass over all words
+        is_on_words = options.kernel == "linear" and sample.encoder.has_vocabulary
+        if is_on_words:  # each output is a pass over all words
             most = min(most, max(_COSTLY_ROWS, _MAX_SPARSE_SCORES // max(len(task.labels), 1)))
         self._budget = budget
-        self._is_auto = options.auto
         self._calibrates = options.calibrate
         self._seconds = max(_SHARE_OF_BUDGET * budget.left, 0.0)
-        affordable = max(500, most * math.sqrt(self._seconds / _USUAL_SECONDS))
+        affordable = Cost.of(_USUAL_SECONDS, most, power=2).affordable_rows(self._seconds, 500, most)
         if options.budget and options.kernel != "linear":
-            affordable = fitter.most_kernel_rows(task, sample, int(affordable))
+            affordable = fitter.most_kernel_rows(task, sample, affordable)
         if affordable < min(most, len(sample.y)):
-            most = int(affordable)
-            budget.cuts.append(f"the settings were raced on {most:,} rows")
+            budget.cuts.append(f"the settings were raced on {affordable:,} rows")
         self._fitter = fitter
-        self._sample = sample.at_most(most)
-        self._entrants = [_Entrant(candidate) for candidate in _grid(task, self._sample, options)]
-        if is_auto_on_words and len(self._sample.y) < len(sample.y) and "C" not in options.given:
+        self._sample = sample.at_most(affordable)
+        self._entrants = [_Entrant(candidate) for candidate in _grid(task, self._sample, plan)]
+        if is_on_words and len(self._sample.y) < len(sample.y) and "C" in plan.searched:
             # Fewer rows favour a larger C than all of them do.
             self._entrants = [entrant for entrant in self._entrants if entrant.candidate.C <= 1]
-        self._scored = np.empty(0, dtype=np.intp)  # the rows of the folds so far
+        self._racing = self._entrants
+        self._folds = self._sample.splitter.folds(FOLDS)
+        if len(self._sample.y) >= 2 * _COSTLY_ROWS and self._entrants[-1].candidate.kernel != "linear":
+            del self._folds[3:]  # that many rows already tell settings apart
+        self._finished = 0  # folds
 
     def run(self, progress: Progress) -> tuple[Candidate | None, list[Trial]]:
         """The winner and every setting that was tried; nothing if the table is too small for folds."""
-        folds = self._sample.splitter.folds(FOLDS)
-        if len(self._sample.y) >= 2 * _COSTLY_ROWS and self._entrants[-1].candidate.kernel != "linear":
-            folds = folds[:3]  # that many rows already tell settings apart
-        progress = stopping_after(self._seconds, progress)
-        racing = self._entrants
-        for number in range(len(folds)):
-            earlier_scores = [entrant.jackknife for entrant in racing]
-            try:
-                self._run_fold(racing, folds, number, part_of(progress, number, len(folds)))
-            except OutOfTimeError:
-                self._budget.cuts.append(f"the race stopped in fold {number + 1} of {len(folds)}")
-                if number:  # only scores on the same rows can be compared
-                    for entrant, earlier in zip(racing, earlier_scores, strict=True):
-                        entrant.jackknife = earlier
-                        del entrant.folds[number:]
-                racing = [entrant for entrant in racing if entrant.folds]
+        if len(self._entrants) == 1:
+            return self._entrants[0].candidate, []
+        for _ in run_folds(self._sample, self._folds, self._run_fold, progress, self._seconds):
+            self._racing = self._survivors([entrant for entrant in self._racing if len(entrant.folds) > self._finished])
+            self._finished += 1
+            if len(self._racing) == 1:
                 break
-            racing = self._survivors([entrant for entrant in racing if len(entrant.folds) > number], number)
-            if len(racing) == 1 and self._is_auto:
-                break
-        if not folds or not racing:
+        if len(self._racing) > 1 and self._finished < len(self._folds):
+            self._budget.cuts.append(f"the race stopped in fold {self._finished + 1} of {len(self._folds)}")
+            for entrant in self._racing if self._finished else ():  # only scores on the same rows can be compared
+                del entrant.folds[self._finished :]
+                self._rescore(entrant)
+        if not (racing := [entrant for entrant in self._racing if entrant.folds]):
             return None, []
         winner = self._winner(racing)
-        return winner.candidate, [
-            self._trial(entrant, entrant is winner) for entrant in self._entrants if entrant.folds
-        ]
+        tried = [entrant for entrant in self._entrants if entrant.folds]
+        return winner.candidate, [self._trial(entrant, entrant is winner) for entrant in tried]
 
-    def _run_fold(self, racing: list[_Entrant], folds: list[Fold], number: int, progress: Progress) -> None:
-        fold = folds[number]
-        self._scored = np.append(self._scored, fold.test)
-        train = self._sample.take(fold.train)
-        test = self._sample.take(fold.test)
-        paths = [list(path) for _, path in groupby(racing, lambda entrant: entrant.path)]
+    def _run_fold(self, train: Sample, test: Sample, progress: Progress) -> None:
+        paths = [list(path) for _, path in groupby(self._racing, lambda entrant: entrant.path)]
         parts: list[Callable[[Progress], object]] = [partial(self._run_path, path, train, test) for path in paths]
         # A fit of few rows keeps only one core busy, and so does learning a kernel.
         threads = self._fitter.threads if len(train.y) < _COSTLY_ROWS else 1
-        learned = [entrant.candidate for entrant in racing if entrant.candidate.kernel == "learned"]
-        if threads > 1 and learned and number % 2 and number + 1 < len(folds):
+        learned = [entrant.candidate for entrant in self._racing if entrant.candidate.kernel == "learned"]
+        following = self._folds[self._finished + 1 :]
+        if threads > 1 and learned and self._finished % 2 and following:
             # Few paths are left by now, so the next fold's kernel is learned meanwhile. The fitter keeps it.
-            parts.insert(0, partial(self._fitter.config, learned[0], self._sample.take(folds[number + 1].train)))
+            parts.insert(0, partial(self._fitter.config, learned[0], self._sample.take(following[0].train)))
         with one_blas_thread():
             run_together(parts, threads, progress)
 
@@ -137,11 +125,19 @@ class Race:
 
     def _score(self, entrant: _Entrant, fit: Fit, test: Sample) -> None:
         task = entrant.candidate.task
-        score = cross_calibrated_results if trainer_of(task).must_calibrate_to_score(self._calibrates) else results_on
+        score = cross_calibrated_results if task.must_calibrate_to_score(self._calibrates) else results_on
         entrant.folds.append(score(task, fit, test))
+        self._rescore(entrant)
+
+    def _scored_rows(self, entrant: _Entrant) -> Ints:
+        return np.concatenate([fold.test for fold in self._folds[: len(entrant.folds)]])
+
+    def _rescore(self, entrant: _Entrant) -> None:
+        task = entrant.candidate.task
         sample = self._sample
-        weights = None if sample.weights is None else sample.weights[self._scored]
-        groups = None if sample.splitter.groups is None else sample.splitter.groups[self._scored]
+        rows = self._scored_rows(entrant)
+        weights = None if sample.weights is None else sample.weights[rows]
+        groups = None if sample.splitter.groups is None else sample.splitter.groups[rows]
         entrant.jackknife = jackknife(task, task.metric, joined(entrant.folds), weights, groups)
 
     def _negligible_difference(self, entrant: _Entrant) -> float:
@@ -152,10 +148,10 @@ class Race:
         lead, error = leader.jackknife.lead_over(entrant.jackknife)
         return lead > self._negligible_difference(leader) / 2 + 2 * error
 
-    def _survivors(self, racing: list[_Entrant], fold: int) -> list[_Entrant]:
+    def _survivors(self, racing: list[_Entrant]) -> list[_Entrant]:
         ranked = sorted(racing, key=_preference)
         # A small table's first folds say little, and its fits cost nothing.
-        room = len(ranked) if len(self._sample.y) < 1000 else max(3, 8 >> fold)
+        room = len(ranked) if len(self._sample.y) < 1000 else max(3, 8 >> self._finished)
         kept = ranked[:room] + [entrant for entrant in ranked[room:] if entrant.candidate.kernel == "linear"][:1]
         return [entrant for entrant in racing if entrant in kept and not self._trails(entrant, ranked[0])]
 
@@ -164,7 +160,7 @@ class Race:
         best = ranked[0]
         enough = (
             best.jackknife.value
-            - self._negligible_difference(best) * max(1, 1 / _NEGLIGIBLE / len(self._scored))
+            - self._negligible_difference(best) * max(1, 1 / _NEGLIGIBLE / len(self._scored_rows(best)))
             - 1e-12
         )
         return next((r for r in ranked if r.candidate.kernel == "linear" and r.jackknife.value >= enough), best)
@@ -176,32 +172,33 @@ class Race:
             kernel=candidate.kernel,
             C=candidate.C,
             gamma=None if isinstance(candidate.gamma, str) else candidate.gamma,
-            accuracy=reporter_of(task).accuracy(joined(entrant.folds)),
+            accuracy=task.accuracy(joined(entrant.folds)),
             metric_value=signed_metric(task.metric, entrant.jackknife.value),
-            class_weight=trainer_of(task).resolved_options.get("class_weight"),
-            transform=trainer_of(task).resolved_options.get("transform"),
+            class_weight=task.resolved_options.get("class_weight"),
+            transform=task.resolved_options.get("transform"),
             folds=len(entrant.folds),
             chosen=is_chosen,
         )
 
 
-def _grid(task: Task, sample: Sample, options: TrainOptions) -> list[Candidate]:
+def _grid(task: Task, sample: Sample, plan: Plan) -> list[Candidate]:
+    options = plan.options
     kernels = [options.kernel] if options.kernel != "auto" else ["linear", "learned", "laplace", "rbf"]
     if options.kernel == "auto" and is_sparse(sample.X) and sample.X.shape[1] > 3000:
         kernels = ["linear", "rbf"]  # the learned kernel bends each term, which does not help with words
     if options.kernel == "auto" and sample.encoder.holds_documents:
         kernels = ["linear"]  # a kernel between long documents takes minutes, and seldom gains on so many words
     grid = []
-    for variant in trainer_of(task).variants(sample.y, options):
+    for variant in task.variants(sample.y, plan.searched):
         for kernel in kernels:
             kernel_type = KERNELS[kernel]
             gammas: list[float | str] = ["scale"]
-            if not isinstance(options.gamma, str) and "gamma" in kernel_type.parameters:
+            if "gamma" not in plan.searched and "gamma" in kernel_type.parameters:
                 gammas = [options.gamma]
             elif kernel_type.gamma_grid:
                 usual = kernel_type.gamma_for("scale", sample.X, sample.weights)
                 gammas = [factor * usual for factor in kernel_type.gamma_grid]
-            costs = [options.C] if options.auto and "C" in options.given else kernel_type.C_grid
+            costs = kernel_type.C_grid if "C" in plan.searched else [options.C]
             grid += [Candidate(variant, kernel, gamma, C) for gamma in gammas for C in costs]
     return grid
 

@@ -5,9 +5,8 @@ from hypothesis import strategies as st
 from scipy.stats import binomtest
 from sklearn import metrics as peer
 
-from svm_service.tasks.classification.record import Classification
+from svm_service.tasks.classification.task import Classification
 from svm_service.tasks.metrics import Tally
-from svm_service.tasks.registry import reporter_of
 from tests.samples import RARE, seeds
 from tests.tabular import fit, messages
 
@@ -25,7 +24,7 @@ def test_metrics_equal_scikit_learns(seed, k, rows):
     truth, said, scores = rng.integers(k, size=rows), rng.integers(k, size=rows), rng.normal(size=rows).round(1)
     shares = rng.dirichlet(np.ones(k), size=rows)
     task = Classification(classes=list("abcde"[:k]), commonest=1)
-    reporter = reporter_of(task)
+    reporter = task
     tally = Tally(reporter.totals)
     tally.add(reporter.results({"label": said, "score": scores, "probabilities": shares}, truth))
     report = reporter.report(tally, [])

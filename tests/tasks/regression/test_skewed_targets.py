@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from svm_service.errors import BadData
+from svm_service.features.far_values import far_rows
 from svm_service.model import file, untrusted
 from svm_service.model.export import to_onnx
-from svm_service.tasks.regression.far_targets import far_rows
 from tests.samples import houses, seeds, skewed, table_of
 from tests.service import as_csv
 from tests.tabular import accuracy, answers, fit, messages, plane, predict, scored

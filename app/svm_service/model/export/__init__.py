@@ -9,8 +9,8 @@ from svm_service.model.export.graph import Graph, add_inputs
 from svm_service.model.export.machines import add_decisions
 from svm_service.model.export.tasks import add_outputs
 from svm_service.model.model import Model
-from svm_service.tasks.answerer import Extras
-from svm_service.tasks.classification.familiarity import MAX_EXAMPLES
+from svm_service.tasks.answers import Extras
+from svm_service.tasks.classification.sure import MAX_EXAMPLES
 
 _OPSETS = {"": 17, "ai.onnx.ml": 3}
 _IR_VERSION = 8
@@ -19,10 +19,10 @@ _TYPES = {"label": TensorProto.STRING, "labels": TensorProto.BOOL, "sure": Tenso
 
 def to_onnx(model: Model, name: str, version: int = 1, probabilities: bool = False) -> bytes:
     extras = Extras(probabilities=probabilities)
-    model.answerer.check_supports(extras)
+    model.task.check_supports(extras)
     encoder = model.encoder
-    graph = Graph({*model.answerer.fields} | ({"probabilities"} if probabilities else set()))
-    inputs, X = add_inputs(graph, encoder, model.machine, MAX_EXAMPLES * ("sure" in model.answerer.fields))
+    graph = Graph({*model.task.fields} | ({"probabilities"} if probabilities else set()))
+    inputs, X = add_inputs(graph, encoder, model.machine, MAX_EXAMPLES * ("sure" in model.task.fields))
     add_outputs(graph, model, X, add_decisions(graph, X, model.machine), extras)
     outputs = [
         helper.make_tensor_value_info(
@@ -30,7 +30,7 @@ def to_onnx(model: Model, name: str, version: int = 1, probabilities: bool = Fal
             _TYPES.get(output, TensorProto.DOUBLE),
             ["rows", len(model.task.labels)] if output in ("labels", "probabilities") else ["rows"],
         )
-        for output in (*model.answerer.fields, *["probabilities"] * probabilities)
+        for output in (*model.task.fields, *["probabilities"] * probabilities)
     ]
     exported = helper.make_model(
         helper.make_graph(graph.nodes, name, inputs, outputs, graph.constants),

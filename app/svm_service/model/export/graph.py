@@ -118,7 +118,7 @@ def _number(feature: Number, graph: Graph, given: str) -> str:
     scaled = graph.add(
         "Div", graph.add("Sub", graph.add("Where", is_gap, feature.fill, given), feature.centre), feature.spread
     )
-    return graph.add("Concat", scaled, graph.cast(is_gap), axis=1) if feature.marks_gaps else scaled
+    return graph.add("Concat", scaled, graph.cast(is_gap), axis=1) if feature.marks_missing else scaled
 
 
 def _category(feature: Category, graph: Graph, given: str) -> str:

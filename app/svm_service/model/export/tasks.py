@@ -14,15 +14,14 @@ from svm_service.model.export.machines import squared_distances, warped
 from svm_service.model.model import Model
 from svm_service.svm.arrays import NO_BOUND, Floats, dense
 from svm_service.svm.one_vs_one import pairs_by_class
-from svm_service.tasks.anomaly.answerer import MIN_DENSITY
-from svm_service.tasks.anomaly.record import Anomaly
-from svm_service.tasks.answerer import Extras
+from svm_service.tasks.anomaly import MIN_DENSITY, Anomaly
+from svm_service.tasks.answers import Extras
 from svm_service.tasks.classification import probability
-from svm_service.tasks.classification.familiarity import Familiarity
 from svm_service.tasks.classification.odds import RIVALS_WEIGHT
-from svm_service.tasks.classification.record import Classification
-from svm_service.tasks.multilabel.record import Multilabel
-from svm_service.tasks.regression.record import Regression
+from svm_service.tasks.classification.sure import Familiarity
+from svm_service.tasks.classification.task import Classification
+from svm_service.tasks.multilabel.task import Multilabel
+from svm_service.tasks.regression.task import Regression
 
 
 def add_class_outputs(task: Classification, graph: Graph, X: str, decisions: str, extras: Extras) -> str:

@@ -6,6 +6,7 @@ import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from io import BytesIO
+from itertools import accumulate
 from tempfile import SpooledTemporaryFile
 from typing import IO, Any, BinaryIO, Generic, NamedTuple, TypeVar, cast
 from urllib.parse import parse_qsl
@@ -22,7 +23,6 @@ from svm_service.errors import ServiceError
 from svm_service.errors.codes import Errors
 from svm_service.limits import MB
 from svm_service.schemas.options import LIST_FIELDS
-from svm_service.scoring.large_json import LARGE, LargeJson, depths_of
 from svm_service.server.api.openapi import PARQUET, XLSX
 from svm_service.server.api.problems import invalid_options
 from svm_service.server.settings import Settings
@@ -30,6 +30,8 @@ from svm_service.tables.archives import MAX_PARTS, pack
 
 _BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 _MAX_REPARSED = 2**22  # bytes
+_MAX_CONTAINERS = 1_000_000
+_SQUARE_BRACKETS = bytes.maketrans(b"{}", b"[]")
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 OptionsT = TypeVar("OptionsT", bound=BaseModel)
 TABLE_TYPES = (
@@ -40,19 +42,33 @@ _FORM_ALLOWANCE = 2**17  # for the boundaries and fields around a file
 
 
 def parse_json(body: bytes, settings: Settings) -> Any:
-    """Parse a body. In a large one, long lists are returned as LongList and parsed lazily."""
     body = body.removeprefix(_BYTE_ORDER_MARK)
-    if len(body) > LARGE:
-        depths = depths_of(body)
-        _check_depth(int(depths.max()), settings)
-        return LargeJson(body, depths, lambda piece, start: _parse(piece, body, start)).value(0, len(body))
     if len(body) > 1024 or body.count(b"[") + body.count(b"{") > settings.max_json_depth:
-        plain = body.replace(b"\\\\", b"").replace(b'\\"', b"") if b"\\" in body else body
-        # Siblings are as deep as one of them alone, so a usual batch shrinks to a few brackets.
-        brackets = plain.translate(None, _NOT_STRUCTURE).replace(b'""', b"").replace(b"][", b"").replace(b"}{", b"")
-        if len(brackets) > settings.max_json_depth:
-            _check_depth(int(depths_of(brackets).max()), settings)
-    return _parse(body, body, 0)
+        _check_brackets(body, settings)
+    try:
+        return orjson.loads(body)
+    except orjson.JSONDecodeError as error:
+        if len(body) <= _MAX_REPARSED and (field := _first_non_finite(body)):
+            raise Errors.not_finite(f"{field} is NaN or infinite. Send a finite number.") from None
+        place = f"line {error.lineno}, column {error.colno}"
+        if error.doc.startswith(("NaN", "Infinity", "-Infinity"), error.pos):
+            raise Errors.not_finite(f"The number at {place} is NaN or infinite. Send a finite number.") from None
+        detail = f"The body is not JSON: {error.msg} at {place}. A table needs Content-Type: text/csv."
+        raise Errors.invalid_json(detail) from None
+
+
+def _check_brackets(body: bytes, settings: Settings) -> None:
+    """Before parsing, because an empty list takes 20 times the memory of its text."""
+    plain = body.replace(b"\\\\", b"").replace(b'\\"', b"") if b"\\" in body else body
+    brackets = re.sub(rb'"[^"]*"', b"", plain.translate(_SQUARE_BRACKETS, _NOT_STRUCTURE).replace(b'""', b""))
+    if brackets.count(b"[") > (most := max(_MAX_CONTAINERS, 2 * settings.max_batch_rows)):
+        raise Errors.batch_too_large(f"The JSON has over {most:,} lists and objects. Send fewer rows, or a CSV.")
+    # Siblings are as deep as one of them alone, so a usual batch shrinks to a few brackets.
+    depths = accumulate(1 if bracket == ord("[") else -1 for bracket in brackets.replace(b"][", b"")[: 2 * most])
+    if any(depth > settings.max_json_depth for depth in depths):
+        raise Errors.json_too_deep(
+            f"The JSON nests more than {settings.max_json_depth} levels deep (SVM_MAX_JSON_DEPTH)."
+        )
 
 
 def rows_with_constants(body: bytes) -> list[Any]:
@@ -65,31 +81,6 @@ def rows_with_constants(body: bytes) -> list[Any]:
     except (ValueError, RecursionError, AttributeError):
         return []
     return rows if isinstance(rows, list) else []
-
-
-def _check_depth(depth: int, settings: Settings) -> None:
-    if depth > (max_depth := settings.max_json_depth):
-        raise Errors.json_too_deep(f"The JSON nests more than {max_depth} levels deep (SVM_MAX_JSON_DEPTH).")
-
-
-def _parse(piece: bytes, body: bytes, start: int) -> Any:
-    """Parse one piece of the body. `start` is its byte offset, for error messages."""
-    try:
-        return orjson.loads(piece)
-    except orjson.JSONDecodeError as error:
-        at = start + len(error.doc[: error.pos].encode())
-        place = _line_and_column(body, at)
-        if len(piece) <= 2 * LARGE and (field := _first_non_finite(piece)):
-            subject = field if piece is body else f"The number at {place}"
-            raise Errors.not_finite(f"{subject} is NaN or infinite. Send a finite number.") from None
-        detail = f"The body is not JSON: {error.msg} at {place}. A table needs Content-Type: text/csv."
-        raise Errors.invalid_json(detail) from None
-
-
-def _line_and_column(body: bytes, at: int) -> str:
-    line = body.count(b"\n", 0, at) + 1
-    column = at - body.rfind(b"\n", 0, at)
-    return f"line {line}, column {column}"
 
 
 def _first_non_finite(body: bytes) -> str | None:
@@ -179,7 +170,7 @@ async def uploaded_table(
             async for chunk in request.stream():
                 await files[0][1].write(chunk)
             await files[0][1].seek(0)
-        by_name = {name: [upload for own, upload in files if own == name] for name, _ in files}
+        by_name = {name: [upload for field, upload in files if field == name] for name, _ in files}
         has_path = takes_test_file and any(name == "path" and value for name, value in pairs)
         if has_path and any(upload.size for upload in by_name.pop("file", ())):
             raise Errors.invalid_option("Give `file` or `path`, not both.", options=["file", "path"])

@@ -15,7 +15,7 @@ from pydantic import ValidationError
 from starlette.types import Receive
 
 from svm_service import __version__
-from svm_service.cells.batch import NUMBER_TYPES, ListBatch, NumberBatch
+from svm_service.cells.batch import ListBatch, NumberBatch
 from svm_service.cells.levels import truth_of
 from svm_service.errors import BadData, ServiceError, quoted
 from svm_service.errors.codes import Errors
@@ -25,7 +25,6 @@ from svm_service.limits import Cancellation
 from svm_service.schemas import Notice
 from svm_service.schemas.options import VersionRef
 from svm_service.scoring import predictions
-from svm_service.scoring.large_json import LongList, pieces_of
 from svm_service.scoring.replies import AnswerWarnings, joined_labels
 from svm_service.scoring.row_reader import refuse_errors
 from svm_service.scoring.served import ServedModel
@@ -36,7 +35,7 @@ from svm_service.server.api.inputs import InferenceRequest, Tensor, VersionChoic
 from svm_service.server.api.models import Name
 from svm_service.server.api.predict import INLINE_SECONDS, NEVER_CANCELLED
 from svm_service.server.services.shadow import BatchRequest
-from svm_service.tasks.answerer import Answers
+from svm_service.tasks.answers import Answers
 from svm_service.tasks.metrics import joined
 
 _NUMBER_TYPES = {"BOOL": "?"} | {
@@ -81,38 +80,13 @@ def decode(tensors: list[Tensor], binary: bytes) -> list[NDArray[Any] | list[Any
     return decoded
 
 
-def _from_json(tensor: Tensor) -> NDArray[Any] | list[Any]:
+def _from_json(tensor: Tensor) -> list[Any]:
     data = tensor.data
-    if isinstance(data, np.ndarray):
-        return data
-    if not isinstance(data, list | LongList | None):
+    if not isinstance(data, list | None):
         raise _bad(tensor, "needs a list as its data")
-    parts = []
-    for piece in pieces_of(data or []):
-        if (
-            piece
-            and type(piece[0]) is list
-            and all(type(row) is list and len(row) == tensor.shape[-1] for row in piece)
-        ):
-            piece = [value for row in piece for value in row]
-        if not isinstance(data, LongList):
-            return piece
-        parts.append(_compact(piece))
-    return np.concatenate(parts)
-
-
-def compacted(tensor: Any) -> Any:
-    """The tensor with its flat list of data as an array, so that a body of many tensors takes less memory."""
-    if type(tensor) is dict and type(data := tensor.get("data")) is list and not {list, dict} & {*map(type, data)}:
-        tensor["data"] = _compact(data)
-    return tensor
-
-
-def _compact(values: list[Any]) -> NDArray[Any]:
-    """A float array if all values are numbers, and else an object array with its strings interned."""
-    if NUMBER_TYPES.issuperset(map(type, values)):
-        return np.array(values, dtype=float)
-    return np.fromiter((sys.intern(value) if type(value) is str else value for value in values), object, len(values))
+    if data and type(data[0]) is list and all(type(row) is list and len(row) == tensor.shape[-1] for row in data):
+        return [value for row in data for value in row]
+    return data or []
 
 
 def _from_bytes(tensor: Tensor, data: bytes) -> NDArray[Any] | list[str]:
@@ -192,9 +166,7 @@ def _add_model_routes(path: str, get_model: Any) -> None:
             "versions": versions,
             "platform": "svm-service",
             "inputs": inputs,
-            "outputs": [
-                _tensor_metadata(name, _OUTPUT_TYPES.get(name, "FP64")) for name in served.model.answerer.fields
-            ],
+            "outputs": [_tensor_metadata(name, _OUTPUT_TYPES.get(name, "FP64")) for name in served.model.task.fields],
         }
 
     @router.get(f"{path}/ready")
@@ -242,7 +214,7 @@ def _infer(
     request = _parse_request(parse_json(body[:json_length], context.settings))
     count = max(tensor.shape[0] for tensor in request.inputs)
     predictions.check_batch(count, context.settings.max_batch_rows)
-    names = served.model.answerer.fields
+    names = served.model.task.fields
     wanted = {output.name: output.parameters or {} for output in request.outputs or ()} or {name: {} for name in names}
     if unknown := sorted(wanted.keys() - names):
         raise Errors.unknown_output(f"There is no output {quoted(unknown)}. The outputs are {quoted(names)}.")
@@ -271,8 +243,6 @@ def _infer(
 
 
 def _parse_request(fields: Any) -> InferenceRequest:
-    if type(fields) is dict and type(inputs := fields.get("inputs")) is LongList and len(inputs) <= 100_000:
-        fields["inputs"] = [compacted(tensor) for piece in pieces_of(inputs) for tensor in piece]
     try:
         return InferenceRequest.model_validate(fields)
     except ValidationError as error:
@@ -343,12 +313,12 @@ def _results(
             recorder.record(served, rows, parts[-1], None)
         if recorder and served.shadow:
             context.shadow.offer(served, BatchRequest(encoder.inputs, batch, None), rows.size)
-    results: dict[str, Any] = {name: np.concatenate([part[name] for part in parts]) for name in model.answerer.fields}
+    results: dict[str, Any] = {name: np.concatenate([part[name] for part in parts]) for name in model.task.fields}
     if "label" in results:
         results["label"] = np.array(model.task.labels, dtype=object)[results["label"]].tolist()
     if "labels" in results:
         results["labels"] = joined_labels(model, results["labels"])
-    answer_warnings = AnswerWarnings(model.answerer, partial(_location, 0))
+    answer_warnings = AnswerWarnings(model.task, partial(_location, 0))
     answer_warnings.add(results)
     return results, input_warnings.notices() + answer_warnings.notices()
 

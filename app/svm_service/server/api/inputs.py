@@ -21,8 +21,8 @@ from svm_service.schemas.options import (
     version_ref,
 )
 from svm_service.server.callers import ALL_MODELS, ANONYMOUS, SERVICE, SETTINGS_ADMIN, SETTINGS_READER
-from svm_service.tasks.answerer import Extras
-from svm_service.tasks.task import MAX_REVIEWED
+from svm_service.tasks.answers import Extras
+from svm_service.tasks.targets import MAX_REVIEWED
 
 MAX_PICKED = 2000
 _VERSION_HELP = "A version's number or alias; by default, the active one."

@@ -7,7 +7,7 @@ from anyio import to_thread
 from fastapi import APIRouter, Header, Query, Request, Response
 
 from svm_service.schemas import UNFINISHED, Job, JobStatus, Page, Preview
-from svm_service.schemas.options import NAME_PATTERN, ColumnOptions, TrainOptions
+from svm_service.schemas.options import NAME_PATTERN, PreviewOptions, TrainOptions
 from svm_service.scoring.served import reading_seconds
 from svm_service.server.api import openapi, problems
 from svm_service.server.api.bodies import uploaded_table, validated
@@ -45,12 +45,12 @@ async def train(
         train_request = upload.options
         options = sent = TrainOptions(**train_request.model_dump(exclude={"wait"}, exclude_unset=True))
         caller.check_sees(sent.model)
-        may_lack: list[str] = []
+        inherited = None
         if sent.path:
             caller.check_reaches(steps_of(sent.path))
         if sent.like:
-            inherit = partial(with_inherited, sent, upload.file, context.settings, context.models, context.jobs.ledger)
-            fields, may_lack = await context.threads.run(inherit, reading_seconds(upload.file))
+            inherit = partial(with_inherited, sent, upload.file, context.settings, context.models)
+            fields, inherited = await context.threads.run(inherit, reading_seconds(upload.file))
             options = validated(TrainOptions, fields)
         check_task_options(options.task, options)
         job = await to_thread.run_sync(
@@ -62,7 +62,7 @@ async def train(
             upload.test_file,
             upload.name,
             sent,
-            may_lack,
+            inherited,
         )
     headers = {"Location": f"{request.scope.get('root_path', '')}/jobs/{job.id}"}
     status = 202
@@ -76,12 +76,12 @@ async def train(
     return Response(job.model_dump_json(), status, headers, "application/json")
 
 
-@router.post("/preview", openapi_extra=openapi.table_body(ColumnOptions))
+@router.post("/preview", openapi_extra=openapi.table_body(PreviewOptions))
 async def preview(request: Request, context: ContextDep) -> Preview:
     """How /train would read a table: its columns, their types, the label, and what is left out."""
     from svm_service.dataset.preview import preview_of  # on first use, because it loads pyarrow
 
-    async with uploaded_table(request, ColumnOptions, context.settings) as (file, options, *_):
+    async with uploaded_table(request, PreviewOptions, context.settings) as (file, options, *_):
         work = partial(preview_of, file, options, context.settings.request_limits)
         return await context.threads.run_cancellable(work, reading_seconds(file), request.receive)
 

@@ -11,7 +11,6 @@ from svm_service.errors.codes import Errors
 from svm_service.schemas import Drift, FeedbackCounts, FeedbackResult
 from svm_service.schemas.options import FeedbackOptions
 from svm_service.scoring import files, predictions
-from svm_service.scoring.large_json import LongList, pieces_of
 from svm_service.scoring.predictions import checked_id, checked_label
 from svm_service.scoring.served import reading_seconds, uncompressed_size
 from svm_service.server.api import openapi
@@ -20,7 +19,6 @@ from svm_service.server.api.context import ContextDep
 from svm_service.server.api.inputs import DriftOptions, Feedback, VersionChoice
 from svm_service.server.api.models import Name, only_known_parameters
 from svm_service.server.settings import Settings
-from svm_service.tasks.registry import target_of
 
 router = APIRouter(prefix="/models", tags=["Watching"])
 Hours = Annotated[float, Query(gt=0, le=100_000, description="How far back to look.")]
@@ -60,18 +58,18 @@ async def feedback(request: Request, context: ContextDep, name: Name) -> Feedbac
     else:
         await only_known_parameters(request)
         body = await read_body(request.receive, request.headers.get("content-length"), context.settings)
-        labels = await to_thread.run_sync(_labels_in, body, context.settings, target_of(served.model.task).takes_lists)
+        labels = await to_thread.run_sync(_labels_in, body, context.settings, served.model.task.takes_lists)
         notices = []
     return await to_thread.run_sync(context.monitoring.feedback, served, labels, notices)
 
 
 def _labels_in(body: bytes, settings: Settings, takes_lists: bool) -> dict[str, str]:
     fields: Any = parse_json(body, settings)
-    if type(fields) is not dict or list(fields) != ["items"] or type(fields["items"]) not in (list, LongList):
+    if type(fields) is not dict or list(fields) != ["items"] or type(fields["items"]) is not list:
         raise Errors.invalid_body('Send {"items": [{"id": ID, "label": LABEL}, ...]}, or a table of those columns.')
     predictions.check_batch(len(fields["items"]), settings.max_batch_rows)
     labels = {}
-    for number, item in enumerate(item for piece in pieces_of(fields["items"]) for item in piece):
+    for number, item in enumerate(fields["items"]):
         location = f"items[{number}]"
         if type(item) is not dict or item.keys() not in ({"id", "label"}, {"id", "value"}, {"id", "labels"}):
             raise Errors.invalid_body(

@@ -196,5 +196,5 @@ async def accuracy_on_a_file(request: Request, context: ContextDep, caller: Call
         caller.check_sees(options.model)
         served = await context.models.get_for_prediction(options.model, options.version)
         work = partial(files.evaluate, served, file, options, context.settings.request_limits)
-        seconds = served.costs.seconds(uncompressed_size(file), served.model.answerer.report_extras)
+        seconds = served.costs.seconds(uncompressed_size(file), served.model.task.report_extras)
         return await context.threads.run_cancellable(work, seconds, request.receive)

@@ -16,6 +16,7 @@ import structlog
 from svm_service.dataset.loaded import release_memory
 from svm_service.errors import Unavailable
 from svm_service.errors.codes import Errors
+from svm_service.model.upgrade import NAMED_KINDS_ONLY
 from svm_service.schemas import Comparison, JobProgress, Source
 from svm_service.schemas.options import TrainOptions
 from svm_service.server.jobs.child import Child, main, parts_at
@@ -86,9 +87,9 @@ class _Fitter(Child):
         test_upload = self.file_store.open(test_key) if "test_file" in request.options else nullcontext()
         opened = nullcontext(parts_at(options.path, self.settings)) if options.path else self.file_store.open(table_key)
         with opened as table, test_upload as test_file:
-            upload = Upload(
-                table, test_file, request.may_lack, partial(self._fan_out, request.job_id), request.overruns
-            )
+            fan_out = partial(self._fan_out, request.job_id)
+            named_kinds_only = NAMED_KINDS_ONLY in request.options
+            upload = Upload(table, test_file, request.may_lack, fan_out, request.overruns, named_kinds_only)
             trained = train(upload, options, self.limits_for(request), self._report, active)
         trained.model.facts.source = Source(file=request.file, job=request.job_id, note=options.note)
         self._report("saving", 0.99)

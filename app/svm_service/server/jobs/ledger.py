@@ -89,10 +89,6 @@ class Ledger:
         with self._database.connect() as connection:
             return _job(connection, _row(connection, job_id, caller), caller)
 
-    def options_of(self, job_id: str) -> dict[str, Any]:
-        with self._database.connect() as connection:
-            return dict(_row(connection, job_id).options)
-
     def options_if_unfinished(self, job_id: str) -> dict[str, Any] | None:
         with self._database.connect() as connection:
             options: dict[str, Any] | None = connection.scalar(
@@ -141,7 +137,7 @@ class Ledger:
         key = key and _scoped(key, caller)
         with self._database.write() as connection:
             if key and (earlier := connection.execute(sa.select(jobs).filter_by(idempotency_key=key)).first()):
-                if earlier.request_sha256 != request_sha256:
+                if not (request_sha256 or "").startswith(earlier.request_sha256):  # see revision 0006
                     raise Errors.idempotency_key_reused(
                         f"This Idempotency-Key belongs to job {earlier.id}, which had another file or other options."
                     )

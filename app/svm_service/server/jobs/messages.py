@@ -5,6 +5,7 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from svm_service import errors
+from svm_service.model.upgrade import NAMED_KINDS_ONLY
 from svm_service.schemas import Comparison, JobError, JobProgress, Notice
 from svm_service.schemas.options import TrainOptions
 from svm_service.server.storage.file_store import ModelFile
@@ -26,8 +27,8 @@ class FitRequest(BaseModel):
 
     @property
     def training_options(self) -> TrainOptions:
-        own = {name: value for name, value in self.options.items() if name not in ("test_file", "may_lack")}
-        return TrainOptions.model_validate(own)
+        beside = ("test_file", "may_lack", NAMED_KINDS_ONLY)
+        return TrainOptions.model_validate({name: value for name, value in self.options.items() if name not in beside})
 
     @property
     def may_lack(self) -> list[str]:

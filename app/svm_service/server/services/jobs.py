@@ -14,6 +14,7 @@ from svm_service.cells.names import match_names
 from svm_service.errors import BadData, NotFound, QueueFull, Unavailable
 from svm_service.limits import TableLimits
 from svm_service.model.model import Model
+from svm_service.model.upgrade import NAMED_KINDS_ONLY
 from svm_service.schemas import UNFINISHED, Job
 from svm_service.schemas.options import (
     COLUMN_LISTS,
@@ -41,7 +42,6 @@ EXAMPLES = _PACKAGE / "data" if (_PACKAGE / "data").is_dir() else _PACKAGE.paren
 IRIS = EXAMPLES / "iris.csv"
 _NOT_INHERITED = {"model", "like", "unset", "note", "test_file", "path"}
 _INPUT_LISTS = ("features", "text", "dates", "tags")  # a column that one of these names cannot be ignored
-_INFERRED = {"delimiter", "decimal", "header", "encoding", "solver", "tolerance", "gamma"}
 _PURGE_SECONDS = 2.0  # how long a delete waits for its space to be freed; the background purge does the rest
 _FIRST_POLL_SECONDS = 0.01
 _MAX_POLL_SECONDS = 0.2
@@ -49,30 +49,24 @@ _LATENESS = 0.02  # of the wait so far, by which a reply may trail the end of it
 
 
 def with_inherited(
-    options: TrainOptions, file: IO[bytes], limits: TableLimits, models: ModelService, ledger: Ledger
-) -> tuple[dict[str, Any], list[str]]:
+    options: TrainOptions, file: IO[bytes], limits: TableLimits, models: ModelService
+) -> tuple[dict[str, Any], dict[str, Any]]:
     """The request's options, merged over those given for the version that `like` names.
 
-    With them come the columns that only inherited options name, and that the version does not use.
+    With them comes what the job stores beside its options, such as the columns that the table may lack: those that
+    only inherited options name, and that the version does not use.
     """
     found, served = models.find((options.model, version_ref(options.like or "")))
-    earlier = served.model.facts.given
-    if served.model.baseline is None:  # it is from model file format 1, which did not record them
-        try:
-            asked = ledger.options_of(found.job_id)
-        except NotFound:
-            asked = _options_not_inferred(served.model)
-        earlier = earlier | {
-            k: v for k, v in asked.items() if k in TrainOptions.model_fields and _differs_from_default(k, v)
-        }
+    earlier = dict(served.model.retraining_options or served.model.facts.given)
+    marks = {NAMED_KINDS_ONLY: True} if earlier.pop(NAMED_KINDS_ONLY, False) else {}
     replaced = _NOT_INHERITED | set(split_list(options.unset)) | (set(THRESHOLD_GOALS) if options.goals else set())
     if not options.path:
         replaced |= files.unsuitable_read_options(served.model, file, options, limits)
     if options.features:
         replaced.add("ignore")
     kept = {name: value for name, value in earlier.items() if name not in replaced}
-    if kept.get("auto") and not (options.target or options.stated_task or "task" in replaced):
-        kept["task"] = served.model.task.name  # auto=true might infer another from this file
+    if not (options.target or options.stated_task or replaced & {"task", "target"}):
+        kept["task"] = served.model.task.name  # this file alone might suggest another
     for option in _INPUT_LISTS if options.ignore else ():
         names = split_list(kept.get(option))
         left_out = match_names(split_list(options.ignore), names)
@@ -80,7 +74,8 @@ def with_inherited(
             kept[option] = joined_list(name for place, name in enumerate(names) if place not in left_out)
     inherited = {name for option in COLUMN_LISTS if option not in options.given for name in _items(kept, option)}
     inherited -= {name for option in COLUMN_LISTS for name in _items(options.given, option)}
-    return kept | options.given | {"like": str(found.version)}, _unused_by(served.model, sorted(inherited))
+    may_lack = _unused_by(served.model, sorted(inherited))
+    return kept | options.given | {"like": str(found.version)}, marks | ({"may_lack": may_lack} if may_lack else {})
 
 
 def _items(options: dict[str, Any], option: str) -> set[str]:
@@ -94,15 +89,13 @@ def _unused_by(model: Model, names: list[str]) -> list[str]:
     return [name for name in names if match_names([name], model.encoder.names) == [None]]
 
 
-def _options_not_inferred(model: Model) -> dict[str, Any]:
-    """A format 1 model's options, less those that training may have inferred or tuned."""
-    options = model.facts.options
-    tuned = {"C"} if options.get("tune") else set()
-    return {name: value for name, value in options.items() if name not in _INFERRED | tuned}
-
-
-def _differs_from_default(name: str, value: Any) -> bool:
-    return value is not None and bool(value != TrainOptions.model_fields[name].default)
+def _digest_of(file: IO[bytes], options: TrainOptions, test_file: IO[bytes] | None) -> str:
+    """Of the files and the options' values, and then of their names: a default that is given can change the model."""
+    values = hashlib.file_digest(file, "sha256")  # type: ignore[call-overload]
+    values.update(options.model_dump_json(exclude_defaults=True).encode())
+    values.update(sha256_of(test_file).encode() if test_file else b"")
+    names = hashlib.sha256(",".join(sorted(options.given)).encode())
+    return f"{values.hexdigest()[:48]}{names.hexdigest()[:16]}"
 
 
 class JobService:
@@ -131,19 +124,17 @@ class JobService:
         test_file: IO[bytes] | None = None,
         file_name: str | None = None,
         sent: TrainOptions | None = None,
-        may_lack: Sequence[str] = (),
+        inherited: dict[str, Any] | None = None,
     ) -> Job:
         """Store the files and queue a job. All are durable when this returns.
 
-        `sent` is the options as the caller sent them, before `like` added the inherited ones.
+        `sent` is the options as the caller sent them, before `like` added the inherited ones, and `inherited` is what
+        else came with those.
         """
         job_id = self.ledger.new_id()
         digest = None
         if idempotency_key:
-            request = hashlib.file_digest(file, "sha256")  # type: ignore[call-overload]
-            request.update((sent or options).model_dump_json(exclude_defaults=True).encode())
-            request.update(sha256_of(test_file).encode() if test_file else b"")
-            digest = request.hexdigest()
+            digest = _digest_of(file, sent or options, test_file)
         size = 0
         if options.path:
             size = sum(part.size for part in SourceStore(self._settings).find(options.path)[0])
@@ -154,9 +145,7 @@ class JobService:
             size += upload.seek(0, os.SEEK_END)
             upload.seek(0)
             self._file_store.put(key, upload)
-        # Only what was asked for, so that an older worker can take any job that needs nothing new.
-        asked = options.given | ({"test_file": True} if test_file else {})
-        asked |= {"may_lack": list(may_lack)} if may_lack else {}
+        asked = options.given | ({"test_file": True} if test_file else {}) | (inherited or {})
         try:
             job = self.ledger.add(job_id, asked, size, idempotency_key or None, digest, file_name, caller)
         except (BadData, QueueFull):

@@ -221,7 +221,7 @@ def description_of(served: ServedModel, found: Version, notices: list[Notice]) -
         aliases=found.aliases,
         created_at=found.created_at,
         features=[FeatureInfo(**feature) for feature in features],
-        pairs=model.answerer.class_pairs,
+        pairs=model.task.class_pairs,
         **model.task.operating_point,
         importance=served.importance,
         top_terms=served.top_terms,

@@ -36,9 +36,7 @@ from svm_service.server.services.models import ModelService
 from svm_service.server.services.recorder import FLUSH_SECONDS, Recorder
 from svm_service.server.storage.traffic import Traffic
 from svm_service.svm.arrays import Flags, rows_with_nan
-from svm_service.tasks.jackknife import jackknife
-from svm_service.tasks.metrics import Results, Tally, signed_metric, subset
-from svm_service.tasks.registry import reporter_of, target_of
+from svm_service.tasks.metrics import Results, Tally, jackknife, signed_metric, subset
 from svm_service.tasks.task import Task, unused_positive_notices
 
 _HOUR = 3600
@@ -52,14 +50,14 @@ def remembered_results(
 ) -> tuple[Flags, Results]:
     """Which of the labels the task can read, and the results of those rows."""
     rows = list(map(orjson.loads, answers))
-    y = target_of(task).read(distinct(labels), Style("."), unknown_labels)
+    y = task.read_targets(distinct(labels), Style("."), unknown_labels)
     is_known = ~rows_with_nan(y)
     fields = {name: np.array([row[name] for row in rows])[is_known] for name in rows[0]}
-    return is_known, reporter_of(task).results(fields, y[is_known])
+    return is_known, task.results(fields, y[is_known])
 
 
 def side_by_side(active: ServedModel, shadow: ServedModel, counts: Agreement, labelled: Sequence[Any]) -> Shadowing:
-    has_values = all(served.model.answerer.prediction_field == "value" for served in (active, shadow))
+    has_values = all(served.model.task.prediction_field == "value" for served in (active, shadow))
     report = Shadowing(
         model=active.name,
         active=Side(version=active.version),
@@ -98,14 +96,14 @@ def _add_scores(report: Shadowing, active: Task, shadow: Task, labelled: Sequenc
     report.labelled = int(is_shared.sum())
     if not report.labelled:
         return
-    report.metric = metric = reporter_of(active).shared_metric(active.metric, results)
+    report.metric = metric = active.shared_metric(active.metric, results)
     scores = [jackknife(task, metric, own, None, None) for task, own in zip(tasks, results, strict=True)]
     lead, error = scores[1].lead_over(scores[0])
     if math.isnan(lead):
         return
     for side, task, own, score in zip((report.active, report.shadow), tasks, results, scores, strict=True):
         side.metric_value = signed_metric(metric, score.value)
-        side.accuracy = reporter_of(task).accuracy(own)
+        side.accuracy = task.accuracy(own)
     report.beyond_chance = bool(abs(lead) > 2 * error + 1e-12)
     verdict = (
         f"it is {'better' if lead > 0 else 'worse'} beyond chance" if report.beyond_chance else "that may be chance"
@@ -172,12 +170,12 @@ class MonitoringService:
 
     def feedback(self, served: ServedModel, labels: dict[str, str], notices: list[Notice]) -> FeedbackResult:
         """Attach true labels, by id, to stored predictions. `notices` are warnings from reading the labels."""
-        target = target_of(served.model.task)
+        task = served.model.task
         unknown_labels: list[str] = []
-        y = target.read(distinct(list(labels.values())), Style("."), unknown_labels)
+        y = task.read_targets(distinct(list(labels.values())), Style("."), unknown_labels)
         if (is_unreadable := rows_with_nan(y)).any():
             key = list(labels)[int(is_unreadable.argmax())]
-            raise target.feedback_error(f"The feedback for the id {quoted([key])} is {quoted([labels[key]])}")
+            raise task.feedback_error(f"The feedback for the id {quoted([key])} is {quoted([labels[key]])}")
         if unknown_labels:
             message = f"The model does not know {quoted(unknown_labels)}, so those predictions count as wrong."
             notices = [*notices, Warnings.unknown_labels(message)]
@@ -203,9 +201,8 @@ class MonitoringService:
 
     def accuracy(self, served: ServedModel, positive: str | None, since: float, until: float) -> dict[str, Any]:
         task = served.model.task.with_positive(positive)
-        reporter = reporter_of(task)
-        tally = Tally(reporter.totals)
-        days: dict[int, Tally] = defaultdict(lambda: Tally(reporter.totals))
+        tally = Tally(task.totals)
+        days: dict[int, Tally] = defaultdict(lambda: Tally(task.totals))
         unknown_labels: list[str] = []
         for records in self._traffic.labelled(served.name, served.version, since, until):
             made_at, texts, labels = zip(*records, strict=True)
@@ -219,7 +216,7 @@ class MonitoringService:
                 f"No prediction of version {served.version} of {served.name!r} in that period has had feedback. "
                 f"Predict with an id, and POST its label to /models/{served.name}/feedback."
             )
-        report = reporter.report(tally, unknown_labels)
+        report = task.report(tally, unknown_labels)
         if report.metric_value is None and not report.warnings:
             message = f"{task.metric} needs feedback of both sorts. Give `positive` if the labels are your own."
             report.warnings.append(Warnings.unknown_labels(message, options=["positive"]))
@@ -239,7 +236,7 @@ class MonitoringService:
 
 def _metric_of(task: Task, day: Tally, unknown_labels: list[str]) -> float | None:
     try:
-        return reporter_of(task).report(day, unknown_labels).metric_value
+        return task.report(day, unknown_labels).metric_value
     except BadData:
         return None  # that day had only labels that the model does not know
 

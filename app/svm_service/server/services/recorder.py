@@ -24,8 +24,8 @@ from svm_service.scoring.drift import DriftCounts
 from svm_service.scoring.served import ServedModel
 from svm_service.server.logs import logging_failures, repeat
 from svm_service.server.storage.traffic import PERIOD_SECONDS, ROWS_PER_TRANSACTION, Traffic
-from svm_service.tasks.answerer import Answers, Extras
-from svm_service.tasks.metrics import subset
+from svm_service.tasks.answers import Answers, Extras
+from svm_service.tasks.metrics import joined, subset
 
 FLUSH_SECONDS = 0.5
 _TRIES = 3
@@ -152,14 +152,15 @@ class Recorder:
                     cells = [cell for _, row, _ in items for cell in row]
                     width = len(cells) // len(items)
                     rows = Rows(ListBatch(cells, width, str).numbers(range(width)), is_in_range=True)
-                    self._count(served, rows, served.model.answer(rows, Extras()), [row_id for _, _, row_id in items])
+                    answers = joined([some for _, some in served.model.predict(rows, Extras())])
+                    self._count(served, rows, answers, [row_id for _, _, row_id in items])
             for served, items in _drain(backlog.batches).items():
                 with logging_failures("counting batches"):
                     rows = Rows.joined([item[1] for item in items])
-                    name = served.model.answerer.prediction_field
+                    name = served.model.task.prediction_field
                     ids = None
-                    if any(own and any(own) for _, _, _, own in items):
-                        ids = [row_id for _, some, _, own in items for row_id in own or [None] * len(some)]
+                    if any(given and any(given) for *_, given in items):
+                        ids = [row_id for _, some, _, given in items for row_id in given or [None] * len(some)]
                     self._count(served, rows, {name: np.concatenate([item[2][name] for item in items])}, ids)
 
     def _count(self, served: ServedModel, rows: Rows, answers: Answers, ids: Ids | None) -> None:
@@ -170,7 +171,7 @@ class Recorder:
             return
         wanted = np.flatnonzero(list(map(bool, ids)))
         given = list(filter(None, ids))
-        for some, full in model.answer_in_blocks(rows.take(wanted), model.answerer.report_extras):
+        for some, full in model.predict(rows.take(wanted), model.task.report_extras):
             block_ids = given[some]
             for at in range(0, len(block_ids), ROWS_PER_TRANSACTION):
                 part = slice(at, at + ROWS_PER_TRANSACTION)

@@ -28,7 +28,7 @@ from svm_service.server.services.models import ModelService
 from svm_service.server.services.recorder import Ids, Recorder, stored_answers
 from svm_service.server.storage.traffic import ROWS_PER_TRANSACTION, Traffic
 from svm_service.svm.arrays import Flags, Ints
-from svm_service.tasks.answerer import Answers, Extras
+from svm_service.tasks.answers import Answers, Extras
 from svm_service.tasks.metrics import joined, subset
 
 if TYPE_CHECKING:  # it loads pyarrow, which JSON requests do without
@@ -136,7 +136,7 @@ class Shadow:
         by_id: dict[str, bytes] = {}
         for names, batch, ids in _batches(requests, active.model):
             try:
-                rows, answers, is_answered = _answered(shadow.model, names, batch, shadow.model.answerer.report_extras)
+                rows, answers, is_answered = _answered(shadow.model, names, batch, shadow.model.task.report_extras)
                 _, active_answers, is_live = _answered(active.model, names, batch, PLAIN)
             except BadData as error:
                 total += Agreement(failed=len(batch))
@@ -166,7 +166,7 @@ def _batches(requests: list[Request], active: Model) -> Iterator[BatchRequest]:
         if isinstance(request, BatchRequest):
             yield request
             continue
-        for row, row_id in rows_with_ids(request.body, request.row_id, active):
+        for row, row_id in rows_with_ids(request.body, request.row_id):
             is_named = type(row) is dict
             cells, ids = alike[tuple(row) if is_named else None, request.style.date_order]
             cells += row.values() if is_named else row
@@ -180,8 +180,8 @@ def _batches(requests: list[Request], active: Model) -> Iterator[BatchRequest]:
 
 def _answered(model: Model, names: Sequence[str], batch: Batch, extras: Extras) -> tuple[Rows, Answers, Flags]:
     rows = read_by_names(model, names, batch)
-    answers = joined([some for _, some in model.answer_in_blocks(rows, extras)])
-    is_answered = np.isfinite(answers[model.answerer.score_field])
+    answers = joined([some for _, some in model.predict(rows, extras)])
+    is_answered = np.isfinite(answers[model.task.score_field])
     is_answered[list(rows.errors)] = False
     return rows, answers, is_answered
 

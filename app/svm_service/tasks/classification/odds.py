@@ -4,29 +4,33 @@ They come from a row's `evidence`. That is its decision values, except one again
 keep. There it is the winner, and the values of the pairs that hold it.
 """
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from svm_service.svm.arrays import Floats, Ints
 from svm_service.svm.one_vs_one import pairs_by_class, vote
-from svm_service.tasks.classification.record import Classification
+
+if TYPE_CHECKING:
+    from svm_service.tasks.classification.task import Classification
 
 # A row that suits no class can still suit one far better than the others. So the rivals count for less than the winner.
 RIVALS_WEIGHT = 0.7
 
 
-def evidence_of(task: Classification, decisions: Floats) -> Floats:
+def evidence_of(task: "Classification", decisions: Floats) -> Floats:
     if not task.is_one_vs_one:
         return decisions
     winners = vote(decisions, len(task.classes))[0]
     return np.column_stack([winners, pair_decisions(task, decisions, winners)])
 
 
-def pair_decisions(task: Classification, decisions: Floats, classes: Ints) -> Floats:
+def pair_decisions(task: "Classification", decisions: Floats, classes: Ints) -> Floats:
     """For each row, the values of the pairs that hold its class."""
     return np.take_along_axis(decisions, pairs_by_class(len(task.classes))[0][classes], axis=1)
 
 
-def winners_and_confidences(task: Classification, evidence: Floats) -> tuple[Ints, Floats]:
+def winners_and_confidences(task: "Classification", evidence: Floats) -> tuple[Ints, Floats]:
     """A confidence is about the log odds that the answer is right."""
     if task.is_one_vs_one:
         winners = evidence[:, 0].astype(np.intp)
@@ -40,7 +44,7 @@ def winners_and_confidences(task: Classification, evidence: Floats) -> tuple[Int
     return winners, own - RIVALS_WEIGHT * _log_sum_exp(others)
 
 
-def likeliest_others(task: Classification, evidence: Floats, own_pairs: Floats, codes: Ints) -> tuple[Floats, Ints]:
+def likeliest_others(task: "Classification", evidence: Floats, own_pairs: Floats, codes: Ints) -> tuple[Floats, Ints]:
     """The log odds of the likeliest class but each row's own against that one, and the class.
 
     `own_pairs` are the `pair_decisions` of those own classes, which only one against one needs.
@@ -56,13 +60,13 @@ def likeliest_others(task: Classification, evidence: Floats, own_pairs: Floats, 
     return -logits[np.arange(len(codes)), places], places + (places >= codes)
 
 
-def _logits(task: Classification, decisions: Floats) -> Floats:
+def _logits(task: "Classification", decisions: Floats) -> Floats:
     assert task.sigmoids is not None
     link = task.link_warp
     return np.asarray((link.apply(decisions) if link else decisions) * task.sigmoids[:, 0] + task.sigmoids[:, 1])
 
 
-def _pair_logits(task: Classification, values: Floats, classes: Ints) -> Floats:
+def _pair_logits(task: "Classification", values: Floats, classes: Ints) -> Floats:
     """The log odds of each row's class against each other one."""
     assert task.sigmoids is not None
     pairs, signs = pairs_by_class(len(task.classes))

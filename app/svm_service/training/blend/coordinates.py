@@ -2,6 +2,7 @@
 
 A number is its own coordinate. A column of many terms, such as a text or a category, gives its commonest terms, and
 its share of the linear part's scores.
+Past the last training date, kernels and trees hold their level, and a further piece carries the trend.
 """
 
 from collections.abc import Callable
@@ -16,12 +17,17 @@ from svm_service.dataset.splits import Fold
 from svm_service.features.date import Date
 from svm_service.features.feature import FEW_TERMS, Feature
 from svm_service.svm.arrays import Floats, Ints, Matrix, dense, is_sparse
+from svm_service.svm.blend import AdditiveMachine, Pieces
+from svm_service.svm.warp import KernelSpace
 from svm_service.training.sample import Sample
 
 _FOLDS = 5
 _MAX_SCORES = 8  # of one column; with more classes, the main directions of their scores
 _TEXT_DIRECTIONS = 8
 MAX_COORDINATES = 400
+
+HOLDING_PARTS = ("learned", "laplace", "leaves")
+_BEYOND = 1e6  # in a coordinate, whose spread is about 1
 
 
 class Coordinates(NamedTuple):
@@ -42,14 +48,14 @@ def fit_coordinates(
     count = 0
     for feature, start in zip(encoder.features, encoder.starts, strict=True):
         terms = slice(start, start + feature.width)
-        own = [feature.coordinates(shares[terms])]
+        directions = [feature.coordinates(shares[terms])]
         if feature.width > FEW_TERMS and not feature.max_coordinates:
-            own.append(_main_directions(X[:, terms], _TEXT_DIRECTIONS))
+            directions.append(_main_directions(X[:, terms], _TEXT_DIRECTIONS))
         if feature.width > (3 if weights.shape[1] == 1 else FEW_TERMS):
             mixing = _main_scores(weights[terms], shares[terms])
-            scored.append((terms, count + sum(part.shape[1] for part in own), mixing))
-            own.append(weights[terms] @ mixing)
-        blocks.append(csr_array(np.hstack(own)))
+            scored.append((terms, count + sum(part.shape[1] for part in directions), mixing))
+            directions.append(weights[terms] @ mixing)
+        blocks.append(csr_array(np.hstack(directions)))
         count += blocks[-1].shape[1]
     projection = block_diag(blocks, format="csc")
     Z = dense(X @ projection)
@@ -101,3 +107,22 @@ def _most_telling(Z: Floats, targets: Floats) -> Ints:
     varying = np.flatnonzero(deviations > 1e-9 * (1 + np.abs(Z[0])))
     correlations = np.abs(Z.T @ (targets - targets.mean(axis=0))).max(axis=1)[varying] / deviations[varying]
     return np.sort(varying[np.argsort(-correlations, kind="stable")[:MAX_COORDINATES]])
+
+
+def holding_dates(space: KernelSpace, coordinates: Coordinates) -> KernelSpace:
+    """With flat ends to each date's curve. Far from all rows, a kernel would fall back to their mean."""
+    assert space.warp is not None
+    scales = space.warp.scales.copy()
+    scales[np.intersect1d(list(coordinates.trends), space.warp.bent).astype(np.intp)] = 0.0
+    return space._replace(warp=replace(space.warp, scales=scales))
+
+
+def trend_machine(coordinates: Coordinates, weights: Floats) -> AdditiveMachine | None:
+    """It is 0 up to the last date, and then has the linear part's slope. `weights` are that part's, terms x outputs."""
+    if not coordinates.trends:
+        return None
+    places = np.array(list(coordinates.trends))
+    ends = coordinates.of_training_rows[:, places].max(axis=0)
+    slopes = [weights[term] / coordinates.projection[term, place] for place, term in coordinates.trends.items()]
+    pieces = Pieces(places, ends, ends + _BEYOND, np.ones(len(places)))
+    return AdditiveMachine(pieces, np.transpose(slopes), np.zeros(weights.shape[1]))

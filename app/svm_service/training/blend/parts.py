@@ -26,16 +26,13 @@ from svm_service.svm.machine import LinearMachine, Machine
 from svm_service.svm.solvers import trees
 from svm_service.svm.threads import one_blas_thread
 from svm_service.svm.warp import KernelSpace
-from svm_service.tasks.registry import trainer_of
 from svm_service.tasks.task import Task
-from svm_service.training.blend.coordinates import fit_coordinates
+from svm_service.training.blend.coordinates import fit_coordinates, holding_dates, trend_machine
 from svm_service.training.blend.shares import Judge
 from svm_service.training.blend.sizes import Sizes
-from svm_service.training.blend.trend import holding_dates, trend_machine
-from svm_service.training.budget import OutOfTimeError
+from svm_service.training.budget import OutOfTimeError, run_together
+from svm_service.training.fitting import shared_words
 from svm_service.training.sample import Sample
-from svm_service.training.shared_words import shared_words
-from svm_service.training.stages import run_together
 
 # The values of C that the folds try, in rising order. The learned kernel finds its own.
 C_GRIDS: dict[str, tuple[float, ...]] = {
@@ -77,12 +74,12 @@ class PartFitter:
 
     def targets(self, sample: Sample) -> Floats:
         """What the parts are fitted to, as rows x outputs."""
-        problems = trainer_of(self.task).problems(sample.y, sample.weights, 1.0)
+        problems = self.task.problems(sample.y, sample.weights, 1.0)
         return np.column_stack([problem.y * problem.margins for problem in map(problems.make, range(problems.count))])
 
     def judge(self, test: Sample) -> Judge:
         has_two_classes = self.task.has_one_label and len(self.task.labels) == 2
-        costs = trainer_of(self.task).problems(test.y, test.weights, 1.0).make(0).C
+        costs = self.task.problems(test.y, test.weights, 1.0).make(0).C
         return Judge(self.targets(test), costs / costs.mean(), has_two_classes)
 
     def fit(
@@ -141,9 +138,9 @@ class _Run:
                     "additive": self._additive,
                 }
 
-                def run(name: str, own: Progress) -> None:
+                def run(name: str, progress: Progress) -> None:
                     with suppress(OutOfTimeError):
-                        fitted.paths[name] = makers[name](grids[name], own)
+                        fitted.paths[name] = makers[name](grids[name], progress)
 
                 jobs = [partial(run, name) for name in makers if name in grids]
                 run_together(jobs, self._fitter.threads, lambda fraction: in_time(0.1 + 0.9 * fraction))
@@ -152,9 +149,9 @@ class _Run:
     def _solve(
         self, X: Matrix, rows: Sample, C: float, config: SolverConfig, progress: Progress, start: Fit | None = None
     ) -> Fit:
-        trainer = trainer_of(self._fitter.task)
-        usual_cost = trainer.problems(rows.y, rows.weights, 1.0).make(0).C.mean()
-        return fit_machine(X, trainer.problems(rows.y, rows.weights, C / usual_cost), config, progress, start)
+        task = self._fitter.task
+        usual_cost = task.problems(rows.y, rows.weights, 1.0).make(0).C.mean()
+        return fit_machine(X, task.problems(rows.y, rows.weights, C / usual_cost), config, progress, start)
 
     def _scores(self, machine: Machine, tested: Matrix | None) -> Floats:
         return self._targets[:0] if tested is None else machine.decide(tested)
@@ -207,7 +204,7 @@ class _Run:
 
     def _learned(self, grid: tuple[float, ...], progress: Progress) -> list[PartFit]:
         fitter = self._fitter
-        targets = trainer_of(fitter.task).standardised_targets(self._sample.y)
+        targets = fitter.task.standardised_targets(self._sample.y)
         space = kernel_learning.learn(
             self._Z, targets, fitter.seed, lambda: progress(0.0), fitter.sizes.steps, fitter.sizes.batch_rows
         )

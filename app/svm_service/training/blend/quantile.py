@@ -19,7 +19,7 @@ from svm_service.svm.kernels import Kernel
 from svm_service.svm.machine import LinearMachine
 from svm_service.svm.problem import quantile_problems
 from svm_service.svm.solvers import trees
-from svm_service.tasks.regression.reporter import pinball_losses
+from svm_service.tasks.regression.report import pinball_losses
 from svm_service.training.blend.parts import PartFit, PartFitter
 from svm_service.training.sample import Sample
 

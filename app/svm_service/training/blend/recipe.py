@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,14 +12,14 @@ from svm_service.svm.certificate import Progress, no_progress
 from svm_service.svm.fit import Fit
 from svm_service.svm.machine import Machine
 from svm_service.svm.threads import one_blas_thread
-from svm_service.tasks.registry import trainer_of
-from svm_service.tasks.regression.record import Regression
+from svm_service.tasks.metrics import JackknifeScore, jackknife
+from svm_service.tasks.regression.task import Regression
 from svm_service.tasks.task import Task
-from svm_service.training.blend.judged import Judged
+from svm_service.training.blend.coordinates import HOLDING_PARTS
 from svm_service.training.blend.parts import C_GRIDS, FittedParts, PartFit, PartFitter
 from svm_service.training.blend.quantile import MIN_ROWS, QuantileFit, fit_quantile
-from svm_service.training.blend.trend import HOLDING_PARTS
 from svm_service.training.budget import OutOfTimeError
+from svm_service.training.folds import OutOfFold, block_of
 from svm_service.training.sample import Sample
 
 _PRIOR_SHARE = 0.15  # for the two parts that are usually best, as two classes tell little of which ones are
@@ -26,10 +27,21 @@ _CLEARLY_LESS = 0.98
 _MIN_SHARE = 0.04  # a part with less is not worth its time
 
 
+class FoldScores(NamedTuple):
+    """A blend's scores on the folds' test rows: rows x outputs, in the solvers' units."""
+
+    sample: Sample
+    scores: Floats
+
+    def for_task(self, task: Task) -> OutOfFold:
+        return OutOfFold.of_scores(task, self.scores, self.sample)
+
+
 @dataclass(frozen=True)
 class Recipe:
+    task: Task  # as it is served, before calibration
     fitter: PartFitter
-    judged: Judged  # by its own scores, with the shift
+    out_of_fold: FoldScores  # with the shift
     places: dict[str, int]  # of each part's C in its grid
     shares: dict[str, float]  # of the parts that are kept
     carries_trend: bool = False  # whether the linear trend is added to the parts that hold a date
@@ -44,24 +56,31 @@ class Recipe:
             raise OutOfTimeError
         return self.blended(fitted, dict.fromkeys(grids, 0), lambda _: progress(1.0))
 
+    def score(self) -> JackknifeScore:
+        """Its metric on the folds, once calibrated."""
+        sample, scores = self.out_of_fold
+        task = self.out_of_fold.for_task(self.task).calibrate(self.task)
+        results = task.results_of(block_of(task, scores), sample.y)
+        return jackknife(task, task.metric, results, sample.weights, sample.splitter.groups)
+
     @property
     def _quantile(self) -> float | None:
-        task = self.judged.task
+        task = self.task
         return task.quantile if isinstance(task, Regression) else None
 
-    def _with_quantile(self, fitted: FittedParts, progress: Progress) -> tuple[QuantileFit | None, Judged]:
+    def _with_quantile(self, fitted: FittedParts, progress: Progress) -> tuple[QuantileFit | None, FoldScores]:
         """With too few rows it is None, and calibration shifts the mean instead."""
-        judged = self.judged
+        out_of_fold = self.out_of_fold
         if self._quantile is None:
-            return None, judged
-        _, own, places = np.intersect1d(judged.sample.rows, fitted.rows, return_indices=True)
-        if len(own) < MIN_ROWS:
-            return None, judged
-        sample = judged.sample.take(own)
-        Z = np.empty((len(own), 0)) if fitted.coordinates is None else fitted.coordinates[places]
+            return None, out_of_fold
+        _, common, places = np.intersect1d(out_of_fold.sample.rows, fitted.rows, return_indices=True)
+        if len(common) < MIN_ROWS:
+            return None, out_of_fold
+        sample = out_of_fold.sample.take(common)
+        Z = np.empty((len(common), 0)) if fitted.coordinates is None else fitted.coordinates[places]
         with one_blas_thread():
-            on_top, scores = fit_quantile(self.fitter, self._quantile, sample, judged.scores[own], Z, progress)
-        return on_top, Judged(judged.task, sample, scores)
+            on_top, scores = fit_quantile(self.fitter, self._quantile, sample, out_of_fold.scores[common], Z, progress)
+        return on_top, FoldScores(sample, scores)
 
     def blended(self, fitted: FittedParts, places: dict[str, int], progress: Progress = no_progress) -> "BlendFit":
         parts = {name: fitted.paths[name][places[name]] for name in self.shares}
@@ -71,7 +90,7 @@ class Recipe:
         others = [part.fit.machine.rescaled(self.shares[name], 0.0) for name, part in parts.items() if name != "linear"]
         if self.carries_trend and fitted.trend and (held := sum(self.shares.get(name, 0.0) for name in HOLDING_PARTS)):
             others.append(fitted.trend.rescaled(held, 0.0))
-        on_top, judged = self._with_quantile(fitted, progress)
+        on_top, out_of_fold = self._with_quantile(fitted, progress)
         shared = {name: (self.shares[name], part) for name, part in parts.items()}
         if on_top:
             slope = float(on_top.line.weights[0, 0])
@@ -92,7 +111,7 @@ class Recipe:
             seconds=sum(fit.seconds for fit in fits),
             solutions=[],
             recipe=self,
-            judged=judged,
+            out_of_fold=out_of_fold,
             parts=shared,
             quantile_parts=on_top.parts if on_top else {},
         )
@@ -103,7 +122,7 @@ class BlendFit(Fit):
     recipe: Recipe
     parts: dict[str, tuple[float, PartFit]]  # each with its share
     quantile_parts: dict[str, PartFit]
-    judged: Judged  # what calibrates it
+    out_of_fold: FoldScores  # what calibrates it
 
 
 def choose(task: Task, fitter: PartFitter, folds: list[FittedParts], tested: Sample) -> Recipe:
@@ -123,7 +142,7 @@ def choose(task: Task, fitter: PartFitter, folds: list[FittedParts], tested: Sam
         added = trend * carries_trend
         return np.array([scores[name][place] + added * (name in HOLDING_PARTS) for name, place in places.items()])
 
-    places = {name: int(np.argmin([judge.loss(at_C[None]) for at_C in own])) for name, own in scores.items()}
+    places = {name: int(np.argmin([judge.loss(at_C[None]) for at_C in path])) for name, path in scores.items()}
     # Averaging removes some noise, so a part may do better in the blend with a larger C than it does alone.
     for name in ("leaves", "additive"):
         if places.get(name, math.inf) + 1 < len(scores.get(name, ())):
@@ -137,6 +156,6 @@ def choose(task: Task, fitter: PartFitter, folds: list[FittedParts], tested: Sam
     shares[shares < _MIN_SHARE] = 0.0
     shares /= shares.sum()
     kept = {name: float(share) for name, share in zip(places, shares, strict=True) if share}
-    judged = Judged(task, tested, np.tensordot(shares, chosen, 1))
-    shift = -trainer_of(judged.calibrated(judged.scores[:, :0])[0]).even_score() if judge.has_two_classes else 0.0
-    return Recipe(fitter, replace(judged, scores=judged.scores + shift), places, kept, carries_trend, shift)
+    blended = FoldScores(tested, np.tensordot(shares, chosen, 1))
+    shift = -blended.for_task(task).calibrate(task).even_score() if judge.has_two_classes else 0.0
+    return Recipe(task, fitter, FoldScores(tested, blended.scores + shift), places, kept, carries_trend, shift)

@@ -51,9 +51,9 @@ class Judge:
         margins = np.vstack([np.ones(scores.shape[1]), scores]) * self.targets[:, 0]
 
         def loss(weights: Floats) -> tuple[float, Floats]:
-            own = weights @ margins
-            value = self.costs @ np.logaddexp(0, -own) + _RIDGE * weights @ weights / 2
-            return value, _RIDGE * weights - margins @ (self.costs * expit(-own))
+            sums = weights @ margins
+            value = self.costs @ np.logaddexp(0, -sums) + _RIDGE * weights @ weights / 2
+            return value, _RIDGE * weights - margins @ (self.costs * expit(-sums))
 
         bounds = [(None, None), *[(1e-6, None)] * len(scores)]
         best = minimize(loss, np.ones(len(margins)), jac=True, bounds=bounds, options={"ftol": 1e-6})

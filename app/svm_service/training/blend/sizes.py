@@ -11,7 +11,7 @@ import numpy as np
 from svm_service.svm.arrays import is_sparse
 from svm_service.svm.solvers.kernel_matrix import factor_bytes
 from svm_service.training.blend.coordinates import MAX_COORDINATES
-from svm_service.training.budget import largest_affordable
+from svm_service.training.budget import Cost, largest
 from svm_service.training.sample import Sample
 
 FOLDS = 6
@@ -44,7 +44,9 @@ class Sizes:
         return self.kernel_rows == MAX_KERNEL_ROWS
 
 
-def plan(sample: Sample, outputs: int, rows_to_judge: int, seconds: float, memory: int, final_rows: list[int]) -> Sizes:
+def affordable_sizes(
+    sample: Sample, outputs: int, rows_to_judge: int, seconds: float, memory: int, final_rows: list[int]
+) -> Sizes:
     """`final_rows` has the rows of each fit that follows the folds, and `memory` is in bytes."""
     count = len(sample.y)
     rarest = np.bincount(sample.splitter.strata).min() if outputs == 1 else count
@@ -57,34 +59,28 @@ def plan(sample: Sample, outputs: int, rows_to_judge: int, seconds: float, memor
     kernels = 1 + sample.encoder.takes_matrix  # only a table of numbers tries the Laplace kernel
     allowed = _SHARE_OF_BUDGET * seconds
 
-    def fits(most: int) -> list[int]:
-        return [min(rows, most) for rows in [count - count // FOLDS] * folds + final_rows]
+    def fits() -> list[int]:
+        return [count - count // FOLDS] * folds + final_rows
 
-    def linear_seconds(most: int) -> float:
+    def linear_cost() -> Cost:
         per_tree = 2e-8 * (1 + outputs) + 2e-9 * min(coordinates, 160)
-        per_row = 1.2e-7 * cells * (1 + outputs) + 1e-6 * min(coordinates, 50) + trees * per_tree
-        return per_row * sum(fits(most))
+        return Cost.of(1.2e-7 * cells * (1 + outputs) + 1e-6 * min(coordinates, 50) + trees * per_tree).repeated(fits())
 
     def learning_seconds(steps: int) -> float:
         return _LEARNING_STEP * steps * (SHARE_OF_STEPS_IN_FOLDS * folds + len(final_rows))
 
-    def kernel_seconds(most: int) -> float:
-        return kernels * sum(6e-12 * rows**3 + (6e-9 + 5e-11 * coordinates) * rows**2 for rows in fits(most))
-
     # On a small budget, fewer folds and trees cost less accuracy than fewer rows do.
     most = max([count, *final_rows])
-    while folds > 1 and linear_seconds(most) + learning_seconds(_STEPS) > 0.7 * allowed:
+    while folds > 1 and linear_cost().seconds(most) + learning_seconds(_STEPS) > 0.7 * allowed:
         folds = max(1, folds - 2)
-    if trees and linear_seconds(most) > 0.5 * allowed:
+    if trees and linear_cost().seconds(most) > 0.5 * allowed:
         trees = max(_MIN_TREES, trees // 2)
     steps = int(min(_STEPS, 0.25 * allowed / learning_seconds(1)))
     allowed -= learning_seconds(steps)
     in_memory = memory // (_LEAF_BYTES * trees + 8 * (3 * coordinates + 1200))
-    rows = largest_affordable(lambda n: linear_seconds(n) <= 0.6 * allowed and n <= in_memory, _MIN_ROWS, most)
-    allowed -= linear_seconds(rows)
-    kernel_rows = largest_affordable(
-        lambda n: kernel_seconds(n) <= allowed and 2 * factor_bytes(n) <= memory,
-        _MIN_ROWS,
-        min(rows, MAX_KERNEL_ROWS),
-    )
+    rows = linear_cost().affordable_rows(0.6 * allowed, _MIN_ROWS, min(most, in_memory))
+    allowed -= linear_cost().seconds(rows)
+    kernel_cost = (Cost.of(6e-12, power=3) + Cost.of(6e-9 + 5e-11 * coordinates, power=2)).repeated(fits() * kernels)
+    in_memory = largest(lambda n: 2 * factor_bytes(n) <= memory, _MIN_ROWS, min(rows, MAX_KERNEL_ROWS))
+    kernel_rows = kernel_cost.affordable_rows(allowed, _MIN_ROWS, in_memory)
     return Sizes(rows, kernel_rows, trees, steps, batch_rows, kernels > 1, folds)

@@ -23,8 +23,7 @@ from svm_service.svm.threads import one_blas_thread
 from svm_service.tables.batches import ArrowBatch
 from svm_service.tables.source import PartFiles
 from svm_service.tables.table import find_column
-from svm_service.tasks.registry import reporter_of, trainer_of
-from svm_service.tasks.target import Targets
+from svm_service.tasks.targets import Targets
 from svm_service.tasks.task import Task
 from svm_service.training.passes.messages import Pass, numbers_in, pack, row_ids, unpack
 from svm_service.training.passes.pieces import opened, with_doubles
@@ -53,7 +52,7 @@ def problems_of(task: Task, y: Targets, weights: Floats, C: float, class_costs: 
     if class_costs is not None:
         task = task.model_copy(update={"class_weight": "none"})
         weights = weights * class_costs[y.astype(np.intp)]
-    return trainer_of(task).problems(y, weights, C)
+    return task.problems(y, weights, C)
 
 
 class _Block(NamedTuple):
@@ -91,6 +90,9 @@ class _Reader:
                     if self.options.weight:
                         weights = numbers_in(batch, find_column(table.names, self.options.weight, "weight"))
                         is_wanted &= weights > 0
+                    for name, (low, high) in request.ranges.items():
+                        values = numbers_in(batch, find_column(table.names, name, "features"))
+                        is_wanted &= ~((values < low) | (values > high))
                     if not is_wanted.all():
                         weights = weights[is_wanted]
                         batch = batch.take(np.flatnonzero(is_wanted))
@@ -141,20 +143,19 @@ def _products(reader: _Reader, arrays: dict[str, Any]) -> Any:
     for block in reader.blocks():
         X = reader.model.encoder.encode(block.rows)
         problems = reader.problems(block, arrays)
-        for own, output in zip(sums, reader.request.outputs, strict=True):
-            own += products(X, problems.make(output))
+        for total, output in zip(sums, reader.request.outputs, strict=True):
+            total += products(X, problems.make(output))
     return sums
 
 
 def _score(reader: _Reader, arrays: dict[str, Any]) -> Any:
     """The totals of the held-out rows, from which a report's main figures come. They need no probabilities."""
     model = reader.model
-    reporter = reporter_of(model.task)
-    extras = replace(model.answerer.report_extras, probabilities=False, confidence=False)
+    extras = replace(model.task.report_extras, probabilities=False, confidence=False)
     totals: Any = np.zeros(())
     for rows, y, _ in reader.blocks(held_out=True):
-        for some, answers in model.answer_in_blocks(rows, extras):
-            totals = totals + reporter.totals(reporter.results(answers, y[some]))
+        for some, answers in model.predict(rows, extras):
+            totals = totals + model.task.totals(model.task.results(answers, y[some]))
     return totals
 
 

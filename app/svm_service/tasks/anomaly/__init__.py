@@ -1,1 +1,0 @@
-"""Anomaly detection: whether a row is unlike those of training."""
