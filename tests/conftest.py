@@ -6,9 +6,10 @@ from hypothesis import HealthCheck, settings
 
 from svm_service import Client
 
-pytest.register_assert_rewrite("tests.service")
-pytest_plugins = ["tests.programs"]
+pytest.register_assert_rewrite("tests.service", "tests.errors.provoked")
+pytest_plugins = ["tests.programs", "tests.errors.provoked"]
 
+from tests.errors.provoked import note_codes, note_reply  # noqa: E402
 from tests.service import Process, Server  # noqa: E402
 
 settings.register_profile(
@@ -25,10 +26,12 @@ def pytest_collection_finish():
 def server(tmp_path_factory):
     """One service for the tests that harm nothing. Its default model is the iris demo."""
     server = Server(tmp_path_factory.mktemp("shared") / "data", "--demo")
+    server.http.event_hooks["response"] = [note_reply]
     try:
         yield server.ready()
     finally:
         server.kill()
+        note_codes(server.log().encode())
 
 
 @pytest.fixture
@@ -45,6 +48,8 @@ def start(tmp_path):
     def start(*arguments, folder="data", wait=True, **settings):
         kind = Process if arguments[:1] == ("worker",) else Server
         started.append(kind(tmp_path / folder, *arguments, **settings))
+        if kind is Server:
+            started[-1].http.event_hooks["response"] = [note_reply]
         return started[-1].ready() if wait and kind is Server else started[-1]
 
     yield start
@@ -52,6 +57,7 @@ def start(tmp_path):
         process.kill()
         if isinstance(process, Server):
             process.http.close()
+        note_codes(process.log().encode())
         print(process.log()[-6000:])
 
 

@@ -48,4 +48,4 @@ def test_every_chore_of_the_api_outlives_an_exception(start):
 def test_only_the_known_threads_are_started_without_that_guard():
     """Each of these ends its whole process when it stops, or runs once."""
     starters = {path.name for path in ROOT.glob("app/**/*.py") if "threading.Thread(" in path.read_text()}
-    assert starters == {"background.py", "child.py", "main.py", "worker.py"}
+    assert starters == {"logs.py", "child.py", "main.py", "worker.py"}

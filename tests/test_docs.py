@@ -17,11 +17,11 @@ from svm_service.client import Client
 from svm_service.main import create_app
 from svm_service.server.api.inputs import AccuracyOptions, PredictOptions, TrainRequest
 from svm_service.server.settings import Settings
-from tests.codes.page import PAGE
+from tests.errors.page import PAGE
 from tests.samples import skewed
 from tests.service import COMMAND, ROOT, clean_environment, codes, mixed_table
 
-PAGES = {path.name: path.read_text() for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
+PAGES = {path.name: path.read_text() for path in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]}
 
 
 def examples(page, language):
@@ -128,7 +128,7 @@ def test_every_folder_says_its_subject_in_one_line():
 def test_links_lead_somewhere():
     for name, text in PAGES.items():
         for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", text):
-            path = (ROOT if name == "README.md" else ROOT / "docs") / (target or name)
+            path = (ROOT if (ROOT / name).exists() else ROOT / "docs") / (target or name)
             assert path.exists(), (name, target)
             if anchor:
                 headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
@@ -136,5 +136,7 @@ def test_links_lead_somewhere():
 
 
 def test_the_architecture_page_lists_every_part():
-    parts = {path.name + "/" * path.is_dir() for path in (ROOT / "app").iterdir() if path.name[0] != "_"} - {"py.typed"}
+    package = ROOT / "app/svm_service"
+    paths = [*package.iterdir(), *(package / "server").iterdir()]
+    parts = {path.name + "/" * path.is_dir() for path in paths if path.name[0] != "_"} - {"py.typed"}
     assert parts == set(re.findall(r"\s(\w+(?:/|\.py))(?=\s\s)", examples("architecture.md", "")[0]))

@@ -13,7 +13,7 @@ import sys, app, svm_service
 model = svm_service.load("iris.model")
 assert model.predict({FLOWER}).label == "setosa"
 assert model.predict({str(ROOT / "data/iris.csv")!r})["predicted_label"].nunique() == 2
-assert not {{"numba", "sqlalchemy", "fastapi", "dbos", "svm_service.model"}} & set(sys.modules)
+assert not {{"numba", "sqlalchemy", "fastapi", "dbos", "svm_service.server"}} & set(sys.modules)
 assert svm_service.Client({server.url!r}).predict({FLOWER}).label == "setosa"
 assert sys.modules["app"].MINE
 """

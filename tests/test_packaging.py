@@ -4,10 +4,12 @@ import subprocess
 import sys
 import sysconfig
 import tomllib
+from zipfile import ZipFile
 
 import pytest
 from packaging.requirements import Requirement
 
+import svm_service
 from tests.service import FLOWER, ROOT
 
 
@@ -25,12 +27,13 @@ def test_an_install_from_git_has_every_file(tmp_path):
         pytest.skip("this is not a git checkout")
     home = install(f"git+{ROOT.as_uri()}", tmp_path / "venv")
     (packages,) = home.glob("lib/*/site-packages")
-    listing = ["git", "ls-tree", "-r", "--name-only", "HEAD", "app", "svm_service"]
+    listing = ["git", "ls-tree", "-r", "--name-only", "HEAD:app", "svm_service"]
     files = subprocess.check_output(listing, cwd=ROOT, text=True).splitlines()
     assert files
     assert [name for name in files if not (packages / name).exists()] == []
     assert list(packages.rglob("iris.csv"))
-    subprocess.run([home / "bin/svm-service", "--help"], check=True, cwd=tmp_path)
+    printed = subprocess.check_output([home / "bin/svm-service", "--version"], cwd=tmp_path, text=True)
+    assert printed == f"svm-service {svm_service.__version__}\n"
 
 
 def test_an_installed_wheel_trains_iris(start, tmp_path):
@@ -42,11 +45,12 @@ def test_an_installed_wheel_trains_iris(start, tmp_path):
     assert server.predict(FLOWER).json()["label"] == "setosa"
     assert server.get("/accuracy").json()["correct"] == 20
     assert server.get("/static/vendor/chart.LICENSE.md").status_code == 200
-    # Another program's `app` may even be installed over ours.
-    next(home.glob("lib/*/site-packages/app/errors.py")).write_text("")
+    assert {name.split("/")[0].split("-")[0] for name in ZipFile(wheel).namelist()} == {"svm_service"}
     program = f"import svm_service; print(svm_service.Client({server.url!r}).predict({FLOWER}).label)"
     assert subprocess.check_output([home / "bin/python", "-c", program], cwd=tmp_path, text=True) == "setosa\n"
-    assert list(home.glob("lib/*/site-packages/app/svm/solvers/__pycache__/*.nbi"))  # the installed solver did the work
+    assert list(
+        home.glob("lib/*/site-packages/svm_service/svm/solvers/__pycache__/*.nbi")
+    )  # the installed solver did the work
 
 
 def test_the_pins_meet_the_declared_dependencies():

@@ -53,7 +53,7 @@ def test_it_trains_with_no_options(server, name, file):
         ("pendigits.tra", "pendigits.tes", {}, 0.95655),
         ("letter-recognition.data", None, {}, 0.83975),
         ("shuttle.trn", "shuttle.tst", {}, 0.97979),
-        ("adult.data", "adult.test", {}, 0.85277),
+        ("adult.data", "adult.test", {"numeric": "x1,x5,x11,x12,x13"}, 0.85277),
         ("svmguide1.csv", "svmguide1.test.csv", {"kernel": "rbf"}, 0.96800),
         ("svmguide1.csv", "svmguide1.test.csv", {"kernel": "auto"}, 0.96800),
         ("pendigits.tra", "pendigits.tes", {"kernel": "auto"}, 0.98142),

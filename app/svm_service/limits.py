@@ -26,7 +26,7 @@ class TableLimits(BaseModel):
     max_columns: PositiveInt = 25_000
     max_encoded_width: PositiveInt = 50_000
     max_classes: PositiveInt = 256
-    max_levels: PositiveInt = 200
+    max_levels: PositiveInt = 10_000
     fit_memory_mb: PositiveInt | None = None
     fit_threads: PositiveInt | None = None
     kernel_cache_mb: PositiveInt = 256

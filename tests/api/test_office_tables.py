@@ -7,7 +7,7 @@ import pytest
 
 import svm_service
 from svm_service.client import Client
-from tests.columns.test_tags import FILMS
+from tests.features.test_tags import FILMS
 from tests.service import COMMAND, as_csv, clean_environment, problem
 
 FRAME = FILMS.assign(length=pd.to_timedelta((100 + 20 * FILMS["length"]).round(), unit="m"))

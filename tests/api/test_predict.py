@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from svm_service.errors import TooLarge
+from svm_service.errors import BadData, TooLarge
 from svm_service.schemas import Prediction, Predictions
 from svm_service.server.api.bodies import parse_json
 from svm_service.server.settings import Settings
@@ -217,3 +217,14 @@ def test_depth_counts_nesting_and_not_brackets_in_strings(document):
     assert parse_json(body, Settings.model_construct(max_json_depth=depth(document) + 1)) == [document]
     with pytest.raises(TooLarge):
         parse_json(body, Settings.model_construct(max_json_depth=depth(document)))
+
+
+def test_a_body_of_very_many_lists_is_refused_unparsed():
+    with pytest.raises(TooLarge, match="1,000,000 lists"):
+        parse_json(b'{"instances": [%b[]]}' % (b"[]," * 10**6), Settings.model_construct())
+    assert len(parse_json(b'["%b"]' % (b"[]" * 2 * 10**6), Settings.model_construct())) == 1
+
+
+def test_nan_is_named_in_a_body_too_large_to_search():
+    with pytest.raises(BadData, match="line 1, column 5000002 is NaN"):
+        parse_json(b"[%bNaN]" % (b"1.25," * 10**6), Settings.model_construct())

@@ -3,22 +3,19 @@ import pandas as pd
 import pytest
 
 from tests.samples import tickets
-from tests.tabular import fit, messages, read
+from tests.tabular import fit, read
 
 
-def test_text_and_dates_are_left_out_with_the_field_that_brings_them_in():
+def test_text_and_dates_are_used_unasked():
     frame = tickets().assign(sent=pd.date_range("2024-01-01", periods=150).strftime("%d %b %Y"), x=np.arange(150) % 7)
-    data = read(frame, target="topic")
-    assert [column.name for column in data.features] == ["x"]
-    assert all(field in messages(data.notices, "column_dropped") for field in ("text=message", "dates=sent"))
-    model = fit(frame, target="topic", text="message", dates="sent", tune=True)
+    model = fit(frame, target="topic", tune=True)
     assert [feature.type for feature in model.encoder.features] == ["text", "date", "number"]
     assert model.held_out.accuracy > 0.95
 
 
 def test_auto_finds_text_and_dates_beside_a_column_of_that_name():
     frame = tickets().assign(auto=["diesel", "petrol"] * 75)
-    for text, kinds in {"auto": ["text", "category"], '"auto"': ["text"]}.items():
+    for text, kinds in {"auto": ["text", "category"], '"auto"': ["text", "text"]}.items():
         model = fit(frame, text=text, dates="auto", target="topic")
         assert [feature.type for feature in model.encoder.features] == kinds
 
@@ -31,26 +28,25 @@ def test_columns_that_cannot_be_learned_from_are_left_out_with_reasons():
     ]
     table = "\n".join(["n,ref,site,day,remark,x,label", *rows])
     reasons = {column.name: column.reason for column in read(table).dropped}
-    assert reasons == {"n": "row number", "ref": "identifier", "site": "constant", "day": "date", "remark": "free text"}
+    assert reasons == {"n": "row number", "ref": "identifier", "site": "constant"}
     assert [feature.name for feature in read(table, features="n,x").features] == ["n", "x"]
 
 
 @pytest.mark.parametrize(
-    ("name", "spelling", "reason"),
+    ("name", "spelling", "use"),
     [
         ("customerid", "{n}", "identifier"),
-        ("revenue_to_date", "{n}.50", None),
-        ("amount paid", "{n}", None),
-        ("mass", "{n}.5 kg", None),
+        ("revenue_to_date", "{n}.50", "number"),
+        ("amount paid", "{n}", "number"),
+        ("mass", "{n}.5 kg", "number"),
         *(
             ("when", day, "date")
             for day in ["2024{m:02}{d:02}", "{m:02}/2024", "{d}-Jan", "{d}. März 2024", "Mon Jan {d} 10:00:00 2024"]
         ),
     ],
 )
-def test_what_a_column_is_taken_for(name, spelling, reason):
+def test_what_a_column_is_taken_for(name, spelling, use):
     cells = [spelling.format(n=20_000 + k * 7919 % 1000, m=k % 12 + 1, d=k % 28 + 1) for k in range(60)]
-    dropped = read(
-        f"x,{name},label / " + " / ".join(f"{k % 7}.5,{cell},{k % 2}" for k, cell in enumerate(cells))
-    ).dropped
-    assert [column.reason[:19] for column in dropped] == [reason] * bool(reason)
+    data = read(f"x,{name},label / " + " / ".join(f"{k % 7}.5,{cell},{k % 2}" for k, cell in enumerate(cells)))
+    kinds = [kind.__name__.lower() for column, kind in data.features.items() if column.name == name]
+    assert kinds + [column.reason for column in data.dropped] == [use]

@@ -31,8 +31,8 @@ def test_no_split_breaks_a_group_or_looks_ahead(seed, has_groups, has_times):
 def test_later_rows_and_test_files_are_held_out():
     frame = RARE[:1000].assign(day=np.tile(pd.date_range("2024-01-01", periods=100).strftime("%d/%m/%Y"), 10))
     facts = fit(frame, time="day", folds=3, tune=True).facts
-    assert (facts.split.held_out_from, facts.rows.test, facts.dropped[0].name) == ("2024-03-21", 200, "day")
-    assert "day" in fit(frame, time="day", dates="day").encoder.names
+    assert (facts.split.held_out_from, facts.rows.test, facts.dropped) == ("2024-03-21", 200, [])
+    assert "day" not in fit(frame, time="day", ignore="day").encoder.names
     model = fit(RARE, test_file=LATER)
     assert (model.facts.rows.train, model.facts.split.kind) == (4000, "test_file")
     assert model.held_out.confusion == accuracy(model, LATER)["confusion"]

@@ -1,6 +1,7 @@
 """Every route gives one answer for one row, and a row that trained can be scored."""
 
 import io
+from itertools import compress
 
 import numpy as np
 import onnxruntime
@@ -15,6 +16,7 @@ from svm_service.model.export import to_onnx
 from svm_service.scoring.served import ServedModel
 from svm_service.server.api.inference import _results
 from svm_service.server.api.inputs import Tensor
+from svm_service.tasks.registry import TASKS
 from tests.tabular import accuracy, answers, fit, predict, scored
 
 CASES = [
@@ -23,10 +25,12 @@ CASES = [
     for kernel in ("linear", "rbf", "poly", "laplace", "learned")
     if task != "anomaly" or kernel in ("rbf", "laplace")
 ]
+CASES += [{"task": "multilabel", "kernel": kernel} for kernel in ("linear", "rbf")]
+CASES += [{"task": task, "auto": True, "budget": 2} for task in TASKS]
 
 
 @st.composite
-def tables(draw, kinds):
+def tables(draw, kinds, options):
     """A frame of cells as a file would hold them, with a target `y`."""
     rng, rows = np.random.default_rng(draw(st.integers(0, 10**6))), 90
     size = rng.normal(50, 9, rows).round(2)
@@ -43,15 +47,27 @@ def tables(draw, kinds):
     frame = pd.DataFrame(
         {"size": size} | {kind: makers[kind]() for kind in sorted(draw(st.sets(st.sampled_from(kinds))))}
     )
-    options = draw(st.sampled_from(CASES))
     merit = size + rng.normal(0, 4, rows)
     classes = list("ABC"[: draw(st.integers(2, 3))])
     frame["y"] = merit.round(2) if options["task"] == "regression" else pd.qcut(merit, len(classes), labels=classes)
-    return frame, options | {"target": "y", "dates": "auto", "text": "text" if "text" in frame else None}
+    if options["task"] == "multilabel":
+        frame["y"] = [
+            ";".join(["big"] * (value > 48) + ["huge"] * (value > 56) or ["small"]) for value in merit.tolist()
+        ]
+    return frame, options | {"target": "y", "text": "text" if "text" in frame else None}
+
+
+def case_id(options):
+    return f"{options['task']}-{options.get('kernel', 'auto')}"
 
 
 def figure_of(model):
-    return model.task.score_field
+    return model.task.fields[0] if model.task.name == "multilabel" else model.task.score_field
+
+
+def as_in_json(figure, cell):
+    """A value of a scored table or a tensor."""
+    return list(filter(None, cell.split(";"))) if figure == "labels" else pytest.approx(float(cell), abs=1e-6)
 
 
 def as_tensors(frame):
@@ -59,36 +75,41 @@ def as_tensors(frame):
     return inputs, [column.tolist() for _, column in frame.items()]
 
 
-@settings(max_examples=25)
-@given(tables(["number", "gappy", "category", "stray", "money", "mass", "date", "text"]))
-def test_training_tables_json_and_tensors_agree(case):
-    frame, options = case
+@pytest.mark.parametrize("options", CASES, ids=case_id)
+@settings(max_examples=3)
+@given(data=st.data())
+def test_training_tables_json_and_tensors_agree(small_blends, options, data):
+    kinds = ["number", "gappy", "category", "stray", "money", "mass", "date", "text"]
+    frame, options = data.draw(tables(kinds, options))
     model = fit(frame, test_file=frame, **options)
     model_file = io.BytesIO()
     file.write(model, model_file)
     model_file.seek(0)
     loaded = file.read(model_file)
     figure, inputs = figure_of(model), frame.drop(columns="y")
-    expected = pytest.approx(answers(model, inputs, figure), abs=1e-6)
+    expected = answers(model, inputs, figure)
     rows, _ = scored(loaded, frame)
-    assert [float(row[f"predicted_{figure}"]) for row in rows] == expected
-    assert [predict(loaded, row)[figure] for row in inputs.replace({np.nan: None}).to_dict("records")] == expected
+    assert [as_in_json(figure, row[f"predicted_{figure}"]) for row in rows] == expected
+    alone = [predict(loaded, row)[figure] for row in inputs.replace({np.nan: None}).to_dict("records")]
+    assert alone == (expected if figure == "labels" else pytest.approx(expected, abs=1e-6))
     if len(inputs.columns) > 1:
         outputs, _ = _results(None, False, ServedModel("m", 1, loaded), *as_tensors(inputs), Cancellation())
-        assert outputs[figure] == expected
+        assert [as_in_json(figure, cell) for cell in outputs[figure]] == expected
     report = accuracy(loaded, frame)
     assert report["metric_value"] == pytest.approx(model.held_out.metric_value)
     if options["task"] == "classification":
         assert report["correct"] == sum(row["predicted_label"] == row["y"] for row in rows)
     for row in predict(loaded, inputs[:9], explain=True)["predictions"]:
         parts = row["explanation"]
-        assert parts["base"] + sum(parts["contributions"].values()) == pytest.approx(row[figure], abs=1e-5)
+        score = parts["score"] if figure == "labels" else row[figure]
+        assert parts["base"] + sum(parts["contributions"].values()) == pytest.approx(score, abs=1e-5)
 
 
-@settings(max_examples=40)
-@given(tables(["number", "gappy", "category"]))
-def test_onnx_agrees(case):
-    frame, options = case
+@pytest.mark.parametrize("options", CASES, ids=case_id)
+@settings(max_examples=3)
+@given(data=st.data())
+def test_onnx_agrees(small_blends, options, data):
+    frame, options = data.draw(tables(["number", "gappy", "category"], options))
     model = fit(frame, **options)
     frame = frame.drop(columns="y")
     frame.iloc[0, 0] = 1e4
@@ -98,7 +119,12 @@ def test_onnx_agrees(case):
         name: np.asarray(column, float if column.dtype == float else object)[:, None] for name, column in frame.items()
     }
     session = onnxruntime.InferenceSession(to_onnx(model, "m"))
-    results = session.run(model.task.fields, {"input": frame.to_numpy()} if model.encoder.all_numbers else inputs)
+    inputs = {"input": frame.to_numpy()} if model.encoder.takes_matrix else inputs
+    if options["task"] == "multilabel":
+        given = [list(compress(model.task.labels, flags)) for flags in session.run(["labels"], inputs)[0]]
+        assert given == answers(model, frame, "labels")
+        return
+    results = session.run(model.task.fields, inputs)
     assert results[-1] == pytest.approx(answers(model, frame, figure_of(model)), abs=1e-4)
     if "label" in model.task.fields:
         is_clear = np.abs(results[-1]) > 1e-6  # rounding decides a row on the boundary
@@ -107,13 +133,15 @@ def test_onnx_agrees(case):
 
 @pytest.mark.parametrize("kernel", ["linear", "rbf", "laplace"])
 @pytest.mark.parametrize("classes", [0, 2, 4])
-def test_the_shortcut_for_one_row_agrees(kernel, classes):
+@pytest.mark.parametrize("missing", [0, 15])
+def test_the_shortcut_for_one_row_agrees(kernel, classes, missing):
     X = np.random.default_rng(0).normal([1e6, 0, -3], [1, 1e-3, 50], (120, 3))
     merit = (X - X.mean(axis=0)) @ [1, 1e3, 0.02]
     frame = pd.DataFrame(X).add_prefix("v").assign(y=pd.qcut(merit, classes, labels=False) if classes else merit)
-    model = fit(frame, target="y", kernel=kernel, test_size=0)
+    frame.iloc[:missing, 1] = np.nan
+    model = fit(frame, target="y", task="classification" if classes else "regression", kernel=kernel, test_size=0)
     shortcut = ServedModel("m", 1, model).one_row
-    assert (shortcut is None) == (getattr(model.machine, "warp", None) is not None)
+    assert (shortcut is None) == (kernel == "laplace" or (kernel == "rbf" and missing > 0))
     if shortcut:
         for field in model.task.fields:
             quick = [shortcut.answer(row)[field] for row in X.tolist()]

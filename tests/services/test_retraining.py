@@ -7,7 +7,8 @@ def test_like_reuses_what_was_asked_and_not_what_was_inferred(server, name):
     other = ("spring.csv", TABLE.to_csv(index=False, sep=";", decimal=",").encode())
     job = server.train(other, model=name, like="active", C=3, threshold=0.4)
     model = server.get(f"/models/{name}").json()
-    assert model["given"] == {"model": name, "like": "1", "kernel": "rbf", "ignore": "shop", "C": 3, "threshold": 0.4}
+    kept = {"kernel": "rbf", "ignore": "shop", "task": "classification"}
+    assert model["given"] == {"model": name, "like": "1", "C": 3, "threshold": 0.4} | kept
     assert model["source"] == {"file": "spring.csv", "job": job["id"], "note": None}
     server.train(other, model=name, like=2, features="size,colour")
     server.train(other, model=name, like="active", ignore="Colour")
@@ -25,4 +26,7 @@ def test_like_keeps_only_the_reading_overrides_that_suit_the_new_file(server, na
     accuracy = server.train(german, model=name, **overrides)["accuracy"]
     for file, kept in ((german, overrides), (as_csv(TABLE), {})):
         assert server.train(file, model=name, like=1)["accuracy"] == accuracy
-        assert server.get(f"/models/{name}").json()["given"] == {"model": name, "like": "1"} | kept
+        assert (
+            server.get(f"/models/{name}").json()["given"]
+            == {"model": name, "like": "1", "task": "classification"} | kept
+        )

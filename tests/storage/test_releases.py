@@ -1,5 +1,4 @@
 import json
-import pickle
 import shutil
 import subprocess
 import sys
@@ -14,7 +13,8 @@ from tests.service import (
     as_csv,
     mixed_table,
 )
-from tests.storage.make_fixture import RELEASES, ask, use_kept_key
+from tests.storage.make_fixture import MODELS, RELEASES, ask, outline, use_kept_key
+from tests.test_docs import examples
 
 
 def test_the_model_files_of_the_first_release_import(start, tmp_path):
@@ -36,13 +36,15 @@ def run_with_release(release, program, folder):
     subprocess.run([sys.executable, "-c", program], check=True, cwd=folder / "old")
 
 
-def test_an_estimator_that_a_release_pickled_still_predicts():
+def test_an_estimator_that_a_release_pickled_opens_by_the_step_in_the_changelog(tmp_path, monkeypatch):
     """By 4be0415: SVM(kernel=kernel, warm_start=True).fit([[0], [1], [8], [9]], list("aabb")), linear and rbf."""
-    for estimator in pickle.loads((RELEASES / "4be0415-estimators.pickle").read_bytes()):
-        assert estimator.predict([[0.5], [8.5]]).tolist() == ["a", "b"]
+    shutil.copy(RELEASES / "4be0415-estimators.pickle", tmp_path / "svm.pickle")
+    monkeypatch.chdir(tmp_path)
+    exec(examples("CHANGELOG.md", "python")[-1], names := {})
+    assert [estimator.predict([[0.5], [8.5]]).tolist() for estimator in names["estimator"]] == [["a", "b"]] * 2
 
 
-@pytest.mark.parametrize("release", ["652043d", "4be0415"])
+@pytest.mark.parametrize("release", ["652043d", "4be0415", "d3a1c16"])
 def test_a_released_client_works(start, tmp_path, release):
     server = start()
     server.train(as_csv(TABLE), model="price", target="size")
@@ -58,7 +60,7 @@ assert client.predict({FLOWER}, model="old", probabilities=True, explain=True).l
 assert len(client.describe("old").W) == 1 and client.jobs().total
 assert all(client.versions(model.model) for model in client.models())
 """
-    if release == "4be0415":
+    if release != "652043d":
         program += """
 client.predict(frame.assign(key=frame.index), model="old", id_column="key")
 assert client.feedback("old", frame["species"]).matched == client.drift("old", frame).rows == 100
@@ -70,10 +72,10 @@ assert client.threshold("new", threshold=0.4).version == 2 and client.accuracy(m
 
 
 def assert_holds(now, then):
-    """A later release may add fields."""
+    """A later release may add fields, and reword the sentence beside a code."""
     if isinstance(then, dict):
-        for key, value in then.items():
-            assert_holds(now[key], value)
+        for key in then.keys() - ({"message", "detail"} if "code" in then else set()):
+            assert_holds(now[key], then[key])
     elif isinstance(then, list):
         assert len(now) == len(then), (now, then)
         for pair in zip(now, then, strict=True):
@@ -108,3 +110,14 @@ def test_models_of_every_kind_answer_as_they_did(start, tmp_path, release):
     assert (again.json()["version"], server.get("/jobs", params={"model": "waiting"}).json()["total"]) == (1, 1)
     jobs = server.get("/jobs", params={"limit": 2}).json()["items"]
     assert [server.job(job["id"], wait=120)["status"] for job in jobs] == ["succeeded"] * 2  # in either lane
+    if release == "d3a1c16":
+        check_waiting_jobs_and_like_give_the_columns_that_they_would_have(server)
+
+
+def check_waiting_jobs_and_like_give_the_columns_that_they_would_have(server):
+    for key, then in json.loads((server.folder / "outlines.json").read_text()).items():
+        if key not in MODELS:
+            assert_holds(outline(server, {"id": key}), then)
+            continue
+        for _ in range(2):  # the second time, `like` starts from a version of today
+            assert_holds(outline(server, server.train(MODELS[key][0], model=key, like="active")), then)

@@ -15,12 +15,14 @@ print(row[0], len(small_pairs._kernel_row.stats.cache_hits))
 
 
 def test_a_change_to_one_file_of_the_solvers_reaches_the_code_that_another_has_cached(tmp_path):
-    shutil.copytree(ROOT / "app", tmp_path / "app", ignore=shutil.ignore_patterns("__pycache__", "web"))
+    shutil.copytree(
+        ROOT / "app/svm_service", tmp_path / "svm_service", ignore=shutil.ignore_patterns("__pycache__", "web")
+    )
 
     def run():
         return subprocess.check_output([sys.executable, "-c", PROGRAM], cwd=tmp_path, text=True).split()
 
     assert [run(), run()] == [["81.0", "0"], ["81.0", "1"]]
-    called = tmp_path / "app/svm/solvers/tiles.py"
+    called = tmp_path / "svm_service/svm/solvers/tiles.py"
     called.write_text(called.read_text().replace("range(degree - 1)", "range(degree)"))
     assert run() == ["729.0", "0"]

@@ -77,12 +77,12 @@ def test_neither_threads_nor_runs_change_the_result(classes):
 def test_progress_rises_and_can_stop_the_fit(kernel):
     rows, labels = synthetic(5000, 10)
     seen = []
-    SVM(kernel=kernel).fit(rows, labels, seen.append)
+    SVM(kernel=kernel).fit(rows, labels, progress=seen.append)
     assert seen == sorted(seen)
     assert len(set(seen)) > 2
     assert seen[-1] == 1
     with pytest.raises(ZeroDivisionError):
-        SVM(kernel=kernel).fit(rows, labels, lambda _: 1 / 0)
+        SVM(kernel=kernel).fit(rows, labels, progress=lambda _: 1 / 0)
 
 
 @pytest.mark.parametrize(
@@ -155,8 +155,8 @@ def test_large_batches_from_several_callers_get_scikit_learns_kernel_sums():
 def test_weights_may_come_third_as_in_scikit_learn(kind):
     weights = np.random.default_rng(0).uniform(0.1, 5, len(y))
     named = kind().fit(X, y, sample_weight=weights).objective_
-    assert kind().fit(X, y, weights).objective_ == kind().fit(X, y, None, weights).objective_ == named
-    assert kind().fit(X, y, list(weights)).objective_ == named != kind().fit(X, y, lambda _: None).objective_
+    assert kind().fit(X, y, weights).objective_ == named
+    assert kind().fit(X, y, list(weights)).objective_ == named != kind().fit(X, y).objective_
 
 
 OVERLAPPING = """
@@ -170,10 +170,10 @@ def threads():
 
 first_began, second_began, first_ended = Event(), Event(), Event()
 with ThreadPoolExecutor(2) as pool:
-    first = pool.submit(SVM().fit, [[0], [1]], [0, 1], lambda _: (first_began.set(), second_began.wait(60)))
+    first = pool.submit(SVM().fit, [[0], [1]], [0, 1], progress=lambda _: (first_began.set(), second_began.wait(60)))
     first_began.wait(60)
     print(threads())
-    pool.submit(SVM().fit, [[0], [1]], [0, 1], lambda _: (second_began.set(), first_ended.wait(60)))
+    pool.submit(SVM().fit, [[0], [1]], [0, 1], progress=lambda _: (second_began.set(), first_ended.wait(60)))
     first.result()
     first_ended.set()
 print(threads())

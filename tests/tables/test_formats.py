@@ -96,11 +96,11 @@ def test_typed_cells_keep_their_meaning():
         "tags": pa.array([["x"], [], ["y"], None]),
         "y": pa.array([True, True, False, False]),
     }
-    model = fit(parquet(pa.table(columns)), dates="auto", test_size=0)
-    price, small, kind, when = model.encoder.features
+    model = fit(parquet(pa.table(columns)), test_size=0)
+    price, small, kind, when, tags = model.encoder.features
     assert (price.low, price.has_missing, small.low, kind.levels) == (1.1, True, 0.1, ["u", "v", "?"])
     assert (when.low, model.facts.classes) == (datetime(2024, 1, 1, tzinfo=UTC).timestamp(), ["False", "True"])
-    assert "'tags': it holds tags" in messages(model.facts.warnings, "column_dropped")
+    assert tags.tags == ["x", "y"]
 
 
 def test_sheets_are_chosen_and_others_are_named():

@@ -108,7 +108,7 @@ def test_libsvm_is_told_from_clock_times():
     assert read("1 qid:1 1:35 12:20 / -1 qid:1 2:12 13:44").loaded.table.format == "libsvm"
     several = read("0,3 1:35 2:20 / 1 1:12 2:44 / 0,1 1:31 2:25 / 3 1:10 2:50")
     assert several.loaded.table.format == "libsvm"
-    assert "several labels" in messages(several.notices, "several_labels")
+    assert several.task.labels == ["0", "1", "3"]
 
 
 def test_arff_dates_and_weights_are_as_the_format_defines_them():

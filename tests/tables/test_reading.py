@@ -12,7 +12,7 @@ from svm_service.limits import TableLimits
 from svm_service.schemas.options import TrainOptions
 from svm_service.tables.formats import open_table
 from tests.samples import BODY, MANY, first_feature
-from tests.tabular import fit, messages, read
+from tests.tabular import fit, messages, read, scored
 
 
 @pytest.mark.parametrize(
@@ -126,3 +126,24 @@ def test_headers_that_look_like_something_else(top):
 def test_limits_name_their_setting(limits, table):
     with pytest.raises(ServiceError, match=f"SVM_{next(iter(limits)).upper()}"):
         fit(table, limits, test_size=0)
+
+
+@pytest.mark.parametrize(
+    ("encoding", "words"),
+    [
+        ("cp1251", "Москва Казань Новосибирск Самара"),
+        ("cp1250", "Łódź Kraków Gdańsk Poznań Wrocław"),
+        ("cp1253", "Αθήνα Πάτρα Λάρισα Βόλος"),
+        ("shift_jis", "東京 大阪 名古屋 札幌"),
+        ("cp1252", "España Paris"),
+        ("cp1252", "Tromsø Umeå"),
+        ("cp1252", "Größe Berlin"),
+    ],
+)
+def test_a_code_page_is_found_and_remembered(encoding, words):
+    towns = words.split()
+    rows = [f"{k % 7}.5,{towns[k % len(towns)]},{'ab'[k % len(towns) == 0]}" for k in range(60)]
+    model = fit("\n".join(["size,town,label", *rows]).encode(encoding))
+    assert sorted(model.encoder.features[1].levels) == sorted(towns)
+    (row,), _ = scored(model, f"size,town\n1.5,{towns[0]}".encode(encoding))
+    assert (row["town"], row["predicted_label"]) == (towns[0], "b")

@@ -57,7 +57,9 @@ def test_whole_numbers_are_quantities_or_classes_by_their_neighbours():
     X = rng.standard_normal((1500, 3))
     steps = (3 + X[:, 0] + 0.5 * rng.standard_normal(1500)).round().clip(1, 6).astype(int)
     assert read(table_of(X, steps), target="y", auto=True).task.name == "regression"
-    assert read(table_of(X, steps), target="y").task.name == "classification"
+    assert read(table_of(X, steps), target="y").task.name == "regression"
+    in_order = np.digitize(X[:, 0], [0, 0.01, 0.02, 1])  # as in Shuttle, whose middle classes are very rare
+    assert read(table_of(X, in_order), target="y").task.name == "classification"
     assert read(table_of(X, steps), target="y", auto=True, categorical="y").task.name == "classification"
     assert read(table_of(*load_digits(return_X_y=True)), target="y", auto=True).task.name == "classification"
 
@@ -141,10 +143,10 @@ def test_a_refit_learns_the_latest_rows_and_keeps_the_earlier_fits_score(options
 
 def test_the_job_says_what_was_chosen_and_like_keeps_the_switch(server, name):
     job = server.train(as_csv(tickets()), model=name, auto=True)
-    assert "It predicts 'topic' as one of 3 classes" in job["choices"][0]
+    assert job["choices"][0] == "It reads 'message' as free text."
     assert server.get("/accuracy", params={"model": name}).json()["scored_fit"]["train_rows"] == 120
     again = server.train(as_csv(tickets()), model=name, like="active", activate="if_better")
-    assert again["choices"] == job["choices"][1:]  # the task is kept, and not chosen again
+    assert again["choices"] == job["choices"]
     assert not again["activated"]  # the refit has seen every row, so none is left to compare on
 
 
@@ -170,7 +172,7 @@ def test_a_small_count_is_a_quantity_and_codes_as_skewed_are_classes(seed):
 
 
 def test_a_long_table_of_text_is_refitted_with_its_first_encoder(monkeypatch):
-    monkeypatch.setattr("svm_service.training.encoded._ROWS_FOR_VOCABULARY", 100)
+    monkeypatch.setattr("svm_service.training.rows._ROWS_FOR_VOCABULARY", 100)
     model = fit(tickets(300), auto=True)
     assert (model.facts.rows.train, len(model.trained_on), model.task.suspects.checked) == (300, 300, 300)
     assert model.encoder.terms == fit(tickets(300), auto=True, refit=False).encoder.terms

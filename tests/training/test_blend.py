@@ -29,9 +29,9 @@ def bent(rows, seed=0):
     rng = np.random.default_rng(seed)
     a, b, c, d = rng.standard_normal((4, rows)).round(3)
     shop = rng.integers(12, size=rows)
-    is_gap = rng.random(rows) < 0.15
-    y = np.sin(2 * a) + b * c + 2 * (d > 1) + np.cos(7 * shop) + is_gap + 0.3 * rng.standard_normal(rows)
-    columns = {"a": np.where(is_gap, np.nan, a), "b": b, "c": c, "d": d, "shop": [f"s{k}" for k in shop]}
+    is_missing = rng.random(rows) < 0.15
+    y = np.sin(2 * a) + b * c + 2 * (d > 1) + np.cos(7 * shop) + is_missing + 0.3 * rng.standard_normal(rows)
+    columns = {"a": np.where(is_missing, np.nan, a), "b": b, "c": c, "d": d, "shop": [f"s{k}" for k in shop]}
     return pd.DataFrame(columns | {"y": y.round(3)})
 
 

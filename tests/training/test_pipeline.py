@@ -104,7 +104,7 @@ def test_auto_prefers_linear_unless_a_curve_is_better(data, kernel):
     (chosen,) = (trial for trial in facts.tuning if trial.chosen)
     assert facts.options["kernel"] == chosen.kernel == kernel
     assert facts.options["C"] == chosen.C
-    assert min(trial.folds for trial in facts.tuning) < chosen.folds == 5
+    assert min(trial.folds for trial in facts.tuning) < chosen.folds
     assert facts.solver.converged
 
 

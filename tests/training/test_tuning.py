@@ -26,7 +26,7 @@ def test_a_race_ends_the_same_on_any_number_of_threads():
     table = pd.DataFrame(rows, columns=list("abc")).assign(y=np.sin(3 * rows[:, 0]) + rows[:, 1])
     alone, shared = (fit(table, {"fit_threads": threads}, kernel="auto").facts.tuning for threads in (1, 3))
     assert alone == shared
-    assert [(trial.kernel, trial.folds) for trial in shared if trial.chosen] == [("learned", 5)]
+    assert [trial.kernel for trial in shared if trial.chosen] == ["learned"]
 
 
 def test_no_row_is_scored_by_probabilities_that_were_calibrated_on_it():

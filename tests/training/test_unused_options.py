@@ -20,11 +20,11 @@ def unused_in(notices):
 @pytest.mark.parametrize(
     ("table", "options", "unused"),
     [
-        (IRIS, {"C": 777, "tune": True}, "`C`"),
+        (IRIS, {"C": 777, "tune": True}, ""),
         (IRIS, {"gamma": 2, "degree": 5, "coef0": 1}, "`gamma`, `degree`, `coef0`"),
         (IRIS, {"kernel": "rbf", "gamma": 2, "degree": 5}, "`degree`"),
         (IRIS, {"kernel": "laplace", "gamma": "auto"}, "`gamma`"),
-        (IRIS, {"kernel": "rbf", "gamma": "auto", "tune": True}, "`gamma`"),
+        (IRIS, {"kernel": "rbf", "gamma": "auto", "tune": True}, ""),
         (IRIS, {"solver": "step-search", "C": 5}, "`C`"),
         (IRIS, {"test_file": IRIS, "test_size": 0.5}, "`test_size`"),
         (IRIS, {"max_levels": 3, "date_order": "dmy", "sheet": "2"}, "`sheet` `date_order` `max_levels`"),
@@ -38,16 +38,6 @@ def unused_in(notices):
 )
 def test_in_training(table, options, unused):
     assert unused_in(fit(table, **options).facts.warnings) == unused
-
-
-def test_an_inherited_tune_says_how_to_keep_c(server, name):
-    server.train(IRIS, model=name, tune=True)
-    (notice,) = (
-        n for n in server.train(IRIS, model=name, like="active", C=5)["warnings"] if n["code"] == "option_unused"
-    )
-    advised = {option: value for option, value in notice["options"].items() if value}
-    assert "option_unused" not in codes(server.train(IRIS, model=name, like="active", C=5, **advised))
-    assert server.get(f"/models/{name}").json()["options"]["C"] == 5
 
 
 def test_in_scoring(server):
@@ -71,3 +61,9 @@ def test_date_order_applies_to_json_rows(server, name):
         "rest",
         "work",
     ]
+
+
+def test_c_is_kept_beside_an_inherited_tune(server, name):
+    server.train(IRIS, model=name, tune=True)
+    assert "option_unused" not in codes(server.train(IRIS, model=name, like="active", C=5))
+    assert server.get(f"/models/{name}").json()["options"]["C"] == 5

@@ -154,14 +154,14 @@ def test_a_placeholder_is_told_before_training_and_can_be_mended_after(visit, se
     expect(page.get_by_text("'weight' holds -9999")).to_be_in_viewport()
     train_quickly(page)
     page.get_by_text("from training").click()
-    press(page, "Take -9999 for a gap")
+    press(page, "Take -9999 for a missing value")
     expect(page.get_by_text("version 2, active", exact=True)).to_be_visible()
     assert "possible_placeholder" not in codes(server.get(f"/models/{name}").json())
 
 
 @pytest.mark.parametrize(
     ("table", "remedy", "option"),
-    [(rare_table(), "Find 80% of them", "min_recall"), (skewed("costs")[0], "Let it choose the model", "auto")],
+    [(rare_table(), "Find 80% of them", "min_recall"), (skewed("costs")[0], "Predict the mean", "loss")],
     ids=["rare", "skewed"],
 )
 def test_advice_beside_the_score_has_its_button(visit, server, name, table, remedy, option):

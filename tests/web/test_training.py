@@ -55,7 +55,9 @@ def test_from_iris_to_a_prediction_by_keyboard(visit, server):
     inspect(page, "result")
     choose(page, "flowers.2026.12.csv", IRIS + b"5,,1,0.2,setosa\nwide,3,1,0.2,setosa\n", "Choose a file to score")
     expect(page.get_by_text("flowers.2026.12-scored.csv. 101 rows scored, 1 failed, 1 with a warning.")).to_be_visible()
-    expect(page.locator(".warnings li")).to_contain_text(["Line 103: 'sepal_length'", "'sepal_width': filled 1 gap"])
+    expect(page.locator(".warnings li")).to_contain_text(
+        ["Line 103: 'sepal_length'", "'sepal_width': filled 1 missing"]
+    )
     choose(page, "noted.csv", IRIS + b"Measured in May,,,,\n", "Choose a file to score")
     expect(page.locator(".warnings li", has_text="Measured in May")).to_have_count(1)
 

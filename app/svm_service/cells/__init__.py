@@ -1,1 +1,1 @@
-"""Cells as people write them (numbers, dates, names, gaps), and the batches in which they travel."""
+"""Cells as people write them (numbers, dates, names, missing values), and the batches in which they travel."""

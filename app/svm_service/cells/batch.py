@@ -45,8 +45,8 @@ class Style:
     decimal: str | None = None  # the decimal mark; None for JSON, whose strings may use either
     decimal_by_column: Mapping[int, str] = field(default_factory=dict)  # overrides `decimal`, by place
     date_order: DateOrder | None = None
-    missing: tuple[str, ...] = ()  # the user's own spellings of a gap
-    fills_any_gap: bool = False  # even in a column that had none in training; a null in JSON may be a mistake
+    missing: tuple[str, ...] = ()  # the user's own spellings of a missing value
+    fills_any_missing: bool = False  # even in a column that had none in training; a null in JSON may be a mistake
 
     def of_column(self, place: int) -> "Style":
         return replace(self, decimal=self.decimal_by_column[place]) if place in self.decimal_by_column else self
@@ -118,7 +118,7 @@ class JsonBatch(ListBatch):
 
 
 class NumberBatch(Batch):
-    """A tensor. NaN is a gap."""
+    """A tensor. NaN is a missing value."""
 
     def __init__(self, matrix: Floats, location: Locator) -> None:
         self._matrix = matrix

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from svm_service.cells.batch import Cells, text_of
-from svm_service.cells.missing import is_gap
+from svm_service.cells.missing import is_missing
 from svm_service.cells.names import half_width
 from svm_service.svm.arrays import Ints
 
@@ -37,17 +37,17 @@ def truth_of(text: str) -> bool | None:
 
 @dataclass(frozen=True)
 class Levels:
-    """A column's values with equivalent spellings merged. A gap has the code -1."""
+    """A column's values with equivalent spellings merged. A missing value has the code -1."""
 
     codes: Ints
     names: list[str]  # the commonest spelling of each level
     merged: list[list[str]]  # the groups that had more than one spelling
 
     @classmethod
-    def of(cls, cells: Cells, means_gap: Callable[[str], bool] = is_gap) -> "Levels":
+    def of(cls, cells: Cells, means_missing: Callable[[str], bool] = is_missing) -> "Levels":
         texts = list(map(text_of, cells.values))
         counts = np.bincount(cells.codes, minlength=len(texts)).tolist()
-        keys = [None if means_gap(text) else _shortened(level_key(text)) for text in texts]
+        keys = [None if means_missing(text) else _shortened(level_key(text)) for text in texts]
         groups: dict[str, dict[str, int]] = {}
         for key, text, count in zip(keys, texts, counts, strict=True):
             if key is not None:

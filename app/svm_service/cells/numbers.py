@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from svm_service.cells.batch import NUMBER_TYPES, Cell, Percent, text_of
-from svm_service.cells.missing import is_number_gap
+from svm_service.cells.missing import is_missing_number
 from svm_service.cells.names import UNITS, half_width, unit_key
 
 LARGEST = 1e100  # squares and their sums must stay finite
@@ -98,7 +98,7 @@ def count_decimal_votes(cells: Iterable[str]) -> DecimalVotes:
 
 
 def read_number(cell: Cell, decimal: str, unit: str = "", hundred_percent: float | None = None) -> float | None:
-    """The cell's number. NaN for a gap, and None for other text or for a number that is too large.
+    """The cell's number. NaN for a missing value, and None for other text or for a number that is too large.
 
     `hundred_percent` is the number that 100% stands for in this column, if that is known: 1 or 100.
     """
@@ -111,8 +111,8 @@ def read_number(cell: Cell, decimal: str, unit: str = "", hundred_percent: float
     if hundred_percent == 1 and "%" in text:
         value = float(f"{value / 100:.15g}")
     if math.isnan(value) and unit:
-        digits, own_unit = split_unit(text)
-        value = parse(digits, decimal) if own_unit == unit else math.nan
+        digits, written_unit = split_unit(text)
+        value = parse(digits, decimal) if written_unit == unit else math.nan
     if abs(value) <= LARGEST:
         return value
-    return math.nan if is_number_gap(text) else None
+    return math.nan if is_missing_number(text) else None

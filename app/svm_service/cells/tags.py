@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from svm_service.cells import dates, numbers
-from svm_service.cells.missing import is_gap
+from svm_service.cells.missing import is_missing
 
 SEPARATORS = ";|,"  # in order of preference, because a tag may hold a comma
 _LONGEST_LITERAL = 10_000
@@ -27,7 +27,7 @@ def as_list(text: str) -> list[object] | None:
     return None
 
 
-def split(text: str, separator: str, is_absent: Callable[[str], bool] = is_gap) -> list[str] | None:
+def split(text: str, separator: str, is_absent: Callable[[str], bool] = is_missing) -> list[str] | None:
     """A cell's distinct tags, or None if it nests lists or objects."""
     items = as_list(text)
     if items is None:
@@ -48,7 +48,7 @@ def usual_separator(texts: list[str]) -> str:
 
 def are_lists(texts: list[str]) -> bool:
     """Whether a column's distinct texts are lists: short values, which come again in other combinations."""
-    texts = [text for text in texts if not is_gap(text)]
+    texts = [text for text in texts if not is_missing(text)]
     separator = usual_separator(texts)
     if not any(separator in text or text.startswith("[") for text in texts):
         return False

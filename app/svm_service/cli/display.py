@@ -88,9 +88,11 @@ def job(job: Job) -> None:
         typer.echo(printable(job.comparison.detail))
     # The warning `not_promoted` repeats the reasons that held it back.
     is_repeated = (
-        not job.activated and job.comparison and all(own in job.comparison.detail for own in job.comparison.reasons)
+        not job.activated
+        and job.comparison
+        and all(reason in job.comparison.detail for reason in job.comparison.reasons)
     )
-    warnings(own for own in job.warnings if not (is_repeated and own.code == Warnings.suspect_table.name))
+    warnings(notice for notice in job.warnings if not (is_repeated and notice.code == Warnings.suspect_table.name))
 
 
 def promoted(description: Description) -> None:
@@ -120,7 +122,7 @@ def feedback(result: FeedbackResult) -> None:
 
 
 def feedback_counts(counts: FeedbackCounts) -> None:
-    rows = [(own.version, own.total) for own in counts.versions]
+    rows = [(count.version, count.total) for count in counts.versions]
     _table(["version", "predictions with feedback"], rows, "No feedback yet. To send some, give a FILE.")
 
 

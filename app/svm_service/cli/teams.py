@@ -47,7 +47,10 @@ def history(
     """List who changed what, newest first."""
     with connected(url) as client:
         page = client.history(name, limit=limit)
-    rows = [(display.local_time(own.at), own.actor, own.model, own.version, own.detail, own.note) for own in page.items]
+    rows = [
+        (display.local_time(event.at), event.actor, event.model, event.version, event.detail, event.note)
+        for event in page.items
+    ]
     display.listing(page, as_json, ["when", "who", "model", "version", "change", "note"], rows, "No changes yet.")
 
 

@@ -124,8 +124,8 @@ class Predictor(ABC):
             return frame
         is_series = isinstance(typed_labels, pd.Series)
         if (is_series or typed_labels) and "predicted_label" in added:
-            own = typed_labels if is_series else _label_column(table, self._target(scored))
-            frame["predicted_label"] = _typed_like(own, frame["predicted_label"])
+            known_labels = typed_labels if is_series else _label_column(table, self._target(scored))
+            frame["predicted_label"] = _typed_like(known_labels, frame["predicted_label"])
         return frame.set_axis(table.index) if keep else table.assign(**{name: frame[name].array for name in added})
 
 
@@ -155,7 +155,7 @@ def unguarded(label: str) -> str:
 
 
 def plain(value: Any) -> Any:
-    """NumPy's and pandas's values as JSON's. Their gaps become null."""
+    """NumPy's and pandas's values as JSON's. Their missing values become null."""
     value = value.tolist() if hasattr(value, "tolist") else value
     if isinstance(value, Mapping):
         return {name: plain(item) for name, item in value.items()}
@@ -204,20 +204,20 @@ def _named_parts(parts: Sequence[Any]) -> Iterator[tuple[str, IO[bytes]]]:
 
 
 def _label_column(table: "DataFrame", target: str) -> Any:
-    own = next((table[name] for name in table.columns if str(name) == target), None)
-    if own is None:
+    column = next((table[name] for name in table.columns if str(name) == target), None)
+    if column is None:
         detail = f"typed_labels=True needs the label column {target!r}. Add it, or give a Series of labels instead."
         raise Errors.missing_column(detail, columns=[target], options=["typed_labels"])
-    return own
+    return column
 
 
-def _typed_like(own: Any, labels: Any) -> Any:
+def _typed_like(column: Any, labels: Any) -> Any:
     import pandas as pd
 
     from svm_service.cells.levels import level_key, truth_of
 
-    is_categorical = isinstance(own.dtype, pd.CategoricalDtype)
-    known = own.cat.categories if is_categorical else pd.Index(own.dropna().unique().tolist())
+    is_categorical = isinstance(column.dtype, pd.CategoricalDtype)
+    known = column.cat.categories if is_categorical else pd.Index(column.dropna().unique().tolist())
     by_key = {level_key(str(value)): value for value in known}
     kind = pd.api.types.infer_dtype(known)
 
@@ -228,8 +228,8 @@ def _typed_like(own: Any, labels: Any) -> Any:
 
     found = labels.map({label: typed(label) for label in labels.unique()})
     if is_categorical:
-        return found.astype(pd.CategoricalDtype(known.union(found.dropna().unique(), sort=False), own.cat.ordered))
-    return found.astype(own.dtype) if found.notna().all() else found.convert_dtypes()
+        return found.astype(pd.CategoricalDtype(known.union(found.dropna().unique(), sort=False), column.cat.ordered))
+    return found.astype(column.dtype) if found.notna().all() else found.convert_dtypes()
 
 
 def _as_parquet(frame: "DataFrame") -> bytes:

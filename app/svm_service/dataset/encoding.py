@@ -8,7 +8,7 @@ import numpy as np
 from svm_service.dataset.dataset import Dataset
 from svm_service.errors.codes import Errors
 from svm_service.features.encoder import Encoder, InputWarnings, Rows, fingerprints
-from svm_service.features.feature import FitContext
+from svm_service.features.feature import FEW_LEVELS, FitContext
 from svm_service.features.kinds import encoder_for
 from svm_service.features.text import Text
 from svm_service.limits import MB, TableLimits, usable_cores
@@ -17,7 +17,6 @@ from svm_service.svm.arrays import Floats, Hashes, Ints, Matrix, stacked
 
 _BLOCK_CELLS = 2**18
 _SPARSE_BLOCK_CELLS = 2**16
-_MOST_LEVELS = 10_000
 _MAX_JOINED_TEXTS = 3  # each has a term for every word of them all
 _DOCUMENT_CELLS = 200  # in a row. Nearly all the work on longer texts holds the interpreter lock.
 _MIN_ROWS_FOR_THREADS = 20_000  # with fewer, threads cost more than they gain
@@ -32,7 +31,7 @@ def fit_encoder(
     data: Dataset, rows: Ints, weights: Floats | None, options: TrainOptions, limits: TableLimits
 ) -> Encoder:
     detects_novelty = data.task.detects_novelty
-    max_levels = options.max_levels or (limits.max_levels if detects_novelty else _levels_that_fit(data, limits))
+    max_levels = levels_to_keep(data, options, limits)
     texts = [column for column, kind in data.features.items() if kind is Text]
     are_joined = not (detects_novelty or options.embed) and 2 <= len(texts) <= _MAX_JOINED_TEXTS
     context = FitContext(rows, weights, options.scale, max_levels, detects_novelty, options.embed, texts * are_joined)
@@ -48,13 +47,13 @@ def fit_encoder(
     return encoder_for(features, split_list(options.missing))
 
 
-def _levels_that_fit(data: Dataset, limits: TableLimits) -> int:
-    """As many levels for each category as the limit on terms allows."""
-    levelled = sum(
-        "max_levels" in kind.fitting_options and column.distinct > limits.max_levels
-        for column, kind in data.features.items()
+def levels_to_keep(data: Dataset, options: TrainOptions, limits: TableLimits) -> int:
+    """For each category. The columns that have many share half of the limit on terms."""
+    with_many = sum(
+        "max_levels" in kind.fitting_options and column.distinct > FEW_LEVELS for column, kind in data.features.items()
     )
-    return max(limits.max_levels, min(_MOST_LEVELS, limits.max_encoded_width // (2 * levelled or 1)))
+    share = max(FEW_LEVELS, limits.max_encoded_width // (2 * with_many or 1))
+    return options.max_levels or min(limits.max_levels, share)
 
 
 def read_rows(data: Dataset, encoder: Encoder, rows: Ints) -> Rows:
@@ -76,13 +75,13 @@ def encode(
         block = encoder.encode(block_rows)
         if X is not None:
             X[start : start + step] = block
-        gaps = np.isnan(block_rows.values[: 0 if block_rows.is_in_range else None]).sum(axis=0)
-        return block if X is None else None, fingerprints(block_rows), gaps
+        absent = np.isnan(block_rows.values[: 0 if block_rows.is_in_range else None]).sum(axis=0)
+        return block if X is None else None, fingerprints(block_rows), absent
 
     with ThreadPoolExecutor(_thread_count(encoder, len(rows), cells_per_row, limits)) as pool:
-        blocks, hashes, gaps = zip(*pool.map(encode_block, range(0, len(rows), step)), strict=True)
+        blocks, hashes, absent = zip(*pool.map(encode_block, range(0, len(rows), step)), strict=True)
     if input_warnings:
-        input_warnings.count_gaps(np.sum(gaps, axis=0))
+        input_warnings.count_missing(np.sum(absent, axis=0))
     return Encoded(stacked(list(blocks)) if X is None else X, np.concatenate(hashes))
 
 
@@ -90,7 +89,7 @@ def _thread_count(encoder: Encoder, rows: int, cells_per_row: int, limits: Table
     allowed = limits.fit_threads or usable_cores()
     if encoder.has_vocabulary and cells_per_row < _DOCUMENT_CELLS:
         return min(allowed, 2)  # half of that work holds the interpreter lock
-    return allowed if encoder.all_numbers and rows >= _MIN_ROWS_FOR_THREADS else 1
+    return allowed if encoder.holds_numbers and rows >= _MIN_ROWS_FOR_THREADS else 1
 
 
 def _allocate_matrix(rows: int, width: int, limits: TableLimits) -> Floats:

@@ -100,7 +100,7 @@ def _describe(column: Column, role: Role | None, task: Task | None, sample: list
         role="label" if role is None else "dropped" if exclusion else "feature",
         reason=exclusion.reason if exclusion else None,
         reason_code=exclusion.code if exclusion else None,
-        gaps=column.gaps,
+        gaps=column.missing_count,
         distinct=column.distinct,
         examples=list(dict.fromkeys(filter(None, cells)))[:3],
     )

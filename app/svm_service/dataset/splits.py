@@ -191,7 +191,7 @@ def _weights(column: Column, rows: Ints) -> Floats:
 
 
 def _groups(column: Column) -> Ints:
-    """Each row's group as an integer. A row with a gap there gets a group to itself."""
+    """Each row's group as an integer. A row with a missing value there gets a group to itself."""
     codes = column.value_codes
     return np.where(codes < 0, codes.max() + 1 + np.arange(len(codes)), codes)
 

@@ -18,6 +18,7 @@ _ORDERED_BELOW = 0.5  # in roughness, as is the next
 _CODES_ABOVE = 0.8
 _SURELY_CODES = 0.95
 _THIN_TAIL = 0.03  # of the rows
+_TROUGH = 20  # times as rare. Ratings dip to about a fifth between their ends, and Shuttle's classes to 1 in 180.
 _MAX_CLASSES_COMPARED = 10
 _MIN_CODES = 20  # a tree or a bent line can tell fewer values apart as they are
 _MIN_REPEATS = 5
@@ -38,6 +39,8 @@ def quantity_or_classes(target: Column, columns: list[Column], max_classes: int)
     if suggests_quantity(target.name) or not target.is_integer:
         return True, "its name suggests an amount" if target.is_integer else "it holds fractions"
     rows = np.flatnonzero(~np.isnan(target.values))[:: 1 + target.rows // _MAX_ROWS]
+    if target.distinct <= FEW and _has_a_trough(target.values[rows]):
+        return False, "some of its values are far rarer than those on either side, which a quantity's seldom are"
     others = [column for column in columns[:_MAX_COLUMNS] if column is not target and is_usable(column)]
     measures = [_measures_of(column, rows) for column in others]
     found = roughness(target.values[rows], np.hstack(measures)) if measures and target.distinct > 3 else None
@@ -63,6 +66,12 @@ def _goes_on_from_zero(values: Floats, measures: Floats) -> bool:
         measures.std(axis=0) + 1e-300
     )
     return bool(first @ second > 0)
+
+
+def _has_a_trough(values: Floats) -> bool:
+    counts = np.unique(values, return_counts=True)[1]
+    sides = np.minimum(np.maximum.accumulate(counts), np.maximum.accumulate(counts[::-1])[::-1])
+    return bool((sides > _TROUGH * (counts + 1)).any())
 
 
 def _falls_away(values: Floats) -> bool:

@@ -126,7 +126,7 @@ class Errors(_ErrorCode):
     ambiguous_column = BadData, "Two names could mean the same column"
     wrong_feature_count = BadData, "A row or a file has the wrong number of values"
     invalid_row = BadData, "A row is not an object or a list, or a cell is one"
-    missing_value = BadData, "A value is null in a column that had no gaps in training"
+    missing_value = BadData, "A value is null in a column that had no missing values in training"
     not_a_number = BadData, "A cell should be a number"
     not_finite = BadData, "A number is NaN, infinite or too large"
     not_a_date = BadData, "A cell should be a date"

@@ -66,7 +66,7 @@ class Warnings(Enum):
     column_dropped = "Columns were left out"
     stray_text = "A few cells among numbers or dates are words"
     mixed_column = "A column holds both numbers and words, or several currencies"
-    possible_placeholder = "A number such as -999 may stand for a gap", "missing"
+    possible_placeholder = "A number such as -999 may stand for a missing value", "missing"
     time_as_number = (
         "A year, a month or Unix time is used as a number, which later rows will outgrow",
         "ignore",
@@ -74,7 +74,7 @@ class Warnings(Enum):
     )
     percent_signs = "70% was read as 70, or from a workbook as 0.7"
     unit_read = "Numbers were read with a unit, or 25:10 as hours or as minutes"
-    gaps_filled = "Gaps were filled in"
+    gaps_filled = "Missing values were filled in"
     levels_merged = "Categories that differ only in spelling were merged"
     levels_pooled = "The rarest categories or tags share one term", "max_levels"
 

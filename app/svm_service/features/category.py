@@ -9,7 +9,7 @@ import numpy as np
 
 from svm_service.cells.batch import NUMBER_TYPES, Cell, Nested, Style, shown, text_of
 from svm_service.cells.levels import level_key, truth_of
-from svm_service.cells.missing import is_gap
+from svm_service.cells.missing import is_missing
 from svm_service.errors import quoted
 from svm_service.errors.codes import Errors
 from svm_service.errors.warnings import Warnings
@@ -19,7 +19,7 @@ from svm_service.features.number import mixed_with_words
 from svm_service.schemas import Notice
 from svm_service.svm.arrays import Entries, Floats
 
-GAP_LEVEL = "?"
+MISSING_LEVEL = "?"
 
 
 class Category(Feature):
@@ -30,7 +30,7 @@ class Category(Feature):
 
     type: Literal["category"] = "category"
     levels: list[str]
-    fill: int  # the code of GAP_LEVEL if training saw gaps, else of the commonest level
+    fill: int  # the code of MISSING_LEVEL if training saw missing values, else of the commonest level
     commonest: int = 0
     pooled: bool = False  # whether rarer levels share one more term
 
@@ -47,14 +47,14 @@ class Category(Feature):
         kept = np.sort(np.argsort(-counts, kind="stable")[: min(seen, context.max_levels)])
         names = [levels.names[k] for k in kept]
         commonest = int(counts[kept].argmax()) if seen else 0
-        # Missingness is often informative, so gaps among the training rows get a level of their own.
-        learns_gaps = bool(codes.min() < 0)
+        # Missingness is often informative, so missing values among the training rows get a level of their own.
+        learns_missing = bool(codes.min() < 0)
         return cls(
             name=column.name,
             position=column.position,
             has_missing=bool(levels.codes.min() < 0),
-            levels=[*names, GAP_LEVEL] if learns_gaps else names,
-            fill=len(names) if learns_gaps else commonest,
+            levels=[*names, MISSING_LEVEL] if learns_missing else names,
+            fill=len(names) if learns_missing else commonest,
             commonest=commonest,
             pooled=seen > context.max_levels and not context.detects_novelty,
         )
@@ -73,7 +73,7 @@ class Category(Feature):
 
     @cached_property
     def _codes(self) -> dict[str, int]:
-        return {level_key(level): code for code, level in enumerate(self.levels) if level != GAP_LEVEL}
+        return {level_key(level): code for code, level in enumerate(self.levels) if level != MISSING_LEVEL}
 
     @cached_property
     def _codes_by_value(self) -> dict[float, int]:
@@ -101,7 +101,7 @@ class Category(Feature):
             return code
         if isinstance(cell, Nested):
             return BadCell(Errors.invalid_row, f"must be text, not {shown(cell)}")
-        if is_gap(text):
+        if is_missing(text):
             return math.nan
         if type(cell) in NUMBER_TYPES and cell in self._codes_by_value:
             return self._codes_by_value[cell]
@@ -127,8 +127,8 @@ class Category(Feature):
         return 0, math.inf
 
     def filling(self) -> str:
-        if self.levels[self.fill] == GAP_LEVEL:
-            return f"{GAP_LEVEL!r}, a category learned from the gaps in training"
+        if self.levels[self.fill] == MISSING_LEVEL:
+            return f"{MISSING_LEVEL!r}, a category learned from the missing values in training"
         return f"the commonest training value, {quoted([self.levels[self.fill]])}"
 
     def unusual_notice(self, count: int, first: float, cells: list[str]) -> Notice:

@@ -1,6 +1,6 @@
 """One column of a training table, with the statistics from which its kind and its role are guessed.
 
-A word here is any cell that is neither a number nor a gap.
+A word here is any cell that is neither a number nor a missing value.
 """
 
 import math
@@ -13,7 +13,7 @@ import numpy as np
 from svm_service.cells import numbers
 from svm_service.cells.batch import NUMBER_TYPES, Batch, Cell, Cells, Nested, Percent, text_of
 from svm_service.cells.levels import Levels, level_key
-from svm_service.cells.missing import is_number_gap
+from svm_service.cells.missing import is_missing_number
 from svm_service.cells.numbers import read_number
 from svm_service.svm.arrays import Floats, Ints
 
@@ -23,7 +23,7 @@ _SAMPLE_ROWS = 300
 _PROBED_CHARACTERS = 300_000
 
 
-class CustomGaps:
+class CustomMissing:
     def __init__(self, spellings: tuple[str, ...]) -> None:
         self._keys = set(map(level_key, spellings))
         self.numbers = [value for text in spellings if not math.isnan(value := numbers.parse(text, "."))]
@@ -64,14 +64,14 @@ class Column:
         self.rows = len(plain)
         self.plain = plain
         self.values = plain  # NaN wherever a cell is not a number
-        self.word_rows: Ints = np.empty(0, dtype=np.intp)  # where a cell is neither a number nor a gap
+        self.word_rows: Ints = np.empty(0, dtype=np.intp)  # where a cell is neither a number nor a missing value
         self.words: list[str] = []  # the distinct texts of those cells
         self.unit = ""
         self.is_categorical = False  # whether the caller declared it categorical, whatever it holds
         self.is_numeric = False  # or numeric
         self.hundred_percent: float | None = None  # 100 if it has texts such as 70%, and 1 if `Percent` cells
         self._is_forgotten = False
-        self._missing = CustomGaps(self.style.missing)
+        self._missing = CustomMissing(self.style.missing)
         needs_parsing = ~(np.abs(plain) <= numbers.LARGEST)
         if self._missing.numbers:
             needs_parsing |= np.isin(plain, self._missing.numbers)
@@ -194,7 +194,7 @@ class Column:
         return len(np.unique(self.numbers)) if self.is_numbers else len(self.levels.names)
 
     @cached_property
-    def gaps(self) -> int:
+    def missing_count(self) -> int:
         """The number of rows with no value. In a numeric column, stray words count too."""
         return self.rows - self.number_count if self.is_numbers else int((self.levels.codes < 0).sum())
 
@@ -213,7 +213,7 @@ class Column:
 
     @property
     def value_codes(self) -> Ints:
-        """An integer code for each row: equal for equal values, and -1 for a gap."""
+        """An integer code for each row: equal for equal values, and -1 for a missing value."""
         if not self.is_numbers or self.word_rows.size or np.abs(self.numbers).max() > 2**53:
             return self.levels.codes
         return np.where(np.isnan(self.values), -1, np.unique(self.values, return_inverse=True)[1])
@@ -225,7 +225,7 @@ def _all_integers(values: Floats) -> bool:
 
 def _usual_unit(texts: list[str]) -> str:
     """The unit that nearly all of a column's words carry, if there is one."""
-    words = [text for text in texts if not (is_number_gap(text) or numbers.is_number(text))]
+    words = [text for text in texts if not (is_missing_number(text) or numbers.is_number(text))]
     units = Counter(unit for digits, unit in map(numbers.split_unit, words) if unit and numbers.is_number(digits))
     unit, count = units.most_common(1)[0] if units else ("", 0)
     return unit if count >= max(2, 0.8 * len(words)) else ""

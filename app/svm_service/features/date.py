@@ -12,7 +12,7 @@ import numpy as np
 
 from svm_service.cells import dates
 from svm_service.cells.batch import Cell, DateOrder, Style, shown, text_of
-from svm_service.cells.missing import is_number_gap
+from svm_service.cells.missing import is_missing_number
 from svm_service.cells.names import suggests_date
 from svm_service.errors import counted, quoted
 from svm_service.errors.codes import Errors
@@ -71,7 +71,7 @@ def date_notices(column: Column) -> list[Notice]:
     notices = []
     if words:
         others = f"{counted(len(words), 'other value')}: {quoted(words, 3)}"
-        message = f"{column.name!r} holds dates, and {others}. Each counts as a gap."
+        message = f"{column.name!r} holds dates, and {others}. Each counts as a missing value."
         notices.append(Warnings.stray_text(message, columns=[column.name]))
     if reading.order and not column.style.date_order:
         first = "day" if reading.order == "dmy" else "month"
@@ -114,7 +114,7 @@ def _parsed(column: Column, reading: dates.Reading) -> tuple[Floats, list[str]]:
     words = []
     for code, cell in enumerate(cells.values):
         try:
-            if not is_number_gap(text_of(cell)):
+            if not is_missing_number(text_of(cell)):
                 values[code] = dates.parse(cell, reading)
         except dates.OrderUnknown:
             location = column.batch.location(int((cells.codes == code).argmax()))
@@ -140,14 +140,14 @@ def _last_year(seconds: Floats, usual: int) -> int:
     """Place the two-digit years as one unbroken run that is not far in the future: 40 to 68 are births, not plans."""
     years = np.unique(seconds.astype(np.int64).astype("datetime64[s]").astype("datetime64[Y]").astype(int) + 1970)
     digits = np.unique(years % 100)
-    gaps = np.diff(digits, append=digits[0] + 100)
-    end = int(digits[gaps.argmax()])
-    span = 100 - int(gaps.max())
+    steps = np.diff(digits, append=digits[0] + 100)
+    end = int(digits[steps.argmax()])
+    span = 100 - int(steps.max())
     latest_end = date.today().year + _YEARS_AHEAD + span // 2
     end = latest_end - (latest_end - end) % 100
     if end <= usual and end - span > usual - 100:
         return usual
-    return end + int(gaps.max()) // 2
+    return end + int(steps.max()) // 2
 
 
 class Date(Feature):
@@ -164,7 +164,7 @@ class Date(Feature):
     centre: float
     spread: float
     cycles: list[Literal["month", "weekday", "hour"]]
-    missing_words: list[str] | None  # stray words that were gaps in training; None means that any word is
+    missing_words: list[str] | None  # stray words that were missing values in training; None means that any word is
     has_trend: bool = True  # without one, its term is always 0
     is_held: bool = False  # whether dates are clamped to the training range; see `for_kernel`
     is_time_of_day: bool = False
@@ -222,7 +222,7 @@ class Date(Feature):
     def _read(self, cell: Cell, reading: dates.Reading) -> float | BadCell:
         text = text_of(cell)
         try:
-            return math.nan if is_number_gap(text) else dates.parse(cell, reading)
+            return math.nan if is_missing_number(text) else dates.parse(cell, reading)
         except dates.OrderUnknown:
             return BadCell(Errors.ambiguous_date, f"is {shown(cell)}, which reads two ways. {ASK_FOR_ORDER}")
         except (ValueError, OverflowError) as error:
@@ -304,7 +304,7 @@ class Date(Feature):
         return Warnings.out_of_range(message, columns=[self.name])
 
     def drift_values(self, values: Floats, cells: Any) -> Floats:
-        """0 for a date in the usual range, -inf (unseen) for one outside it, and NaN for a gap.
+        """0 for a date in the usual range, -inf (unseen) for one outside it, and NaN for a missing value.
 
         The dates themselves would always show drift: time moves on, and a day of traffic holds one weekday.
         For a time of day it is the hour.

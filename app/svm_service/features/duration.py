@@ -8,7 +8,7 @@ import numpy as np
 
 from svm_service.cells import durations
 from svm_service.cells.batch import Cell, Style, shown
-from svm_service.cells.missing import is_number_gap
+from svm_service.cells.missing import is_missing_number
 from svm_service.cells.names import suggests_duration
 from svm_service.errors.codes import Errors
 from svm_service.errors.warnings import Warnings
@@ -52,7 +52,7 @@ class Duration(Number):
         in_seconds, before_colon = read_durations(column)
         notices = colon_notices(column, before_colon)
         if len(in_seconds.word_rows):
-            message = f"{mixed_with_words(in_seconds, 'durations')} Each counts as a gap."
+            message = f"{mixed_with_words(in_seconds, 'durations')} Each counts as a missing value."
             notices.append(Warnings.stray_text(message, columns=[column.name]))
         return notices
 
@@ -72,7 +72,7 @@ def holds_durations(column: Column) -> bool:
     """Whether nearly all of its values can be read as durations, if perhaps also as times of day."""
     if not len(column.word_rows):
         return False
-    cells = [cell for cell in column.probe_cells if cell is not None and not is_number_gap(str(cell))]
+    cells = [cell for cell in column.probe_cells if cell is not None and not is_missing_number(str(cell))]
     if all(durations.parse(cell) is None for cell in cells[:10]):  # most columns are settled by these
         return False
     return sum(durations.parse(cell) is not None or cell in (0, "0") for cell in cells) >= 0.75 * len(cells)

@@ -1,6 +1,6 @@
 """From a batch's cells to the solver's matrix, in two steps, with warnings about unusual cells.
 
-`read` turns each cell into one number: a number as it is, a category's code, a date's seconds, NaN for a gap.
+`read` turns each cell into one number: a number as it is, a category's code, a date's seconds, NaN for a missing value.
 `encode` turns those into terms. For speed, all number columns take both steps together, with the same result.
 """
 
@@ -17,7 +17,7 @@ from svm_service.cells.numbers import LARGEST
 from svm_service.errors import counted
 from svm_service.errors.codes import Errors
 from svm_service.errors.warnings import Warnings
-from svm_service.features.column import CustomGaps
+from svm_service.features.column import CustomMissing
 from svm_service.features.feature import BadCell, Feature, RowError
 from svm_service.features.number import Number
 from svm_service.features.text import Text
@@ -49,7 +49,7 @@ class Rows:
     values: Floats  # rows x features
     cells_by_feature: dict[int, Any] = field(default_factory=dict)  # for the features that need their cells
     errors: dict[int, list[RowError]] = field(default_factory=dict)  # by row
-    is_in_range: bool = False  # known to have no gap, and nothing outside its usual range
+    is_in_range: bool = False  # known to have no missing value, and nothing outside its usual range
 
     def __len__(self) -> int:
         return len(self.values)
@@ -83,9 +83,10 @@ class Encoder:
         self.starts = np.cumsum([0, *widths[:-1]])  # each feature's first term
         self._numbers = [k for k, feature in enumerate(features) if isinstance(feature, Number)]
         self._others = [k for k, feature in enumerate(features) if not isinstance(feature, Number)]
-        self._marked = [k for k in self._numbers if widths[k] > 1]  # their second term is 1 for a gap
+        self._marked = [k for k in self._numbers if widths[k] > 1]  # their second term is 1 for a missing value
         self.joined_texts = {k: text for k, text in enumerate(features) if isinstance(text, Text) and text.is_joined}
-        self.all_numbers = not (self._others or self._marked)  # and each has one term
+        self.holds_numbers = not self._others  # and no other kind
+        self.all_numbers = self.holds_numbers and not self._marked  # and each has one term
         self.takes_matrix = not any(feature.is_textual for feature in features)  # every input is a number
         self.has_vocabulary = any(feature.has_vocabulary for feature in features)
         self.holds_documents = any(feature.holds_documents for feature in features)
@@ -132,8 +133,8 @@ class Encoder:
 
     def read(self, batch: Batch, places: Sequence[int]) -> Rows:
         """`places` holds each feature's column in the batch."""
-        missing = CustomGaps(self.missing + batch.style.missing)
-        if self.all_numbers:
+        missing = CustomMissing(self.missing + batch.style.missing)
+        if self.holds_numbers:
             rows = Rows(batch.numbers(places))
             if not missing.numbers and ((self.lowest <= rows.values) & (rows.values <= self.highest)).all():
                 rows.is_in_range = True
@@ -156,8 +157,8 @@ class Encoder:
         """Read the `unread` rows of feature k cell by cell, and store their values and errors in `rows`."""
         feature = self.features[k]
         found = feature.read(cells.values, style)
-        if not (feature.has_missing or style.fills_any_gap):
-            absent = BadCell(Errors.missing_value, "has no value. It had no gaps in training, so it is not filled in")
+        if not (feature.has_missing or style.fills_any_missing):
+            absent = BadCell(Errors.missing_value, "has no value. None was missing in training, so it is not filled in")
             is_absent = [
                 cell is None or cell != cell or (cell == "" and not feature.is_textual) for cell in cells.values
             ]
@@ -173,20 +174,20 @@ class Encoder:
             rows.cells_by_feature[k] = np.array(list(map(text_of, cells.values)), dtype=object)[cells.codes]
 
     def encode(self, rows: Rows) -> Matrix:
-        numbers = rows.values if self.all_numbers else rows.values[:, self._numbers]
+        numbers = rows.values if self.holds_numbers else rows.values[:, self._numbers]
         if not rows.is_in_range:
             numbers = np.where(np.isnan(numbers), self.fill, numbers)
         scaled = numbers - self.centre
         scaled /= self.spread
         if self.all_numbers:
             return scaled
-        own = {k: self.features[k].encode(rows.values[:, k], rows.cells_by_feature.get(k)) for k in self._others}
+        by_feature = {k: self.features[k].encode(rows.values[:, k], rows.cells_by_feature.get(k)) for k in self._others}
         if texts := self.joined_texts:
-            own.update(zip(texts, texts[min(texts)].of_unit_length([own[k] for k in texts]), strict=True))
-        parts = [entries._replace(columns=entries.columns + self.starts[k]) for k, entries in own.items()]
-        if self._marked:
-            gaps = entries_of(np.isnan(rows.values[:, self._marked]) * 1.0)
-            parts.append(gaps._replace(columns=self.starts[self._marked][gaps.columns] + 1))
+            by_feature.update(zip(texts, texts[min(texts)].of_unit_length([by_feature[k] for k in texts]), strict=True))
+        parts = [entries._replace(columns=entries.columns + self.starts[k]) for k, entries in by_feature.items()]
+        if self._marked and not rows.is_in_range:
+            absent = entries_of(np.isnan(rows.values[:, self._marked]) * 1.0)
+            parts.append(absent._replace(columns=self.starts[self._marked][absent.columns] + 1))
         if not self.is_sparse:
             X = np.zeros((len(rows), self.width))
             X[:, self.starts[self._numbers]] = scaled
@@ -244,31 +245,31 @@ def fingerprints(rows: Rows) -> Hashes:
 
 
 class InputWarnings:
-    """Counts gaps, unseen values and values far out of range, over any number of batches."""
+    """Counts missing values, unseen values and values far out of range, over any number of batches."""
 
     def __init__(self, encoder: Encoder) -> None:
         self._encoder = encoder
-        self._gaps: Counter[int] = Counter()
+        self._missing: Counter[int] = Counter()
         self._unusual: Counter[int] = Counter()
         self._first: dict[int, float] = {}
         self._cells: dict[int, list[str]] = {}
 
-    def add_gaps(self, rows: Rows) -> None:
+    def add_missing(self, rows: Rows) -> None:
         if not rows.is_in_range:
-            self.count_gaps(np.isnan(rows.values).sum(axis=0))
+            self.count_missing(np.isnan(rows.values).sum(axis=0))
 
-    def count_gaps(self, counts: Ints) -> None:
-        self._gaps.update({k: int(counts[k]) for k in np.flatnonzero(counts).tolist()})
+    def count_missing(self, counts: Ints) -> None:
+        self._missing.update({k: int(counts[k]) for k in np.flatnonzero(counts).tolist()})
 
     def add(self, rows: Rows, batch: Batch, places: Sequence[int], is_included: Flags | None = None) -> None:
-        """Count a batch's gaps and unusual values, in all rows or only in those that `is_included` marks."""
+        """Count a batch's missing values and unusual values, in all rows or only in those that `is_included` marks."""
         if rows.is_in_range:
             return
         is_unusual = self._encoder.is_unusual(rows)
         if is_included is not None and not is_included.all():
             is_unusual &= is_included[:, None]
             rows = Rows(np.where(is_included[:, None], rows.values, 0.0))
-        self.add_gaps(rows)
+        self.add_missing(rows)
         for k in np.flatnonzero(is_unusual.any(axis=0)).tolist():
             unusual = np.flatnonzero(is_unusual[:, k])
             self._unusual[k] += len(unusual)
@@ -281,10 +282,10 @@ class InputWarnings:
         features = self._encoder.features
         found = [
             Warnings.gaps_filled(
-                f"{features[k].name!r}: filled {counted(count, 'gap')} with {features[k].filling()}.",
+                f"{features[k].name!r}: filled {counted(count, 'missing value')} with {features[k].filling()}.",
                 columns=[features[k].name],
             )
-            for k, count in sorted(self._gaps.items())
+            for k, count in sorted(self._missing.items())
         ]
         found += [
             features[k].unusual_notice(count, self._first[k], self._cells[k]) for k, count in self._unusual.items()

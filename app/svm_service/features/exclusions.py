@@ -74,7 +74,7 @@ def named_in(option: str) -> Exclusion:
 
 def default_exclusion(column: Column) -> Exclusion | None:
     """Why the column is left out unless the user asks for it, or None if it is used."""
-    if column.gaps == column.rows:
+    if column.missing_count == column.rows:
         return EMPTY
     if column.is_nested:
         return NESTED
@@ -89,7 +89,7 @@ def could_be_identifier(column: Column) -> bool:
 def _number_exclusion(column: Column) -> Exclusion | None:
     numbers = column.numbers
     if column.sample_distinct == 1 and numbers.min() == numbers.max():
-        return None if column.gaps > 1 and numbers[0] else CONSTANT  # 1 or blank is a flag, not a constant
+        return None if column.missing_count > 1 and numbers[0] else CONSTANT  # 1 or blank is a flag, not a constant
     suspect = could_be_identifier(column)
     if not column.is_integer or (not suspect and column.sample_distinct < 0.9 * len(column.sample)):
         return None
@@ -112,9 +112,9 @@ def _number_exclusion(column: Column) -> Exclusion | None:
 
 
 def _text_exclusion(column: Column) -> Exclusion | None:
-    filled = column.rows - column.gaps
+    filled = column.rows - column.missing_count
     if column.distinct == 1:
-        return None if column.gaps > 1 else CONSTANT  # X or blank is a flag, not a constant
+        return None if column.missing_count > 1 else CONSTANT  # X or blank is a flag, not a constant
     if column.distinct == filled and (suggests_identifier(column.name) or column.heading == ""):
         return IDENTIFIER
     if filled >= MIN_ROWS_TO_JUDGE and column.distinct > (0.9 if filled < 100 else 0.5) * filled:

@@ -26,6 +26,9 @@ class BadCell(NamedTuple):
     fault: str  # ends a sentence that begins with the column's name
 
 
+FEW_LEVELS = 200  # so many of a category's values, or tags, cost too little to be worth pooling
+
+
 @dataclass(frozen=True)
 class FitContext:
     """What a column kind is told when it is fitted: the training rows, and the options that bear on columns."""
@@ -78,7 +81,7 @@ class Feature(BaseModel):
         return []
 
     def read(self, cells: list[Cell], style: Style) -> list[float | BadCell]:
-        """Each cell as one number, or NaN for a gap. Training and every route read cells here."""
+        """Each cell as one number, or NaN for a missing value. Training and every route read cells here."""
         raise NotImplementedError
 
     def for_kernel(self) -> Self:
@@ -153,7 +156,7 @@ class Feature(BaseModel):
         return -math.inf, math.inf
 
     def filling(self) -> str:
-        """What a gap is filled with, in words."""
+        """What a missing value is filled with, in words."""
         raise NotImplementedError
 
     def unusual_notice(self, count: int, first: float, cells: list[str]) -> Notice:
@@ -161,7 +164,7 @@ class Feature(BaseModel):
         raise NotImplementedError
 
     def drift_values(self, values: Floats, cells: Any) -> Floats:
-        """The number in each row whose distribution is watched for drift: NaN for a gap, -inf for an unseen value.
+        """The number in each row whose distribution is watched for drift: NaN if missing, -inf if unseen.
 
         A kind with several `drift_parts` gives a column for each.
         """

@@ -1,4 +1,4 @@
-"""The number kind: one scaled term, with gaps filled by the training median, and perhaps a term that marks them."""
+"""The number kind: one scaled term, which is the training median where a value is missing, and perhaps one for that."""
 
 import math
 import re
@@ -25,7 +25,7 @@ from svm_service.svm.arrays import Entries, Floats, entries_of
 _MEDIAN_SAMPLE = 20_000
 _AMBIGUOUS_POINT = re.compile(r"[-+]?[1-9]\d{0,2}\.\d{3}")  # 1.234 may mean 1234 if training had decimal commas
 _MAX_WORDS = 100
-_MIN_MARKED_GAPS = 10
+_MIN_MARKED = 10
 _SENTINELS = (-99, -999, -9999, -99999, -999.9, -999.25, 999, 9999, 99999, 999999, 999.9)
 
 
@@ -42,11 +42,11 @@ class Number(Feature):
     spread: float = 1.0
     percent: bool = False  # whether its values were written as 70%
     is_fraction: bool = False  # whether they were a spreadsheet's percentages, which hold 0.7 for 70%
-    is_flag: bool = False  # whether it is a flag, with one number or a blank in each row, so that a gap means 0
-    marks_missing: bool = False  # whether a second term is 1 for a gap, as a gap often says something itself
+    is_flag: bool = False  # whether each row has one number or a blank, which then means 0
+    marks_missing: bool = False  # whether a second term is 1 for a missing value, which often says something itself
     unit: str = ""
     decimal: str = "."
-    missing_words: list[str] | None  # stray words that were gaps in training; None means that any word is
+    missing_words: list[str] | None  # stray words that were missing values in training; None means that any word is
 
     @classmethod
     def recognises(cls, column: Column) -> bool:
@@ -56,13 +56,13 @@ class Number(Feature):
     @classmethod
     def fit(cls, column: Column, context: FitContext) -> Self:
         values = column.values[context.rows]
-        is_known = ~np.isnan(values) if column.gaps else slice(None)
+        is_known = ~np.isnan(values) if column.missing_count else slice(None)
         known = values[is_known]
         weights = context.weights
-        fill = _median(known, None if weights is None else weights[is_known], exactly=column.gaps > 0)
-        is_flag = bool(column.gaps > 1 and fill and known.min() == known.max())
+        fill = _median(known, None if weights is None else weights[is_known], exactly=column.missing_count > 0)
+        is_flag = bool(column.missing_count > 1 and fill and known.min() == known.max())
         fill = 0.0 if is_flag else fill
-        if column.gaps:
+        if column.missing_count:
             values[np.isnan(values)] = fill
         low, high = float(values.min()), float(values.max())
         least_spread = 0.0
@@ -74,7 +74,7 @@ class Number(Feature):
         return cls(
             name=column.name,
             position=column.position,
-            has_missing=column.gaps > 0,
+            has_missing=column.missing_count > 0,
             fill=fill,
             low=low,
             high=high,
@@ -83,7 +83,7 @@ class Number(Feature):
             percent=column.hundred_percent == 100,
             is_fraction=column.hundred_percent == 1,
             is_flag=is_flag,
-            marks_missing=not (is_flag or context.detects_novelty) and len(values) - len(known) >= _MIN_MARKED_GAPS,
+            marks_missing=not (is_flag or context.detects_novelty) and len(values) - len(known) >= _MIN_MARKED,
             unit=column.unit,
             decimal=column.style.decimal or ".",
             missing_words=sorted(column.words) if len(column.words) <= _MAX_WORDS else None,
@@ -93,7 +93,7 @@ class Number(Feature):
     def reading_notices(cls, column: Column) -> list[Notice]:
         notices = []
         if len(column.word_rows):
-            advice = "Each counts as a gap; name the column in `categorical` to keep them."
+            advice = "Each counts as a missing value; name the column in `categorical` to keep them."
             notices.append(
                 Warnings.stray_text(
                     f"{mixed_with_words(column)} {advice}", columns=[column.name], options=["categorical"]
@@ -131,8 +131,8 @@ class Number(Feature):
             return math.nan
         if value is None and (type(cell) in NUMBER_TYPES or numbers.is_number(text, decimal)):
             return BadCell(Errors.not_finite, f"is {text[:30]}, which is too large")
-        is_unwanted_gap = value != value and text and not (self.has_missing or style.fills_any_gap)
-        if value is None or is_unwanted_gap:
+        is_unwanted_missing = value != value and text and not (self.has_missing or style.fills_any_missing)
+        if value is None or is_unwanted_missing:
             return BadCell(
                 Errors.not_a_number, f"must be a number{f' in {self.unit}' * bool(self.unit)}, not {shown(cell)}"
             )
@@ -168,7 +168,7 @@ class Number(Feature):
 
     def filling(self) -> str:
         if self.marks_missing:
-            return "a value learned from the gaps in training"
+            return "a value learned from the missing values in training"
         return "0, as an empty tick box" if self.is_flag else f"the training median, {self.fill:g}"
 
     def unusual_notice(self, count: int, first: float, cells: list[str]) -> Notice:
@@ -241,7 +241,7 @@ def _median(values: Floats, weights: Floats | None, exactly: bool) -> float:
     if not len(values):
         return 0.0
     if weights is None:
-        # Where nothing needs filling yet, the median of an even sample will do for later gaps.
+        # Where nothing needs filling yet, the median of an even sample will do for later missing values.
         return float(np.median(values if exactly else values[:: max(1, len(values) // _MEDIAN_SAMPLE)]))
     order = np.argsort(values)
     cumulative = np.cumsum(weights[order])

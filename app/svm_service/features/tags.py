@@ -16,7 +16,7 @@ from svm_service.errors import quoted
 from svm_service.errors.codes import Errors
 from svm_service.errors.warnings import Warnings
 from svm_service.features.column import Column
-from svm_service.features.feature import UNSEEN, BadCell, Feature, FitContext, commonest_names
+from svm_service.features.feature import FEW_LEVELS, UNSEEN, BadCell, Feature, FitContext, commonest_names
 from svm_service.schemas import Notice
 from svm_service.svm.arrays import Entries, Floats
 
@@ -63,7 +63,9 @@ class Tags(Feature):
                 spellings.setdefault(level_key(tag), Counter())[tag] += rows[code]
         ranked = sorted(spellings, key=lambda key: (-spellings[key].total(), key))
         kept = ranked[: context.max_levels]
-        if len(ranked) > len(kept):  # one row of stray tags must not fill all the places that are left
+        if len(ranked) > FEW_LEVELS:
+            kept = kept[: len(ranked) - 1]
+        if len(ranked) > len(kept):  # the rarest are pooled together, or one row of stray tags would fill all places
             kept = [key for key in kept if spellings[key].total() > spellings[ranked[len(kept)]].total()] or kept
         return cls(
             name=column.name,
@@ -71,7 +73,7 @@ class Tags(Feature):
             has_missing=True,  # a row may have no tags
             tags=[spellings[key].most_common(1)[0][0] for key in kept],
             separator=separator,
-            pooled=len(ranked) > context.max_levels or not ranked,
+            pooled=len(ranked) > len(kept) or not ranked,
         )
 
     @cached_property

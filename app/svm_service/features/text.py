@@ -162,9 +162,12 @@ class Text(Feature):
     @classmethod
     def fit(cls, column: Column, context: FitContext) -> Self:
         columns = context.joined_texts or [column]
-        cells = [cell for own in columns for cell in own.cells.values]
+        cells = [cell for column in columns for cell in column.cells.values]
         counts = np.concatenate(
-            [np.bincount(own.cells.codes[context.rows], context.weights, len(own.cells.values)) for own in columns]
+            [
+                np.bincount(column.cells.codes[context.rows], context.weights, len(column.cells.values))
+                for column in columns
+            ]
         )
         seen = np.flatnonzero(counts)
         lengths = sum(min(len(text_of(cells[code])), LONGEST) for code in seen.tolist())
@@ -235,7 +238,7 @@ class Text(Feature):
         """Scaled so that each row's words, over all parts, have a length of 1, and its n-grams too."""
         blocks = [2 * part.rows + (part.columns >= len(self.words)) for part in parts]
         lengths = np.sqrt(np.bincount(np.concatenate(blocks), np.concatenate([part.values**2 for part in parts])))
-        return [part._replace(values=part.values / lengths[own]) for part, own in zip(parts, blocks, strict=True)]
+        return [part._replace(values=part.values / lengths[block]) for part, block in zip(parts, blocks, strict=True)]
 
     def _codes_in(self, text: str) -> "array[int]":
         codes = _codes_of_known(self._word_codes, _words_and_pairs(text))
@@ -287,7 +290,7 @@ class Text(Feature):
         return Warnings.unseen_text(message, columns=[self.name])
 
     def drift_values(self, values: Floats, cells: Any) -> Floats:
-        """Each text's length, NaN for a gap, and -inf for a text with no known word."""
+        """Each text's length, NaN for a missing value, and -inf for a text with no known word."""
         return np.where(values < 0, -np.inf, values * 0 + list(map(len, cells)))
 
     def json_schema(self) -> tuple[dict[str, Any], Cell]:
@@ -354,7 +357,7 @@ def _codes_of_known(code_of: dict[str, int], terms: list[str]) -> "array[int]":
 
 def holds_sentences(column: Column) -> bool:
     """Whether its cells mostly differ, and have three words or more."""
-    filled = column.rows - column.gaps
+    filled = column.rows - column.missing_count
     if column.is_numbers or filled < 10 or column.distinct <= 0.5 * filled or suggests_identifier(column.name):
         return False
     sample = column.sample_texts

@@ -1,6 +1,6 @@
 """The drift baseline: histograms of the training rows' columns and predictions.
 
-Every column has a bin for gaps, one for unseen values, and then its own: a category's values, or ranges of a number.
+Every column has a bin for missing values, one for unseen values, and then a category's values or a number's ranges.
 The predictions come last, as one more column or several. All bins stand in one flat array.
 """
 
@@ -14,7 +14,7 @@ from svm_service.features.encoder import Encoder, Rows
 from svm_service.svm.arrays import Floats, Ints
 
 MAX_COLUMNS = 2000
-GAP_BIN = 0
+MISSING_BIN = 0
 UNSEEN_BIN = 1
 FIRST_BIN = 2  # of a column's own bins
 _DECILES = np.linspace(0.1, 0.9, 9)
@@ -63,7 +63,7 @@ class Baseline:
         is_categorical = (edges == _NO_EDGE).all(axis=1)
         codes = np.where(is_categorical, np.nan_to_num(values).clip(0, self.sizes[columns] - FIRST_BIN - 1), intervals)
         bins = np.where(
-            np.isnan(values), GAP_BIN, np.where(values == -np.inf, UNSEEN_BIN, FIRST_BIN + codes.astype(np.intp))
+            np.isnan(values), MISSING_BIN, np.where(values == -np.inf, UNSEEN_BIN, FIRST_BIN + codes.astype(np.intp))
         )
         return np.bincount((bins + self.starts[columns]).ravel(), minlength=len(self.counts)).astype(float)
 
@@ -81,7 +81,7 @@ def bin_names(encoder: Encoder, output_parts: list[list[str]]) -> list[list[str]
 
 def drift_inputs(encoder: Encoder, rows: Rows) -> Floats:
     """The values that are watched for drift, with a column for each of the features' `drift_parts`."""
-    if encoder.all_numbers:
+    if encoder.holds_numbers:
         return rows.values[:, :MAX_COLUMNS]
     features = enumerate(encoder.features[:MAX_COLUMNS])
     return np.column_stack(

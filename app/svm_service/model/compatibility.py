@@ -92,4 +92,6 @@ def agreement_of(active: Model, active_answers: Answers, shadow: Model, shadow_a
 def _labels(model: Model, answers: Answers) -> list[Any]:
     """By name, because two versions may have other classes."""
     keys = np.array(list(map(level_key, model.task.labels)), dtype=object)
-    return list(keys[answers["label"]]) if model.task.has_one_label else [set(keys[own]) for own in answers["labels"]]
+    return (
+        list(keys[answers["label"]]) if model.task.has_one_label else [set(keys[flags]) for flags in answers["labels"]]
+    )

@@ -116,8 +116,8 @@ def effects_of(model: Model, column: str) -> dict[str, Any]:
     weights = _weights(model, rows)
     extras = _extras(model)
     means = []
-    for own in terms:
-        X[:, start : start + len(own)] = own
+    for values in terms:
+        X[:, start : start + len(values)] = values
         answers = model.task.answer(RowBlock(np.empty(0), X, model.machine.decide(X)), extras)
         measure, by_row = _measured(model, answers)
         means.append(np.average(by_row, axis=0, weights=weights))

@@ -154,5 +154,5 @@ class Model:
     def _takes_iris_names(self) -> bool:
         """Whether it was trained on four unnamed number columns, which callers may then send under the iris names."""
         features = self.encoder.features
-        is_like_iris = self.encoder.all_numbers and len(features) == len(IRIS_NAMES)
+        is_like_iris = self.encoder.holds_numbers and len(features) == len(IRIS_NAMES)
         return is_like_iris and all(feature.name == f"x{feature.position + 1}" for feature in features)

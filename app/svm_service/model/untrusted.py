@@ -118,9 +118,9 @@ def _check_shapes(model: Model) -> None:
         _require(baseline.counts.shape == (baseline.sizes.sum(),), "the drift counts do not fit their bins")
         names = bin_names(encoder, model.task.drift_parts)
         _require(len(names) == len(baseline.sizes), "the drift bins do not fit the columns")
-        for size, own_names in zip(baseline.sizes, names, strict=True):
+        for size, levels in zip(baseline.sizes, names, strict=True):
             _require(
-                size == FIRST_BIN + len(own_names) if own_names else size > FIRST_BIN,
+                size == FIRST_BIN + len(levels) if levels else size > FIRST_BIN,
                 "the drift bins do not fit their names",
             )
 
@@ -160,7 +160,7 @@ def _check_leaves(machine: LeafMachine, width: int, outputs: int) -> None:
     _require(forest.thresholds.shape == forest.first_children.shape == (nodes,), "a tree is cut")
     last_children = forest.first_children + (forest.thresholds < NO_SPLIT)
     links = (forest.roots, forest.first_children, last_children)
-    _require(_are_indices(forest.terms, width) and all(_are_indices(own, nodes) for own in links), "a tree is cut")
+    _require(_are_indices(forest.terms, width) and all(_are_indices(link, nodes) for link in links), "a tree is cut")
 
 
 def _check_kernel(machine: KernelMachine, width: int, outputs: int) -> None:

@@ -41,7 +41,7 @@ class ReadOptions(BaseModel):
     format: str | None = Field(None, description="csv, xlsx, parquet, json, arff or libsvm.")
     sheet: str | None = Field(None, description="A workbook's sheet, by name or 1-based position.")
     skip_rows: int | None = Field(None, ge=0, le=100_000, description="Lines or sheet rows above the header.")
-    missing: str | None = Field(None, description="Further comma-separated spellings of a gap, such as -999.")
+    missing: str | None = Field(None, description="Further comma-separated spellings of a missing value, such as -999.")
     date_order: Literal["dmy", "mdy"] | None = Field(None, description="Whether 01/02/2024 has its day or month first.")
 
     @property

@@ -15,7 +15,7 @@ from svm_service.errors import BadData, counted, quoted
 from svm_service.errors.codes import Errors
 from svm_service.errors.warnings import Warnings
 from svm_service.features.category import Category
-from svm_service.features.column import Column, CustomGaps
+from svm_service.features.column import Column, CustomMissing
 from svm_service.features.date import Date, read_dates
 from svm_service.features.encoder import Failures, InputWarnings, Rows
 from svm_service.model.model import Model
@@ -35,7 +35,7 @@ _MAX_VALUES = 100
 _FEW_NUMBERS = 24  # up to so many are each a segment, as are the hours of a day
 _RANGES = 5
 _LONGEST_VALUE = 100
-_GAP = "(missing)"
+_MISSING = "(missing)"
 _OTHER = "(other)"
 
 
@@ -81,7 +81,7 @@ def _segments_of(column: Column, is_category: bool) -> tuple[list[str], Ints]:
             found = _ranges(column.values)
     values, codes = found or _levels(column)
     if codes.min() < 0:
-        return [*values, _GAP], np.where(codes < 0, len(values), codes)
+        return [*values, _MISSING], np.where(codes < 0, len(values), codes)
     return values, codes
 
 
@@ -106,7 +106,7 @@ def _ranges(values: Floats) -> tuple[list[str], Ints]:
     edges = np.unique(np.quantile(values[is_known], np.arange(1, _RANGES) / _RANGES, method="lower"))
     codes = np.where(is_known, np.searchsorted(edges, values), -1)
     parts = [values[codes == code] for code in range(codes.max() + 1)]
-    return [" to ".join(dict.fromkeys(f"{end:.10g}" for end in (own.min(), own.max()))) for own in parts], codes
+    return [" to ".join(dict.fromkeys(f"{end:.10g}" for end in (part.min(), part.max()))) for part in parts], codes
 
 
 def _periods(column: Column) -> tuple[list[str], Ints] | None:
@@ -148,7 +148,7 @@ class LabelledRows:
         self._binding = binding
         self._task = binding.model.task
         self._input_warnings = InputWarnings(binding.model.encoder)
-        self._missing = CustomGaps(binding.model.encoder.missing + binding.table.style.missing)
+        self._missing = CustomMissing(binding.model.encoder.missing + binding.table.style.missing)
         self.unknown_labels: list[str] = []
         self._unlabelled = 0
         self.failed = 0

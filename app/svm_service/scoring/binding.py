@@ -50,7 +50,9 @@ class Binding:
         """The file's columns that the model reads as numbers."""
         encoder = self.model.encoder
         pairs = zip(self.features, encoder.features, strict=False)
-        places = {*self.features} if encoder.takes_matrix else {place for place, own in pairs if not own.is_textual}
+        places = (
+            {*self.features} if encoder.takes_matrix else {place for place, feature in pairs if not feature.is_textual}
+        )
         if self.target is not None and self.model.task.column_type == "number":
             places.add(self.target)
         return places
@@ -189,7 +191,7 @@ def _hints(model: Model) -> Hints:
 
     only_column = features[0].name if len(features) == 1 else None
     tag_columns = tuple(feature.name for feature in features if feature.reads_lists)
-    return Hints(is_header, model.facts.options["decimal"], only_column, model.encoder.all_numbers, tag_columns)
+    return Hints(is_header, model.facts.options["decimal"], only_column, model.encoder.holds_numbers, tag_columns)
 
 
 def bind(model: Model, table: Table) -> Binding:

@@ -15,8 +15,8 @@ from svm_service.features.encoder import Failures, Rows
 from svm_service.features.feature import Feature
 from svm_service.model.baseline import (
     FIRST_BIN,
-    GAP_BIN,
     MAX_COLUMNS,
+    MISSING_BIN,
     UNSEEN_BIN,
     Baseline,
     drift_inputs,
@@ -140,7 +140,7 @@ def _shifts(model: Model, baseline: Baseline, counts: DriftCounts) -> list[Shift
 
 
 def _largest(shifts: list[Shift]) -> Shift:
-    """Of the shifts of one feature's parts. Its gaps and unseen values are counted in the first."""
+    """Of the shifts of one feature's parts. Its missing values and unseen values are counted in the first."""
     largest = max(shifts, key=lambda shift: (shift.drifted, shift.distance))
     largest.gaps = shifts[0].gaps
     largest.unseen = shifts[0].unseen
@@ -168,14 +168,14 @@ def _shift(wording: Wording, edges: Floats, before: Floats, now: Floats) -> Shif
         distance=distance,
         drifted=bool(round(rows) >= MIN_ROWS and distance > _MOVED and index > by_chance),
         detail=f"{quoted([name])}: {largest_move(wording, edges, before, now)}.",
-        gaps=float(now[GAP_BIN]),
+        gaps=float(now[MISSING_BIN]),
         unseen=float(now[UNSEEN_BIN]),
     )
 
 
 def largest_move(wording: Wording, edges: Floats, before: Floats, now: Floats) -> str:
     _, names, noun, unseen = wording
-    moves = [("gaps", before[GAP_BIN], now[GAP_BIN]), (unseen, before[UNSEEN_BIN], now[UNSEEN_BIN])]
+    moves = [("missing values", before[MISSING_BIN], now[MISSING_BIN]), (unseen, before[UNSEEN_BIN], now[UNSEEN_BIN])]
     if names:
         # On a tie, the value that rose says more than the one that made room for it.
         # A bin with no name only holds the other rows.

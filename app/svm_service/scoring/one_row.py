@@ -5,6 +5,7 @@ from operator import add, le, mul, sub, truediv
 from typing import Any
 
 from svm_service.cells.batch import NUMBER_TYPES
+from svm_service.features.encoder import Encoder
 from svm_service.model.model import Model
 from svm_service.svm.arrays import Floats, is_sparse
 from svm_service.svm.machine import KernelMachine, LinearMachine
@@ -31,11 +32,11 @@ class OneRow:
         machine = model.machine
         encoder = model.encoder
         answerer = None
-        if encoder.all_numbers and not encoder.missing and len(machine.bias) <= _MAX_WEIGHTS:
+        if encoder.holds_numbers and not encoder.missing and len(machine.bias) <= _MAX_WEIGHTS:
             answerer = model.task.row_answerer()
         if answerer and isinstance(machine, LinearMachine) and machine.weights.size <= _MAX_WEIGHTS:
-            return cls(model, _linear(machine, encoder.centre, encoder.spread), answerer)
-        if answerer and isinstance(machine, KernelMachine) and _is_small_and_radial(machine):
+            return cls(model, _linear(machine, encoder), answerer)
+        if answerer and encoder.all_numbers and isinstance(machine, KernelMachine) and _is_small_and_radial(machine):
             return cls(model, _radial(machine, encoder.centre, encoder.spread), answerer)
         return None
 
@@ -50,9 +51,10 @@ class OneRow:
         return self._answerer(self._decide(row))
 
 
-def _linear(machine: LinearMachine, centre: Floats, spread: Floats) -> Decide:
-    origin = centre.tolist()
-    hyperplanes = list(zip((machine.weights / spread).tolist(), machine.bias.tolist(), strict=True))
+def _linear(machine: LinearMachine, encoder: Encoder) -> Decide:
+    origin = encoder.centre.tolist()
+    weights = machine.weights[:, encoder.starts] / encoder.spread  # a term that marks a missing value is 0 here
+    hyperplanes = list(zip(weights.tolist(), machine.bias.tolist(), strict=True))
 
     def decide(row: Sequence[float]) -> list[float]:
         centred = list(map(sub, row, origin))

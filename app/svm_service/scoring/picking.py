@@ -58,7 +58,9 @@ def pick_rows(binding: Binding, limit: int) -> Picked:
     first_failure = ""
     for batch in binding.table.batches():
         # A row that cannot be read keeps its number. A title or a total has none.
-        is_data = ~np.isin(batch.lines, [line for line, own in batch.issues.items() if own.code and not own.is_data])
+        is_data = ~np.isin(
+            batch.lines, [line for line, issue in batch.issues.items() if issue.code and not issue.is_data]
+        )
         rows = binding.read(batch)
         faults = {row: batch.about_row(row, errors[0].message) for row, errors in rows.errors.items() if is_data[row]}
         for line, issue in batch.issues.items():

@@ -38,7 +38,7 @@ def id_text(cell: Cell) -> str | None:
     """The id in its canonical spelling, or None if the cell is not a valid id. 7, 7.0 and "7.0" all give "7"."""
     text = text_of(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
     if text.endswith(".0") and text[:-2].removeprefix("-").isdecimal():
-        text = text[:-2]  # as pandas writes a column of whole numbers that has a gap
+        text = text[:-2]  # as pandas writes a column of whole numbers that has a missing value
     is_plain = not isinstance(cell, _NOT_PLAIN)
     return text if is_plain and 0 < len(text) <= LONGEST and text.isprintable() else None
 

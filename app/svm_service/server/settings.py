@@ -60,8 +60,8 @@ class Settings(BaseSettings, TableLimits):
     @model_validator(mode="after")
     def _source_is_apart(self) -> Self:
         """Or `path` could name other teams' uploads, and the service would write among the operator's files."""
-        for own in (str(self.data_dir), self.storage_url):
-            if self.source_url and own and _location(own).startswith(_location(self.source_url)):
+        for place in (str(self.data_dir), self.storage_url):
+            if self.source_url and place and _location(place).startswith(_location(self.source_url)):
                 raise ValueError(
                     "SVM_SOURCE_URL holds the service's own files; name a folder or prefix apart from them"
                 )

@@ -111,16 +111,16 @@ class BandScan:
         picked = np.flatnonzero(keys < self._limits[strata])
         self._rows.append(X[picked % X.shape[0]])
         figures = (problem.y, problem.C, problem.margins, distances, keys, strata)
-        self._figures.append(np.array([own[picked] for own in figures]))
-        if sum(own.shape[1] for own in self._figures) > 1.25 * self._most.sum() or len(self._figures) > 200:
+        self._figures.append(np.array([figure[picked] for figure in figures]))
+        if sum(figure.shape[1] for figure in self._figures) > 1.25 * self._most.sum() or len(self._figures) > 200:
             self._prune()
 
     def _prune(self) -> None:
         figures = np.hstack(self._figures)
         keys, strata = figures[-2], figures[-1].astype(np.intp)
         for stratum, most in enumerate(self._most):
-            if len(own := keys[strata == stratum]) > most:
-                self._limits[stratum] = np.partition(own, most)[most]
+            if len(of_stratum := keys[strata == stratum]) > most:
+                self._limits[stratum] = np.partition(of_stratum, most)[most]
         kept: Ints = np.flatnonzero(keys < self._limits[strata])
         self._rows = [stacked(self._rows)[kept]]
         self._figures = [figures[:, kept]]

@@ -35,13 +35,13 @@ def not_fitted(detail: str) -> NotFitted:
 
 
 @cache
-def _with_sklearn_base(own: type, name: str, has_scikit_learn: bool) -> Any:
+def _with_sklearn_base(kind: type, name: str, has_scikit_learn: bool) -> Any:
     """`own`, made a subclass of scikit-learn's exception `name` if that is loaded, so that its handlers catch it."""
     if not has_scikit_learn:
-        return own
+        return kind
     from sklearn import exceptions
 
-    return type(own.__name__, (own, getattr(exceptions, name)), {})
+    return type(kind.__name__, (kind, getattr(exceptions, name)), {})
 
 
 def invalid(detail: str) -> ServiceError:

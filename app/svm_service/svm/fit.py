@@ -205,20 +205,20 @@ def _solve_squared(
     solutions = []
     weights: list[Floats] = []
     for place, group in enumerate(groups):
-        own = list(map(problems.make, group))
-        rows = X if own[0].rows is None else X[own[0].rows]
-        targets = np.column_stack([problem.y * problem.margins for problem in own])
+        grouped = list(map(problems.make, group))
+        rows = X if grouped[0].rows is None else X[grouped[0].rows]
+        targets = np.column_stack([problem.y * problem.margins for problem in grouped])
         report = part_of(progress, place, len(groups))
         if config.kernel.name == "linear":
             guess = start.machine.weights[group].T if start and isinstance(start.machine, LinearMachine) else None
-            solved = least_squares.solve_linear(rows, targets, own[0].C, config.tolerance, report, guess)
+            solved = least_squares.solve_linear(rows, targets, grouped[0].C, config.tolerance, report, guess)
         else:
             threads = config.threads or usable_cores()
             solved = least_squares.solve_kernel(
-                rows, config.kernel, targets, own[0].C, config.tolerance, report, threads
+                rows, config.kernel, targets, grouped[0].C, config.tolerance, report, threads
             )
         weights += [] if solved.weights is None else [solved.weights]
-        for k, problem in enumerate(own):
+        for k, problem in enumerate(grouped):
             primal = Primal(1.0, float(solved.bias[k]), float(solved.objectives[k]), math.sqrt(solved.squared_norms[k]))
             steps = 0 if k else solved.steps
             solutions.append(Solution(primal, solved.multipliers[:, k] * problem.y, None, float(solved.gaps[k]), steps))

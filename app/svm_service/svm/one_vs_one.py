@@ -20,9 +20,9 @@ def pairs_by_class(n_classes: int) -> tuple[Ints, Floats]:
     """Two arrays of classes x other classes: the index of their pair, and the sign that favours the first."""
     pair_of = np.zeros((n_classes, n_classes), dtype=np.intp)
     pair_of[np.triu_indices(n_classes, 1)] = np.arange(n_classes * (n_classes - 1) // 2)
-    own, other = np.nonzero(~np.eye(n_classes, dtype=bool))
+    this, other = np.nonzero(~np.eye(n_classes, dtype=bool))
     shape = (n_classes, n_classes - 1)
-    return (pair_of + pair_of.T)[own, other].reshape(shape), np.sign(own - other).reshape(shape) * 1.0
+    return (pair_of + pair_of.T)[this, other].reshape(shape), np.sign(this - other).reshape(shape) * 1.0
 
 
 def vote(decisions: Floats, n_classes: int) -> tuple[Ints, Floats]:

@@ -8,7 +8,7 @@ from functools import reduce
 from itertools import pairwise
 
 from svm_service.cells import dates, durations, numbers
-from svm_service.cells.missing import is_gap, is_number_gap
+from svm_service.cells.missing import is_missing, is_missing_number
 from svm_service.cells.names import label_rank
 from svm_service.errors import counted, quoted
 from svm_service.errors.codes import Errors
@@ -94,7 +94,7 @@ def _fits_no_column(cells: list[str], body: list[list[str]]) -> bool:
     above_measurements = 0
     above_categories = 0
     for place, cell in enumerate(cells[:_MAX_COLUMNS]):
-        if is_number_gap(cell) or not (below := _below(body, place)):
+        if is_missing_number(cell) or not (below := _below(body, place)):
             continue
         if _recurs(cell, below) or (_is_measurement(cell) and _is_measurement(below[0])):
             return False
@@ -116,7 +116,7 @@ def _recurs(cell: str, below: list[str]) -> bool:
 
 
 def _below(body: list[list[str]], place: int) -> list[str]:
-    return [row[place].strip() for row in body[:500] if place < len(row) and not is_number_gap(row[place])]
+    return [row[place].strip() for row in body[:500] if place < len(row) and not is_missing_number(row[place])]
 
 
 def _is_measurement(cell: str) -> bool:
@@ -284,7 +284,7 @@ def _with_row_names(cells: list[str], body: list[list[str]], width: int) -> list
     are_names = has_no_numbers(names) or (
         len(row_numbers) == len(names) and (1 in row_numbers or row_numbers == sorted(row_numbers))
     )
-    # R writes NA for a gap. A last column with empty cells is more likely notes beside the table.
+    # R writes NA for a missing value. A last column with empty cells is more likely notes beside the table.
     return ["", *cells] if are_names and all(row[-1].strip() for row in body) else cells
 
 
@@ -304,8 +304,8 @@ def _looks_like_header(cells: list[str], body: list[list[str]]) -> bool:
     are_increasing = len(integers) > 1 and integers == sorted(set(integers))
     evidence = 0.0
     for place, cell in enumerate(cells[:200]):
-        below = [row[place].strip() for row in body[:500] if not is_number_gap(row[place])]
-        if not below or is_gap(cell):
+        below = [row[place].strip() for row in body[:500] if not is_missing_number(row[place])]
+        if not below or is_missing(cell):
             continue
         if cell in below and not numbers.is_number(cell):
             evidence -= 1
@@ -313,7 +313,7 @@ def _looks_like_header(cells: list[str], body: list[list[str]]) -> bool:
             evidence += len(cells)
         elif sum(map(numbers.is_quantity, below[:50])) > len(below[:50]) / 2:
             if not numbers.is_quantity(cell):
-                evidence += not is_number_gap(cell)
+                evidence += not is_missing_number(cell)
             elif not (are_increasing and cell.isdecimal() and _is_far_from(float(cell), below)):
                 evidence -= 0.5
         elif len(set(below)) <= len(below) / 2:

@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from svm_service.cells import numbers
-from svm_service.cells.missing import is_number_gap
+from svm_service.cells.missing import is_missing_number
 from svm_service.errors import quoted
 from svm_service.errors.warnings import Warnings
 from svm_service.svm.arrays import Flags, Floats
@@ -271,7 +271,7 @@ class NonDataRows:
             for row in np.flatnonzero(has_words)[:_MAX_ROWS_CHECKED].tolist():
                 cells = batch.row(row, self._width)
                 names = [cells[place] for place in self._number_places]
-                are_column_names = len(set(names)) == len(names) and not any(map(is_number_gap, names))
+                are_column_names = len(set(names)) == len(names) and not any(map(is_missing_number, names))
                 if are_column_names and not repeats_header(header, cells) and not any(map(numbers.is_quantity, cells)):
                     issue = RowIssue(
                         f"looks like the header of another table: {quoted(cells, 4)}", Warnings.several_tables
@@ -281,7 +281,7 @@ class NonDataRows:
     def _mark_notes(self, batch: FileBatch, has_only_first_cell: Flags, is_last: bool) -> None:
         """Mark titles and footnotes, which are rows with text in the first cell and nothing else.
 
-        With only two columns such a row may be data with a gap, so it must also precede a repeated header or be in the
+        With only two columns it may be data that lacks a value, so it must also precede a repeated header or be in the
         footer.
         """
         rows = np.flatnonzero(has_only_first_cell)
@@ -291,7 +291,7 @@ class NonDataRows:
         cells = batch.cells(0, rows)
         for row, code in zip(rows.tolist(), cells.codes.tolist(), strict=True):
             text = cells.values[code]
-            if not isinstance(text, str) or numbers.is_quantity(text) or is_number_gap(text):
+            if not isinstance(text, str) or numbers.is_quantity(text) or is_missing_number(text):
                 continue
             line = int(batch.lines[row])
             is_footer = is_last and row >= footer_start and len(batch) - footer_start <= _FOOTER_ROWS

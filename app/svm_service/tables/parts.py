@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from svm_service.cells import dates, numbers
 from svm_service.cells.batch import Cell, DateOrder, Style
-from svm_service.cells.missing import is_number_gap
+from svm_service.cells.missing import is_missing_number
 from svm_service.cells.names import match_names
 from svm_service.errors import ServiceError, quoted
 from svm_service.errors.codes import Errors
@@ -43,7 +43,7 @@ class Writing(NamedTuple):
 
 def writing_of(table: Table, place: int) -> Writing:
     cells = [row[place].strip() for row in table.sample[:_SAMPLED_ROWS] if place < len(row)]
-    cells = [cell for cell in cells if not is_number_gap(cell)]
+    cells = [cell for cell in cells if not is_missing_number(cell)]
     fault = table.faults[place].detail if place in table.faults else None
     units = Counter(unit for digits, unit in map(numbers.split_unit, cells) if numbers.is_number(digits))
     if units.total() > len(cells) / 2:
@@ -67,7 +67,9 @@ def _shows_point(table: Table, place: int) -> bool:
 
 def common_style(first: Style, writings: list[dict[int, Writing]]) -> Style:
     """For each column, the decimal mark of the first part that shows one."""
-    marks = {place: own.decimal for part in reversed(writings) for place, own in part.items() if own.decimal}
+    marks = {
+        place: writing.decimal for part in reversed(writings) for place, writing in part.items() if writing.decimal
+    }
     usual = "," if "," in marks.values() else first.decimal
     return replace(first, decimal=usual, decimal_by_column={k: mark for k, mark in marks.items() if mark != usual})
 
@@ -162,7 +164,9 @@ class Parts(Table):
         self.style = replace(first.style, decimal=".", decimal_by_column={})
         if self.format == "csv":
             self.style = common_style(first.style, [part.writings for part in self._parts])
-        if self.format != "csv" or not any(own.decimal for part in self._parts for own in part.writings.values()):
+        if self.format != "csv" or not any(
+            writing.decimal for part in self._parts for writing in part.writings.values()
+        ):
             for notice, member in self._open_questions:
                 self._note(notice, member)
         for place in range(len(self.names)):
@@ -184,31 +188,35 @@ class Parts(Table):
         for row in table.sample[: SAMPLE_ROWS - len(self.sample)]:
             cells = dict(enumerate(row))
             self.sample.append([cells.get(places.get(place, -1), "") for place in range(len(self.names))])
-        writings = {place: writing_of(table, own) for place, own in places.items()}
+        writings = {place: writing_of(table, in_part) for place, in_part in places.items()}
         for notice in table.notices:
             is_open = notice.code == Warnings.ambiguous_number.name and not any(
-                own.decimal for own in writings.values()
+                writing.decimal for writing in writings.values()
             )
             if is_open:
                 self._open_questions.append((notice, member))
             else:
                 self._note(notice, member)
         types = (
-            {place: batch.columns[own].type for place, own in places.items()} if isinstance(batch, ArrowBatch) else None
+            {place: batch.columns[in_part].type for place, in_part in places.items()}
+            if isinstance(batch, ArrowBatch)
+            else None
         )
         self._parts.append(_Part(member, table.format, table.unit, places, writings, types))
 
     def _places_of(self, table: Table) -> dict[int, int]:
         """Also adds the columns that no earlier part had to `names`."""
-        places = {place: own for place, own in enumerate(match_names(self.names, table.names)) if own is not None}
+        places = {
+            place: in_part for place, in_part in enumerate(match_names(self.names, table.names)) if in_part is not None
+        }
         if self.names and len(places) < min(len(self.names), len(table.names)) / 2:
             raise Errors.parts_differ(
                 f"Its columns are {quoted(table.names)}, but those of the parts before it are {quoted(self.names)}. "
                 "Send only the parts of one table."
             )
-        for own in sorted({*range(len(table.names))} - {*places.values()}):
-            places[len(self.names)] = own
-            self.names.append(table.names[own])
+        for in_part in sorted({*range(len(table.names))} - {*places.values()}):
+            places[len(self.names)] = in_part
+            self.names.append(table.names[in_part])
         check_width(len(self.names), table.source.limits.max_columns)
         return places
 
@@ -257,10 +265,14 @@ class Parts(Table):
         is_arrow = None not in self._types
         columns = []
         for place, kind in enumerate(self._types):
-            if (own := part.places.get(place)) is None:
+            if (in_part := part.places.get(place)) is None:
                 columns.append(pa.nulls(len(batch), kind) if is_arrow else [None] * len(batch))
                 continue
-            column = batch.columns[own].cast(kind) if is_arrow and isinstance(batch, ArrowBatch) else batch.typed(own)
+            column = (
+                batch.columns[in_part].cast(kind)
+                if is_arrow and isinstance(batch, ArrowBatch)
+                else batch.typed(in_part)
+            )
             has_other_mark = part.writings[place].decimal not in (None, self.style.of_column(place).decimal)
             column = with_other_mark(column) if has_other_mark else column
             columns.append(as_typed(column) if not is_arrow and part.format == "csv" else column)
@@ -292,8 +304,8 @@ class Parts(Table):
             notice.model_copy(update={"message": f"{quoted(parts, 3)}: {notice.message}"}) if any(parts) else notice
             for notice, parts in self._part_notices.values()
         ]
-        own = [notice for notice in super().notices if notice.code != Warnings.encoding_guessed.name]
-        return own[:_MAX_NOTICES] + of_parts[:_MAX_NOTICES]
+        of_whole = [notice for notice in super().notices if notice.code != Warnings.encoding_guessed.name]
+        return of_whole[:_MAX_NOTICES] + of_parts[:_MAX_NOTICES]
 
     @property
     def resolved(self) -> dict[str, Any]:

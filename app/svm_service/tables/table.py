@@ -12,7 +12,7 @@ import numpy as np
 
 from svm_service.cells import numbers, tags
 from svm_service.cells.batch import Cell, Style
-from svm_service.cells.missing import is_number_gap
+from svm_service.cells.missing import is_missing_number
 from svm_service.cells.names import match_names
 from svm_service.errors import ServiceError, counted, quoted
 from svm_service.errors.codes import Errors
@@ -153,7 +153,7 @@ class Table(ABC):
             decimal, decimal_by_column, decimal_notices = find_decimal_marks(sample, separator, self.hints.decimal)
             self._notices += decimal_notices
         missing = tuple(split_list(self.options.missing))
-        self.style = Style(decimal, decimal_by_column, self.options.date_order, missing, fills_any_gap=True)
+        self.style = Style(decimal, decimal_by_column, self.options.date_order, missing, fills_any_missing=True)
         self._notices += head.notices + name_notices
 
     def _without_tags(self, sample: list[list[str]]) -> list[list[str]]:
@@ -298,7 +298,7 @@ def text_cells_only(cells: list[Cell]) -> list[str]:
 
 
 def _is_text(cell: str) -> bool:
-    return not (numbers.is_number(cell) or is_number_gap(cell))
+    return not (numbers.is_number(cell) or is_missing_number(cell))
 
 
 def find_column(names: list[str], wanted: str, option: str) -> int:

@@ -11,7 +11,7 @@ import numpy as np
 
 from svm_service.cells.batch import Cells, Style, text_of
 from svm_service.cells.levels import level_key
-from svm_service.cells.missing import is_gap
+from svm_service.cells.missing import is_missing
 from svm_service.cells.names import label_rank
 from svm_service.cells.numbers import parse
 from svm_service.errors import quoted
@@ -114,7 +114,7 @@ class Anomaly(Task):
                 return 1
             if key in self.labels:
                 return key == "anomaly" and level_key(positive) != "normal"
-            return -1 if self.positive is None or is_gap(text) else 0
+            return -1 if self.positive is None or is_missing(text) else 0
 
         return np.array([code_of(text_of(cell)) for cell in cells.values], dtype=float)[cells.codes]
 

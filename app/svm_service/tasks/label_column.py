@@ -36,7 +36,7 @@ def _joins_other_cells(column: Column) -> bool:
     ):
         return len({part for text in texts for part in re.split("[;|]", text)}) <= len(texts)
     ids = [text.split(",") for text in texts if re.fullmatch(r"\d+(,\d+)+", text)]
-    return len(ids) >= 3 and all(map(texts.issuperset, ids)) and any(len(part) > 2 for own in ids for part in own)
+    return len(ids) >= 3 and all(map(texts.issuperset, ids)) and any(len(part) > 2 for parts in ids for part in parts)
 
 
 def could_be_label(column: Column, max_classes: int) -> bool:

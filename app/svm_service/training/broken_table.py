@@ -18,7 +18,7 @@ from svm_service.features.date import Date
 from svm_service.features.encoder import Rows, fingerprints
 from svm_service.features.exclusions import is_time_like
 from svm_service.features.number import Number
-from svm_service.model.baseline import FIRST_BIN, GAP_BIN, MAX_COLUMNS, UNSEEN_BIN, drift_inputs
+from svm_service.model.baseline import FIRST_BIN, MAX_COLUMNS, MISSING_BIN, UNSEEN_BIN, drift_inputs
 from svm_service.model.model import Model
 from svm_service.schemas import Measured
 from svm_service.scoring.accuracy import LabelledRows
@@ -39,7 +39,7 @@ _MIN_LATEST_ROWS = 100
 _MAX_NAMED_COLUMNS = 3
 
 _MOVED = 0.6  # the share of rows that moved across one value; a shift of 1.7 standard deviations moves so many
-_MORE_MISSING = 0.3  # the rise in the share of gaps or of unseen values
+_MORE_MISSING = 0.3  # the rise in the share of missing values or of unseen values
 _MANY_LEVELS = 50  # past which new ones keep coming, as with customers
 _OUTSIDE = 0.05  # the share of rows beyond the old range by its whole width
 _FACTORS = 1.03 ** np.arange(-470, 471)  # from a millionth to a million
@@ -184,7 +184,7 @@ def _moved_columns(model: Model, whole: Rows, recent: Rows, exempt: set[str]) ->
             before, overall, now = (bins / bins.sum() for bins in (before, overall, now))
             edges = edges[: len(before) - FIRST_BIN - 1]
             if isinstance(feature, Date):  # later dates are no fault
-                clause = _more_missing(wording, before, now, noise, GAP_BIN)
+                clause = _more_missing(wording, before, now, noise, MISSING_BIN)
             else:
                 clause = _fault(wording, edges, values, before, now, noise)
                 if not clause and isinstance(feature, Number):
@@ -197,7 +197,7 @@ def _moved_columns(model: Model, whole: Rows, recent: Rows, exempt: set[str]) ->
 
 
 def _fault(wording: Wording, edges: Floats, values: Floats, before: Floats, now: Floats, noise: float) -> str | None:
-    clause = _more_missing(wording, before, now, noise, GAP_BIN) or _more_missing(
+    clause = _more_missing(wording, before, now, noise, MISSING_BIN) or _more_missing(
         wording, before, now, noise, UNSEEN_BIN
     )
     known = np.sort(values[np.isfinite(values)])
@@ -235,7 +235,8 @@ def _more_missing(wording: Wording, before: Floats, now: Floats, noise: float, k
     allowed = 0.8 if kind == UNSEEN_BIN and len(wording.names) > _MANY_LEVELS else _MORE_MISSING
     if now[kind] - before[kind] <= allowed + noise:
         return None
-    return f"{'gaps' if kind == GAP_BIN else wording.unseen} went from {before[kind]:.0%} to {now[kind]:.0%} of rows"
+    subject = "missing values" if kind == MISSING_BIN else wording.unseen
+    return f"{subject} went from {before[kind]:.0%} to {now[kind]:.0%} of rows"
 
 
 def _moved_share(wording: Wording, before: Floats, now: Floats) -> float:

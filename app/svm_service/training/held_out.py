@@ -122,7 +122,7 @@ class HeldOut:
             file_notices = self.binding.table.notices + labelled.notices()
             report.warnings[:0] = list(map(_about_test_file, file_notices))
         else:
-            self._training_rows.input_warnings.add_gaps(rows)
+            self._training_rows.input_warnings.add_missing(rows)
             if "group" not in self._data.auxiliary_columns:
                 report.warnings += group_leak_notices(self._data, self._split.train, self._test)
         model.facts.rows.test = tally.rows

@@ -70,7 +70,7 @@ def _leaked_share(column: Column, data: Dataset, train: Ints, test: Ints) -> flo
     groups = column.value_codes
     train_row_of_group = np.full(groups.max() + 2, -1)
     train_row_of_group[groups[train]] = train
-    train_row_of_group[-1] = -1  # gaps have the code -1, and are not a group
+    train_row_of_group[-1] = -1  # missing values have the code -1, and are not a group
     train_rows = train_row_of_group[groups[test]]
     is_seen = train_rows >= 0
     if is_seen.mean() < 0.5:

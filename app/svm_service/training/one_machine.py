@@ -20,11 +20,10 @@ from svm_service.svm.committee import Committee
 from svm_service.svm.fit import Fit
 from svm_service.svm.machine import KernelMachine, LinearMachine
 from svm_service.tasks.task import Task
-from svm_service.training.blend.sizes import FOLDS
 from svm_service.training.budget import Cost, OutOfTimeError, stopping_after
 from svm_service.training.committee import MEMBERS
 from svm_service.training.fitting import Candidate, Fitter, decide_in_blocks
-from svm_service.training.folds import OutOfFold, run_folds
+from svm_service.training.folds import FOLDS, OutOfFold, run_folds
 from svm_service.training.rows import ENOUGH_ROWS, Fitted, Learner, TrainingRows
 from svm_service.training.sample import Sample
 from svm_service.training.tuning import Race

@@ -6,6 +6,7 @@ from typing import Any, Literal
 import numpy as np
 
 from svm_service.dataset.dataset import Dataset
+from svm_service.dataset.encoding import levels_to_keep
 from svm_service.dataset.splits import RowSelection, select_rows
 from svm_service.errors import quoted
 from svm_service.errors.codes import Errors
@@ -212,7 +213,7 @@ def why_not_streamed(
         return "a column of text"
     if options.budget and options.budget < _LEAST_PASSES * seconds_a_pass:
         return "so short a `budget`"
-    terms = term_count(data, options.max_levels or limits.max_levels) if data else 0
+    terms = term_count(data, levels_to_keep(data, options, limits)) if data else 0
     if options.loss == "squared" and terms > _MAX_SQUARED_TERMS:
         return f"loss=squared with over {_MAX_SQUARED_TERMS:,} terms"
     return None

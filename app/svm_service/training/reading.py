@@ -10,6 +10,7 @@ from typing import IO, Any
 
 from svm_service.cells.names import match_names
 from svm_service.dataset.dataset import Dataset, dataset_in
+from svm_service.dataset.encoding import levels_to_keep
 from svm_service.dataset.loaded import LoadedTable, TooManyCells, release_memory
 from svm_service.dataset.upgrade import spelled_out
 from svm_service.errors import BadData, quoted
@@ -156,7 +157,7 @@ class Reader:
 
     def _bytes_per_row(self, data: Dataset) -> float:
         return bytes_per_row(
-            data.loaded.cells / data.loaded.rows, data, self._options.max_levels or self._limits.max_levels
+            data.loaded.cells / data.loaded.rows, data, levels_to_keep(data, self._options, self._limits)
         )
 
     def _sha256(self) -> str:

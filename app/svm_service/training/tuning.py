@@ -20,10 +20,9 @@ from svm_service.svm.kernels import KERNELS
 from svm_service.svm.threads import one_blas_thread
 from svm_service.tasks.metrics import JackknifeScore, Results, jackknife, joined, signed_metric
 from svm_service.tasks.task import Task
-from svm_service.training.blend.sizes import FOLDS
 from svm_service.training.budget import Budget, Cost, run_together
 from svm_service.training.fitting import Candidate, Fitter, results_on
-from svm_service.training.folds import cross_calibrated_results, run_folds
+from svm_service.training.folds import FOLDS, cross_calibrated_results, run_folds
 from svm_service.training.plan import Plan
 from svm_service.training.sample import Sample
 

@@ -120,10 +120,11 @@ def test_parquet_lists_json_lists_and_libsvm():
         assert plane(fit(content, task="multilabel", scale="none")) == pytest.approx(expected, abs=0.01)
 
 
-def test_a_plain_request_names_the_task():
-    assert "task=multilabel" in messages(fit(issues(300)).facts.warnings, "several_labels")
+def test_lists_are_classes_only_if_that_is_asked_for():
+    assert fit(issues(300)).task.name == "multilabel"
+    assert "task=multilabel" in messages(fit(issues(300), task="classification").facts.warnings, "several_labels")
     with pytest.raises(ServiceError, match="task=multilabel"):
-        fit(issues(300), limits={"max_classes": 5}, target="labels")
+        fit(issues(300), limits={"max_classes": 5}, target="labels", task="classification")
 
 
 def test_unknown_and_missing_labels():

@@ -44,7 +44,8 @@ def test_warnings_about_the_target():
     assert ("'land'" in leak, "'building'" in leak) == (True, True)
     assert not messages(fit(frame).facts.warnings, "possible_leak")
     rounded = frame.assign(price=(frame["price"] / 20_000).round().astype(int) * 20_000)
-    assert "task=regression" in messages(fit(rounded).facts.warnings, "numeric_classes")
+    assert fit(rounded).task.name == "regression"
+    assert "task=regression" in messages(fit(rounded, task="classification").facts.warnings, "numeric_classes")
 
 
 def test_a_totals_row_with_no_label_is_skipped_and_a_far_price_is_named():

@@ -1,4 +1,5 @@
 import io
+from dataclasses import replace
 
 import numpy as np
 import onnxruntime
@@ -8,11 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from svm_service.errors import BadData
-from svm_service.features.far_values import far_rows
+from svm_service.features.far_values import TARGET_LEAP, far_rows
 from svm_service.model import file, untrusted
+from svm_service.model import file as model_format
 from svm_service.model.export import to_onnx
 from tests.samples import houses, seeds, skewed, table_of
-from tests.service import as_csv
 from tests.tabular import accuracy, answers, fit, messages, plane, predict, scored
 
 pytestmark = pytest.mark.usefixtures("small_blends")
@@ -101,26 +102,6 @@ def test_a_negative_target_has_no_logarithm():
     assert refusal.value.code == "negative_target"
 
 
-def test_a_plain_model_keeps_its_line_and_warns_on_the_row(server, name):
-    table, _ = skewed("costs", 400)
-    server.train(as_csv(table), model=name, target="y")
-    described = server.get(f"/models/{name}").json()
-    reply = server.predict({"features": [-3, 2, 0]}, model=name).json()
-    assert reply["value"] == pytest.approx(np.ravel(described["W"]) @ [-3, 2, 0] + np.ravel(described["b"])[0])
-    assert reply["value"] < 0
-    assert "below 0" in messages(reply["warnings"], "negative_value")
-    assert server.predict({"features": [1, 0, 0]}, model=name).json()["warnings"] == []
-    rows = [[1, 0, 0], [-3, 2, 0], [-2, 2, 0]]
-    reply = server.predict({"instances": rows}, model=name).json()
-    assert "2 values below 0, the first for instances[1]" in messages(reply["warnings"], "negative_value")
-    tensor = {"name": "input", "datatype": "FP64", "shape": [3, 3], "data": rows}
-    assert (
-        "below 0" in server.post(f"/v2/models/{name}/infer", json={"inputs": [tensor]}).json()["parameters"]["warnings"]
-    )
-    lines, _ = scored(fit(table, target="y"), pd.DataFrame(rows).add_prefix("v"))
-    assert ["negative" in line["prediction_warning"] for line in lines] == [False, True, True]
-
-
 def test_a_rating_stays_on_its_scale():
     rng = np.random.default_rng(0)
     X = rng.standard_normal((600, 2))
@@ -146,7 +127,7 @@ def test_a_long_tail_is_seldom_taken_for_a_mistake(tail, most):
     rng = np.random.default_rng(0)
     arguments = {"normal": (0, 1), "poisson": (0.2,), "lognormal": (0, 1.2), "pareto": (2.5,)}[tail]
     tables = (getattr(rng, tail)(*arguments, 1000).astype(float) for _ in range(200))
-    assert sum(len(far_rows(values)) > 0 for values in tables) <= most
+    assert sum(len(far_rows(values, TARGET_LEAP)) > 0 for values in tables) <= most
 
 
 @given(seeds, st.integers(1, 12), st.integers(40, 2000))
@@ -156,7 +137,7 @@ def test_mistyped_values_do_not_hide_each_other(seed, count, rows):
     values = rng.normal(100, 10, rows)
     values[:count] *= 1000
     values[-1] = np.nan
-    assert sorted(far_rows(values)) == list(range(count))
+    assert sorted(far_rows(values, TARGET_LEAP)) == list(range(count))
 
 
 def test_auto_leaves_out_a_row_with_an_absurd_value():
@@ -197,3 +178,30 @@ def test_percentages_that_crowd_below_100_stay_there():
 def test_a_small_table_is_tuned_with_the_logarithm(rows):
     model = fit(skewed("costs", rows)[0], target="y", transform="log", tune=True)
     assert {trial.transform for trial in model.facts.tuning} == {"log"}
+
+
+def test_a_plain_model_follows_its_line_down_to_zero():
+    model = fit(skewed("costs", 400)[0], target="y")
+    rows = np.array([[1, 0, 0], [-3, 2, 0]])
+    line = np.column_stack([rows, [1, 1]]) @ plane(model)[0]
+    assert line[1] < 0 < line[0]
+    assert answers(model, rows, "value") == pytest.approx([line[0], 0])
+
+
+def test_a_stored_model_that_may_go_below_zero_warns_on_the_row(server, name):
+    model = fit(skewed("costs", 400)[0], target="y")
+    model = replace(model, task=model.task.model_copy(update={"clips": False}))
+    model_format.write(model, file := io.BytesIO())
+    server.post(f"/models/{name}/import", files={"file": file.getvalue()}).raise_for_status()
+    reply = server.predict({"features": [-3, 2, 0]}, model=name).json()
+    assert reply["value"] < 0
+    assert "below 0" in messages(reply["warnings"], "negative_value")
+    assert server.predict({"features": [1, 0, 0]}, model=name).json()["warnings"] == []
+    rows = [[1, 0, 0], [-3, 2, 0], [-2, 2, 0]]
+    reply = server.predict({"instances": rows}, model=name).json()
+    assert "2 values below 0, the first for instances[1]" in messages(reply["warnings"], "negative_value")
+    tensor = {"name": "input", "datatype": "FP64", "shape": [3, 3], "data": rows}
+    inferred = server.post(f"/v2/models/{name}/infer", json={"inputs": [tensor]}).json()
+    assert "below 0" in inferred["parameters"]["warnings"]
+    lines, _ = scored(model, pd.DataFrame(rows).add_prefix("v"))
+    assert ["negative" in line["prediction_warning"] for line in lines] == [False, True, True]

@@ -7,10 +7,10 @@ import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
 from svm_service.cells.batch import Style
-from svm_service.cells.missing import GAPS
+from svm_service.cells.missing import MISSING
 from svm_service.errors.codes import Errors
 from svm_service.features.category import Category
-from svm_service.features.column import CustomGaps
+from svm_service.features.column import CustomMissing
 from svm_service.features.encoder import Encoder
 from svm_service.features.feature import UNSEEN
 from svm_service.features.number import Number
@@ -66,7 +66,7 @@ def add_inputs(graph: Graph, encoder: Encoder, machine: Machine, further_vectors
         kind = TensorProto.STRING if feature.is_textual else TensorProto.DOUBLE
         inputs.append(helper.make_tensor_value_info(graph.unused_name(feature.name), kind, ["rows", 1]))
     parts = [
-        _ENCODERS[feature.type](feature, graph, _with_gaps(graph, given.name, feature.is_textual, encoder.missing))
+        _ENCODERS[feature.type](feature, graph, _with_missing(graph, given.name, feature.is_textual, encoder.missing))
         for feature, given in zip(features, inputs, strict=True)
     ]
     return inputs, graph.add("Concat", *parts, axis=1)
@@ -75,24 +75,26 @@ def add_inputs(graph: Graph, encoder: Encoder, machine: Machine, further_vectors
 def _matrix(graph: Graph, given: str, encoder: Encoder, vectors: int) -> str:
     """Encode the single input matrix of a model that has only number columns, or one vector."""
     if isinstance(encoder.features[0], Number):
-        values = _with_gaps(graph, given, False, encoder.missing)
-        is_gap = graph.add("IsNaN", values)
+        values = _with_missing(graph, given, False, encoder.missing)
+        is_missing = graph.add("IsNaN", values)
         scaled = graph.add(
-            "Div", graph.add("Sub", graph.add("Where", is_gap, encoder.fill, values), encoder.centre), encoder.spread
+            "Div",
+            graph.add("Sub", graph.add("Where", is_missing, encoder.fill, values), encoder.centre),
+            encoder.spread,
         )
         if encoder.all_numbers:
             return scaled
         count = len(encoder.features)
         order = [k + count * term for k, feature in enumerate(encoder.features) for term in range(feature.width)]
-        return graph.add("Gather", graph.add("Concat", scaled, graph.cast(is_gap), axis=1), order, axis=1)
+        return graph.add("Gather", graph.add("Concat", scaled, graph.cast(is_missing), axis=1), order, axis=1)
     if encoder.width * vectors > _MAX_NUMBERS:
         raise Errors.not_exportable(f"ONNX has no sparse rows, so it would hold over {_MAX_NUMBERS:,} numbers.")
     (feature,) = encoder.features
     return _ENCODERS[feature.type](feature, graph, given)
 
 
-def _with_gaps(graph: Graph, given: str, is_textual: bool, missing: tuple[str, ...]) -> str:
-    """Replace the user's own spellings of a gap by an empty string or NaN."""
+def _with_missing(graph: Graph, given: str, is_textual: bool, missing: tuple[str, ...]) -> str:
+    """Replace the user's own spellings of a missing value by an empty string or NaN."""
     if is_textual and missing:
         keys = sorted(_in_each_case(missing))
         found = graph.add(
@@ -104,7 +106,7 @@ def _with_gaps(graph: Graph, given: str, is_textual: bool, missing: tuple[str, .
             default_int64=0,
         )
         return graph.add("Where", graph.add("Equal", found, 1), np.array([""], dtype=object), given)
-    for number in CustomGaps(missing).numbers:
+    for number in CustomMissing(missing).numbers:
         given = graph.add("Where", graph.add("Equal", given, number), np.nan, given)
     return given
 
@@ -114,16 +116,16 @@ def _in_each_case(texts: tuple[str, ...]) -> set[str]:
 
 
 def _number(feature: Number, graph: Graph, given: str) -> str:
-    is_gap = graph.add("IsNaN", given)
+    is_missing = graph.add("IsNaN", given)
     scaled = graph.add(
-        "Div", graph.add("Sub", graph.add("Where", is_gap, feature.fill, given), feature.centre), feature.spread
+        "Div", graph.add("Sub", graph.add("Where", is_missing, feature.fill, given), feature.centre), feature.spread
     )
-    return graph.add("Concat", scaled, graph.cast(is_gap), axis=1) if feature.marks_missing else scaled
+    return graph.add("Concat", scaled, graph.cast(is_missing), axis=1) if feature.marks_missing else scaled
 
 
 def _category(feature: Category, graph: Graph, given: str) -> str:
     # ONNX cannot strip spaces, and folds case only by locale, so the likely spellings are listed.
-    cased = _in_each_case((*feature.levels, *GAPS, *_TRUTHS))
+    cased = _in_each_case((*feature.levels, *MISSING, *_TRUTHS))
     spellings = sorted({f"{before}{text}{after}" for text in cased for before in ("", " ") for after in ("", " ")})
     codes = {
         text: code

@@ -112,7 +112,7 @@ def _answer(
             served, fields, options, settings.max_batch_rows, cancellation, recorder, row_id
         )
     except BadData as error:
-        # Python's json writes a gap as NaN, which fails in the parser, before any row is read and counted.
+        # Python's json writes a missing value as NaN, which fails in the parser, before any row is read and counted.
         if recorder and error.code == Errors.not_finite.name:
             recorder.record_failures(served, served.reader.failures_in(rows_with_constants(body), options.style))
         raise

@@ -72,8 +72,10 @@ def write_card(description: Description, model: Model, changes: Page[Change]) ->
         figures={name: report[name] for name in names if report.get(name) is not None},
         segments=[segment for segment in segments if segment.total >= _MIN_SEGMENT_ROWS],
         small_segments=sum(segment.total < _MIN_SEGMENT_ROWS for segment in segments),
-        importance={own.name: own.importance for own in description.importance},
-        uncharted=sorted({own.name for own in description.importance[:MAX_EFFECTS]} - {own.column for own in effects}),
+        importance={item.name: item.importance for item in description.importance},
+        uncharted=sorted(
+            {item.name for item in description.importance[:MAX_EFFECTS]} - {item.column for item in effects}
+        ),
         charts=charts_of(effects, ordered),
         warnings=list(dict.fromkeys(map(_without_cells, description.warnings))),
         changes=changes,

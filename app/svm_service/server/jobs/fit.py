@@ -111,7 +111,7 @@ class _Fitter(Child):
         if self.lane == QUICK_LANE:
             raise _TooSlowForQuickLane
         # The model's file tells how long its fit took, and so differs between tries. Its gist is in the rest.
-        asked = pack_request(request, {name: own for name, own in arrays.items() if name != "model"})
+        asked = pack_request(request, {name: array for name, array in arrays.items() if name != "model"})
         digest = hashlib.sha256(asked).hexdigest()[:16]
         keys = [pass_key(job_id, digest, task) for task in range(len(request.tasks))]
         stored = self.file_store.passes_of(job_id)

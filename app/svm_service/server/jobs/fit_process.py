@@ -48,11 +48,11 @@ def _writable_cache(settings: Settings) -> Path | None:
     usual = Path(shipped) if shipped else Path(__file__).parents[2] / "svm/solvers"
     if os.access(usual, os.W_OK) or not usual.exists():
         return None
-    own = settings.run_dir.absolute() / "compiled"
+    folder = settings.run_dir.absolute() / "compiled"
     if shipped:
         with suppress(OSError):
-            shutil.copytree(shipped, own, copy_function=_copy_unless_there, dirs_exist_ok=True)
-    return own
+            shutil.copytree(shipped, folder, copy_function=_copy_unless_there, dirs_exist_ok=True)
+    return folder
 
 
 def _copy_unless_there(source: str, destination: str) -> None:
@@ -169,7 +169,10 @@ class FitProcess:
         used = self.used_mb()
         if self.lane == QUICK_LANE and (seconds > _QUICK_LANE_WALL_SECONDS or used > self._memory_mb / 2):
             return NOT_QUICK
-        if self._quick_lane and used + sum(own.used_mb() for own in (self._quick_lane, *self._tasks)) > self._memory_mb:
+        if (
+            self._quick_lane
+            and used + sum(child.used_mb() for child in (self._quick_lane, *self._tasks)) > self._memory_mb
+        ):
             self._quick_lane.evicted.set()
             self._quick_lane.kill()
         if used > self._memory_mb:

@@ -90,20 +90,20 @@ def _add_scores(report: Shadowing, active: Task, shadow: Task, labelled: Sequenc
     if active.labels == shadow.labels:
         shadow = shadow.with_positive(active.positive_label)
     tasks = (active, shadow)
-    found = [remembered_results(task, own, labels, []) for task, own in zip(tasks, answers, strict=True)]
+    found = [remembered_results(task, of_version, labels, []) for task, of_version in zip(tasks, answers, strict=True)]
     is_shared = found[0][0] & found[1][0]
-    results = [subset(own, is_shared[is_known]) for is_known, own in found]
+    results = [subset(of_version, is_shared[is_known]) for is_known, of_version in found]
     report.labelled = int(is_shared.sum())
     if not report.labelled:
         return
     report.metric = metric = active.shared_metric(active.metric, results)
-    scores = [jackknife(task, metric, own, None, None) for task, own in zip(tasks, results, strict=True)]
+    scores = [jackknife(task, metric, of_version, None, None) for task, of_version in zip(tasks, results, strict=True)]
     lead, error = scores[1].lead_over(scores[0])
     if math.isnan(lead):
         return
-    for side, task, own, score in zip((report.active, report.shadow), tasks, results, scores, strict=True):
+    for side, task, of_version, score in zip((report.active, report.shadow), tasks, results, scores, strict=True):
         side.metric_value = signed_metric(metric, score.value)
-        side.accuracy = task.accuracy(own)
+        side.accuracy = task.accuracy(of_version)
     report.beyond_chance = bool(abs(lead) > 2 * error + 1e-12)
     verdict = (
         f"it is {'better' if lead > 0 else 'worse'} beyond chance" if report.beyond_chance else "that may be chance"
@@ -124,15 +124,15 @@ class MonitoringService:
         """The drift report of the last `hours`. It includes this process's unstored counts, so it needs no flush."""
         model = served.model
         since = time.time() - hours * _HOUR
-        own = self._recorder.own_counts(served.name, served.version, since)
+        local = self._recorder.local_counts(served.name, served.version, since)
         others = (
             (start, counts)
             for start, writer, counts in self._traffic.counts(served.name, served.version, since)
-            if writer != self._recorder.writer or start not in own
+            if writer != self._recorder.writer or start not in local
         )
         step = _HOUR if hours <= 72 else _DAY
         by_period: dict[int, DriftCounts] = defaultdict(partial(DriftCounts.empty, model))
-        for start, counts in itertools.chain(own.items(), others):
+        for start, counts in itertools.chain(local.items(), others):
             by_period[start // step * step] += counts
         periods = []
         for start in sorted(by_period) if with_periods else ():
@@ -147,7 +147,7 @@ class MonitoringService:
         since = time.time() - _DAY
         latest = {}
         for key, stored in self._traffic.active_totals(since).items():
-            totals = (stored, sum(counts.total for counts in self._recorder.own_counts(*key, since).values()))
+            totals = (stored, sum(counts.total for counts in self._recorder.local_counts(*key, since).values()))
             if not any(totals):
                 continue
             if key in self._latest:

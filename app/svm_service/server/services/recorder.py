@@ -102,7 +102,7 @@ class Recorder:
         repeat(self._count_all, FLUSH_SECONDS / 5, stopping)
         repeat(self._store_all, FLUSH_SECONDS, stopping)
 
-    def own_counts(self, model: str, version: int, since: float) -> dict[int, DriftCounts]:
+    def local_counts(self, model: str, version: int, since: float) -> dict[int, DriftCounts]:
         """This process's recent totals by period, stored or not. They replace those stored under `writer`."""
         if (backlog := self._backlogs.get(model)) is None:
             return {}

@@ -111,7 +111,10 @@ class Shadow:
                     time.sleep((time.thread_time() - started) * (1 / _SHARE_OF_A_CORE - 1))
                 elif time.monotonic() - backlog.worked_at > _IDLE_SECONDS:
                     backlog.shadow = None
-            if all(own.offered_cells - own.taken_cells < _CELLS_AT_ONCE for own in list(self._backlogs.values())):
+            if all(
+                waiting.offered_cells - waiting.taken_cells < _CELLS_AT_ONCE
+                for waiting in list(self._backlogs.values())
+            ):
                 return
 
     def _answer_some(self, backlog: _Backlog) -> bool:

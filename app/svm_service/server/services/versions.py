@@ -50,7 +50,7 @@ class VersionService:
         return self._add(name, model, activate, None, author), notices
 
     def _add(self, name: str, model: Model, activate: bool, parent: int | None, author: Author) -> int:
-        own_id = self._ledger.new_id()
-        key, sha256 = model_file.save(self._file_store, own_id, model)
-        columns = {"job_id": own_id, "key": key, "sha256": sha256, "summary": model.summary()}
+        file_id = self._ledger.new_id()
+        key, sha256 = model_file.save(self._file_store, file_id, model)
+        columns = {"job_id": file_id, "key": key, "sha256": sha256, "summary": model.summary()}
         return self._models.registry.add(name, columns, activate, parent, author)

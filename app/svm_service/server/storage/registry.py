@@ -204,7 +204,7 @@ def _aliases_of(connection: sa.Connection, name: str) -> dict[str, int]:
 
 
 def _names_of(version: int, model_aliases: dict[str, int]) -> list[str]:
-    return sorted(alias for alias, own in model_aliases.items() if own == version)
+    return sorted(alias for alias, named in model_aliases.items() if named == version)
 
 
 def _versions_of(name: str) -> sa.Select[Any]:

@@ -55,9 +55,11 @@ class SourceStore:
         others = []
         with _reporting_errors():
             for count, file in enumerate(self._files_below(steps[:fixed])):
-                own = file.name.split("/")
-                is_named = _matches(own[fixed:], steps[fixed:])
-                if _is_bookkeeping(own[fixed:]) or not (is_named or _is_in_folder(own[fixed:], steps[fixed:])):
+                file_steps = file.name.split("/")
+                is_named = _matches(file_steps[fixed:], steps[fixed:])
+                if _is_bookkeeping(file_steps[fixed:]) or not (
+                    is_named or _is_in_folder(file_steps[fixed:], steps[fixed:])
+                ):
                     pass
                 elif is_named or PurePosixPath(file.name).suffix.lower() in _TABLE_SUFFIXES:
                     parts.append(file)
@@ -99,10 +101,10 @@ class SourceStore:
                 yield _file(name, status)
                 return
             for folder, folders, names, within in os.fwalk(dir_fd=descriptor):
-                for own in (*folders, *names):
-                    status = os.stat(own, dir_fd=within, follow_symlinks=False)
+                for entry in (*folders, *names):
+                    status = os.stat(entry, dir_fd=within, follow_symlinks=False)
                     if not stat.S_ISDIR(status.st_mode):
-                        yield _file(PurePosixPath(name, folder, own).as_posix(), status)
+                        yield _file(PurePosixPath(name, folder, entry).as_posix(), status)
         finally:
             os.close(descriptor)
 

@@ -65,9 +65,9 @@ class Traffic:
 
     def counts(self, model: str, version: int, since: float) -> Iterator[tuple[int, str, DriftCounts]]:
         """The start, the writer and the counts of each period that ends after `since`."""
-        own = sa.select(drift_counts).filter_by(model=model, version=version)
+        of_version = sa.select(drift_counts).filter_by(model=model, version=version)
         with self._database.connect() as connection:
-            for row in connection.execute(own.where(drift_counts.c.period > since - PERIOD_SECONDS)):
+            for row in connection.execute(of_version.where(drift_counts.c.period > since - PERIOD_SECONDS)):
                 bins = np.frombuffer(zlib.decompress(row.counts), "<f8")
                 yield row.period, row.writer, DriftCounts(bins, row.rows, row.failed, Counter(row.failed_by_column))
 

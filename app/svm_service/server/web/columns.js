@@ -5,7 +5,7 @@ import { listed } from "./words.js";
 
 // The reasons for leaving a column out that only repeat what the user chose.
 const ASKED = new Set(["ignored", "not_in_features", "auxiliary"]);
-const KINDS = { category: "categorical", text: "text", date: "dates", duration: "dates", tags: "tags" };
+const KINDS = { number: "numeric", category: "categorical", text: "text", date: "dates", duration: "dates", tags: "tags" };
 
 export function noChoices() {
   return {
@@ -22,7 +22,7 @@ const isDate = ({ found }, column) => found.some(({ name, type }) => name === co
 
 // The columns that split the rows are not learned from, but for a date: a forecast needs its season and trend.
 export function columnOptions(choices, { group, time }) {
-  const { uses, kinds, found, detected } = choices;
+  const { uses, kinds, found } = choices;
   const target = found.some(({ name }) => name === choices.target) ? choices.target : "";
   const learnsTime = isDate(choices, time);
   const columns = found.filter(({ name }) => ![target, group, !learnsTime && time].includes(name));
@@ -31,19 +31,14 @@ export function columnOptions(choices, { group, time }) {
   const options = {
     target,
     ignore: list(columns.filter(({ name }) => uses.get(name)?.isUsed === false)),
-    text: "auto",
-    dates: "auto",
-    tags: "auto",
   };
   // Only `features` brings back a column that would be left out, and it must then name them all.
   if (columns.some(({ name }) => uses.get(name)?.isRestored)) {
     options.features = list(columns.filter((column) => isUsed(column) || (column.role === "label" && target)));
   }
-  const hasKinds = columns.some(({ name }) => kinds.has(name));
-  for (const option of hasKinds || learnsTime ? Object.values(KINDS) : []) {
-    const kindOf = ({ name }) => kinds.get(name) ?? (detected.get(name) === "category" ? null : detected.get(name));
-    options[option] = list(columns.filter((column) => isUsed(column) && KINDS[kindOf(column)] === option));
-  }
+  const isChanged = ({ name }) => kinds.has(name) && kinds.get(name) !== choices.detected.get(name);
+  for (const option of Object.values(KINDS))
+    options[option] = list(columns.filter((it) => isUsed(it) && isChanged(it) && KINDS[kinds.get(it.name)] === option));
   return options;
 }
 
@@ -61,12 +56,12 @@ export function columnsTable(preview, choices) {
         choices.uses.set(name, { isUsed: checked, isFlawed, isRestored: checked && isFlawed });
       },
     });
-  const kind = ({ name, position, role, reason, reason_code: reasonCode, type }) => {
+  const kind = ({ name, position, role, reason, reason_code: reasonCode, type, examples }) => {
     if (role === "dropped") return el("span.left-out", {}, ASKED.has(reasonCode) ? "left out" : `left out: ${reason}`);
     if (role === "label") return type;
-    const canBeNumber = choices.detected.get(name) === "number";
+    const canBeNumber = choices.detected.get(name) === "number" || examples.every((cell) => Number.isFinite(+cell));
     return select(
-      [...(canBeNumber || type === "number" ? ["number"] : []), ...Object.keys(KINDS)].map((value) => [value, value]),
+      Object.keys(KINDS).flatMap((kind) => (kind !== "number" || kind === type || canBeNumber ? [[kind, kind]] : [])),
       {
         id: `type-${position}`,
         className: "small",
@@ -89,5 +84,5 @@ export function columnsTable(preview, choices) {
     column.gaps ? column.gaps.toLocaleString("en") : "",
     el("td.quiet.name", {}, column.examples.join("  ·  ")),
   ]);
-  return table("Columns", ["Use", "Column", "Type", "Gaps", "Examples"], rows);
+  return table("Columns", ["Use", "Column", "Type", "Missing", "Examples"], rows);
 }

@@ -19,6 +19,7 @@ const REMEDIES = [
   ["task", "multilabel", "Give several labels"],
   ["task", "regression", "Predict a quantity"],
   ["auto", "true", "Let it choose the model", FOR_THE_BEST],
+  ["loss", "squared", "Predict the mean", { unset: "epsilon,solver" }],
   ["min_recall", "0.8", "Find 80% of them", { calibrate: true }],
   ["class_weight", "balanced", "Weigh every class alike"],
 ];
@@ -59,7 +60,7 @@ export function remedy(model, { code, columns, options = {} }) {
   if (code === "possible_group_leak")
     return retrainButton(model, `See the score for a new ${inQuotes(columns)}`, { ...options, activate: "never" });
   if (code === "possible_placeholder")
-    return retrainButton(model, `Take ${options.missing} for a gap`, adding("missing", options.missing));
+    return retrainButton(model, `Take ${options.missing} for a missing value`, adding("missing", options.missing));
   const found = REMEDIES.find(([option, value]) => options[option] === value);
   if (!found) return null;
   const [option, value, text, others] = found;

@@ -100,9 +100,11 @@ function heading(model, isDoubted, showActive) {
 
 function choicesOf(model) {
   const withMetricName = (choice) => choice.replace(/(?<=^It is judged by )\w+/, (id) => `“${METRICS[id] ?? id}”`);
-  if (model.choices) return model.choices.map((choice) => el("p", {}, worded(withMetricName(choice))));
+  const said = (model.choices ?? []).map((choice) => el("p", {}, worded(withMetricName(choice))));
+  if (model.options.auto) return said;
   const shape = KERNELS[model.options.kernel].replace(/^./, (letter) => letter.toLowerCase());
   return [
+    ...said,
     el("p", {}, `It was not asked to find the best model, so this is one machine with a ${shape} boundary.`),
     retrainButton(model, "Find the best", FOR_THE_BEST),
   ];

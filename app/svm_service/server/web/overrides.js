@@ -28,7 +28,7 @@ export function readingOverrides() {
     typed("Encoding", "encoding", { placeholder: "utf-8, cp1252, …" }),
     typed("Sheet", "sheet"),
     typed("Rows above the header", "skip_rows", { type: "number", min: 0 }),
-    typed("Also a gap", "missing", { placeholder: "-999" }),
+    typed("Also missing", "missing", { placeholder: "-999" }),
   ];
   return more("Not read as it should be?", fields(controls));
 }

@@ -39,7 +39,7 @@ export function fileReading(files) {
   const labelRow = fields(field("Label to predict", label), classes);
   labelRow.hidden = true;
   const job = guessed("Job", "task", TASKS);
-  const about = { title: "Columns", options: "features ignore categorical text dates tags" };
+  const about = { title: "Columns", options: "features ignore numeric categorical text dates tags" };
   const columnsPlace = el("div", { tabIndex: -1, dataset: about });
   const columns = more("Columns", columnsPlace);
   columns.hidden = true;
@@ -50,11 +50,11 @@ export function fileReading(files) {
   let turns = 0;
 
   // Gives the preview, or null if a later one was asked for meanwhile.
-  async function read(auto) {
+  async function read() {
     const turn = ++turns;
     const sent = chosen({});
     const wasUnknown = !choices.found.length;
-    const preview = await previewOf(files, { ...sent, auto }).catch((error) => {
+    const preview = await previewOf(files, sent).catch((error) => {
       if (turn === turns) throw error;
     });
     if (turn !== turns) return null;
@@ -62,7 +62,7 @@ export function fileReading(files) {
     for (const { name, type, role } of preview.columns)
       if (role === "feature" && !choices.kinds.has(name)) choices.detected.set(name, type);
     // Now that its columns are known, the choices about them hold again.
-    if (wasUnknown && JSON.stringify(chosen({})) !== JSON.stringify(sent)) return read(auto);
+    if (wasUnknown && JSON.stringify(chosen({})) !== JSON.stringify(sent)) return read();
     draw(preview);
     return preview;
   }

@@ -91,12 +91,10 @@ function trainingForm(files, boundary) {
 
   async function refresh() {
     setReady(false, "Reading the file…");
-    const { auto } = choices.chosen();
     try {
-      const preview = await reading.read(auto);
+      const preview = await reading.read();
       if (!preview) return;
       choices.offer(preview);
-      if (choices.chosen().auto !== auto) return refresh(); // its task has ruled out the boundary that was chosen
       applySplit();
       show(preview);
     } catch (error) {

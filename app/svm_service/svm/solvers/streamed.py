@@ -142,10 +142,10 @@ def _with_held(band: Band, held: Band) -> tuple[Band, Ints]:
     """The band with those rows, and their places in it. None may be there twice, or the bound would not hold."""
     direction = np.random.default_rng(0).standard_normal(band.X.shape[1])
     keys = [part.y * (part.X @ direction + np.pi) + part.margins for part in (band, held)]
-    own_keys, held_keys = (own.astype(np.float32) for own in keys)
-    is_there = np.isin(own_keys, held_keys)
-    joined = Band.joined([band, held.certain(np.flatnonzero(~np.isin(held_keys, own_keys)))])
-    distinct = np.unique(own_keys[is_there], return_index=True)[1]
+    band_keys, held_keys = (some.astype(np.float32) for some in keys)
+    is_there = np.isin(band_keys, held_keys)
+    joined = Band.joined([band, held.certain(np.flatnonzero(~np.isin(held_keys, band_keys)))])
+    distinct = np.unique(band_keys[is_there], return_index=True)[1]
     return joined, np.append(np.flatnonzero(is_there)[distinct], np.arange(len(band.y), len(joined.y)))
 
 
@@ -178,9 +178,9 @@ def _step(guess: Guess, band: Band, sample: Band | None, tolerance: float) -> tu
     itself = np.where(np.arange(len(others)) < kept, 1.0, 1e-9)  # the solver takes no cost of 0
     _, alpha, strata = guess.applied(band.X, band.problem)
     for stratum, sums in enumerate(band.sums):
-        own = np.flatnonzero((strata == stratum) & (alpha > 0))
-        if estimated := alpha[own] @ others[own]:
-            others[own] *= _SAMPLED_SHARE * max(sums[-2] - alpha[own] @ itself[own], 0) / estimated
+        in_stratum = np.flatnonzero((strata == stratum) & (alpha > 0))
+        if estimated := alpha[in_stratum] @ others[in_stratum]:
+            others[in_stratum] *= _SAMPLED_SHARE * max(sums[-2] - alpha[in_stratum] @ itself[in_stratum], 0) / estimated
     X, problem, alpha = _small_problem(guess, band, itself + others)
     # A mean makes up for the band's errors, so it may lie anywhere, but only inside the margin does it pull.
     means = slice(len(band.y), None)
@@ -218,8 +218,8 @@ def _guess_of(X: Matrix, problem: Problem, solution: Solution, usual_C: float) -
     alpha = solution.alpha[tied]
     # A few lie there in any fit. And where they pull little, a band's own rows can do all the pulling.
     if len(tied) > len(guess.weights) and alpha.sum() > 0.01 * usual_C * len(tied):
-        own = replace(problem, y=problem.y[tied], C=problem.C[tied])
-        guess = guess._replace(rule=_rule_for(X[tied % X.shape[0]], own, alpha))
+        of_tied = replace(problem, y=problem.y[tied], C=problem.C[tied])
+        guess = guess._replace(rule=_rule_for(X[tied % X.shape[0]], of_tied, alpha))
     return guess, tied[np.argsort(-alpha)[: np.count_nonzero(alpha)]]
 
 

@@ -38,10 +38,10 @@ def grow(
     count, max_depth, total_rate = shape
     random = np.random.default_rng(seed)
     edges = list(map(_bin_edges, X.T))
-    bins = np.column_stack([np.searchsorted(own, values) for own, values in zip(edges, X.T, strict=True)])
+    bins = np.column_stack([np.searchsorted(cuts, values) for cuts, values in zip(edges, X.T, strict=True)])
     bins = np.asfortranarray(bins, np.uint8)
-    bin_counts = np.array([len(own) + 1 for own in edges])
-    edge_table = np.array([np.pad(own, (0, 256 - len(own)), constant_values=NO_SPLIT) for own in edges])
+    bin_counts = np.array([len(cuts) + 1 for cuts in edges])
+    edge_table = np.array([np.pad(cuts, (0, 256 - len(cuts)), constant_values=NO_SPLIT) for cuts in edges])
     rows, width = X.shape
     tried_terms = min(max(4, round(_SHARE_OF_TERMS * width)), _MAX_TERMS)
     booster = _Booster(
@@ -164,16 +164,16 @@ def _grow_tree(
         start, end, level = spans[node]
         if level == depth or end - start < 2 * _MIN_LEAF:
             continue
-        own = order[start:end]
-        _fill_histograms(histograms, coarse, gradients, curvatures, own)
+        in_node = order[start:end]
+        _fill_histograms(histograms, coarse, gradients, curvatures, in_node)
         j, last = _best_split(histograms, _NOISE * by_chance, random)
         if j < 0:
             continue
         middle = 0
-        for i in range(len(own)):
-            row = own[i]
-            own[i] = own[middle]
-            own[middle] = row
+        for i in range(len(in_node)):
+            row = in_node[i]
+            in_node[i] = in_node[middle]
+            in_node[middle] = row
             middle += coarse[row, j] <= last
         split_terms[node] = terms[j]
         last_bins[node] = ((last + 1) << shifts[j]) - offsets[j] - 1

@@ -56,9 +56,9 @@ def open_table(
 
 def open_parts(files: PartFiles, opener: Callable[..., Table], options: ReadOptions, hints: Hints) -> Table:
     @contextmanager
-    def opened(part: PartFile, own_hints: Hints) -> Iterator[Table]:
+    def opened(part: PartFile, part_hints: Hints) -> Iterator[Table]:
         with files.open(part) as file:
-            yield opener(file, hints=own_hints)
+            yield opener(file, hints=part_hints)
 
     return Parts(files.parts, opened, options, hints)
 

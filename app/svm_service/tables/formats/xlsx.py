@@ -1,4 +1,4 @@
-"""Excel workbooks. An error cell is a gap, and a formula is the value that was saved with it.
+"""Excel workbooks. An error cell is a missing value, and a formula is the value that was saved with it.
 
 Every cell of a merged range has the range's value.
 
@@ -182,7 +182,7 @@ class Xlsx(Table):
             yield number, cells
 
     def _report_uncalculated(self) -> None:
-        """A column that is mostly such formulas cannot be used. A few, as in a totals row, only count as gaps."""
+        """A column that is mostly such formulas cannot be used. A few, as in a totals row, only count as missing."""
         left = (self._sheet.start or (0, 0))[1]
         counts = Counter(column - left for columns in self._uncalculated.values() for column in columns)
         rows = (self._sheet.end or (0, 0))[0] + 2 - self.first_line

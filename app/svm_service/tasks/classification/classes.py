@@ -7,7 +7,7 @@ import numpy as np
 from svm_service.cells import numbers
 from svm_service.cells.batch import text_of
 from svm_service.cells.levels import Levels, level_key
-from svm_service.cells.missing import SPREADSHEET_ERRORS, is_gap
+from svm_service.cells.missing import SPREADSHEET_ERRORS, is_missing
 from svm_service.errors import ServiceError, quoted
 from svm_service.errors.codes import Errors
 from svm_service.errors.warnings import Warnings
@@ -35,11 +35,13 @@ def _linear_error(values: Floats, codes: Ints) -> float:
 
 def read_classes(target: Column, columns: list[Column]) -> tuple[list[str], list[Notice]]:
     """The column's classes in order: by value if all are numbers, else by spelling."""
-    gap_texts = {text for text in map(text_of, target.cells.values) if is_gap(text)}
-    # NA is a class unless the other labels are numbers, or the file uses it for gaps elsewhere.
-    if gap_texts and len(target.word_rows):
-        gap_texts &= _gap_spellings(columns)
-    levels = Levels.of(target.cells, lambda text: text in gap_texts or text.lower() in SPREADSHEET_ERRORS | {"", "?"})
+    missing_texts = {text for text in map(text_of, target.cells.values) if is_missing(text)}
+    # NA is a class unless the other labels are numbers, or the file uses it for missing values elsewhere.
+    if missing_texts and len(target.word_rows):
+        missing_texts &= _missing_spellings(columns)
+    levels = Levels.of(
+        target.cells, lambda text: text in missing_texts or text.lower() in SPREADSHEET_ERRORS | {"", "?"}
+    )
     values = {name: numbers.parse(name, target.style.decimal or ".") for name in levels.names}
     are_numbers = not any(map(math.isnan, values.values()))
     notices = []
@@ -54,11 +56,11 @@ def read_classes(target: Column, columns: list[Column]) -> tuple[list[str], list
     return sorted(values, key=values.__getitem__) if are_numbers else sorted(values), notices
 
 
-def _gap_spellings(columns: list[Column]) -> set[str]:
-    """The texts that stand for a gap in the table's number columns."""
+def _missing_spellings(columns: list[Column]) -> set[str]:
+    """The texts that stand for a missing value in the table's number columns."""
     spellings: set[str] = set()
     for column in columns:
-        if column.is_numbers and column.gaps:
+        if column.is_numbers and column.missing_count:
             rows = np.flatnonzero(np.isnan(column.values))[:1000]
             spellings.update(map(text_of, column.batch.cells(column.position, rows).values))
     return spellings

@@ -40,11 +40,13 @@ def winners_and_confidences(task: "Classification", evidence: Floats) -> tuple[I
         is_second = evidence[:, 0] >= task.cut
         return is_second.astype(np.intp), np.where(is_second, logits[:, 0], -logits[:, 0])
     winners = evidence.argmax(axis=1)
-    own, others = _own_and_others(logits, winners)
-    return winners, own - RIVALS_WEIGHT * _log_sum_exp(others)
+    of_class, others = _class_and_others(logits, winners)
+    return winners, of_class - RIVALS_WEIGHT * _log_sum_exp(others)
 
 
-def likeliest_others(task: "Classification", evidence: Floats, own_pairs: Floats, codes: Ints) -> tuple[Floats, Ints]:
+def likeliest_others(
+    task: "Classification", evidence: Floats, pairs_of_class: Floats, codes: Ints
+) -> tuple[Floats, Ints]:
     """The log odds of the likeliest class but each row's own against that one, and the class.
 
     `own_pairs` are the `pair_decisions` of those own classes, which only one against one needs.
@@ -52,10 +54,10 @@ def likeliest_others(task: "Classification", evidence: Floats, own_pairs: Floats
     if len(task.classes) == 2:
         return np.where(codes, -1, 1) * _logits(task, evidence)[:, 0], 1 - codes
     if not task.is_one_vs_one:
-        own, others = _own_and_others(_logits(task, evidence), codes)
-        return others.max(axis=1) - own, others.argmax(axis=1)
+        of_class, others = _class_and_others(_logits(task, evidence), codes)
+        return others.max(axis=1) - of_class, others.argmax(axis=1)
     winners = evidence[:, 0].astype(np.intp)
-    logits = _pair_logits(task, own_pairs, codes)
+    logits = _pair_logits(task, pairs_of_class, codes)
     places = np.where(winners == codes, logits.argmin(axis=1), winners - (winners > codes))
     return -logits[np.arange(len(codes)), places], places + (places >= codes)
 
@@ -73,9 +75,9 @@ def _pair_logits(task: "Classification", values: Floats, classes: Ints) -> Float
     return np.asarray(signs[classes] * (values * task.sigmoids[pairs[classes], 0] + task.sigmoids[pairs[classes], 1]))
 
 
-def _own_and_others(logits: Floats, classes: Ints) -> tuple[Floats, Floats]:
-    is_own = np.equal.outer(classes, np.arange(logits.shape[1]))
-    return logits[is_own], np.where(is_own, -np.inf, logits)
+def _class_and_others(logits: Floats, classes: Ints) -> tuple[Floats, Floats]:
+    is_of_class = np.equal.outer(classes, np.arange(logits.shape[1]))
+    return logits[is_of_class], np.where(is_of_class, -np.inf, logits)
 
 
 def _log_sum_exp(values: Floats) -> Floats:

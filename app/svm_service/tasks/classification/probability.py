@@ -46,8 +46,8 @@ def pairwise_coupling(decisions: Floats, sigmoids: Floats, n_classes: int) -> Fl
     beats = np.where(signs > 0, p_later[:, pairs], 1 - p_later[:, pairs])
     system = np.ones((len(p_later), n_classes + 1, n_classes + 1))
     system[:, -1, -1] = 0
-    own, other = np.nonzero(~np.eye(n_classes, dtype=bool))
-    system[:, own, other] = -(beats * (1 - beats)).reshape(len(p_later), -1)
+    this, other = np.nonzero(~np.eye(n_classes, dtype=bool))
+    system[:, this, other] = -(beats * (1 - beats)).reshape(len(p_later), -1)
     diagonal = np.arange(n_classes)
     system[:, diagonal, diagonal] = ((1 - beats) ** 2).sum(axis=2)
     probabilities = np.linalg.solve(system, np.eye(n_classes + 1)[-1])[:, :-1].clip(min=0)
@@ -151,14 +151,14 @@ def fit_link(
 
     rows, outputs = decisions.shape
     first = int(outputs == 1)
-    is_own = np.equal.outer(codes, np.arange(first, first + outputs))
-    if is_own.all() or not is_own.any():
+    is_of_class = np.equal.outer(codes, np.arange(first, first + outputs))
+    if is_of_class.all() or not is_of_class.any():
         return np.array([[-1.0, 1.0], [-_USUAL_SLOPE, _USUAL_SLOPE]]), np.zeros(outputs)
-    knots = _knots(decisions, is_own) if is_curved else _knots(decisions, is_own)[[0, -1]]
+    knots = _knots(decisions, is_of_class) if is_curved else _knots(decisions, is_of_class)[[0, -1]]
     pieces = decisions[..., None].clip(knots[:-1], knots[1:]) - np.clip(0, knots[:-1], knots[1:])
     # As in Platt's method, no label is taken as certain.
     doubt = 1 / (np.bincount(codes)[codes] + 2)[:, None] if first else 1 / (rows + 2)
-    truth = is_own * (1 - doubt) + ~is_own * doubt / max(outputs - 1, 1)
+    truth = is_of_class * (1 - doubt) + ~is_of_class * doubt / max(outputs - 1, 1)
 
     def loss(parameters: Floats) -> tuple[float, Floats]:
         log_slopes, offsets = np.split(parameters, [len(knots) - 1])
@@ -184,8 +184,10 @@ def fit_link(
     return np.array([knots, heights]), found[len(knots) - 1 :]
 
 
-def _knots(decisions: Floats, is_own: Flags) -> Floats:
+def _knots(decisions: Floats, is_of_class: Flags) -> Floats:
     """Among the scores of rows for their own class, and among those for other classes."""
-    inner = np.append(np.quantile(decisions[~is_own], [0.3, 0.75, 0.95]), np.quantile(decisions[is_own], [0.3, 0.7]))
+    inner = np.append(
+        np.quantile(decisions[~is_of_class], [0.3, 0.75, 0.95]), np.quantile(decisions[is_of_class], [0.3, 0.7])
+    )
     ends = [min(decisions.min(), 0) - _REACH, max(decisions.max(), 0) + _REACH]
     return np.unique(np.append(inner.round(3), ends))

@@ -205,7 +205,7 @@ def class_report(task: "Classification", tally: Tally, unknown_labels: list[str]
 def class_skill(report: Measured) -> tuple[float, float] | None:
     """Not by accuracy, in which a good model of a rare class hardly beats guessing."""
     assert isinstance(report, Scores)
-    supports = np.array([own.support for own in report.per_class.values() if own.support])
+    supports = np.array([scores.support for scores in report.per_class.values() if scores.support])
     if len(supports) < 2:
         return None
     if report.roc_auc is not None:
@@ -219,7 +219,7 @@ def class_changes(before: Measured | None, now: Measured, y: Targets, all_y: Tar
     if not (isinstance(before, Scores) and isinstance(now, Scores)):
         return []
     changes = share_changes(before, now)
-    pairs = {name: (own, now.per_class[name]) for name, own in before.per_class.items() if name in now.per_class}
+    pairs = {name: (scores, now.per_class[name]) for name, scores in before.per_class.items() if name in now.per_class}
     lost = [
         name
         for name, (was, has_become) in pairs.items()

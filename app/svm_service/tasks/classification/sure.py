@@ -92,11 +92,11 @@ class Familiarity(BaseModel):
         is_usual = np.asarray(~((block.values < self.lowest) | (block.values > self.highest)).any(axis=1))
         for at in range(0, len(is_usual), _BLOCK_ROWS):
             X = block.X[at : at + _BLOCK_ROWS]
-            own = is_usual[at : at + _BLOCK_ROWS]
+            in_block = is_usual[at : at + _BLOCK_ROWS]
             if self.examples.shape[1]:
-                own &= squared_distances(_in_terms(X, self.other_terms), self.examples).min(axis=1) <= self.reach
+                in_block &= squared_distances(_in_terms(X, self.other_terms), self.examples).min(axis=1) <= self.reach
             if self.topics is not None:
-                own &= dense(X @ self._topics_by_term).max(axis=1) >= self.least_closeness
+                in_block &= dense(X @ self._topics_by_term).max(axis=1) >= self.least_closeness
         return is_usual
 
 
@@ -115,10 +115,10 @@ def _topic_fields(X: Matrix, codes: Ints, is_text: Flags) -> dict[str, Any]:
     sums.sort_indices()
     lengths = np.sqrt(squared_lengths(sums)).clip(min=1e-300)
     tried = min(_MAX_TRIED, int(np.searchsorted(X.indptr, _MAX_ENTRIES // 4)))
-    some, own = X[:tried], codes[:tried]
+    some, tried_codes = X[:tried], codes[:tried]
     products = dense(some @ sums.T)
     squares = squared(some)
-    products[np.arange(len(own)), own] -= squares.multiply(sums[own] != 0).sum(axis=1)
+    products[np.arange(len(tried_codes)), tried_codes] -= squares.multiply(sums[tried_codes] != 0).sum(axis=1)
     is_shared = np.bincount(X.indices, minlength=X.shape[1]) > 1
     stretches = np.sqrt(squares.sum(axis=1) / (squares @ is_shared).clip(min=1e-9))
     closeness = (products / lengths).max(axis=1) * stretches
@@ -133,8 +133,8 @@ def _are_often_new(encoder: Encoder, X: Matrix) -> Flags:
     counts = np.ravel(X.sum(axis=0)) if levelled else np.empty(0)
     for k in levelled:
         feature = encoder.features[k]
-        own = counts[encoder.starts[k] :][: feature.width]
-        found[k] = getattr(feature, "pooled", False) or np.count_nonzero(own == 1) > _OFTEN_NEW * X.shape[0]
+        level_counts = counts[encoder.starts[k] :][: feature.width]
+        found[k] = getattr(feature, "pooled", False) or np.count_nonzero(level_counts == 1) > _OFTEN_NEW * X.shape[0]
     return found
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from svm_service.cells.batch import NUMBER_TYPES, Cell, Cells, Style, text_of
 from svm_service.cells.levels import level_key, truth_of
-from svm_service.cells.missing import is_gap
+from svm_service.cells.missing import is_missing
 from svm_service.errors import quoted
 from svm_service.errors.codes import Errors
 from svm_service.errors.warnings import Warnings
@@ -204,7 +204,7 @@ class Classification(Task):
 
         def code_of(cell: Cell) -> float:
             code = self.code_of(cell)
-            if code is not None or is_gap(text_of(cell)):
+            if code is not None or is_missing(text_of(cell)):
                 return math.nan if code is None else code
             return len(self.classes) + index_of_unknown(unknown_labels, text_of(cell), self.classes)
 
@@ -331,14 +331,14 @@ class Classification(Task):
         # A row calibrates only the pairs that include its own class.
         return np.hstack([evidence, odds.pair_decisions(self, block.decisions, y.astype(np.intp))])
 
-    def _evidence_and_own_pairs(self, inputs: Floats) -> tuple[Floats, Floats]:
+    def _evidence_and_pairs(self, inputs: Floats) -> tuple[Floats, Floats]:
         count = len(self.classes)
         return inputs[:, :count], inputs[:, count:]
 
     def calibrate(self, rows: CalibrationRows) -> Self:
         inputs, y, weights = rows.inputs, rows.y, rows.row_weights
         task = self._with_sigmoids(inputs, y, weights)
-        sureness = Sureness(out_of_fold=_confidence_rows(task, self._evidence_and_own_pairs(inputs)[0], y, weights))
+        sureness = Sureness(out_of_fold=_confidence_rows(task, self._evidence_and_pairs(inputs)[0], y, weights))
         return task.model_copy(update={"sureness": sureness})
 
     def _with_sigmoids(self, inputs: Floats, y: Targets, weights: Floats) -> Self:
@@ -355,7 +355,7 @@ class Classification(Task):
             )
         pairs, signs = pairs_by_class(count)
         sigmoids = probability.fit_sigmoids(
-            (inputs if count == 2 else self._evidence_and_own_pairs(inputs)[1]).ravel(),
+            (inputs if count == 2 else self._evidence_and_pairs(inputs)[1]).ravel(),
             signs[codes].ravel() > 0,
             np.repeat(weights, count - 1),
             pairs[codes].ravel(),
@@ -364,7 +364,7 @@ class Classification(Task):
         return self.model_copy(update={"sigmoids": sigmoids, "out_of_fold": kept})
 
     def suspicions(self, rows: CalibrationRows) -> tuple[Floats, Targets]:
-        evidence, of_class = self._evidence_and_own_pairs(rows.inputs)
+        evidence, of_class = self._evidence_and_pairs(rows.inputs)
         log_odds, others = odds.likeliest_others(self, evidence, of_class, rows.y.astype(np.intp))
         return log_odds, others.astype(float)
 

@@ -9,7 +9,7 @@ import numpy as np
 from svm_service.cells import tags
 from svm_service.cells.batch import shown
 from svm_service.cells.levels import level_key
-from svm_service.cells.missing import is_gap
+from svm_service.cells.missing import is_missing
 from svm_service.errors import quoted
 from svm_service.errors.codes import Errors
 from svm_service.errors.warnings import Warnings
@@ -52,8 +52,8 @@ def labels_in(text: str, separator: str, known: Container[str] = ()) -> list[str
 
 
 def is_unlabelled(text: str, known: Container[str]) -> bool:
-    """Whether it is a gap such as ? or NA. Beside other labels those are labels too, and so is `none` anywhere."""
-    return bool(text) and is_gap(text) and text.lower() != "none" and label_key(text) not in known
+    """Whether it is missing, as ? and NA are. Beside other labels those are labels too, and so is `none` anywhere."""
+    return bool(text) and is_missing(text) and text.lower() != "none" and label_key(text) not in known
 
 
 def _known_parts(label: str, known: Container[str]) -> list[str]:

@@ -270,10 +270,10 @@ class Multilabel(Task):
         probabilities = logistic(inputs * sigmoids[:, 0] + sigmoids[:, 1])
         # With true probabilities, the best threshold is half of the best F1 (Lipton, Elkan and Naryanaswamy, 2014).
         # That is far steadier than the best cut of a rare label's few rows.
-        own = np.array([_best_f1(*label, weights) for label in zip(has_label.T, probabilities.T, strict=True)])
+        by_label = np.array([_best_f1(*label, weights) for label in zip(has_label.T, probabilities.T, strict=True)])
         pooled = _best_f1(has_label.ravel(), probabilities.ravel(), np.repeat(weights, has_label.shape[1]))
         # Micro F1 is highest with one threshold for all, but that seldom gives a rare label.
-        best = own if self.metric == "macro_f1" else (2 * own + pooled) / 3
+        best = by_label if self.metric == "macro_f1" else (2 * by_label + pooled) / 3
         thresholds = np.where(has_label.any(axis=0), best / 2, 0.5).clip(min=_MIN_THRESHOLD)
         return self.model_copy(update={"sigmoids": sigmoids, "thresholds": thresholds})
 

@@ -60,8 +60,8 @@ class Sides(BaseModel):
         return (is_early & ~is_drawn, is_late & is_drawn) if self.group else (is_early, is_late)
 
 
-def _group_ids(batch: FileBatch, place: int, own_ids: Hashes) -> Hashes:
-    """Equal for equal numbers, and for texts that differ only in case or outer spaces. A gap is a group to itself."""
+def _group_ids(batch: FileBatch, place: int, ids_of_rows: Hashes) -> Hashes:
+    """Equal for equal numbers, and for texts that differ only in case or outer spaces. Each blank is its own group."""
     numbers = batch.numbers([place])[:, 0] + 0.0
     ids = numbers.view(np.uint64).copy()
     if len(others := np.flatnonzero(np.isnan(numbers))):
@@ -71,7 +71,7 @@ def _group_ids(batch: FileBatch, place: int, own_ids: Hashes) -> Hashes:
         coded = coded.combine_chunks() if hasattr(coded, "chunks") else coded
         texts = coded.dictionary.to_numpy(zero_copy_only=False)
         codes = coded.indices.to_numpy()
-        ids[others] = np.where((texts == "")[codes], own_ids[others], hash_array(texts, categorize=False)[codes])
+        ids[others] = np.where((texts == "")[codes], ids_of_rows[others], hash_array(texts, categorize=False)[codes])
     return ids
 
 

@@ -55,9 +55,9 @@ class Witnesses:
             values = by_place[place]
             lowest, highest = int(values.argmin()), int(values.argmax())
             if np.isnan(values[lowest]):
-                gaps = np.flatnonzero(np.isnan(values))
-                is_witness[gaps[self._first_rows(column.take(gaps), (name, True))]] = True
-                if len(gaps) == len(values):
+                absent = np.flatnonzero(np.isnan(values))
+                is_witness[absent[self._first_rows(column.take(absent), (name, True))]] = True
+                if len(absent) == len(values):
                     continue
                 lowest, highest = int(np.nanargmin(values)), int(np.nanargmax(values))
             low, high = self._ranges.get(name, (np.inf, -np.inf))
@@ -78,9 +78,9 @@ class Witnesses:
         codes = coded.indices.to_numpy()
         for code, text in enumerate(map(repr, python_cells(coded.dictionary))):  # as text, because NaN equals nothing
             if seen[text] < _ROWS_FOR_EACH:
-                own = np.flatnonzero(codes == code)[: _ROWS_FOR_EACH - seen[text]].tolist()
-                seen[text] += len(own)
-                rows += own
+                found = np.flatnonzero(codes == code)[: _ROWS_FOR_EACH - seen[text]].tolist()
+                seen[text] += len(found)
+                rows += found
         return rows
 
 
@@ -124,7 +124,7 @@ class _TaskSurvey:
             numbers = with_doubles(batch, places).numbers(places)
             is_witness = self._witnesses.find(batch, table.names, places, numbers)
             picked = np.flatnonzero((draws < self._limit) | is_witness)
-            extras = [own[picked] for own in (batch.lines, rows + np.arange(len(batch)), draws, is_witness)]
+            extras = [values[picked] for values in (batch.lines, rows + np.arange(len(batch)), draws, is_witness)]
             columns = [column.take(picked) for column in batch.columns[: len(table.names)]]
             kept.append(pa.table([*columns, *extras], [*map(str, range(len(columns))), *_EXTRA_COLUMNS]))
             self._count += len(picked)
@@ -146,7 +146,7 @@ class _TaskSurvey:
         self._pieces.append({"number": piece.number, "rows": rows, "head": head, "moments": moments, "origin": origin})
 
     def _prune(self) -> None:
-        draws = np.concatenate([own["draw"].to_numpy() for kept in self._kept for own in kept] or [[]])
+        draws = np.concatenate([table["draw"].to_numpy() for kept in self._kept for table in kept] or [[]])
         if len(draws) > self._most:
             self._limit = min(self._limit, float(np.partition(draws, self._most)[self._most]))
         for kept in filter(None, self._kept):
@@ -164,7 +164,7 @@ class _TaskSurvey:
 
 
 def _sums(numbers: Floats, origin: Floats, is_train: Flags) -> Floats:
-    """Of the training rows' distances from `origin` to the powers 0, 1 and 2. NaN for a column with a gap."""
+    """Of the training rows' distances from `origin` to the powers 0, 1 and 2. NaN for a column with a missing value."""
     with np.errstate(all="ignore"):
         centred = (numbers.T if is_train.all() else numbers.T.compress(is_train, axis=1)) - origin[:, None]
         return np.array([np.full(len(origin), centred.shape[1]), centred.sum(axis=1), np.vecdot(centred, centred)])
@@ -208,10 +208,10 @@ class Survey:
         count, total, squares = piece["moments"]
         with np.errstate(all="ignore"):
             figures = np.array([count, piece["origin"] + total / count, squares - total**2 / count])
-        for place, own in zip(head["number_places"], figures.T, strict=True):
+        for place, of_column in zip(head["number_places"], figures.T, strict=True):
             pieces = self._moments[head["names"][place]]
-            if own[0]:
-                pieces.append(own)
+            if of_column[0]:
+                pieces.append(of_column)
 
     def moments(self, column: str) -> tuple[float, float] | None:
         """The mean and the standard deviation of all training rows, if every one holds a plain number there."""

@@ -15,7 +15,7 @@ from svm_service.model.export import to_onnx
 from svm_service.schemas.options import ReadOptions
 from svm_service.scoring import files
 from svm_service.scoring.served import ServedModel
-from tests.tabular import accuracy, answers, as_file, fit, messages, plane, predict, read, scored
+from tests.tabular import accuracy, answers, as_file, fit, messages, plane, predict, scored
 
 GENRES = ["Action", "Comedy", "Drama", "Horror", "Science Fiction", "War", "Western"]
 
@@ -46,11 +46,8 @@ FORMS = {
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_tags_are_offered_and_then_give_the_model_of_their_indicators(form):
-    plain = fit(FORMS[form])
-    assert "tags" not in [feature.type for feature in plain.encoder.features]
-    assert {"tags": "genres"} in [notice.options for notice in plain.facts.warnings]
-    model = fit(FORMS[form], tags="auto", scale="none", test_size=0, tolerance=1e-10)
+def test_tags_give_the_model_of_their_indicators(form):
+    model = fit(FORMS[form], scale="none", test_size=0, tolerance=1e-10)
     by_hand = INDICATORS[model.encoder.features[0].tags].astype(int).join(FILMS[["length", "label"]])
     assert plane(model) == pytest.approx(plane(fit(by_hand, scale="none", test_size=0, tolerance=1e-10)), abs=1e-3)
     assert {accuracy(model, other)["accuracy"] for other in FORMS.values()} == {1}
@@ -83,8 +80,7 @@ def test_drift_watches_each_share():
 
 def test_ticked_boxes_are_not_decimal_commas():
     table = 'picks,renew / 1,no / "1,3",yes / 2,no / "2,4",no / 3,yes / "3,4",yes'
-    assert "Give tags=picks" in messages(read(table).notices, "kind_offered")
-    model = fit(table, tags="picks", test_size=0, C=10)
+    model = fit(table, test_size=0, C=10)
     rows, notices = scored(model, table)
     assert (sorted(model.encoder.features[0].tags), notices) == (["1", "2", "3", "4"], [])
     assert all(row["predicted_label"] == row["renew"] and "," not in row["predicted_score"] for row in rows)

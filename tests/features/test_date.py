@@ -46,13 +46,12 @@ def test_a_row_is_not_odd_for_being_later():
     assert answers(model, frame[-1:].assign(heat=76), "label") == ["anomaly"]
 
 
-@pytest.mark.parametrize("dates", [None, "auto"])
-def test_nor_for_a_number_that_tells_the_time(dates):
+def test_nor_for_a_number_that_tells_the_time():
     hours = pd.date_range("2025-10-01", periods=24 * 122, freq="h", unit="ms")
     clocks = {"year": hours.year, "Month": hours.month, "created_at": hours.astype("int64")}
     frame = pd.DataFrame(clocks).assign(heat=np.random.default_rng(0).normal(70, 1, len(hours)))
-    model = fit(frame[:-720], task="anomaly", dates=dates)
-    assert model.encoder.names == ["created_at", "heat"][dates is None :]
+    model = fit(frame[:-720], task="anomaly")
+    assert model.encoder.names == ["created_at", "heat"]
     assert 0.02 < answers(model, frame[-720:], "label").count("anomaly") / 720 < 0.1
     forecast = fit(frame)
     assert forecast.facts.target == "heat"

@@ -1,4 +1,4 @@
-"""Every code is provoked by some test. Those that no test of a feature meets are provoked here."""
+"""The codes that no test of a feature meets. `provoked.py` checks that none is left out."""
 
 import io
 import json
@@ -16,12 +16,12 @@ import svm_service
 from svm_service import SVM
 from svm_service.errors import ServiceError
 from svm_service.errors.codes import Errors, LocalErrors
-from svm_service.errors.warnings import Warnings
 from svm_service.model import untrusted
 from svm_service.model.export import to_onnx
 from svm_service.model.inspection import project
 from svm_service.model.threshold import with_threshold
 from svm_service.schemas.options import Goal
+from tests.errors.provoked import PROVOKED
 from tests.model.test_untrusted import arrays_of
 from tests.samples import tickets
 from tests.service import (
@@ -40,17 +40,9 @@ from tests.service import (
 from tests.tables.test_formats import zipped
 from tests.tabular import accuracy, fit, predict, scored_bytes
 
-DECLARATIONS = (ROOT / "app/codes/errors.py", ROOT / "app/codes/warnings.py")
-SOURCE = "".join(path.read_text() for path in ROOT.glob("app/**/*.py") if path not in DECLARATIONS)
-TESTS = "".join(path.read_text() for path in ROOT.glob("tests/**/test_*.py"))
-CODES = [*Errors, *LocalErrors, *Warnings]
+SOURCE = "".join(path.read_text() for path in ROOT.glob("app/**/*.py") if path.parent.name != "errors")
 FOUR = "x,y / 1,a / 2,a / 8,b / 9,b"
 QUANTITY = "x,y / " + " / ".join(f"{k % 7},{k}.5" for k in range(30))
-
-
-def test_every_code_is_used_and_tested():
-    assert [code for code in CODES if not re.search(rf"\b{type(code).__name__}\.{code.name}\b", SOURCE)] == []
-    assert [code for code in CODES if not re.search(rf"""["\[]{code.name}["\]]""", TESTS)] == []
 
 
 def test_no_code_is_spelled_outside_its_declaration():
@@ -166,9 +158,9 @@ WARNINGS = {
     "folds_after_tuning": (lambda: of_training(IRIS, tune=True, folds=2), [], {"folds": None}),
     "not_tuned": (lambda: of_training("x,y / 1,a / 9,b", tune=True), [], {"tune": None}),
     "column_dropped": (
-        lambda: of_training(tickets().assign(x=[1, 2] * 75), target="topic"),
-        ["message"],
-        {"text": "message"},
+        lambda: of_training(tickets().assign(ticket_id=range(150)), target="topic"),
+        ["ticket_id"],
+        {"features": None},
     ),
 }
 
@@ -236,7 +228,8 @@ def test_errors_of_a_server_that_lacks_something(start, tmp_path):
 def failure_of(*arguments, **settings):
     """The code with which a command fails."""
     run = subprocess.run([COMMAND, *arguments], env=clean_environment(**settings), capture_output=True, text=True)
-    return re.fullmatch(r"Error: .* \[(\w+)\]\n", run.stderr)[1]
+    PROVOKED.add(code := re.fullmatch(r"Error: .* \[(\w+)\]\n", run.stderr)[1])
+    return code
 
 
 def test_errors_of_the_command_line(server, tmp_path):

@@ -15,7 +15,7 @@ Each has a stable `code`, and a sentence for people, which may change. Two more 
 left out when empty: `columns`, and `options`, which holds each option with the value to try, or `null`.
 
 ```json
-{{"code": "column_dropped", "message": "...", "columns": ["notes"], "options": {{"text": "notes"}}}}
+{{"code": "column_dropped", "message": "...", "columns": ["ticket_id"], "options": {{"features": null}}}}
 ```
 
 ## Errors

@@ -30,7 +30,7 @@ ACTIVE = fit(HISTORY)
         ({"minutes": NEW["minutes"] * 60}, "in 'minutes' "),
         ({"minutes": (NEW["minutes"] / 60).round(4)}, "in 'minutes' "),
         ({"income": (NEW["income"] * 2.2).round()}, "in 'income' "),
-        ({"income": NEW["income"].where(NEW.index % 3 == 0)}, "gaps went from 0%"),
+        ({"income": NEW["income"].where(NEW.index % 3 == 0)}, "missing values went from 0%"),
         ({"town": NEW["town"].str[0]}, "unseen values went from 0%"),
         ({"y": NEW["y"].map({"yes": "no", "no": "yes"})}, "no better than guessing"),
         ({"y": NEW["y"].where(NEW.index % 9 == 0, "no")}, "the label 'yes' went from"),

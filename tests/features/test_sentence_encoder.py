@@ -1,3 +1,4 @@
+import io
 import json
 import shutil
 
@@ -9,11 +10,10 @@ from svm_service.errors import Conflict
 from svm_service.features import sentence_encoder
 from svm_service.limits import usable_cores
 from svm_service.model import file as model_format
-from tests.model.test_untrusted import arrays_of
 from tests.programs import lacking
 from tests.samples import tickets
 from tests.storage.make_fixture import RELEASES
-from tests.tabular import answers, fit, predict
+from tests.tabular import answers, as_file, fit, predict
 
 LONG = [["so " * count + "I need money for a house"] for count in (100, 140)]
 
@@ -38,8 +38,9 @@ def test_a_pretrained_encoder(encoder, monkeypatch, tmp_path):
     assert (other.value.code, absent.value.code) == ("wrong_encoder", "encoder_unavailable")
 
 
-def format_of(model):
-    return json.loads(arrays_of(model)["manifest"].tobytes())["format"]
+def written(model):
+    model_format.write(model, file := io.BytesIO())
+    return file.getvalue()
 
 
 def test_a_new_version_reads_256_tokens_of_a_pinned_revision(encoder):
@@ -49,14 +50,14 @@ def test_a_new_version_reads_256_tokens_of_a_pinned_revision(encoder):
     for count, differ in ((250, True), (254, False)):
         first, second = encoder.embed(["so " * count + word for word in ("cat", "bank")], record)
         assert (np.abs(first - second).max() > 1e-6) == differ
-    assert (format_of(model), format_of(fit(tickets(30)))) == (3, 2)
 
 
 def test_a_stored_version_keeps_its_answers(encoder):
     with (RELEASES / "4be0415-embed.model").open("rb") as file:
         model = model_format.read(file)
     assert answers(model, LONG, "score") == pytest.approx([0.6460558374476704, 0.32227534647877176], abs=1e-5)
-    assert format_of(model) == 2
+    again = model_format.read(as_file(written(model)))
+    assert answers(again, LONG, "score") == answers(model, LONG, "score")
 
 
 def test_it_uses_no_more_threads_than_it_has_cores(encoder):

@@ -26,13 +26,10 @@ def flights(spell):
 
 
 @pytest.mark.parametrize("spelling", SPELLINGS)
-def test_a_warning_gives_the_field_that_makes_a_duration_seconds(spelling):
+def test_a_duration_is_read_as_seconds(spelling):
     table = flights(SPELLINGS[spelling])
-    plain = fit(table, target="price")
-    assert "duration" not in [feature.type for feature in plain.encoder.features]
-    (advice,) = [notice.options for notice in plain.facts.warnings if notice.columns == ["air"]]
-    model = fit(table, target="price", **advice)
-    assert (advice, model.encoder.features[0].type) == ({"dates": "air"}, "duration")
+    model = fit(table, target="price")
+    assert model.encoder.features[0].type == "duration"
     assert plane(model) == pytest.approx(plane(fit(flights(lambda minutes: 60 * minutes), target="price")))
     rows = [{"air": cell, "stops": 1} for cell in ("2h 50m", "2:50:00", 10_200)]
     assert len(set(answers(model, rows, "value"))) == 1
@@ -40,12 +37,12 @@ def test_a_warning_gives_the_field_that_makes_a_duration_seconds(spelling):
         predict(model, {"air": "soon", "stops": 1})
 
 
-def test_the_advice_keeps_the_dates_that_were_asked_for():
+def test_naming_one_column_leaves_the_others_as_they_were_found():
     frame = pd.DataFrame(
         {"day": pd.date_range("2024-01-01", periods=40), "stay": ["1h", "2h 5m"] * 20, "y": ["a", "b"] * 20}
     )
-    assert "dates=auto,stay" in messages(read(frame, dates="auto").notices, "kind_offered")
-    assert [feature.type for feature in fit(frame, dates="auto,stay").encoder.features] == ["date", "duration"]
+    for dates in (None, "auto", "stay", "auto,stay"):
+        assert [feature.type for feature in fit(frame, dates=dates).encoder.features] == ["date", "duration"]
 
 
 def test_onnx_takes_seconds():
@@ -61,9 +58,9 @@ def test_a_target_is_predicted_in_seconds(spelling):
     assert accuracy(model, flights(SPELLINGS["iso"]))["rmse"] < 1
 
 
-def test_a_few_durations_stay_classes_unless_a_regression_is_asked_for():
+def test_durations_are_predicted_as_seconds_unless_classes_are_asked_for():
     runs = "km,took / 5,0:25:10 / 10,0:52:30 / 21,1:55:00 / 42,4:05:45"
-    assert "task=regression" in messages(read(runs, target="took").notices, "numeric_classes")
-    assert read(runs, target="took", task="regression").y.tolist() == [1510, 3150, 6900, 14_745]
+    assert "task=regression" in messages(read(runs, target="took", task="classification").notices, "numeric_classes")
+    assert read(runs, target="took").y.tolist() == [1510, 3150, 6900, 14_745]
     short = read("km,took / 5,25:10 / 10,52:30", target="took", task="regression")
     assert "'25:10' as hours and minutes" in messages(short.notices, "unit_read")
