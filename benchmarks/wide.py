@@ -35,7 +35,7 @@ def text():
     with our_service() as server:
         cases = {name: datasets.every_fifth(name) for name in ("sms", "banking77")}
         for name, (train, test) in (cases | {"paragraphs": paragraphs()}).items():
-            job = partial(server.train, as_csv(train), model=name, test_size=0, target="y", text="auto")
+            job = partial(server.train, as_csv(train), model=name, test_size=0, target="y")
             peer = partial(text_pipeline().fit, whole_texts(train), train["y"])
             seconds, fits = race(3, 40, peer=peer, full=job, plain=partial(job, calibrate=False))
             report = server.post("/accuracy", params={"model": name}, files={"file": as_csv(test)}).json()

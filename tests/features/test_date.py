@@ -40,7 +40,7 @@ def test_a_linear_model_carries_a_trend_on():
 def test_a_row_is_not_odd_for_being_later():
     hours = pd.date_range("2026-01-01", periods=24 * 400, freq="h")
     frame = pd.DataFrame({"time": hours.astype(str), "heat": np.random.default_rng(0).normal(70, 1, len(hours))})
-    model = fit(frame[: 24 * 90], task="anomaly", dates="auto")
+    model = fit(frame[: 24 * 90], task="anomaly")
     for later in (frame[24 * 90 : 24 * 120], frame[-720:]):
         assert 0.02 < answers(model, later, "label").count("anomaly") / 720 < 0.1
     assert answers(model, frame[-1:].assign(heat=76), "label") == ["anomaly"]
@@ -77,13 +77,13 @@ HOURS = pd.date_range("2024-01-01 17:00", periods=12, freq="31h", unit="ns")
     [*map(HOURS.strftime, ["%Y%m%d%H", "%Y%m%d%H%M", "%Y%m%d%H%M%S"]), *(HOURS.asi8 // 1000**k for k in range(4))],
 )
 def test_long_numbers_are_the_dates_meant(name, cells):
-    low, model = first_date(cells, name, dates="auto")
+    low, model = first_date(cells, name)
     assert low == HOURS[0]
     assert not predict(model, {name: int(cells[3]), "x": 1})["warnings"]
 
 
 def test_numbers_that_are_no_dates_are_left_out_with_a_warning():
-    low, model = first_date(range(3_000_000, 3_000_036, 3), dates="auto")
+    low, model = first_date(range(3_000_000, 3_000_036, 3))
     assert low is None
     assert "'date': named like a date" in messages(model.facts.warnings, "column_dropped")
 
@@ -98,19 +98,19 @@ def test_the_ends_of_the_calendar_can_be_described(end, shown):
 
 
 def test_no_year_is_invented():
-    _, model = first_date(HOURS.strftime("%b %d %H:%M:%S"), dates="auto")
+    _, model = first_date(HOURS.strftime("%b %d %H:%M:%S"))
     assert model.encoder.features[0].cycles == ["hour"]
     assert model.encoder.features[0].high - model.encoder.features[0].low == 11 * 31 * 3600
     assert "has no year" in messages(model.facts.warnings, "year_guessed")
     with pytest.raises(ServiceError, match="must be a date with a year"):
-        predict(first_date(HOURS, dates="auto")[1], {"date": "Mar 15 10:00:00", "x": 1})
+        predict(first_date(HOURS)[1], {"date": "Mar 15 10:00:00", "x": 1})
 
 
 @pytest.mark.parametrize(
     ("years", "first"), [((65, 48, 99, 3), 1948), ((45, 60, 65, 52), 1945), ((24, 25, 31, 19), 2019)]
 )
 def test_a_guessed_century_is_said(years, first):
-    low, model = first_date([f"15-Mar-{year:02}" for year in years], dates="auto")
+    low, model = first_date([f"15-Mar-{year:02}" for year in years])
     assert low == pd.Timestamp(first, 3, 15)
     assert "guessed the century" in messages(model.facts.warnings, "year_guessed")
 
@@ -122,7 +122,7 @@ def test_a_time_of_day_is_a_cycle(kernel):
     frame = pd.DataFrame(
         {"leaves": [f"{m // 60:02}:{m % 60:02}" for m in minutes], "y": np.where(is_night, "night", "day")}
     )
-    model = fit(frame, dates="auto", kernel=kernel)
+    model = fit(frame, kernel=kernel)
     before, after = answers(model, [{"leaves": "23:59"}, {"leaves": "12:01 AM"}], "score")
     assert model.held_out.accuracy > 0.95
     assert before == pytest.approx(after, abs=0.1)

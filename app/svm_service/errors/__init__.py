@@ -1,4 +1,4 @@
-"""The kinds of failure that a user can be told about. Their codes are declared in `app.codes`."""
+"""The kinds of failure that a user can be told about. Their codes are declared in `codes.py`."""
 
 from collections.abc import Iterable, Mapping
 from itertools import islice

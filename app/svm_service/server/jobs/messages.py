@@ -46,7 +46,7 @@ class FitOutput(BaseModel):
 
 
 class Failure(JobError):
-    kind: str  # the name of a class in app.errors
+    kind: str  # the name of a class in `errors`
 
     @classmethod
     def of(cls, error: errors.ServiceError) -> "Failure":

@@ -5,7 +5,14 @@ import { listed } from "./words.js";
 
 // The reasons for leaving a column out that only repeat what the user chose.
 const ASKED = new Set(["ignored", "not_in_features", "auxiliary"]);
-const KINDS = { number: "numeric", category: "categorical", text: "text", date: "dates", duration: "dates", tags: "tags" };
+const KINDS = {
+  number: "numeric",
+  category: "categorical",
+  text: "text",
+  date: "dates",
+  duration: "dates",
+  tags: "tags",
+};
 
 export function noChoices() {
   return {
@@ -28,10 +35,7 @@ export function columnOptions(choices, { group, time }) {
   const columns = found.filter(({ name }) => ![target, group, !learnsTime && time].includes(name));
   const list = (some) => listed(some.map(({ name }) => name));
   const isUsed = ({ name, role }) => uses.get(name)?.isUsed ?? role === "feature";
-  const options = {
-    target,
-    ignore: list(columns.filter(({ name }) => uses.get(name)?.isUsed === false)),
-  };
+  const options = { target, ignore: list(columns.filter(({ name }) => uses.get(name)?.isUsed === false)) };
   // Only `features` brings back a column that would be left out, and it must then name them all.
   if (columns.some(({ name }) => uses.get(name)?.isRestored)) {
     options.features = list(columns.filter((column) => isUsed(column) || (column.role === "label" && target)));
