@@ -11,7 +11,7 @@ from skrub import TableVectorizer
 
 from benchmarks.measure import heading, row
 from benchmarks.trees import SPLITS
-from svm_service.tasks.answers import Extras
+from svm_service.schemas.options import Extras
 from tests.everyday import split, tables
 from tests.samples import skewed
 from tests.tabular import fit, scored

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from sklearn.metrics import roc_auc_score
 
-from svm_service.tasks.answers import Extras
+from svm_service.schemas.options import Extras
 from tests import datasets
 from tests.tabular import scored
 

@@ -10,11 +10,10 @@ from svm_service.dataset.dataset import dataset_in
 from svm_service.dataset.loaded import LoadedTable
 from svm_service.limits import Cancellation, TableLimits
 from svm_service.model.inspection import weight_blocks, weight_fields
-from svm_service.schemas.options import ReadOptions, ScoringOptions, SegmentOptions, TrainOptions
+from svm_service.schemas.options import Extras, ReadOptions, ScoringOptions, SegmentOptions, TrainOptions
 from svm_service.scoring import files, predictions
 from svm_service.scoring.served import ServedModel
 from svm_service.tables.formats import open_table
-from svm_service.tasks.answers import Extras
 from svm_service.training.comparison import ActiveVersion
 from svm_service.training.pipeline import train
 from svm_service.training.reading import Upload

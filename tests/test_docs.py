@@ -15,7 +15,8 @@ from typer.main import get_command
 from svm_service.cli import cli
 from svm_service.client import Client
 from svm_service.main import create_app
-from svm_service.server.api.inputs import AccuracyOptions, PredictOptions, TrainRequest
+from svm_service.schemas.options import PredictOptions
+from svm_service.server.api.inputs import AccuracyOptions, TrainRequest
 from svm_service.server.settings import Settings
 from tests.errors.page import PAGE
 from tests.samples import skewed

@@ -128,7 +128,7 @@ def test_the_api_process_serves_json_without_pandas_or_numba_and_no_request_floo
     server = start("--demo")
     server.predict(FLOWER, probabilities=True, explain=True).raise_for_status()
     libraries = " ".join(region.path for region in server.process.memory_maps())
-    assert ("/numpy/" in libraries, "/pandas/" in libraries, "/numba/" in libraries) == (True, False, False)
+    assert [name for name in ("numpy", "pandas", "numba", "pyarrow") if f"/{name}/" in libraries] == ["numpy"]
     process = Path(f"/proc/{server.process.pid}")
 
     def memory_mb(field):

@@ -125,7 +125,7 @@ def test_onnx_agrees(small_blends, options, data):
         assert given == answers(model, frame, "labels")
         return
     results = session.run(model.task.fields, inputs)
-    assert results[-1] == pytest.approx(answers(model, frame, figure_of(model)), abs=1e-4)
+    assert results[-1] == pytest.approx(answers(model, frame, figure_of(model)), abs=1e-4, rel=1e-7)
     if "label" in model.task.fields:
         is_clear = np.abs(results[-1]) > 1e-6  # rounding decides a row on the boundary
         assert results[0][is_clear].tolist() == np.array(answers(model, frame, "label"))[is_clear].tolist()

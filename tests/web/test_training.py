@@ -319,7 +319,7 @@ def test_by_default_the_service_chooses_and_says_what(visit, server, name):
     expect(page.get_by_text("A quantity", exact=True)).to_be_visible()
     unfold(page, AIMS)
     page.get_by_label("Boundary").select_option("kernel=linear")
-    expect(page.get_by_text("5 classes")).to_be_visible()
+    expect(page.get_by_text("A quantity", exact=True)).to_be_visible()
     page.get_by_label("Boundary").select_option("auto=true")
     press(page, "Train")
     expect(page.get_by_text("It predicts 'rating' as a quantity")).to_be_visible()

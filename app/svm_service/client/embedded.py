@@ -14,11 +14,10 @@ from svm_service.limits import MB, Cancellation, TableLimits
 from svm_service.model import file as model_format
 from svm_service.model import untrusted
 from svm_service.model.model import Model
-from svm_service.schemas.options import DEFAULT_MODEL
+from svm_service.schemas.options import DEFAULT_MODEL, PredictOptions
 from svm_service.scoring import files, predictions
 from svm_service.scoring.predictions import JsonOptions
 from svm_service.scoring.served import ServedModel
-from svm_service.server.api.inputs import PredictOptions
 
 Reply = TypeVar("Reply", bound=BaseModel)
 

@@ -13,9 +13,10 @@ from svm_service.features.feature import spanning_values
 from svm_service.features.vector import VectorEncoder
 from svm_service.model.model import Model
 from svm_service.schemas import Importance, PlotPoint, Scores, Term
+from svm_service.schemas.options import Extras
 from svm_service.svm.arrays import Floats, Ints, dense
 from svm_service.svm.machine import LinearMachine
-from svm_service.tasks.answers import Answers, Extras, RowBlock
+from svm_service.tasks.answers import Answers, RowBlock
 from svm_service.tasks.classification.task import Classification
 
 _MAX_WEIGHTS = 1_000_000
@@ -116,8 +117,8 @@ def effects_of(model: Model, column: str) -> dict[str, Any]:
     weights = _weights(model, rows)
     extras = _extras(model)
     means = []
-    for values in terms:
-        X[:, start : start + len(values)] = values
+    for encoded in terms:
+        X[:, start : start + len(encoded)] = encoded
         answers = model.task.answer(RowBlock(np.empty(0), X, model.machine.decide(X)), extras)
         measure, by_row = _measured(model, answers)
         means.append(np.average(by_row, axis=0, weights=weights))

@@ -10,9 +10,10 @@ from svm_service.cells.names import IRIS_NAMES, match_names
 from svm_service.features.encoder import Encoder, Rows
 from svm_service.model.baseline import Baseline
 from svm_service.schemas import Facts, Measured, Scores
+from svm_service.schemas.options import Extras
 from svm_service.svm.arrays import Floats, Hashes, Matrix, dense
 from svm_service.svm.machine import Machine, rows_per_block
-from svm_service.tasks.answers import Answers, Attribution, Extras, RowBlock
+from svm_service.tasks.answers import Answers, Attribution, RowBlock
 from svm_service.tasks.metrics import Results, subset
 from svm_service.tasks.targets import Targets
 from svm_service.tasks.task import Task

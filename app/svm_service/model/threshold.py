@@ -9,9 +9,9 @@ from svm_service.errors.codes import Errors
 from svm_service.errors.warnings import Warnings
 from svm_service.model.model import Model
 from svm_service.schemas import Notice, Scores
-from svm_service.schemas.options import THRESHOLD_GOALS, Goal
+from svm_service.schemas.options import THRESHOLD_GOALS, Extras, Goal
 from svm_service.svm.arrays import Floats, Ints
-from svm_service.tasks.answers import Extras, RowBlock
+from svm_service.tasks.answers import RowBlock
 from svm_service.tasks.classification.sure import UNFAMILIAR
 from svm_service.tasks.classification.task import GOAL_METRIC, Classification
 from svm_service.tasks.classification.threshold import check_not_flat

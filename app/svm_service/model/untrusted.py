@@ -16,12 +16,11 @@ from svm_service.model import file as model_format
 from svm_service.model.baseline import FIRST_BIN, bin_names, drift_inputs
 from svm_service.model.inspection import importance
 from svm_service.model.model import Model
-from svm_service.schemas.options import TrainOptions
+from svm_service.schemas.options import Extras, TrainOptions
 from svm_service.svm.arrays import is_sparse
 from svm_service.svm.blend import NO_SPLIT, AdditiveMachine, Blend, LeafMachine
 from svm_service.svm.committee import Committee
 from svm_service.svm.machine import KernelMachine, LinearMachine, Machine
-from svm_service.tasks.answers import Extras
 from svm_service.tasks.classification.task import are_two_class_scores
 
 _MAX_MANIFEST_BYTES = 64 * MB

@@ -4,9 +4,10 @@ import csv
 import io
 import re
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from svm_service.errors.codes import Errors
 
@@ -296,3 +297,41 @@ def split_list(text: str | None) -> list[str]:
         return [item.strip() for row in rows for item in row if item.strip()]
     except csv.Error as error:
         raise Errors.invalid_option(f"A list of columns cannot be read: {error}.") from None
+
+
+_VERSION_HELP = "A version's number or alias; by default, the active one."
+_Alias = Annotated[str, Field(pattern=ALIAS_PATTERN), AfterValidator(version_ref)]
+VersionChoice = Annotated[Annotated[int, Field(ge=1)] | _Alias, Field(description=_VERSION_HELP)]
+
+
+@dataclass(frozen=True)
+class Extras:
+    """What a caller wants beside the answer itself."""
+
+    probabilities: bool = False
+    explain: bool = False
+    interval: float | None = None
+    top: int | None = None
+    confidence: bool = False  # what decides whether an answer is sure; only reports ask for it
+
+
+class ModelChoice(BaseModel):
+    # A mistyped ?model= must not be answered by the default model.
+    model_config = ConfigDict(extra="forbid")
+
+    model: str = Field(DEFAULT_MODEL, description="The model's name.")
+    version: VersionChoice | None = None
+
+
+class PredictOptions(ModelChoice, ScoringOptions):
+    probabilities: bool = Field(False, description="Add each class's probability.")
+    explain: bool = Field(False, description="Add each column's contribution.")
+    interval: float | None = Field(None, gt=0, lt=1, description="Regression: add an interval that covers this share.")
+    top: int | None = Field(None, ge=1, le=100, description="Add this many likeliest labels.")
+    id: str | None = Field(None, description="One JSON row's id, by which feedback can be sent later.")
+
+    record: bool = Field(True, description="Whether it counts for drift and feedback. Give false for a what-if.")
+
+    @property
+    def extras(self) -> Extras:
+        return Extras(self.probabilities, self.explain, self.interval, self.top)

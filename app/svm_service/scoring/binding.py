@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import IO, TYPE_CHECKING, Any, cast
+from typing import IO, Any, cast
 
 import numpy as np
 
@@ -20,16 +20,10 @@ from svm_service.features.vector import VectorEncoder, index_in
 from svm_service.limits import Cancellation, TableLimits
 from svm_service.model.model import Model
 from svm_service.schemas.options import ReadOptions
-from svm_service.scoring.row_reader import _read_columns
+from svm_service.scoring.row_reader import read_numbered_columns
 from svm_service.svm.arrays import Ints
 from svm_service.tables.formats import open_table
 from svm_service.tables.table import Hints, Table
-
-if TYPE_CHECKING:  # it loads pyarrow, which JSON requests do without
-    from svm_service.tables.table import Table
-
-if TYPE_CHECKING:  # it loads pyarrow, which JSON requests do without
-    from svm_service.tables.table import Table
 
 # The reading options given in training that are tried on later files. The rest act through the encoder or as hints.
 _REUSED_OPTIONS = ("delimiter", "sheet", "skip_rows", "format")
@@ -40,7 +34,7 @@ class Binding:
     """A model, a file, and where in that file the model's features and target are."""
 
     model: Model
-    table: "Table"
+    table: Table
     features: list[int]  # each feature's column in the file
     target: int | None
     by: tuple[int, ...] = field(default=(), kw_only=True)  # the columns by which a report is broken down
@@ -57,11 +51,19 @@ class Binding:
             places.add(self.target)
         return places
 
+    @property
+    def names(self) -> list[str]:
+        """The file's columns, as the model calls them. Those of a file with no header go by position."""
+        names = list(self.table.names)
+        for place, name in zip(self.features, self.model.encoder.names, strict=True):
+            names[place] = name
+        return names
+
     def read(self, batch: Batch) -> Rows:
         return self.model.encoder.read(batch, self.features)
 
 
-def bind_named(model: Model, table: "Table") -> Binding:
+def bind_named(model: Model, table: Table) -> Binding:
     """Match columns by name or, where either file has no header, by position."""
     if table.label_place is not None:
         raise Errors.missing_column("This model was not trained on a LIBSVM file. Send a table of its columns.")
@@ -84,7 +86,7 @@ def bind_named(model: Model, table: "Table") -> Binding:
     return Binding(model, table, *_by_position(model, table, label))
 
 
-def _by_position(model: Model, table: "Table", label: int | None) -> tuple[list[int], int | None]:
+def _by_position(model: Model, table: Table, label: int | None) -> tuple[list[int], int | None]:
     """The places of the features and of the target, if present, inferred from the file's number of columns.
 
     `label` is the target's position in the training file.
@@ -123,11 +125,15 @@ def _by_position(model: Model, table: "Table", label: int | None) -> tuple[list[
 class _NumberedBinding(Binding):
     indices: Ints  # the number in the name of each column in `features`
 
+    @property
+    def names(self) -> list[str]:
+        return list(self.table.names)
+
     def read(self, batch: Batch) -> Rows:
-        return _read_columns(cast(VectorEncoder, self.model.encoder), batch, self.features, self.indices)
+        return read_numbered_columns(cast(VectorEncoder, self.model.encoder), batch, self.features, self.indices)
 
 
-def bind_numbered(model: Model, table: "Table") -> Binding:
+def bind_numbered(model: Model, table: Table) -> Binding:
     if table.label_place is not None:
         return Binding(model, table, [model.encoder.features[0].position], table.label_place)
     indices = {place: index for place, name in enumerate(table.names) if (index := index_in(name)) is not None}

@@ -9,11 +9,10 @@ from svm_service.errors import counted
 from svm_service.limits import MB, Cancellation, TableLimits
 from svm_service.model.model import Model
 from svm_service.schemas import Drift, Notice, Pick, Picks
-from svm_service.schemas.options import FeedbackOptions, ReadOptions, ScoringOptions, SegmentOptions
+from svm_service.schemas.options import Extras, FeedbackOptions, ReadOptions, ScoringOptions, SegmentOptions
 from svm_service.scoring import drift
 from svm_service.scoring.drift import DriftCounts
 from svm_service.scoring.served import ServedModel
-from svm_service.tasks.answers import Extras
 
 if TYPE_CHECKING:
     from svm_service.scoring.scored_file import ScoredFile, ScoringListener

@@ -10,6 +10,7 @@ from svm_service.errors.warnings import Warnings
 from svm_service.features.encoder import Rows, fingerprints
 from svm_service.model.model import Model
 from svm_service.schemas import Notice
+from svm_service.schemas.options import Extras
 from svm_service.scoring.binding import Binding
 from svm_service.svm.arrays import (
     Floats,
@@ -23,7 +24,6 @@ from svm_service.svm.arrays import (
     squared_lengths,
     stacked,
 )
-from svm_service.tasks.answers import Extras
 
 _POOL_ROWS = 5000
 _POOL_CELLS = 2**24

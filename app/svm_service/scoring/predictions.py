@@ -15,12 +15,12 @@ from svm_service.errors.warnings import unrecorded_ids_notice, unused_notices
 from svm_service.features.encoder import InputWarnings, Rows
 from svm_service.limits import Cancellation
 from svm_service.model.model import Model
-from svm_service.schemas.options import ScoringOptions
+from svm_service.schemas.options import Extras, ScoringOptions
 from svm_service.scoring import replies
 from svm_service.scoring.replies import AnswerWarnings
 from svm_service.scoring.row_reader import refuse_errors
 from svm_service.scoring.served import ServedModel
-from svm_service.tasks.answers import Answers, Extras
+from svm_service.tasks.answers import Answers
 
 if TYPE_CHECKING:
     from svm_service.server.services.recorder import Recorder

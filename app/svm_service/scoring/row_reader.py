@@ -143,7 +143,7 @@ class NumberedRowReader(RowReader):
 
     def read_batch(self, batch: Batch, input_warnings: InputWarnings) -> Rows:
         indices = self._encoder.indices
-        return _read_columns(self._encoder, batch, range(len(indices)), indices)
+        return read_numbered_columns(self._encoder, batch, range(len(indices)), indices)
 
 
 def row_reader_for(model: Model) -> RowReader:
@@ -161,9 +161,9 @@ def read_by_names(model: Model, names: Sequence[str], batch: Batch) -> Rows:
     elif batch.vectors() is not None:
         return encoder.read(batch, [])
     elif indices := {place: index for place, name in enumerate(names) if (index := index_in(name)) is not None}:
-        return _read_columns(encoder, batch, list(indices), np.array([*indices.values()]))
+        return read_numbered_columns(encoder, batch, list(indices), np.array([*indices.values()]))
     raise Errors.missing_column(f"The rows lack some of {quoted(encoder.inputs)}.")
 
 
-def _read_columns(encoder: VectorEncoder, batch: Batch, places: Sequence[int], indices: Ints) -> Rows:
+def read_numbered_columns(encoder: VectorEncoder, batch: Batch, places: Sequence[int], indices: Ints) -> Rows:
     return encoder.read_numbered(batch, places, indices, np.arange(len(batch))[:, None], len(batch))

@@ -11,7 +11,7 @@ from svm_service.errors.codes import Errors
 from svm_service.errors.warnings import Warnings, unrecorded_ids_notice
 from svm_service.features.encoder import Failures, InputWarnings, Rows
 from svm_service.schemas import Notice
-from svm_service.schemas.options import ScoringOptions
+from svm_service.schemas.options import Extras, ScoringOptions
 from svm_service.scoring.binding import Binding
 from svm_service.scoring.predictions import id_text
 from svm_service.scoring.replies import table_columns
@@ -19,7 +19,7 @@ from svm_service.svm.arrays import Ints, rows_with_nan
 from svm_service.tables.batches import FileBatch, no_rows
 from svm_service.tables.table import find_column, listed_columns
 from svm_service.tables.writers import WRITERS, Part
-from svm_service.tasks.answers import Answers, Extras
+from svm_service.tasks.answers import Answers
 
 
 class ScoringListener(Protocol):

@@ -12,11 +12,11 @@ from svm_service.errors.codes import Errors
 from svm_service.model.inspection import effects_of, importance, project, top_terms
 from svm_service.model.model import Model
 from svm_service.schemas import Effects, Importance, Plot, Review, Suspect, Term
+from svm_service.schemas.options import Extras
 from svm_service.scoring.one_row import OneRow
 from svm_service.scoring.row_reader import row_reader_for
 from svm_service.svm.blend import Blend
 from svm_service.svm.machine import KernelMachine
-from svm_service.tasks.answers import Extras
 from svm_service.tasks.classification.sure import MAX_EXAMPLES
 
 _SECONDS_PER_MULTIPLY = 1e-9

@@ -22,11 +22,11 @@ from svm_service.features.column import Column
 from svm_service.features.encoder import Encoder
 from svm_service.limits import TableLimits
 from svm_service.schemas import AnomalyScores, Measured, Notice
-from svm_service.schemas.options import ColumnOptions, TrainOptions
+from svm_service.schemas.options import ColumnOptions, Extras, TrainOptions
 from svm_service.svm.arrays import NO_BOUND, Floats, Ints, Matrix, entries_of, is_sparse
 from svm_service.svm.machine import KernelMachine, Machine
 from svm_service.svm.problem import Problems, one_class_problems
-from svm_service.tasks.answers import Answers, Attribution, Extras, RowBlock
+from svm_service.tasks.answers import Answers, Attribution, RowBlock
 from svm_service.tasks.metrics import Ranking, Results, Tally
 from svm_service.tasks.targets import Targets
 from svm_service.tasks.task import CalibrationRows, Task

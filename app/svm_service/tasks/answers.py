@@ -1,13 +1,13 @@
 """What a task answers with, and what a caller may ask for beside the answer."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from svm_service.errors.codes import Errors
+from svm_service.schemas.options import Extras
 from svm_service.svm.arrays import Floats, Ints, Matrix
 
 # A reply's fields by name, each an array whose first axis is the rows. `label` and `top` hold indices into
@@ -15,17 +15,6 @@ from svm_service.svm.arrays import Floats, Ints, Matrix
 Answers = dict[str, NDArray[Any]]
 # One row's answer from its decision values, without NumPy. None if the row needs the general way.
 RowAnswerer = Callable[[list[float]], dict[str, Any] | None]
-
-
-@dataclass(frozen=True)
-class Extras:
-    """What a caller wants beside the answer itself."""
-
-    probabilities: bool = False
-    explain: bool = False
-    interval: float | None = None
-    top: int | None = None
-    confidence: bool = False  # what decides whether an answer is sure; only reports ask for it
 
 
 class RowBlock(NamedTuple):

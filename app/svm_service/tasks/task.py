@@ -15,18 +15,12 @@ from svm_service.features.column import Column
 from svm_service.features.encoder import Encoder
 from svm_service.limits import TableLimits
 from svm_service.schemas import Label, Measured, Notice
-from svm_service.schemas.options import ColumnOptions, Goal, TrainOptions
+from svm_service.schemas.options import ColumnOptions, Extras, Goal, TrainOptions
 from svm_service.svm.arrays import Flags, Floats, Ints, Matrix, logistic, rows_with_nan
 from svm_service.svm.kernels import KERNELS
 from svm_service.svm.machine import Machine
 from svm_service.svm.problem import Problems
-from svm_service.tasks.answers import (
-    Answers,
-    Attribution,
-    Extras,
-    RowAnswerer,
-    RowBlock,
-)
+from svm_service.tasks.answers import Answers, Attribution, RowAnswerer, RowBlock
 from svm_service.tasks.metrics import Results, Tally, signed_metric
 from svm_service.tasks.targets import Suspects, Targets, training_skip_notices
 

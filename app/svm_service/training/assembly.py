@@ -13,13 +13,12 @@ from svm_service.model.file import rounded_if_large
 from svm_service.model.model import Model
 from svm_service.schemas import BlendPart, Certificate, Facts
 from svm_service.schemas.models import RowCounts
-from svm_service.schemas.options import TrainOptions
+from svm_service.schemas.options import Extras, TrainOptions
 from svm_service.schemas.reports import ScoredFit
 from svm_service.svm.arrays import Ints, is_sparse
 from svm_service.svm.fit import Fit
 from svm_service.svm.kernels import KERNELS
 from svm_service.svm.machine import KernelMachine
-from svm_service.tasks.answers import Extras
 from svm_service.tasks.classification.threshold import check_not_flat
 from svm_service.tasks.metrics import Results, joined
 from svm_service.tasks.task import Task

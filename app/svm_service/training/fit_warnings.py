@@ -8,10 +8,10 @@ from svm_service.features.encoder import Encoder
 from svm_service.features.kinds import KINDS
 from svm_service.model.model import Model
 from svm_service.schemas import Notice
-from svm_service.schemas.options import TrainOptions
+from svm_service.schemas.options import Extras, TrainOptions
 from svm_service.svm.kernels import KERNELS
 from svm_service.svm.machine import Machine
-from svm_service.tasks.answers import Extras, RowBlock
+from svm_service.tasks.answers import RowBlock
 from svm_service.tasks.classification.task import Classification
 from svm_service.tasks.metrics import joined
 from svm_service.tasks.task import Task

@@ -9,7 +9,7 @@ from svm_service.model.export.graph import Graph, add_inputs
 from svm_service.model.export.machines import add_decisions
 from svm_service.model.export.tasks import add_outputs
 from svm_service.model.model import Model
-from svm_service.tasks.answers import Extras
+from svm_service.schemas.options import Extras
 from svm_service.tasks.classification.sure import MAX_EXAMPLES
 
 _OPSETS = {"": 17, "ai.onnx.ml": 3}

@@ -12,10 +12,10 @@ from svm_service.features.number import Number
 from svm_service.model.export.graph import Graph
 from svm_service.model.export.machines import squared_distances, warped
 from svm_service.model.model import Model
+from svm_service.schemas.options import Extras
 from svm_service.svm.arrays import NO_BOUND, Floats, dense
 from svm_service.svm.one_vs_one import pairs_by_class
 from svm_service.tasks.anomaly import MIN_DENSITY, Anomaly
-from svm_service.tasks.answers import Extras
 from svm_service.tasks.classification import probability
 from svm_service.tasks.classification.odds import RIVALS_WEIGHT
 from svm_service.tasks.classification.sure import Familiarity

@@ -23,7 +23,7 @@ from svm_service.errors.warnings import unused_notice
 from svm_service.features.encoder import InputWarnings
 from svm_service.limits import Cancellation
 from svm_service.schemas import Notice
-from svm_service.schemas.options import VersionRef
+from svm_service.schemas.options import VersionChoice, VersionRef
 from svm_service.scoring import predictions
 from svm_service.scoring.replies import AnswerWarnings, joined_labels
 from svm_service.scoring.row_reader import refuse_errors
@@ -31,7 +31,7 @@ from svm_service.scoring.served import ServedModel
 from svm_service.server.api import openapi
 from svm_service.server.api.bodies import parse_json, read_body
 from svm_service.server.api.context import Context, ContextDep
-from svm_service.server.api.inputs import InferenceRequest, Tensor, VersionChoice
+from svm_service.server.api.inputs import InferenceRequest, Tensor
 from svm_service.server.api.models import Name
 from svm_service.server.api.predict import INLINE_SECONDS, NEVER_CANCELLED
 from svm_service.server.services.shadow import BatchRequest

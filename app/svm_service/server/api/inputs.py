@@ -5,57 +5,29 @@ import time
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from svm_service.schemas import Role
 from svm_service.schemas.options import (
-    ALIAS_PATTERN,
-    DEFAULT_MODEL,
     NAME_PATTERN,
     Goal,
+    ModelChoice,
     Note,
     ReadOptions,
-    ScoringOptions,
     SegmentOptions,
     TrainOptions,
-    version_ref,
+    VersionChoice,
 )
 from svm_service.server.callers import ALL_MODELS, ANONYMOUS, SERVICE, SETTINGS_ADMIN, SETTINGS_READER
-from svm_service.tasks.answers import Extras
 from svm_service.tasks.targets import MAX_REVIEWED
 
 MAX_PICKED = 2000
-_VERSION_HELP = "A version's number or alias; by default, the active one."
-_Alias = Annotated[str, Field(pattern=ALIAS_PATTERN), AfterValidator(version_ref)]
-VersionChoice = Annotated[Annotated[int, Field(ge=1)] | _Alias, Field(description=_VERSION_HELP)]
 NoteField = Annotated[Note | None, Field(description="Free text, kept in the history.")]
 Seconds = Annotated[
     float, Field(ge=0, le=86_400, allow_inf_nan=False, description="Seconds to wait for the job's end.")
 ]
 Scalar = float | str | bool | None
 Cell = Scalar | list[str | float]  # a list is for a column of tags
-
-
-class ModelChoice(BaseModel):
-    # A mistyped ?model= must not be answered by the default model.
-    model_config = ConfigDict(extra="forbid")
-
-    model: str = Field(DEFAULT_MODEL, description="The model's name.")
-    version: VersionChoice | None = None
-
-
-class PredictOptions(ModelChoice, ScoringOptions):
-    probabilities: bool = Field(False, description="Add each class's probability.")
-    explain: bool = Field(False, description="Add each column's contribution.")
-    interval: float | None = Field(None, gt=0, lt=1, description="Regression: add an interval that covers this share.")
-    top: int | None = Field(None, ge=1, le=100, description="Add this many likeliest labels.")
-    id: str | None = Field(None, description="One JSON row's id, by which feedback can be sent later.")
-
-    record: bool = Field(True, description="Whether it counts for drift and feedback. Give false for a what-if.")
-
-    @property
-    def extras(self) -> Extras:
-        return Extras(self.probabilities, self.explain, self.interval, self.top)
 
 
 class AccuracyOptions(ModelChoice, SegmentOptions):

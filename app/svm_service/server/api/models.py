@@ -16,12 +16,12 @@ from svm_service.errors import quoted
 from svm_service.errors.codes import Errors
 from svm_service.limits import MB
 from svm_service.schemas import Description, ModelSummary, Notice, Page, Plot, VersionSummary
-from svm_service.schemas.options import NAME_PATTERN, VersionRef
+from svm_service.schemas.options import NAME_PATTERN, VersionChoice, VersionRef
 from svm_service.scoring.served import ServedModel, reading_seconds
 from svm_service.server.api import openapi
 from svm_service.server.api.bodies import parse_json, read_body, uploaded_table, validated
 from svm_service.server.api.context import CallerDep, ContextDep
-from svm_service.server.api.inputs import ImportOptions, NoteField, Paging, Promotion, ThresholdChange, VersionChoice
+from svm_service.server.api.inputs import ImportOptions, NoteField, Paging, Promotion, ThresholdChange
 from svm_service.server.services.models import describe
 
 

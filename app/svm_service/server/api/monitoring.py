@@ -9,14 +9,14 @@ from fastapi import APIRouter, Depends, Query, Request
 
 from svm_service.errors.codes import Errors
 from svm_service.schemas import Drift, FeedbackCounts, FeedbackResult
-from svm_service.schemas.options import FeedbackOptions
+from svm_service.schemas.options import FeedbackOptions, VersionChoice
 from svm_service.scoring import files, predictions
 from svm_service.scoring.predictions import checked_id, checked_label
 from svm_service.scoring.served import reading_seconds, uncompressed_size
 from svm_service.server.api import openapi
 from svm_service.server.api.bodies import TABLE_TYPES, parse_json, read_body, uploaded_table
 from svm_service.server.api.context import ContextDep
-from svm_service.server.api.inputs import DriftOptions, Feedback, VersionChoice
+from svm_service.server.api.inputs import DriftOptions, Feedback
 from svm_service.server.api.models import Name, only_known_parameters
 from svm_service.server.settings import Settings
 

@@ -17,6 +17,7 @@ from svm_service.errors import BadData
 from svm_service.errors.codes import Errors
 from svm_service.limits import Cancellation
 from svm_service.schemas import AnyReport, Notice, Prediction, Predictions
+from svm_service.schemas.options import ModelChoice, PredictOptions
 from svm_service.scoring import files, predictions
 from svm_service.scoring.predictions import JsonOptions, checked_id
 from svm_service.scoring.served import BYTES_PER_CELL, ServedModel, uncompressed_size
@@ -30,16 +31,7 @@ from svm_service.server.api.bodies import (
     validated,
 )
 from svm_service.server.api.context import CallerDep, Context, ContextDep
-from svm_service.server.api.inputs import (
-    AccuracyChoice,
-    AccuracyOptions,
-    Batch,
-    Cell,
-    IrisFeatures,
-    ModelChoice,
-    PredictOptions,
-    Vector,
-)
+from svm_service.server.api.inputs import AccuracyChoice, AccuracyOptions, Batch, Cell, IrisFeatures, Vector
 from svm_service.server.callers import Caller
 from svm_service.server.services.recorder import Recorder
 from svm_service.server.services.shadow import JsonRequest, TableListener

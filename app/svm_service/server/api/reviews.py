@@ -8,12 +8,13 @@ from fastapi import APIRouter, Depends, Query, Request
 from fastapi.responses import HTMLResponse
 
 from svm_service.schemas import Effects, Picks, Review
+from svm_service.schemas.options import VersionChoice
 from svm_service.scoring import files, predictions
 from svm_service.scoring.served import uncompressed_size
 from svm_service.server.api import openapi
 from svm_service.server.api.bodies import uploaded_table
 from svm_service.server.api.context import CallerDep, ContextDep
-from svm_service.server.api.inputs import PickOptions, ReviewChoice, VersionChoice
+from svm_service.server.api.inputs import PickOptions, ReviewChoice
 from svm_service.server.api.models import Name, only_known_parameters
 from svm_service.server.card import CONTENT_SECURITY_POLICY, MAX_EFFECTS, write_card
 from svm_service.server.services.models import description_of

@@ -20,11 +20,12 @@ import structlog
 from svm_service.cells.batch import ListBatch
 from svm_service.errors import Unavailable
 from svm_service.features.encoder import Failures, Rows
+from svm_service.schemas.options import Extras
 from svm_service.scoring.drift import DriftCounts
 from svm_service.scoring.served import ServedModel
 from svm_service.server.logs import logging_failures, repeat
 from svm_service.server.storage.traffic import PERIOD_SECONDS, ROWS_PER_TRANSACTION, Traffic
-from svm_service.tasks.answers import Answers, Extras
+from svm_service.tasks.answers import Answers
 from svm_service.tasks.metrics import joined, subset
 
 FLUSH_SECONDS = 0.5

@@ -19,7 +19,7 @@ from svm_service.errors import BadData, NotFound
 from svm_service.features.encoder import Failures, Rows
 from svm_service.model.compatibility import Agreement, agreement_of
 from svm_service.model.model import Model
-from svm_service.scoring.binding import Binding
+from svm_service.schemas.options import Extras
 from svm_service.scoring.predictions import PLAIN, rows_with_ids
 from svm_service.scoring.row_reader import read_by_names
 from svm_service.scoring.served import ServedModel
@@ -28,10 +28,11 @@ from svm_service.server.services.models import ModelService
 from svm_service.server.services.recorder import Ids, Recorder, stored_answers
 from svm_service.server.storage.traffic import ROWS_PER_TRANSACTION, Traffic
 from svm_service.svm.arrays import Flags, Ints
-from svm_service.tasks.answers import Answers, Extras
+from svm_service.tasks.answers import Answers
 from svm_service.tasks.metrics import joined, subset
 
-if TYPE_CHECKING:  # it loads pyarrow, which JSON requests do without
+if TYPE_CHECKING:  # they load pyarrow, which JSON requests do without
+    from svm_service.scoring.binding import Binding
     from svm_service.tables.batches import FileBatch
 
 _SHARE_OF_A_CORE = 0.1
@@ -199,13 +200,10 @@ class TableListener(NamedTuple):
     def answered(self, rows: Rows, answers: Answers, ids: Ids | None) -> None:
         self.recorder.record(self.served, rows, answers, ids)
 
-    def sent(self, binding: Binding, batch: "FileBatch", answered: Ints, ids: Ids | None) -> None:
+    def sent(self, binding: "Binding", batch: "FileBatch", answered: Ints, ids: Ids | None) -> None:
         if not self.served.shadow:
             return
-        names = list(binding.table.names)
-        if type(binding) is Binding:  # a file with no header has its columns by position
-            for place, name in zip(binding.features, binding.model.encoder.names, strict=True):
-                names[place] = name
+        names = binding.names
         rows = batch.take(answered)
         self.shadow.offer(self.served, BatchRequest(names, rows, ids), rows.size_in_cells(len(names)))
 

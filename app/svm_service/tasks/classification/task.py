@@ -19,22 +19,14 @@ from svm_service.features.column import Column
 from svm_service.features.encoder import Encoder
 from svm_service.limits import TableLimits
 from svm_service.schemas import Measured, Notice, Scores
-from svm_service.schemas.options import ColumnOptions, Goal, TrainOptions, class_costs
+from svm_service.schemas.options import ColumnOptions, Extras, Goal, TrainOptions, class_costs
 from svm_service.svm.arrays import Floats, Ints, Matrix, logistic
 from svm_service.svm.machine import Machine
 from svm_service.svm.one_vs_one import class_pairs, pairs_by_class, vote
 from svm_service.svm.problem import Problems, balanced_costs, class_problems
 from svm_service.svm.warp import Warp
 from svm_service.tasks import label_column
-from svm_service.tasks.answers import (
-    Answers,
-    Attribution,
-    Extras,
-    RowAnswerer,
-    RowBlock,
-    check_calibrated,
-    probability_fields,
-)
+from svm_service.tasks.answers import Answers, Attribution, RowAnswerer, RowBlock, check_calibrated, probability_fields
 from svm_service.tasks.classification import odds, probability, sure
 from svm_service.tasks.classification.classes import (
     MAX_UNKNOWN_LABELS,

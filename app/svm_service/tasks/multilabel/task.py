@@ -19,12 +19,12 @@ from svm_service.features.column import Column
 from svm_service.features.encoder import Encoder
 from svm_service.limits import TableLimits
 from svm_service.schemas import Label, Measured, MultilabelScores, Notice
-from svm_service.schemas.options import ColumnOptions, TrainOptions
+from svm_service.schemas.options import ColumnOptions, Extras, TrainOptions
 from svm_service.svm.arrays import Flags, Floats, Ints, Matrix, logistic, rows_with_nan
 from svm_service.svm.machine import Machine
 from svm_service.svm.problem import Problem, Problems
 from svm_service.tasks import label_column
-from svm_service.tasks.answers import Answers, Attribution, Extras, RowBlock, check_calibrated, probability_fields
+from svm_service.tasks.answers import Answers, Attribution, RowBlock, check_calibrated, probability_fields
 from svm_service.tasks.classification.classes import MAX_UNKNOWN_LABELS
 from svm_service.tasks.classification.probability import fit_sigmoids
 from svm_service.tasks.metrics import Ranking, Results, Tally, share_changes

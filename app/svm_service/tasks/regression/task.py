@@ -23,12 +23,12 @@ from svm_service.features.encoder import Encoder
 from svm_service.features.number import Number, likely_hundred_percent, mixed_with_words, scaling
 from svm_service.limits import TableLimits
 from svm_service.schemas import Measured, Notice, RegressionScores
-from svm_service.schemas.options import ColumnOptions, TrainOptions
+from svm_service.schemas.options import ColumnOptions, Extras, TrainOptions
 from svm_service.svm.arrays import Flags, Floats, Ints, Matrix
 from svm_service.svm.machine import Machine
 from svm_service.svm.problem import Problems, least_squares_problems, quantile_problems, svr_problems
 from svm_service.tasks import label_column
-from svm_service.tasks.answers import Answers, Attribution, Extras, RowAnswerer, RowBlock
+from svm_service.tasks.answers import Answers, Attribution, RowAnswerer, RowBlock
 from svm_service.tasks.metrics import Results, Tally
 from svm_service.tasks.regression.calibration import Intervals, bias_correction, predictors_of
 from svm_service.tasks.regression.report import (
