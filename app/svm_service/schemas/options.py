@@ -299,9 +299,9 @@ def split_list(text: str | None) -> list[str]:
         raise Errors.invalid_option(f"A list of columns cannot be read: {error}.") from None
 
 
-_VERSION_HELP = "A version's number or alias; by default, the active one."
-_Alias = Annotated[str, Field(pattern=ALIAS_PATTERN), AfterValidator(version_ref)]
-VersionChoice = Annotated[Annotated[int, Field(ge=1)] | _Alias, Field(description=_VERSION_HELP)]
+VERSION_HELP = "A version's number or alias; by default, the active one."
+Alias = Annotated[str, Field(pattern=ALIAS_PATTERN), AfterValidator(version_ref)]
+VersionChoice = Annotated[Annotated[int, Field(ge=1)] | Alias, Field(description=VERSION_HELP)]
 
 
 @dataclass(frozen=True)

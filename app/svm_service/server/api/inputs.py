@@ -7,9 +7,10 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
-from svm_service.schemas import Role
+from svm_service.schemas import Alias, Role
 from svm_service.schemas.options import (
     NAME_PATTERN,
+    VERSION_HELP,
     Goal,
     ModelChoice,
     Note,
@@ -60,7 +61,7 @@ def _seconds(moment: datetime | None, otherwise: float) -> float:
 
 
 class DriftOptions(ReadOptions):
-    version: VersionChoice | None = Field(None, description=_VERSION_HELP)
+    version: VersionChoice | None = Field(None, description=VERSION_HELP)
 
 
 class PickOptions(DriftOptions):
@@ -104,7 +105,7 @@ class Paging(BaseModel):
 class Promotion(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
 
-    version: Annotated[int, Field(ge=1)] | _Alias = Field(examples=[1])
+    version: Annotated[int, Field(ge=1)] | Alias = Field(examples=[1])
     note: NoteField = None
 
 
