@@ -65,6 +65,7 @@ BENCHMARKS = {
     "scoring": files.scoring,
     "serving": serving.serving,
     "release": serving.against_release,
+    "protocol": serving.protocol,
     "models": serving.other_models,
     "blends": serving.blends,
     "loaded": serving.loaded,

@@ -20,10 +20,23 @@ import numpy as np
 from benchmarks.footprint import status_mb
 from benchmarks.measure import Seconds, duration, heading, race, row, spread, times
 from tests import datasets
-from tests.service import COMMAND, ENDLESS, FLOWER, IRIS, ROOT, Process, Server, as_csv, free_port, noise, until
+from tests.service import (
+    COMMAND,
+    ENDLESS,
+    FLOWER,
+    IRIS,
+    ROOT,
+    Process,
+    Server,
+    as_csv,
+    free_port,
+    mixed_table,
+    noise,
+    until,
+)
 
 ROUNDS, SECONDS, CONNECTIONS, RATE = 5, 2, 16, 500
-RELEASE = os.environ.get("RELEASE", "652043d")  # the commit to compare with
+RELEASE = os.environ.get("RELEASE", "d3a1c16")  # the commit to compare with
 FLOWERS = [[float(cell) for cell in line.split(b",")[:4]] for line in IRIS.splitlines()[1:]]
 PINNED = ["taskset", "-c", "0"]
 UVICORN = [*PINNED, sys.executable, "-m", "uvicorn", "--app-dir", ROOT, "--no-access-log", "--factory"]
@@ -125,23 +138,49 @@ def against_release():
         folder = Path(name)
         subprocess.run(["git", "archive", "-o", folder / "old.zip", RELEASE, "app", "data"], cwd=ROOT, check=True)
         shutil.unpack_archive(folder / "old.zip", folder)
-        with our_service([*PINNED, COMMAND]) as ours, our_service([*PINNED, COMMAND], PYTHONPATH=folder) as old:
-            assert "record" not in str(old.get("/openapi.json").json()["paths"]["/predict"]), "that is not the release"
+        its_command = [*PINNED, sys.executable, "-c", "from app.cli import cli; cli()"]
+        with our_service([*PINNED, COMMAND]) as ours, our_service(its_command, PYTHONPATH=folder) as old:
+            assert old.get("/v2").json()["version"] != ours.get("/v2").json()["version"], "that is not the release"
+            table = mixed_table(2000)
+            rows = json.loads(table.drop(columns="label").to_json(orient="records"))
+            for server in (ours, old):
+                server.train(as_csv(table), model="mixed")
             cases = {
                 "One row": ("", FLOWER),
                 "One row, each with a new id": ("?id=", FLOWER),
                 "1,000 rows": ("", {"instances": FLOWERS * 10}),
+                "One row with categories": ("?model=mixed", rows[0]),
+                "1,000 such rows, some with missing values": ("?model=mixed", {"instances": rows[:1000]}),
             }
-            heading("With drift on", "Requests a second", "The release's", "Ratio")
+            heading("Request", "Requests a second", "The release's", "Ratio")
             for case, (query, body) in cases.items():
                 turns = []
                 for _ in range(15):
-                    theirs = wrk(f"{old.url}/predict", body, folder, 1)[0]
-                    turns.append((wrk(f"{ours.url}/predict{query}", body, folder, 1)[0], theirs))
-                    # Feedback waits until all is stored, which must not slow the release's turn.
-                    ours.post("/models/default/feedback", json={"items": [{"id": 0, "label": "setosa"}]})
-                own, theirs = np.transpose(turns)
-                row(case, spread(own), spread(theirs), spread(own / theirs, ".2f"))
+                    turns.append([])
+                    for server in (ours, old):
+                        turns[-1].append(wrk(f"{server.url}/predict{query}", body, folder, 1)[0])
+                        # This waits until all is stored, which must not slow the other's turn.
+                        server.get("/accuracy?on=feedback")
+                new, theirs = np.transpose(turns)
+                row(case, spread(new), spread(theirs), spread(new / theirs, ".2f"))
+
+
+def protocol():
+    """What server/api/protocol.py buys over uvicorn's own."""
+    choices = {"ours": "svm_service.server.api.protocol:Protocol", "plain": "httptools"}
+    with tempfile.TemporaryDirectory() as name, ExitStack() as cleanup:
+        folder = Path(name)
+        urls = []
+        for label, choice in choices.items():
+            arguments = ["svm_service.main:create_app", f"--port={(port := free_port())}", f"--http={choice}"]
+            cleanup.callback(Process(folder / label, *arguments, command=UVICORN, demo=True).kill)
+            urls.append(f"http://127.0.0.1:{port}/predict")
+        ours, plain = np.transpose([[wrk(url, FLOWER, folder, 1)[0] for url in urls] for _ in range(16)][1:])
+        upgrade = {"Connection": "Upgrade, HTTP2-Settings", "Upgrade": "h2c", "HTTP2-Settings": ""}
+        statuses = [httpx.post(url, json=FLOWER, headers=upgrade, trust_env=False).status_code for url in urls]
+    heading("Protocol", "Requests a second", "Ratio", "Status with an h2c offer")
+    row("Ours", spread(ours), spread(ours / plain, ".2f"), statuses[0])
+    row("uvicorn's", spread(plain), "1", statuses[1])
 
 
 def shared():

@@ -18,6 +18,15 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+SLOWEST_FIRST = ["jobs", "web", "storage", "services", "api", "tests"]
+
+
+def pytest_collection_modifyitems(items):
+    """So that the processes end together, on short files."""
+    places = {folder: place for place, folder in enumerate(SLOWEST_FIRST)}
+    items.sort(key=lambda item: places.get(item.path.parent.name, len(places)))
+
+
 def pytest_collection_finish():
     gc.freeze()  # or every full collection would walk all that the tests import
 

@@ -138,7 +138,6 @@ async def _lifespan(app: FastAPI, settings: Settings) -> AsyncIterator[None]:
         # A batch makes thousands of short-lived lists, and each GC pass would walk every imported module.
         gc.collect()
         gc.freeze()
-        gc.set_threshold(20_000)
         yield
     finally:
         stopping.set()

@@ -84,8 +84,8 @@ class Warnings(Enum):
     several_labels = "The label cells are lists, and each combination is a class"
     empty_labels = "Empty label cells were taken as rows that have none of the labels"
     numeric_classes = "The classes may be a quantity"
-    far_target = "A target value outweighs all others; auto=true leaves its row out"
-    far_value = "One value of a column outweighs all others; auto=true leaves its row out"
+    far_target = "A few targets lie a leap beyond all others, so their rows were left out"
+    far_value = "A few values of a column lie a leap beyond all others, so their rows were left out"
 
     # Values unlike those of training
     unseen_category = "A category or a tag is new to the model"

@@ -30,7 +30,6 @@ from svm_service.svm.arrays import (
     Ints,
     Matrix,
     compressed,
-    entries_of,
     is_sparse,
     stacked,
 )
@@ -84,6 +83,8 @@ class Encoder:
         self._numbers = [k for k, feature in enumerate(features) if isinstance(feature, Number)]
         self._others = [k for k, feature in enumerate(features) if not isinstance(feature, Number)]
         self._marked = [k for k in self._numbers if widths[k] > 1]  # their second term is 1 for a missing value
+        self._marking_terms = self.starts[self._marked] + 1
+        self._number_terms = self.starts[self._numbers]
         self.joined_texts = {k: text for k, text in enumerate(features) if isinstance(text, Text) and text.is_joined}
         self.holds_numbers = not self._others  # and no other kind
         self.all_numbers = self.holds_numbers and not self._marked  # and each has one term
@@ -185,18 +186,19 @@ class Encoder:
         if texts := self.joined_texts:
             by_feature.update(zip(texts, texts[min(texts)].of_unit_length([by_feature[k] for k in texts]), strict=True))
         parts = [entries._replace(columns=entries.columns + self.starts[k]) for k, entries in by_feature.items()]
-        if self._marked and not rows.is_in_range:
-            absent = entries_of(np.isnan(rows.values[:, self._marked]) * 1.0)
-            parts.append(absent._replace(columns=self.starts[self._marked][absent.columns] + 1))
+        is_missing = np.isnan(rows.values[:, self._marked]) if self._marked else None
+        if is_missing is not None and is_missing.any():
+            absent, marked = np.nonzero(is_missing)
+            parts.append(Entries(absent, self._marking_terms[marked], np.ones(len(absent))))
         if not self.is_sparse:
             X = np.zeros((len(rows), self.width))
-            X[:, self.starts[self._numbers]] = scaled
+            X[:, self._number_terms] = scaled
             for part in parts:
                 X[part.rows, part.columns] = part.values
             return X
         if self._numbers:
             places = np.indices(scaled.shape).reshape(2, -1)
-            parts.append(Entries(places[0], self.starts[self._numbers][places[1]], scaled.ravel()))
+            parts.append(Entries(places[0], self._number_terms[places[1]], scaled.ravel()))
         X = compressed(Entries(*map(np.concatenate, zip(*parts, strict=True))), (len(rows), self.width))
         X.sort_indices()
         return X

@@ -300,8 +300,8 @@ def split_list(text: str | None) -> list[str]:
 
 
 VERSION_HELP = "A version's number or alias; by default, the active one."
-Alias = Annotated[str, Field(pattern=ALIAS_PATTERN), AfterValidator(version_ref)]
-VersionChoice = Annotated[Annotated[int, Field(ge=1)] | Alias, Field(description=VERSION_HELP)]
+AliasRef = Annotated[str, Field(pattern=ALIAS_PATTERN), AfterValidator(version_ref)]
+VersionChoice = Annotated[Annotated[int, Field(ge=1)] | AliasRef, Field(description=VERSION_HELP)]
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,11 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
-from svm_service.schemas import Alias, Role
+from svm_service.schemas import Role
 from svm_service.schemas.options import (
     NAME_PATTERN,
     VERSION_HELP,
+    AliasRef,
     Goal,
     ModelChoice,
     Note,
@@ -105,7 +106,7 @@ class Paging(BaseModel):
 class Promotion(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
 
-    version: Annotated[int, Field(ge=1)] | Alias = Field(examples=[1])
+    version: Annotated[int, Field(ge=1)] | AliasRef = Field(examples=[1])
     note: NoteField = None
 
 
