@@ -9,7 +9,7 @@ from svm_service import Client
 pytest.register_assert_rewrite("tests.service", "tests.errors.provoked")
 pytest_plugins = ["tests.programs", "tests.errors.provoked"]
 
-from tests.errors.provoked import note_codes, note_reply  # noqa: E402
+from tests.errors.provoked import note_codes  # noqa: E402
 from tests.service import Process, Server  # noqa: E402
 
 settings.register_profile(
@@ -35,7 +35,6 @@ def pytest_collection_finish():
 def server(tmp_path_factory):
     """One service for the tests that harm nothing. Its default model is the iris demo."""
     server = Server(tmp_path_factory.mktemp("shared") / "data", "--demo")
-    server.http.event_hooks["response"] = [note_reply]
     try:
         yield server.ready()
     finally:
@@ -56,9 +55,8 @@ def start(tmp_path):
 
     def start(*arguments, folder="data", wait=True, **settings):
         kind = Process if arguments[:1] == ("worker",) else Server
+        settings.setdefault("fit_threads", 1)  # or an endless fit would take the other test's core too
         started.append(kind(tmp_path / folder, *arguments, **settings))
-        if kind is Server:
-            started[-1].http.event_hooks["response"] = [note_reply]
         return started[-1].ready() if wait and kind is Server else started[-1]
 
     yield start

@@ -61,7 +61,7 @@ def until(condition, seconds=90):
         with suppress(httpx.TransportError, psutil.NoSuchProcess):
             if result := condition():
                 return result
-        time.sleep(0.03)
+        time.sleep(0.05)
     raise TimeoutError("the condition never held")
 
 

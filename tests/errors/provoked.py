@@ -2,9 +2,11 @@
 
 import re
 
+import httpx
 import pytest
 
-from svm_service.errors.codes import Errors, LocalErrors, _ErrorCode
+from svm_service.errors import ServiceError
+from svm_service.errors.codes import Errors, LocalErrors
 from svm_service.errors.warnings import Warnings
 
 PROVOKED = set()
@@ -15,20 +17,25 @@ def note_codes(content):
     PROVOKED.update(code.decode() for code in re.findall(rb'"code": ?"(\w+)"', content))
 
 
-def note_reply(reply):
-    note_codes(reply.headers.get("x-warnings", "").encode())
-    if "json" in reply.headers.get("content-type", ""):
-        note_codes(reply.read())
-
-
 def pytest_configure():
-    for kind in (_ErrorCode, Warnings):
+    make_error, make_warning, send = ServiceError.__init__, Warnings.__call__, httpx.Client.send
 
-        def noted(code, *arguments, make=kind.__call__, **keywords):
-            PROVOKED.add(code.name)
-            return make(code, *arguments, **keywords)
+    def noted_error(error, code, *arguments, **keywords):
+        PROVOKED.add(code)
+        make_error(error, code, *arguments, **keywords)
 
-        kind.__call__ = noted
+    def noted_warning(code, *arguments, **keywords):
+        PROVOKED.add(code.name)
+        return make_warning(code, *arguments, **keywords)
+
+    def noted_reply(client, request, **keywords):
+        reply = send(client, request, **keywords)
+        note_codes(reply.headers.get("x-warnings", "").encode())
+        if "json" in reply.headers.get("content-type", "") and not keywords.get("stream"):
+            note_codes(reply.content)
+        return reply
+
+    ServiceError.__init__, Warnings.__call__, httpx.Client.send = noted_error, noted_warning, noted_reply
 
 
 @pytest.hookimpl(optionalhook=True)
