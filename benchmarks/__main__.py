@@ -5,6 +5,7 @@ import sys
 import warnings
 
 from benchmarks import (
+    defaults,
     everyday,
     files,
     footprint,
@@ -64,6 +65,7 @@ BENCHMARKS = {
     "reading": files.reading,
     "scoring": files.scoring,
     "serving": serving.serving,
+    "guard": defaults.guard,
     "release": serving.against_release,
     "protocol": serving.protocol,
     "models": serving.other_models,

@@ -10,7 +10,7 @@ pytest.register_assert_rewrite("tests.service", "tests.errors.provoked")
 pytest_plugins = ["tests.programs", "tests.errors.provoked"]
 
 from tests.errors.provoked import note_codes  # noqa: E402
-from tests.service import Process, Server  # noqa: E402
+from tests.service import IRIS, Process, Server  # noqa: E402
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -33,10 +33,11 @@ def pytest_collection_finish():
 
 @pytest.fixture(scope="session")
 def server(tmp_path_factory):
-    """One service for the tests that harm nothing. Its default model is the iris demo."""
-    server = Server(tmp_path_factory.mktemp("shared") / "data", "--demo")
+    """One service for the tests that harm nothing. Its default model is of iris."""
+    server = Server(tmp_path_factory.mktemp("shared") / "data")
     try:
-        yield server.ready()
+        server.ready().train(("iris.csv", IRIS))
+        yield server
     finally:
         server.kill()
         note_codes(server.log().encode())

@@ -31,6 +31,20 @@ _THINGS_WITH_IDS = {
     "customer", "client", "user", "member", "patient", "passenger", "employee", "student", "person",
     "order", "product", "item", "record", "row", "sample", "case", "account", "transaction",
 }  # fmt: skip
+# What rows are often taken from. Later rows are of other subjects, may be of other members, and are of the same places.
+_SUBJECT_WORDS = {
+    "patient", "subject", "participant", "speaker", "specimen", "animal", "donor", "session", "recording", "video",
+    "writer", "trial", "mrn",
+}  # fmt: skip
+_MEMBER_WORDS = {
+    "customer", "client", "user", "member", "person", "student", "employee", "account", "household", "author", "device",
+    "driver", "player",
+}  # fmt: skip
+_RECURRING_WORDS = {
+    "shop", "store", "branch", "outlet", "site", "station", "city", "town", "region", "state", "country", "county",
+    "district", "neighborhood", "neighbourhood", "zip", "zipcode", "postcode", "product", "item", "sku", "brand",
+    "category", "type", "department", "dept", "channel", "warehouse", "airport", "origin", "dest", "carrier",
+}  # fmt: skip
 _DATE_WORDS = {"date", "timestamp", "datetime"}
 _DURATION_WORDS = {
     "duration", "took", "elapsed", "length", "runtime", "lap", "pace", "wait", "delay", "spent", "dauer", "duree",
@@ -39,7 +53,7 @@ _CODE_WORDS = {"code", "zip", "zipcode", "postcode", "postal", "plz", "fips", "s
 _CLASS_WORDS = {"class", "classes", "label", "category", "type", "cluster", "segment", "digit", "species", "status"}
 _QUANTITY_WORDS = {
     "rating", "stars", "score", "quality", "count", "num", "qty", "quantity", "amount", "total", "price", "cost",
-    "sales", "units", "age", "years", "months", "days", "hours", "minutes", "visits",
+    "sales", "units", "age", "years", "months", "days", "hours", "minutes", "visits", "salary", "income", "revenue",
 }  # fmt: skip
 TIMESTAMP_WORDS = {"at", "time", "ts", "epoch", "unix", "created", "updated", "modified"}
 YEAR_WORDS = {"year", "yr", "jahr", "annee", "ano", "anno", "jaar"}
@@ -146,6 +160,24 @@ def suggests_identifier(name: str) -> bool:
         or parts[0] == "unnamed"
         or (len(parts) > 1 and parts[-1] in ("number", "no", "key"))
     )
+
+
+def _is_of(name: str, things: set[str]) -> bool:
+    """As `patient`, `PatientID` and `patient_no` are of a patient, and `patient_age` is not."""
+    parts = [part for part in words(name) if part not in {*_IDENTIFIER_WORDS, "name", "no", "nr", "number", "code"}]
+    return bool(parts) and parts[-1].removesuffix("id") in things
+
+
+def suggests_subject(name: str) -> bool:
+    return _is_of(name, _SUBJECT_WORDS)
+
+
+def suggests_member(name: str) -> bool:
+    return _is_of(name, _MEMBER_WORDS)
+
+
+def suggests_recurring(name: str) -> bool:
+    return _is_of(name, _RECURRING_WORDS)
 
 
 def suggests_code(name: str) -> bool:

@@ -29,7 +29,6 @@ from svm_service.cli.connection import (
 )
 from svm_service.errors import counted
 from svm_service.schemas.options import (
-    DEFAULT_MODEL,
     DEFAULT_URL,
     FeedbackOptions,
     Goal,
@@ -40,6 +39,7 @@ from svm_service.schemas.options import (
 )
 
 Command = Callable[..., None]
+_MaybeModel = Annotated[str | None, typer.Option("--model", help="The model's name. Default: default.")]
 _TABLE = typer.Argument(exists=True, dir_okay=False, allow_dash=True, help="A CSV or other table; - is standard input.")
 ModelName = Annotated[str, typer.Option("--model", help="The model's name.")]
 
@@ -115,7 +115,7 @@ def train(
 @with_flags_for(ScoringOptions)
 def predict(
     file: Annotated[Path, _TABLE],
-    model: ModelName = DEFAULT_MODEL,
+    model: _MaybeModel = None,
     version: Version = None,
     probabilities: Annotated[bool, typer.Option("--probabilities", help="Add each class's probability.")] = False,
     explain: Annotated[bool, typer.Option("--explain", help="Add each column's contribution.")] = False,
@@ -157,7 +157,7 @@ def predict(
 @with_flags_for(SegmentOptions)
 def accuracy(
     file: Annotated[Path | None, _TABLE] = None,
-    model: ModelName = DEFAULT_MODEL,
+    model: _MaybeModel = None,
     version: Version = None,
     on: Annotated[str | None, typer.Option(metavar="held_out|feedback", help="Default: held_out.")] = None,
     hours: Hours = None,
@@ -244,7 +244,9 @@ def export(
 def import_(
     name: str,
     file: Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="A file from `export`.")],
-    activate: Annotated[str | None, typer.Option(metavar="always|never", help="Default: always.")] = None,
+    activate: Annotated[
+        str | None, typer.Option(metavar="unless_broken|always|never", help="Default: unless_broken.")
+    ] = None,
     note: Note = None,
     url: Url = DEFAULT_URL,
     as_json: AsJson = False,

@@ -2,16 +2,12 @@
 
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from svm_service.dataset.loaded import LoadedTable
 from svm_service.dataset.roles import Roles, role_notices
 from svm_service.dataset.whole_numbers import code_columns
 from svm_service.errors.codes import Errors
-from svm_service.errors.warnings import Warnings
 from svm_service.features.category import Category
 from svm_service.features.column import Column
-from svm_service.features.far_values import FEATURE_LEAP, far_notice, far_rows
 from svm_service.features.feature import Feature
 from svm_service.features.number import Number
 from svm_service.limits import TableLimits
@@ -20,9 +16,6 @@ from svm_service.schemas.options import ColumnOptions
 from svm_service.svm.arrays import Ints
 from svm_service.tasks.targets import Targets, no_targets
 from svm_service.tasks.task import Task
-
-_FEW_LEFT_OUT = 3
-_MAX_LEFT_OUT = 0.01  # of the rows
 
 
 @dataclass(frozen=True)
@@ -36,7 +29,6 @@ class Dataset:
     dropped: list[Dropped]
     notices: list[Notice]
     task_reason: str
-    far: dict[Column, Ints]  # the rows that have no target in `y` because of a far value, by its column
 
     def with_codes_as_categories(self, rows: Ints) -> "Dataset":
         """Only training rows may be asked, or the held-out ones would have a say in the model."""
@@ -63,25 +55,11 @@ def dataset_of(loaded: LoadedTable, roles: Roles, task: Task, notices: list[Noti
             columns=[column.name for column in dropped],
         )
     y = no_targets(loaded.rows)
-    far = {} if task.detects_novelty else _far_features(features, loaded.rows)  # which are what it is to find
     notices = loaded.table.notices + notices
-    far_notices = [far_notice(Warnings.far_value, far)] if far else []
     if roles.target is not None:
         y, skip_notices = task.read_training(roles.target)
         notices += skip_notices
-        if len(mistyped := task.left_out(roles.target, y)[0]):
-            far[roles.target] = mistyped
-    for rows in far.values():
-        y[rows] = np.nan
-    notices += role_notices(assigned) + far_notices
+    notices += role_notices(assigned, task.detects_novelty)
     return Dataset(
-        loaded, task, roles.target, y, features, roles.auxiliary_columns, dropped, notices, roles.task_reason, far
+        loaded, task, roles.target, y, features, roles.auxiliary_columns, dropped, notices, roles.task_reason
     )
-
-
-def _far_features(features: dict[Column, type[Feature]], rows: int) -> dict[Column, Ints]:
-    """If many rows have a far value, the columns are simply long-tailed."""
-    numbers = (column for column, kind in features.items() if kind is Number and not column.is_numeric)
-    far = {column: found for column in numbers if len(found := far_rows(column.values, FEATURE_LEAP))}
-    count = len({row for found in far.values() for row in found.tolist()})
-    return far if count <= max(_FEW_LEFT_OUT, _MAX_LEFT_OUT * rows) else {}

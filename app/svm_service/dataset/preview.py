@@ -61,7 +61,7 @@ def preview_of(file: IO[bytes], options: ColumnOptions, limits: TableLimits, can
         notices = [refusal := as_notice(error)]
     assigned = roles.assign(bool(task and task.detects_novelty))
     try:
-        notices += role_notices(assigned)
+        notices += role_notices(assigned, bool(task and task.detects_novelty))
     except BadData as error:
         notices.append(as_notice(error))
         refusal = refusal or notices[-1]

@@ -30,7 +30,7 @@ from svm_service.features.exclusions import (
 )
 from svm_service.features.feature import Feature
 from svm_service.features.kinds import KINDS, kind_named_by, kind_of
-from svm_service.features.number import Number
+from svm_service.features.number import Number, implausible_notices
 from svm_service.features.text import Text, could_be_words
 from svm_service.limits import TableLimits
 from svm_service.schemas import Notice
@@ -70,7 +70,7 @@ class Roles:
         self.auxiliary_columns = {
             option: self.columns[find_column(names, name, option)]
             for option in _AUXILIARY_OPTIONS
-            if (name := getattr(options, option))
+            if (name := options.column_in(option))
         }
         if loaded.table.weight_place is not None:
             self.auxiliary_columns.setdefault("weight", self.columns[loaded.table.weight_place])
@@ -205,13 +205,14 @@ def named_columns(options: ColumnOptions, option: str, names: list[str]) -> str:
     return others if is_default and option not in (Number.option, Category.option) else text
 
 
-def role_notices(roles: dict[Column, Role]) -> list[Notice]:
+def role_notices(roles: dict[Column, Role], detects_novelty: bool) -> list[Notice]:
     """Warnings about the columns that were left out, or not taken as they were written."""
     notices = []
     left_out: dict[Exclusion, list[str]] = {}
     for column, role in roles.items():
         if role.exclusion is None and not (role.is_user_choice and role.kind is Category):
             notices += role.kind.reading_notices(column)
+            notices += implausible_notices(column) if role.kind is Number and not detects_novelty else []
         elif role.exclusion is not None and not role.is_user_choice:
             left_out.setdefault(role.exclusion, []).append(column.name)
     for exclusion, names in left_out.items():
@@ -223,7 +224,7 @@ def role_notices(roles: dict[Column, Role]) -> list[Notice]:
 
 def _refuse_column_options(options: ColumnOptions) -> None:
     for option in ("features", "ignore", "numeric", "text", "dates", "tags", "missing", *_AUXILIARY_OPTIONS):
-        if getattr(options, option) not in (None, "", "auto"):
+        if getattr(options, option) not in (None, "", "auto", "none"):
             raise Errors.invalid_option(
                 f"`{option}` cannot be used with a LIBSVM file. Send the table as CSV.", options=[option]
             )

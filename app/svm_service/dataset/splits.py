@@ -7,9 +7,11 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from svm_service.cells import dates
 from svm_service.dataset.dataset import Dataset
+from svm_service.dataset.dependence import Group, find_copies, find_group, find_time, plausible_seconds
 from svm_service.errors import ServiceError, counted, quoted
 from svm_service.errors.codes import Errors
 from svm_service.errors.warnings import Warnings
@@ -18,6 +20,8 @@ from svm_service.features.date import holds_dates, read_dates
 from svm_service.schemas import Notice, Split
 from svm_service.schemas.options import TrainOptions
 from svm_service.svm.arrays import Flags, Floats, Ints, rows_with_nan
+
+_LEAST_OF_A_CLASS = 30
 
 
 class Fold(NamedTuple):
@@ -47,10 +51,13 @@ class Splitter:
         return Fold(np.flatnonzero(~held), np.flatnonzero(held))
 
     def sample(self, count: int) -> Ints:
-        """The indices of a stratified sample of about `count` rows, with every class. It ignores groups and times."""
+        """The indices of a stratified sample of about `count` rows, with enough of every class to learn it."""
         if count >= len(self.strata):
             return np.arange(len(self.strata))
-        return np.flatnonzero(~_stratified_hold_out(self.strata, 1 - count / len(self.strata), self.seed))
+        ranks, sizes = _shuffled_ranks(self.strata, self.seed)
+        least = max(1, min(_LEAST_OF_A_CLASS, count // (10 * len(sizes))))
+        kept = np.maximum(np.ceil(sizes * count / len(self.strata) - 0.5), least)
+        return np.flatnonzero(ranks >= (sizes - kept)[self.strata])
 
     def unseen_rows(self, is_seen: Flags) -> Ints:
         """The rows that can test a fit of the `is_seen` rows: those that are unseen and share no group with one seen.
@@ -144,12 +151,15 @@ class RowSelection:
     splitter: Splitter  # also over every row of the table
     split: Split
     notices: list[Notice]
+    found: list[str]  # sentences on a group or a time that was found, and not given
+    found_group: Group | None
 
     def weights_of(self, rows: Ints) -> Floats | None:
         return None if self.weights is None else self.weights[rows]
 
 
-def select_rows(data: Dataset, options: TrainOptions, has_test_file: bool) -> RowSelection:
+def select_rows(data: Dataset, options: TrainOptions, has_test_file: bool, is_sample: bool = False) -> RowSelection:
+    """Of a sample of a large table, whose other rows must be split alike, copies and stems are not looked for."""
     is_usable = ~rows_with_nan(data.y)
     auxiliary_columns = data.auxiliary_columns
     weights = (
@@ -158,14 +168,33 @@ def select_rows(data: Dataset, options: TrainOptions, has_test_file: bool) -> Ro
     usable = np.flatnonzero(is_usable if weights is None else is_usable & (weights > 0))
     if len(usable) < 2:
         raise Errors.no_rows("Training needs two rows or more that have a target and a weight above 0.")
-    groups = _groups(auxiliary_columns["group"]) if "group" in auxiliary_columns else None
-    times = _times(auxiliary_columns["time"], usable) if "time" in auxiliary_columns else None
-    splitter = Splitter(data.task.strata(np.nan_to_num(data.y)), options.seed, groups, times)
+    names = {option: column.name for option, column in auxiliary_columns.items() if option != "weight"}
+    groups = auxiliary_columns["group"].value_codes if "group" in names else None
+    time = auxiliary_columns.get("time")
+    times = _times(time, usable) if time else None
+    is_searched = data.task.needs_target
+    copies = None if is_sample or time else find_copies(data, usable)
+    group = find_group(data, usable, copies) if is_searched and not (options.group or time) else None
+    found = []
+    if group and not (is_sample and group.is_stem):
+        groups, names["group"] = group.codes, group.column.name
+        found.append(
+            f"Rows with the same {'start of ' * group.is_stem}{names['group']!r} have like targets, so each such group "
+            "was kept on one side, and the score is for new ones. group=none turns that off."
+        )
+    elif is_searched and not (options.time or names) and (time := find_time(data, usable)):
+        times, names["time"] = np.nan_to_num(plausible_seconds(time), nan=-np.inf), time.name
+        copies = None  # which share their date
+        found.append(
+            f"Later rows by {time.name!r} are clearly harder to predict than random ones, so the latest were held out "
+            "and calibrate it. time=none turns that off."
+        )
+    splitter = Splitter(data.task.strata(np.nan_to_num(data.y)), options.seed, _units(groups, copies), times)
     test_share = 0 if has_test_file else options.test_size
     train, test = (usable[rows] for rows in splitter.take(usable).hold_out(test_share))
-    names = {option: column.name for option, column in auxiliary_columns.items() if option != "weight"}
     kind = "test_file" if has_test_file else "time" if "time" in names else "group" if names else "random"
     split = Split.model_validate(names | {"kind": kind})
+    split.copies = None if copies is None else len(usable) - int(copies.max()) - 1
     if names and test_share and not (len(train) > 1 and len(test)):
         detail = (
             f"{quoted(list(names.values()))} has too few different values to hold out {test_share:.0%} of the rows."
@@ -173,15 +202,17 @@ def select_rows(data: Dataset, options: TrainOptions, has_test_file: bool) -> Ro
         raise Errors.cannot_split(
             f"{detail} Change `test_size`, or name another column.", columns=names.values(), options=list(names)
         )
-    if times is not None and len(test):
+    if time and times is not None and len(test):
         first = int(test[times[test].argmin()])
-        is_date = holds_dates(auxiliary_columns["time"])
-        split.held_out_from = dates.iso_text(times[first]) if is_date else auxiliary_columns["time"].text_at(first)
+        is_date = bool(found) or holds_dates(time)
+        split.held_out_from = dates.iso_text(times[first]) if is_date else time.text_at(first)
     notices = []
     if unused := len(usable) - len(train) - len(test):
         message = f"Left out {counted(unused, 'row')} that `group` and `time` would put on different sides."
         notices.append(Warnings.rows_skipped(message, options=["group", "time"]))
-    return RowSelection(train, test, usable, weights, splitter, split, notices)
+    return RowSelection(
+        train, test, usable, weights, splitter, split, notices, found, group if "group" in names else None
+    )
 
 
 def _weights(column: Column, rows: Ints) -> Floats:
@@ -190,10 +221,21 @@ def _weights(column: Column, rows: Ints) -> Floats:
     return column.values
 
 
-def _groups(column: Column) -> Ints:
-    """Each row's group as an integer. A row with a missing value there gets a group to itself."""
-    codes = column.value_codes
-    return np.where(codes < 0, codes.max() + 1 + np.arange(len(codes)), codes)
+def _units(groups: Ints | None, copies: Ints | None) -> Ints | None:
+    """What no split may divide: a group, with every group that holds a copy of its rows. -1 stands for none."""
+    groups, copies = (
+        None if codes is None else np.where(codes < 0, codes.max() + 1 + np.arange(len(codes)), codes)
+        for codes in (groups, copies)
+    )
+    if groups is None or copies is None:
+        return copies if groups is None else groups
+    from scipy.sparse.csgraph import connected_components
+
+    first = int(groups.max()) + 1
+    size = first + int(copies.max()) + 1
+    links = csr_array((np.ones(len(groups)), (groups, first + copies)), shape=(size, size))
+    units: Ints = connected_components(links, directed=False)[1][groups]
+    return units if np.bincount(units).max() < len(units) / 10 else groups  # a few common rows can link all groups
 
 
 def _times(column: Column, rows: Ints) -> Floats:

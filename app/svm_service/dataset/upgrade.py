@@ -3,6 +3,8 @@
 Which columns those options gave depends on the table, so their migration ends here, once a table is at hand.
 """
 
+from svm_service.cells.names import suggests_subject
+from svm_service.dataset.dependence import could_group
 from svm_service.dataset.loaded import LoadedTable
 from svm_service.dataset.roles import Roles, named_columns
 from svm_service.dataset.whole_numbers import could_be_codes
@@ -53,7 +55,7 @@ def spelled_out(options: TrainOptions, loaded: LoadedTable, limits: TableLimits)
             is_named = column.position in in_features
             is_free = column not in roles.auxiliary_columns.values() and (kind.option in found_all or not in_features)
             then = kind if _was_used(column, kind, is_named, is_free, found_all, detects_novelty) else None
-            if then is not now or (then is Number and could_be_codes(column)):
+            if then is not now or (then is Number and could_be_codes(column)) or _may_be_subject(column, then):
                 changes.setdefault(then.option if then else "ignore", []).append(column.name)
         used += then is not None
     if not used:  # a table of nothing but text or dates was always read as it is today
@@ -62,6 +64,11 @@ def spelled_out(options: TrainOptions, loaded: LoadedTable, limits: TableLimits)
         str(option): ",".join(filter(None, [getattr(options, str(option)), joined_list(columns)]))
         for option, columns in changes.items()
     }
+
+
+def _may_be_subject(column: Column, kind: type[Feature] | None) -> bool:
+    """Such a column is now left out if it groups the rows, unless its kind is named."""
+    return kind in (Number, Category) and suggests_subject(column.name) and could_group(column)
 
 
 def _was_quantity(target: Column, limits: TableLimits) -> bool:

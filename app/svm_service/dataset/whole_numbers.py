@@ -34,6 +34,8 @@ def quantity_or_classes(target: Column, columns: list[Column], max_classes: int)
         return False, "it has two values"
     if target.is_continuous or target.distinct > min(max_classes, max(FEW, 0.9 * target.rows)):
         return True, f"it holds {target.distinct:,} different numbers"
+    if target.distinct == target.number_count:
+        return True, "no number in it comes twice"
     if suggests_classes(target.name):
         return False, "its name suggests classes"
     if suggests_quantity(target.name) or not target.is_integer:
@@ -42,7 +44,7 @@ def quantity_or_classes(target: Column, columns: list[Column], max_classes: int)
     if target.distinct <= FEW and _has_a_trough(target.values[rows]):
         return False, "some of its values are far rarer than those on either side, which a quantity's seldom are"
     others = [column for column in columns[:_MAX_COLUMNS] if column is not target and is_usable(column)]
-    measures = [_measures_of(column, rows) for column in others]
+    measures = [measures_of(column, rows) for column in others]
     found = roughness(target.values[rows], np.hstack(measures)) if measures and target.distinct > 3 else None
     is_ordered = (found or 0.0) < _SURELY_CODES or _goes_on_from_zero(target.values[rows], np.hstack(measures))
     if is_ordered and _falls_away(target.values[rows]):
@@ -83,7 +85,7 @@ def _falls_away(values: Floats) -> bool:
     return bool(len(counts) >= 4 and has_tail and rises.max() < 2 and np.mean(rises < -2) >= 0.5)
 
 
-def _measures_of(column: Column, rows: Ints) -> Floats:
+def measures_of(column: Column, rows: Ints) -> Floats:
     if column.is_numbers:
         return ranks(column.values[rows])[:, None]
     codes = column.levels.codes[rows] + 1
@@ -99,15 +101,18 @@ def code_columns(columns: list[Column], y: Targets, has_classes: bool, rows: Int
     """Those of the number columns that act as codes in these rows, whatever their names."""
     if not (columns := list(filter(could_be_codes, columns))):
         return []
-    y = y[rows]
-    if y.ndim > 1:
-        targets = y[:, np.argsort(-y.sum(axis=0), kind="stable")[:_MAX_CLASSES_COMPARED]]
-    elif has_classes:
-        commonest = np.argsort(-np.bincount(y.astype(np.intp)), kind="stable")
-        targets = np.equal.outer(y, commonest[: min(len(commonest) - 1, _MAX_CLASSES_COMPARED)]) * 1.0
-    else:
-        targets = ranks(y)[:, None]
+    targets = target_measures(y[rows], has_classes)
     return [column for column in columns if _acts_as_codes(column, rows, targets)]
+
+
+def target_measures(y: Targets, has_classes: bool) -> Floats:
+    """A few columns of numbers that stand for the targets: the commonest classes or labels, or a quantity's ranks."""
+    if y.ndim > 1:
+        return y[:, np.argsort(-y.sum(axis=0), kind="stable")[:_MAX_CLASSES_COMPARED]]
+    if not has_classes:
+        return ranks(y)[:, None]
+    commonest = np.argsort(-np.bincount(y.astype(np.intp)), kind="stable")
+    return np.equal.outer(y, commonest[: min(len(commonest) - 1, _MAX_CLASSES_COMPARED)]) * 1.0
 
 
 def could_be_codes(column: Column) -> bool:

@@ -56,6 +56,7 @@ class Errors(_ErrorCode):
     unknown_job = NotFound, "No job has this id"
 
     # The state of a model, a job or the server
+    model_not_named = Conflict, "The request names no model, and would reach the demo though there are others", "model"
     not_trained = Conflict, "There is no model named `default` yet"
     no_active_version = Conflict, "The model has versions, but none is active"
     version_active = Conflict, "The active version cannot be deleted alone"
@@ -136,6 +137,7 @@ class Errors(_ErrorCode):
     bad_time = BadData, "A row has no date or number in the `time` column", "time"
 
     # The target
+    target_unclear = BadData, "The target was only guessed, and the model is no better than chance", "target"
     one_column = BadData, "The file has one column, so nothing is left beside the label", "delimiter"
     no_features = BadData, "Every column but the target was left out", "features"
     one_class = BadData, "The target has fewer than two classes", "target"

@@ -66,7 +66,7 @@ class Warnings(Enum):
     column_dropped = "Columns were left out"
     stray_text = "A few cells among numbers or dates are words"
     mixed_column = "A column holds both numbers and words, or several currencies"
-    possible_placeholder = "A number such as -999 may stand for a missing value", "missing"
+    possible_placeholder = "A number such as -999 was taken for a missing value", "numeric"
     time_as_number = (
         "A year, a month or Unix time is used as a number, which later rows will outgrow",
         "ignore",
@@ -84,8 +84,8 @@ class Warnings(Enum):
     several_labels = "The label cells are lists, and each combination is a class"
     empty_labels = "Empty label cells were taken as rows that have none of the labels"
     numeric_classes = "The classes may be a quantity"
-    far_target = "A few targets lie a leap beyond all others, so their rows were left out"
-    far_value = "A few values of a column lie a leap beyond all others, so their rows were left out"
+    far_target = "A few targets lie a leap beyond all others: a tail that totals include, or slips, which are left out"
+    far_value = "A few values of a column lie a leap beyond all others, and count as missing"
 
     # Values unlike those of training
     unseen_category = "A category or a tag is new to the model"
@@ -105,6 +105,7 @@ class Warnings(Enum):
 
     # The score may flatter, or say too little
     duplicate_rows = "Held-out rows repeat training rows"
+    training_rows = "The file holds rows that the model was trained on"
     possible_leak = "A column may give the target away"
     possible_group_leak = "Rows of one customer or the like are on both sides of the split"
     worse_segment = "The model does worse on some segment of the rows, beyond chance", "by"

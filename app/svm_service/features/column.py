@@ -15,6 +15,7 @@ from svm_service.cells.batch import NUMBER_TYPES, Batch, Cell, Cells, Nested, Pe
 from svm_service.cells.levels import Levels, level_key
 from svm_service.cells.missing import is_missing_number
 from svm_service.cells.numbers import read_number
+from svm_service.features.far_values import FEATURE_LEAP, far_rows, placeholder_rows
 from svm_service.svm.arrays import Floats, Ints
 
 DOCUMENT_FROM = 3000  # characters in a cell, on average
@@ -201,6 +202,22 @@ class Column:
     @cached_property
     def is_integer(self) -> bool:
         return self.is_numbers and _all_integers(self.sample) and _all_integers(self.numbers)
+
+    @cached_property
+    def placeholders(self) -> Ints:
+        """The rows of a number such as -999. There are none if the user called the column numeric."""
+        return placeholder_rows(self.values) if self.is_numbers and not self.is_numeric else np.empty(0, dtype=np.intp)
+
+    @cached_property
+    def implausible(self) -> Ints:
+        """Those rows, and the rows of far values. A feature takes both for missing."""
+        if not self.is_numbers or self.is_numeric:
+            return self.placeholders
+        values = self.values
+        if len(self.placeholders):
+            values = values.copy()
+            values[self.placeholders] = np.nan
+        return np.append(self.placeholders, far_rows(values, FEATURE_LEAP))
 
     @property
     def is_continuous(self) -> bool:

@@ -7,6 +7,7 @@ import math
 import time
 from datetime import date
 from typing import Any, ClassVar, Literal, NamedTuple, Self
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -19,6 +20,7 @@ from svm_service.errors.codes import Errors
 from svm_service.errors.warnings import Warnings
 from svm_service.features.column import Column
 from svm_service.features.exclusions import is_numeric_time
+from svm_service.features.far_values import DATE_LEAP, far_rows, kept_range
 from svm_service.features.feature import BadCell, Feature, FitContext, widened_range
 from svm_service.features.number import scaling
 from svm_service.schemas import Notice
@@ -42,7 +44,17 @@ class DateColumn(NamedTuple):
     short_year: Cell  # a cell whose year has two digits, or None
 
 
+_READ: WeakKeyDictionary[Column, DateColumn] = WeakKeyDictionary()
+
+
 def read_dates(column: Column) -> DateColumn:
+    """Several steps of a job ask, and each distinct cell is parsed in Python, so the answer is kept."""
+    if column not in _READ:
+        _READ[column] = _read_dates(column)
+    return _READ[column]
+
+
+def _read_dates(column: Column) -> DateColumn:
     reading = _first_reading(column)
     values, words = _parsed(column, reading)
     if len(words) > max(1, int(np.isfinite(values).sum())) or np.isnan(values).all():
@@ -168,6 +180,7 @@ class Date(Feature):
     has_trend: bool = True  # without one, its term is always 0
     is_held: bool = False  # whether dates are clamped to the training range; see `for_kernel`
     is_time_of_day: bool = False
+    plausible: tuple[float, float] | None = None  # a date outside, such as 9999-12-31, is missing
     # These three and `order` are its `dates.Reading`.
     last_year: int = dates.Reading().last_year
     is_compact: bool = False
@@ -180,6 +193,10 @@ class Date(Feature):
     @classmethod
     def fit(cls, column: Column, context: FitContext) -> Self:
         all_seconds, reading, words, _ = read_dates(column)
+        far = np.empty(0, dtype=np.intp) if context.detects_novelty else far_rows(all_seconds, DATE_LEAP)
+        plausible = kept_range(all_seconds, far) if len(far) else None
+        all_seconds = all_seconds.copy()
+        all_seconds[far] = np.nan
         values = all_seconds[context.rows]
         known = values[~np.isnan(values)]
         fill = float(np.sort(known)[len(known) // 2]) if len(known) else 0.0
@@ -195,6 +212,7 @@ class Date(Feature):
         return cls(
             **reading._asdict(),
             is_time_of_day=is_time_of_day,
+            plausible=plausible,
             name=column.name,
             position=column.position,
             has_missing=bool(np.isnan(all_seconds).any()),
@@ -210,19 +228,40 @@ class Date(Feature):
 
     @classmethod
     def reading_notices(cls, column: Column) -> list[Notice]:
-        return date_notices(column)
+        if not len(far := far_rows(read_dates(column).seconds, DATE_LEAP)):
+            return date_notices(column)
+        first = int(far[0])
+        message = (
+            f"{column.batch.location(first)}: {column.name!r} is {quoted([column.text_at(first)])}, far from all other "
+            f"dates. That was taken for missing, in {counted(len(far), 'row')}."
+        )
+        return [*date_notices(column), Warnings.far_value(message, columns=[column.name])]
 
     def read(self, cells: list[Cell], style: Style) -> list[float | BadCell]:
         order = style.date_order or self.order
         if order is None and len(votes := dates.orders_in(cells)) == 1:
             (order,) = votes
         reading = dates.Reading(order, self.last_year, self.is_compact, self.has_year)
-        return [self._read(cell, reading) for cell in cells]
+        found = [self._read(cell, reading) for cell in cells]
+        if style.date_order or not order or not any(isinstance(value, BadCell) for value in found):
+            return found
+        if not (others := set(dates.orders_in(cells)) - {order}):
+            return found
+        # Some dates can only be in the other order, so those that read both ways cannot be trusted.
+        other = reading._replace(order=others.pop())
+        fault = f"reads two ways: training had {order}, and other dates here have {other.order}. {ASK_FOR_ORDER}"
+        return [
+            value
+            if isinstance(value, BadCell) or value != value or _seconds(cell, other) in (None, value)
+            else BadCell(Errors.ambiguous_date, f"is {shown(cell)}, which {fault}")
+            for cell, value in zip(cells, found, strict=True)
+        ]
 
     def _read(self, cell: Cell, reading: dates.Reading) -> float | BadCell:
         text = text_of(cell)
         try:
-            return math.nan if is_missing_number(text) else dates.parse(cell, reading)
+            seconds = math.nan if is_missing_number(text) else dates.parse(cell, reading)
+            return math.nan if self.plausible and not self.plausible[0] <= seconds <= self.plausible[1] else seconds
         except dates.OrderUnknown:
             return BadCell(Errors.ambiguous_date, f"is {shown(cell)}, which reads two ways. {ASK_FOR_ORDER}")
         except (ValueError, OverflowError) as error:
@@ -322,6 +361,11 @@ class Date(Feature):
         what = "A time of day" if self.is_time_of_day else "A date"
         known = f"{what}, from {self._text(self.low)} to {self._text(self.high)} in training."
         return {"type": "string", "description": known}, self._text(self.fill)
+
+    def restore(self, terms: Floats) -> Cell:
+        if not self.has_trend:
+            return self.decode(terms)
+        return self._text(round(terms[0] * self.spread + self.centre))
 
     def grid(self, terms: Floats, totals: Floats) -> list[Cell]:
         if self.is_time_of_day:

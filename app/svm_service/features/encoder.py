@@ -93,6 +93,9 @@ class Encoder:
         self.holds_documents = any(feature.holds_documents for feature in features)
         self.is_sparse = is_mostly_zeros(self.width, len(features)) or any(feature.is_sparse for feature in features)
         numbers = [feature for feature in features if isinstance(feature, Number)]
+        self.plausible = {
+            k: number.plausible for k, number in zip(self._numbers, numbers, strict=True) if number.plausible
+        }
         self.fill = np.array([feature.fill for feature in numbers])
         self.centre = np.array([feature.centre for feature in numbers])
         self.spread = np.array([feature.spread for feature in numbers])
@@ -145,6 +148,8 @@ class Encoder:
             if self._numbers:
                 rows.values[:, self._numbers] = batch.numbers([places[k] for k in self._numbers])
         is_unread = ~(np.abs(rows.values) <= LARGEST)
+        for k, (low, high) in self.plausible.items():
+            is_unread[:, k] |= (rows.values[:, k] < low) | (rows.values[:, k] > high)
         if missing.numbers:
             is_unread |= np.isin(rows.values, missing.numbers)
         for k in np.flatnonzero(is_unread.any(axis=0)).tolist():
@@ -222,6 +227,16 @@ class Encoder:
         parts = np.split(terms, self.starts[1:])
         return {feature.name: feature.decode(part) for feature, part in zip(self.features, parts, strict=True)}
 
+    def restore(self, terms: Floats) -> dict[str, Any]:
+        parts = np.split(terms, self.starts[1:])
+        return {feature.name: feature.restore(part) for feature, part in zip(self.features, parts, strict=True)}
+
+    def empty_rows(self, rows: Rows) -> Ints:
+        """Those that say nothing: every value is missing, and some column is not one whose blank means 0 or no tags."""
+        if rows.is_in_range or all(feature.blank_is_a_value for feature in self.features):
+            return np.empty(0, dtype=np.intp)
+        return np.flatnonzero(np.isnan(rows.values).all(axis=1))
+
     def is_unusual(self, rows: Rows) -> Flags:
         """Rows x features: whether each value lies outside its feature's `usual_range`."""
         return np.asarray((rows.values < self.lowest) | (rows.values > self.highest))
@@ -293,3 +308,12 @@ class InputWarnings:
             features[k].unusual_notice(count, self._first[k], self._cells[k]) for k, count in self._unusual.items()
         ]
         return sorted(found, key=lambda notice: notice.code != Warnings.unseen_category.name)
+
+
+def duplicate_probabilities(values: Floats) -> Floats:
+    """For each row, the probability that a fresh row equals it, going by the other rows and independent columns."""
+    chances = np.ones(len(values))
+    for column in values.T:
+        _, codes, counts = np.unique(column, return_inverse=True, return_counts=True)
+        chances *= (counts[codes] - 1) / max(len(values) - 1, 1)
+    return chances

@@ -1,20 +1,21 @@
-"""Far values: the few that lie a leap beyond all others in their column, as mistyped ones do. Training leaves them out.
+"""Values that are no measurements: placeholders such as -999, and far ones, a leap beyond all others in their column.
 
 A long tail is no leap, because its steps grow gradually.
 """
 
 import math
+import re
 
 import numpy as np
 
-from svm_service.errors import counted
-from svm_service.errors.warnings import Notice, Warnings
-from svm_service.features.column import Column
+from svm_service.cells.batch import Locator
 from svm_service.svm.arrays import Floats, Ints
 
 # The least leap: a far value's distance from the median, over that of the next value.
 FEATURE_LEAP = 100.0  # only such a value flattens the others when it sets the scale; Spambase has true leaps of 10
 TARGET_LEAP = 3.0  # squared errors feel a target much sooner
+DATE_LEAP = 10.0  # 1900-01-01 is 25 times as far as the ends of ten recent years
+SLIP_LEAP = 1000.0  # a target this far is taken for a slip of the keyboard, and a nearer one for a real large value
 _LEAP_OF_MANY = 20.0  # at least, if more than a few values are to be far
 _MIN_ROWS = 20
 _FEW = 3
@@ -25,6 +26,8 @@ _UNLIKELY = 7.0  # a Pareto tail makes a leap of this many of its usual ones onc
 _MATTERS = 0.1
 _OUTWEIGHS = 0.8
 _PROBED = 2000
+_NINES = re.compile(r"-?99+(\.9+|\.25)?")
+_MIN_OTHER_VALUES = 10
 
 
 def far_rows(values: Floats, leap: float) -> Ints:
@@ -66,14 +69,23 @@ def kept_range(values: Floats, far: Ints) -> tuple[float, float]:
     return (low + below.max(initial=-1e300)) / 2, (high + above.min(initial=1e300)) / 2
 
 
-def far_notice(code: Warnings, far: dict[Column, Ints]) -> Notice:
-    cells = [(column, int(row)) for column, rows in far.items() for row in rows]
-    listed = "; ".join(
-        f"{column.batch.location(row)}: {column.name!r} is {column.values[row]:,.10g}" for column, row in cells[:5]
-    )
-    more = f"; and {len(cells) - 5:,} more" * (len(cells) > 5)
-    message = (
-        f"{listed}{more}, far from all other values. So {counted(len({row for _, row in cells}), 'row')} went unused. "
-        "If there is no mistake, name the column in `numeric` to keep all."
-    )
-    return code(message, columns=[column.name for column in far], options=["numeric"])
+def placeholder_rows(values: Floats) -> Ints:
+    """The rows of a round number at either end, such as -200 or 9999, that lies well apart from all other values."""
+    found = np.zeros(len(values), dtype=bool)
+    for extreme in (np.nanmin(values), np.nanmax(values)) if len(values) >= _MIN_ROWS else ():
+        is_nines = bool(_NINES.fullmatch(f"{extreme:.10g}"))
+        if not (is_nines or (extreme <= -100 and extreme % 100 == 0)):
+            continue
+        is_extreme = values == extreme
+        rest = values[~is_extreme & ~np.isnan(values)]
+        if len(np.unique(rest[:_PROBED])) < _MIN_OTHER_VALUES or is_extreme.sum() < 2 - is_nines:
+            continue
+        if np.abs(rest - extreme).min() > 2 * np.ptp(rest) or extreme < 0 <= rest.min():
+            found |= is_extreme
+    return np.flatnonzero(found)
+
+
+def listed_cells(name: str, values: Floats, rows: Ints, location: Locator) -> str:
+    """The start of a sentence about some of a column's values."""
+    cells = "; ".join(f"{location(int(row))}: {name!r} is {values[row]:,.10g}" for row in rows[:3])
+    return cells + f"; and {len(rows) - 3:,} more" * (len(rows) > 3)

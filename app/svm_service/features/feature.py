@@ -155,6 +155,10 @@ class Feature(BaseModel):
         """A value from `read` outside this gets a warning."""
         return -math.inf, math.inf
 
+    @property
+    def blank_is_a_value(self) -> bool:
+        return self.reads_lists
+
     def filling(self) -> str:
         """What a missing value is filled with, in words."""
         raise NotImplementedError
@@ -185,6 +189,10 @@ class Feature(BaseModel):
     def decode(self, terms: Floats) -> Cell:
         """A cell that has these terms, or else a typical one."""
         return self.json_schema()[1]
+
+    def restore(self, terms: Floats) -> Cell:
+        """As `decode`, and as near as can be even for a kind whose cells no reply may show."""
+        return self.decode(terms)
 
     def grid(self, terms: Floats, totals: Floats) -> list[Cell]:
         """Cells that span the column, if it has such. `terms` are of some training rows, and `totals` of them all."""

@@ -18,6 +18,7 @@ from svm_service.errors.warnings import Warnings
 from svm_service.features.bulk import bulk_range, spread_of_long_tail
 from svm_service.features.column import Column
 from svm_service.features.exclusions import is_time_like
+from svm_service.features.far_values import kept_range, listed_cells
 from svm_service.features.feature import BadCell, Feature, FitContext, spanning_values, widened_range
 from svm_service.schemas import Notice
 from svm_service.svm.arrays import Entries, Floats, entries_of
@@ -26,7 +27,6 @@ _MEDIAN_SAMPLE = 20_000
 _AMBIGUOUS_POINT = re.compile(r"[-+]?[1-9]\d{0,2}\.\d{3}")  # 1.234 may mean 1234 if training had decimal commas
 _MAX_WORDS = 100
 _MIN_MARKED = 10
-_SENTINELS = (-99, -999, -9999, -99999, -999.9, -999.25, 999, 9999, 99999, 999999, 999.9)
 
 
 class Number(Feature):
@@ -44,6 +44,7 @@ class Number(Feature):
     is_fraction: bool = False  # whether they were a spreadsheet's percentages, which hold 0.7 for 70%
     is_flag: bool = False  # whether each row has one number or a blank, which then means 0
     marks_missing: bool = False  # whether a second term is 1 for a missing value, which often says something itself
+    plausible: tuple[float, float] | None = None  # a number outside is a placeholder or a slip, and so is missing
     unit: str = ""
     decimal: str = "."
     missing_words: list[str] | None  # stray words that were missing values in training; None means that any word is
@@ -56,13 +57,18 @@ class Number(Feature):
     @classmethod
     def fit(cls, column: Column, context: FitContext) -> Self:
         values = column.values[context.rows]
-        is_known = ~np.isnan(values) if column.missing_count else slice(None)
+        plausible = None
+        if not context.detects_novelty and len(column.implausible):  # to find such values is what anomalies are for
+            plausible = kept_range(column.values, column.implausible)
+            values[(values < plausible[0]) | (values > plausible[1])] = np.nan
+        has_missing = bool(column.missing_count or plausible)
+        is_known = ~np.isnan(values) if has_missing else slice(None)
         known = values[is_known]
         weights = context.weights
-        fill = _median(known, None if weights is None else weights[is_known], exactly=column.missing_count > 0)
+        fill = _median(known, None if weights is None else weights[is_known], exactly=has_missing)
         is_flag = bool(column.missing_count > 1 and fill and known.min() == known.max())
         fill = 0.0 if is_flag else fill
-        if column.missing_count:
+        if has_missing:
             values[np.isnan(values)] = fill
         low, high = float(values.min()), float(values.max())
         least_spread = 0.0
@@ -74,7 +80,8 @@ class Number(Feature):
         return cls(
             name=column.name,
             position=column.position,
-            has_missing=column.missing_count > 0,
+            has_missing=has_missing,
+            plausible=plausible,
             fill=fill,
             low=low,
             high=high,
@@ -102,14 +109,6 @@ class Number(Feature):
         if len(signs := column.currency_signs) > 1:
             message = f"{column.name!r} mixes the currencies {quoted(signs)}, which were taken as one. Convert them."
             notices.append(Warnings.mixed_column(message, columns=[column.name]))
-        if (value := _sentinel(column.numbers)) is not None:
-            message = (
-                f"{column.name!r} holds {value:g}, well apart from its other values. "
-                f"If that stands for a missing value, give missing={value:g}."
-            )
-            notices.append(
-                Warnings.possible_placeholder(message, columns=[column.name], options={"missing": f"{value:g}"})
-            )
         if is_time_like(column):
             message = (
                 f"{column.name!r} tells the time, but is used as a plain number, so later rows will lie outside its "
@@ -127,6 +126,8 @@ class Number(Feature):
         if style.decimal is None and self.decimal == "," and isinstance(cell, str) and _AMBIGUOUS_POINT.fullmatch(text):
             return BadCell(Errors.ambiguous_number, f"is {shown(cell)}, which reads two ways. Send a JSON number")
         value = read_number(cell, decimal, self.unit, self._hundred_percent)
+        if value is not None and self.plausible and not self.plausible[0] <= value <= self.plausible[1]:
+            return math.nan
         if value is None and (self.missing_words is None or text in self._missing_words):
             return math.nan
         if value is None and (type(cell) in NUMBER_TYPES or numbers.is_number(text, decimal)):
@@ -164,7 +165,17 @@ class Number(Feature):
         low, high = widened_range(self.low, self.high)
         if self.percent and self.low > 2:
             low = max(low, 1.001)  # a spreadsheet saves 70% as 0.7 once the cell's format changes
+        least, most = self.readable_range
+        return max(low, least), min(high, most)
+
+    @property
+    def readable_range(self) -> tuple[float, float]:
+        low, high = self.plausible or (-math.inf, math.inf)
         return max(low, -numbers.LARGEST), min(high, numbers.LARGEST)
+
+    @property
+    def blank_is_a_value(self) -> bool:
+        return self.is_flag
 
     def filling(self) -> str:
         if self.marks_missing:
@@ -249,11 +260,15 @@ def _median(values: Floats, weights: Floats | None, exactly: bool) -> float:
     return float(values[order[middle]].mean())
 
 
-def _sentinel(values: Floats) -> float | None:
-    """A number such as -999 that often stands for a missing value, if one lies well apart from all the others."""
-    for extreme in (values.min(), values.max()) if len(values) else ():
-        if extreme in _SENTINELS and len(rest := values[values != extreme]) > 2:
-            distance = np.abs(rest - extreme).min()
-            if distance > 2 * np.ptp(rest) or extreme < 0 <= rest.min():
-                return float(extreme)
-    return None
+def implausible_notices(column: Column) -> list[Notice]:
+    advice = "If there is no mistake, name the column in `numeric`."
+    notices = []
+    if count := len(column.placeholders):
+        value = column.values[column.placeholders[0]]
+        message = f"{column.name!r} is {value:g} in {counted(count, 'row')}, which was taken for missing. {advice}"
+        notices.append(Warnings.possible_placeholder(message, columns=[column.name]))
+    if len(far := column.implausible[count:]):
+        cells = listed_cells(column.name, column.values, far, column.batch.location)
+        message = f"{cells}, far from all other values, which was taken for missing. {advice}"
+        notices.append(Warnings.far_value(message, columns=[column.name], options=["numeric"]))
+    return notices

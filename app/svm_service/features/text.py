@@ -246,6 +246,9 @@ class Text(Feature):
             codes.frombytes(b"".join(map(self._ngram_codes.__getitem__, text.split())))
         return codes
 
+    def restore(self, terms: Floats) -> Cell:
+        return " ".join(word for k in np.flatnonzero(terms[: len(self.words)]) if " " not in (word := self.words[k]))
+
     @property
     def terms(self) -> list[str]:
         vector = [f"{self.name}#{place}" for place in range(self.encoder.width if self.encoder else 0)]

@@ -144,6 +144,9 @@ class VectorEncoder(Encoder):
     def typical_row(self) -> Rows:
         return self.read_numbered(ListBatch([1.0], 1, str), [0], np.ones((1, 1), int), np.zeros((1, 1), int), 1)
 
+    def restore(self, terms: Floats) -> dict[str, Any]:
+        return self.decode(terms)
+
     def decode(self, terms: Floats) -> dict[str, Any]:
         values = terms * self.term_scaling[1]
         return {self.inputs[k]: float(f"{values[k]:.9g}") for k in np.flatnonzero(terms)[:200].tolist() or [0]}

@@ -18,7 +18,7 @@ from svm_service.tasks.regression.task import Regression
 _NEAR = 0.1  # standard deviations of the target, within which two values agree
 
 
-def breaking_changes(new: Model, old: Model) -> list[str]:
+def breaking_changes(new: Model, old: Model, may_change_classes: bool = False) -> list[str]:
     """What would break for callers of the old version."""
     if new.task.name != old.task.name:
         return [f"its task is {new.task.name}, not {old.task.name}, so its replies have other fields"]
@@ -30,7 +30,7 @@ def breaking_changes(new: Model, old: Model) -> list[str]:
     meanings = [_meaning(model) for model in (new, old)]
     if meanings[0] != meanings[1]:
         found.append(f"its value is {meanings[0]}, not {meanings[1]}")
-    if {*map(level_key, new.task.labels)} != {*map(level_key, old.task.labels)}:
+    if not may_change_classes and {*map(level_key, new.task.labels)} != {*map(level_key, old.task.labels)}:
         found.append(f"its classes are {quoted(new.task.labels)}, not {quoted(old.task.labels)}")
     if type(new.encoder) is not type(old.encoder):
         return [*found, "only one of the two takes LIBSVM rows"]

@@ -16,7 +16,7 @@ from svm_service.tasks.classification.sure import UNFAMILIAR
 from svm_service.tasks.classification.task import GOAL_METRIC, Classification
 from svm_service.tasks.classification.threshold import check_not_flat
 from svm_service.tasks.metrics import Results, Tally
-from svm_service.tasks.segments import add_segments
+from svm_service.tasks.segments import add_segments, report_of
 from svm_service.tasks.task import Task
 
 _MAX_KEPT = 200_000
@@ -67,7 +67,7 @@ def _with_goal(model: Model, goal: Goal) -> Model:
         results["confidence"][task.sureness.held_out[:, 0] == UNFAMILIAR] = UNFAMILIAR
     tally.add(results)
     group_codes = None if groups.max() < 0 else groups.astype(np.intp)
-    report = task.report(tally, [], group_codes)
+    report = report_of(task, tally, [], group_codes)
     if model.held_out.segments and task.held_out_segments is not None:
         names = [(segment.column, segment.value) for segment in model.held_out.segments]
         add_segments(report, task, results | {"segments": task.held_out_segments}, names, group_codes)

@@ -48,7 +48,7 @@ class JobError(About):
 
 
 class Comparison(BaseModel):
-    """What activate=if_safe or if_better compared, or why it could not."""
+    """What `activate` compared, or why it could not."""
 
     promoted: bool
     detail: str
@@ -60,7 +60,7 @@ class Comparison(BaseModel):
     new_value: float | None = None
     active_value: float | None = None
     beyond_chance: bool | None = Field(None, description="Whether chance is unlikely to explain the difference.")
-    reasons: list[str] = Field([], description="Signs that the table is broken. With if_safe, each prevents promotion.")
+    reasons: list[str] = Field([], description="Signs that the table is broken.")
 
 
 class Job(Outcome):

@@ -32,6 +32,7 @@ class Split(BaseModel):
     group: str | None = None
     time: str | None = None
     held_out_from: str | None = Field(None, description="With `time`, the first held-out value.")
+    copies: int | None = omitted_if_none()  # rows that repeat another, and were kept on its side
 
 
 class Dropped(BaseModel):
@@ -81,6 +82,9 @@ class Trial(BaseModel):
     chosen: bool
 
 
+DEMO_FILE = "the iris demo"
+
+
 class Source(BaseModel):
     """Where a version came from. An export keeps it."""
 
@@ -88,6 +92,10 @@ class Source(BaseModel):
     job: str | None = None
     note: str | None = None
     exported_from: Versioned | None = omitted_if_none()
+
+    @property
+    def is_demo(self) -> bool:
+        return self.file == DEMO_FILE
 
 
 class Facts(BaseModel):

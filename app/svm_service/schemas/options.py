@@ -108,12 +108,17 @@ class ColumnOptions(LabelOptions):
     transform: Literal["none", "log"] = Field("none", description="Regression: log fits the target's logarithm.")
     quantile: float | None = Field(None, gt=0, lt=1, description="Regression: predict this quantile, such as 0.8.")
     weight: str | None = Field(None, description="A column of row weights.")
-    group: str | None = Field(None, description="A column, such as a customer, none of whose values is split.")
-    time: str | None = Field(None, description="A column by which later rows are scored and earlier ones trained on.")
+    group: str | None = Field(None, description="A column, such as a patient, none of whose values is split; or none.")
+    time: str | None = Field(None, description="A column by which later rows are held out; or none.")
 
     @property
     def tag_columns(self) -> list[str]:
         return split_list(self.tags)
+
+    def column_in(self, option: str) -> str | None:
+        """The column that `weight`, `group` or `time` names. `none` only turns the search for one off."""
+        name: str | None = getattr(self, option)
+        return None if option != "weight" and (name or "").strip().lower() == "none" else name
 
     @property
     def stated_task(self) -> str | None:
@@ -188,8 +193,8 @@ class TrainOptions(Goal, SegmentOptions, ColumnOptions):
     )
     time_limit: float = Field(3600, gt=0, le=1e7, description="Seconds after which the job fails.")
     budget: float | None = Field(None, gt=0, le=1e7, description="Seconds to aim for, by cutting what does not fit.")
-    activate: Literal["always", "never", "if_safe", "if_better"] = Field(
-        "always", description="Whether the new version starts to serve."
+    activate: Literal["unless_broken", "always", "never", "if_safe", "if_better"] = Field(
+        "unless_broken", description="Whether the new version starts to serve."
     )
     embed: bool = Field(False, description="Add a pretrained encoder's vectors to text columns.")
     max_levels: int | None = Field(None, ge=1, le=10**6, description="Values kept for each category.")

@@ -90,6 +90,10 @@ class Segment(BaseModel):
 class Measured(Outcome):
     total: int
     metric_baseline: float | None = Field(None, description="The metric of a model that has learned nothing.")
+    metric_interval: tuple[float, float] | None = omitted_if_none()  # 95%
+    known_groups_value: float | None = omitted_if_none()  # the metric on new rows of groups that training saw
+    training_rows: int | None = omitted_if_none()  # of a file: those that the model was trained on
+    is_training_score: bool | None = omitted_if_none()  # whether the file had no others
     cross_validation: CrossValidation | None = omitted_if_none()
     scored_fit: ScoredFit | None = omitted_if_none()
     periods: list[Period] | None = omitted_if_none()

@@ -1,7 +1,9 @@
 """A model's report on a labelled file, which is read a batch at a time, and its breakdown by some columns."""
 
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,15 +19,15 @@ from svm_service.errors.warnings import Warnings
 from svm_service.features.category import Category
 from svm_service.features.column import Column, CustomMissing
 from svm_service.features.date import Date, read_dates
-from svm_service.features.encoder import Failures, InputWarnings, Rows
+from svm_service.features.encoder import Failures, InputWarnings, Rows, fingerprints
 from svm_service.model.model import Model
 from svm_service.schemas import Measured, Notice
 from svm_service.schemas.options import LabelOptions
 from svm_service.scoring.binding import Binding
-from svm_service.svm.arrays import Floats, Ints, rows_with_nan
+from svm_service.svm.arrays import Flags, Floats, Ints, rows_with_nan
 from svm_service.tables.table import Table, find_column, listed_columns
-from svm_service.tasks.metrics import Results, Tally
-from svm_service.tasks.segments import add_segments
+from svm_service.tasks.metrics import Results, Tally, subset
+from svm_service.tasks.segments import add_segments, report_of
 from svm_service.tasks.targets import Targets, no_targets, skip_notices, totals_notice, totals_row
 from svm_service.tasks.task import unused_positive_notices
 
@@ -34,6 +36,7 @@ _MAX_COLUMNS = 10
 _MAX_VALUES = 100
 _FEW_NUMBERS = 24  # up to so many are each a segment, as are the hours of a day
 _RANGES = 5
+_NO_CHANCE = 0.05
 _LONGEST_VALUE = 100
 _MISSING = "(missing)"
 _OTHER = "(other)"
@@ -198,6 +201,7 @@ class LabelledRows:
     def read(self, batch: Batch) -> Usable:
         binding = self._binding
         y = no_targets(len(batch)) if binding.target is None else self._targets(batch, binding.target)
+        y = self._task.plausible_targets(y)
         rows = binding.read(batch)
         is_usable = ~rows_with_nan(y)
         if not is_usable.all():
@@ -284,12 +288,66 @@ def evaluate(binding: Binding, by: str | None) -> Measured:
     binding = replace(binding, by=segment_places(binding.table, by))
     model = binding.model
     labelled = LabelledRows(binding)
-    tally = Tally(model.task.totals, MAX_CELLS // max(len(binding.by), 1))
+    everything, others = (Tally(model.task.totals, MAX_CELLS // max(len(binding.by), 1)) for _ in range(2))
+    trained = _TrainingRows(model)
     for usable in labelled.read_all(labelled.batches()):
+        is_new = ~trained.find(usable.rows)
         for results in usable.results(model):
-            tally.add(results)
-    labelled.check_enough_usable(tally.rows)
-    scores = model.task.report(tally, labelled.unknown_labels)
+            flags, is_new = np.split(is_new, [len(results["truth"])])
+            everything.add(results)
+            if flags.any():
+                others.add(results if flags.all() else subset(results, flags))
+    labelled.check_enough_usable(everything.rows)
+    count = 0 if trained.could_be_chance(everything.rows) else trained.found
+    tally = others if count and others.rows else everything
+    scores = report_of(model.task, tally, labelled.unknown_labels)
     break_down(scores, binding, tally.sample)
     scores.warnings[:0] = binding.table.notices + labelled.notices()
+    if count:
+        scores.training_rows = count
+        scores.is_training_score = not others.rows
+        message = f"Left out {counted(count, 'row')} that the model was trained on, and scored {others.rows:,} others."
+        if not others.rows:
+            message = "The model was trained on every one of these rows, so this is a training score, and too high."
+        scores.warnings.insert(0, Warnings.training_rows(message))
     return scores
+
+
+class _TrainingRows:
+    """Finds a model's training rows in a file. If the file has a row more often than training did, the rest are new."""
+
+    def __init__(self, model: Model) -> None:
+        self._hashes = model.trained_on
+        self._has_copies = bool(model.facts.split.copies)
+        self._taken = np.zeros(len(self._hashes) + 1, dtype=np.int32)  # at the place of each hash's first row
+        self.found = 0
+
+    def find(self, rows: Rows) -> Flags:
+        hashes = fingerprints(rows)
+        order = np.argsort(hashes, kind="stable")
+        ordered = hashes[order]
+        first, last = (np.searchsorted(self._hashes, ordered, side) for side in ("left", "right"))
+        earlier = np.arange(len(ordered)) - np.searchsorted(ordered, ordered) + self._taken[first]
+        # A row that cannot be equal by chance is a training row however often it comes.
+        is_trained = (last > first) & ((earlier < last - first) | (self._chance < _NO_CHANCE))
+        np.add.at(self._taken, first[is_trained], 1)
+        self.found += int(is_trained.sum())
+        flags = np.empty(len(hashes), dtype=bool)
+        flags[order] = is_trained
+        return flags
+
+    @cached_property
+    def _chance(self) -> float:
+        """That a fresh row equals some training row: the share of those that equal another, as Good and Turing say."""
+        is_repeat = self._hashes[1:] == self._hashes[:-1]
+        has_twin = np.append(is_repeat, False) | np.append(False, is_repeat)
+        return 0.0 if self._has_copies or not len(self._hashes) else float(has_twin.mean())
+
+    def could_be_chance(self, rows: int) -> bool:
+        """Whether so many fresh rows could hold those that were found."""
+        if not self.found:
+            return True
+        expected = self._chance * rows
+        return self.found < rows * (1 + self._chance) / 2 + (self._chance > 0.9) and (
+            self.found <= expected + 4 * math.sqrt(expected * (1 + rows / len(self._hashes)))
+        )

@@ -69,6 +69,8 @@ class ScoredFile:
             batch = _without_repeated_headers(batch)
             rows = self._binding.read(batch)
             errors = {row: batch.about_row(row, found[0].message) for row, found in rows.errors.items()}
+            for row in model.encoder.empty_rows(rows).tolist():
+                errors.setdefault(row, batch.about_row(row, "None of the model's columns has a value."))
             row_warnings: dict[int, str] = {}
             for line, issue in batch.issues.items():
                 messages = row_warnings if issue.is_data else errors

@@ -77,6 +77,7 @@ class ServedModel:
         self.name = name
         self.version = version
         self.model = model
+        self.is_demo = model.facts.source.is_demo
         self.reader = row_reader_for(model)
         self.one_row = OneRow.of(model)
         self.shadow: int | None = None  # while this version is active: the one that answers its requests again

@@ -1,4 +1,4 @@
-"""A report's metric for each segment of the rows, and whether one is worse than chance explains."""
+"""A report's metric with its interval: for all rows, and for each segment, which may be worse than chance explains."""
 
 import math
 from statistics import NormalDist
@@ -7,13 +7,14 @@ import numpy as np
 
 from svm_service.errors import quoted
 from svm_service.errors.warnings import Warnings
-from svm_service.schemas import Measured, Segment
+from svm_service.schemas import Measured, Scores, Segment
 from svm_service.svm.arrays import Floats, Ints
-from svm_service.tasks.metrics import Results, design_effect, jackknife, signed_metric, subset, wilson_interval
+from svm_service.tasks.metrics import Results, Tally, design_effect, jackknife, signed_metric, subset, wilson_interval
 from svm_service.tasks.task import Task
 
 _FALSE_ALARMS = 0.05  # the chance that a report marks any segment, if all are alike
 _MIN_ROWS = 5  # on which the metric rests, for an interval or a mark
+_MAX_RESAMPLED = 5000  # rows
 _T95 = 2.09  # Student's, for the jackknife's 20 blocks
 
 
@@ -47,30 +48,62 @@ def add_segments(
 
 def _measure(segment: Segment, task: Task, results: Results, groups: Ints | None) -> float:
     """Fill in the segment's figures, and return the standard error of its metric. NaN if it has too few rows."""
-    metric = task.metric
     segment.accuracy = task.accuracy(results)
     if positive := task.operating_point["positive"]:
         is_positive = (results[name] == task.labels.index(positive) for name in ("truth", "label"))
         segment.positive_share, segment.flagged_share = (float(flags.mean()) for flags in is_positive)
+    segment.metric_value, segment.interval, error = _estimate(task, results, groups)
+    return error
+
+
+def _estimate(
+    task: Task, results: Results, groups: Ints | None
+) -> tuple[float | None, tuple[float, float] | None, float]:
+    """The metric, its 95% interval and its standard error."""
+    metric = task.metric
     deciding_rows = task.deciding_rows(metric, results)
     if not deciding_rows:
-        return math.nan
+        return None, None, math.nan
     score = jackknife(task, metric, results, None, groups)
-    segment.metric_value = value = signed_metric(metric, score.value)
+    value = signed_metric(metric, score.value)
+    interval = None
     if metric == "accuracy":
         rows = deciding_rows / (1.0 if groups is None else design_effect(results["truth"] == results["label"], groups))
-        segment.interval = wilson_interval(value * rows, rows)
+        interval = wilson_interval(value * rows, rows)
     if deciding_rows < _MIN_ROWS or not math.isfinite(score.error):
-        return math.nan
-    if segment.interval is None and signed_metric(metric, 1.0) < 0:
+        return value, interval, math.nan
+    return value, interval or _interval(metric, value, score.error, deciding_rows), score.error
+
+
+def _interval(metric: str, value: float, error: float, deciding_rows: float) -> tuple[float, float]:
+    if signed_metric(metric, 1.0) < 0:
         # A loss is skewed, so its interval is even on a scale of ratios.
-        factor = math.exp(min(_T95 * score.error / max(value, 1e-300), 10))
-        segment.interval = value / factor, value * factor
-    elif segment.interval is None:
-        # A share's interval leans towards a half. With no spread to go by, it is that of so many coin tosses.
-        rows = value * (1 - value) / score.error**2 if score.error > 1e-9 and 0 < value < 1 else deciding_rows
-        segment.interval = wilson_interval(value * rows, rows)
-    return score.error
+        factor = math.exp(min(_T95 * error / max(value, 1e-300), 10))
+        return value / factor, value * factor
+    # A share's interval leans towards a half. With no spread to go by, it is that of so many coin tosses.
+    rows = value * (1 - value) / (error * _T95 / 1.96) ** 2 if error > 1e-9 and 0 < value < 1 else deciding_rows
+    return wilson_interval(value * rows, rows)
+
+
+def report_of(task: Task, tally: Tally, unknown_labels: list[str], groups: Ints | None = None) -> Measured:
+    """The task's report, with an interval for its metric."""
+    report = task.report(tally, unknown_labels, groups)
+    if report.metric_value is None:
+        return report
+    if isinstance(report, Scores) and task.metric == "accuracy":
+        report.metric_interval = report.interval
+        return report
+    results = tally.sample
+    count = len(results["truth"])
+    # A long table's error is that of some rows, scaled. Rows with a rare class are too few to thin, and so are groups.
+    step = 1 if groups is not None else 1 + task.deciding_rows(task.metric, results) // _MAX_RESAMPLED
+    some = subset(results, slice(None, None, step))
+    if deciding_rows := task.deciding_rows(task.metric, some):
+        share = math.ceil(count / step) / report.total
+        error = jackknife(task, task.metric, some, None, groups).error * math.sqrt(share)
+        if math.isfinite(error):
+            report.metric_interval = _interval(task.metric, report.metric_value, error, deciding_rows / share)
+    return report
 
 
 def _mark_worse(segments: list[Segment], errors: Floats, metric: str, critical: float) -> None:

@@ -129,6 +129,10 @@ class Task(BaseModel, ABC):
     def read_targets(self, cells: Cells, style: Style, unknown_labels: list[str]) -> Targets:
         """Each row's target. Cells that the task does not know are added to `unknown_labels`."""
 
+    def plausible_targets(self, y: Targets) -> Targets:
+        """With NaN for what training took for a placeholder or a slip of the keyboard."""
+        return y
+
     def read_training(self, target: Column) -> tuple[Targets, list[Notice]]:
         y = self.read_targets(target.cells, target.style, [])
         return y, training_skip_notices(target, rows_with_nan(y))
@@ -167,6 +171,10 @@ class Task(BaseModel, ABC):
         """Its values for options that the request may leave out. `y` are the training rows' targets."""
         return {"metric": self.metrics[0], "kernel": self.kernels[0]}
 
+    def depends_on(self, train: Targets, held_out: Targets) -> bool:
+        """Whether a model that never learns these held-out targets would be wrong about the table as a whole."""
+        return False
+
     def accurate_options(self, request: TrainOptions) -> dict[str, Any]:
         """Those that take their place when the most accurate machine is asked for."""
         return {}
@@ -183,6 +191,14 @@ class Task(BaseModel, ABC):
     def resolved_options(self) -> dict[str, Any]:
         """The options whose values the task decides, for the model's description."""
         return {"task": self.name, "metric": self.metric}
+
+    def for_flat_fit(self) -> Self | None:
+        """A form of it to try if its machine gives nearly all rows one score."""
+        return None
+
+    def with_totals(self, y: Targets, weights: Floats | None) -> Self:
+        """Before calibration: the task with what it needs of all the rows that were fitted."""
+        return self
 
     def rows_to_fit(self, X: Matrix) -> Matrix:
         """The training rows as the solvers should see them."""
@@ -393,6 +409,11 @@ class Task(BaseModel, ABC):
         if report.metric_baseline == best:
             return None
         return (report.metric_value - report.metric_baseline) / (best - report.metric_baseline), report.total**-0.5
+
+    def is_beyond_chance(self, report: Measured) -> bool:
+        """Whether the report shows that the model has learned something. With too few rows to tell, it may have."""
+        skill = self.skill(report)
+        return skill is None or report.total < 20 or skill[0] > 2 * skill[1]
 
     def label_changes(self, before: Measured | None, now: Measured, y: Targets, all_y: Targets) -> list[str]:
         """Clauses on how some rows' targets lie far from those of training.

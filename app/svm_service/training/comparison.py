@@ -10,16 +10,17 @@ from svm_service.cells.names import match_names
 from svm_service.dataset.dataset import Dataset
 from svm_service.errors import BadData, Conflict, counted, figure, quoted
 from svm_service.errors.warnings import Warnings
-from svm_service.features.encoder import Rows, fingerprints
+from svm_service.features.encoder import Rows, duplicate_probabilities, fingerprints
 from svm_service.features.exclusions import CONSTANT, EMPTY
 from svm_service.model.compatibility import breaking_changes
 from svm_service.model.model import Model
 from svm_service.schemas import Comparison, Dropped
 from svm_service.scoring.accuracy import LabelledRows
 from svm_service.scoring.binding import Binding, bind
+from svm_service.scoring.guard import held_back
 from svm_service.svm.arrays import Flags, Ints, is_sparse, occurrences
 from svm_service.tasks.metrics import JackknifeScore, Results, jackknife, joined, signed_metric, subset
-from svm_service.training.leaks import duplicate_probabilities, has_near_copies
+from svm_service.training.repeats import has_near_copies
 
 _COMMON = 5  # training rows with the same values
 _MIN_COMPARABLE_SHARE = 0.1
@@ -56,6 +57,16 @@ def without_unsent_columns(data: Dataset, active: ActiveVersion) -> Dataset:
     )
 
 
+def in_order_of(active: ActiveVersion, data: Dataset) -> Dataset:
+    """The same columns in the active version's order, which callers who send lists rely on."""
+    columns = list(data.features)
+    places = match_names(active.model.encoder.names, [column.name for column in columns])
+    known = [columns[place] for place in places if place is not None]
+    if len(known) < len(columns):
+        return data
+    return replace(data, features={column: data.features[column] for column in known})
+
+
 def compare(
     binding: Binding,
     held_out: Batch | None,
@@ -64,13 +75,13 @@ def compare(
     metric: str | None,
     rule: str,
     reasons: list[str],
+    waits: bool,
 ) -> Comparison:
     """Score both versions on the held-out rows that neither trained on. `rule` is the option `activate`.
 
-    `reasons` are signs of a broken table. They hold a version back under if_safe; under if_better they are only told.
+    `reasons` are signs of a broken table. If the version `waits` for them, it is not promoted.
     """
-    waits = bool(reasons) and rule == "if_safe"
-    warning = f"The table may be broken, so the new version waits for a person. {' '.join(reasons)} " * waits
+    warning = f"{held_back(reasons)} " * waits
     new = binding.model
     old = active.model
     metric = metric or old.task.metric

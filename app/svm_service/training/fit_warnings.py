@@ -29,10 +29,13 @@ _SAME = 0.01  # in a score, whose margin or whose target's deviation is 1
 _MOST = 0.8
 
 
-def flat_fit_notices(machine: Machine, task: Task, sample: Sample, is_blend: bool) -> list[Notice]:
-    """`machine` is the solvers' own, before it is put in the target's units."""
+def flat_share(machine: Machine, task: Task, sample: Sample) -> float:
+    """The share of rows that get nearly one score, if that is most of them and wrong for them; or else 0.
+
+    `machine` is the solvers' own, before it is put in the target's units.
+    """
     if task.detects_novelty:
-        return []
+        return 0.0
     count = min(_MAX_ROWS, max(50, _MAX_VALUES // max(len(machine.bias), machine.comparisons)))
     some = sample.take(
         np.sort(np.random.default_rng(0).choice(len(sample.y), min(count, len(sample.y)), replace=False))
@@ -40,15 +43,19 @@ def flat_fit_notices(machine: Machine, task: Task, sample: Sample, is_blend: boo
     scores = machine.decide(some.X)
     is_same = (np.abs(scores - np.median(scores, axis=0)) < _SAME).all(axis=1)
     if is_same.mean() < _MOST:
-        return []
+        return 0.0
     # One score is right for rows that have one target.
     targets = task.standardised_targets(some.y)
     if targets[is_same].var(axis=0).sum() * is_same.mean() < 0.5 * targets.var(axis=0).sum():
+        return 0.0
+    return float(is_same.mean())
+
+
+def flat_fit_notices(machine: Machine, task: Task, sample: Sample, is_most_accurate: bool) -> list[Notice]:
+    if not (share := flat_share(machine, task, sample)):
         return []
-    message = (
-        f"The fit is flat: {is_same.mean():.0%} of the training rows get nearly one score, so it cannot rank them."
-    )
-    if is_blend:
+    message = f"The fit is flat: {share:.0%} of the training rows get nearly one score, so it cannot rank them."
+    if is_most_accurate:
         return [Warnings.flat_fit(f"{message} The columns seem to say little about the target.")]
     return [Warnings.flat_fit(f"{message} Give auto=true for a model that can.", options={"auto": "true"})]
 
@@ -88,6 +95,8 @@ def unused_option_notices(plan: Plan, chosen: Candidate, encoder: Encoder) -> li
     if options.solver == "step-search":
         names = ["C", "class_weight", "weight", "tolerance"]
         notices += unused(names, "step search only separates the classes", {"solver": "auto"})
+    if chosen.is_committee:
+        notices += unused(["scale"], "a committee scales each column by its middle")
     if plan.has_test_file:
         notices += unused(["test_size"], "the held-out rows are those of `test_file`", ["test_file"])
     used = {name for feature in encoder.features for name in feature.fitting_options}

@@ -35,7 +35,7 @@ def run_folds(
     seconds: float = math.inf,
     at_once: int = 1,
 ) -> Iterator[tuple[Fold, _Found]]:
-    """Every search, calibration and cross-validation goes through here. `run` gets a fold's training and test rows.
+    """The race, a blend's search, calibration and `folds` all come here. `run` gets a fold's training and test rows.
 
     A fold that runs out of `seconds` is left out. One at a time, no fold starts before the caller asks for it.
     """
@@ -84,8 +84,8 @@ class OutOfFold(NamedTuple):
         weights = None if self.weights is None else self.weights[rows]
         return OutOfFold(self.rows[rows], self.inputs[rows], self.y[rows], weights)
 
-    def calibrate(self, task: Task, values: Floats | None = None, machine: Machine | None = None) -> Task:
-        return task.calibrate(CalibrationRows(self.inputs, self.y, self.weights, values, machine))
+    def calibrate(self, task: Task, machine: Machine | None = None) -> Task:
+        return task.calibrate(CalibrationRows(self.inputs, self.y, self.weights, None, machine))
 
 
 def block_of(task: Task, scores: Floats) -> RowBlock:

@@ -1,5 +1,6 @@
 """Scoring a new model: on its held-out rows or its test file, by the same steps as any later file, and over `folds`."""
 
+from contextlib import suppress
 from dataclasses import replace
 from typing import IO
 
@@ -9,7 +10,7 @@ from svm_service.cells.batch import Batch, text_of
 from svm_service.cells.levels import level_key
 from svm_service.dataset.encoding import read_rows
 from svm_service.dataset.preview import column_leak_notices
-from svm_service.errors import BadData, ServiceError, counted
+from svm_service.errors import BadData, Conflict, ServiceError, counted
 from svm_service.errors.codes import Errors
 from svm_service.errors.warnings import Warnings
 from svm_service.limits import TableLimits
@@ -21,12 +22,13 @@ from svm_service.schemas.reports import CrossValidation
 from svm_service.scoring.accuracy import LabelledRows, break_down, segment_places, with_target
 from svm_service.scoring.binding import Binding, open_for
 from svm_service.svm.arrays import Ints
-from svm_service.svm.certificate import Progress
+from svm_service.svm.certificate import Progress, no_progress
 from svm_service.tasks.metrics import Results, Tally
+from svm_service.tasks.segments import report_of
 from svm_service.training.budget import Budget
 from svm_service.training.fitting import results_on
-from svm_service.training.folds import run_folds
-from svm_service.training.leaks import group_leak_notices, repeat_notices
+from svm_service.training.folds import FOLDS, run_folds
+from svm_service.training.repeats import repeat_notices
 from svm_service.training.rows import Fitted, Learner, TrainingRows
 from svm_service.training.sample import Sample
 
@@ -109,7 +111,7 @@ class HeldOut:
             groups = None if self.groups is None or len(tally.sample["truth"]) < len(y) else self.groups[places]
             if whole:
                 tally.totals, tally.rows = whole
-            report = task.report(tally, labelled.unknown_labels, groups)
+            report = report_of(task, tally, labelled.unknown_labels, groups)
         except BadData as error:
             raise (_in_test_file(error) if self._has_test_file else error) from None
         self.predicted = tally.sample
@@ -123,8 +125,6 @@ class HeldOut:
             report.warnings[:0] = list(map(_about_test_file, file_notices))
         else:
             self._training_rows.input_warnings.add_missing(rows)
-            if "group" not in self._data.auxiliary_columns:
-                report.warnings += group_leak_notices(self._data, self._split.train, self._test)
         model.facts.rows.test = tally.rows
         model.facts.warnings += report.warnings
         threshold_scores = None if labelled.unknown_labels else scores_to_keep(model.task, tally.sample, groups)
@@ -143,7 +143,9 @@ def _about_test_file(notice: Notice) -> Notice:
 
 
 def cross_validate(rows: TrainingRows, learner: Learner, fitted: Fitted, progress: Progress) -> CrossValidation | None:
-    """Each fold has its own encoder, calibration and threshold. None if the budget runs out."""
+    """Each fold has its own encoder and, unless it is a blend's, calibration and threshold.
+
+    None if the budget runs out."""
     plan = rows.plan
     wanted = plan.options.folds or 0
     folds = fitted.sample.splitter.folds(wanted)
@@ -154,13 +156,15 @@ def cross_validate(rows: TrainingRows, learner: Learner, fitted: Fitted, progres
     def score(train: Sample, test: Sample, progress: Progress) -> Results:
         train, test = rows.encoded_anew(train, test, fitted.candidate.kernel)
         fit, task = learner.fit_fold(rows, fitted, train, progress)
+        with suppress(BadData, Conflict):  # a goal that this fold's rows cannot reach leaves it with no threshold
+            task = task.with_goal(plan.options).with_choices()
         return results_on(task, fit, test, rows.values_of(test.rows, test.encoder))
 
     scored = [results for _, results in run_folds(fitted.sample, folds, score, progress, rows.budget.left)]
     if len(scored) < wanted:
         rows.budget.cuts.append("`folds` was left out")
         return None
-    if plan.searched:
+    if learner.trials or plan.machine == "blend":
         message = "The settings were tuned on the rows of these folds, so trust the held-out score more."
         learner.notices.append(Warnings.folds_after_tuning(message))
     task = fitted.candidate.task
@@ -174,3 +178,15 @@ def cross_validate(rows: TrainingRows, learner: Learner, fitted: Fitted, progres
         metric=metric,
         metric_value=float(np.mean(scores)),
     )
+
+
+def score_on_known_groups(rows: TrainingRows, learner: Learner, fitted: Fitted) -> float | None:
+    """Where the table cannot tell whether its groups will come again: the metric if they do, by a random fold."""
+    sample = fitted.sample
+    folds = replace(sample.splitter, groups=None).folds(FOLDS)[:1]
+
+    def score(train: Sample, test: Sample, progress: Progress) -> float:
+        fit, task = learner.fit_fold(rows, fitted, train, progress)
+        return task.measure(task.metric, results_on(task, fit, test, rows.values_of(test.rows, test.encoder)))
+
+    return next((value for _, value in run_folds(sample, folds, score, no_progress, rows.budget.left / 3)), None)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from svm_service.dataset.splits import Fold
-from svm_service.errors import BadData, Conflict
+from svm_service.errors import BadData
 from svm_service.errors.codes import Errors
 from svm_service.errors.warnings import Warnings
 from svm_service.svm.arrays import Ints, is_sparse
@@ -22,6 +22,7 @@ from svm_service.svm.machine import KernelMachine, LinearMachine
 from svm_service.tasks.task import Task
 from svm_service.training.budget import Cost, OutOfTimeError, stopping_after
 from svm_service.training.committee import MEMBERS
+from svm_service.training.fit_warnings import flat_share
 from svm_service.training.fitting import Candidate, Fitter, decide_in_blocks
 from svm_service.training.folds import FOLDS, OutOfFold, run_folds
 from svm_service.training.rows import ENOUGH_ROWS, Fitted, Learner, TrainingRows
@@ -71,9 +72,13 @@ class OneMachine(Learner):
 
     def fit(self, rows: TrainingRows) -> Fitted:
         candidate = self._choose(rows.task_for(rows.sample), rows.sample)
-        share = _SHARE_BEFORE_PASSES if rows.scale > 1 else _SHARE_BEFORE_REFIT if rows.refit_rows else 1.0
+        share = _SHARE_BEFORE_PASSES if rows.rows_each > 1 else _SHARE_BEFORE_REFIT if rows.refit_rows else 1.0
         # With a larger C, a sample's scores are on the scale of the whole table's, and so can calibrate them.
-        fitted = self._final(rows, replace(candidate, C=rows.scale * candidate.C), self.stages.begin, share)
+        fitted = self._final(rows, replace(candidate, C=rows.rows_each * candidate.C), self.stages.begin, share)
+        other = candidate.task.for_flat_fit()
+        if other and flat_share(fitted.fit.machine, fitted.task, fitted.sample):
+            candidate = replace(candidate, task=other)
+            fitted = self._final(rows, replace(candidate, C=rows.rows_each * candidate.C), self.stages.begin, share)
         return replace(fitted, candidate=candidate)
 
     def refit(self, rows: TrainingRows, first: Fitted) -> Fitted:
@@ -97,11 +102,10 @@ class OneMachine(Learner):
         learner = replace(self)
         fit = learner._fitter.fit(candidate, train, part_of(progress, 0, 2))
         task = candidate.task
-        if task.must_calibrate_to_score(options.calibrate) or options.goals:
+        has_cut = options.goals or first.task.with_choices().operating_point["threshold"]
+        if task.must_calibrate_to_score(options.calibrate) or has_cut:
             out_of_fold = learner._out_of_fold(rows, candidate, train, fit, part_of(progress, 1, 2))
             task = rows.fitted(train, candidate, fit, out_of_fold).task
-            with suppress(BadData, Conflict):  # a goal that this fold's rows cannot reach leaves it with no threshold
-                task = task.with_goal(options)
         return fit, task
 
     def choices(self, fitted: Fitted) -> list[str]:

@@ -3,6 +3,9 @@
 import time
 from dataclasses import dataclass, replace
 
+from svm_service.cells.names import label_rank
+from svm_service.errors import figure, quoted
+from svm_service.errors.codes import Errors
 from svm_service.errors.warnings import Warnings, unused_notice
 from svm_service.limits import TableLimits
 from svm_service.model.compatibility import replacement_notices
@@ -10,14 +13,16 @@ from svm_service.model.model import Model
 from svm_service.model.threshold import never_sure_notices, with_held_out_confidences, with_held_out_segments
 from svm_service.schemas import Comparison, Notice
 from svm_service.schemas.options import TrainOptions
+from svm_service.scoring.guard import held_back, signs_of_breakage
 from svm_service.svm.certificate import Progress
+from svm_service.tasks.label_column import is_usable, likely_labels
 from svm_service.tasks.metrics import Results
 from svm_service.tasks.registry import check_task_options
 from svm_service.training.assembly import baseline_of, model_of, served_task, with_report_of
 from svm_service.training.blend.learner import BlendLearner
 from svm_service.training.broken_table import signs_of_a_broken_table
 from svm_service.training.budget import Budget, StageListener, Stages
-from svm_service.training.comparison import ActiveVersion, compare, without_unsent_columns
+from svm_service.training.comparison import ActiveVersion, compare, in_order_of, without_unsent_columns
 from svm_service.training.fit_warnings import (
     convergence_notices,
     flat_fit_notices,
@@ -25,7 +30,7 @@ from svm_service.training.fit_warnings import (
     unsaid_class_notices,
     unused_option_notices,
 )
-from svm_service.training.held_out import HeldOut, cross_validate
+from svm_service.training.held_out import HeldOut, cross_validate, score_on_known_groups
 from svm_service.training.one_machine import OneMachine
 from svm_service.training.plan import Plan, make_plan
 from svm_service.training.reading import Reader, Upload
@@ -70,7 +75,11 @@ def train(
     if options.folds:
         model.facts.cross_validation = cross_validate(rows, learner, fitted, stages.begin("cross-validating"))
     model = held_out.scored(stages.begin("scoring"))
-    comparison = _compare(model, rows, held_out, active) if active and options.is_compared else None
+    _check_guessed_target(model, plan)
+    group = plan.split.found_group
+    if group and group.may_recur and model.held_out:
+        model.held_out.known_groups_value = score_on_known_groups(rows, learner, fitted)
+    comparison = _compare(model, rows, held_out, active) if active else None
 
     if plan.will_refit and (refitted := rows.refit(learner, fitted)):
         rows, fitted = refitted
@@ -81,10 +90,10 @@ def train(
     plan.data.loaded.tidy_up()
     model = _for_monitoring(model, rows, fitted, held_out.predicted)
     _add_account(model, rows, learner, fitted)
-    warnings = model.facts.warnings + list(map(Warnings.suspect_table, comparison.reasons if comparison else ()))
-    if active and options.activate == "always":
-        warnings += replacement_notices(model, active.model, active.version)
-    return Trained(model, comparison, warnings)
+    model.facts.warnings += map(Warnings.suspect_table, comparison.reasons if comparison else ())
+    replaces = active is not None and options.activate in ("always", "unless_broken") and comparison is None
+    of_replacing = replacement_notices(model, active.model, active.version) if active and replaces else []
+    return Trained(model, comparison, model.facts.warnings + of_replacing)
 
 
 def _plan(
@@ -95,15 +104,42 @@ def _plan(
     data = read.data
     if active and request.like and request.activate == "if_safe":
         data = without_unsent_columns(data, active)
-    return make_plan(read.options, read.given, data, read.sha256, limits, upload.test_file is not None, read.large)
+    plan = make_plan(read.options, read.given, data, read.sha256, limits, upload.test_file is not None, read.large)
+    return replace(plan, data=in_order_of(active, plan.data)) if active else plan
 
 
-def _compare(model: Model, rows: TrainingRows, held_out: HeldOut, active: ActiveVersion) -> Comparison:
+def _check_guessed_target(model: Model, plan: Plan) -> None:
+    """A model of the wrong column would be served as if it were the user's."""
+    data = plan.data
+    is_guessed = any(notice.code == Warnings.target_guessed.name for notice in data.notices)
+    if not (is_guessed and data.target and data.task.needs_target and model.held_out):
+        return
+    if label_rank(data.target.name) is not None or model.task.is_beyond_chance(model.held_out):
+        return
+    others = [column for column in data.loaded.possible_targets if column is not data.target]
+    likely = likely_labels(others, plan.limits.max_classes) + [c for c in others if c.is_continuous and is_usable(c)]
+    names = [column.name for column in likely]
+    raise Errors.target_unclear(
+        f"No `target` was given, so {data.target.name!r} was tried, and the model predicts it no better than chance. "
+        f"Give `target`{f', perhaps {quoted(names)}' * bool(names)}. If it names that column, it trains all the same.",
+        columns=names,
+    )
+
+
+def _compare(model: Model, rows: TrainingRows, held_out: HeldOut, active: ActiveVersion) -> Comparison | None:
+    """None if nothing speaks against the new version, and it need not be better."""
     plan = rows.plan
+    rule = plan.options.activate
+    is_guarded = rule not in ("always", "never") and not active.model.facts.source.is_demo
+    broken = signs_of_breakage(model, active.model, f"version {active.version}") if is_guarded else []
+    if not plan.options.is_compared:
+        held = Comparison(promoted=False, active_version=active.version, detail=held_back(broken), reasons=broken)
+        return held if broken else None
     # A goal moves the threshold, and accuracy with it. The task's metric does not depend on a threshold.
     metric = model.task.metric if plan.options.goals else plan.given.get("metric")
-    reasons = signs_of_a_broken_table(model, active, plan.data, plan.split.usable, rows.table_rows)
-    return compare(held_out.binding, held_out.batch, held_out.groups, active, metric, plan.options.activate, reasons)
+    reasons = signs_of_a_broken_table(model, active, plan.data, plan.split.usable, rows.table_rows) or broken
+    waits = bool(broken or (reasons and rule == "if_safe"))
+    return compare(held_out.binding, held_out.batch, held_out.groups, active, metric, rule, reasons, waits)
 
 
 def _for_monitoring(model: Model, rows: TrainingRows, fitted: Fitted, predicted: Results) -> Model:
@@ -119,7 +155,10 @@ def _add_account(model: Model, rows: TrainingRows, learner: Learner, fitted: Fit
     """What was chosen, and what a user should know."""
     plan = rows.plan
     facts = model.facts
-    choices = [*plan.reading_choices(), *learner.choices(fitted), *model.task.choices]
+    choices = plan.reading_choices()
+    if model.held_out and (known := model.held_out.known_groups_value) is not None:
+        choices.append(f"If later rows are of the same groups, its {model.task.metric} is {figure(known)} instead.")
+    choices += [*learner.choices(fitted), *model.task.choices]
     facts.choices = choices + [_REFITTED] * bool(facts.scored_fit) or None
     facts.tuning = learner.trials or None
     facts.solver.passes = plan.large.passes if plan.large and plan.is_streamed else None
@@ -129,7 +168,9 @@ def _add_account(model: Model, rows: TrainingRows, learner: Learner, fitted: Fit
         *(notice for feature in model.encoder.features for notice in feature.training_notices()),
         *never_sure_notices(model.task),
         *convergence_notices(fitted, plan.options),
-        *flat_fit_notices(fitted.fit.machine, fitted.task, fitted.sample, plan.machine == "blend"),
+        *flat_fit_notices(
+            fitted.fit.machine, fitted.task, fitted.sample, bool(plan.why_single) or plan.machine != "single"
+        ),
     ]
     facts.warnings += unsaid_class_notices(model)
     rows.budget.cuts += sampling_cuts(fitted, max(len(rows.sample.y), len(plan.split.train)))

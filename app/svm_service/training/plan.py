@@ -1,6 +1,6 @@
 """A request, resolved once against its table. Nothing later asks whether it said auto=true."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -13,7 +13,9 @@ from svm_service.errors.codes import Errors
 from svm_service.features.category import Category
 from svm_service.features.text import Text
 from svm_service.limits import TableLimits
+from svm_service.schemas import Dropped
 from svm_service.schemas.options import TrainOptions, split_list
+from svm_service.tables.table import listed_columns
 from svm_service.tasks.registry import check_task_options
 from svm_service.training.memory import term_count
 from svm_service.training.passes.large_table import LargeTable
@@ -26,10 +28,13 @@ _MOST_BUDGET = 600
 _SHARE_OF_TIME_LIMIT = 0.8
 _MAX_CLASSES_WITH_TEXT = 30  # beyond this, one linear machine is both faster and better than a blend
 _TEXT_TOLERANCE = 1e-3  # a smaller gap doubles the time, and changes hardly an answer
+# Where a text is one column of many, C=1 learns its words by heart. These did best on three everyday benchmark tables.
+_C_BESIDE_TEXT = {"hinge": 0.3, "squared": 0.1}
+_MANY_OTHER_COLUMNS = 5
 _LEAST_PASSES = 4  # a survey, two for the solver, and one to score
 _MAX_SQUARED_TERMS = 3000  # squared loss adds up a square matrix of them in each pass
 
-# The options that only a single machine has, each with the value, if any, that leaves room for a blend.
+# The options that only a single machine has, each with the value that a blend has too, or else None.
 _OF_ONE_MACHINE = {
     "C": None, "gamma": None, "epsilon": None, "solver": "auto", "kernel": "auto", "loss": "squared", "tune": True,
 }  # fmt: skip
@@ -92,7 +97,7 @@ class Plan:
                 by_noun.setdefault(kind.noun, []).append(column.name)
             elif kind is Category and column.is_numbers and column.name not in split_list(self.options.categorical):
                 by_noun.setdefault("codes, whose order means nothing", []).append(column.name)
-        sentences = [f"It reads {quoted(names)} as {noun}." for noun, names in by_noun.items()]
+        sentences = [f"It reads {quoted(names)} as {noun}." for noun, names in by_noun.items()] + self.split.found
         task = data.task
         if data.target and data.task_reason and (data.target.is_numbers or not task.has_one_label):
             count = len(task.labels)
@@ -103,7 +108,7 @@ class Plan:
 
     def metric_choices(self) -> list[str]:
         metric = self.options.metric or ""
-        is_obvious = "metric" in self.given or metric == self.data.task.metrics[0]
+        is_obvious = "metric" in self.given or metric == self.data.task.metrics[0] or metric not in _METRIC_REASONS
         return [] if is_obvious else [f"It is judged by {metric}, because {_METRIC_REASONS[metric]}."]
 
 
@@ -122,7 +127,8 @@ def make_plan(
         raise Errors.invalid_option(
             "embed=true needs a text column. Name one in `text`.", options={"text": None, "embed": "true"}
         )
-    split = select_rows(data, request, has_test_file)
+    split = select_rows(data, request, has_test_file, is_sample=large is not None)
+    data = _without_subject(data, split, request).with_codes_as_categories(split.train)
     why_single = _why_single(request, data) if request.auto else None
     machine: MachineKind = "single"
     if request.auto and not why_single:
@@ -139,7 +145,7 @@ def make_plan(
         options=_with(options, {"budget": budget and min(budget, _SHARE_OF_TIME_LIMIT * options.time_limit)}),
         given=given,
         limits=limits,
-        data=data.with_codes_as_categories(split.train),
+        data=data,
         split=split,
         data_sha256=data_sha256,
         has_test_file=has_test_file,
@@ -151,10 +157,31 @@ def make_plan(
     )
 
 
+def _without_subject(data: Dataset, split: RowSelection, request: TrainOptions) -> Dataset:
+    """A group that will not come again teaches nothing about later rows. It stays if it was named as a feature."""
+    group = split.found_group
+    if not group or group.may_recur or group.column not in data.features or len(data.features) == 1:
+        return data
+    names = data.loaded.table.names
+    options = ("features", "numeric", "categorical")
+    if any(group.column.position in listed_columns(names, getattr(request, option), option) for option in options):
+        return data
+    features = {column: kind for column, kind in data.features.items() if column is not group.column}
+    dropped = Dropped(name=group.column.name, reason="it groups the rows", code="auxiliary")
+    return replace(data, features=features, dropped=[*data.dropped, dropped])
+
+
 def _resolved(request: TrainOptions, data: Dataset, split: RowSelection, machine: MachineKind) -> TrainOptions:
     """The task's defaults, then those of auto=true, and over both whatever was given."""
     task = data.task
     defaults = task.default_options(request, data.y[split.train]) | {"tune": request.kernel == "auto"}
+    # The held-out rows are too telling to be left out for good: they are the latest, whole groups, or much of a total.
+    defaults["refit"] = bool(split.found) or task.depends_on(data.y[split.train], data.y[split.test])
+    if request.scale != "standard" or any(kind.is_sparse for kind in data.features.values()):
+        defaults.pop("C", None)  # a task's own C is for standardised terms
+    texts = sum(kind is Text for kind in data.features.values()) * (request.kernel == "linear")
+    if texts and len(data.features) - texts >= _MANY_OTHER_COLUMNS and task.needs_target and not request.auto:
+        defaults["C"] = _C_BESIDE_TEXT[request.given.get("loss", defaults.get("loss", "hinge"))]
     if request.auto:
         defaults |= task.accurate_options(request) | {"refit": True}
         if not task.detects_novelty:
@@ -172,7 +199,7 @@ def _with(options: TrainOptions, values: dict[str, Any]) -> TrainOptions:
 
 
 def _kernel(request: TrainOptions) -> str:
-    """As far as it can be told without the table."""
+    """The kernel that the request leads to, unless its table turns out to be mainly text."""
     needs_linear = request.solver in ("newton", "step-search") or request.given.get("tune") is False
     return str(request.given.get("kernel", "auto" if request.auto and not needs_linear else "linear"))
 
@@ -203,7 +230,7 @@ def why_not_streamed(
     options: TrainOptions, limits: TableLimits, data: Dataset | None = None, seconds_a_pass: float = 0.0
 ) -> str | None:
     """What keeps a fit from reading every row in passes, as the subject of a sentence. The table may not be known."""
-    if (task := data.task.name if data else options.task) in ("anomaly", "multilabel"):
+    if (task := data.task.name if data else options.task) not in (None, "", "classification", "regression"):
         return f"task={task}"
     if (kernel := _kernel(options)) != "linear":
         return f"kernel={kernel}" if "kernel" in options.given else "auto=true"

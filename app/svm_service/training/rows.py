@@ -20,13 +20,11 @@ from svm_service.tasks.task import CalibrationRows, Task
 from svm_service.training.budget import Budget, OutOfTimeError, Stages
 from svm_service.training.fitting import Candidate
 from svm_service.training.folds import OutOfFold
-from svm_service.training.leaks import copy_groups, has_many_repeats
 from svm_service.training.plan import Plan
 from svm_service.training.sample import Sample
 
 ENOUGH_ROWS = 20_000  # to calibrate or score with
 _ROWS_FOR_VOCABULARY = 20_000
-_COPY_SAMPLE_ROWS = 2000
 _FEWEST_ENCODED = 2000
 _SHARE_FOR_ENCODING = 0.4  # of the time that is left
 _COST_OF_NEW_WORDS = 3  # few rows have mostly new words, so each costs this many times what it would among many
@@ -49,7 +47,7 @@ class Fitted:
 class TrainingRows:
     """The training rows of a table that fits in memory, encoded."""
 
-    scale = 1.0  # how many of the fit's rows each row of `sample` stands for
+    rows_each = 1.0  # how many of the fit's rows each row of `sample` stands for
 
     def __init__(self, plan: Plan, budget: Budget) -> None:
         self.plan = plan
@@ -83,15 +81,7 @@ class TrainingRows:
         plan.data.loaded.tidy_up()
         self.input_warnings = InputWarnings(encoder)
         X, self.fingerprints = encode(plan.data, encoder, rows, plan.limits, self.input_warnings)
-        self.sample = self._with_copies_grouped(Sample.of(X, encoder, plan.data, plan.split, rows))
-
-    def _with_copies_grouped(self, sample: Sample) -> Sample:
-        """Copies of a row stay in one fold. Otherwise tuning would favour a model that learns rows by heart."""
-        splitter = sample.splitter
-        if splitter.groups is not None or splitter.times is not None or not has_many_repeats(self.fingerprints):
-            return sample
-        some = self.values_of(sample.rows[:: 1 + len(sample.rows) // _COPY_SAMPLE_ROWS], sample.encoder)
-        return replace(sample, splitter=replace(splitter, groups=copy_groups(self.fingerprints, splitter.strata, some)))
+        self.sample = Sample.of(X, encoder, plan.data, plan.split, rows)
 
     def _with_held_out(self) -> Self:
         """A long table of text keeps its encoder: a new one would take as long as the fit, and add few words."""
@@ -105,9 +95,8 @@ class TrainingRows:
         further = usable[~np.isin(usable, known.rows)]
         X, fingerprints = encode(plan.data, known.encoder, further, plan.limits, self.input_warnings)
         more.fingerprints = np.append(self.fingerprints, fingerprints)
-        more.sample = more._with_copies_grouped(
-            Sample.of(stacked([known.X, X]), known.encoder, plan.data, plan.split, np.append(known.rows, further))
-        )
+        rows = np.append(known.rows, further)
+        more.sample = Sample.of(stacked([known.X, X]), known.encoder, plan.data, plan.split, rows)
         return more
 
     def values_of(self, rows: Ints, encoder: Encoder) -> Floats:
@@ -133,7 +122,7 @@ class TrainingRows:
 
     def fitted(self, sample: Sample, candidate: Candidate, fit: Fit, out_of_fold: OutOfFold | None) -> Fitted:
         """Every served fit is calibrated here."""
-        task = candidate.task
+        task = candidate.task.with_totals(sample.y, sample.weights)
         if out_of_fold is not None:
             task = task.calibrate(self.calibration_rows(out_of_fold, sample.encoder, fit.machine))
         return Fitted(sample, candidate, fit, out_of_fold, task)
@@ -197,7 +186,7 @@ class Learner(ABC):
 
     @abstractmethod
     def fit_fold(self, rows: TrainingRows, first: Fitted, train: Sample, progress: Progress) -> tuple[Fit, Task]:
-        """Fit the same settings to a fold of cross-validation. The task is as that fit would be served."""
+        """Fit the same settings to a fold of cross-validation. The task is calibrated, if its score needs that."""
 
     @abstractmethod
     def choices(self, fitted: Fitted) -> list[str]:

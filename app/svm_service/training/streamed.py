@@ -98,7 +98,7 @@ class SampledRows(TrainingRows):
 class StreamedRows(SampledRows):
     def __init__(self, plan: Plan, budget: Budget) -> None:
         super().__init__(plan, budget)
-        self.scale = self.table.rows / plan.data.loaded.rows
+        self.rows_each = self.table.rows / plan.data.loaded.rows
 
     def _served_encoder(self, rows: Ints) -> Encoder:
         """The sample's means and deviations give way to those of all training rows, where the survey knows them."""
@@ -121,7 +121,7 @@ class StreamedRows(SampledRows):
     def task_for(self, sample: Sample) -> Task:
         task = super().task_for(sample)
         data = self.plan.data
-        if isinstance(task, Regression) and data.target and not rows_with_nan(data.y).any():
+        if isinstance(task, Regression) and data.target and not (task.body or rows_with_nan(data.y).any()):
             mean, deviation = self.table.moments(data.target.name) or (task.mean, task.deviation)
             return task.model_copy(update={"mean": mean, "deviation": deviation})
         return task

@@ -1,7 +1,7 @@
 """Building an ONNX graph a node at a time, from a model's inputs to its terms."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
@@ -76,6 +76,7 @@ def _matrix(graph: Graph, given: str, encoder: Encoder, vectors: int) -> str:
     """Encode the single input matrix of a model that has only number columns, or one vector."""
     if isinstance(encoder.features[0], Number):
         values = _with_missing(graph, given, False, encoder.missing)
+        values = _plausible(graph, values, cast(list[Number], encoder.features))
         is_missing = graph.add("IsNaN", values)
         scaled = graph.add(
             "Div",
@@ -115,7 +116,17 @@ def _in_each_case(texts: tuple[str, ...]) -> set[str]:
     return {form for text in texts for form in (text, text.lower(), text.upper(), text.title())}
 
 
+def _plausible(graph: Graph, given: str, features: list[Number]) -> str:
+    """With NaN for each placeholder."""
+    if not any(feature.plausible for feature in features):
+        return given
+    low, high = np.transpose([feature.readable_range for feature in features])
+    is_outside = graph.add("Or", graph.add("Less", given, low), graph.add("Greater", given, high))
+    return graph.add("Where", is_outside, np.nan, given)
+
+
 def _number(feature: Number, graph: Graph, given: str) -> str:
+    given = _plausible(graph, given, [feature])
     is_missing = graph.add("IsNaN", given)
     scaled = graph.add(
         "Div", graph.add("Sub", graph.add("Where", is_missing, feature.fill, given), feature.centre), feature.spread

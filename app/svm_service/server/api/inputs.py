@@ -78,7 +78,9 @@ class ReviewChoice(BaseModel):
 class ImportOptions(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
-    activate: Literal["always", "never"] | bool = Field("always", description="Whether it starts to serve.")
+    activate: Literal["unless_broken", "always", "never"] | bool = Field(
+        "unless_broken", description="Whether it starts to serve."
+    )
     weights: bool = Field(True, description="Whether the reply includes W and its companions.")
     note: NoteField = None
 

@@ -187,7 +187,7 @@ async def import_version(
     """Add a version from a file that `export?format=model` gave."""
     async with uploaded_table(request, ImportOptions, context.settings) as (file, options, *_):
         max_bytes = int(context.settings.max_upload_mb * MB)
-        activate = options.activate in ("always", True)
-        work = partial(context.versions.import_file, name, file, max_bytes, activate, caller.author(options.note))
+        rule = options.activate if isinstance(options.activate, str) else "always" if options.activate else "never"
+        work = partial(context.versions.import_file, name, file, max_bytes, rule, caller.author(options.note))
         version, notices = await context.threads.run(work, reading_seconds(file))
     return await to_thread.run_sync(_description_response, context, name, version, options.weights, notices)

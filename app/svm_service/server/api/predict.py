@@ -77,9 +77,9 @@ async def answer_json(
     caller.check_sees(options.model)
     models = context.models
     body = await read_body(receive, headers.get(b"content-length"), context.settings)
-    served = models.in_memory(options.model, options.version) or await models.get_for_prediction(
-        options.model, options.version
-    )
+    served = models.in_memory(options.model, options.version)
+    if not (served and models.is_surely_meant(served, options)):
+        served = await models.chosen(options, caller)
     recorder = context.recorder if options.record else None
     seconds = served.costs.seconds(len(body), json_options.extras)
     if seconds < INLINE_SECONDS:
@@ -135,7 +135,7 @@ async def predict(
     """Answer for one row, a batch or a table. A table comes back with the predictions added."""
     file, options = upload
     caller.check_sees(options.model)
-    served = await context.models.get_for_prediction(options.model, options.version)
+    served = await context.models.chosen(options, caller)
     if options.id:
         raise Errors.invalid_id("`id` is for one JSON row. For a table, give `id_column`.", options=["id", "id_column"])
     listener = TableListener(context.recorder, context.shadow, served) if options.record else None
@@ -170,10 +170,14 @@ def _as_header(notices: list[Notice]) -> str:
 
 
 @router.get("/accuracy", response_model=AnyReport)
-async def held_out_accuracy(context: ContextDep, caller: CallerDep, choice: Annotated[AccuracyChoice, Query()]) -> Any:
+async def held_out_accuracy(
+    request: Request, context: ContextDep, caller: CallerDep, choice: Annotated[AccuracyChoice, Query()]
+) -> Any:
     """The score on the rows that training held out, or on predictions that have had feedback."""
     caller.check_sees(choice.model)
-    served = await context.models.get_for_prediction(choice.model, choice.version)
+    if "model" not in request.query_params:
+        choice.model_fields_set.discard("model")  # FastAPI passes a default as if it were given
+    served = await context.models.chosen(choice, caller)
     if choice.on == "feedback":
         return await to_thread.run_sync(context.monitoring.accuracy, served, choice.positive, *choice.period)
     return served.held_out_report()
@@ -186,7 +190,7 @@ async def accuracy_on_a_file(request: Request, context: ContextDep, caller: Call
     """The score on a labelled table."""
     async with uploaded_table(request, AccuracyOptions, context.settings) as (file, options, *_):
         caller.check_sees(options.model)
-        served = await context.models.get_for_prediction(options.model, options.version)
+        served = await context.models.chosen(options, caller)
         work = partial(files.evaluate, served, file, options, context.settings.request_limits)
         seconds = served.costs.seconds(uncompressed_size(file), served.model.task.report_extras)
         return await context.threads.run_cancellable(work, seconds, request.receive)

@@ -130,9 +130,9 @@ class _Fitter(Child):
     def _load_active(self, request: FitRequest) -> tuple[ActiveVersion | None, Comparison | None]:
         """The active version to compare with, or else a failed comparison that says why it could not be loaded.
 
-        Both are None if no comparison is needed.
+        Both are None if no version is active.
         """
-        if request.active is None or request.training_options.activate == "never":
+        if request.active is None:
             return None, None
         try:
             return ActiveVersion(request.active.version, model_file.load(self.file_store, request.active)), None

@@ -18,10 +18,12 @@ def decide_promotion(
     if options.is_compared:
         comparison = _rechecked(comparison, active)
         return comparison.promoted, comparison
-    if options.activate == "always" and _is_from_later_job(connection, job, active):
+    if comparison and comparison.reasons:
+        return False, comparison
+    if options.activate != "never" and _is_from_later_job(connection, job, active):
         detail = f"Version {active} was asked for after this one and was ready first, so it stays active."
         return False, Comparison(promoted=False, active_version=active, detail=detail)
-    return options.activate == "always", comparison
+    return options.activate != "never", comparison
 
 
 def _is_from_later_job(connection: sa.Connection, job: sa.Row[Any], version: int | None) -> bool:

@@ -16,6 +16,7 @@ from svm_service.limits import TableLimits
 from svm_service.model.model import Model
 from svm_service.model.upgrade import NAMED_KINDS_ONLY
 from svm_service.schemas import UNFINISHED, Job
+from svm_service.schemas.models import DEMO_FILE
 from svm_service.schemas.options import (
     COLUMN_LISTS,
     DEFAULT_MODEL,
@@ -58,7 +59,9 @@ def with_inherited(
     """
     found, served = models.find((options.model, version_ref(options.like or "")))
     earlier = dict(served.model.retraining_options or served.model.facts.given)
-    marks = {NAMED_KINDS_ONLY: True} if earlier.pop(NAMED_KINDS_ONLY, False) else {}
+    # That mark stands for lists of columns, so unsetting one of those drops it.
+    is_marked = earlier.pop(NAMED_KINDS_ONLY, False) and not {*split_list(options.unset)} & {*COLUMN_LISTS}
+    marks = {NAMED_KINDS_ONLY: True} if is_marked else {}
     replaced = _NOT_INHERITED | set(split_list(options.unset)) | (set(THRESHOLD_GOALS) if options.goals else set())
     if not options.path:
         replaced |= files.unsuitable_read_options(served.model, file, options, limits)
@@ -165,7 +168,7 @@ class JobService:
             self._models.registry.list_versions(DEFAULT_MODEL, 1, 0)
         except NotFound:
             with IRIS.open("rb") as file:
-                return self.submit(file, TrainOptions(), SERVICE, file_name=IRIS.name)
+                return self.submit(file, TrainOptions(), SERVICE, file_name=DEMO_FILE)
         return None
 
     async def wait(self, job_id: str, seconds: float, caller: Caller) -> Job:

@@ -8,16 +8,16 @@ from contextlib import suppress
 
 import orjson
 
-from svm_service.errors import Conflict, NotFound, Unavailable
+from svm_service.errors import Conflict, NotFound, Unavailable, quoted
 from svm_service.errors.codes import Errors
 from svm_service.limits import MB
 from svm_service.model.compatibility import shadow_notices
 from svm_service.model.inspection import describes_weights, weight_blocks, weight_fields
 from svm_service.model.model import Model
 from svm_service.schemas import Alias, Description, Facts, FeatureInfo, Notice, Source
-from svm_service.schemas.options import DEFAULT_MODEL, SHADOW, VersionRef
+from svm_service.schemas.options import DEFAULT_MODEL, SHADOW, ModelChoice, VersionRef
 from svm_service.scoring.served import ServedModel
-from svm_service.server.callers import Author
+from svm_service.server.callers import SERVICE, Author, Caller
 from svm_service.server.settings import Settings
 from svm_service.server.storage import model_file
 from svm_service.server.storage.database import ChangeToken
@@ -41,6 +41,7 @@ class ModelService:
         self._revision: int | None = None
         self._resolved: dict[_ModelRef, tuple[bytes, ServedModel]] = {}  # with the change token at the lookup
         self._loaded: dict[_ModelRef, ServedModel] = {}  # an LRU cache, by exact version
+        self._only_demo_at: bytes | None = None  # the token at which there was no other model
         self._pending_lookups: dict[tuple[_ModelRef, bytes], asyncio.Future[ServedModel]] = {}
         self._lock = threading.Lock()
 
@@ -65,7 +66,7 @@ class ModelService:
             return served
         return await asyncio.shield(lookup)
 
-    async def get_for_prediction(self, name: str, version: VersionRef) -> ServedModel:
+    async def _get_for_prediction(self, name: str, version: VersionRef) -> ServedModel:
         """As `get`, but a missing default model means that nothing was trained yet."""
         try:
             return await self.get(name, version)
@@ -74,6 +75,32 @@ class ModelService:
                 detail = "No model named 'default' is trained yet. POST a CSV to /train, or name another with ?model=."
                 raise Errors.not_trained(detail) from None
             raise
+
+    def _check_is_meant(self, demo: ServedModel, caller: Caller) -> None:
+        """For a request that named no model and reached the demo: it must not answer in place of a user's model."""
+        token = self._changes.read()
+        if token == self._only_demo_at:
+            return
+        with suppress(Unavailable):
+            if self.registry.list_models(SERVICE, 1, 0).total <= 1:
+                self._only_demo_at = token
+            elif names := [it.model for it in self.registry.list_models(caller, 21, 0).items if it.model != demo.name]:
+                raise Errors.model_not_named(
+                    f"This request names no `model`, and 'default' is only the iris demo. Name one of "
+                    f"{quoted(names, 20)}, or model=default for the demo."
+                )
+
+    def is_surely_meant(self, served: ServedModel, choice: ModelChoice) -> bool:
+        """Without asking the database."""
+        is_named = "model" in choice.model_fields_set
+        return is_named or not served.is_demo or self._changes.read() == self._only_demo_at
+
+    async def chosen(self, choice: ModelChoice, caller: Caller) -> ServedModel:
+        """The version that a prediction or a score is asked of."""
+        served = await self._get_for_prediction(choice.model, choice.version)
+        if not self.is_surely_meant(served, choice):
+            await asyncio.to_thread(self._check_is_meant, served, caller)
+        return served
 
     def promote(self, name: str, version: VersionRef, author: Author) -> int:
         served = self._checked(name, version)

@@ -37,6 +37,7 @@ from svm_service.server.services.recorder import FLUSH_SECONDS, Recorder
 from svm_service.server.storage.traffic import Traffic
 from svm_service.svm.arrays import Flags, rows_with_nan
 from svm_service.tasks.metrics import Results, Tally, jackknife, signed_metric, subset
+from svm_service.tasks.segments import report_of
 from svm_service.tasks.task import Task, unused_positive_notices
 
 _HOUR = 3600
@@ -216,7 +217,7 @@ class MonitoringService:
                 f"No prediction of version {served.version} of {served.name!r} in that period has had feedback. "
                 f"Predict with an id, and POST its label to /models/{served.name}/feedback."
             )
-        report = task.report(tally, unknown_labels)
+        report = report_of(task, tally, unknown_labels)
         if report.metric_value is None and not report.warnings:
             message = f"{task.metric} needs feedback of both sorts. Give `positive` if the labels are your own."
             report.warnings.append(Warnings.unknown_labels(message, options=["positive"]))

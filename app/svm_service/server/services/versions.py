@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import IO
 
 from svm_service.errors import ServiceError
+from svm_service.errors.warnings import Warnings
 from svm_service.model import file as model_format
 from svm_service.model import untrusted
 from svm_service.model.compatibility import replacement_notices
@@ -12,6 +13,7 @@ from svm_service.model.model import Model
 from svm_service.model.threshold import with_threshold
 from svm_service.schemas import Notice, Versioned
 from svm_service.schemas.options import Goal, VersionRef
+from svm_service.scoring.guard import held_back, signs_of_breakage
 from svm_service.server.callers import Author
 from svm_service.server.jobs.ledger import Ledger
 from svm_service.server.services.models import ModelService, source_of
@@ -38,16 +40,22 @@ class VersionService:
         model_format.write(replace(served.model, facts=facts.model_copy(update={"source": source})), file)
 
     def import_file(
-        self, name: str, file: IO[bytes], max_bytes: int, activate: bool, author: Author
+        self, name: str, file: IO[bytes], max_bytes: int, rule: str, author: Author
     ) -> tuple[int, list[Notice]]:
-        """The new version, and warnings about the one that it replaces."""
+        """The new version, and warnings about the active one. `rule` is the option `activate`."""
         model = untrusted.read(file, max_bytes)
         notices = []
-        if activate:
-            with suppress(ServiceError):  # there may be none
-                old = self._models.served(name)
+        reasons = []
+        with suppress(ServiceError):  # no version may be active, or its file may be damaged
+            old = self._models.served(name) if rule != "never" else None
+            if old and rule == "unless_broken" and not old.model.facts.source.is_demo:
+                reasons = signs_of_breakage(model, old.model, f"version {old.version}")
+            if old and not reasons:
                 notices = replacement_notices(model, old.model, old.version)
-        return self._add(name, model, activate, None, author), notices
+        if reasons:
+            model.facts.warnings += map(Warnings.suspect_table, reasons)
+            notices = [Warnings.not_promoted(held_back(reasons))]
+        return self._add(name, model, rule != "never" and not reasons, None, author), notices
 
     def _add(self, name: str, model: Model, activate: bool, parent: int | None, author: Author) -> int:
         file_id = self._ledger.new_id()

@@ -34,7 +34,8 @@ const BOUNDARIES = [
   ["kernel=rbf", "Curved (RBF)"],
 ];
 const SERVING = [
-  ["always", "At once"],
+  ["unless_broken", "At once, unless the table looks broken"],
+  ["always", "At once, in any case"],
   ["if_safe", "If it is safely better"],
   ["never", "Not yet"],
 ];

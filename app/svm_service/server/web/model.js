@@ -136,12 +136,12 @@ function certificateCard({ model, version, solver, parts = [] }, isDoubted) {
 }
 
 function retrainer({ model, version, metric_value }, overrides) {
-  const activate = metric_value == null ? "always" : "if_safe";
+  const activate = metric_value == null ? "unless_broken" : "if_safe";
   const status = el("div.stack");
   const retrain = (file) => train({ file, model, like: version, activate, ...valuesIn(overrides) }, status);
   const outcome = {
     if_safe: "It is served only if it is clearly better, and its table looks sound.",
-    always: "With no score to compare, it is served at once.",
+    unless_broken: "With no score to compare, it is served at once, unless its table looks broken.",
   }[activate];
   const hint = quiet(
     `Train again with this version's choices. No rows are kept, so choose the old table together with the new one. ${outcome}`,

@@ -55,6 +55,11 @@ from svm_service.tasks.task import CalibrationRows, Task
 _DECIMAL = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)")
 GOAL_METRIC = "average_precision"  # it does not depend on the threshold
 _RARE = 0.35  # one of two classes is rare below this share; with more classes, the share shrinks in proportion
+# Below this share the hinge loss often goes flat. With balanced classes and this C, it ranked the rare class of seven
+# public tables as well as logistic regression did, or better.
+_VERY_RARE = 0.2
+_RARE_C = 0.03
+_MIN_RARE_ROWS = 10
 _ROWS_FOR_SURE = 8000
 _MAX_KEPT = 50_000  # out-of-fold scores, from which a threshold can be chosen later
 _RANKING_METRICS = ("roc_auc", "average_precision")
@@ -78,6 +83,7 @@ class Classification(Task):
     commonest: int = 0  # an index into `classes`, as is `positive`
     positive: int = 1
     class_weight: str = "none"
+    weighs_to_rank: bool = False  # whether the weights are not the user's, and so say nothing of where to cut
     against_rest: bool = False  # one machine output for each class, and not for each pair
     loss: str = "hinge"
     sigmoids: Floats | None = None  # Platt's slope and offset for each output
@@ -212,15 +218,24 @@ class Classification(Task):
 
     def default_options(self, request: TrainOptions, y: Targets) -> dict[str, Any]:
         usual = super().default_options(request, y)
-        if request.goals:
-            return usual | {"metric": GOAL_METRIC, "class_weight": "balanced" if _has_rare_class(y) else "none"}
-        return usual | ({} if request.class_weight == "none" else {"metric": "balanced_accuracy"})
+        if request.class_weight != "none":
+            return usual | {"metric": GOAL_METRIC if request.goals else "balanced_accuracy"}
+        counts = np.bincount(y.astype(np.intp), minlength=2)
+        is_rare = len(self.classes) == 2 and _MIN_RARE_ROWS <= counts.min() < _VERY_RARE * len(y)
+        is_free = "class_weight" not in request.given and request.metric != "accuracy"
+        if is_rare and is_free and request.solver != "step-search":
+            usual |= {"metric": "roc_auc", "class_weight": "balanced"}
+            usual |= {"C": _RARE_C} if request.kernel == "linear" and not request.auto else {}
+        elif request.goals and _has_rare_class(y):
+            usual["class_weight"] = "balanced"
+        return usual | ({"metric": GOAL_METRIC} if request.goals else {})
 
     def accurate_options(self, request: TrainOptions) -> dict[str, Any]:
-        """Accuracy is too coarse to choose among good machines. Whether to weigh the classes is left open."""
+        """Accuracy is too coarse to choose among good machines. Whether to weigh the classes is left to the search."""
         if request.goals or request.class_weight != "none":
-            return {"class_weight": "none"}
-        return {"metric": "roc_auc" if len(self.classes) == 2 else "log_loss" if request.calibrate else "accuracy"}
+            return {"class_weight": "none"} if request.given.get("tune", True) else {}
+        metric = "roc_auc" if len(self.classes) == 2 else "log_loss" if request.calibrate else "accuracy"
+        return {"metric": metric} | ({"class_weight": "none"} if request.given.get("tune", True) else {})
 
     def prepare(self, y: Targets, weights: Floats | None, encoder: Encoder, X: Matrix, options: TrainOptions) -> Self:
         count = len(self.classes)
@@ -243,6 +258,7 @@ class Classification(Task):
             "commonest": int(counts.argmax()),
             "positive": int(counts[1] <= counts[0]),
             "class_weight": options.class_weight,
+            "weighs_to_rank": "class_weight" not in options.given,
             "against_rest": count > 2 and any(feature.needs_one_vs_rest(pairs) for feature in encoder.features),
         }
         return self.model_copy(update=fields).with_positive(options.positive)
@@ -251,6 +267,11 @@ class Classification(Task):
         if self.metric != "accuracy" and "class_weight" in searched and _has_rare_class(y):
             return [self.model_copy(update={"class_weight": weights}) for weights in ("none", "balanced")]
         return [self]
+
+    def for_flat_fit(self) -> Self | None:
+        if len(self.classes) > 2 or self.class_weight != "none" or not self.weighs_to_rank:
+            return None
+        return self.model_copy(update={"class_weight": "balanced"})
 
     @property
     def resolved_options(self) -> dict[str, Any]:
@@ -289,9 +310,11 @@ class Classification(Task):
         return float(np.interp(0, logits, knots) - np.clip(0, logits[0], logits[-1]))
 
     def with_choices(self) -> Self:
-        if self.out_of_fold is None or self.threshold is not None or self.class_weight != "none":
+        is_weighted = self.class_weight != "none"
+        if self.out_of_fold is None or self.threshold is not None or (is_weighted and not self.weighs_to_rank):
             return self
-        found = useful_cut(self.metric, self.out_of_fold, self.positive)
+        needs_cut = is_weighted and self.metric != "balanced_accuracy"
+        found = useful_cut("f1" if needs_cut else self.metric, self.out_of_fold, self.positive)
         if found is None:
             return self
         cut, reason = found

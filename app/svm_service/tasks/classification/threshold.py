@@ -7,7 +7,7 @@ import numpy as np
 
 from svm_service.errors.codes import Errors
 from svm_service.schemas.options import Goal
-from svm_service.svm.arrays import Floats
+from svm_service.svm.arrays import Flags, Floats
 from svm_service.tasks.metrics import Ranking
 
 _FLAT = 1e-3  # scores that vary less than this differ only by the solver's tolerance
@@ -15,6 +15,8 @@ _MIN_FLAGGED = 10  # the precision of fewer rows is luck
 RARE_SHARE = 0.3
 MIN_RECALL = 0.5  # labels that find less of a rare class are of little use
 _NEAR_BEST = 0.005
+# Standard errors by which a goal is passed. 1.3 would do for nine in ten, were later rows not a sample themselves.
+_MARGIN = 2.3
 
 
 def choose_threshold(
@@ -37,9 +39,11 @@ def choose_threshold(
         )
     ranking, cuts = _ranked(out_of_fold, positive)
     if goal.min_recall is not None:
-        place = int(np.argmax(ranking.recall >= goal.min_recall - 1e-12))
+        found = ranking.recall * _rows(out_of_fold, out_of_fold[:, 1] == positive)
+        is_met = _surely_at_least(found, found[-1]) >= goal.min_recall
+        place = int(np.argmax(is_met | (ranking.recall == 1)))
     else:
-        place = _lowest_with_precision(ranking, goal.min_precision or 0)
+        place = _lowest_with_precision(ranking, goal.min_precision or 0, _rows(out_of_fold, slice(None)))
     return float(probability_of(cuts[place : place + 1])[0]), float(cuts[place])
 
 
@@ -80,7 +84,19 @@ def _ranked(out_of_fold: Floats, positive: int) -> tuple[Ranking, Floats]:
     return ranking, sign * (ranking.scores + np.append(ranking.scores[1:], ranking.scores[-1] - 10.0**-decimals)) / 2
 
 
-def _lowest_with_precision(ranking: Ranking, wanted: float) -> int:
+def _rows(out_of_fold: Floats, some: Flags | slice) -> float:
+    """How many rows of equal weight would tell as much as these."""
+    weights = out_of_fold[some, 2]
+    return float(weights.sum() ** 2 / (weights @ weights))
+
+
+def _surely_at_least(hits: Floats, rows: Floats) -> Floats:
+    """The low end of Wilson's interval for a share."""
+    spread = _MARGIN * np.sqrt((hits * (rows - hits) / rows).clip(min=0) + _MARGIN**2 / 4)
+    return np.asarray((hits + _MARGIN**2 / 2 - spread) / (rows + _MARGIN**2))
+
+
+def _lowest_with_precision(ranking: Ranking, wanted: float, rows: float) -> int:
     """The place in the ranking that has the highest recall among those with the wanted precision."""
     flagged = ranking.true_positives + ranking.false_positives
     precision = np.where(flagged >= min(_MIN_FLAGGED, ranking.true_positives[-1]), ranking.precision, 0)
@@ -91,9 +107,13 @@ def _lowest_with_precision(ranking: Ranking, wanted: float) -> int:
             f"at a recall of {ranking.recall[best]:.3f}. Lower `min_precision`, or try kernel=auto.",
             options={"min_precision": None, "kernel": "auto"},
         )
-    last = np.flatnonzero(precision >= wanted)[-1]
+    counts = flagged * rows / flagged[-1]
+    assured = np.where(precision >= wanted, _surely_at_least(precision * counts, counts), 0)
+    # If the rows are too few to assure it anywhere, the place that comes nearest serves.
+    is_met = assured >= min(wanted, assured.max())
+    last = np.flatnonzero(is_met)[-1]
     # The first place with as many true positives flags fewer rows for the same recall.
-    return int(np.argmax((ranking.true_positives == ranking.true_positives[last]) & (precision >= wanted)))
+    return int(np.argmax((ranking.true_positives == ranking.true_positives[last]) & is_met))
 
 
 def check_not_flat(scores: Floats) -> None:

@@ -131,12 +131,16 @@ def bias_correction(task: "Regression", scores: Floats, y: Floats, weights: Floa
         targets = task.log.scores_of(y) if task.log else y
         offset = float(np.quantile(targets - scores, task.quantile, weights=weights, method="inverted_cdf"))
         return {"offset": offset}
+    # Far targets are taken to lie where the others are large, unless targets have both signs.
+    factor = 1 + task.tail / task.mean if task.floor is not None and task.mean > 0 else 1.0
     if not task.log:
-        # Squared loss has no bias of its own, so only what the bounds add is taken back.
-        return {"offset": _offset_for_total(task, scores, float(weights @ scores), weights)}
+        # Squared loss has no bias of its own, so only the tail is added, and what the bounds add is taken back.
+        total = factor * float(weights @ scores) if factor != 1 else float(weights @ (scores + task.tail))
+        return {"slope": factor, "offset": _offset_for_total(task, factor * scores, total, weights)}
+    y = task.without_tail(y)
     slope = _log_slope(scores, y + task.log.shift, weights) if len(y) >= _MIN_ROWS_FOR_SLOPE else 1.0
     centre = task.log.mean
-    offset = _offset_for_total(task, centre + slope * (scores - centre), float(weights @ y), weights)
+    offset = _offset_for_total(task, centre + slope * (scores - centre), factor * float(weights @ y), weights)
     return {"slope": slope, "offset": offset + centre * (1 - slope)}
 
 
@@ -144,7 +148,7 @@ def _offset_for_total(task: "Regression", scores: Floats, total: float, weights:
     """What to add to the scores, so that their values have this total. 0 if nothing gives it."""
     from scipy.optimize import brentq  # on first use, because predicting needs no SciPy
 
-    reach = _REACH * (task.log or task).deviation
+    reach = _REACH * (task.log or task).deviation + (0 if task.log else abs(task.tail))
 
     def excess(offset: float) -> float:
         return float(weights @ task.values_of(scores + offset) - total)

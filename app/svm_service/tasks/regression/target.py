@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from svm_service.errors import quoted
+from svm_service.errors import counted, quoted
 from svm_service.errors.warnings import Warnings
 from svm_service.features.column import Column
 from svm_service.features.encoder import Encoder
-from svm_service.features.far_values import TARGET_LEAP, far_notice, far_rows
+from svm_service.features.far_values import SLIP_LEAP, far_rows, listed_cells
 from svm_service.features.number import Number
 from svm_service.schemas import Notice
 from svm_service.svm.arrays import Floats, Ints
@@ -49,13 +49,14 @@ def without_totals(target: Column) -> Floats:
 
 
 def mistyped_rows(target: Column, values: Floats) -> Ints:
-    """Those of its `values` that are far or have the wrong sign. `numeric` says that there are none."""
+    """Those of its `values` that are placeholders or slips, or have the wrong sign. `numeric` says that none is."""
     if target.is_numeric:
         return np.empty(0, dtype=np.intp)
-    far = far_rows(values, TARGET_LEAP)
     others = values.copy()
-    others[far] = np.nan
-    return np.append(far, _with_wrong_sign(others))
+    others[target.placeholders] = np.nan
+    others[far_rows(others, SLIP_LEAP)] = np.nan
+    others[_with_wrong_sign(others)] = np.nan
+    return np.flatnonzero(np.isnan(others) & ~np.isnan(values))
 
 
 def _with_wrong_sign(values: Floats) -> Ints:
@@ -72,8 +73,23 @@ def left_out_notices(target: Column, mistyped: Ints) -> list[Notice]:
     if (total := totals_row(target.values)) is not None:
         notices.append(totals_notice(target.batch.location(total), target.name, target.values[total]))
     if len(mistyped):
-        notices.append(far_notice(Warnings.far_target, {target: mistyped}))
+        cells = listed_cells(target.name, target.values, mistyped, target.batch.location)
+        message = (
+            f"{cells}, which is too far from all other values to be one. So {counted(len(mistyped), 'row')} went "
+            "unused. If there is no mistake, name the column in `numeric` to keep all."
+        )
+        notices.append(Warnings.far_target(message, columns=[target.name], options=["numeric"]))
     return notices
+
+
+def tail_notices(target: Column, values: Floats, tail: Ints) -> list[Notice]:
+    if not len(tail):
+        return []
+    message = (
+        f"{listed_cells(target.name, values, tail, target.batch.location)}, far from all other values. That counts in "
+        "the score, and every value is raised so that totals include it. If it is a mistake, mend it."
+    )
+    return [Warnings.far_target(message, columns=[target.name])]
 
 
 def quantity_leak_notices(values: Floats, encoder: Encoder, y: Targets) -> list[Notice]:

@@ -20,6 +20,7 @@ from svm_service.errors.warnings import Warnings
 from svm_service.features.column import Column
 from svm_service.features.duration import colon_notices, holds_durations, read_durations
 from svm_service.features.encoder import Encoder
+from svm_service.features.far_values import TARGET_LEAP, far_rows, kept_range
 from svm_service.features.number import Number, likely_hundred_percent, mixed_with_words, scaling
 from svm_service.limits import TableLimits
 from svm_service.schemas import Measured, Notice, RegressionScores
@@ -42,6 +43,7 @@ from svm_service.tasks.regression.target import (
     left_out_notices,
     mistyped_rows,
     quantity_leak_notices,
+    tail_notices,
     without_totals,
 )
 from svm_service.tasks.targets import Targets, training_skip_notices
@@ -49,7 +51,6 @@ from svm_service.tasks.task import CalibrationRows, Task
 
 _MIN_SKEWNESS = 0.75  # from which a search tries the logarithm
 _VERY_SKEWED = 2.5  # from which it prefers it
-_MANY_ZEROS = 0.25
 _HEADROOM = 2.0  # times the largest target, up to which a value is the exponential of its score
 _MAX_JUDGED_ROWS = 12_000
 _ROWS_FOR_QUANTILE = 5000
@@ -93,6 +94,10 @@ class Regression(Task):
     shifts_to_quantile: bool = False  # whether calibration moves its scores onto the quantile, as a blend needs
     floor: float | None = None  # 0 for a target that is never negative, or the lowest step of a rating
     ceiling: float | None = None  # the highest step of a rating or a percentage
+    plausible: tuple[float, float] | None = None  # a target outside is a placeholder or a slip
+    # The range of all targets but a few far ones. Those are fitted as its ends, or they would bend the whole machine.
+    body: tuple[float, float] | None = None
+    tail: float = 0.0  # what they add to the mean beyond that, which calibration gives back to every value
     # A line from the solver's scores to the machine's, which removes their bias on rows that the fit did not see.
     slope: float = 1.0
     offset: float = 0.0
@@ -154,8 +159,14 @@ class Regression(Task):
         values = without_totals(target)
         far = mistyped_rows(target, values)
         notices += left_out_notices(target, far)
+        plausible = kept_range(values, far) if len(far) else None
         values[far] = np.nan
+        tail = far_rows(values, TARGET_LEAP)
+        notices += tail_notices(target, values, tail)
+        others = np.delete(values, tail)
         task = cls(
+            plausible=plausible,
+            body=(np.nanmin(others), np.nanmax(others)) if len(tail) else None,
             unit=target.unit,
             hundred_percent=target.hundred_percent,
             before_colon=before_colon,
@@ -186,11 +197,15 @@ class Regression(Task):
         unknown_labels += words[: max(0, 5 - len(unknown_labels))]
         return np.array(found, dtype=float)[cells.codes]
 
+    def plausible_targets(self, y: Targets) -> Targets:
+        return np.where((y < self.plausible[0]) | (y > self.plausible[1]), np.nan, y) if self.plausible else y
+
+    def without_tail(self, y: Targets) -> Targets:
+        return y.clip(*self.body) if self.body else y
+
     def read_training(self, target: Column) -> tuple[Targets, list[Notice]]:
         target = read_durations(target)[0] if self.before_colon else target
-        values = without_totals(target)
-        values[mistyped_rows(target, values)] = np.nan
-        return values, training_skip_notices(target, np.isnan(target.values))
+        return self.plausible_targets(without_totals(target)), training_skip_notices(target, np.isnan(target.values))
 
     def left_out(self, target: Column, y: Targets) -> tuple[Ints, Targets]:
         values = without_totals(read_durations(target)[0] if self.before_colon else target)
@@ -217,17 +232,23 @@ class Regression(Task):
     # Training
 
     def default_options(self, request: TrainOptions, y: Targets) -> dict[str, Any]:
-        usual = super().default_options(request, y) | ({"metric": "pinball"} if request.quantile else {})
-        # The hinge loss would give every row the median, which is 0 or near it.
-        has_many_zeros = request.transform == "log" and np.mean(y == 0) > _MANY_ZEROS
-        return usual | (self.accurate_options(request) if has_many_zeros else {})
-
-    def accurate_options(self, request: TrainOptions) -> dict[str, Any]:
         """The mean, unless an option asks for the hinge loss."""
+        usual = super().default_options(request, y) | ({"metric": "pinball"} if request.quantile else {})
         needs_hinge = request.quantile or request.metric == "mae" or "epsilon" in request.given
-        return {} if needs_hinge or request.solver != "auto" else {"loss": "squared"}
+        return usual | ({} if needs_hinge or request.solver != "auto" else {"loss": "squared"})
+
+    def depends_on(self, train: Targets, held_out: Targets) -> bool:
+        """As on a long tail, of which the split took too much or too little."""
+        if self.floor is None or not len(held_out):
+            return bool(self.body)
+        mean = (train.sum() + held_out.sum()) / (len(train) + len(held_out))
+        return bool(self.body) or bool(abs(train.mean() - mean) > _TOTAL_ERROR * mean)
+
+    def with_totals(self, y: Targets, weights: Floats | None) -> Self:
+        return self.model_copy(update={"tail": float(np.average(y - self.without_tail(y), weights=weights))})
 
     def prepare(self, y: Targets, weights: Floats | None, encoder: Encoder, X: Matrix, options: TrainOptions) -> Self:
+        y = self.without_tail(y)
         mean, deviation = scaling(y, weights, "standard")
         fields = options.model_dump(include={"epsilon", "loss", "quantile", "metric"}) | {
             "mean": mean,
@@ -245,6 +266,7 @@ class Regression(Task):
     def variants(self, y: Targets, searched: Container[str]) -> list[Self]:
         if "transform" not in searched or self.floor is None:
             return [self]
+        y = self.without_tail(y)
         skewness = np.mean(((y - y.mean()) / (y.std() or 1.0)) ** 3)
         if skewness <= _MIN_SKEWNESS:
             return [self]
@@ -297,6 +319,7 @@ class Regression(Task):
     def standardised_targets(self, y: Targets) -> Floats:
         log = self.log
         scale = log or self
+        y = self.without_tail(y)
         return ((log.scores_of(y) if log else y)[:, None] - scale.mean) / scale.deviation
 
     @property
@@ -304,7 +327,7 @@ class Regression(Task):
         """The hinge loss aims at a median or a quantile, which is not meant to match the total."""
         if self.quantile:
             return self.shifts_to_quantile
-        return self.is_bounded and self.metric != "mae" and bool(self.log or self.loss == "squared")
+        return bool(self.is_bounded or self.body) and self.metric != "mae" and bool(self.log or self.loss == "squared")
 
     def without_extras(self) -> Self:
         return self.model_copy(update={"intervals": None})
@@ -434,6 +457,18 @@ class Regression(Task):
         if found is None or len(actual) < 2 or not actual.std():
             return found
         return max(found[0], 1 - float((predicted - actual).std() / actual.std())), found[1]
+
+    def is_beyond_chance(self, report: Measured) -> bool:
+        assert isinstance(report, RegressionScores)
+        actual, predicted = np.array([(row.actual, row.predicted) for row in report.residuals]).reshape(-1, 2).T
+        if report.total < 20 or (report.r2 or 0.0) > 4 / report.total:
+            return True
+        if not (actual.std() and predicted.std()):
+            return False
+        # On a long tail, or on later rows, a model may follow the target and still have a low R².
+        return bool(
+            np.corrcoef(actual.argsort().argsort(), predicted.argsort().argsort())[0, 1] > 2 / math.sqrt(len(actual))
+        )
 
     def label_changes(self, before: Measured | None, now: Measured, y: Targets, all_y: Targets) -> list[str]:
         return mean_changes(self, before, now, y, all_y)

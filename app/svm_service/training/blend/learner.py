@@ -30,7 +30,7 @@ _SHARE_FOR_VARIANT = 0.2
 _MAX_RACED_ROWS = 12_000
 _RACED_TREES = 100
 _SHARE_OF_MEMORY = 0.2
-_FOR_READING = 0.15  # of the budget; the plan counts on this much, unless reading took longer
+_FOR_READING = 0.15  # of the budget; the sizes count on this much, unless reading took longer
 _MAX_JUDGED_ROWS = 10_000  # in a fold
 _MIN_JUDGED_ROWS = 1000
 _SCORES_A_SECOND = 50_000  # of budget, that can be judged and calibrated
@@ -161,7 +161,7 @@ class BlendLearner(Learner):
         # Folds only compare the parts, which a rougher fit does as well.
         rough = replace(fitter.sizes, steps=round(SHARE_OF_STEPS_IN_FOLDS * fitter.sizes.steps))
         fitter = replace(fitter, sizes=rough, tolerance=_FOLD_TOLERANCE, threads=fitter.threads // at_once)
-        deadline = self.budget.left * (1 - share)
+        kept_back = self.budget.left * (1 - share)
         first_rows = sample.rows[folds[0].test] if folds else None
 
         def fit_parts(train: Sample, test: Sample, in_time: Progress) -> FittedParts:
@@ -169,8 +169,8 @@ class BlendLearner(Learner):
             return fitter.fit(train, grids, test, no_progress if is_first else in_time, in_time)
 
         with one_blas_thread():
-            done = list(run_folds(sample, folds, fit_parts, progress, self.budget.left - deadline, at_once))
-        if self.budget.left < deadline:
+            done = list(run_folds(sample, folds, fit_parts, progress, self.budget.left - kept_back, at_once))
+        if self.budget.left < kept_back:
             self.budget.cuts.append("the search for the best machines was cut short")
         return [(fold, parts) for fold, parts in done if parts.paths.keys() >= done[0][1].paths.keys()]
 

@@ -15,7 +15,6 @@ from svm_service.errors import counted
 from svm_service.errors.codes import Errors
 from svm_service.errors.warnings import Warnings
 from svm_service.features.date import Date
-from svm_service.features.far_values import kept_range
 from svm_service.features.feature import FitContext
 from svm_service.limits import TableLimits
 from svm_service.model import file as model_format
@@ -57,10 +56,13 @@ class LargeTable:
         self._options = options
         self._limits = limits
         self._fan_out = fan_out
-        sides = Sides(seed=options.seed, test_size=test_size, group=options.group, time=options.time)
+        sides = Sides(
+            seed=options.seed, test_size=test_size, group=options.column_in("group"), time=options.column_in("time")
+        )
         tasks = tasks_of(files, options, limits)
         self._pass = Pass(kind="survey", tasks=tasks, options=options.given, header=header, sides=sides)
         self.room = math.inf  # the bytes that the rows of a pass may take
+        self._cleaned: set[str] = set()
         self.passes = 0
         self.seconds_a_pass = 0.0
         self.used_rows = 0  # in the latest pass
@@ -89,15 +91,16 @@ class LargeTable:
     def split_of_sample(self, data: Dataset, rows: RowSelection) -> RowSelection:
         """The sample's rows, each on the side that it will be on in a pass."""
         sides = self._pass.sides
+        sides.group, sides.time = rows.split.group, rows.split.time
         times = rows.splitter.times
         if times is not None and len(rows.test):
-            column = data.auxiliary_columns["time"]
+            column = next(column for column in data.loaded.columns if column.name == sides.time)
             sides.held_out_from = float(times[rows.test].min())
             if not column.is_numbers or Date.recognises(column):
                 sides.dates = Date.fit(column, FitContext(rows.usable, None, "none", 1, False, False, []))
-        self._pass.ranges = {
-            column.name: kept_range(column.values, far) for column, far in data.far.items() if column.is_numbers
-        }
+        # The survey's sums hold what the model takes for missing, and were not made for a split that was found.
+        is_found = bool(rows.found)
+        self._cleaned = {column.name for column in data.loaded.columns if is_found or column.implausible.size}
         flags = sides.of(data.loaded.batch, data.loaded.table.names, self.drawn.ids)
         train, test = (rows.usable[side[rows.usable]] for side in flags)
         if len(train) < 2 or (sides.test_size and not len(test) and (sides.group or sides.time)):
@@ -109,7 +112,7 @@ class LargeTable:
 
     def moments(self, column: str) -> tuple[float, float] | None:
         """A column's mean and standard deviation over all training rows, if the survey knows them."""
-        is_unknown = self._options.weight or self._options.missing or column in self._pass.ranges
+        is_unknown = self._options.weight or self._options.missing or column in self._cleaned
         return None if is_unknown else self._survey.moments(column)
 
     def read(self, model: Model, progress: Progress, arrays: dict[str, Floats], **fields: Any) -> Iterator[Any]:
@@ -143,8 +146,9 @@ class LargeTable:
             )
         if unused > failed:
             options = self._options
-            why = "no label" + " or a far value" * bool(self._pass.ranges) + " or no weight" * bool(options.weight)
-            why += ", or a `group` and a `time` on different sides of the split" * bool(options.group and options.time)
+            sides = self._pass.sides
+            why = "no label" + " or no weight" * bool(options.weight)
+            why += ", or a `group` and a `time` on different sides of the split" * bool(sides.group and sides.time)
             notices.append(
                 Warnings.rows_skipped(f"Left out {counted(unused - failed, 'row')} of the whole table, with {why}.")
             )

@@ -98,7 +98,6 @@ class Pass(BaseModel):
     most: int = 0  # rows that all tasks of a survey together may keep
     outputs: list[int] = []
     C: float = 1.0
-    ranges: dict[str, tuple[float, float]] = {}  # by column: a row with a value outside is far, and is left out
 
     @property
     def task_shares(self) -> Floats:

@@ -14,11 +14,12 @@ import numpy as np
 import pyarrow as pa
 
 from svm_service.cells.batch import Style
+from svm_service.cells.names import label_rank, match_names
 from svm_service.errors import BadData
 from svm_service.errors.codes import Errors
 from svm_service.limits import Cancellation, TableLimits
 from svm_service.schemas import Notice
-from svm_service.schemas.options import ReadOptions, split_list
+from svm_service.schemas.options import ReadOptions, TrainOptions, split_list
 from svm_service.svm.arrays import Flags, Floats, Hashes, Ints
 from svm_service.tables.batches import ArrowBatch, FileBatch, chunks_of, in_usual_type, no_rows, python_cells
 from svm_service.tables.parts import Parts
@@ -29,6 +30,7 @@ from svm_service.training.passes.pieces import STREAMED_FORMATS, opened, with_do
 
 _MAX_VALUES = 1000  # of a column; past it, a column of numbers is watched only for cells that are none
 _ROWS_FOR_EACH = 3  # so that one is likely to be trained on
+_ROWS_FOR_EACH_CLASS = 30  # so that it can be learned and scored
 _DRAW_SEED = 2**32  # added to the job's, so that the draw has nothing to do with the split
 _HEAD_FIELDS = ("header", "names", "other_names", "format", "unit", "delimiter")
 _HEAD_ROWS = 100
@@ -36,7 +38,8 @@ _EXTRA_COLUMNS = ("line", "index", "draw", "is_witness")  # after the table's ow
 
 
 class Witnesses:
-    def __init__(self) -> None:
+    def __init__(self, target: str | None) -> None:
+        self._target = target
         self._seen: dict[tuple[str, bool], Counter[Any]] = defaultdict(Counter)  # by column, and whether of words only
         self._unwatched: set[tuple[str, bool]] = set()
         self._ranges: dict[str, tuple[float, float]] = {}
@@ -74,11 +77,13 @@ class Witnesses:
         if max(len(coded.dictionary), len(seen)) > _MAX_VALUES:
             self._unwatched.add(key)
             return []
+        is_label = match_names([self._target], key[:1]) == [0] if self._target else label_rank(key[0]) is not None
+        wanted = _ROWS_FOR_EACH_CLASS if is_label else _ROWS_FOR_EACH
         rows = []
         codes = coded.indices.to_numpy()
         for code, text in enumerate(map(repr, python_cells(coded.dictionary))):  # as text, because NaN equals nothing
-            if seen[text] < _ROWS_FOR_EACH:
-                found = np.flatnonzero(codes == code)[: _ROWS_FOR_EACH - seen[text]].tolist()
+            if seen[text] < wanted:
+                found = np.flatnonzero(codes == code)[: wanted - seen[text]].tolist()
                 seen[text] += len(found)
                 rows += found
         return rows
@@ -101,7 +106,7 @@ class _TaskSurvey:
         self._request = request
         self._most = most
         self._limit = 1.0
-        self._witnesses = Witnesses()
+        self._witnesses = Witnesses(request.options.get("target"))
         self._pieces: list[dict[str, Any]] = []
         self._kept: list[list[pa.Table]] = []  # for each piece
         self._count = 0
@@ -225,10 +230,10 @@ class Survey:
     def forget_rows(self) -> None:
         self._parts.clear()
 
-    def draw(self, most: int, options: ReadOptions, limits: TableLimits) -> Drawn:
+    def draw(self, most: int, options: TrainOptions, limits: TableLimits) -> Drawn:
         """About so many rows, and the witnesses of what those lack."""
         limit = min(self._limit, most / self.rows)
-        witnesses = Witnesses()
+        witnesses = Witnesses(options.target)
         tables = {number: _DrawnPart(part, options, limits) for number, part in self._parts.items()}
         is_kept = {number: table.rows["draw"].to_numpy() < limit for number, table in tables.items()}
         for number, table in tables.items():

@@ -90,9 +90,6 @@ class _Reader:
                     if self.options.weight:
                         weights = numbers_in(batch, find_column(table.names, self.options.weight, "weight"))
                         is_wanted &= weights > 0
-                    for name, (low, high) in request.ranges.items():
-                        values = numbers_in(batch, find_column(table.names, name, "features"))
-                        is_wanted &= ~((values < low) | (values > high))
                     if not is_wanted.all():
                         weights = weights[is_wanted]
                         batch = batch.take(np.flatnonzero(is_wanted))
