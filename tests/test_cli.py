@@ -33,7 +33,7 @@ def test_train_score_and_roll_back(run, name):
     flags = ["--kernel", "rbf", "--C", "10", "--test-size", "0.5", "--no-calibrate"]
     job = json.loads(run("train", "-", "--model", name, *flags, "--json", given=IRIS.decode()).stdout)
     assert "50 of 50 rows right" in run("accuracy", "--model", name).stdout
-    assert json.loads(run("accuracy", IRIS_PATH, "--model", name, "--json").stdout)["total"] == 100
+    assert json.loads(run("accuracy", IRIS_PATH, "--model", name, "--json").stdout)["total"] == 50
     assert json.loads(run("models", name, "--json").stdout)["items"][1]["C"] == 10
     run("promote", name, "1")
     assert "1 (active)" in run("models", name).stdout

@@ -20,7 +20,7 @@ from svm_service.server.api.inputs import AccuracyOptions, TrainRequest
 from svm_service.server.settings import Settings
 from tests.errors.page import PAGE
 from tests.samples import skewed
-from tests.service import COMMAND, ROOT, clean_environment, codes, mixed_table
+from tests.service import COMMAND, ROOT, clean_environment, mixed_table
 
 PAGES = {path.name: path.read_text() for path in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]}
 
@@ -79,7 +79,7 @@ def test_the_guide_runs(start, tmp_path):
     printed = subprocess.check_output(["sh", "-e", "-c", script], cwd=tmp_path, env=environment, text=True)
     server.http.headers["Authorization"] = "Bearer root"
     plain, auto = (server.get("/accuracy", params={"model": name, "version": 1}).json() for name in ("plain", "churn"))
-    assert "rare_class_missed" in codes(plain)
+    assert plain["roc_auc"] < 0.7 < auto["roc_auc"]
     assert auto["per_class"]["yes"]["recall"] > 0.5
     assert server.get("/models/sales/versions").json()["total"] == 2
     assert '"label":"billing"' in printed

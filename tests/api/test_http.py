@@ -36,7 +36,7 @@ def test_packed_bodies(server, encoding, pack):
     assert send("/v2/models/default/infer", pack(json.dumps(tensor).encode())).json()["outputs"][0]["data"] == [
         "setosa"
     ]
-    assert send("/accuracy", pack(IRIS), **{"Content-Type": "text/csv"}).json()["total"] == 100
+    assert send("/accuracy", pack(IRIS), **{"Content-Type": "text/csv"}).json()["total"] == 20
     problem(send("/predict", pack(b" " * 2**26)), 413, "body_too_large")
     problem(send("/predict", pack(BODY)[:-9]), 422, "broken_gzip")
     problem(send("/predict", BODY), 422, "broken_gzip")

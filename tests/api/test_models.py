@@ -39,7 +39,7 @@ def test_every_process_answers_from_the_new_version_at_once(start):
     # Two servers on one folder are two API processes that can each be asked by name.
     first, second = start(), start()
     for version, (table, label) in enumerate([(IRIS, "setosa"), (SWAPPED_IRIS, "versicolor")] * 3, 1):
-        first.train(table)
+        first.train(table, activate="always")
         assert second.predict(FLOWER).json().items() >= {"version": version, "label": label}.items()
     for version in (1, 4, 2):
         second.put("/models/default/active", json={"version": version})
@@ -62,7 +62,7 @@ def test_swaps_under_load_with_room_for_one_model(start):
         loads = [pool.submit(hammer) for _ in range(3)]
         try:
             for version in range(2, 10):
-                server.train(IRIS if version % 2 else SWAPPED_IRIS)
+                server.train(IRIS if version % 2 else SWAPPED_IRIS, activate="always")
                 server.delete(f"/models/default/versions/{version - 1}").raise_for_status()
         finally:
             done.set()

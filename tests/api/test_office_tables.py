@@ -25,7 +25,7 @@ def test_repeated_files_are_one_table_in_every_route(server, name):
     assert described["source"]["file"] == "jan.csv, feb.csv"
     columns = server.post("/preview", files=PARTS, data=KINDS).json()["columns"]
     assert [column["type"] for column in columns] == ["tags", "duration", "category"]
-    assert server.post(f"/accuracy?model={name}", files=PARTS).json()["total"] == 400
+    assert server.post(f"/accuracy?model={name}", files=PARTS).json()["total"] == 80
     assert server.post(f"/models/{name}/drift", files=PARTS).json()["status"] == "steady"
     assert len(server.post(f"/predict?model={name}", files=PARTS).text.splitlines()) == 401
     short = ("file", ("feb.csv", as_csv(JOINED.drop(columns="length"))))

@@ -193,9 +193,9 @@ def test_accuracy_on_a_file(server, name):
     def accuracy(table):
         return server.post("/accuracy", params={"model": name}, files={"file": table})
 
-    assert accuracy(b"Y;X\nLO;1,5\nlo;8,5\nhi;9\n").json()["confusion"] == [[1, 0], [1, 1]]
+    assert accuracy(b"Y;X\nLO;1,5\nlo;8,5\nhi;9,5\n").json()["confusion"] == [[1, 0], [1, 1]]
     assert "'hi.', 'lo.'" in problem(accuracy(b"x,y\n1,lo.\n9,hi.\n"), 422, "unknown_labels")
-    assert "unknown_labels" in codes(accuracy(b"x,y\n1,lo\n5,mid\n").json())
+    assert "unknown_labels" in codes(accuracy(b"x,y\n3,lo\n5,mid\n").json())
 
 
 tricky_text = st.text('[]{}"\\a', max_size=6)

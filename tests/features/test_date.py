@@ -53,8 +53,7 @@ def test_nor_for_a_number_that_tells_the_time():
     model = fit(frame[:-720], task="anomaly")
     assert model.encoder.names == ["created_at", "heat"]
     assert 0.02 < answers(model, frame[-720:], "label").count("anomaly") / 720 < 0.1
-    forecast = fit(frame)
-    assert forecast.facts.target == "heat"
+    forecast = fit(frame, target="heat")
     assert "'year' tells the time" in messages(forecast.facts.warnings, "time_as_number")
 
 

@@ -46,7 +46,7 @@ def test_a_unit_may_be_left_off_but_not_swapped():
 
 def test_a_placeholder_is_noticed_and_can_be_named():
     table = "t,y / 1,a / 2,a / -999,a / 3,a / 7,b / -999,b / 8,b / 9,b"
-    assert "missing=-999" in messages(fit(table, test_size=0).facts.warnings, "possible_placeholder")
+    assert "'t' is -999 in 2 rows" in messages(fit(table, test_size=0).facts.warnings, "possible_placeholder")
     model = fit(table, test_size=0, missing="-999")
     assert (model.encoder.features[0].low, model.encoder.features[0].fill) == (1, 5)
     assert len(set(answers(model, [[-999], ["-999.0"], [None], [5]], "score"))) == 1
@@ -56,6 +56,8 @@ def test_a_stray_word_means_the_same_everywhere():
     table = "x,y / " + " / ".join(f"{k}.5,{'ab'[k > 30]}" for k in range(60)) + " / oops,a"
     model = fit(table, test_size=0)
     assert answers(model, [["oops"]], "score") == answers(model, [[None]], "score")
-    assert not any(row["prediction_error"] for row in scored(model, table)[0])
+    assert [bool(row["prediction_error"]) for row in scored(model, table)[0]] == [False] * 60 + [
+        True
+    ]  # it has no value
     report = accuracy(model, f"{table} / other,b")
     assert (report["total"], "Line 63" in messages(report["warnings"], "rows_failed")) == (61, True)

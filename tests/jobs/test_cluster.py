@@ -10,7 +10,7 @@ def hold_a_job(replica, workers):
     fits = [worker.child("svm_service.server.jobs.fit") for worker in workers]
     for fit in fits:
         fit.suspend()
-    job_id = replica.submit(SWAPPED_IRIS).json()["id"]
+    job_id = replica.submit(SWAPPED_IRIS, activate="always").json()["id"]
     (place,) = until(lambda: [k for k, worker in enumerate(workers) if job_id in worker.log()])
     fits[1 - place].resume()
     return job_id, workers[place], workers[1 - place]
@@ -69,7 +69,7 @@ def test_a_lost_database(postgres, shared, start):
     server.predict(FLOWER).raise_for_status()
     fit = server.child("svm_service.server.jobs.fit")
     fit.suspend()
-    job_id = server.submit(SWAPPED_IRIS).json()["id"]
+    job_id = server.submit(SWAPPED_IRIS, activate="always").json()["id"]
     until(lambda: server.job(job_id)["status"] == "running")
     postgres.stop()
     fit.resume()

@@ -107,8 +107,8 @@ def test_sheets_are_chosen_and_others_are_named():
     table = workbook(grid(FRAME[:40]), grid(FRAME))
     assert "'Sheet 2'" in messages(read(table).notices, "several_tables")
     assert [read(table, sheet=sheet).loaded.rows for sheet in ("sheet 2", "2", "1")] == [120, 120, 40]
-    assert accuracy(fit(table, sheet="Sheet 2"), table)["total"] == 120
-    assert accuracy(fit(table, sheet="Sheet 2"), workbook(grid(FRAME[:40])))["total"] == 40
+    assert accuracy(fit(table, sheet="Sheet 2"), table)["total"] == 24
+    assert accuracy(fit(table, sheet="Sheet 2", test_size=0), workbook(grid(FRAME[:40])))["total"] == 40
     for absent in ("3", "0000000019", "9" * 50):
         with pytest.raises(ServiceError, match="but the sheets are"):
             read(table, sheet=absent)

@@ -44,7 +44,7 @@ def test_parts_give_the_model_and_the_answers_of_the_whole(savers):
     expected = [row["predicted_label"] for row in scored(whole, FRAME)[0]]
     assert [row["predicted_label"] for row in scored(whole, content)[0]] == expected
     for output in ("xlsx", "parquet"):
-        assert accuracy(whole, scored_bytes(whole, content, output=output)[0])["total"] == 120
+        assert accuracy(whole, scored_bytes(whole, content, output=output)[0])["total"] == 24
 
 
 def test_a_part_that_lacks_a_needed_column_is_named():

@@ -96,9 +96,9 @@ def test_the_factor_of_another_unit_is_told():
     assert 95 <= float(reason.split("about ")[1].split()[0]) <= 105
 
 
-def test_if_better_keeps_its_rule_and_warns():
+def test_if_better_holds_back_another_unit_too():
     trained = challenge(ACTIVE, NEW.assign(minutes=NEW["minutes"] * 60))
-    assert trained.comparison.promoted
+    assert not trained.comparison.promoted
     assert "'minutes'" in messages(trained.warnings, "suspect_table")
 
 

@@ -56,7 +56,7 @@ def test_a_row_that_training_saw_many_times_is_not_new():
         label=rng.choice(["p", "q"], 200)
     )
     repeated = pd.concat([once] * 9)
-    memoriser = challenge(fit(repeated), repeated, kernel="rbf", gamma=1000).comparison
+    memoriser = challenge(fit(repeated, test_size=0), repeated, kernel="rbf", gamma=1000).comparison
     assert (memoriser.promoted, memoriser.rows, "Send fresh rows" in memoriser.detail) == (False, 0, True)
     coarse = RARE[["a", "label"]].round(1)
     detail = challenge(fit(coarse), coarse, C=2).comparison.detail

@@ -17,4 +17,4 @@ def test_a_fold_learns_its_calibration_and_threshold_without_its_own_rows(monkey
     model = fit(RARE[:600], folds=3, test_size=0, **options)
     assert [len(task.out_of_fold) + held for task, held in seen] == [600] * 3
     assert len({task.sigmoids.tobytes() for task, _ in [*seen, (model.task, 0)]}) == 4
-    assert len({task.threshold for task, _ in seen}) == (3 if "min_recall" in options else 1)
+    assert len({task.threshold for task, _ in seen}) == 3

@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from tests.tabular import fit, messages
+from tests.tabular import fit
 
 
 def customers(spell="C{}".format, seed=0):
@@ -15,10 +15,10 @@ def customers(spell="C{}".format, seed=0):
 
 
 @pytest.mark.parametrize(("spell", "options"), [("C{}".format, {}), (int, {"ignore": "who"}), (int, {})])
-def test_an_entity_on_both_sides_is_noticed(spell, options):
+def test_an_entity_is_kept_on_one_side(spell, options):
     model = fit(customers(spell), kernel="rbf", gamma=3, **options)
-    assert model.held_out.accuracy > 0.95
-    assert "group=who" in messages(model.facts.warnings, "possible_group_leak")
+    assert (model.facts.split.group, model.held_out.accuracy < 0.7) == ("who", True)
+    assert model.held_out.known_groups_value > 0.95
     honest = fit(customers(spell), kernel="rbf", tune=True, group="who")
     assert honest.held_out.accuracy <= 0.65
     assert np.diff(honest.held_out.interval) > 0.2  # 30 customers, not 360 rows

@@ -80,11 +80,13 @@ def test_folds():
 
 def test_warnings_about_the_score():
     useless = pd.read_csv(io.BytesIO(noise(300))).assign(label=["p"] * 270 + ["q"] * 30)
-    assert {"below_baseline", "class_never_predicted"} <= {n.code for n in fit(as_csv(useless)).held_out.warnings}
+    assert {"below_baseline", "class_never_predicted"} <= {
+        notice.code for notice in fit(as_csv(useless), class_weight="none").held_out.warnings
+    }
     assert not messages(fit(as_csv(useless), class_weight="balanced").held_out.warnings, "class_never_predicted")
     frame = mixed_table()
     assert fit(as_csv(frame)).held_out.warnings == []
-    assert messages(fit(as_csv(pd.concat([frame, frame]))).held_out.warnings, "duplicate_rows")
+    assert messages(fit(frame, test_file=frame).held_out.warnings, "duplicate_rows")
     leaky = frame.assign(grade=frame["label"].str.lower())
     assert "'grade'" in messages(fit(as_csv(leaky)).held_out.warnings, "possible_leak")
 

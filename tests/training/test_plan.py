@@ -52,7 +52,7 @@ def test_numeric_keeps_a_column_as_numbers_and_whole():
     found, told = (fit(table, target="count", **options) for options in ({}, {"numeric": "zip,size,created_at"}))
     kinds = [{feature.name: feature.type for feature in model.encoder.features} for model in (found, told)]
     assert [(kind["zip"], kind["created_at"]) for kind in kinds] == [("category", "date"), ("number", "number")]
-    assert (found.facts.rows.skipped, told.facts.rows.skipped) == (1, 0)
+    assert [model.encoder.features[0].plausible is None for model in (found, told)] == [False, True]
 
 
 def test_an_idempotency_key_tells_a_default_from_the_same_value_given(server, name):

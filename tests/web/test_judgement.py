@@ -81,7 +81,8 @@ def test_rows_that_repeat_by_chance_raise_no_doubt(visit, server, name):
     assert "duplicate_rows" in codes(job)
     expect(visit(server, f"/#/models/{name}").get_by_text("version 1, active", exact=True)).to_be_visible()
     varied = mixed_table(300)
-    server.train(as_csv(pd.concat([varied, varied])), model=name)
+    files = {"file": as_csv(varied), "test_file": as_csv(varied)}
+    server.post("/train", files=files, data={"model": name, "wait": 120}).raise_for_status()
     expect(visit(server, f"/#/models/{name}").locator(BESIDE_THE_SCORE)).to_contain_text("repeat a training row")
 
 
@@ -138,7 +139,7 @@ def test_the_form_and_its_curl_line_agree_after_a_change_elsewhere(visit, server
     server.train(IRIS, model=name)
     page = visit(server, f"/#/models/{name}")
     expect(page.get_by_text("version 1, active")).to_be_visible()
-    server.train(SWAPPED_IRIS, model=name)
+    server.train(SWAPPED_IRIS, model=name, activate="always")
     press(page, "Predict")
     reply = subprocess.check_output(f"{page.locator('.command code').inner_text()} -s", shell=True, text=True)
     assert f'"label":"{page.locator("form .headline").inner_text()}"' in reply
@@ -151,21 +152,24 @@ def test_a_placeholder_is_told_before_training_and_can_be_mended_after(visit, se
     frame = mixed_table().fillna({"weight": -9999})
     page = visit(server)
     choose(page, name, as_csv(frame))
-    expect(page.get_by_text("'weight' holds -9999")).to_be_in_viewport()
+    expect(page.get_by_text("'weight' is -9999")).to_be_in_viewport()
     train_quickly(page)
     page.get_by_text("from training").click()
-    press(page, "Take -9999 for a missing value")
+    press(page, "Keep it as a number")
     expect(page.get_by_text("version 2, active", exact=True)).to_be_visible()
     assert "possible_placeholder" not in codes(server.get(f"/models/{name}").json())
 
 
 @pytest.mark.parametrize(
-    ("table", "remedy", "option"),
-    [(rare_table(), "Find 80% of them", "min_recall"), (skewed("costs")[0], "Predict the mean", "loss")],
+    ("table", "usual", "remedy", "option"),
+    [
+        (rare_table(), {"class_weight": "none"}, "Find 80% of them", "min_recall"),
+        (skewed("costs")[0], {"loss": "hinge"}, "Predict the mean", "loss"),
+    ],
     ids=["rare", "skewed"],
 )
-def test_advice_beside_the_score_has_its_button(visit, server, name, table, remedy, option):
-    server.train(as_csv(table), model=name, budget=5)
+def test_advice_beside_the_score_has_its_button(visit, server, name, table, usual, remedy, option):
+    server.train(as_csv(table), model=name, budget=5, **usual)
     page = visit(server, f"/#/models/{name}")
     choose(page, name, as_csv(table), remedy)
     expect(page.get_by_text("version 2, active", exact=True)).to_be_visible()

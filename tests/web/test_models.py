@@ -25,7 +25,7 @@ def test_the_key_an_empty_service_and_rolling_back(visit, start):
     expect(page.get_by_text("No models yet")).to_be_visible()
     inspect(page, "empty")
     server.train(IRIS, kernel="rbf", test_size=0)
-    server.train(SWAPPED_IRIS)
+    server.train(SWAPPED_IRIS, activate="always")
     page.reload()
     page.once("dialog", lambda dialog: dialog.accept())  # one column tells these two species apart, like a leak
     press(page, "Roll back")

@@ -373,7 +373,8 @@ def test_a_large_file_trains_and_its_last_rows_count(visit, server, name, tmp_pa
     page.locator("input[type=file]").set_input_files(path)
     expect(page.get_by_text("More than")).to_be_visible()
     train_quickly(page)
-    expect(page.get_by_text(f"learned from {round(0.8 * 220 * len(frame)):,} rows")).to_be_visible()
+    expect(page.get_by_text("version 1, active")).to_be_visible()
+    assert sum(server.get(f"/models/{name}").json()["rows"].values()) == 220 * len(frame)
     pink = b"9,pink,500,North,A,\n"
     path.write_bytes(header + b"\n" + pink + body * 220 + b"wide,red,1,North,A,\n" * 7043 + pink * 2)
     page.get_by_role("button", name="Choose a file to score").locator("+ input").set_input_files(path)

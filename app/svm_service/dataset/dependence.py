@@ -67,6 +67,8 @@ def find_copies(data: Dataset, rows: Ints) -> Ints | None:
     columns = list(data.features)
     if data.loaded.batch.vectors() is not None:
         X = csr_array(data.loaded.batch.vectors())
+        used, places = np.unique(X.indices, return_inverse=True)  # its indices may reach billions
+        X = csr_array((X.data, places, X.indptr), shape=(X.shape[0], max(len(used), 1)))
         hashes = fingerprints(Rows((X @ np.random.default_rng(0).random(X.shape[1]))[rows, None]))
     else:
         hashes = np.zeros(len(rows), dtype=np.uint64)

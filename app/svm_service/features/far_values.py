@@ -72,13 +72,14 @@ def kept_range(values: Floats, far: Ints) -> tuple[float, float]:
 def placeholder_rows(values: Floats) -> Ints:
     """The rows of a round number at either end, such as -200 or 9999, that lies well apart from all other values."""
     found = np.zeros(len(values), dtype=bool)
-    for extreme in (np.nanmin(values), np.nanmax(values)) if len(values) >= _MIN_ROWS else ():
+    for extreme in (np.nanmin(values), np.nanmax(values)) if len(values) else ():
         is_nines = bool(_NINES.fullmatch(f"{extreme:.10g}"))
         if not (is_nines or (extreme <= -100 and extreme % 100 == 0)):
             continue
         is_extreme = values == extreme
         rest = values[~is_extreme & ~np.isnan(values)]
-        if len(np.unique(rest[:_PROBED])) < _MIN_OTHER_VALUES or is_extreme.sum() < 2 - is_nines:
+        is_sure = is_nines and (extreme < 0 or extreme >= 999)  # a lone 99 may be a price, and -100 a loss
+        if len(np.unique(rest[:_PROBED])) < (3 if is_sure else _MIN_OTHER_VALUES) or is_extreme.sum() < 2 - is_sure:
             continue
         if np.abs(rest - extreme).min() > 2 * np.ptp(rest) or extreme < 0 <= rest.min():
             found |= is_extreme

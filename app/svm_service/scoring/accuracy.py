@@ -19,7 +19,7 @@ from svm_service.errors.warnings import Warnings
 from svm_service.features.category import Category
 from svm_service.features.column import Column, CustomMissing
 from svm_service.features.date import Date, read_dates
-from svm_service.features.encoder import Failures, InputWarnings, Rows, fingerprints
+from svm_service.features.encoder import Failures, InputWarnings, Rows, duplicate_probabilities, fingerprints
 from svm_service.model.model import Model
 from svm_service.schemas import Measured, Notice
 from svm_service.schemas.options import LabelOptions
@@ -37,6 +37,8 @@ _MAX_VALUES = 100
 _FEW_NUMBERS = 24  # up to so many are each a segment, as are the hours of a day
 _RANGES = 5
 _NO_CHANCE = 0.05
+_SURELY_COPIES = 0.15
+_CELLS_FOR_CHANCE = 200_000
 _LONGEST_VALUE = 100
 _MISSING = "(missing)"
 _OTHER = "(other)"
@@ -318,7 +320,9 @@ class _TrainingRows:
 
     def __init__(self, model: Model) -> None:
         self._hashes = model.trained_on
-        self._has_copies = bool(model.facts.split.copies)
+        # Natural repeats, which later rows will have too, are seldom so many.
+        self._has_copies = (model.facts.split.copies or 0) > _SURELY_COPIES * len(self._hashes)
+        self._by_columns: float | None = None  # the chance of a repeat, were the file's columns independent
         self._taken = np.zeros(len(self._hashes) + 1, dtype=np.int32)  # at the place of each hash's first row
         self.found = 0
 
@@ -332,6 +336,10 @@ class _TrainingRows:
         is_trained = (last > first) & ((earlier < last - first) | (self._chance < _NO_CHANCE))
         np.add.at(self._taken, first[is_trained], 1)
         self.found += int(is_trained.sum())
+        if self.found and self._by_columns is None:
+            some = rows.values[:: 1 + rows.values.size // _CELLS_FOR_CHANCE]
+            some = np.unique(np.nan_to_num(some, nan=np.inf), axis=0)
+            self._by_columns = float(np.mean(1 - np.exp(-len(self._hashes) * duplicate_probabilities(some))))
         flags = np.empty(len(hashes), dtype=bool)
         flags[order] = is_trained
         return flags
@@ -347,7 +355,7 @@ class _TrainingRows:
         """Whether so many fresh rows could hold those that were found."""
         if not self.found:
             return True
-        expected = self._chance * rows
+        expected = max(self._chance, self._by_columns or 0.0) * rows
         return self.found < rows * (1 + self._chance) / 2 + (self._chance > 0.9) and (
             self.found <= expected + 4 * math.sqrt(expected * (1 + rows / len(self._hashes)))
         )

@@ -85,7 +85,7 @@ def signs_of_breakage(new: Model, old: Model, old_name: str) -> list[str]:
         before, now = theirs.column(was.name), ours.column(used[position].name)
         if clause := _change(was, before, used[position], now):
             clauses.append(f"{was.name!r} {clause}")
-        elif not suggests_period(was.name) and _are_apart(_numbers(before), _numbers(now)):
+        elif not _tells_the_time(was.name, now) and _are_apart(_numbers(before), _numbers(now)):
             moved.append(was.name)
     if len(moved) >= max(2, len(used) / 2) or sum("recoded" in clause for clause in clauses) > max(2, len(used) / 2):
         return []
@@ -104,7 +104,7 @@ def _change(was: Feature, before: list[Any], feature: Feature, now: list[Any]) -
         shares = [np.mean([cell is None for cell in cells]) for cells in (before, now)]
         if shares[1] > _NEARLY_ALL and shares[0] < 1 - _NEARLY_ALL:
             return f"is missing in {shares[1]:.0%} of the rows, and was in {shares[0]:.0%}"
-        if not suggests_period(was.name) and (factor := _factor(_numbers(before), _numbers(now))):
+        if not _tells_the_time(was.name, now) and (factor := _factor(_numbers(before), _numbers(now))):
             return f"is about {factor:g} times what it was, as if in another unit"
     if isinstance(feature, Category) and isinstance(was, Category | Number) and len(set(before)) <= len(before) / 5:
         keys = [[level_key(text_of(cell)).removesuffix(".0") for cell in cells if cell] for cells in (before, now)]
@@ -114,6 +114,12 @@ def _change(was: Feature, before: list[Any], feature: Feature, now: list[Any]) -
                 return "is nearly empty"
             return f"is recoded: it holds {quoted(feature.levels, 3)}, and callers send {quoted(sorted({*keys[0]}), 3)}"
     return None
+
+
+def _tells_the_time(name: str, cells: list[Any]) -> bool:
+    """By its name, or as a counter that rises through the file. Such a column moves on by itself."""
+    values = [cell for cell in cells if type(cell) is float]
+    return suggests_period(name) or (len(set(values)) > 10 and values == sorted(values))
 
 
 def _is_measurement(cells: list[Any]) -> bool:

@@ -60,7 +60,7 @@ export function remedy(model, { code, columns, options = {} }) {
   if (code === "possible_group_leak")
     return retrainButton(model, `See the score for a new ${inQuotes(columns)}`, { ...options, activate: "never" });
   if (code === "possible_placeholder")
-    return retrainButton(model, `Take ${options.missing} for a missing value`, adding("missing", options.missing));
+    return retrainButton(model, "Keep it as a number", adding("numeric", listed(columns)));
   const found = REMEDIES.find(([option, value]) => options[option] === value);
   if (!found) return null;
   const [option, value, text, others] = found;

@@ -222,7 +222,7 @@ class Classification(Task):
             return usual | {"metric": GOAL_METRIC if request.goals else "balanced_accuracy"}
         counts = np.bincount(y.astype(np.intp), minlength=2)
         is_rare = len(self.classes) == 2 and _MIN_RARE_ROWS <= counts.min() < _VERY_RARE * len(y)
-        is_free = "class_weight" not in request.given and request.metric != "accuracy"
+        is_free = "class_weight" not in request.given and not request.weight and request.metric != "accuracy"
         if is_rare and is_free and request.solver != "step-search":
             usual |= {"metric": "roc_auc", "class_weight": "balanced"}
             usual |= {"C": _RARE_C} if request.kernel == "linear" and not request.auto else {}

@@ -58,7 +58,10 @@ def useful_cut(metric: str, out_of_fold: Floats, positive: int) -> tuple[float, 
         lead = ranking.recall - ranking.false_positives / ranking.false_positives[-1]
         return float(cuts[_middle_of_best(lead)]), "which gave the best balanced accuracy on rows that it did not see"
     flagged = ranking.true_positives + ranking.false_positives
-    cut = float(cuts[_middle_of_best(2 * ranking.true_positives / (flagged + ranking.true_positives[-1]))])
+    f1 = 2 * ranking.true_positives / (flagged + ranking.true_positives[-1])
+    if is_positive.mean() < RARE_SHARE:  # with little to go by, F1 is highest if every row is flagged
+        f1[1:] *= flagged[1:] <= flagged[-1] / 2
+    cut = float(cuts[_middle_of_best(f1)])
     if metric == "f1":
         return cut, "which gave the best F1 on rows that it did not see"
     found = float(np.mean((scores[is_positive] >= 0) == positive))
