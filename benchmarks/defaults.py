@@ -21,7 +21,7 @@ def tables():
     targets = dict(zip("everyday/" + anchors["file"], anchors["target"], strict=True)) | OTHER_TARGETS
     for file, target in targets.items():
         frame = pd.read_csv(datasets.path(file), low_memory=False)
-        yield file.split("/")[1].split(".")[0], frame.iloc[:: 1 + len(frame) // 12_000], target
+        yield file.split("/")[1].split(".")[0], frame.iloc[:: 1 + len(frame) // 5000], target
 
 
 def honest_retrains(frame, target, seed):

@@ -62,7 +62,7 @@ def shadow_beside_active(server):
         assert (report.rows, report.failed, report.beyond_chance) == (900, 1, True)
         assert report.agreement == pytest.approx((said[0] == said[1]).mean())
         right = [(own == live["label"]).mean() for own in said]
-        assert [report.active.metric_value, report.shadow.metric_value] == pytest.approx(right)
+        assert [report.active.accuracy, report.shadow.accuracy] == pytest.approx(right)
         assert client.accuracy(model="s", version="shadow", on="feedback").accuracy == pytest.approx(right[1])
         assert client.drift("s").rows == 901
         client.delete("s")

@@ -27,7 +27,7 @@ def test_fresh_rows_are_not_taken_for_rounded_ones(width):
 
 
 def test_tuning_and_folds_keep_copies_together():
-    model = fit(pd.concat([blobs(200)] * 3), kernel="rbf", tune=True, folds=5)
+    model = fit(pd.concat([blobs(200, seed=11)] * 3), kernel="rbf", tune=True, folds=5)
     fresh = accuracy(model, blobs(3000, seed=1))["accuracy"]
     assert fresh > 0.6
     assert model.facts.cross_validation.accuracy == pytest.approx(fresh, abs=0.1)

@@ -107,7 +107,7 @@ class Warnings(Enum):
     duplicate_rows = "Held-out rows repeat training rows"
     training_rows = "The file holds rows that the model was trained on"
     possible_leak = "A column may give the target away"
-    possible_group_leak = "Rows of one customer or the like are on both sides of the split"
+    possible_group_leak = "The test file shares a group with the training rows"
     worse_segment = "The model does worse on some segment of the rows, beyond chance", "by"
     folds_after_tuning = "The folds were also used for tuning", "folds"
     class_too_small = "A class has no held-out row"

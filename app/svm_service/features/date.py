@@ -24,7 +24,7 @@ from svm_service.features.far_values import DATE_LEAP, far_rows, kept_range
 from svm_service.features.feature import BadCell, Feature, FitContext, widened_range
 from svm_service.features.number import scaling
 from svm_service.schemas import Notice
-from svm_service.svm.arrays import Entries, Flags, Floats, Ints
+from svm_service.svm.arrays import Entries, Flags, Floats, Ints, Matrix, dense
 
 ASK_FOR_ORDER = "Give date_order=dmy or date_order=mdy"
 _YEARS_AHEAD = 10  # how far in the future the middle of a column's years may lie
@@ -362,10 +362,10 @@ class Date(Feature):
         known = f"{what}, from {self._text(self.low)} to {self._text(self.high)} in training."
         return {"type": "string", "description": known}, self._text(self.fill)
 
-    def restore(self, terms: Floats) -> Cell:
+    def restore(self, X: Matrix) -> list[Cell]:
         if not self.has_trend:
-            return self.decode(terms)
-        return self._text(round(terms[0] * self.spread + self.centre))
+            return super().restore(X)
+        return list(map(self._text, (dense(X)[:, 0] * self.spread + self.centre).round().tolist()))
 
     def grid(self, terms: Floats, totals: Floats) -> list[Cell]:
         if self.is_time_of_day:

@@ -227,9 +227,11 @@ class Encoder:
         parts = np.split(terms, self.starts[1:])
         return {feature.name: feature.decode(part) for feature, part in zip(self.features, parts, strict=True)}
 
-    def restore(self, terms: Floats) -> dict[str, Any]:
-        parts = np.split(terms, self.starts[1:])
-        return {feature.name: feature.restore(part) for feature, part in zip(self.features, parts, strict=True)}
+    def restore(self, X: Matrix) -> list[dict[str, Any]]:
+        """JSON rows that are as near as can be to those that were encoded, even where no reply may show that much."""
+        parts = (X[:, start : start + feature.width] for feature, start in zip(self.features, self.starts, strict=True))
+        columns = [feature.restore(part) for feature, part in zip(self.features, parts, strict=True)]
+        return [dict(zip(self.names, row, strict=True)) for row in zip(*columns, strict=True)]
 
     def empty_rows(self, rows: Rows) -> Ints:
         """Those that say nothing: every value is missing, and some column is not one whose blank means 0 or no tags."""

@@ -11,7 +11,7 @@ from svm_service.cells.batch import Cell, Style
 from svm_service.errors.codes import Errors
 from svm_service.features.column import Column
 from svm_service.schemas import Notice
-from svm_service.svm.arrays import Entries, Floats, Ints
+from svm_service.svm.arrays import Entries, Floats, Ints, Matrix, dense
 
 UNSEEN = -1.0  # what `read` gives for a value that training did not see
 FEW_TERMS = 8
@@ -190,9 +190,9 @@ class Feature(BaseModel):
         """A cell that has these terms, or else a typical one."""
         return self.json_schema()[1]
 
-    def restore(self, terms: Floats) -> Cell:
-        """As `decode`, and as near as can be even for a kind whose cells no reply may show."""
-        return self.decode(terms)
+    def restore(self, X: Matrix) -> list[Cell]:
+        """The cell of each row of its terms. See `Encoder.restore`."""
+        return list(map(self.decode, dense(X)))
 
     def grid(self, terms: Floats, totals: Floats) -> list[Cell]:
         """Cells that span the column, if it has such. `terms` are of some training rows, and `totals` of them all."""

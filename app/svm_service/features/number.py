@@ -21,7 +21,7 @@ from svm_service.features.exclusions import is_time_like
 from svm_service.features.far_values import kept_range, listed_cells
 from svm_service.features.feature import BadCell, Feature, FitContext, spanning_values, widened_range
 from svm_service.schemas import Notice
-from svm_service.svm.arrays import Entries, Floats, entries_of
+from svm_service.svm.arrays import Entries, Floats, Matrix, dense, entries_of
 
 _MEDIAN_SAMPLE = 20_000
 _AMBIGUOUS_POINT = re.compile(r"[-+]?[1-9]\d{0,2}\.\d{3}")  # 1.234 may mean 1234 if training had decimal commas
@@ -217,6 +217,11 @@ class Number(Feature):
 
     def grid(self, terms: Floats, totals: Floats) -> list[Cell]:
         return list((spanning_values(np.round(terms[:, 0] * self.spread + self.centre, 12)) + 0.0).tolist())
+
+    def restore(self, X: Matrix) -> list[Cell]:
+        terms = dense(X)
+        values = (terms[:, 0] + self.centre / self.spread).round(11) * self.spread
+        return list(np.where(terms[:, -1] * self.marks_missing, None, values).tolist())  # type: ignore[call-overload]
 
     def decode(self, terms: Floats) -> Cell:
         if self.marks_missing and terms[1]:

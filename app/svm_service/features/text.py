@@ -26,7 +26,7 @@ from svm_service.features.column import DOCUMENT_FROM, Column
 from svm_service.features.feature import UNSEEN, BadCell, Feature, FitContext
 from svm_service.features.sentence_encoder import EncoderRecord
 from svm_service.schemas import Notice
-from svm_service.svm.arrays import Entries, Floats, Ints, Matrix
+from svm_service.svm.arrays import Entries, Floats, Ints, Matrix, entries_of
 
 NGRAM_SIZES = range(2, 6)
 _MAX_TERMS = 100_000  # of words, and again of n-grams
@@ -246,8 +246,12 @@ class Text(Feature):
             codes.frombytes(b"".join(map(self._ngram_codes.__getitem__, text.split())))
         return codes
 
-    def restore(self, terms: Floats) -> Cell:
-        return " ".join(word for k in np.flatnonzero(terms[: len(self.words)]) if " " not in (word := self.words[k]))
+    def restore(self, X: Matrix) -> list[Cell]:
+        found: list[list[str]] = [[] for _ in range(X.shape[0])]
+        rows, terms, _ = entries_of(X[:, : len(self.words)])
+        for row, term in zip(rows.tolist(), terms.tolist(), strict=True):
+            found[row] += [self.words[term]] * (" " not in self.words[term])
+        return list(map(" ".join, found))
 
     @property
     def terms(self) -> list[str]:

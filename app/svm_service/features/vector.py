@@ -17,7 +17,7 @@ from svm_service.features.bulk import bulk_ranges, clipped
 from svm_service.features.column import Column
 from svm_service.features.encoder import Encoder, Rows
 from svm_service.features.feature import Feature, FitContext, RowError
-from svm_service.svm.arrays import Entries, Floats, Ints, Matrix, compressed, entries_of, moments
+from svm_service.svm.arrays import Entries, Floats, Ints, Matrix, compressed, dense, entries_of, moments
 
 _MAX_ONE_VS_ONE_WEIGHTS = 2_000_000
 _MAX_LISTED = 1000
@@ -144,8 +144,8 @@ class VectorEncoder(Encoder):
     def typical_row(self) -> Rows:
         return self.read_numbered(ListBatch([1.0], 1, str), [0], np.ones((1, 1), int), np.zeros((1, 1), int), 1)
 
-    def restore(self, terms: Floats) -> dict[str, Any]:
-        return self.decode(terms)
+    def restore(self, X: Matrix) -> list[dict[str, Any]]:
+        return [self.decode(dense(X[[row]])[0]) for row in range(X.shape[0])]
 
     def decode(self, terms: Floats) -> dict[str, Any]:
         values = terms * self.term_scaling[1]

@@ -24,12 +24,12 @@ from svm_service.model.model import Model
 from svm_service.schemas import Label, RegressionScores, Scores
 from svm_service.schemas.options import Extras
 from svm_service.scoring.row_reader import read_by_names
-from svm_service.svm.arrays import Floats, dense, rows_with_nan
+from svm_service.svm.arrays import Floats, rows_with_nan
 from svm_service.tasks.answers import Answers
 from svm_service.tasks.metrics import Ranking, joined, subset
 from svm_service.tasks.targets import Targets
 
-_MAX_ROWS = 400
+_MAX_ROWS = 300
 _MIN_ROWS = 30
 _MAX_CELLS = 40_000
 _MAX_NAMED = 3
@@ -52,7 +52,7 @@ class _Kept(NamedTuple):
         total = len(model.sample_targets)
         count = min(total, _MAX_ROWS, max(3 * _MIN_ROWS, _MAX_CELLS // len(model.encoder.inputs)))
         places = np.sort(np.random.default_rng(0).choice(total, count, replace=False))
-        rows = [model.encoder.restore(dense(model.sample[[place]])[0]) for place in places]
+        rows = model.encoder.restore(model.sample[places])
         targets = model.task.shown_targets(model.sample_targets[places]) if model.task.needs_target else []
         return cls(model, rows, targets)
 
@@ -107,13 +107,17 @@ def _change(was: Feature, before: list[Any], feature: Feature, now: list[Any]) -
         if not _tells_the_time(was.name, now) and (factor := _factor(_numbers(before), _numbers(now))):
             return f"is about {factor:g} times what it was, as if in another unit"
     if isinstance(feature, Category) and isinstance(was, Category | Number) and len(set(before)) <= len(before) / 5:
-        keys = [[level_key(text_of(cell)).removesuffix(".0") for cell in cells if cell] for cells in (before, now)]
+        keys = [[_key(cell) for cell in cells if cell] for cells in (before, now)]
         known = {level_key(level).removesuffix(".0") for level in feature.levels}
         if keys[0] and np.mean([key not in known for key in keys[0]]) > _NEARLY_ALL and not feature.pooled:
             if not keys[1] or np.mean([key == MISSING_LEVEL for key in keys[1]]) > _NEARLY_ALL:
                 return "is nearly empty"
             return f"is recoded: it holds {quoted(feature.levels, 3)}, and callers send {quoted(sorted({*keys[0]}), 3)}"
     return None
+
+
+def _key(cell: Any) -> str:
+    return level_key(f"{cell:.9g}" if type(cell) is float else text_of(cell)).removesuffix(".0")
 
 
 def _tells_the_time(name: str, cells: list[Any]) -> bool:
@@ -171,11 +175,12 @@ def _changes_of_meaning(ours: _Kept, theirs: _Kept, moved: list[str]) -> list[st
     # Another season moves a column too, but then each version still answers the other's rows well.
     if moved and _does_far_worse(ours, theirs) and _does_far_worse(theirs, ours):
         return [f"{quoted(moved)} has other values for like rows, as if in another unit"]
-    (had, _), (has, error) = _skill(theirs.model, theirs), _skill(theirs.model, ours)
-    had = min(had, _held_out_skill(theirs.model))
-    if had > _MIN_SKILL and max(has, _skill(ours.model, theirs)[0]) < _LOST * had and has + 2.5 * error < had:
+    had = _held_out_skill(theirs.model)
+    has, error = _skill(theirs.model, ours)
+    if had > _MIN_SKILL and has < _LOST * had and has + 2.5 * error < had and _is_lost_both_ways(ours, theirs, has):
         return [f"like rows have another {target!r}, as if the labels meant something else or a column was recoded"]
-    if swapped := _swapped_classes(theirs.model, ours) & _swapped_classes(ours.model, theirs):
+    swapped = _swapped_classes(theirs.model, ours)
+    if swapped := swapped and swapped & _swapped_classes(ours.model, theirs):
         return [f"rows labelled {quoted(sorted(swapped))} look like those that had other labels"]
     return []
 
@@ -232,6 +237,12 @@ def _skill(model: Model, kept: _Kept) -> tuple[float, float]:
     chance = 1 / len(sizes)
     recall = np.mean([np.mean(answers["label"][y == code] == code) for code in np.unique(y)])
     return float((recall - chance) / (1 - chance)), chance * math.sqrt((1 / sizes).sum() * chance / (1 - chance))
+
+
+def _is_lost_both_ways(ours: _Kept, theirs: _Kept, has: float) -> bool:
+    """On rows that only cover a narrow range, the old model has little skill too, but the new one has some on its."""
+    had = _skill(theirs.model, theirs)[0]
+    return had > _MIN_SKILL and max(has, _skill(ours.model, theirs)[0]) < _LOST * had
 
 
 def _held_out_skill(model: Model) -> float:

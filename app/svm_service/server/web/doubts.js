@@ -56,9 +56,6 @@ export function remedy(model, { code, columns, options = {} }) {
   const adding = (option, value) => ({ [option]: [model.given[option], value].filter(Boolean).join(",") });
   if (code === "possible_leak" && "ignore" in options)
     return retrainButton(model, `Train without ${inQuotes(columns)}`, adding("ignore", listed(columns)));
-  // That drops the column, which is right only if new values of it will come. So the user decides what to serve.
-  if (code === "possible_group_leak")
-    return retrainButton(model, `See the score for a new ${inQuotes(columns)}`, { ...options, activate: "never" });
   if (code === "possible_placeholder")
     return retrainButton(model, "Keep it as a number", adding("numeric", listed(columns)));
   const found = REMEDIES.find(([option, value]) => options[option] === value);
