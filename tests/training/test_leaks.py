@@ -31,4 +31,4 @@ def test_lists_of_tags_that_decide_the_label_are_no_group():
         ";".join(sorted(rng.choice(["sale", "new", "red", "big", "eco", "toy", "gift"], 3, False))) for _ in range(600)
     ]
     frame = pd.DataFrame({"tags": lists, "size": rng.random(600), "buy": ["sale" in own for own in lists]})
-    assert "possible_group_leak" not in [own.code for own in fit(frame, target="buy", tags="tags").facts.warnings]
+    assert fit(frame, target="buy", tags="tags").facts.split.group is None

@@ -164,7 +164,7 @@ def test_a_long_tail_is_no_sign_of_a_group_leak():
     for seed in range(8):
         rng = np.random.default_rng(seed)
         table = pd.DataFrame({"age": rng.integers(18, 80, 2000), "x": rng.random(2000), "y": rng.pareto(1.1, 2000)})
-        assert not messages(fit(table, target="y", calibrate=False).facts.warnings, "possible_group_leak")
+        assert fit(table, target="y", calibrate=False).facts.split.group is None
 
 
 def test_percentages_that_crowd_below_100_stay_there():
