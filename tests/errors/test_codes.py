@@ -26,6 +26,7 @@ from tests.model.test_untrusted import arrays_of
 from tests.samples import tickets
 from tests.service import (
     COMMAND,
+    ENDLESS,
     FLOWER,
     IRIS,
     ROOT,
@@ -33,6 +34,7 @@ from tests.service import (
     check_names_its_options,
     clean_environment,
     free_port,
+    noise,
     problem,
     sql,
     until,
@@ -242,3 +244,11 @@ def test_errors_of_the_command_line(server, tmp_path):
     with svm_service.Client(f"{server.url}/v2") as client, pytest.raises(svm_service.ApiError) as caught:
         client.models()
     assert caught.value.code == "unexpected_reply"
+
+
+def test_waiting_for_a_cancelled_job_fails(client, name):
+    job = client.train(noise(), model=name, wait=False, **ENDLESS)
+    client.cancel(job.id)
+    with pytest.raises(svm_service.JobFailed) as caught:
+        client.wait(job.id)
+    assert caught.value.code == "cancelled"

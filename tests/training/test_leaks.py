@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from tests.tabular import fit
+from tests.tabular import fit, messages
 
 
 def customers(spell="C{}".format, seed=0):
@@ -32,3 +32,9 @@ def test_lists_of_tags_that_decide_the_label_are_no_group():
     ]
     frame = pd.DataFrame({"tags": lists, "size": rng.random(600), "buy": ["sale" in own for own in lists]})
     assert fit(frame, target="buy", tags="tags").facts.split.group is None
+
+
+def test_a_test_file_that_shares_groups_is_named():
+    table = customers("c{}".format)
+    model = fit(table[::2], test_file=table[1::2], group="who")
+    assert "'who'" in messages(model.facts.warnings, "possible_group_leak")
