@@ -25,9 +25,8 @@ from svm_service.cells.names import (
 from svm_service.dataset.dataset import Dataset
 from svm_service.dataset.whole_numbers import measures_of, target_measures
 from svm_service.features.column import Column
-from svm_service.features.date import Date, read_dates
+from svm_service.features.date import Date, phase_in, plausible_seconds
 from svm_service.features.encoder import Rows, duplicate_probabilities, fingerprints
-from svm_service.features.far_values import DATE_LEAP, far_rows
 from svm_service.svm.arrays import Flags, Floats, Hashes, Ints, dense
 
 _MIN_COPY_SHARE = 0.05  # of a class's rows; fewer copies mislead too little to matter
@@ -205,12 +204,6 @@ def _are_all_seen_early(column: Column, data: Dataset) -> bool:
     return False
 
 
-def plausible_seconds(column: Column) -> Floats:
-    seconds = read_dates(column).seconds.copy()
-    seconds[far_rows(seconds, DATE_LEAP)] = np.nan
-    return seconds
-
-
 def _date_columns(data: Dataset) -> list[Column]:
     """Those that may tell when a row came about."""
     return [
@@ -247,11 +240,9 @@ def _is_worse_by_time(data: Dataset, rows: Ints, seconds: Floats) -> bool:
     targets = target_measures(y, True) if data.task.labels else _with_tails_drawn_in(y.reshape(len(y), -1))
     targets = (targets - targets.mean(axis=0)) / (np.sqrt(targets.var(axis=0).sum()) or 1.0)
     others = [column for column, kind in data.features.items() if not kind.noun][:_MAX_MEASURES]
-    days = (seconds // dates.DAY).astype("datetime64[D]")
-    cycles = [np.eye(7)[days.astype(int) % 7], np.eye(12)[days.astype("datetime64[M]").astype(int) % 12]]
-    X = np.hstack([seconds[:, None], *cycles, *(measures_of(column, rows) for column in others)])[
-        :, : 3 * _MAX_MEASURES
-    ]
+    cycles = [np.eye(7)[phase_in("weekday", seconds)], np.eye(12)[phase_in("month", seconds)]]
+    measures = [measures_of(column, rows) for column in others]
+    X = np.hstack([seconds[:, None], *cycles, *measures])[:, : 3 * _MAX_MEASURES]
     X = (X - X.mean(axis=0)) / X.std(axis=0).clip(min=1e-9)
 
     def errors(is_train: Flags) -> Floats:

@@ -11,12 +11,12 @@ from scipy.sparse import csr_array
 
 from svm_service.cells import dates
 from svm_service.dataset.dataset import Dataset
-from svm_service.dataset.dependence import Group, find_copies, find_group, find_time, plausible_seconds
+from svm_service.dataset.dependence import Group, find_copies, find_group, find_time
 from svm_service.errors import ServiceError, counted, quoted
 from svm_service.errors.codes import Errors
 from svm_service.errors.warnings import Warnings
 from svm_service.features.column import Column
-from svm_service.features.date import holds_dates, read_dates
+from svm_service.features.date import holds_dates, plausible_seconds, read_dates
 from svm_service.schemas import Notice, Split
 from svm_service.schemas.options import TrainOptions
 from svm_service.svm.arrays import Flags, Floats, Ints, rows_with_nan

@@ -54,6 +54,17 @@ def read_dates(column: Column) -> DateColumn:
     return _READ[column]
 
 
+def _far_dates(column: Column) -> Ints:
+    return far_rows(read_dates(column).seconds, DATE_LEAP)
+
+
+def plausible_seconds(column: Column) -> Floats:
+    """Each row's date, with NaN for a far one."""
+    seconds = read_dates(column).seconds.copy()
+    seconds[_far_dates(column)] = np.nan
+    return seconds
+
+
 def _read_dates(column: Column) -> DateColumn:
     reading = _first_reading(column)
     values, words = _parsed(column, reading)
@@ -193,18 +204,18 @@ class Date(Feature):
     @classmethod
     def fit(cls, column: Column, context: FitContext) -> Self:
         all_seconds, reading, words, _ = read_dates(column)
-        far = np.empty(0, dtype=np.intp) if context.detects_novelty else far_rows(all_seconds, DATE_LEAP)
-        plausible = kept_range(all_seconds, far) if len(far) else None
-        all_seconds = all_seconds.copy()
-        all_seconds[far] = np.nan
+        plausible = None
+        if not context.detects_novelty and len(far := _far_dates(column)):
+            plausible = kept_range(all_seconds, far)
+            all_seconds = plausible_seconds(column)
         values = all_seconds[context.rows]
         known = values[~np.isnan(values)]
         fill = float(np.sort(known)[len(known) // 2]) if len(known) else 0.0
         values[np.isnan(values)] = fill
         centre, spread = scaling(values, context.weights, "minmax" if context.scale == "minmax" else "standard")
-        cycles = [cycle for cycle in _CYCLES if np.ptp(_phase_in(cycle, values))]
+        cycles = [cycle for cycle in _CYCLES if np.ptp(phase_in(cycle, values))]
         # A row is not an anomaly for being later, nor for being in a month that training did not reach.
-        if context.detects_novelty and "month" in cycles and len(np.unique(_phase_in("month", values))) < 12:
+        if context.detects_novelty and "month" in cycles and len(np.unique(phase_in("month", values))) < 12:
             cycles.remove("month")
         if "weekday" in cycles and not reading.has_year:
             cycles.remove("weekday")
@@ -228,7 +239,7 @@ class Date(Feature):
 
     @classmethod
     def reading_notices(cls, column: Column) -> list[Notice]:
-        if not len(far := far_rows(read_dates(column).seconds, DATE_LEAP)):
+        if not len(far := _far_dates(column)):
             return date_notices(column)
         first = int(far[0])
         message = (
@@ -288,9 +299,9 @@ class Date(Feature):
         clamped = values.clip(self.low, self.high) if self.is_held else values
         start = 1
         for cycle in self.cycles:
-            phases = _phase_in(cycle, values)
+            phases = phase_in(cycle, values)
             if cycle == "month" and self.is_held:
-                phases = np.where(self._is_month_in_training(phases), phases, _phase_in(cycle, clamped))
+                phases = np.where(self._is_month_in_training(phases), phases, phase_in(cycle, clamped))
             columns.append(start + phases)
             start += len(_CYCLES[cycle])
         trend = (clamped - self.centre) / self.spread * self.has_trend
@@ -377,7 +388,7 @@ class Date(Feature):
         return list(map(self._text, np.arange(self.low, self.high + 1, step).tolist()))
 
 
-def _phase_in(cycle: str, seconds: Floats) -> Ints:
+def phase_in(cycle: str, seconds: Floats) -> Ints:
     """Each moment's month, weekday or hour, counted from 0."""
     if cycle == "month":
         return _months_since_1970(seconds) % 12

@@ -68,7 +68,8 @@ def signs_of_breakage(new: Model, old: Model, old_name: str) -> list[str]:
     ):
         return []
     ours, theirs = _Kept.of(new), _Kept.of(old)
-    by_position = {place: old.encoder.features[k] for k, place in enumerate(_places_in(new, old)) if place is not None}
+    positions = zip(match_names(old.encoder.names, new.columns), old.encoder.features, strict=True)
+    by_position = {position: feature for position, feature in positions if position is not None}
     used = {feature.position: feature for feature in new.encoder.features}
     dropped = {column.name: column.code for column in new.facts.dropped}
     clauses = []
@@ -94,11 +95,6 @@ def signs_of_breakage(new: Model, old: Model, old_name: str) -> list[str]:
     return [f"Beside {old_name}, {clause}." for clause in clauses[:_MAX_NAMED]]
 
 
-def _places_in(new: Model, old: Model) -> list[int | None]:
-    """For each of the old model's features, its position in the new one's table."""
-    return match_names(old.encoder.names, new.columns)
-
-
 def _change(was: Feature, before: list[Any], feature: Feature, now: list[Any]) -> str | None:
     if isinstance(was, Number) and isinstance(feature, Number):
         shares = [np.mean([cell is None for cell in cells]) for cells in (before, now)]
@@ -108,7 +104,7 @@ def _change(was: Feature, before: list[Any], feature: Feature, now: list[Any]) -
             return f"is about {factor:g} times what it was, as if in another unit"
     if isinstance(feature, Category) and isinstance(was, Category | Number) and len(set(before)) <= len(before) / 5:
         keys = [[_key(cell) for cell in cells if cell] for cells in (before, now)]
-        known = {level_key(level).removesuffix(".0") for level in feature.levels}
+        known = set(map(_key, feature.levels))
         if keys[0] and np.mean([key not in known for key in keys[0]]) > _NEARLY_ALL and not feature.pooled:
             if not keys[1] or np.mean([key == MISSING_LEVEL for key in keys[1]]) > _NEARLY_ALL:
                 return "is nearly empty"

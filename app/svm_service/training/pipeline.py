@@ -91,9 +91,9 @@ def train(
     model = _for_monitoring(model, rows, fitted, held_out.predicted)
     _add_account(model, rows, learner, fitted)
     model.facts.warnings += map(Warnings.suspect_table, comparison.reasons if comparison else ())
-    replaces = active is not None and options.activate in ("always", "unless_broken") and comparison is None
-    of_replacing = replacement_notices(model, active.model, active.version) if active and replaces else []
-    return Trained(model, comparison, model.facts.warnings + of_replacing)
+    if active and comparison is None and options.activate != "never":
+        return Trained(model, None, model.facts.warnings + replacement_notices(model, active.model, active.version))
+    return Trained(model, comparison, model.facts.warnings)
 
 
 def _plan(

@@ -21,14 +21,13 @@ from svm_service.training.memory import term_count
 from svm_service.training.passes.large_table import LargeTable
 
 # With auto=true, or where a slow fit gets a sample, the budget is a second for so many rows, between these bounds.
-# It was set so that no everyday benchmark table has its blend cut short on two cores.
 _ROWS_PER_SECOND = 125
 _LEAST_BUDGET = 60
 _MOST_BUDGET = 600
 _SHARE_OF_TIME_LIMIT = 0.8
 _MAX_CLASSES_WITH_TEXT = 30  # beyond this, one linear machine is both faster and better than a blend
 _TEXT_TOLERANCE = 1e-3  # a smaller gap doubles the time, and changes hardly an answer
-# Where a text is one column of many, C=1 learns its words by heart. These did best on three everyday benchmark tables.
+# Where a text is one column of many, C=1 learns its words by heart. These were chosen on birds, movies and movielens.
 _C_BESIDE_TEXT = {"hinge": 0.3, "squared": 0.1}
 _MANY_OTHER_COLUMNS = 5
 _LEAST_PASSES = 4  # a survey, two for the solver, and one to score

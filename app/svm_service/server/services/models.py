@@ -79,8 +79,6 @@ class ModelService:
     def _check_is_meant(self, demo: ServedModel, caller: Caller) -> None:
         """For a request that named no model and reached the demo: it must not answer in place of a user's model."""
         token = self._changes.read()
-        if token == self._only_demo_at:
-            return
         with suppress(Unavailable):
             if self.registry.list_models(SERVICE, 1, 0).total <= 1:
                 self._only_demo_at = token
