@@ -54,7 +54,6 @@ def test_copies_stay_on_one_side(small_blends, auto):
     table = pd.DataFrame(rng.standard_normal((600, 20)).round(3)).add_prefix("v").assign(y=["yes", *["no"] * 9] * 60)
     model = fit(pd.concat([table, *[table[table["y"] == "yes"]] * 8]), target="y", auto=auto)
     assert (model.facts.split.copies, model.held_out.roc_auc < 0.7) == (480, True)
-    assert not messages(model.facts.warnings, "duplicate_rows")
 
 
 def walk(seed=0, days=900):
@@ -130,3 +129,10 @@ def test_a_goal_is_met_nine_times_in_ten(goal):
         found.append(accuracy(model, two_classes(1000, 100 + seed))["per_class"]["yes"][goal])
     assert np.mean(np.array(found) >= 0.8) >= 0.9
     assert np.median(found) < 0.92
+
+
+def test_a_test_file_is_scored_without_its_training_rows():
+    table = two_classes(900, 0)
+    report, clean = (fit(table[:600], test_file=table[first:]).held_out for first in (400, 600))
+    assert (report.total, report.training_rows, report.confusion) == (300, 200, clean.confusion)
+    assert fit(table, test_file=table).held_out.is_training_score

@@ -86,7 +86,6 @@ def test_warnings_about_the_score():
     assert not messages(fit(as_csv(useless), class_weight="balanced").held_out.warnings, "class_never_predicted")
     frame = mixed_table()
     assert fit(as_csv(frame)).held_out.warnings == []
-    assert messages(fit(frame, test_file=frame).held_out.warnings, "duplicate_rows")
     leaky = frame.assign(grade=frame["label"].str.lower())
     assert "'grade'" in messages(fit(as_csv(leaky)).held_out.warnings, "possible_leak")
 

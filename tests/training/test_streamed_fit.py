@@ -144,6 +144,24 @@ def test_splits_and_the_report_hold(split, sides_read):
     assert all(abs(own["predicted"] - own["observed"]) < 0.08 for own in report["reliability"] if own["rows"] > 300)
 
 
+@pytest.mark.parametrize("kind", ["stems", "copies"])
+def test_dependent_rows_of_a_large_table_stay_on_one_side(kind, sides_read):
+    table = SALES[["a", "b", "c", "d", "two"]]
+    if kind == "copies":
+        table = table.iloc[np.arange(ROWS) % 2000]
+    else:
+        unit = "P" + (table.index // 100).astype(str)
+        table = table.assign(
+            sample=unit + "_" + (table.index % 100).astype(str), two=table["two"].iloc[table.index // 100].array
+        )
+    model = fit(table, SMALL, target="two", refit=False)
+    assert model.facts.solver.passes
+    train, test = sides_read()
+    assert len(test)
+    assert train.index.intersection(test.index).empty
+    assert kind == "copies" or not {*unit[train.index]} & {*unit[test.index]}
+
+
 def test_a_refit_takes_every_row_and_intervals_cover():
     model = fit(parquet(SALES), SMALL, target="amount", features=FEATURES, refit=True)
     assert (model.facts.rows.train, model.facts.scored_fit.train_rows + model.held_out.total) == (ROWS, ROWS)

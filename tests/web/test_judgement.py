@@ -74,16 +74,11 @@ def test_a_lucky_score_on_noise_is_in_doubt(visit, server, name, labels):
     expect(page.locator("tr", has_text="active").get_by_text("in doubt")).to_be_visible()
 
 
-def test_rows_that_repeat_by_chance_raise_no_doubt(visit, server, name):
-    frame = mixed_table(600)[["colour", "shop"]].dropna()
-    is_noisy = np.random.default_rng(0).random(len(frame)) < 0.1
-    job = server.train(as_csv(frame.assign(label=(frame["colour"] == "red") ^ is_noisy)), model=name)
-    assert "duplicate_rows" in codes(job)
-    expect(visit(server, f"/#/models/{name}").get_by_text("version 1, active", exact=True)).to_be_visible()
+def test_a_training_score_is_doubted(visit, server, name):
     varied = mixed_table(300)
     files = {"file": as_csv(varied), "test_file": as_csv(varied)}
     server.post("/train", files=files, data={"model": name, "wait": 120}).raise_for_status()
-    expect(visit(server, f"/#/models/{name}").locator(BESIDE_THE_SCORE)).to_contain_text("repeat a training row")
+    expect(visit(server, f"/#/models/{name}").locator(BESIDE_THE_SCORE)).to_contain_text("a training score")
 
 
 def test_an_answer_that_is_not_the_likeliest_is_explained(visit, server, name):

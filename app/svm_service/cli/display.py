@@ -159,12 +159,16 @@ def report(report: AnyReport) -> None:
         _per_class(report.per_class)
     figures = {name: dict(report).get(name) for name in FIGURES}
     figures[f"{report.metric} of guessing"] = report.metric_baseline
+    figures[f"{report.metric} on groups that training saw"] = report.known_groups_value
     if folds := report.cross_validation:
         figures[f"{folds.metric} over {folds.folds} folds"] = (
             folds.accuracy if folds.metric_value is None else folds.metric_value
         )
         figures["its standard deviation"] = folds.std
     _table(["measure", "value"], [(name, f"{value:.6g}") for name, value in figures.items() if value is not None])
+    if report.metric_interval and report.metric != "accuracy":
+        low, high = report.metric_interval
+        typer.echo(f"The 95% interval of its {report.metric} is {low:.4g} to {high:.4g}.")
     if report.segments:
         headings = ["column", "value", "rows", report.metric or "", "95% interval", "worse"]
         _table(headings, list(map(_segment, report.segments)))

@@ -165,8 +165,11 @@ def _stems(names: list[str]) -> Ints | None:
     if np.mean([bool(_NUMBERED.fullmatch(name[:200])) for name in names[:100]] or [False]) < 0.9:
         return None
     codes: dict[str, int] = {}
-    stems = (match[1] if (match := _NUMBERED.fullmatch(name[:200])) else name for name in names)
-    return np.array([codes.setdefault(stem, len(codes)) for stem in stems])
+    return np.array([codes.setdefault(stem_of(name), len(codes)) for name in names])
+
+
+def stem_of(name: str) -> str:
+    return match[1] if (match := _NUMBERED.fullmatch(name[:200])) else name
 
 
 def _are_groups(column: Column, values: NDArray[Any], data: Dataset, rows: Ints, is_named: bool) -> bool:

@@ -158,8 +158,7 @@ class RowSelection:
         return None if self.weights is None else self.weights[rows]
 
 
-def select_rows(data: Dataset, options: TrainOptions, has_test_file: bool, is_sample: bool = False) -> RowSelection:
-    """Of a sample of a large table, whose other rows must be split alike, copies and stems are not looked for."""
+def select_rows(data: Dataset, options: TrainOptions, has_test_file: bool) -> RowSelection:
     is_usable = ~rows_with_nan(data.y)
     auxiliary_columns = data.auxiliary_columns
     weights = (
@@ -173,10 +172,10 @@ def select_rows(data: Dataset, options: TrainOptions, has_test_file: bool, is_sa
     time = auxiliary_columns.get("time")
     times = _times(time, usable) if time else None
     is_searched = data.task.needs_target
-    copies = None if is_sample or time else find_copies(data, usable)
+    copies = None if time else find_copies(data, usable)
     group = find_group(data, usable, copies) if is_searched and not (options.group or time) else None
     found = []
-    if group and not (is_sample and group.is_stem):
+    if group:
         groups, names["group"] = group.codes, group.column.name
         found.append(
             f"Rows with the same {'start of ' * group.is_stem}{names['group']!r} have like targets, so each such group "

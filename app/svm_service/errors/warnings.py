@@ -32,7 +32,7 @@ class Notice(About):
 
     code: str
     message: str
-    share: float | None = omitted_if_none()  # duplicate_rows: of the held-out rows, beyond what chance explains
+    share: float | None = omitted_if_none()  # only version 1 stored it: held-out rows that repeat training rows
 
 
 class Warnings(Enum):
@@ -104,7 +104,6 @@ class Warnings(Enum):
     rare_class_missed = "It finds under half of a rare class"
 
     # The score may flatter, or say too little
-    duplicate_rows = "Held-out rows repeat training rows"
     training_rows = "The file holds rows that the model was trained on"
     possible_leak = "A column may give the target away"
     possible_group_leak = "The test file shares a group with the training rows"

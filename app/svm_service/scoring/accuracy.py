@@ -291,7 +291,7 @@ def evaluate(binding: Binding, by: str | None) -> Measured:
     model = binding.model
     labelled = LabelledRows(binding)
     everything, others = (Tally(model.task.totals, MAX_CELLS // max(len(binding.by), 1)) for _ in range(2))
-    trained = _TrainingRows(model)
+    trained = SeenRows(model)
     for usable in labelled.read_all(labelled.batches()):
         is_new = ~trained.find(usable.rows)
         for results in usable.results(model):
@@ -306,16 +306,20 @@ def evaluate(binding: Binding, by: str | None) -> Measured:
     break_down(scores, binding, tally.sample)
     scores.warnings[:0] = binding.table.notices + labelled.notices()
     if count:
-        scores.training_rows = count
-        scores.is_training_score = not others.rows
-        message = f"Left out {counted(count, 'row')} that the model was trained on, and scored {others.rows:,} others."
-        if not others.rows:
-            message = "The model was trained on every one of these rows, so this is a training score, and too high."
-        scores.warnings.insert(0, Warnings.training_rows(message))
+        note_training_rows(scores, count, others.rows)
     return scores
 
 
-class _TrainingRows:
+def note_training_rows(scores: Measured, count: int, others: int) -> None:
+    scores.training_rows = count
+    scores.is_training_score = not others
+    message = f"Left out {counted(count, 'row')} that the model was trained on, and scored {others:,} others."
+    if not others:
+        message = "The model was trained on every one of these rows, so this is a training score, and too high."
+    scores.warnings.insert(0, Warnings.training_rows(message))
+
+
+class SeenRows:
     """Finds a model's training rows in a file. If the file has a row more often than training did, the rest are new."""
 
     def __init__(self, model: Model) -> None:

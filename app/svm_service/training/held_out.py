@@ -19,16 +19,23 @@ from svm_service.model.threshold import scores_to_keep
 from svm_service.schemas import Notice
 from svm_service.schemas.options import LabelOptions, ReadOptions, TrainOptions
 from svm_service.schemas.reports import CrossValidation
-from svm_service.scoring.accuracy import LabelledRows, break_down, segment_places, with_target
+from svm_service.scoring.accuracy import (
+    LabelledRows,
+    SeenRows,
+    break_down,
+    note_training_rows,
+    segment_places,
+    with_target,
+)
 from svm_service.scoring.binding import Binding, open_for
 from svm_service.svm.arrays import Ints
 from svm_service.svm.certificate import Progress, no_progress
+from svm_service.tables.batches import FileBatch
 from svm_service.tasks.metrics import Results, Tally
 from svm_service.tasks.segments import report_of
 from svm_service.training.budget import Budget
 from svm_service.training.fitting import results_on
 from svm_service.training.folds import FOLDS, run_folds
-from svm_service.training.repeats import repeat_notices
 from svm_service.training.rows import Fitted, Learner, TrainingRows
 from svm_service.training.sample import Sample
 
@@ -48,6 +55,7 @@ class HeldOut:
         self.groups: Ints | None = None
         self.predicted: Results = {}
         self._group_overlap_notices: list[Notice] = []
+        self._seen_rows: tuple[int, int] | None = None  # of a test file: its training rows, and its others
         if test_file is not None:
             self._read_test_file(model, test_file, plan.options, plan.limits)
             return
@@ -77,9 +85,9 @@ class HeldOut:
             binding = open_for(model, file, ReadOptions(date_order=options.date_order), limits)
             self.binding = replace(with_target(binding, LabelOptions()), by=segment_places(binding.table, options.by))
             parts = list(binding.table.data_batches())
+            self.batch = self._without_training_rows(type(parts[0]).join(parts))
         except ServiceError as error:
             raise _in_test_file(error) from None
-        self.batch = type(parts[0]).join(parts)
         group = self._data.auxiliary_columns.get("group")
         if group and (place := model.locate(binding.table.names)[group.position]) is not None:
             values, self.groups = self.batch.cells(place)
@@ -89,6 +97,16 @@ class HeldOut:
                 self._group_overlap_notices.append(
                     Warnings.possible_group_leak(message, columns=[group.name], options=["test_file"])
                 )
+
+    def _without_training_rows(self, batch: FileBatch) -> FileBatch:
+        """As `/accuracy` does, it keeps them if they are equal only by chance, or if there are no others."""
+        rows, _, places, *_ = LabelledRows(self.binding).read_whole(batch)
+        seen = SeenRows(self.binding.model)
+        is_seen = seen.find(rows)
+        if seen.could_be_chance(len(places)):
+            return batch
+        self._seen_rows = seen.found, len(places) - seen.found
+        return batch if is_seen.all() else batch.take(np.delete(np.arange(len(batch)), places[is_seen]))
 
     def scored(self, progress: Progress) -> Model:
         """The model with its held-out report attached, and with that report's warnings added to its facts."""
@@ -118,7 +136,8 @@ class HeldOut:
         break_down(report, self.binding, self.predicted, groups)
         report.cross_validation = model.facts.cross_validation
         report.warnings += task.unscored_notices(y)
-        report.warnings += repeat_notices(rows, model.trained_on)
+        if self._seen_rows:
+            note_training_rows(report, *self._seen_rows)
         report.warnings += column_leaks + self._group_overlap_notices
         if self._has_test_file:
             file_notices = self.binding.table.notices + labelled.notices()

@@ -126,7 +126,7 @@ def make_plan(
         raise Errors.invalid_option(
             "embed=true needs a text column. Name one in `text`.", options={"text": None, "embed": "true"}
         )
-    split = select_rows(data, request, has_test_file, is_sample=large is not None)
+    split = select_rows(data, request, has_test_file)
     data = _without_subject(data, split, request).with_codes_as_categories(split.train)
     why_single = _why_single(request, data) if request.auto else None
     machine: MachineKind = "single"

@@ -27,7 +27,7 @@ _MIN_SEGMENT_ROWS = 5  # a smaller segment could point to a person
 # The card gives only the meaning of other warnings, because their sentences may quote cells of the table.
 _QUOTING_NO_CELL = {
     Warnings.column_dropped, Warnings.below_baseline, Warnings.flat_fit, Warnings.biased, Warnings.intervals_too_narrow,
-    Warnings.never_sure, Warnings.class_never_predicted, Warnings.rare_class_missed, Warnings.duplicate_rows,
+    Warnings.never_sure, Warnings.class_never_predicted, Warnings.rare_class_missed, Warnings.training_rows,
     Warnings.possible_leak, Warnings.worse_segment, Warnings.folds_after_tuning, Warnings.class_too_small,
     Warnings.not_converged, Warnings.option_unused, Warnings.not_tuned, Warnings.budget_cut, Warnings.levels_pooled,
     Warnings.rows_skipped,

@@ -8,7 +8,8 @@ const HARMLESS_REPEATS = 0.05; // of the held-out rows
 const DOUBTS = new Set([
   "possible_leak",
   "possible_group_leak",
-  "duplicate_rows",
+  "duplicate_rows", // of versions that release 1 trained
+  "training_rows",
   "class_too_small",
   "below_baseline",
   "flat_fit",

@@ -16,15 +16,19 @@ export function scoreCards(model, report, doubts) {
     anomaly: [flaggedCard],
   }[report.task].map((make) => make(report));
   if (doubts) score.querySelector(".headline").after(doubts);
+  if (report.metric !== "accuracy" && report.metric_value !== null) score.append(metricLine(report));
   if (report.scored_fit) score.append(quiet(report.scored_fit.detail));
-  if (model.split.kind === "random" && model.features.some(({ type }) => type === "date"))
-    score.append(quiet("The held-out rows lie among the training dates. For later dates, expect a worse score."));
   return [
     el("div.pair", {}, score, details),
     report.segments && segmentsCard(report),
     report.curve && model.options.calibrate && thresholdCard(model, report),
     report.task === "classification" && model.options.calibrate && sureCard(model, report),
   ];
+}
+
+function metricLine({ metric, metric_value: value, metric_interval: interval }) {
+  const range = interval ? `, likely from ${interval.map((end) => measured(metric, end)).join(" to ")}` : "";
+  return quiet(`${METRICS[metric]}: ${measured(metric, value)}${range}.`);
 }
 
 function segmentsCard({ metric, segments }) {
@@ -60,9 +64,6 @@ function accuracyCard(report) {
       el("div.interval", { style: { left: percent(low), width: percent(high - low) } }),
     ),
     meter("Always guessing the commonest class", report.baseline, "baseline"),
-    report.metric !== "accuracy" &&
-      report.metric_value !== null &&
-      quiet(`${METRICS[report.metric]}: ${measured(report.metric, report.metric_value)}.`),
   );
 }
 

@@ -271,7 +271,9 @@ class Regression(Task):
         if skewness <= _MIN_SKEWNESS:
             return [self]
         with_log = self.model_copy(update={"log": self._logarithm(y, None)})
-        return [with_log, self] if skewness > _VERY_SKEWED else [self, with_log]
+        # With many zeros a logarithm hangs on its shift, and its total is hard to get right.
+        is_likelier = skewness > _VERY_SKEWED and np.mean(y == 0) < _OFTEN
+        return [with_log, self] if is_likelier else [self, with_log]
 
     @property
     def resolved_options(self) -> dict[str, Any]:

@@ -92,6 +92,8 @@ class LargeTable:
         """The sample's rows, each on the side that it will be on in a pass."""
         sides = self._pass.sides
         sides.group, sides.time = rows.split.group, rows.split.time
+        sides.is_stem = bool(rows.found_group and rows.found_group.is_stem)
+        sides.copied = [column.name for column in data.features] if rows.split.copies and not sides.group else []
         times = rows.splitter.times
         if times is not None and len(rows.test):
             column = next(column for column in data.loaded.columns if column.name == sides.time)
@@ -99,7 +101,7 @@ class LargeTable:
             if not column.is_numbers or Date.recognises(column):
                 sides.dates = Date.fit(column, FitContext(rows.usable, None, "none", 1, False, False, []))
         # The survey's sums hold what the model takes for missing, and were not made for a split that was found.
-        is_found = bool(rows.found)
+        is_found = bool(rows.found or sides.copied)
         self._cleaned = {column.name for column in data.loaded.columns if is_found or column.implausible.size}
         flags = sides.of(data.loaded.batch, data.loaded.table.names, self.drawn.ids)
         train, test = (rows.usable[side[rows.usable]] for side in flags)

@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Callable, Iterator
+from functools import reduce
 from typing import Any, Literal
 
 import numpy as np
@@ -10,6 +11,7 @@ import pyarrow.compute as pc
 from pydantic import BaseModel
 
 from svm_service.cells.batch import Batch
+from svm_service.dataset.dependence import stem_of
 from svm_service.features.column import Column
 from svm_service.features.date import Date
 from svm_service.features.encoder import Encoder
@@ -42,6 +44,8 @@ class Sides(BaseModel):
     test_size: float
     group: str | None = None  # the names of columns
     time: str | None = None
+    is_stem: bool = False  # whether a group is only the start of that column's values
+    copied: list[str] = []  # rows that are equal in these columns stay on one side
     dates: Date | None = None  # how `time` is read, unless it holds numbers
     held_out_from: float = np.finfo(float).max
 
@@ -50,7 +54,11 @@ class Sides(BaseModel):
         if not self.test_size:
             return np.ones(len(ids), dtype=bool), np.zeros(len(ids), dtype=bool)
         if self.group:
-            ids = _group_ids(batch, find_column(names, self.group, "group"), ids)
+            ids = _group_ids(batch, find_column(names, self.group, "group"), ids, self.is_stem)
+        elif self.copied:
+            blank = np.zeros_like(ids)
+            cells = (_group_ids(batch, find_column(names, name, "features"), blank) for name in self.copied)
+            ids = reduce(lambda left, right: left * np.uint64(0x9E3779B97F4A7C15) + (right ^ right >> 32), cells)
         is_drawn = uniform(ids, self.seed) < self.test_size
         if not self.time:
             return ~is_drawn, is_drawn
@@ -60,7 +68,7 @@ class Sides(BaseModel):
         return (is_early & ~is_drawn, is_late & is_drawn) if self.group else (is_early, is_late)
 
 
-def _group_ids(batch: FileBatch, place: int, ids_of_rows: Hashes) -> Hashes:
+def _group_ids(batch: FileBatch, place: int, ids_of_rows: Hashes, is_stem: bool = False) -> Hashes:
     """Equal for equal numbers, and for texts that differ only in case or outer spaces. Each blank is its own group."""
     numbers = batch.numbers([place])[:, 0] + 0.0
     ids = numbers.view(np.uint64).copy()
@@ -70,6 +78,8 @@ def _group_ids(batch: FileBatch, place: int, ids_of_rows: Hashes) -> Hashes:
         coded = pc.utf8_lower(pc.utf8_trim_whitespace(batch.texts(place).take(others))).dictionary_encode()
         coded = coded.combine_chunks() if hasattr(coded, "chunks") else coded
         texts = coded.dictionary.to_numpy(zero_copy_only=False)
+        if is_stem:
+            texts = np.array([stem_of(text) for text in texts], dtype=object)
         codes = coded.indices.to_numpy()
         ids[others] = np.where((texts == "")[codes], ids_of_rows[others], hash_array(texts, categorize=False)[codes])
     return ids
