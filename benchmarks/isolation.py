@@ -1,14 +1,18 @@
 """Whether one user's heavy work holds up another's."""
 
+import io
 import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
+import httpx
 import numpy as np
 import pandas as pd
 
 from benchmarks.measure import Seconds, duration, heading, row
 from benchmarks.serving import our_service
+from svm_service.tables.archives import pack
+from tests import datasets
 from tests.service import FLOWER, IRIS, as_csv, noise, sql, until
 
 IDS = 1_000_000
@@ -28,7 +32,9 @@ def timed(request, rounds=9, pause=0.1):
 def isolation():
     heading("While", "This", "Takes")
     with our_service() as server:
+        server.train(IRIS)  # or the demo would not answer beside other models
         beside_explanations(server)
+        beside_dear_routes(server)
         beside_a_million_ids(server)
         with_many_models(server)
 
@@ -47,6 +53,62 @@ def beside_explanations(server):
         )
         row("", "Scoring iris as a CSV", timed(partial(server.post, "/predict", files={"file": IRIS}), 5, 0))
         assert not any(reply.done() for reply in dear)
+
+
+def beside_dear_routes(server):
+    """Each dear request is sent again and again, while one row is predicted and `/ready` is asked."""
+    texts = pd.read_csv(datasets.path("everyday/birds.csv.gz"), dtype=str)
+    server.train(as_csv(texts), model="texts", target="phase_of_flt")
+    levels = pd.read_csv(io.BytesIO(noise(8000))).assign(shop=lambda rows: "s" + (rows.index % 3000).astype(str))
+    server.train(as_csv(levels), model="levels", target="label", kernel="rbf", categorical="shop", calibrate=False)
+    pack([(f"{number}.csv", io.BytesIO(IRIS)) for number in range(500)], parts := io.BytesIO())
+    unknown = {"items": [{"id": "none", "label": "setosa"}]}
+
+    def first_card():
+        change = {"sure_precision": 0.6, "activate": "never"}
+        version = server.post("/models/texts/threshold?weights=false", json=change).json()["version"]
+        server.get("/models/texts/card", params={"version": version}).raise_for_status()
+        server.delete(f"/models/texts/versions/{version}")
+
+    dear = {
+        "Nothing else": (partial(time.sleep, 1), 1),
+        "New versions of a text model, and their cards": (first_card, 1),
+        "Feedback with unknown ids, 60 at once": (partial(server.post, "/models/default/feedback", json=unknown), 60),
+        "Scoring a zip of 500 parts": (
+            partial(server.post, "/predict?record=false", files={"file": parts.getvalue()}),
+            1,
+        ),
+        "ONNX of a kernel model with 3,000 categories": (partial(server.get, "/models/levels/export"), 1),
+    }
+    small = httpx.Client(base_url=server.url, trust_env=False)
+    for cause, (request, at_once) in dear.items():
+        ends = time.monotonic() + 4
+
+        def repeat(request=request, ends=ends):
+            while time.monotonic() < ends:
+                request()
+
+        before = peak = server.process.memory_info().rss
+        runs = {"/predict": [], "/ready": []}
+        with ThreadPoolExecutor(at_once) as pool:
+            busy = [pool.submit(repeat) for _ in range(at_once)]
+            while not all(one.done() for one in busy):
+                for path, seconds in runs.items():
+                    started = time.perf_counter()
+                    (small.get(path) if path == "/ready" else small.post(path, json=FLOWER)).raise_for_status()
+                    seconds.append(time.perf_counter() - started)
+                    time.sleep(0.01)
+                peak = max(peak, server.process.memory_info().rss)
+        row(
+            f"{cause}, adding {(peak - before) / 2**20:.0f} MB",
+            "One row",
+            f"{1000 * np.median(runs['/predict']):.2f} ms",
+        )
+        row(
+            "",
+            "`/ready`, median and slowest",
+            f"{1000 * np.median(runs['/ready']):.1f} and {1000 * max(runs['/ready']):.0f} ms",
+        )
 
 
 def beside_a_million_ids(server):

@@ -9,6 +9,8 @@ import orjson
 from svm_service.dataset.dataset import dataset_in
 from svm_service.dataset.loaded import LoadedTable
 from svm_service.limits import Cancellation, TableLimits
+from svm_service.model import inspection
+from svm_service.model.export import write_onnx
 from svm_service.model.inspection import weight_blocks, weight_fields
 from svm_service.schemas.options import Extras, ReadOptions, ScoringOptions, SegmentOptions, TrainOptions
 from svm_service.scoring import files, predictions
@@ -95,3 +97,12 @@ def messages(notices, code):
     for notice in notices:
         check_names_its_options(notice["message"], notice.get("options", {}))
     return " ".join(notice["message"] for notice in notices if notice["code"] == code)
+
+
+def to_onnx(model, *names, **options):
+    write_onnx(model, file := io.BytesIO(), *names, **options)
+    return file.getvalue()
+
+
+def effects_of(model, column):
+    return inspection.effects_of(model, column, Cancellation())

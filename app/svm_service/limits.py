@@ -2,9 +2,9 @@
 
 import math
 import os
+import threading
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import ClassVar
@@ -86,12 +86,16 @@ class Cancelled(Exception):
     """The caller has left."""
 
 
-@dataclass
 class Cancellation:
-    """Set by whoever watches the connection, and checked by the work between its steps."""
+    """Set by whoever watches the connection, and checked by the work between its steps. It can also hold the work."""
 
-    is_cancelled: bool = False
+    def __init__(self) -> None:
+        self.is_cancelled = False
+        self.may_go_on = threading.Event()
+        self.may_go_on.set()
 
     def check(self) -> None:
+        if not self.may_go_on.is_set():
+            self.may_go_on.wait()
         if self.is_cancelled:
             raise Cancelled

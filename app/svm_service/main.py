@@ -5,6 +5,7 @@ import gc
 import multiprocessing
 import os
 import signal
+import sys
 import threading
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
@@ -24,7 +25,8 @@ from svm_service.errors import ServiceError, Unavailable
 from svm_service.server import logs
 from svm_service.server.api import inference, jobs, models, monitoring, openapi, predict, problems, reviews, site, teams
 from svm_service.server.api.access import KEY_POLL_SECONDS, Access
-from svm_service.server.api.context import Context, WorkThreads
+from svm_service.server.api.admission import Admission
+from svm_service.server.api.context import Context
 from svm_service.server.api.gate import Gate
 from svm_service.server.api.metrics import DriftGauges, Metrics
 from svm_service.server.callers import SERVICE
@@ -39,6 +41,7 @@ from svm_service.server.services.recorder import Recorder
 from svm_service.server.services.shadow import Shadow
 from svm_service.server.services.versions import VersionService
 from svm_service.server.settings import Settings
+from svm_service.server.storage.data_folder import prepare_data_folder
 from svm_service.server.storage.database import Database
 from svm_service.server.storage.file_store import FileStore
 from svm_service.server.storage.history import History
@@ -49,6 +52,8 @@ from svm_service.server.storage.traffic import Purger, Traffic
 _POLL_SECONDS = 0.25
 _PURGE_SECONDS = 5
 _DEMO_SECONDS = 120
+# A small request takes the interpreter lock several times, and by default would wait 5 ms each time beside a dear one.
+_SWITCH_SECONDS = 5e-5
 _log = structlog.get_logger()
 
 
@@ -58,7 +63,7 @@ def create_app(settings: Settings | None = None) -> FastAPI:
     app = FastAPIOffline(
         title="svm-service",
         version=__version__,
-        summary="Post a table, and get a support vector machine that is provably optimal, honestly scored and served.",
+        summary="Post a table, and get a support vector machine at a certified optimum, honestly scored and served.",
         redoc_url=None,
         root_path=settings.root_path,
         static_url="/docs-files",
@@ -94,6 +99,8 @@ async def _lifespan(app: FastAPI, settings: Settings) -> AsyncIterator[None]:
     logs.configure(settings.log_level)
     _end_with_parent()
     os.environ["SVM_TEXT_ENCODER"] = settings.text_encoder  # models read the environment, as they also run embedded
+    prepare_data_folder(settings.data_dir)
+    sys.setswitchinterval(_SWITCH_SECONDS)
     database = Database(settings)
     file_store = FileStore(settings)
     queue = Queue(database, settings)
@@ -122,7 +129,7 @@ async def _lifespan(app: FastAPI, settings: Settings) -> AsyncIterator[None]:
         keys=keys,
         history=History(database),
         metrics=Metrics(ledger, database, drift_gauges),
-        threads=WorkThreads(),
+        threads=Admission(),
     )
     supervisor = Supervisor(settings) if settings.worker else None
     stopping = threading.Event()

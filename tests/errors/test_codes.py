@@ -17,7 +17,6 @@ from svm_service import SVM
 from svm_service.errors import ServiceError
 from svm_service.errors.codes import Errors, LocalErrors
 from svm_service.model import untrusted
-from svm_service.model.export import to_onnx
 from svm_service.model.inspection import project
 from svm_service.model.threshold import with_threshold
 from svm_service.schemas.options import Goal
@@ -40,7 +39,7 @@ from tests.service import (
     until,
 )
 from tests.tables.test_formats import zipped
-from tests.tabular import accuracy, fit, predict, scored_bytes
+from tests.tabular import accuracy, fit, predict, scored_bytes, to_onnx
 
 SOURCE = "".join(path.read_text() for path in ROOT.glob("app/**/*.py") if path.parent.name != "errors")
 FOUR = "x,y / 1,a / 2,a / 8,b / 9,b"

@@ -93,7 +93,7 @@ def test_numbers_that_are_no_dates_are_left_out_with_a_warning():
 )
 def test_the_ends_of_the_calendar_can_be_described(end, shown):
     model = fit(f"until,y / {end},a / 2024-01-02,b / 2024-01-03,a / 2024-01-04,b", dates="until", test_size=0)
-    assert shown in model.encoder.row_schema()["properties"]["until"]["description"]
+    assert shown in model.row_schema("write")["properties"]["until"]["description"]
 
 
 def test_no_year_is_invented():

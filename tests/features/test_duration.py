@@ -8,8 +8,7 @@ import pandas as pd
 import pytest
 
 from svm_service.errors import ServiceError
-from svm_service.model.export import to_onnx
-from tests.tabular import accuracy, answers, fit, messages, plane, predict, read
+from tests.tabular import accuracy, answers, fit, messages, plane, predict, read, to_onnx
 
 MINUTES = np.random.default_rng(0).integers(40, 1700, 200).tolist()
 SPELLINGS = {

@@ -11,11 +11,10 @@ from svm_service.cells import tags
 from svm_service.errors import ServiceError
 from svm_service.limits import Cancellation, TableLimits
 from svm_service.model import file as model_file
-from svm_service.model.export import to_onnx
 from svm_service.schemas.options import ReadOptions
 from svm_service.scoring import files
 from svm_service.scoring.served import ServedModel
-from tests.tabular import accuracy, answers, as_file, fit, messages, plane, predict, scored
+from tests.tabular import accuracy, answers, as_file, fit, messages, plane, predict, scored, to_onnx
 
 GENRES = ["Action", "Comedy", "Drama", "Horror", "Science Fiction", "War", "Western"]
 

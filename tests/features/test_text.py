@@ -12,10 +12,9 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from svm_service.cells.batch import ListBatch
 from svm_service.errors import BadData
 from svm_service.features.text import commonest_ngrams, ngrams_in
-from svm_service.model.export import to_onnx
 from svm_service.model.inspection import top_terms
 from tests.samples import tickets
-from tests.tabular import answers, fit, messages, predict
+from tests.tabular import answers, fit, messages, predict, to_onnx
 
 CHARACTERS = {"analyzer": "char_wb", "ngram_range": (2, 5)}
 

@@ -240,10 +240,15 @@ def test_deleting_frees_a_full_disk(small_disk, start):
     server.train(noise(8000), kernel="rbf", model="big", calibrate=False)
     server.train(IRIS)
     server.stop()
-    server = start("--no-worker")
-    with suppress(OSError):
-        (small_disk / "filler").write_bytes(bytes(2**25))
-    until(lambda: refuses_a_change(server))
+    server = start("--no-worker", api_key="root")
+    server.http.headers["Authorization"] = "Bearer root"
+    server.post("/keys", json={"name": "lost", "role": "read"}).raise_for_status()
+    server.put("/models/default/aliases/old", json={"version": 1}).raise_for_status()
+    for number, path in enumerate(("/keys/lost", "/models/default/aliases/old", None)):
+        with suppress(OSError):
+            (small_disk / f"filler{number}").write_bytes(bytes(2**25))
+        until(lambda: refuses_a_change(server))
+        assert path is None or server.delete(path).status_code == 204
     assert server.delete("/models/big").status_code == 204
     assert [item["model"] for item in server.get("/models").json()["items"]] == ["default"]
     assert server.submit(IRIS).status_code == 202

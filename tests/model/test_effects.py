@@ -3,11 +3,10 @@ import pandas as pd
 import pytest
 
 from svm_service.errors import BadData
-from svm_service.model.inspection import effects_of
 from tests.samples import RARE, RICH, issues, table_of
 from tests.service import mixed_table
 from tests.storage.make_fixture import LIBSVM
-from tests.tabular import answers, fit, plane
+from tests.tabular import answers, effects_of, fit, plane
 
 
 def test_a_linear_models_effect_is_its_weight():

@@ -5,10 +5,9 @@ import pandas as pd
 import pytest
 from sklearn.datasets import make_blobs
 
-from svm_service.model.export import to_onnx
 from tests.samples import FLOWERS, as_tensors, labels_and_scores
-from tests.service import as_csv, mixed_table
-from tests.tabular import answers, fit
+from tests.service import IRIS, as_csv, mixed_table
+from tests.tabular import answers, fit, to_onnx
 
 
 @pytest.mark.parametrize("class_weight", ["none", "balanced"])
@@ -47,3 +46,11 @@ def test_onnx_with_categories_and_gaps(server, name, kernel, classes):
 def test_onnx_takes_one_matrix_when_all_columns_are_numbers(server):
     (labels,) = exported(server, "default").run(["label"], {"input": FLOWERS.to_numpy()})
     assert labels.tolist() == labels_and_scores(server, FLOWERS, "default")[0]
+
+
+def test_onnx_holds_large_vectors_in_blocks(monkeypatch):
+    monkeypatch.setattr("svm_service.model.export.graph._CELLS_IN_A_CONSTANT", 50)
+    model = fit(IRIS, kernel="rbf")
+    rows = np.random.default_rng(0).uniform(1, 6, (20, 4))
+    (scores,) = onnxruntime.InferenceSession(to_onnx(model, "m")).run(["score"], {"input": rows})
+    assert scores == pytest.approx(answers(model, rows, "score"))

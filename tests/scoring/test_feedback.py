@@ -48,7 +48,7 @@ def test_feedback_on_anomalies_in_our_words_or_the_callers(client, name):
     expected = pytest.approx(metrics.roc_auc_score(is_odd, -scores))
     client.feedback(name, is_odd.map({True: "Anomaly", False: "normal"}))
     assert client.accuracy(model=name, on="feedback").roc_auc == expected
-    client.feedback(name, is_odd.map({True: "fraud", False: "fine"}))
+    client.feedback(name, is_odd.map({True: "fraud", False: "fine"}), replace=True)
     assert "`positive`" in client.accuracy(model=name, on="feedback").warnings[0].message
     assert client.accuracy(model=name, on="feedback", positive="fraud").roc_auc == expected
 

@@ -12,12 +12,11 @@ from hypothesis import strategies as st
 
 from svm_service.limits import Cancellation
 from svm_service.model import file
-from svm_service.model.export import to_onnx
 from svm_service.scoring.served import ServedModel
 from svm_service.server.api.inference import _results
 from svm_service.server.api.inputs import Tensor
 from svm_service.tasks.registry import TASKS
-from tests.tabular import accuracy, answers, fit, predict, scored
+from tests.tabular import accuracy, answers, fit, predict, scored, to_onnx
 
 CASES = [
     {"task": task, "kernel": kernel}

@@ -12,14 +12,13 @@ from sklearn.metrics import log_loss, root_mean_squared_error
 
 from svm_service.errors import BadData
 from svm_service.model import file, untrusted
-from svm_service.model.export import to_onnx
 from svm_service.training import budget
 from svm_service.training.blend.shares import Judge
 from tests import datasets
 from tests.model.test_untrusted import arrays_of, imported, of_any_length
 from tests.samples import RICH, as_tensors, table_of
 from tests.service import mixed_table
-from tests.tabular import accuracy, answers, fit, messages, predict, scored
+from tests.tabular import accuracy, answers, fit, messages, predict, scored, to_onnx
 
 pytestmark = pytest.mark.usefixtures("small_blends")
 

@@ -9,9 +9,8 @@ from sklearn.metrics import roc_auc_score
 
 from svm_service.dataset.splits import Splitter
 from svm_service.errors import BadData
-from svm_service.model.export import to_onnx
 from tests.service import FLOWER, IRIS, IRIS3, problem
-from tests.tabular import accuracy, answers, fit, messages, read, scored
+from tests.tabular import accuracy, answers, fit, messages, read, scored, to_onnx
 from tests.training.test_honest_scores import either
 
 

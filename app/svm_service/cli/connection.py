@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from svm_service.errors import ServiceError
+from svm_service.errors import ServiceError, printable
 from svm_service.errors.codes import LocalErrors
 
 if TYPE_CHECKING:
@@ -40,11 +40,6 @@ def reporting_errors() -> Iterator[None]:
     except OSError as error:
         typer.echo(f"Error: {error}", err=True)
         raise typer.Exit(REFUSED) from None
-
-
-def printable(text: str) -> str:
-    """The text with control characters escaped, so that a name from a file cannot send commands to the terminal."""
-    return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)
 
 
 def number_or_alias(version: str) -> int | str:

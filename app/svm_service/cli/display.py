@@ -13,8 +13,7 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeElapsedCo
 from rich.table import Table
 from rich.text import Text
 
-from svm_service.cli.connection import printable
-from svm_service.errors import quoted
+from svm_service.errors import printable, quoted
 from svm_service.errors.warnings import Warnings
 from svm_service.schemas import (
     AnyReport,
@@ -44,7 +43,7 @@ _TIME_FORMAT = "%Y-%m-%d %H:%M"
 
 def show(reply: Reply, as_json: bool, as_text: Callable[[Reply], None]) -> None:
     if as_json:
-        typer.echo(to_json(reply, indent=2).decode())
+        typer.echo(printable(to_json(reply, indent=2).decode(), keep="\n"))  # the escapes are JSON's own
     else:
         as_text(reply)
 

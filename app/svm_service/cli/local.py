@@ -37,24 +37,24 @@ def serve(
             folder = tempfile.TemporaryDirectory(prefix="svm-metrics-", dir=parent)
             os.environ["PROMETHEUS_MULTIPROC_DIR"] = cleanup.enter_context(folder)
 
-        import structlog
         import uvicorn
 
         from svm_service.server import logs
         from svm_service.server.jobs.queue import Queue
+        from svm_service.server.settings import is_loopback
+        from svm_service.server.storage.data_folder import admin_key, prepare_data_folder
         from svm_service.server.storage.database import Database
         from svm_service.server.storage.file_store import FileStore
 
         logs.configure(settings.log_level)
         # Open the storage before any API process starts, so that a fault is one clear line and not a crash in each.
+        prepare_data_folder(settings.data_dir)
         database = Database(settings)
         Queue(database, settings).migrate()
         database.engine.dispose()
         FileStore(settings)
-        is_loopback = host in ("localhost", "::1") or host.startswith("127.")
-        if not (is_loopback or settings.api_key or settings.read_api_key):
-            warning = "no API key is set, so anyone who can reach this address can train and delete; set SVM_API_KEY"
-            structlog.get_logger().warning(warning, host=host)
+        if not (is_loopback(host) or settings.open or settings.api_key or settings.read_api_key):
+            os.environ["SVM_API_KEY"] = admin_key(settings.data_dir)
         uvicorn.run(
             "svm_service.main:app",
             host=host,

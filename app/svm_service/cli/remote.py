@@ -27,7 +27,7 @@ from svm_service.cli.connection import (
     connected,
     number_or_alias,
 )
-from svm_service.errors import counted
+from svm_service.errors import counted, printable
 from svm_service.schemas.options import (
     DEFAULT_URL,
     FeedbackOptions,
@@ -135,7 +135,12 @@ def predict(
             scored = client.predict_csv(table, output, None if as_json else output_format, interval=interval, **options)
         output.seek(0)
         if not as_json:
-            shutil.copyfileobj(output, sys.stdout.buffer)
+            if sys.stdout.isatty():
+                sys.stdout.writelines(
+                    printable(line.decode(errors="replace").rstrip("\r\n"), "\t") + "\n" for line in output
+                )
+            else:
+                shutil.copyfileobj(output, sys.stdout.buffer)
             sys.stdout.flush()
             output.seek(0)
             display.warnings(scored.warnings)

@@ -6,7 +6,8 @@ from typing import Annotated
 import typer
 
 from svm_service.cli import display
-from svm_service.cli.connection import AsJson, Hours, Note, Url, Version, connected, number_or_alias, printable
+from svm_service.cli.connection import AsJson, Hours, Note, Url, Version, connected, number_or_alias
+from svm_service.errors import printable
 from svm_service.schemas.options import DEFAULT_URL
 
 

@@ -1,9 +1,11 @@
 """The kinds of failure that a user can be told about. Their codes are declared in `codes.py`."""
 
+import re
 from collections.abc import Iterable, Mapping
 from itertools import islice
 from typing import Any
 
+_CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")  # also those that turn text around
 _MAX_NAMES = 100
 _LONGEST_NAME = 1000
 
@@ -80,6 +82,11 @@ def quoted(values: "list[str] | tuple[str, ...]", most: int = 8) -> str:
     """Some of a user's own words for a message, kept short."""
     shown = ", ".join(repr(value if len(value) <= 60 else value[:57] + "...") for value in values[:most])
     return shown if len(values) <= most else f"{shown} and {len(values) - most:,} more"
+
+
+def printable(text: str, keep: str = "") -> str:
+    """With control characters escaped, but for those to `keep`, so that users' text cannot command a terminal."""
+    return _CONTROLS.sub(lambda found: found[0] if found[0] in keep else f"\\u{ord(found[0]):04x}", text)
 
 
 def counted(count: int, noun: str) -> str:

@@ -43,6 +43,7 @@ class Errors(_ErrorCode):
     admin_only = Forbidden, "Only an admin key may manage keys"
     model_not_allowed = Forbidden, "The key is not for a model of this name, whether or not there is one"
     path_not_allowed = Forbidden, "The key may not train on this `path`", "path"
+    host_not_allowed = Forbidden, "No key is set, and the request's `Host` is not one that the service answers"
     cross_site = Forbidden, "A page from another site tried to write, and no key is set"
 
     # Things that are not there
@@ -66,6 +67,8 @@ class Errors(_ErrorCode):
     job_finished = Conflict, "The job has ended, so it cannot be cancelled"
     no_held_out_rows = Conflict, "The version was trained on every row, so it has no score"
     no_out_of_fold_scores = Conflict, "The version has no scores from which to choose a threshold", "threshold"
+    no_training_rows = Conflict, "The version was imported, so it has no rows to plot"
+    ambiguous_feedback = Conflict, "An id stands for several predictions, or many labels would be replaced"
     no_feedback = Conflict, "No prediction in the period has had feedback"
     no_source = Conflict, "The server has no `SVM_SOURCE_URL`", "path"
     source_changed = Conflict, "A part of the table changed during the fit", "path"
@@ -169,6 +172,7 @@ class Errors(_ErrorCode):
     # Storage and workers
     storage_unavailable = Unavailable, "The database or the file store is full or cannot be reached"
     storage_denied = Unavailable, "The file store refuses access"
+    source_unreachable = Unavailable, "The bucket of `SVM_SOURCE_URL` does not answer", "path"
     source_unavailable = Unavailable, "`SVM_SOURCE_URL` cannot be read"
     model_damaged = Unavailable, "A version's file is missing or fails its checksum"
     newer_format = Unavailable, "The data was written by a newer release. For an import, the status is 422"
@@ -187,6 +191,7 @@ class LocalErrors(_ErrorCode):
     invalid_url = BadData, "The service's address is not a URL"
 
     # Starting, and backup
+    unsupported_system = BadData, "The service cannot run on this operating system"
     invalid_setting = BadData, "An environment variable has a wrong value"
     database_unusable = Unavailable, "SQLite is too old, or the database belongs to another program"
     not_sqlite = BadData, "`backup` copies only SQLite"

@@ -3,6 +3,7 @@
 import math
 import re
 from functools import cached_property
+from itertools import compress
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -17,7 +18,7 @@ from svm_service.features.column import Column
 from svm_service.features.feature import UNSEEN, BadCell, Feature, FitContext, commonest_names
 from svm_service.features.number import mixed_with_words
 from svm_service.schemas import Notice
-from svm_service.svm.arrays import Entries, Floats
+from svm_service.svm.arrays import Entries, Flags, Floats
 
 MISSING_LEVEL = "?"
 
@@ -129,7 +130,7 @@ class Category(Feature):
     def filling(self) -> str:
         if self.levels[self.fill] == MISSING_LEVEL:
             return f"{MISSING_LEVEL!r}, a category learned from the missing values in training"
-        return f"the commonest training value, {quoted([self.levels[self.fill]])}"
+        return "the commonest training value"
 
     def unusual_notice(self, count: int, first: float, cells: list[str]) -> Notice:
         treatment = "counts as a rare value" if self.pooled else "matches none of them"
@@ -149,8 +150,9 @@ class Category(Feature):
     def drift_parts(self) -> list[list[str]]:
         return [self.levels]
 
-    def json_schema(self) -> tuple[dict[str, Any], Cell]:
-        return {"type": "string", "examples": self.levels}, self.levels[self.commonest]
+    def json_schema(self, is_shown: Flags) -> tuple[dict[str, Any], Cell]:
+        example = self.levels[self.commonest] if is_shown[self.commonest] else "example"
+        return {"type": "string", "examples": list(compress(self.levels, is_shown))}, example
 
     def grid(self, terms: Floats, totals: Floats) -> list[Cell]:
         return commonest_names(self.levels, totals)

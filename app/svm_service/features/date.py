@@ -335,6 +335,13 @@ class Date(Feature):
             spreads[0] = self.spread / dates.DAY
         return centres, spreads
 
+    def _rough_text(self, seconds: float) -> str:
+        """The start of its year, month, day or hour, whichever the column spans several of. A birthday stays hidden."""
+        days = 0 if self.is_time_of_day else (self.high - self.low) / dates.DAY
+        unit = "Y" if days > 3650 else "M" if days > 90 else "D" if days > 3 else "h"
+        moment = np.datetime64(int(seconds), "s").astype(f"datetime64[{unit}]")
+        return self._text(float(moment.astype("datetime64[s]").astype(np.int64)))
+
     def _text(self, seconds: float) -> str:
         """A moment as a text that `read` takes."""
         if self.is_time_of_day:
@@ -346,10 +353,10 @@ class Date(Feature):
         return widened_range(self.low, self.high) if self.has_trend else super().usual_range
 
     def filling(self) -> str:
-        return f"the training median, {self._text(self.fill)}"
+        return f"the training median, about {self._rough_text(self.fill)}"
 
     def unusual_notice(self, count: int, first: float, cells: list[str]) -> Notice:
-        known = f"{dates.iso_text(self.low)} to {dates.iso_text(self.high)}"
+        known = f"about {self._rough_text(self.low)} to {self._rough_text(self.high)}"
         message = f"{self.name!r} is {quoted(cells, 1)}, far outside its training range of {known}."
         return Warnings.out_of_range(message, columns=[self.name])
 
@@ -368,10 +375,10 @@ class Date(Feature):
     def drift_parts(self) -> list[list[str]]:
         return [[f"hour {hour}" for hour in range(24)] if self.is_time_of_day else ["dates near those of training"]]
 
-    def json_schema(self) -> tuple[dict[str, Any], Cell]:
+    def json_schema(self, is_shown: Flags) -> tuple[dict[str, Any], Cell]:
         what = "A time of day" if self.is_time_of_day else "A date"
-        known = f"{what}, from {self._text(self.low)} to {self._text(self.high)} in training."
-        return {"type": "string", "description": known}, self._text(self.fill)
+        known = f"{what}, from about {self._rough_text(self.low)} to {self._rough_text(self.high)} in training."
+        return {"type": "string", "description": known}, self._rough_text(self.fill)
 
     def restore(self, X: Matrix) -> list[Cell]:
         if not self.has_trend:

@@ -16,6 +16,7 @@ from svm_service.features.column import Column
 from svm_service.features.feature import BadCell, FitContext
 from svm_service.features.number import Number, mixed_with_words
 from svm_service.schemas import Notice
+from svm_service.svm.arrays import Flags
 
 _DAY = 24 * durations.HOUR
 _EARLIEST_DAYTIME = 8 * durations.HOUR
@@ -63,9 +64,9 @@ class Duration(Number):
             return found._replace(fault=f"must be a duration such as 2h 50m, or seconds, not {shown(cell)}")
         return found
 
-    def json_schema(self) -> tuple[dict[str, Any], Cell]:
-        description = f"Seconds, or a text such as 2h 50m. From {self.low:g} to {self.high:g} in training."
-        return {"type": ["number", "string"], "description": description}, self.fill
+    def json_schema(self, is_shown: Flags) -> tuple[dict[str, Any], Cell]:
+        description = f"Seconds, or a text such as 2h 50m. From {self._range_text} in training."
+        return {"type": ["number", "string"], "description": description}, self._rough[1]
 
 
 def holds_durations(column: Column) -> bool:

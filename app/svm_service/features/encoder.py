@@ -208,18 +208,21 @@ class Encoder:
         X.sort_indices()
         return X
 
-    def row_schema(self) -> dict[str, Any]:
-        """The part of a row's JSON Schema that describes its fields, with a typical row as the example."""
+    def row_schema(self, is_shown: Flags) -> dict[str, Any]:
+        """The part of a row's JSON Schema that describes its fields, with a typical row as the example.
+
+        It names only those categories, tags and words whose terms are shown.
+        """
         properties = {}
         example = {}
-        for feature in self.features:
-            details, example[feature.name] = feature.json_schema()
+        for feature, shown in zip(self.features, np.split(is_shown, self.starts[1:]), strict=True):
+            details, example[feature.name] = feature.json_schema(shown)
             types = details["type"] if isinstance(details["type"], list) else [details["type"]]
             properties[feature.name] = details | ({"type": [*types, "null"]} if feature.has_missing else {})
         return {"properties": properties, "required": self.names, "examples": [example]}
 
     def typical_row(self) -> Rows:
-        cells = [feature.json_schema()[1] for feature in self.features]
+        cells = [feature.typical for feature in self.features]
         return self.read(ListBatch(cells, len(cells), str), range(len(cells)))
 
     def decode(self, terms: Floats) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from svm_service.cells.batch import Cell, Style
 from svm_service.errors.codes import Errors
 from svm_service.features.column import Column
 from svm_service.schemas import Notice
-from svm_service.svm.arrays import Entries, Floats, Ints, Matrix, dense
+from svm_service.svm.arrays import Entries, Flags, Floats, Ints, Matrix, dense
 
 UNSEEN = -1.0  # what `read` gives for a value that training did not see
 FEW_TERMS = 8
@@ -182,20 +182,24 @@ class Feature(BaseModel):
     def training_notices(self) -> list[Notice]:
         return []
 
-    def json_schema(self) -> tuple[dict[str, Any], Cell]:
-        """Its JSON Schema, and a typical value."""
+    def json_schema(self, is_shown: Flags) -> tuple[dict[str, Any], Cell]:
+        """Its JSON Schema, and a typical value. Neither may give one row away, nor name a term that is not shown."""
         raise NotImplementedError
+
+    @property
+    def typical(self) -> Cell:
+        return self.json_schema(np.ones(self.width, dtype=bool))[1]
 
     def decode(self, terms: Floats) -> Cell:
         """A cell that has these terms, or else a typical one."""
-        return self.json_schema()[1]
+        return self.typical
 
     def restore(self, X: Matrix) -> list[Cell]:
         """The cell of each row of its terms. See `Encoder.restore`."""
         return list(map(self.decode, dense(X)))
 
     def grid(self, terms: Floats, totals: Floats) -> list[Cell]:
-        """Cells that span the column, if it has such. `terms` are of some training rows, and `totals` of them all."""
+        """Cells that span the column, if it has such. `terms` is its first in some rows; `totals` are of all."""
         return []
 
     def details(self, cell: Any, contributions: Floats) -> dict[str, float]:
@@ -228,6 +232,15 @@ def commonest_names(names: list[str], counts: Floats) -> list[Cell]:
     """For a kind whose first terms each stand for a name. Rare ones are left out, as they could point to a person."""
     counts = counts[: len(names)]
     return [names[k] for k in np.sort(np.argsort(-counts, kind="stable")[:_GRID_STEPS]) if counts[k] > FEW_ROWS - 0.5]
+
+
+def rough(low: float, middle: float, high: float) -> tuple[float, float, float]:
+    """A range rounded outwards, and a value in it rounded too, because each may be one person's."""
+    if not 0 < high - low < math.inf:
+        return low, middle, high
+    step = 10.0 ** math.floor(math.log10((high - low) / 2))
+    steps = math.floor(low / step), round(middle / step, 1), math.ceil(high / step)
+    return tuple(float(f"{count * step:.12g}") for count in steps)  # type: ignore[return-value]
 
 
 def widened_range(low: float, high: float) -> tuple[float, float]:

@@ -19,9 +19,9 @@ from svm_service.features.bulk import bulk_range, spread_of_long_tail
 from svm_service.features.column import Column
 from svm_service.features.exclusions import is_time_like
 from svm_service.features.far_values import kept_range, listed_cells
-from svm_service.features.feature import BadCell, Feature, FitContext, spanning_values, widened_range
+from svm_service.features.feature import BadCell, Feature, FitContext, rough, spanning_values, widened_range
 from svm_service.schemas import Notice
-from svm_service.svm.arrays import Entries, Floats, Matrix, dense, entries_of
+from svm_service.svm.arrays import Entries, Flags, Floats, Matrix, dense, entries_of
 
 _MEDIAN_SAMPLE = 20_000
 _AMBIGUOUS_POINT = re.compile(r"[-+]?[1-9]\d{0,2}\.\d{3}")  # 1.234 may mean 1234 if training had decimal commas
@@ -180,13 +180,21 @@ class Number(Feature):
     def filling(self) -> str:
         if self.marks_missing:
             return "a value learned from the missing values in training"
-        return "0, as an empty tick box" if self.is_flag else f"the training median, {self.fill:g}"
+        return "0, as an empty tick box" if self.is_flag else f"the training median, about {self._rough[1]:g}"
+
+    @property
+    def _rough(self) -> tuple[float, float, float]:
+        return rough(self.low, self.fill, self.high)
+
+    @property
+    def _range_text(self) -> str:
+        return f"about {self._rough[0]:g} to {self._rough[2]:g}"
 
     def unusual_notice(self, count: int, first: float, cells: list[str]) -> Notice:
         others = f" (and {count - 1:,} more)" if count > 1 else ""
         message = (
             f"{self.name!r} is {first:g}{others}, far outside its usual range in training, "
-            f"{self.low:g} to {self.high:g}. Check the unit."
+            f"{self._range_text}. Check the unit."
         )
         return Warnings.out_of_range(message, columns=[self.name])
 
@@ -212,11 +220,11 @@ class Number(Feature):
             return [Warnings.unit_read(message, columns=[self.name])]
         return []
 
-    def json_schema(self) -> tuple[dict[str, Any], Cell]:
-        return {"type": "number", "description": f"From {self.low:g} to {self.high:g} in training."}, self.fill
+    def json_schema(self, is_shown: Flags) -> tuple[dict[str, Any], Cell]:
+        return {"type": "number", "description": f"From {self._range_text} in training."}, self._rough[1]
 
     def grid(self, terms: Floats, totals: Floats) -> list[Cell]:
-        return list((spanning_values(np.round(terms[:, 0] * self.spread + self.centre, 12)) + 0.0).tolist())
+        return list((spanning_values(np.round(terms * self.spread + self.centre, 12)) + 0.0).tolist())
 
     def restore(self, X: Matrix) -> list[Cell]:
         terms = dense(X)

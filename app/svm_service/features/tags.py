@@ -4,7 +4,7 @@ import math
 import zlib
 from collections import Counter
 from functools import cached_property
-from itertools import chain
+from itertools import chain, compress
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -18,7 +18,7 @@ from svm_service.errors.warnings import Warnings
 from svm_service.features.column import Column
 from svm_service.features.feature import FEW_LEVELS, UNSEEN, BadCell, Feature, FitContext, commonest_names
 from svm_service.schemas import Notice
-from svm_service.svm.arrays import Entries, Floats
+from svm_service.svm.arrays import Entries, Flags, Floats
 
 _MAX_WATCHED = 50  # the commonest tags, whose shares are watched for drift
 _MAX_DETAILS = 10
@@ -153,10 +153,11 @@ class Tags(Feature):
     def drift_parts(self) -> list[list[str]]:
         return [[], *(["", tag] for tag in self.tags[:_MAX_WATCHED])]
 
-    def json_schema(self) -> tuple[dict[str, Any], Cell]:
+    def json_schema(self, is_shown: Flags) -> tuple[dict[str, Any], Cell]:
         description = f"Tags, as a list or joined by {self.separator!r}."
-        items = {"type": "string", "examples": self.tags}
-        return {"type": ["string", "array"], "items": items, "description": description}, "".join(self.tags[:1])
+        shown = list(compress(self.tags, is_shown))
+        items = {"type": "string", "examples": shown}
+        return {"type": ["string", "array"], "items": items, "description": description}, "".join(shown[:1])
 
     def grid(self, terms: Floats, totals: Floats) -> list[Cell]:
         return commonest_names(self.tags, totals)

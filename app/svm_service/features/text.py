@@ -26,7 +26,7 @@ from svm_service.features.column import DOCUMENT_FROM, Column
 from svm_service.features.feature import UNSEEN, BadCell, Feature, FitContext
 from svm_service.features.sentence_encoder import EncoderRecord
 from svm_service.schemas import Notice
-from svm_service.svm.arrays import Entries, Floats, Ints, Matrix, entries_of
+from svm_service.svm.arrays import Entries, Flags, Floats, Ints, Matrix, entries_of
 
 NGRAM_SIZES = range(2, 6)
 _MAX_TERMS = 100_000  # of words, and again of n-grams
@@ -300,8 +300,8 @@ class Text(Feature):
         """Each text's length, NaN for a missing value, and -inf for a text with no known word."""
         return np.where(values < 0, -np.inf, values * 0 + list(map(len, cells)))
 
-    def json_schema(self) -> tuple[dict[str, Any], Cell]:
-        common = [self.words[code] for code in np.argsort(self.idf[: len(self.words)], kind="stable")[:3]]
+    def json_schema(self, is_shown: Flags) -> tuple[dict[str, Any], Cell]:
+        common = [word for word, shown in zip(self.words[:3], is_shown, strict=False) if shown]
         return {"type": "string", "description": "Free text."}, " ".join(common)
 
     def details(self, cell: Any, contributions: Floats) -> dict[str, float]:

@@ -17,7 +17,7 @@ from svm_service.features.bulk import bulk_ranges, clipped
 from svm_service.features.column import Column
 from svm_service.features.encoder import Encoder, Rows
 from svm_service.features.feature import Feature, FitContext, RowError
-from svm_service.svm.arrays import Entries, Floats, Ints, Matrix, compressed, dense, entries_of, moments
+from svm_service.svm.arrays import Entries, Flags, Floats, Ints, Matrix, compressed, dense, entries_of, moments
 
 _MAX_ONE_VS_ONE_WEIGHTS = 2_000_000
 _MAX_LISTED = 1000
@@ -89,7 +89,7 @@ class Vector(Feature):
     def drift_values(self, values: Floats, cells: Any) -> Floats:
         return np.asarray(cells.sum(axis=1), dtype=float).ravel()
 
-    def json_schema(self) -> tuple[dict[str, Any], Cell]:
+    def json_schema(self, is_shown: Flags) -> tuple[dict[str, Any], Cell]:
         return {"type": "number", "description": "A column that is left out is 0."}, 1.0
 
 
@@ -137,8 +137,8 @@ class VectorEncoder(Encoder):
         rows.errors = errors
         return rows
 
-    def row_schema(self) -> dict[str, Any]:
-        details, typical = self.features[0].json_schema()
+    def row_schema(self, is_shown: Flags) -> dict[str, Any]:
+        details, typical = self.features[0].json_schema(is_shown)
         return {"patternProperties": {r"^x\d+$": details}, "examples": [{self.inputs[0]: typical}]}
 
     def typical_row(self) -> Rows:

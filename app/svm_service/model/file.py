@@ -15,6 +15,7 @@ from svm_service.model.baseline import Baseline
 from svm_service.model.model import Model
 from svm_service.model.upgrade import upgraded
 from svm_service.schemas import Facts
+from svm_service.schemas.models import Importance
 from svm_service.svm.arrays import Floats
 from svm_service.svm.blend import AdditiveMachine, Blend, Forest, LeafMachine, Pieces
 from svm_service.svm.committee import Committee
@@ -115,6 +116,7 @@ def read(file: IO[bytes]) -> Model:
         "encoder": encoder_for(features, parts["encoder"]["missing"]),
         "machine": _machine(parts["machine"]),
         "task": task,
+        "importance": parts.get("importance") and list(map(Importance.model_validate, parts["importance"])),
         "baseline": Baseline(**parts["baseline"]) if parts.get("baseline") else None,
     }
     return Model(**parts | built)

@@ -11,10 +11,11 @@ from svm_service.errors import BadData, quoted
 from svm_service.errors.codes import Errors
 from svm_service.features.feature import spanning_values
 from svm_service.features.vector import VectorEncoder
+from svm_service.limits import Cancellation
 from svm_service.model.model import Model
 from svm_service.schemas import Importance, PlotPoint, Scores, Term
 from svm_service.schemas.options import Extras
-from svm_service.svm.arrays import Floats, Ints, dense
+from svm_service.svm.arrays import Entries, Floats, Ints, compressed, dense, is_sparse
 from svm_service.svm.machine import LinearMachine
 from svm_service.tasks.answers import Answers, RowBlock
 from svm_service.tasks.classification.task import Classification
@@ -102,7 +103,7 @@ def importance(model: Model) -> list[Importance]:
     return [Importance(name=encoder.inputs[k], importance=shares[k]) for k in ranked]
 
 
-def effects_of(model: Model, column: str) -> dict[str, Any]:
+def effects_of(model: Model, column: str, cancellation: Cancellation) -> dict[str, Any]:
     """The fields of a reply."""
     encoder = model.encoder
     (place,) = match_names([column], encoder.inputs)
@@ -113,12 +114,18 @@ def effects_of(model: Model, column: str) -> dict[str, Any]:
     start = int(encoder.input_starts[place])
     values, terms = _grid(model, place, start)
     rows = _some_rows(model)
-    X = dense(model.sample[rows]).copy()
+    is_kept = np.ones(encoder.width)
+    is_kept[start : start + terms.shape[1]] = 0
+    others = model.sample[rows] * is_kept
     weights = _weights(model, rows)
     extras = _extras(model)
     means = []
     for encoded in terms:
-        X[:, start : start + len(encoded)] = encoded
+        cancellation.check()
+        (places,) = np.nonzero(encoded)
+        cells = np.indices((len(rows), len(places))).reshape(2, -1)
+        column_terms = compressed(Entries(cells[0], start + places[cells[1]], encoded[places[cells[1]]]), others.shape)
+        X = (others + column_terms).tocsr() if is_sparse(others) else others + dense(column_terms)
         answers = model.task.answer(RowBlock(np.empty(0), X, model.machine.decide(X)), extras)
         measure, by_row = _measured(model, answers)
         means.append(np.average(by_row, axis=0, weights=weights))
@@ -141,7 +148,8 @@ def _grid(model: Model, place: int, start: int) -> tuple[list[Cell], Floats]:
         return numbers.tolist(), numbers[:, None] / spread
     feature = encoder.features[place]
     span = slice(start, start + feature.width)
-    if not (values := feature.grid(dense(model.sample[:, span]), model.term_means[span] * model.facts.rows.train)):
+    first_terms = dense(model.sample[:, [start]])[:, 0]
+    if not (values := feature.grid(first_terms, model.term_means[span] * model.facts.rows.train)):
         raise Errors.no_effects(
             f"{feature.name!r} has no few values to compare. A prediction with explain=true shows what counted in it.",
             [feature.name],
@@ -186,6 +194,8 @@ def _measured(model: Model, answers: Answers) -> tuple[str, Floats]:
 
 
 def project(model: Model, first: str | None, second: str | None) -> dict[str, Any]:
+    if model.has_stand_ins:
+        raise Errors.no_training_rows("This version was imported, and an export holds no training rows to plot.")
     outputs = model.task.class_pairs
     classes = model.task.labels
     if not isinstance(model.task, Classification):

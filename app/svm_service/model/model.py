@@ -10,6 +10,8 @@ from svm_service.cells.names import IRIS_NAMES, match_names
 from svm_service.features.encoder import Encoder, Rows
 from svm_service.model.baseline import Baseline
 from svm_service.schemas import Facts, Measured, Scores
+from svm_service.schemas.models import Importance
+from svm_service.schemas.operations import Role
 from svm_service.schemas.options import Extras
 from svm_service.svm.arrays import Floats, Hashes, Matrix, dense
 from svm_service.svm.machine import Machine, rows_per_block
@@ -21,6 +23,9 @@ from svm_service.tasks.task import Task
 _BLOCK_CELLS = 2**20
 _SPARSE_BLOCK_ROWS = 1024
 _DOCUMENT_BLOCK_ROWS = 64
+# A key that may only predict is told of a value if so many rows, and that share of all, have it.
+_SHARED_BY = 10
+_SHARED_BY_SHARE = 0.02
 _OVERFLOWED = 1e150  # in a report, such a row counts as a vast error
 
 
@@ -40,6 +45,10 @@ class Model:
     held_out_scores: Floats | None = None  # with two classes, rows x (score, class, group); -1 means no group
     baseline: Baseline | None = None  # None for a file of format 1
     retraining_options: dict[str, Any] | None = None  # what `like` starts from, if not `facts.given`
+
+    # An export holds made-up rows in `sample`, and so keeps the importance that the real ones gave.
+    has_stand_ins: bool = False
+    importance: list[Importance] | None = None
 
     def block_rows(self, extras: Extras) -> int:
         """How many rows to answer at once, in bounded memory."""
@@ -137,10 +146,17 @@ class Model:
             "source": facts.source.model_dump(),
         }
 
-    def row_schema(self) -> dict[str, Any]:
-        """The JSON Schema of one row, with a typical row as its example, and a training row as `sample_row`."""
-        schema = {"$schema": "https://json-schema.org/draft/2020-12/schema", "type": "object"}
-        return schema | {"sample_row": self.encoder.decode(dense(self.sample[:1])[0])} | self.encoder.row_schema()
+    def row_schema(self, role: Role) -> dict[str, Any]:
+        """The JSON Schema of one row, with a typical row as its example, and as much more as that role may see."""
+        schema: dict[str, Any] = {"$schema": "https://json-schema.org/draft/2020-12/schema", "type": "object"}
+        if role == "predict":
+            least_share = max(_SHARED_BY / self.facts.rows.train, _SHARED_BY_SHARE)
+            return schema | self.encoder.row_schema(self.term_means >= least_share * (1 - 1e-9))
+        schema |= self.encoder.row_schema(np.ones(self.encoder.width, dtype=bool))
+        is_real = role != "read" and not self.has_stand_ins
+        return schema | {
+            "sample_row": self.encoder.decode(dense(self.sample[:1])[0]) if is_real else schema["examples"][0]
+        }
 
     def locate(self, names: Sequence[str]) -> list[int | None]:
         """For each training column, its place among the names that a caller sent."""

@@ -59,6 +59,8 @@ def _check_sizes(file: IO[bytes], most_bytes: int) -> None:
     with zipfile.ZipFile(file) as archive:
         members = archive.infolist()
         manifest = archive.getinfo("manifest.npy")
+    # zipfile would unpack any other method without a bound.
+    _require(all(m.compress_type in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for m in members), "it was packed anew")
     # Each bit of a mask becomes a number of 64.
     unpacked = sum(
         member.file_size * (64 if member.filename.startswith(model_format.MASK) else 1) for member in members
@@ -185,7 +187,7 @@ def _try_out(model: Model) -> None:
     _require({"kernel", "C", "header", "decimal"} <= options.keys(), "an option is missing")
     TrainOptions(kernel=options["kernel"], C=options["C"])
     _require(isinstance(model.retraining_options, dict | None), "the options are no object")
-    model.row_schema()
+    model.row_schema("write")
     importance(model)
     if any(isinstance(feature, Text) and feature.encoder for feature in encoder.features):
         return  # its pretrained encoder may be installed later

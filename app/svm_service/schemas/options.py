@@ -94,6 +94,7 @@ class SegmentOptions(LabelOptions):
 class FeedbackOptions(ReadOptions):
     id_column: str = Field("id", description="The column of ids.")
     target: str | None = Field(None, description="The column of labels; by default label, value or the model's own.")
+    replace: bool = Field(False, description="Whether it is meant to replace many earlier labels.")
 
 
 class ColumnOptions(LabelOptions):

@@ -11,7 +11,7 @@ from svm_service.limits import Cancellation, TableLimits
 from svm_service.model.model import Model
 from svm_service.schemas import Notice
 from svm_service.schemas.options import FeedbackOptions
-from svm_service.scoring.predictions import checked_id, checked_label
+from svm_service.scoring.predictions import add_label
 from svm_service.tables.formats import open_table
 from svm_service.tables.table import Hints
 
@@ -21,7 +21,7 @@ _MAX_ROWS = 1_000_000
 def read_labels(
     model: Model, file: IO[bytes], options: FeedbackOptions, limits: TableLimits, cancellation: Cancellation
 ) -> tuple[dict[str, str], list[Notice]]:
-    """A later row replaces an earlier one. A row with no label yet is passed over."""
+    """A row with no label yet is passed over."""
 
     def is_header(cells: list[str]) -> bool | None:
         return match_names([options.id_column], cells)[0] is not None or None
@@ -31,7 +31,7 @@ def read_labels(
     id_place, label_place = _places(model, table.names, options)
     table.require([id_place, label_place])
     missing = CustomMissing(model.encoder.missing + table.style.missing)
-    labels = {}
+    labels: dict[str, str] = {}
     for batch in table.data_batches():
         decimal = batch.style.of_column(label_place).decimal or "."
         ids = batch.cells(id_place)
@@ -40,8 +40,7 @@ def read_labels(
         has_label = [text in model.task.labels or not is_missing(text) for text in texts]
         for row, (id_code, code) in enumerate(zip(ids.codes.tolist(), found.codes.tolist(), strict=True)):
             if has_label[code]:
-                location = batch.location(row)
-                labels[checked_id(ids.values[id_code], location)] = checked_label(texts[code], location)
+                add_label(labels, ids.values[id_code], texts[code], batch.location(row))
         if len(labels) > _MAX_ROWS:
             raise Errors.batch_too_large(f"Send at most {_MAX_ROWS:,} labels at a time.")
     return labels, table.notices

@@ -256,11 +256,19 @@ def _swapped_classes(model: Model, kept: _Kept) -> set[str]:
     if not isinstance(model.held_out, Scores) or len(model.task.labels) < 3:
         return set()
     answers, y = _answers(model, kept)
+    own, own_y = _answers(kept.model, kept)
+    # Made-up rows may be hard for any model.
+    missed = {
+        name
+        for k, name in enumerate(kept.model.task.labels)
+        if (own["label"][own_y == k] == k).sum() < (own_y == k).sum() / 3
+    }
     return {
         name
         for code, name in enumerate(model.task.labels)
         if model.held_out.per_class[name].recall > 0.6
         and (y == code).sum() >= 8
+        and not (kept.model.has_stand_ins and name in missed)
         and np.mean(answers["label"][y == code] == code) < 0.1
     }
 

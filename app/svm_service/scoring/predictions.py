@@ -9,7 +9,7 @@ import numpy as np
 import orjson
 
 from svm_service.cells.batch import Cell, Locator, Nested, Style, shown, text_of
-from svm_service.errors import BadData, located
+from svm_service.errors import BadData, located, quoted
 from svm_service.errors.codes import Errors
 from svm_service.errors.warnings import unrecorded_ids_notice, unused_notices
 from svm_service.features.encoder import InputWarnings, Rows
@@ -21,6 +21,7 @@ from svm_service.scoring.replies import AnswerWarnings
 from svm_service.scoring.row_reader import refuse_errors
 from svm_service.scoring.served import ServedModel
 from svm_service.tasks.answers import Answers
+from svm_service.tasks.multilabel.labels import label_key
 
 if TYPE_CHECKING:
     from svm_service.server.services.recorder import Recorder
@@ -51,11 +52,14 @@ def checked_id(cell: Any, location: str) -> str:
     return text
 
 
-def checked_label(cell: Any, location: str) -> str:
+def add_label(labels: dict[str, str], id_cell: Any, cell: Any, location: str) -> None:
     text = str(cell).lower() if isinstance(cell, bool) else text_of(cell)
     if isinstance(cell, list | dict) or not 0 < len(text) <= _LONGEST_LABEL or "\0" in text:
         raise Errors.invalid_label(located(location, f"A label is a number or a short text, not {shown(cell)}."))
-    return text
+    key = checked_id(id_cell, location)
+    if label_key(earlier := labels.setdefault(key, text)) != label_key(text):
+        detail = f"The id {quoted([key])} has both {quoted([earlier])} and {quoted([text])}, so no label was stored."
+        raise Errors.ambiguous_feedback(located(location, detail))
 
 
 class JsonOptions(NamedTuple):

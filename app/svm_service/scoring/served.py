@@ -9,6 +9,7 @@ from typing import IO, Any
 from pydantic import BaseModel
 
 from svm_service.errors.codes import Errors
+from svm_service.limits import Cancellation
 from svm_service.model.inspection import effects_of, importance, project, top_terms
 from svm_service.model.model import Model
 from svm_service.schemas import Effects, Importance, Plot, Review, Suspect, Term
@@ -17,10 +18,12 @@ from svm_service.scoring.one_row import OneRow
 from svm_service.scoring.row_reader import row_reader_for
 from svm_service.svm.blend import Blend
 from svm_service.svm.machine import KernelMachine
+from svm_service.tables.archives import BYTES_PER_PART, further_parts
 from svm_service.tasks.classification.sure import MAX_EXAMPLES
 
 _SECONDS_PER_MULTIPLY = 1e-9
-_SECONDS_PER_BYTE = 1.5e-8  # to parse a byte of the body
+SECONDS_PER_BYTE = 1.5e-8  # to parse a byte of the body
+SECONDS_PER_COPIED_BYTE = 2e-9
 _SECONDS_PER_NUMBER = 3e-7  # to write a number into a reply
 BYTES_PER_CELL = 4
 _EXPLAIN_FACTOR = 8  # times the work of answering
@@ -41,6 +44,7 @@ class RowCosts:
         comparisons += MAX_EXAMPLES if "sure" in model.task.fields else 0
         classes = len(model.task.labels)
         self._bytes_per_row = BYTES_PER_CELL * len(encoder.features)
+        self._listed_bytes = 20 * encoder.width
         self._answering = _SECONDS_PER_MULTIPLY * comparisons * terms
         self._probabilities = _SECONDS_PER_NUMBER * classes + _SECONDS_PER_MULTIPLY * classes**3
         # An explanation makes a sparse row dense.
@@ -48,9 +52,13 @@ class RowCosts:
             _EXPLAIN_FACTOR * (self._answering + _SECONDS_PER_MULTIPLY * encoder.width)
             + _SECONDS_PER_NUMBER * encoder.most_listed
         )
-        self._per_byte = _SECONDS_PER_BYTE + _SECONDS_PER_MULTIPLY * sum(
+        self._per_byte = SECONDS_PER_BYTE + _SECONDS_PER_MULTIPLY * sum(
             feature.work_per_byte(comparisons) for feature in encoder.features
         )
+
+    def describing(self, with_importance: bool) -> float:
+        """The estimated time to list its terms, and to explain some hundred rows."""
+        return SECONDS_PER_BYTE * self._listed_bytes + with_importance * 300 * self._explaining
 
     def seconds(self, size: float, extras: Extras) -> float:
         """The estimated time to answer a body of `size` bytes."""
@@ -65,11 +73,17 @@ def uncompressed_size(file: IO[bytes]) -> int:
     is_compressed = file.read(4).startswith(_COMPRESSED_MAGIC)
     size = file.seek(0, os.SEEK_END)
     file.seek(0)
-    return size * _COMPRESSION_RATIO if is_compressed else size
+    return size * (_COMPRESSION_RATIO if is_compressed else 1) + BYTES_PER_PART * further_parts(file)
+
+
+def copying_seconds(file: IO[bytes]) -> float:
+    size = file.seek(0, os.SEEK_END)
+    file.seek(0)
+    return SECONDS_PER_COPIED_BYTE * size
 
 
 def reading_seconds(file: IO[bytes]) -> float:
-    return _SECONDS_PER_BYTE * uncompressed_size(file)
+    return SECONDS_PER_BYTE * uncompressed_size(file)
 
 
 class ServedModel:
@@ -87,6 +101,7 @@ class ServedModel:
         self.size = sum(map(_bytes_in, arrays)) + _BYTES_PER_COLUMN * (len(model.columns) + 10)
         self.size += _BYTES_PER_TERM * encoder.width
         self.costs = RowCosts(model)
+        self._effects: dict[str, Effects] = {}
 
     @property
     def identity(self) -> dict[str, Any]:
@@ -94,7 +109,12 @@ class ServedModel:
 
     @cached_property
     def importance(self) -> list[Importance]:
-        return importance(self.model)
+        return self.model.importance or importance(self.model)
+
+    @property
+    def is_described(self) -> bool:
+        """Whether the dear part of its description is at hand."""
+        return "importance" in vars(self)
 
     @cached_property
     def top_terms(self) -> dict[str, list[Term]] | None:
@@ -123,8 +143,12 @@ class ServedModel:
         ]
         return Review(**self.identity, items=items, total=len(kept.labels), checked=kept.checked)
 
-    def effects(self, column: str) -> Effects:
-        return Effects(**self.identity, **effects_of(self.model, column))
+    def effects(self, column: str, cancellation: Cancellation) -> Effects:
+        if column not in self._effects:
+            effects = Effects(**self.identity, **effects_of(self.model, column, cancellation))
+            self._effects[effects.column] = effects
+            return effects
+        return self._effects[column]
 
     def plot(self, first: str | None, second: str | None) -> Plot:
         return Plot(**self.identity, **project(self.model, first, second))

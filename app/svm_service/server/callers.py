@@ -48,6 +48,14 @@ class Caller:
         if not self.sees(model):
             raise Errors.model_not_allowed(f"This key is only for the models {quoted(self.models)}.")
 
+    @property
+    def may_see_rows(self) -> bool:
+        return self.role in ("write", "admin")
+
+    def check_may_see_rows(self, why: str) -> None:
+        if not self.may_see_rows:
+            raise Errors.read_only_key(f"{why}. That needs a key that may write.")
+
     def check_reaches(self, steps: list[str]) -> None:
         """`steps` are those of a `path`. A folder that the key allows must be spelled out, with no wildcard."""
         folders = (

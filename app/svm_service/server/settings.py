@@ -1,5 +1,6 @@
 """Settings, each read from an environment variable named SVM_ plus its name in capitals."""
 
+import ipaddress
 import re
 from pathlib import Path
 from typing import Literal, Self
@@ -21,6 +22,8 @@ class Settings(BaseSettings, TableLimits):
     source_url: str | None = Field(None, pattern=r"^(s3://.|file:///|/)")
     api_key: SecretStr | None = None
     read_api_key: SecretStr | None = None
+    open: bool = False
+    allowed_hosts: str = ""
     worker: bool = True
     demo: bool = False
     root_path: str = Field("", pattern=r"^(/[A-Za-z0-9_.~-]+)*$")
@@ -103,3 +106,11 @@ def local_folder(url: str) -> Path | None:
 
 def _location(url: str) -> str:
     return f"{str(local_folder(url) or url).rstrip('/')}/"
+
+
+def is_loopback(host: str) -> bool:
+    """Of a name or an address."""
+    try:
+        return ipaddress.ip_address(host.removeprefix("::ffff:")).is_loopback
+    except ValueError:
+        return f".{host}".endswith(".localhost")

@@ -23,7 +23,7 @@ from svm_service.errors import ServiceError, quoted
 from svm_service.errors.codes import Errors
 from svm_service.limits import MB, Cancellation, TableLimits
 from svm_service.schemas import Notice
-from svm_service.tables.archives import MAX_PARTS
+from svm_service.tables.archives import MAX_PARTS, open_member
 
 LONGEST_LINE = 4 * MB
 _HEAD_BYTES = 2**17
@@ -78,7 +78,7 @@ class Source:
         members = table_members(archive)
         if len(members) > 1:
             raise Errors.not_one_table("This is a zip of several files, inside another zip. Send all parts in one.")
-        return archive.open(members[0])
+        return open_member(archive, members[0])
 
     def raw_pieces(self, size: int) -> Iterator[bytes]:
         """The unpacked bytes from the start of the file, in pieces of `size` to twice `size`."""
@@ -253,7 +253,7 @@ def parts_in(upload: IO[bytes]) -> PartFiles:
     @contextmanager
     def unpacked(part: PartFile) -> Iterator[IO[bytes]]:
         with tempfile.TemporaryFile() as file:
-            with reporting_archive_errors(), archive.open(members[int(part.stamp)]) as packed:
+            with reporting_archive_errors(), open_member(archive, members[int(part.stamp)]) as packed:
                 shutil.copyfileobj(packed, file)
             yield file
 

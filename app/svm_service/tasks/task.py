@@ -279,6 +279,10 @@ class Task(BaseModel, ABC):
             raise Errors.invalid_option(detail, options=["sure_precision"])
         return self
 
+    def without_examples(self) -> Self:
+        """Without the training rows that only a later choice would need."""
+        return self
+
     def with_familiarity(self, encoder: Encoder, X: Matrix, y: Targets) -> Self:
         """Once calibrated: the task with what it needs to tell rows that are unlike these training rows."""
         return self

@@ -8,10 +8,9 @@ from sklearn.ensemble import IsolationForest
 from sklearn.metrics import roc_auc_score
 
 from svm_service.model import file, untrusted
-from svm_service.model.export import to_onnx
 from tests import datasets
 from tests.samples import tickets
-from tests.tabular import accuracy, answers, fit, predict, scored
+from tests.tabular import accuracy, answers, fit, predict, scored, to_onnx
 
 
 def machines(rows=1000, seed=0):

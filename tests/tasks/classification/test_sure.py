@@ -11,14 +11,13 @@ from sklearn.datasets import make_blobs
 from svm_service.client import Client
 from svm_service.client.embedded import load
 from svm_service.errors import BadData
-from svm_service.model.export import to_onnx
 from svm_service.model.threshold import with_threshold
 from svm_service.schemas.options import Goal
 from svm_service.tasks.classification.sure import Sureness
 from tests import datasets
 from tests.samples import RARE, as_tensors, houses, seeds, tickets
 from tests.service import IRIS3, as_csv
-from tests.tabular import accuracy, answers, fit, messages, predict, scored
+from tests.tabular import accuracy, answers, fit, messages, predict, scored, to_onnx
 
 pytestmark = pytest.mark.usefixtures("small_blends")
 

@@ -12,11 +12,10 @@ from sklearn.svm import SVC
 from svm_service.client import Client
 from svm_service.client.embedded import load
 from svm_service.errors import ServiceError
-from svm_service.model.export import to_onnx
 from svm_service.schemas.options import Extras
 from tests.samples import ISSUE_LABELS, issues
 from tests.service import as_csv
-from tests.tabular import accuracy, answers, fit, messages, plane, predict, read, scored, scored_bytes
+from tests.tabular import accuracy, answers, fit, messages, plane, predict, read, scored, scored_bytes, to_onnx
 
 pytestmark = pytest.mark.usefixtures("small_blends")
 

@@ -12,9 +12,8 @@ from svm_service.errors import BadData
 from svm_service.features.far_values import TARGET_LEAP, far_rows
 from svm_service.model import file, untrusted
 from svm_service.model import file as model_format
-from svm_service.model.export import to_onnx
 from tests.samples import houses, seeds, skewed, table_of
-from tests.tabular import accuracy, answers, fit, messages, plane, predict, scored
+from tests.tabular import accuracy, answers, fit, messages, plane, predict, scored, to_onnx
 
 pytestmark = pytest.mark.usefixtures("small_blends")
 

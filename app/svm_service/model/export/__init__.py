@@ -1,8 +1,9 @@
 """A model as an ONNX graph, in double precision: inputs, encoding, machine and answers."""
 
 import json
+from typing import IO
 
-from onnx import TensorProto, helper
+from onnx import ModelProto, TensorProto, helper, numpy_helper
 
 from svm_service import __version__
 from svm_service.model.export.graph import Graph, add_inputs
@@ -17,7 +18,7 @@ _IR_VERSION = 8
 _TYPES = {"label": TensorProto.STRING, "labels": TensorProto.BOOL, "sure": TensorProto.BOOL}
 
 
-def to_onnx(model: Model, name: str, version: int = 1, probabilities: bool = False) -> bytes:
+def write_onnx(model: Model, file: IO[bytes], name: str, version: int = 1, probabilities: bool = False) -> None:
     extras = Extras(probabilities=probabilities)
     model.task.check_supports(extras)
     encoder = model.encoder
@@ -33,7 +34,7 @@ def to_onnx(model: Model, name: str, version: int = 1, probabilities: bool = Fal
         for output in (*model.task.fields, *["probabilities"] * probabilities)
     ]
     exported = helper.make_model(
-        helper.make_graph(graph.nodes, name, inputs, outputs, graph.constants),
+        helper.make_graph(graph.nodes, name, inputs, outputs),
         opset_imports=[helper.make_opsetid(*opset) for opset in _OPSETS.items()],
         ir_version=_IR_VERSION,
         producer_name="svm-service",
@@ -42,4 +43,10 @@ def to_onnx(model: Model, name: str, version: int = 1, probabilities: bool = Fal
     )
     lists = {"features": json.dumps(encoder.inputs), "classes": json.dumps(model.facts.classes)}
     helper.set_model_props(exported, lists | {"model": name, "version": str(version)})
-    return bytes(exported.SerializeToString())
+    file.write(exported.SerializeToString())
+    # Protobuf merges messages that follow each other. One constant at a time spares several copies of them all.
+    while graph.constants:
+        tensor, value = graph.constants.popitem()
+        piece = ModelProto()
+        piece.graph.initializer.append(numpy_helper.from_array(value, tensor))
+        file.write(piece.SerializeToString())

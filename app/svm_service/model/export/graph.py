@@ -15,16 +15,18 @@ from svm_service.features.encoder import Encoder
 from svm_service.features.feature import UNSEEN
 from svm_service.features.number import Number
 from svm_service.features.vector import Vector
+from svm_service.svm.arrays import entries_of
 from svm_service.svm.machine import Machine
 
 _MAX_NUMBERS = 10_000_000
+_CELLS_IN_A_CONSTANT = 2**19
 _TRUTHS = ("true", "false", "yes", "no", "t", "f", "y", "n", "1", "0", "1.0", "0.0", "on", "off")
 
 
 class Graph:
     def __init__(self, taken: set[str]) -> None:
         self.nodes: list[Any] = []
-        self.constants: list[Any] = []
+        self.constants: dict[str, Any] = {}
         self._taken = taken
 
     def unused_name(self, name: str) -> str:
@@ -45,8 +47,18 @@ class Graph:
         return self.add("Cast", tensor, to=TensorProto.DOUBLE)
 
     def _constant(self, value: Any) -> str:
+        if hasattr(value, "indptr"):
+            rows, columns, values = entries_of(value.tocsr().sorted_indices())
+            places = rows.astype(np.int64) * value.shape[1] + columns
+            stored = numpy_helper.from_array(values, self.unused_name("values")), numpy_helper.from_array(places)
+            tensor = helper.make_sparse_tensor(*stored, value.shape)
+            return self.add("Constant", sparse_value=tensor)  # the runtime makes it dense
+        if isinstance(value, np.ndarray) and value.size > _CELLS_IN_A_CONSTANT and len(value) > 1:
+            # Writing one takes several copies of it, and holds the interpreter lock.
+            blocks = np.array_split(value, min(len(value), 1 + value.size // _CELLS_IN_A_CONSTANT))
+            return self.add("Concat", *blocks, axis=0)
         name = self.unused_name(f"constant_{len(self.constants)}")
-        self.constants.append(numpy_helper.from_array(np.asarray(value), name))
+        self.constants[name] = np.asarray(value)
         return name
 
 

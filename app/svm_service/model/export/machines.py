@@ -3,7 +3,7 @@
 import numpy as np
 
 from svm_service.model.export.graph import Graph
-from svm_service.svm.arrays import Floats, dense
+from svm_service.svm.arrays import Matrix
 from svm_service.svm.blend import MAX_DEPTH, AdditiveMachine, Blend, Forest, LeafMachine
 from svm_service.svm.committee import Committee
 from svm_service.svm.kernels import LOWEST_EXPONENT, Kernel
@@ -15,7 +15,7 @@ from svm_service.svm.warp import Warp
 def add_decisions(graph: Graph, X: str, machine: Machine) -> str:
     match machine:
         case Blend():
-            coordinates = graph.add("MatMul", X, dense(machine.projection))
+            coordinates = graph.add("MatMul", X, machine.projection)
             parts = [add_decisions(graph, coordinates, part) for part in machine.parts]
             return graph.add("Sum", add_decisions(graph, X, machine.linear), *parts)
         case Committee():
@@ -41,7 +41,7 @@ def _committee_values(graph: Graph, X: str, committee: Committee) -> str:
     coordinates = graph.add("Mul", X, committee.scales)
     if committee.relations.size:
         coordinates = graph.add("Concat", coordinates, graph.add("MatMul", X, committee.relations), axis=1)
-    squares = squared_distances(graph, coordinates, dense(pooled.vectors))
+    squares = squared_distances(graph, coordinates, pooled.vectors)
     squares = graph.add("Reshape", squares, [-1, *committee.log_coefficients.shape])
     exponents = graph.add("Sub", committee.log_coefficients, graph.add("Mul", squares, pooled.kernel.gamma))
     log_sums = graph.add("ReduceLogSumExp", exponents, axes=[2], keepdims=0)
@@ -77,7 +77,7 @@ def warped(graph: Graph, X: str, warp: Warp) -> str:
     return graph.add("Add", straight, graph.add("Gather", graph.add("Pad", bends, [0, 0, 0, 1]), sources, axis=1))
 
 
-def kernel_values(graph: Graph, X: str, kernel: Kernel, vectors: Floats) -> str:
+def kernel_values(graph: Graph, X: str, kernel: Kernel, vectors: Matrix) -> str:
     """The kernel matrix between the rows of X and the vectors."""
 
     def exponents(distances: str) -> str:
@@ -90,7 +90,7 @@ def kernel_values(graph: Graph, X: str, kernel: Kernel, vectors: Floats) -> str:
         case "linear":
             return graph.add("MatMul", X, vectors.T)
         case "poly":
-            products = graph.add("Add", graph.add("MatMul", X, kernel.gamma * vectors.T), kernel.coef0)
+            products = graph.add("Add", graph.add("MatMul", graph.add("Mul", X, kernel.gamma), vectors.T), kernel.coef0)
             return graph.add("Pow", products, float(kernel.degree))
         case "rbf":
             return graph.add("Exp", exponents(squared_distances(graph, X, vectors)))
@@ -103,16 +103,17 @@ def kernel_values(graph: Graph, X: str, kernel: Kernel, vectors: Floats) -> str:
     raise NotImplementedError(f"the kernel {kernel.name!r} has no ONNX form")
 
 
-def squared_distances(graph: Graph, X: str, vectors: Floats) -> str:
-    centre = vectors.sum(axis=0) / max(len(vectors), 1)  # distances lose fewer digits near the origin
-    X = graph.add("Sub", X, centre)
-    vectors = vectors - centre
-    lengths = graph.add("Add", graph.add("ReduceSumSquare", X, axes=[1]), (vectors**2).sum(axis=1))
-    return graph.add("Sub", lengths, graph.add("MatMul", X, 2 * vectors.T))
+def squared_distances(graph: Graph, X: str, vectors: Matrix) -> str:
+    """The runtime works out the constant steps once. Here they would each copy the vectors."""
+    centre = vectors.sum(axis=0) / max(vectors.shape[0], 1)  # distances lose fewer digits near the origin
+    X, centred = graph.add("Sub", X, centre), graph.add("Sub", vectors, centre)
+    lengths = graph.add("ReduceSumSquare", centred, axes=[1], keepdims=0)
+    lengths = graph.add("Add", graph.add("ReduceSumSquare", X, axes=[1]), lengths)
+    return graph.add("Sub", lengths, graph.add("MatMul", graph.add("Mul", X, 2.0), graph.add("Transpose", centred)))
 
 
 def _kernel_sums(graph: Graph, X: str, machine: KernelMachine) -> str:
-    K = kernel_values(graph, X, machine.kernel, dense(machine.vectors))
+    K = kernel_values(graph, X, machine.kernel, machine.vectors)
     k = len(machine.counts)
     if k == 1:
         return graph.add("MatMul", K, machine.coefficients)

@@ -13,7 +13,7 @@ from svm_service.model.export.graph import Graph
 from svm_service.model.export.machines import squared_distances, warped
 from svm_service.model.model import Model
 from svm_service.schemas.options import Extras
-from svm_service.svm.arrays import NO_BOUND, Floats, dense
+from svm_service.svm.arrays import NO_BOUND, Floats
 from svm_service.svm.one_vs_one import pairs_by_class
 from svm_service.tasks.anomaly import MIN_DENSITY, Anomaly
 from svm_service.tasks.classification import probability
@@ -170,7 +170,7 @@ def _is_familiar(familiarity: Familiarity, encoder: Encoder, graph: Graph, X: st
     values = graph.add("MatMul", X, sums)
     beyond = graph.add("Max", graph.add("Sub", lowest, values), graph.add("Sub", values, highest))
     is_usual = graph.add("LessOrEqual", graph.add("ReduceMax", beyond, axes=[1]), 0.0)
-    nearest = graph.add("ReduceMin", squared_distances(graph, X, dense(familiarity.examples)), axes=[1])
+    nearest = graph.add("ReduceMin", squared_distances(graph, X, familiarity.examples), axes=[1])
     return graph.add("And", is_usual, graph.add("LessOrEqual", nearest, familiarity.reach))
 
 

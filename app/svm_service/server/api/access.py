@@ -4,11 +4,17 @@ A route that takes its model's name from the query or the form checks that name 
 """
 
 import asyncio
+import ipaddress
 import re
+from fnmatch import fnmatchcase
+from functools import lru_cache
+from typing import Any
 
+from svm_service.errors import quoted
 from svm_service.errors.codes import Errors
 from svm_service.server.callers import ANONYMOUS, SETTINGS_ADMIN, SETTINGS_READER, Caller
-from svm_service.server.settings import Settings
+from svm_service.server.settings import Settings, is_loopback
+from svm_service.server.storage.data_folder import KEY_FILE, admin_key
 from svm_service.server.storage.keys import PREFIX, Keys, digest_of
 
 KEY_POLL_SECONDS = 0.2
@@ -31,13 +37,20 @@ class Access:
             for caller, secret in secrets.items()
             if secret
         }
+        self._settings = settings
+        self._hosts = settings.allowed_hosts.lower().replace(",", " ").split()
+        self._answers_to = lru_cache(maxsize=256)(self._is_allowed_host)
         self._origins = {origin.encode() for origin in settings.allowed_origins}
 
-    def identify(self, method: str, path: str, headers: dict[bytes, bytes]) -> Caller | None:
-        """None for a missing or unknown key."""
+    def identify(self, method: str, path: str, headers: dict[bytes, bytes], address: Any) -> Caller | None:
+        """None for a missing or unknown key. `address` is where the request arrived, with its port."""
         if not (self._from_settings or self._keys.callers):
-            self._check_same_site(method, headers)
-            return ANONYMOUS
+            if self._settings.open or not (address and _is_outside(address[0])):
+                self._check_host(headers.get(b"host", b"localhost"))
+                self._check_same_site(method, headers)
+                return ANONYMOUS
+            # Under plain uvicorn, only a request shows that others can reach the service.
+            self._from_settings[digest_of(admin_key(self._settings.data_dir).encode())] = SETTINGS_ADMIN
         if method in _READ_METHODS and (path in _PUBLIC_PATHS or path.startswith(_PUBLIC_PREFIXES)):
             return _STRANGER
         return self._holder_of(_token_in(headers))
@@ -48,12 +61,32 @@ class Access:
             await asyncio.sleep(2 * KEY_POLL_SECONDS)
             if caller := self._holder_of(token):
                 return caller
-        raise Errors.unauthorized("The API key is missing or wrong. Send `Authorization: Bearer KEY`.")
+        raise Errors.unauthorized(
+            "The API key is missing or wrong. Send `Authorization: Bearer KEY`. A service that was given no key has "
+            f"made one, in the file {KEY_FILE} of its data folder; started with SVM_OPEN=true, it needs none."
+        )
 
     def _holder_of(self, token: bytes) -> Caller | None:
         # Only digests are compared, so the time that it takes says nothing of any key.
         digest = digest_of(token)
         return (self._keys.callers.get(digest) or self._from_settings.get(digest)) if token else None
+
+    def _check_host(self, host: bytes) -> None:
+        """A web page can point its own name at a laptop's address, and then read the service as its own site."""
+        if not self._answers_to(host[:300]):
+            raise Errors.host_not_allowed(
+                f"With no key, the service does not answer to {quoted([host.decode(errors='replace')])}. "
+                "List that name in SVM_ALLOWED_HOSTS, or set SVM_API_KEY."
+            )
+
+    def _is_allowed_host(self, host: bytes) -> bool:
+        name = re.sub(r":\d*$", "", host.decode(errors="replace").lower()).removesuffix(".")
+        is_address = _is_address(name.removeprefix("[").removesuffix("]"))
+        return (
+            is_address
+            or is_loopback(name)
+            or any(fnmatchcase(name, allowed.partition(":")[0]) for allowed in self._hosts)
+        )
 
     def _check_same_site(self, method: str, headers: dict[bytes, bytes]) -> None:
         is_listed = self._origins and self._origins & {b"*", headers.get(b"origin")}
@@ -77,6 +110,20 @@ def check_allowed(caller: Caller, method: str, path: str) -> None:
         raise Errors.predict_only_key("This key may only predict, send feedback and read a model's schema.")
     if match := _MODEL_IN_PATH.match(path):
         caller.check_sees(match[1])
+
+
+def _is_address(name: str) -> bool:
+    try:
+        ipaddress.ip_address(name)
+    except ValueError:
+        return False
+    return True
+
+
+@lru_cache(maxsize=64)
+def _is_outside(address: str) -> bool:
+    """A Unix socket is not."""
+    return _is_address(address) and not is_loopback(address)
 
 
 def _token_in(headers: dict[bytes, bytes]) -> bytes:

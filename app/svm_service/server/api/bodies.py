@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 from io import BytesIO
 from itertools import accumulate
 from tempfile import SpooledTemporaryFile
@@ -12,7 +13,6 @@ from typing import IO, Any, BinaryIO, Generic, NamedTuple, TypeVar, cast
 from urllib.parse import parse_qsl
 
 import orjson
-from anyio import to_thread
 from pydantic import BaseModel, ValidationError
 from starlette.datastructures import UploadFile
 from starlette.exceptions import HTTPException
@@ -23,6 +23,7 @@ from svm_service.errors import ServiceError
 from svm_service.errors.codes import Errors
 from svm_service.limits import MB
 from svm_service.schemas.options import LIST_FIELDS
+from svm_service.scoring.served import SECONDS_PER_COPIED_BYTE
 from svm_service.server.api.openapi import PARQUET, XLSX
 from svm_service.server.api.problems import invalid_options
 from svm_service.server.settings import Settings
@@ -192,7 +193,8 @@ async def uploaded_table(
             if len(uploads) > 1:
                 tables[name] = cast(Any, SpooledTemporaryFile(MB))  # noqa: SIM115 - closed below
                 files.append((name, UploadFile(tables[name])))
-                await to_thread.run_sync(pack, [(_name_of(upload), upload.file) for upload in uploads], tables[name])
+                packing = partial(pack, [(_name_of(upload), upload.file) for upload in uploads], tables[name])
+                await request.app.state.context.threads.run(packing, SECONDS_PER_COPIED_BYTE * size)
         file_name = ", ".join(filter(None, map(_name_of, by_name.get("file", ()))))
         yield Upload(tables["file"], options, tables.get("test_file"), file_name[:255] or None)
     finally:

@@ -9,7 +9,8 @@ import re
 import secrets
 import time
 import zlib
-from functools import cached_property, lru_cache
+from collections.abc import Callable
+from functools import cached_property, lru_cache, partial
 from typing import cast
 
 import structlog
@@ -60,9 +61,14 @@ class PathPrefix:
         if not f"{path}/".startswith(f"{prefix}/"):
             return True
         # Under the prefix /models, the path /models/iris begins with it by coincidence. The routes tell which it is.
-        return self._match_score(method, path) > self._match_score(method, path.removeprefix(prefix))
+        return self.match_score(method, path) > self.match_score(method, path.removeprefix(prefix))
 
-    def _match_score(self, method: str, path: str) -> int:
+    def allowed_methods(self, path: str) -> bytes:
+        """Starlette names only those of the first route with this path. A folder of files takes any, and refuses."""
+        methods = [method for method in sorted(_METHODS) if self.match_score(method, path) == 2]
+        return ", ".join(methods if len(methods) < len(_METHODS) else ["GET", "HEAD"]).encode()
+
+    def match_score(self, method: str, path: str) -> int:
         """2 if a route takes this request, 1 if one has this path but not the method, and else 0."""
         scope = {
             "type": "http",
@@ -152,7 +158,8 @@ class Gate:
         if request_id is None or not _VALID_REQUEST_ID.fullmatch(request_id):
             request_id = b"%s-%d" % (self._id_prefix, next(self._ids))
         try:
-            caller = context.access.identify(method, path, headers) or await context.access.identify_new_key(headers)
+            caller = context.access.identify(method, path, headers, scope.get("server"))
+            caller = caller or await context.access.identify_new_key(headers)
             scope["caller"] = caller
             check_allowed(caller, method, path)
             if b"content-encoding" in headers and (encoding := headers[b"content-encoding"].lower()) != b"identity":
@@ -171,7 +178,8 @@ class Gate:
                     scope, send, parts, [*(reply_headers or [_JSON]), (b"x-request-id", request_id), _NO_SNIFFING]
                 )
             else:
-                await self._app(scope, receive, _wrap_send(scope, send, request_id))
+                allowed = partial(self._prefix.allowed_methods, path)
+                await self._app(scope, receive, _wrap_send(scope, send, request_id, allowed))
         except (ClientDisconnect, Cancelled):
             pass
         except Exception as error:
@@ -222,7 +230,7 @@ async def _reply(scope: Scope, send: Send, parts: list[bytes], headers: list[tup
     await send({"type": "http.response.body", "body": b"".join(parts)})
 
 
-def _wrap_send(scope: Scope, send: Send, request_id: bytes) -> Send:
+def _wrap_send(scope: Scope, send: Send, request_id: bytes, allowed_methods: Callable[[], bytes] = bytes) -> Send:
     """Wrap `send` to note the status in the scope, add the common headers, and make redirects relative."""
 
     async def wrapped_send(message: Message) -> None:
@@ -232,7 +240,10 @@ def _wrap_send(scope: Scope, send: Send, request_id: bytes) -> Send:
             kept = [
                 (name, _ORIGIN.sub(b"/", value) if name == b"location" else value)
                 for name, value in message.get("headers", ())
+                if name != b"allow"
             ]
+            if message["status"] == 405:
+                kept.append((b"allow", allowed_methods()))
             message["headers"] = [*kept, (b"x-request-id", request_id), _NO_SNIFFING]
         await send(message)
 

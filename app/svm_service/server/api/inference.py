@@ -15,12 +15,12 @@ from pydantic import ValidationError
 from starlette.types import Receive
 
 from svm_service import __version__
-from svm_service.cells.batch import ListBatch, NumberBatch
+from svm_service.cells.batch import Batch, ListBatch, NumberBatch
 from svm_service.cells.levels import truth_of
 from svm_service.errors import BadData, ServiceError, quoted
 from svm_service.errors.codes import Errors
 from svm_service.errors.warnings import unused_notice
-from svm_service.features.encoder import InputWarnings
+from svm_service.features.encoder import InputWarnings, Rows
 from svm_service.limits import Cancellation
 from svm_service.schemas import Notice
 from svm_service.schemas.options import VersionChoice, VersionRef
@@ -29,6 +29,7 @@ from svm_service.scoring.replies import AnswerWarnings, joined_labels
 from svm_service.scoring.row_reader import refuse_errors
 from svm_service.scoring.served import ServedModel
 from svm_service.server.api import openapi
+from svm_service.server.api.admission import AdmittedRoute, lookup
 from svm_service.server.api.bodies import parse_json, read_body
 from svm_service.server.api.context import Context, ContextDep
 from svm_service.server.api.inputs import InferenceRequest, Tensor
@@ -43,7 +44,7 @@ _NUMBER_TYPES = {"BOOL": "?"} | {
     for name, letter, sizes in (("FP", "f", (2, 4, 8)), ("INT", "i", (1, 2, 4, 8)), ("UINT", "u", (1, 2, 4, 8)))
     for size in sizes
 }
-router = APIRouter(prefix="/v2", tags=["Open Inference Protocol"])
+router = APIRouter(route_class=AdmittedRoute, prefix="/v2", tags=["Open Inference Protocol"])
 Headers = list[tuple[bytes, bytes]]
 _MAX_LISTED_VERSIONS = 1000
 _CELLS_AT_ONCE = 2**17
@@ -142,6 +143,7 @@ async def server_live() -> dict[str, bool]:
 
 
 @router.get("/health/ready")
+@lookup
 def server_ready(context: ContextDep) -> dict[str, bool]:
     context.models.registry.ping()
     return {"ready": True}
@@ -151,6 +153,7 @@ def _add_model_routes(path: str, get_model: Any) -> None:
     """Register the model routes under `path`. The protocol has each twice: with a version, and without."""
 
     @router.get(path)
+    @lookup
     def model_metadata(context: ContextDep, served: Annotated[ServedModel, Depends(get_model)]) -> dict[str, Any]:
         encoder = served.model.encoder
         inputs = [
@@ -286,6 +289,7 @@ def _results(
             raise
     input_warnings = InputWarnings(encoder)
     parts: list[Answers] = []
+    chunks: list[tuple[Batch, Rows]] = []
     step = max(1, _CELLS_AT_ONCE // width)
     for at in range(0, count, step):
         cancellation.check()
@@ -299,7 +303,7 @@ def _results(
                 for cell in row
             ]
         is_numbers = isinstance(cells, np.ndarray) and cells.dtype != object and encoder.takes_matrix
-        batch = (
+        batch: Batch = (
             NumberBatch(cells.astype(float).reshape(-1, width), location)
             if is_numbers
             else ListBatch(_as_list(cells), width, location)
@@ -309,10 +313,12 @@ def _results(
             recorder.record_failures(served, list(map(rows.failed_columns, rows.errors)))
         refuse_errors(rows, location)
         parts.append(joined(list(predictions.checked_answers(model, rows, predictions.PLAIN))))
-        if recorder:
-            recorder.record(served, rows, parts[-1], None)
-        if recorder and served.shadow:
-            context.shadow.offer(served, BatchRequest(encoder.inputs, batch, None), rows.size)
+        chunks.append((batch, rows))
+    if recorder:  # only now, because a request that is refused was never answered
+        for (batch, rows), answers in zip(chunks, parts, strict=True):
+            recorder.record(served, rows, answers, None)
+            if served.shadow:
+                context.shadow.offer(served, BatchRequest(encoder.inputs, batch, None), rows.size)
     results: dict[str, Any] = {name: np.concatenate([part[name] for part in parts]) for name in model.task.fields}
     if "label" in results:
         results["label"] = np.array(model.task.labels, dtype=object)[results["label"]].tolist()

@@ -3,13 +3,13 @@
 from functools import partial
 from typing import Annotated
 
-from anyio import to_thread
 from fastapi import APIRouter, Header, Query, Request, Response
 
 from svm_service.schemas import UNFINISHED, Job, JobStatus, Page, Preview
 from svm_service.schemas.options import NAME_PATTERN, PreviewOptions, TrainOptions
-from svm_service.scoring.served import reading_seconds
+from svm_service.scoring.served import copying_seconds, reading_seconds
 from svm_service.server.api import openapi, problems
+from svm_service.server.api.admission import DEAR, LOOKUP, AdmittedRoute, lookup
 from svm_service.server.api.bodies import uploaded_table, validated
 from svm_service.server.api.context import CallerDep, ContextDep
 from svm_service.server.api.inputs import NoteField, Paging, Seconds, TrainRequest
@@ -17,7 +17,7 @@ from svm_service.server.services.jobs import with_inherited
 from svm_service.server.storage.source import steps_of
 from svm_service.tasks.registry import check_task_options
 
-router = APIRouter(tags=["Training"])
+router = APIRouter(route_class=AdmittedRoute, tags=["Training"])
 _IdempotencyKey = Annotated[
     str | None, Header(pattern=r"^[ -~]{0,255}$", description="A repeat of this request returns the same job.")
 ]
@@ -40,7 +40,7 @@ async def train(
 ) -> Response:
     """Store a table and fit a model in the background. With `wait`, a failed job answers with its error."""
     if not idempotency_key:
-        await to_thread.run_sync(context.jobs.ledger.check_queue_capacity)  # before a long upload, not after
+        await context.threads.run(context.jobs.ledger.check_queue_capacity, LOOKUP)  # before a long upload
     async with uploaded_table(request, TrainRequest, context.settings, takes_test_file=True) as upload:
         train_request = upload.options
         options = sent = TrainOptions(**train_request.model_dump(exclude={"wait"}, exclude_unset=True))
@@ -53,7 +53,7 @@ async def train(
             fields, inherited = await context.threads.run(inherit, reading_seconds(upload.file))
             options = validated(TrainOptions, fields)
         check_task_options(options.task, options)
-        job = await to_thread.run_sync(
+        submit = partial(
             context.jobs.submit,
             upload.file,
             options,
@@ -64,14 +64,14 @@ async def train(
             sent,
             inherited,
         )
+        job = await context.threads.run(submit, DEAR if options.path else copying_seconds(upload.file))
     headers = {"Location": f"{request.scope.get('root_path', '')}/jobs/{job.id}"}
     status = 202
     if train_request.wait:
         job = await context.jobs.wait_after_submitting(job, train_request.wait, caller)
         if job.status == "failed":
-            return problems.respond(
-                await to_thread.run_sync(context.jobs.ledger.error_of, job.id), request.scope, headers
-            )
+            error = await context.threads.run(partial(context.jobs.ledger.error_of, job.id), LOOKUP)
+            return problems.respond(error, request.scope, headers)
         status = 202 if job.status in UNFINISHED else 200
     return Response(job.model_dump_json(), status, headers, "application/json")
 
@@ -87,6 +87,7 @@ async def preview(request: Request, context: ContextDep) -> Preview:
 
 
 @router.get("/jobs")
+@lookup
 def list_jobs(context: ContextDep, caller: CallerDep, query: Annotated[JobFilter, Query()]) -> Page[Job]:
     """Newest first."""
     return context.jobs.ledger.list(caller, query.model, query.status, query.limit, query.offset)
@@ -98,5 +99,6 @@ async def get_job(context: ContextDep, caller: CallerDep, id: str, wait: Seconds
 
 
 @router.post("/jobs/{id}/cancel")
+@lookup
 def cancel_job(context: ContextDep, caller: CallerDep, id: str, note: NoteField = None) -> Job:
     return context.jobs.cancel(id, caller, note)

@@ -13,7 +13,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.parser import text_string_to_metric_families
 from prometheus_client.registry import Collector
 
-from svm_service.errors import Unavailable
+from svm_service.errors import Unavailable, printable
 from svm_service.schemas import Drift
 from svm_service.server.callers import Caller
 from svm_service.server.jobs.ledger import Ledger
@@ -73,9 +73,9 @@ class DriftGauges(Collector):
             rows.add_metric([report.model], report.rows)
             failed.add_metric([report.model], report.failed)
             for shift in report.columns[:_MAX_COLUMNS]:
-                distance.add_metric([report.model, shift.name], shift.distance)
+                distance.add_metric([report.model, printable(shift.name)], shift.distance)
             for shift in [shift for shift in report.columns if shift.failed][:_MAX_COLUMNS]:
-                failed_in.add_metric([report.model, shift.name], shift.failed)
+                failed_in.add_metric([report.model, printable(shift.name)], shift.failed)
             if report.predictions:
                 of_outputs.add_metric([report.model], report.predictions.distance)
         yield from (drifted, rows, failed, failed_in, distance, of_outputs)

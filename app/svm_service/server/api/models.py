@@ -5,9 +5,8 @@ from functools import partial
 from importlib.util import find_spec
 from itertools import chain
 from tempfile import SpooledTemporaryFile
-from typing import Annotated, Any, Literal
+from typing import IO, Annotated, Any, Literal
 
-from anyio import to_thread
 from fastapi import APIRouter, Depends, Path, Query, Request, Response
 from fastapi.responses import StreamingResponse
 from starlette.background import BackgroundTask
@@ -15,12 +14,14 @@ from starlette.background import BackgroundTask
 from svm_service.errors import quoted
 from svm_service.errors.codes import Errors
 from svm_service.limits import MB
+from svm_service.model.stand_ins import answers_from_rows
 from svm_service.schemas import Description, ModelSummary, Notice, Page, Plot, VersionSummary
 from svm_service.schemas.options import NAME_PATTERN, VersionChoice, VersionRef
-from svm_service.scoring.served import ServedModel, reading_seconds
+from svm_service.scoring.served import SECONDS_PER_BYTE, ServedModel, reading_seconds
 from svm_service.server.api import openapi
+from svm_service.server.api.admission import DEAR, LOOKUP, AdmittedRoute, lookup
 from svm_service.server.api.bodies import parse_json, read_body, uploaded_table, validated
-from svm_service.server.api.context import CallerDep, ContextDep
+from svm_service.server.api.context import CallerDep, Context, ContextDep
 from svm_service.server.api.inputs import ImportOptions, NoteField, Paging, Promotion, ThresholdChange
 from svm_service.server.services.models import describe
 
@@ -41,33 +42,42 @@ async def only_known_parameters(request: Request) -> None:
         )
 
 
-router = APIRouter(prefix="/models", tags=["Models"], dependencies=[Depends(only_known_parameters)])
-import_router = APIRouter(prefix="/models", tags=["Models"])  # it validates its query along with its form
+router = APIRouter(
+    route_class=AdmittedRoute, prefix="/models", tags=["Models"], dependencies=[Depends(only_known_parameters)]
+)
+import_router = APIRouter(
+    route_class=AdmittedRoute, prefix="/models", tags=["Models"]
+)  # it validates its query along with its form
 Name = Annotated[str, Path(examples=["default"])]
 Weights = Annotated[bool, Query(description="Whether to include W and its companions.")]
+_SECONDS_PER_EXPORTED_BYTE = 2e-8
 _BYTES = "application/octet-stream"
 
 
 @router.get("")
+@lookup
 def list_models(context: ContextDep, caller: CallerDep, paging: Annotated[Paging, Query()]) -> Page[ModelSummary]:
     return context.models.registry.list_models(caller, paging.limit, paging.offset)
 
 
 @router.get("/{name}", response_model=Description)
-def describe_model(
+async def describe_model(
     context: ContextDep, name: Name, version: VersionChoice | None = None, weights: Weights = True
 ) -> Response:
     """How it was read and trained, its certificate, and for a linear model W and b in the file's own units."""
-    return _description_response(context, name, version, weights, [])
+    return await _description(context, name, version, weights, [])
 
 
-def _description_response(
-    context: ContextDep, name: str, version: VersionRef, weights: bool, notices: list[Notice]
+async def _description(
+    context: Context, name: str, version: VersionRef, weights: bool, notices: list[Notice]
 ) -> Response:
-    found, served = context.models.find((name, version))
+    await context.models.get(name, version)
+    found, served = await context.threads.run(partial(context.models.find, (name, version)), LOOKUP)
+    seconds = served.costs.describing(with_importance=not served.is_described)
     pieces = describe(served, found, weights, notices)
-    first = next(pieces)  # so that an error comes before the reply begins
-    return StreamingResponse(chain([first], pieces), media_type="application/json")
+    first = await context.threads.run(partial(next, pieces), seconds)  # so that an error comes before the reply begins
+    rest = context.threads.stream(chain([first], pieces), served.costs.describing(with_importance=False))
+    return StreamingResponse(rest, media_type="application/json")
 
 
 @router.delete("/{name}", status_code=204)
@@ -76,6 +86,7 @@ def delete_model(context: ContextDep, caller: CallerDep, name: Name, note: NoteF
 
 
 @router.get("/{name}/versions")
+@lookup
 def list_versions(context: ContextDep, name: Name, paging: Annotated[Paging, Query()]) -> Page[VersionSummary]:
     """Oldest first."""
     return context.models.registry.list_versions(name, paging.limit, paging.offset)
@@ -88,7 +99,7 @@ def delete_version(context: ContextDep, caller: CallerDep, name: Name, version: 
 
 async def _json_body(request: Request, context: ContextDep) -> Any:
     body = await read_body(request.receive, request.headers.get("content-length"), context.settings)
-    return await to_thread.run_sync(parse_json, body, context.settings)
+    return await context.threads.run(partial(parse_json, body, context.settings), SECONDS_PER_BYTE * len(body))
 
 
 JsonBody = Annotated[Any, Depends(_json_body)]
@@ -99,13 +110,14 @@ JsonBody = Annotated[Any, Depends(_json_body)]
     response_model=Description,
     openapi_extra=openapi.json_body(openapi.reference(Promotion), first={"version": 1}),
 )
-def promote(
+async def promote(
     context: ContextDep, caller: CallerDep, name: Name, body: JsonBody, weights: Weights = True, note: NoteField = None
 ) -> Response:
     """Promote a version, or roll back to one."""
     promotion = validated(Promotion, body)
-    version = context.models.promote(name, promotion.version, caller.author(promotion.note or note))
-    return describe_model(context, name, version, weights)
+    work = partial(context.models.promote, name, promotion.version, caller.author(promotion.note or note))
+    # A rollback must not wait behind reports.
+    return await _description(context, name, await context.threads.run(work, LOOKUP), weights, [])
 
 
 @router.post(
@@ -113,16 +125,16 @@ def promote(
     response_model=Description,
     openapi_extra=openapi.json_body(openapi.reference(ThresholdChange), recall={"min_recall": 0.8}),
 )
-def move_threshold(
+async def move_threshold(
     context: ContextDep, caller: CallerDep, name: Name, body: JsonBody, weights: Weights = True, note: NoteField = None
 ) -> Response:
     """Make a new version with another threshold, without a refit."""
     change = validated(ThresholdChange, body)
     activate = change.activate in ("always", True)
-    version = context.versions.move_threshold(
-        name, change.version, change, activate, caller.author(change.note or note)
+    work = partial(
+        context.versions.move_threshold, name, change.version, change, activate, caller.author(change.note or note)
     )
-    return describe_model(context, name, version, weights)
+    return await _description(context, name, await context.threads.run(work, DEAR), weights, [])
 
 
 @router.get("/{name}/schema")
@@ -131,27 +143,29 @@ async def row_schema(
 ) -> dict[str, Any]:
     """The JSON Schema of one row, with an example."""
     served = await context.models.get(name, version)
-    schema = served.model.row_schema()
-    if caller.role == "predict":
-        del schema["sample_row"]
+    schema = await context.threads.run(partial(served.model.row_schema, caller.role), served.costs.describing(False))
     return {"title": f"A row for version {served.version} of {name}", "target": served.model.facts.target} | schema
 
 
 @router.get("/{name}/plot")
 async def plot(
     context: ContextDep,
+    caller: CallerDep,
     name: Name,
     version: VersionChoice | None = None,
     first: str | None = None,
     second: str | None = None,
 ) -> Plot:
     """Sample training rows of the classes `first` and `second`, projected so that the boundary is a straight line."""
-    return await to_thread.run_sync((await context.models.get(name, version)).plot, first, second)
+    caller.check_may_see_rows("A plot shows training rows")
+    served = await context.models.get(name, version)
+    return await context.threads.run(partial(served.plot, first, second), served.costs.describing(True))
 
 
 @router.get("/{name}/export", response_class=Response, responses={200: {"content": {_BYTES: {}}}})
 async def export(
     context: ContextDep,
+    caller: CallerDep,
     name: Name,
     version: VersionChoice | None = None,
     format: Literal["onnx", "model"] = "onnx",
@@ -159,23 +173,28 @@ async def export(
 ) -> Response:
     """As ONNX with its preprocessing, or as one file that holds the whole version."""
     served = await context.models.get(name, version)
-    headers = {"Content-Disposition": f'attachment; filename="{served.name}-{served.version}.{format}"'}
-    if format == "onnx":
-        return Response(await to_thread.run_sync(_to_onnx, served, probabilities), headers=headers, media_type=_BYTES)
+    if answers_from_rows(served.model):
+        caller.check_may_see_rows("This version answers from some of its training rows, so its export holds them")
     file = SpooledTemporaryFile(8 * MB)  # noqa: SIM115 - closed when it has been sent
-    await to_thread.run_sync(context.versions.export, name, served.version, file)
-    headers["Content-Length"] = str(file.seek(0, os.SEEK_END))
+    work = partial(context.versions.export, name, served.version, file, with_fingerprints=caller.may_see_rows)
+    if format == "onnx":
+        work = partial(_write_onnx, served, probabilities, file)
+    await context.threads.run(work, DEAR + _SECONDS_PER_EXPORTED_BYTE * served.size)
+    headers = {
+        "Content-Disposition": f'attachment; filename="{served.name}-{served.version}.{format}"',
+        "Content-Length": str(file.seek(0, os.SEEK_END)),
+    }
     file.seek(0)
-    blocks = iter(partial(file.read, MB), b"")
+    blocks = context.threads.stream(iter(partial(file.read, MB), b""), LOOKUP)
     return StreamingResponse(blocks, headers=headers, media_type=_BYTES, background=BackgroundTask(file.close))
 
 
-def _to_onnx(served: ServedModel, probabilities: bool) -> bytes:
+def _write_onnx(served: ServedModel, probabilities: bool, file: IO[bytes]) -> None:
     if find_spec("onnx") is None:
         raise Errors.onnx_not_installed("The server lacks the onnx package. Install svm-service[onnx] there.")
-    from svm_service.model.export import to_onnx
+    from svm_service.model.export import write_onnx
 
-    return to_onnx(served.model, served.name, served.version, probabilities)
+    write_onnx(served.model, file, served.name, served.version, probabilities)
 
 
 @import_router.post(
@@ -190,4 +209,4 @@ async def import_version(
         rule = options.activate if isinstance(options.activate, str) else "always" if options.activate else "never"
         work = partial(context.versions.import_file, name, file, max_bytes, rule, caller.author(options.note))
         version, notices = await context.threads.run(work, reading_seconds(file))
-    return await to_thread.run_sync(_description_response, context, name, version, options.weights, notices)
+    return await _description(context, name, version, options.weights, notices)

@@ -7,7 +7,6 @@ from functools import lru_cache, partial
 from typing import IO, Annotated, Any
 from urllib.parse import parse_qsl, unquote_plus
 
-from anyio import to_thread
 from fastapi import APIRouter, Depends, Query, Request
 from fastapi.responses import StreamingResponse
 from pydantic import TypeAdapter
@@ -22,6 +21,7 @@ from svm_service.scoring import files, predictions
 from svm_service.scoring.predictions import JsonOptions, checked_id
 from svm_service.scoring.served import BYTES_PER_CELL, ServedModel, uncompressed_size
 from svm_service.server.api import openapi
+from svm_service.server.api.admission import DEAR, LOOKUP, AdmittedRoute
 from svm_service.server.api.bodies import (
     as_fields,
     parse_json,
@@ -36,7 +36,7 @@ from svm_service.server.callers import Caller
 from svm_service.server.services.recorder import Recorder
 from svm_service.server.services.shadow import JsonRequest, TableListener
 
-router = APIRouter(tags=["Predicting"])
+router = APIRouter(route_class=AdmittedRoute, tags=["Predicting"])
 NEVER_CANCELLED = Cancellation()
 _ID = re.compile(rb"(?:^|&)id=([^&]+)")
 INLINE_SECONDS = 0.005  # shorter work runs on the event loop, because a thread would cost more
@@ -158,7 +158,11 @@ async def predict(
     }
     if scoring.is_done:
         headers["X-Rows"] = json.dumps({"total": scored.rows, "failed": scored.failed, "warned": scored.warned})
-    return StreamingResponse(blocks(), media_type=scored.writer.media_type, headers=headers)
+    return StreamingResponse(
+        context.threads.stream(blocks(), LOOKUP if scoring.is_done else seconds),
+        media_type=scored.writer.media_type,
+        headers=headers,
+    )
 
 
 def _as_header(notices: list[Notice]) -> str:
@@ -179,7 +183,9 @@ async def held_out_accuracy(
         choice.model_fields_set.discard("model")  # FastAPI passes a default as if it were given
     served = await context.models.chosen(choice, caller)
     if choice.on == "feedback":
-        return await to_thread.run_sync(context.monitoring.accuracy, served, choice.positive, *choice.period)
+        return await context.threads.run(
+            partial(context.monitoring.accuracy, served, choice.positive, *choice.period), DEAR
+        )
     return served.held_out_report()
 
 

@@ -7,6 +7,7 @@ from fastapi.responses import FileResponse, PlainTextResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from svm_service import __version__
+from svm_service.server.api.admission import AdmittedRoute, lookup
 from svm_service.server.api.context import CallerDep, ContextDep
 
 WEB = Path(__file__).parents[1] / "web"
@@ -14,7 +15,7 @@ _CONTENT_SECURITY_POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
     "base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
 )
-router = APIRouter(tags=["Operations"])
+router = APIRouter(route_class=AdmittedRoute, tags=["Operations"])
 
 
 @router.get("/health")
@@ -24,6 +25,7 @@ async def health() -> dict[str, str]:
 
 
 @router.get("/ready")
+@lookup
 def ready(context: ContextDep) -> dict[str, str]:
     """The database answers."""
     context.models.registry.ping()
@@ -31,6 +33,7 @@ def ready(context: ContextDep) -> dict[str, str]:
 
 
 @router.get("/metrics", response_class=PlainTextResponse)
+@lookup
 def metrics(context: ContextDep, caller: CallerDep) -> Response:
     """In Prometheus's text format."""
     return Response(context.metrics.render(caller), media_type=CONTENT_TYPE_PLAIN_0_0_4)

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from svm_service import __version__
-from svm_service.errors import BadData, figure, quoted
+from svm_service.errors import BadData, figure, printable, quoted
 from svm_service.errors.warnings import Warnings
-from svm_service.model.inspection import effects_of
-from svm_service.model.model import Model
+from svm_service.limits import Cancellation
 from svm_service.schemas import Change, Description, Effects, Notice, Page
 from svm_service.schemas.reports import FIGURES
+from svm_service.scoring.served import ServedModel
 
 if TYPE_CHECKING:
     from jinja2 import Template
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 _WIDTH = 240
 _HEIGHT = 90
 CONTENT_SECURITY_POLICY = "default-src 'none'; style-src 'unsafe-inline'; base-uri 'none'; form-action 'none'"
-MAX_EFFECTS = 8
+_MAX_EFFECTS = 8
 _MIN_SEGMENT_ROWS = 5  # a smaller segment could point to a person
 # The card gives only the meaning of other warnings, because their sentences may quote cells of the table.
 _QUOTING_NO_CELL = {
@@ -60,13 +60,13 @@ def _chart(effects: Effects, low: float, high: float, is_ordered: bool) -> Chart
     return Chart(effects, low, high, points, [])
 
 
-def write_card(description: Description, model: Model, changes: Page[Change]) -> str:
-    report = dict(model.held_out or {})
+def write_card(description: Description, served: ServedModel, changes: Page[Change], cancellation: Cancellation) -> str:
+    report = dict(served.model.held_out or {})
     segments = report.get("segments") or []
     names = ("accuracy", "balanced_accuracy", *FIGURES)
-    effects = _effects(description, model)
+    effects = _effects(served, cancellation)
     ordered = {feature.name for feature in description.features if feature.type in ("number", "duration", "date")}
-    return _template().render(
+    document = _template().render(
         version=description,
         report=report,
         figures={name: report[name] for name in names if report.get(name) is not None},
@@ -74,7 +74,7 @@ def write_card(description: Description, model: Model, changes: Page[Change]) ->
         small_segments=sum(segment.total < _MIN_SEGMENT_ROWS for segment in segments),
         importance={item.name: item.importance for item in description.importance},
         uncharted=sorted(
-            {item.name for item in description.importance[:MAX_EFFECTS]} - {item.column for item in effects}
+            {item.name for item in description.importance[:_MAX_EFFECTS]} - {item.column for item in effects}
         ),
         charts=charts_of(effects, ordered),
         warnings=list(dict.fromkeys(map(_without_cells, description.warnings))),
@@ -83,15 +83,14 @@ def write_card(description: Description, model: Model, changes: Page[Change]) ->
         release=__version__,
         now=datetime.now(UTC),
     )
+    return printable(document, keep="\n")
 
 
-def _effects(description: Description, model: Model) -> list[Effects]:
+def _effects(served: ServedModel, cancellation: Cancellation) -> list[Effects]:
     found = []
-    for column in description.importance[:MAX_EFFECTS]:
+    for column in served.importance[:_MAX_EFFECTS]:
         with suppress(BadData):  # free text has none
-            found.append(
-                Effects(model=description.model, version=description.version, **effects_of(model, column.name))
-            )
+            found.append(served.effects(column.name, cancellation))
     return found
 
 

@@ -21,7 +21,7 @@ from svm_service.server import logs
 from svm_service.server.jobs.messages import Failure, FitRequest, Update
 from svm_service.server.settings import Settings
 from svm_service.server.storage.file_store import FileStore, upload_keys
-from svm_service.server.storage.source import SourceFile, SourceStore
+from svm_service.server.storage.source import IS_LISTED, Listing, SourceFile, SourceStore
 from svm_service.tables.source import PartFile, PartFiles, parts_in
 
 _NICENESS = 2
@@ -96,11 +96,15 @@ def main(kind: type[Child]) -> None:
     kind(settings, Connection(int(sys.argv[1])), sys.argv[2]).serve()
 
 
-def parts_at(path: str, settings: Settings) -> PartFiles:
+def parts_at(request: FitRequest, settings: Settings, file_store: FileStore) -> PartFiles:
     source = SourceStore(settings)
-    found, others = source.find(path)
-    skipped = Warnings.parts_differ(f"Skipped {quoted(others, 3)}, by the endings of their names.", options=["path"])
-    return _files_of(source, [PartFile(**part._asdict()) for part in found], [skipped] * bool(others))
+    if IS_LISTED in request.options:
+        with file_store.open(upload_keys(request.job_id)[0]) as file:
+            listing = Listing.model_validate_json(file.read())
+    else:  # release 1 queued it
+        listing = source.find(request.options["path"])
+    skipped = Warnings.parts_differ(f"Skipped {quoted(listing.others, 3)}, by their names.", options=["path"])
+    return _files_of(source, [PartFile(**part._asdict()) for part in listing.parts], [skipped] * bool(listing.others))
 
 
 @contextmanager

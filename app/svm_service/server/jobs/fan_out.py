@@ -20,7 +20,7 @@ from svm_service.server.settings import Settings
 
 _MEMORY_FOR_EACH_PROCESS = 500 * MB  # of the limit, most of which stays with the job
 _CHECK_SECONDS = 1.0
-_PASSING_FAULTS = (Errors.storage_unavailable.name, Errors.source_unavailable.name)
+_PASSING_FAULTS = (Errors.storage_unavailable.name, Errors.source_unreachable.name)
 
 
 class Tasks:
@@ -43,7 +43,7 @@ class Tasks:
             if not self._is_enqueued:
                 self._queue.enqueue_tasks(self._prefix, self._job_id, self._request.digest, self._request.tasks)
                 self._is_enqueued = True
-            outputs = self._queue.ended_tasks(self._prefix)
+            outputs = self._queue.ended_tasks(self._prefix, self._request.tasks)
             failures = [Failure.model_validate(output) for output in outputs if output]
             self._state = FanOutState(done=len(outputs) - len(failures), failure=failures[0] if failures else None)
         # Asking takes time from the tasks, so it is done often only near the end.

@@ -85,7 +85,11 @@ class _Fitter(Child):
         active, failed_comparison = self._load_active(request)
         table_key, test_key = upload_keys(request.job_id)
         test_upload = self.file_store.open(test_key) if "test_file" in request.options else nullcontext()
-        opened = nullcontext(parts_at(options.path, self.settings)) if options.path else self.file_store.open(table_key)
+        opened = (
+            nullcontext(parts_at(request, self.settings, self.file_store))
+            if options.path
+            else self.file_store.open(table_key)
+        )
         with opened as table, test_upload as test_file:
             fan_out = partial(self._fan_out, request.job_id)
             named_kinds_only = NAMED_KINDS_ONLY in request.options

@@ -32,6 +32,7 @@ from svm_service.server.storage.history import record
 from svm_service.server.storage.schema import jobs, workers
 
 STORE_STAGE = "waiting for the store"
+SOURCE_STAGE = "waiting for the source"
 _SMALL_UPLOAD = 2**18  # bytes
 _WAITING = {"status": "queued", "stage": "queued", "fraction": 0.0}
 _is_unfinished = jobs.c.status.in_(UNFINISHED)
@@ -58,6 +59,8 @@ def waiting_for(connection: sa.Connection, job: sa.Row[Any], caller: Caller) -> 
         return None
     if job.stage == STORE_STAGE:
         return "The file store, which is full or cannot be reached."
+    if job.stage == SOURCE_STAGE:
+        return "The bucket of SVM_SOURCE_URL, which does not answer."
     if not count_rows(connection, sa.select(workers)):
         return "A worker: none is running. Start one with `svm-service worker`."
     in_lane = sa.select(jobs).filter_by(lane=job.lane).where(is_seen_by(caller, jobs.c.model))
@@ -217,6 +220,12 @@ class Ledger:
                 _cancel(connection, job_id, name, author)
             model_keys = registry.delete_model(connection, name, not cancelled, author)
             return model_keys + [key for job in cancelled for key in upload_keys(job)]
+
+    def forget_tasks(self, name: str) -> None:
+        """Those of the model's failed jobs, because the queue keeps each task's error."""
+        with self._database.connect() as connection:
+            failed = list(connection.scalars(sa.select(jobs.c.id).filter_by(model=name, status="failed")))
+        self._queue.forget(failed)
 
     def claim(self, job_id: str, worker: str, lane: str) -> FitRequest | None:
         """Start a try, unless the job has ended, has changed lanes, or cannot be done."""

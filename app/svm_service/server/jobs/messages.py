@@ -9,6 +9,7 @@ from svm_service.model.upgrade import NAMED_KINDS_ONLY
 from svm_service.schemas import Comparison, JobError, JobProgress, Notice
 from svm_service.schemas.options import TrainOptions
 from svm_service.server.storage.file_store import ModelFile
+from svm_service.server.storage.source import IS_LISTED
 
 # Stored with every waiting job, so they must not change.
 MAIN_LANE = "training"
@@ -27,7 +28,7 @@ class FitRequest(BaseModel):
 
     @property
     def training_options(self) -> TrainOptions:
-        beside = ("test_file", "may_lack", NAMED_KINDS_ONLY)
+        beside = ("test_file", "may_lack", IS_LISTED, NAMED_KINDS_ONLY)
         return TrainOptions.model_validate({name: value for name, value in self.options.items() if name not in beside})
 
     @property

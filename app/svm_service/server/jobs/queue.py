@@ -1,7 +1,8 @@
 """The DBOS queues that hand each job to one worker."""
 
 import contextvars
-from functools import cached_property, partial
+from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import sqlalchemy as sa
@@ -18,6 +19,9 @@ APPLICATION = "svm-service"
 APPLICATION_VERSION = "1"
 WORKFLOW = "train"
 TASK_WORKFLOW = "task"
+
+_IDS_AT_ONCE = 500
+_PREFIXES_AT_ONCE = 100  # each deepens an expression, of which SQLite takes 1,000 levels
 
 
 class Queue:
@@ -61,16 +65,25 @@ class Queue:
                 self._enqueue(connection, TASK_WORKFLOW, TASK_LANE, f"{prefix}{task}", job_id, digest, task)
         self.arrivals.renew()
 
-    def ended_tasks(self, prefix: str) -> list[Any]:
+    def ended_tasks(self, prefix: str, tasks: list[int]) -> list[Any]:
         """What each has returned. One that DBOS gave up on counts as failed."""
         ended = ["SUCCESS", "ERROR", "CANCELLED", "MAX_RECOVERY_ATTEMPTS_EXCEEDED"]
-        listing = partial(self._client.list_workflows, workflow_id_prefix=prefix, status=ended, load_input=False)
-        try:
-            found = contextvars.Context().run(listing)
-        except sa.exc.SQLAlchemyError as error:
-            raise Errors.storage_unavailable("The database cannot be used.") from error
+        found = []
+        # By id: DBOS finds a prefix with LIKE, which reads its whole table.
+        for at in range(0, len(tasks), _IDS_AT_ONCE):
+            ids = [f"{prefix}{task}" for task in tasks[at : at + _IDS_AT_ONCE]]
+            found += _outside_workflow(self._client.list_workflows, workflow_ids=ids, status=ended, load_input=False)
         lost = Failure.of(Errors.fit_crashed("A pass over the table was lost with its worker on every try."))
         return [task.output if task.status == "SUCCESS" else lost.model_dump() for task in found]
+
+    def forget(self, job_ids: list[str]) -> None:
+        """Delete the workflows of those jobs. One may have had more tasks than a statement takes values."""
+        for at in range(0, len(job_ids), _PREFIXES_AT_ONCE):
+            listing = {"workflow_id_prefix": job_ids[at : at + _PREFIXES_AT_ONCE], "limit": _IDS_AT_ONCE}
+            while found := _outside_workflow(
+                self._client.list_workflows, **listing, load_input=False, load_output=False
+            ):
+                _outside_workflow(self._client.delete_workflows, workflow_ids=[entry.workflow_id for entry in found])
 
     def _enqueue(self, connection: sa.Connection, name: str, lane: str, workflow: str, *arguments: Any) -> None:
         entry: EnqueueOptions = {
@@ -82,3 +95,11 @@ class Queue:
         # DBOS refuses to enqueue inside a workflow, because a replay could do it twice. The ledger's conditional update
         # already prevents that, and a task may run twice, so an empty context hides the workflow from DBOS.
         contextvars.Context().run(self._client.enqueue_in_transaction, connection, entry, *arguments)
+
+
+def _outside_workflow(call: Callable[..., Any], **arguments: Any) -> Any:
+    """Inside one, DBOS would record the call as a step."""
+    try:
+        return contextvars.Context().run(call, **arguments)
+    except sa.exc.SQLAlchemyError as error:
+        raise Errors.storage_unavailable("The database cannot be used.") from error

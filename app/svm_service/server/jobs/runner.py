@@ -13,7 +13,7 @@ from svm_service.errors import NotFound, Unavailable
 from svm_service.errors.codes import Errors
 from svm_service.schemas import UNFINISHED, JobProgress
 from svm_service.server.jobs.fit_process import FitProcess, Outcome
-from svm_service.server.jobs.ledger import STORE_STAGE, Ledger
+from svm_service.server.jobs.ledger import SOURCE_STAGE, STORE_STAGE, Ledger
 from svm_service.server.jobs.messages import (
     NOT_QUICK,
     QUICK_LANE,
@@ -28,6 +28,7 @@ from svm_service.server.storage.file_store import FileStore
 _REPORT_SECONDS = 0.2
 _RETRY_SECONDS = 2.0
 _MAX_OVERRUNS = 3
+_MAX_SOURCE_FAULTS = 20  # with ever longer waits, which add up to seven minutes
 _MAX_WAIT_FOR_EARLIER_JOBS_SECONDS = 1.0
 _log = structlog.get_logger()
 Result = TypeVar("Result")
@@ -54,12 +55,14 @@ class Runner:
         self._file_store = file_store
         self._stopping = stopping
         self._fan_out = fan_out
+        self._source_faults = 0  # of the job at hand
         self.fit = fit
         self.busy = threading.Lock()
         self.idle_since = time.monotonic()
 
     def run(self, job_id: str) -> None:
         with self.busy:
+            self._source_faults = 0
             if self.fit.lane == QUICK_LANE:
                 self._wait_for_earlier_jobs(job_id)
             while request := self.with_database_retries(lambda: self._claim(job_id)):
@@ -99,6 +102,8 @@ class Runner:
         outcome = self._fit_within_memory(request, should_continue)
         if isinstance(outcome, FitOutput):
             self.with_database_retries(lambda: self._ledger.publish(request, self._worker, outcome))
+            if self.with_database_retries(lambda: self._ledger.get(job_id)).status == "cancelled":
+                self._file_store.discard(outcome.key)
             return False
         if isinstance(outcome, Failure):
             return self._after_failure(request, outcome)
@@ -126,6 +131,11 @@ class Runner:
         if failure.code == NOT_QUICK.code:
             self.with_database_retries(lambda: self._ledger.move_to_main_lane(job_id, self._worker))
             return False
+        if failure.code == Errors.source_unreachable.name and self._source_faults < _MAX_SOURCE_FAULTS:
+            self._source_faults += 1
+            self.with_database_retries(lambda: self._ledger.release(job_id, self._worker, SOURCE_STAGE))
+            self._stopping.wait(_RETRY_SECONDS * self._source_faults)
+            return True
         if failure.code == Errors.storage_unavailable.name:
             # If the store is down, wait at no cost in tries. If it is writable, the failure counts as a try.
             if not self._file_store.is_writable(job_id):

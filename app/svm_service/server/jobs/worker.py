@@ -28,6 +28,7 @@ from svm_service.server.jobs.queue import APPLICATION, APPLICATION_VERSION, TASK
 from svm_service.server.jobs.runner import Runner, Stopped
 from svm_service.server.logs import repeat
 from svm_service.server.settings import Settings
+from svm_service.server.storage.data_folder import prepare_data_folder
 from svm_service.server.storage.database import Database
 from svm_service.server.storage.file_store import UPLOADS, FileStore, job_of
 from svm_service.server.storage.schema import jobs, versions, workers
@@ -93,7 +94,7 @@ class Heartbeat:
         return beats.keys() - silent
 
 
-def sweep(database: Database, file_store: FileStore, settings: Settings) -> None:
+def sweep(database: Database, queue: Queue, file_store: FileStore, settings: Settings) -> None:
     """Delete orphaned files and expired jobs. A file goes only if its name holds an id that this service issued."""
     now = datetime.now(UTC)
     orphan_cutoff = now - timedelta(seconds=settings.orphan_seconds)
@@ -118,8 +119,7 @@ def sweep(database: Database, file_store: FileStore, settings: Settings) -> None
         if key not in registered and has_ended.get(job_id, never_queued):
             file_store.discard(key)
     if expired:
-        workflows = DBOS.list_workflows(workflow_id_prefix=expired, load_input=False, load_output=False)
-        DBOS.delete_workflows([workflow.workflow_id for workflow in workflows])
+        queue.forget(expired)
         with database.connect() as connection:
             connection.execute(sa.delete(jobs).where(jobs.c.id.in_(expired)))
 
@@ -181,7 +181,7 @@ class Worker:
         return Tasks(self._queue, job_id, request).state
 
     def _sweep(self) -> None:
-        sweep(self._database, self._file_store, self._settings)
+        sweep(self._database, self._queue, self._file_store, self._settings)
 
     def _launch_dbos(self) -> None:
         DBOS(
@@ -287,6 +287,7 @@ def _never_failing(job_id: str) -> Iterator[None]:
 def work(settings: Settings, supervised: bool = False) -> NoReturn:
     """Run a worker until it is stopped. If `supervised`, it also stops when its standard input closes."""
     logs.configure(settings.log_level)
+    prepare_data_folder(settings.data_dir)
     stopping = threading.Event()
 
     def stop(*_: object) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import io
 import os
 import re
 import time
@@ -34,8 +35,9 @@ from svm_service.server.settings import Settings
 from svm_service.server.storage.database import Database
 from svm_service.server.storage.file_store import FileStore, upload_keys
 from svm_service.server.storage.model_file import sha256_of
-from svm_service.server.storage.source import SourceStore
+from svm_service.server.storage.source import IS_LISTED, SourceStore
 from svm_service.server.storage.traffic import Purger
+from svm_service.tables.archives import further_parts
 
 _PACKAGE = Path(__file__).parents[2]
 # A wheel carries the iris files inside the package. A clone has them at its top.
@@ -43,6 +45,7 @@ EXAMPLES = _PACKAGE / "data" if (_PACKAGE / "data").is_dir() else _PACKAGE.paren
 IRIS = EXAMPLES / "iris.csv"
 _NOT_INHERITED = {"model", "like", "unset", "note", "test_file", "path"}
 _INPUT_LISTS = ("features", "text", "dates", "tags")  # a column that one of these names cannot be ignored
+_QUICK_PART_BYTES = 10_000  # what a part counts as, when the lane is chosen by size
 _PURGE_SECONDS = 2.0  # how long a delete waits for its space to be freed; the background purge does the rest
 _FIRST_POLL_SECONDS = 0.01
 _MAX_POLL_SECONDS = 0.2
@@ -139,16 +142,21 @@ class JobService:
         if idempotency_key:
             digest = _digest_of(file, sent or options, test_file)
         size = 0
+        listed = {}
         if options.path:
-            size = sum(part.size for part in SourceStore(self._settings).find(options.path)[0])
-            file_name = options.path[:255]
-        for key, upload in zip(upload_keys(job_id), [None if options.path else file, test_file], strict=True):
-            if upload is None:
-                continue
-            size += upload.seek(0, os.SEEK_END)
-            upload.seek(0)
-            self._file_store.put(key, upload)
-        asked = options.given | ({"test_file": True} if test_file else {}) | (inherited or {})
+            # The job trains on the parts that it was accepted with, on every try.
+            listing = SourceStore(self._settings).find(options.path)
+            size = sum(part.size for part in listing.parts) + _QUICK_PART_BYTES * (len(listing.parts) - 1)
+            file, file_name, listed = (
+                io.BytesIO(listing.model_dump_json().encode()),
+                options.path[:255],
+                {IS_LISTED: True},
+            )
+        for key, upload in zip(upload_keys(job_id), [file, test_file], strict=True):
+            if upload is not None:
+                size += upload.seek(0, os.SEEK_END) + _QUICK_PART_BYTES * further_parts(upload)
+                self._file_store.put(key, upload)
+        asked = options.given | ({"test_file": True} if test_file else {}) | (inherited or {}) | listed
         try:
             job = self.ledger.add(job_id, asked, size, idempotency_key or None, digest, file_name, caller)
         except (BadData, QueueFull):
@@ -210,4 +218,6 @@ class JobService:
 
         self._database.with_reserve(delete)
         with suppress(Unavailable):
+            self.ledger.forget_tasks(name)
             self._purger.purge(_PURGE_SECONDS)
+        self._database.truncate_log()

@@ -14,7 +14,7 @@ import numpy as np
 import orjson
 
 from svm_service.cells.batch import Style, distinct
-from svm_service.errors import BadData, Conflict, ServiceError, counted, figure, quoted
+from svm_service.errors import BadData, Conflict, ServiceError, counted, figure
 from svm_service.errors.codes import Errors
 from svm_service.errors.warnings import Warnings
 from svm_service.model.compatibility import Agreement
@@ -22,7 +22,6 @@ from svm_service.schemas import (
     Drift,
     DriftPeriod,
     FeedbackCounts,
-    FeedbackResult,
     Labelled,
     Notice,
     Period,
@@ -32,8 +31,9 @@ from svm_service.schemas import (
 from svm_service.scoring import drift
 from svm_service.scoring.drift import DriftCounts
 from svm_service.scoring.served import ServedModel
+from svm_service.server.services.labelling import Labelling
 from svm_service.server.services.models import ModelService
-from svm_service.server.services.recorder import FLUSH_SECONDS, Recorder
+from svm_service.server.services.recorder import Recorder
 from svm_service.server.storage.traffic import Traffic
 from svm_service.svm.arrays import Flags, rows_with_nan
 from svm_service.tasks.metrics import Results, Tally, jackknife, signed_metric, subset
@@ -42,7 +42,6 @@ from svm_service.tasks.task import Task, unused_positive_notices
 
 _HOUR = 3600
 _DAY = 86_400
-_MAX_UNKNOWN_IDS = 100
 _MAX_PAIRS = 100_000
 
 
@@ -169,29 +168,12 @@ class MonitoringService:
             (latest,) = registry.list_versions(name, 1, total - 1).items
             return self._models.served(name, latest.version)
 
-    def feedback(self, served: ServedModel, labels: dict[str, str], notices: list[Notice]) -> FeedbackResult:
-        """Attach true labels, by id, to stored predictions. `notices` are warnings from reading the labels."""
-        task = served.model.task
-        unknown_labels: list[str] = []
-        y = task.read_targets(distinct(list(labels.values())), Style("."), unknown_labels)
-        if (is_unreadable := rows_with_nan(y)).any():
-            key = list(labels)[int(is_unreadable.argmax())]
-            raise task.feedback_error(f"The feedback for the id {quoted([key])} is {quoted([labels[key]])}")
-        if unknown_labels:
-            message = f"The model does not know {quoted(unknown_labels)}, so those predictions count as wrong."
-            notices = [*notices, Warnings.unknown_labels(message)]
+    def feedback(self, served: ServedModel, labels: dict[str, str], notices: list[Notice]) -> Labelling:
+        """`notices` are warnings from reading the labels."""
+        labelling = Labelling(served, labels, notices, self._traffic)
         self._recorder.store_answers(served.name)
-        unknown = self._traffic.label(served.name, labels)
-        if unknown:
-            time.sleep(2 * FLUSH_SECONDS)  # another process may not have stored them yet
-            unknown = self._traffic.label(served.name, {key: labels[key] for key in unknown})
-        return FeedbackResult(
-            model=served.name,
-            matched=len(labels) - len(unknown),
-            unknown=len(unknown),
-            unknown_ids=unknown[:_MAX_UNKNOWN_IDS],
-            warnings=notices,
-        )
+        labelling.match()
+        return labelling
 
     def feedback_counts(self, name: str) -> FeedbackCounts:
         self._models.registry.list_versions(name, 1, 0)  # refuses an unknown model

@@ -22,9 +22,11 @@ from svm_service.errors import Unavailable
 from svm_service.features.encoder import Failures, Rows
 from svm_service.schemas.options import Extras
 from svm_service.scoring.drift import DriftCounts
+from svm_service.scoring.identity import row_identities
 from svm_service.scoring.served import ServedModel
 from svm_service.server.logs import logging_failures, repeat
-from svm_service.server.storage.traffic import PERIOD_SECONDS, ROWS_PER_TRANSACTION, Traffic
+from svm_service.server.storage.traffic import PERIOD_SECONDS, ROWS_PER_TRANSACTION, Remembered, Traffic
+from svm_service.svm.arrays import Ints
 from svm_service.tasks.answers import Answers
 from svm_service.tasks.metrics import joined, subset
 
@@ -44,6 +46,7 @@ class _AnswerBatch(NamedTuple):
     version: int
     made_at: float
     ids: list[str]
+    identities: Ints
     answers: Answers
 
     @property
@@ -115,6 +118,10 @@ class Recorder:
                 if key[0] == version and key[1] > since - PERIOD_SECONDS
             }
 
+    def waiting_answers(self, model: str) -> int:
+        backlog = self._backlogs.get(model)
+        return sum(len(answered.ids) for answered in backlog.answered.copy()) if backlog else 0
+
     def store_answers(self, model: str) -> None:
         """Store now every answer that this process has given for the model, so that feedback can find it."""
         if (backlog := self._backlogs.get(model)) is not None:
@@ -172,12 +179,17 @@ class Recorder:
             return
         wanted = np.flatnonzero(list(map(bool, ids)))
         given = list(filter(None, ids))
-        for some, full in model.predict(rows.take(wanted), model.task.report_extras):
+        rows = rows.take(wanted)
+        identities = row_identities(model.encoder, rows)
+        for some, full in model.predict(rows, model.task.report_extras):
             block_ids = given[some]
             for at in range(0, len(block_ids), ROWS_PER_TRANSACTION):
                 part = slice(at, at + ROWS_PER_TRANSACTION)
                 self._queue_answers(
-                    served.name, _AnswerBatch(served.version, time.time(), block_ids[part], subset(full, part))
+                    served.name,
+                    _AnswerBatch(
+                        served.version, time.time(), block_ids[part], identities[some][part], subset(full, part)
+                    ),
                 )
 
     def _add_counts(self, served: ServedModel, counts: DriftCounts) -> None:
@@ -221,13 +233,14 @@ class Recorder:
                 self._pending_values -= backlog.answered.popleft().value_count
 
     def _write_answers(self, model: str, answered: _AnswerBatch) -> None:
-        by_id = stored_answers(answered.ids, answered.answers)
+        by_id = stored_answers(answered.ids, answered.identities, answered.answers)
         self._traffic.save_predictions(model, answered.version, answered.made_at, by_id)
 
 
-def stored_answers(ids: list[str], answers: Answers) -> dict[str, bytes]:
+def stored_answers(ids: list[str], identities: Ints, answers: Answers) -> list[Remembered]:
     rows = zip(*(values.tolist() for values in answers.values()), strict=True)
-    return {key: orjson.dumps(dict(zip(answers, row, strict=True))) for key, row in zip(ids, rows, strict=True)}
+    texts = (orjson.dumps(dict(zip(answers, row, strict=True))) for row in rows)
+    return list(map(Remembered, ids, texts, identities.tolist()))
 
 
 def _write_with_retries(write: Callable[[], None]) -> None:

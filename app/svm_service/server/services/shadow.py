@@ -20,13 +20,14 @@ from svm_service.features.encoder import Failures, Rows
 from svm_service.model.compatibility import Agreement, agreement_of
 from svm_service.model.model import Model
 from svm_service.schemas.options import Extras
+from svm_service.scoring.identity import row_identities
 from svm_service.scoring.predictions import PLAIN, rows_with_ids
 from svm_service.scoring.row_reader import read_by_names
 from svm_service.scoring.served import ServedModel
 from svm_service.server.logs import logging_failures, repeat
 from svm_service.server.services.models import ModelService
 from svm_service.server.services.recorder import Ids, Recorder, stored_answers
-from svm_service.server.storage.traffic import ROWS_PER_TRANSACTION, Traffic
+from svm_service.server.storage.traffic import ROWS_PER_TRANSACTION, Remembered, Traffic
 from svm_service.svm.arrays import Flags, Ints
 from svm_service.tasks.answers import Answers
 from svm_service.tasks.metrics import joined, subset
@@ -137,7 +138,7 @@ class Shadow:
 
     def _answer(self, active: ServedModel, shadow: ServedModel, requests: list[Request]) -> None:
         total = Agreement()
-        by_id: dict[str, bytes] = {}
+        by_id: list[Remembered] = []
         for names, batch, ids in _batches(requests, active.model):
             try:
                 rows, answers, is_answered = _answered(shadow.model, names, batch, shadow.model.task.report_extras)
@@ -152,15 +153,17 @@ class Shadow:
             self._recorder.record(shadow, rows.take(good), subset(answers, good), None)
             self._recorder.record_failures(shadow, list(map(rows.failed_columns, rows.errors)))
             if named := {row: key for row in good.tolist() if ids and (key := ids[row])}:
-                by_id |= stored_answers(list(named.values()), subset(answers, np.array(list(named))))
+                places = np.array(list(named))
+                identities = row_identities(shadow.model.encoder, rows.take(places))
+                by_id += stored_answers(list(named.values()), identities, subset(answers, places))
         self._traffic.add_agreement(active.name, shadow.version, active.version, total)
         if by_id:
             # Feedback takes an id for known once any version has it, so the active one's answers must come first.
             self._recorder.store_answers(active.name)
-        for at in range(0, len(keys := list(by_id)), ROWS_PER_TRANSACTION):
-            some = {key: by_id[key] for key in keys[at : at + ROWS_PER_TRANSACTION]}
+        for at in range(0, len(by_id), ROWS_PER_TRANSACTION):
+            some = by_id[at : at + ROWS_PER_TRANSACTION]
             self._traffic.save_predictions(active.name, shadow.version, time.time(), some)
-            self._traffic.copy_labels(active.name, active.version, shadow.version, list(some))
+            self._traffic.copy_labels(active.name, active.version, shadow.version, [answer.id for answer in some])
 
 
 def _batches(requests: list[Request], active: Model) -> Iterator[BatchRequest]:

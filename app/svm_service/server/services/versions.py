@@ -10,6 +10,7 @@ from svm_service.model import file as model_format
 from svm_service.model import untrusted
 from svm_service.model.compatibility import replacement_notices
 from svm_service.model.model import Model
+from svm_service.model.stand_ins import for_export
 from svm_service.model.threshold import with_threshold
 from svm_service.schemas import Notice, Versioned
 from svm_service.schemas.options import Goal, VersionRef
@@ -31,13 +32,14 @@ class VersionService:
         found, served = self._models.find((name, version))
         return self._add(name, with_threshold(served.model, goal), activate, found.version, author)
 
-    def export(self, name: str, version: int | None, file: IO[bytes]) -> None:
+    def export(self, name: str, version: int | None, file: IO[bytes], with_fingerprints: bool) -> None:
         """Write a version as a model file that records its name and number."""
         found, served = self._models.find((name, version))
         facts = served.model.facts
         origin = Versioned(model=name, version=found.version)
         source = source_of(facts, found).model_copy(update={"exported_from": origin})
-        model_format.write(replace(served.model, facts=facts.model_copy(update={"source": source})), file)
+        model = for_export(served.model, with_fingerprints)
+        model_format.write(replace(model, facts=facts.model_copy(update={"source": source})), file)
 
     def import_file(
         self, name: str, file: IO[bytes], max_bytes: int, rule: str, author: Author

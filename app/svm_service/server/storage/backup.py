@@ -1,6 +1,7 @@
 """A consistent copy of a running service's SQLite database and files, as a new data folder."""
 
 import json
+import shutil
 import sqlite3
 from contextlib import closing, suppress
 from datetime import UTC, datetime
@@ -8,9 +9,11 @@ from pathlib import Path
 
 from svm_service.errors.codes import LocalErrors
 from svm_service.server.settings import Settings
+from svm_service.server.storage.data_folder import KEY_FILE, prepare_data_folder
 from svm_service.server.storage.database import FILE_NAME, Database
 from svm_service.server.storage.file_store import PASSES, FileStore, upload_keys
 from svm_service.server.storage.schema import NO_FILE
+from svm_service.server.storage.source import IS_LISTED
 
 _TRIES = 3
 
@@ -24,6 +27,9 @@ def back_up(settings: Settings, folder: Path) -> int:
         raise LocalErrors.no_data(f"There is no database at {database.url.database}. Give --data-dir.")
     if folder.exists() and any(folder.iterdir()):
         raise LocalErrors.not_empty(f"{folder} is not empty. Name a new folder.")
+    prepare_data_folder(folder)
+    with suppress(FileNotFoundError):
+        shutil.copyfile(settings.data_dir / KEY_FILE, folder / KEY_FILE)
     source = FileStore(settings)
     copy = FileStore(settings.model_copy(update={"data_dir": folder, "storage_url": None}))
     partial = folder / f"{FILE_NAME}.partial"
@@ -51,7 +57,7 @@ def _snapshot(database: Database, path: Path) -> set[str]:
         keys = {key for (key,) in snapshot.execute("SELECT key FROM versions")} - {NO_FILE}
         for job, options in snapshot.execute("SELECT id, options FROM jobs WHERE finished_at IS NULL"):
             table, test_file = upload_keys(job)
-            if "path" not in json.loads(options):
+            if "path" not in json.loads(options) or IS_LISTED in json.loads(options):
                 keys.add(table)
             if "test_file" in json.loads(options):
                 keys.add(test_file)

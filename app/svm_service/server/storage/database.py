@@ -26,7 +26,7 @@ _REVISION = sa.select(counters.c.value).where(counters.c.name == "revision")
 _RESERVE = 4 * MB  # a ballast file, which is deleted to make room on a full disk
 # The write-ahead log stays well within the reserve, so that it can be merged into the database on a full disk.
 _SQLITE_PRAGMAS = (
-    "journal_mode = WAL", "synchronous = FULL", "foreign_keys = ON",
+    "journal_mode = WAL", "synchronous = FULL", "foreign_keys = ON", "secure_delete = ON",
     "wal_autocheckpoint = 256", f"journal_size_limit = {2 * MB}",
 )  # fmt: skip
 _PAGES_AT_ONCE = 200
@@ -55,6 +55,15 @@ class Database:
         )
         if self.is_sqlite:
             sa.event.listen(self.engine, "connect", _configure_sqlite)
+
+    def write_on_any_disk(self, change: Callable[[sa.Connection], Result]) -> Result:
+        """For a small change that takes something away, and so must work on a full disk."""
+
+        def write() -> Result:
+            with self.write() as connection:
+                return change(connection)
+
+        return self.with_reserve(write)
 
     def set_revision_listener(self, listener: Callable[[int], None]) -> None:
         """Call `listener` with the "revision" counter after every transaction.
@@ -131,14 +140,17 @@ class Database:
             if not self.is_sqlite:
                 raise
         self._reserve.unlink(missing_ok=True)
-        self._truncate_wal()
+        self.truncate_log()
         try:
             return free_space()
         finally:
-            self._truncate_wal()
+            self.truncate_log()
             self.keep_reserve()
 
-    def _truncate_wal(self) -> None:
+    def truncate_log(self) -> None:
+        """SQLite's log keeps old pages, and so what was deleted from them."""
+        if not self.is_sqlite:
+            return
         with suppress(Unavailable), self.connect() as connection:
             connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
 

@@ -115,6 +115,12 @@ def job_of(key: str) -> str | None:
     return (match[1] or match[2] or match[3]) if match else None
 
 
+def is_refusal(error: Exception) -> bool:
+    # obstore gives some refusals only as text.
+    is_said = re.search(r"Permission denied|Read-only file system|\b40[13] (Unauthorized|Forbidden)", str(error))
+    return bool(is_said) or isinstance(error, PermissionError | PermissionDeniedError | UnauthenticatedError)
+
+
 @contextmanager
 def _reporting_outages() -> Iterator[None]:
     try:
@@ -123,9 +129,7 @@ def _reporting_outages() -> Iterator[None]:
         raise
     except (BaseError, OSError) as error:
         _log.warning("file store error", cause=str(error).partition("\n")[0])
-        # obstore gives some refusals only as text.
-        refused = re.search(r"Permission denied|Read-only file system|\b40[13] (Unauthorized|Forbidden)", str(error))
-        if refused or isinstance(error, PermissionError | PermissionDeniedError | UnauthenticatedError):
+        if is_refusal(error):
             detail = "The file store refuses access. Check the service's credentials, and its rights there."
             raise Errors.storage_denied(detail) from error
         raise Errors.storage_unavailable("The file store is full or cannot be reached. Try again later.") from error

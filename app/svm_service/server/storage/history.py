@@ -1,4 +1,4 @@
-"""The history of changes. Each entry is written in the transaction that makes its change, and is never edited."""
+"""The history of changes. Each entry is written in the transaction that makes its change."""
 
 from datetime import UTC, datetime
 
@@ -14,6 +14,13 @@ def record(connection: sa.Connection, author: Author, action: Action, detail: st
     """`about` holds the `model`, `version` and `alias`. The connection must hold the write lock, which orders ids."""
     entry = {"at": datetime.now(UTC), "action": action, "detail": detail}
     connection.execute(sa.insert(history).values(entry | author._asdict() | about))
+
+
+def erase_comparisons(connection: sa.Connection, model: str, job_id: str | None) -> None:
+    """The only edit. What follows the first sentence on a training may quote cells of a table that is now deleted."""
+    trainings = sa.select(history.c.id, history.c.detail).filter_by(model=model, action="train")
+    for entry, detail in connection.execute(trainings.where(history.c.detail.contains(job_id or ""))).all():
+        connection.execute(sa.update(history).filter_by(id=entry).values(detail=f"{detail.partition('.')[0]}."))
 
 
 class History:

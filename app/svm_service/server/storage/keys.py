@@ -65,13 +65,15 @@ class Keys:
         return NewKey(**dict(key), key=secret)
 
     def revoke(self, name: str, author: Author, keeps_an_admin: bool) -> None:
-        with self._database.write() as connection:
+        def revoke(connection: sa.Connection) -> None:
             if not (name.isprintable() and connection.execute(sa.delete(keys).filter_by(name=name)).rowcount):
                 raise Errors.unknown_key(f"There is no key {quoted([name])}. GET /keys lists them.")
             if keeps_an_admin and not count_rows(connection, sa.select(keys).filter_by(role="admin")):
                 raise Errors.last_admin_key("This is the only admin key. Make another first, or set SVM_API_KEY.")
             increment_counter(connection, "revision")
             record(connection, author, "revoke_key", f"Revoked the key {name!r}.")
+
+        self._database.write_on_any_disk(revoke)
         self.refresh()
 
     def page(self, limit: int, offset: int) -> Page[Key]:

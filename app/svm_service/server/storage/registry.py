@@ -14,8 +14,9 @@ from svm_service.server.callers import Author, Caller
 from svm_service.server.storage import history
 from svm_service.server.storage.database import Database, count_rows, increment_counter, is_seen_by
 from svm_service.server.storage.file_store import ModelFile
-from svm_service.server.storage.schema import NO_FILE, aliases, is_deleted, models, versions
+from svm_service.server.storage.schema import NO_FILE, aliases, is_deleted, jobs, models, versions
 
+_MAY_QUOTE_CELLS = ("warnings", "choices", "comparison")
 _LARGEST_VERSION = 2**31 - 1
 _is_active = (versions.c.version == sa.func.coalesce(models.c.active_version, 0)).label("active")
 
@@ -82,9 +83,11 @@ class Registry:
         return Page(items=items, total=total, limit=limit, offset=offset)
 
     def promote(self, name: str, version: int, author: Author) -> None:
-        with self._database.write() as connection:
+        def promote(connection: sa.Connection) -> None:
             if not find_version(connection, name, version).active:
                 activate(connection, name, version, author)
+
+        self._database.write_on_any_disk(promote)
 
     def set_alias(self, name: str, alias: str, version: int, author: Author) -> Alias:
         with self._database.write() as connection:
@@ -98,12 +101,14 @@ class Registry:
         return Alias(model=name, alias=alias, version=version)
 
     def remove_alias(self, name: str, alias: str, author: Author) -> None:
-        with self._database.write() as connection:
+        def remove(connection: sa.Connection) -> None:
             version = find_version(connection, name, alias).version
             connection.execute(sa.delete(aliases).filter_by(model=name, alias=alias))
             increment_counter(connection, "revision")
             detail = f"Removed its alias {alias!r}."
             history.record(connection, author, "unalias", detail, model=name, version=version, alias=alias)
+
+        self._database.write_on_any_disk(remove)
 
     def delete_version(self, name: str, version: int, author: Author) -> list[str]:
         """Mark a version deleted, and return its file's key for the caller to discard."""
@@ -119,6 +124,7 @@ class Registry:
                 )
             connection.execute(sa.update(versions).filter_by(model=name, version=version).values(key=NO_FILE))
             increment_counter(connection, "revision")
+            erase_cells(connection, name, found.job_id)
             history.record(connection, author, "delete", "Deleted it.", model=name, version=version)
             return [found.key]
 
@@ -126,7 +132,7 @@ class Registry:
 def delete_model(connection: sa.Connection, name: str, must_exist: bool, author: Author) -> list[str]:
     """Mark all its versions deleted, and return their files' keys for the caller to discard."""
     keys = list(connection.scalars(sa.select(versions.c.key).filter_by(model=name).where(~is_deleted)))
-    if must_exist and not keys:
+    if not (erase_cells(connection, name, None) or keys) and must_exist:
         raise _unknown_model(name)
     connection.execute(sa.update(versions).filter_by(model=name).values(key=NO_FILE))
     connection.execute(sa.delete(aliases).filter_by(model=name))
@@ -135,6 +141,21 @@ def delete_model(connection: sa.Connection, name: str, must_exist: bool, author:
         connection, author, "delete", f"Deleted the model, with {counted(len(keys), 'version')}.", model=name
     )
     return keys
+
+
+def erase_cells(connection: sa.Connection, name: str, job_id: str | None) -> bool:
+    """From the records of one job, or of all the model's: whatever may quote its table. Returns whether any did."""
+    of_job = {"id": job_id} if job_id else {}
+    has_erased = False
+    for job in connection.execute(sa.select(jobs).filter_by(model=name, **of_job)).all():
+        result = {field: value for field, value in job.result.items() if field not in _MAY_QUOTE_CELLS}
+        if error := job.result.get("error"):
+            result["error"] = {"kind": error.get("kind"), "code": error["code"], "detail": "Its model was deleted."}
+        options = {option: value for option, value in job.options.items() if option in ("model", "task", "metric")}
+        has_erased |= result != job.result
+        connection.execute(sa.update(jobs).filter_by(id=job.id).values(result=result, options=options))
+    history.erase_comparisons(connection, name, job_id)
+    return has_erased
 
 
 def find_version(connection: sa.Connection, name: str, version: VersionRef) -> Version:

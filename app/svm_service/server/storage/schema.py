@@ -92,7 +92,7 @@ keys = sa.Table(
     sa.Column("created_at", UtcDateTime, nullable=False),
 )
 
-# It has no foreign key, because it outlives what it tells of. Nothing updates or deletes a row.
+# It has no foreign key, because it outlives what it tells of. Nothing deletes a row.
 history = sa.Table(
     "history",
     metadata,
@@ -122,16 +122,20 @@ drift_counts = sa.Table(
     _version_foreign_key(),
 )
 
+_UNLABELLED = sa.text("label IS NULL")  # only those expire
 predictions = sa.Table(
     "predictions",
     metadata,
     sa.Column("model", sa.String(64), primary_key=True),
     sa.Column("id", sa.String(200), primary_key=True),
     sa.Column("version", sa.Integer, primary_key=True),
-    sa.Column("made_at", sa.Double, nullable=False, index=True),
+    sa.Column("made_at", sa.Double, nullable=False),
     sa.Column("answer", sa.LargeBinary, nullable=False),  # JSON
     sa.Column("label", sa.Text),
+    sa.Column("fingerprint", sa.BigInteger),  # of the row; see `scoring/identity.py`. None before revision 0006.
+    sa.Column("is_reused", sa.Boolean),  # whether another row was later given this id
     _version_foreign_key(),
+    sa.Index("ix_predictions_unlabelled", "made_at", sqlite_where=_UNLABELLED, postgresql_where=_UNLABELLED),
 )
 
 # How a shadow `version` answered the rows that `active_version` was sent.

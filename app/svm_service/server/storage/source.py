@@ -5,19 +5,30 @@ import re
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import datetime
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
-from typing import IO, NamedTuple
+from typing import IO, TYPE_CHECKING, NamedTuple
 
-from obstore.exceptions import BaseError, PreconditionError
+import structlog
+from obstore.exceptions import BaseError, InvalidPathError, PreconditionError
+from pydantic import BaseModel
 
 from svm_service.errors import ServiceError, quoted
 from svm_service.errors.codes import Errors
 from svm_service.server.settings import Settings, local_folder
-from svm_service.server.storage.file_store import bucket_at, ranged_file
+from svm_service.server.storage.file_store import bucket_at, is_refusal, ranged_file
 
 _TABLE_SUFFIXES = {"", ".parquet", ".pq", ".parq", ".csv", ".tsv", ".gz"}
+if TYPE_CHECKING:
+    from obstore import GetOptions, ObjectMeta
+    from obstore.store import ObjectStore
+
+IS_LISTED = "is_listed"  # among a job's options: its upload is a `Listing`
+_UNUSABLE_KEY = re.compile(r"(^|/)\.{0,2}(/|$)|[\x00-\x1f\x7f]")  # obstore can neither list nor fetch such a one
 _WILDCARD = re.compile(r"[*?[]")
+_AT = "@"  # starts a stamp that is a time
+_log = structlog.get_logger()
 _MAX_LISTED = 100  # files looked at, for each that may be a part
 
 
@@ -25,6 +36,11 @@ class SourceFile(NamedTuple):
     name: str  # its path below the source
     size: int
     stamp: str  # it changes when the file does
+
+
+class Listing(BaseModel):
+    parts: list[SourceFile]
+    others: list[str]  # a folder's files that are no parts, by their names
 
 
 def steps_of(path: str) -> list[str]:
@@ -46,7 +62,7 @@ class SourceStore:
         self._folder = local_folder(settings.source_url)
         self._bucket = None if self._folder else bucket_at(settings.source_url)
 
-    def find(self, path: str) -> tuple[list[SourceFile], list[str]]:
+    def find(self, path: str) -> Listing:
         """The parts of the table that a file, folder or glob names, in order; and a folder's other files."""
         steps = steps_of(path)
         fixed = next((at for at, step in enumerate(steps) if _WILDCARD.search(step)), len(steps))
@@ -61,6 +77,8 @@ class SourceStore:
                     is_named or _is_in_folder(file_steps[fixed:], steps[fixed:])
                 ):
                     pass
+                elif self._bucket and _UNUSABLE_KEY.search(file.name):
+                    others.append(file.name)
                 elif is_named or PurePosixPath(file.name).suffix.lower() in _TABLE_SUFFIXES:
                     parts.append(file)
                 else:
@@ -75,20 +93,13 @@ class SourceStore:
             raise Errors.unknown_path(f"No table is at {quoted([path])} below the server's SVM_SOURCE_URL.")
         if sum(part.size for part in parts) > (limit := self._settings.max_source_gb) * 2**30:
             raise Errors.source_too_large(f"The parts at {quoted([path])} are over {limit:,} GB (SVM_MAX_SOURCE_GB).")
-        return sorted(parts), sorted(others)
+        return Listing(parts=sorted(parts), others=sorted(others))
 
     def _files_below(self, steps: list[str]) -> Iterator[SourceFile]:
         """Those in the folder and its subfolders, or the one file of that name. A link has no stamp."""
         name = "/".join(steps)
         if self._bucket:
-            try:
-                found = [self._bucket.head(name)] if name else []
-            except FileNotFoundError:
-                found = []
-            # Some programs mark a folder with an empty object.
-            pages = [found] if found and found[0]["size"] else self._bucket.list(name or None)
-            for item in (item for page in pages for item in page if item["size"]):
-                yield SourceFile(item["path"], item["size"], item["e_tag"] or str(item["last_modified"]))
+            yield from self._objects_below(self._bucket, name)
             return
         try:
             descriptor = self._descriptor(steps)
@@ -107,6 +118,45 @@ class SourceStore:
                         yield _file(PurePosixPath(name, folder, entry).as_posix(), status)
         finally:
             os.close(descriptor)
+
+    def _objects_below(self, bucket: "ObjectStore", name: str) -> Iterator[SourceFile]:
+        """A role may be allowed only to list `name/`, or only to fetch `name`, so the refusal of one is no error."""
+        refusal = None
+        seen = set()
+        try:
+            try:
+                for item in (item for page in bucket.list(name or None) for item in page):
+                    if item["size"]:  # some programs mark a folder with an empty object
+                        seen.add(item["path"])
+                        yield _object(item)
+            except InvalidPathError:
+                yield from (file for file in self._listed_by_arrow(name) if file.name not in seen)
+                return
+        except (BaseError, OSError) as error:
+            if not is_refusal(error):
+                raise
+            refusal = error
+        try:
+            yield from [_object(bucket.head(name))] if name and not seen else []
+        except (BaseError, OSError) as error:
+            if not (isinstance(error, FileNotFoundError) or is_refusal(error)):
+                raise
+        else:
+            refusal = None if name else refusal
+        if refusal:
+            raise refusal
+
+    def _listed_by_arrow(self, name: str) -> Iterator[SourceFile]:
+        """It gives no ETags, so a part's stamp is its time."""
+        from pyarrow import fs
+
+        root = (self._settings.source_url or "").removeprefix("s3://").rstrip("/")
+        store = fs.S3FileSystem(
+            endpoint_override=os.environ.get("AWS_ENDPOINT_URL"), region=os.environ.get("AWS_REGION")
+        )
+        for file in store.get_file_info(fs.FileSelector(f"{root}/{name}".rstrip("/"), recursive=True)):
+            if file.size:
+                yield SourceFile(file.path.removeprefix(f"{root}/"), file.size, f"{_AT}{file.mtime.isoformat()}")
 
     def _descriptor(self, steps: list[str]) -> int:
         """Opened a step at a time, so that no link is followed, not even one that was made a moment ago."""
@@ -128,8 +178,11 @@ class SourceStore:
         if (bucket := self._bucket) is not None:
 
             def fetch(start: int, end: int) -> object:
+                options: GetOptions = {"range": (start, end), "if_match": part.stamp}
+                if part.stamp.startswith(_AT):
+                    options = {"range": (start, end), "if_unmodified_since": datetime.fromisoformat(part.stamp[1:])}
                 with _reporting_errors():
-                    return bucket.get(part.name, options={"range": (start, end), "if_match": part.stamp}).bytes()
+                    return bucket.get(part.name, options=options).bytes()
 
             yield ranged_file(part.size, fetch)
             return
@@ -146,6 +199,10 @@ class SourceStore:
         with _reporting_errors():
             if _file(part.name, Path(self._folder or "", part.name).lstat()) != part:
                 raise _changed()
+
+
+def _object(item: "ObjectMeta") -> SourceFile:
+    return SourceFile(item["path"], item["size"], item["e_tag"] or f"{_AT}{item['last_modified'].isoformat()}")
 
 
 def _file(name: str, status: os.stat_result) -> SourceFile:
@@ -198,6 +255,9 @@ def _reporting_errors() -> Iterator[None]:
     except (FileNotFoundError, PreconditionError):
         raise _changed() from None
     except (BaseError, OSError) as error:
+        _log.warning("source error", cause=" ".join(str(error).split())[:500])
+        if isinstance(error, BaseError) and not is_refusal(error) and "NoSuchBucket" not in str(error):
+            raise Errors.source_unreachable("The bucket of SVM_SOURCE_URL does not answer. Try again later.") from error
         cause = f" ({error.strerror})" if isinstance(error, OSError) and error.strerror else ""
         raise Errors.source_unavailable(
             f"SVM_SOURCE_URL cannot be read{cause}. Check it, and the service's rights."

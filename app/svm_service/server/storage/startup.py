@@ -49,18 +49,23 @@ def migrate(database: Database) -> None:
         config.attributes["connection"] = connection
         command.upgrade(config, "head")
     if database.is_sqlite:
-        _allow_shrinking(database)
+        _rewrite_once(database)
     database.keep_reserve()
 
 
-def _allow_shrinking(database: Database) -> None:
-    """Turn on incremental vacuum, so that the file can shrink.
+def _rewrite_once(database: Database) -> None:
+    """Turn on incremental vacuum, so that the file can shrink, and clear what earlier releases left in free space.
 
     That takes one rewrite of the file. If the disk has no room for it, the next start tries again.
     """
     with FileLock(database.run_dir / "migrate.lock"), suppress(Unavailable), database.connect() as connection:
-        if not connection.exec_driver_sql("PRAGMA auto_vacuum").scalar_one():
-            for statement in ("PRAGMA auto_vacuum = INCREMENTAL", "VACUUM", "PRAGMA wal_checkpoint(TRUNCATE)"):
+        if not connection.exec_driver_sql("PRAGMA user_version").scalar_one():
+            for statement in (
+                "PRAGMA auto_vacuum = INCREMENTAL",
+                "VACUUM",
+                "PRAGMA user_version = 1",
+                "PRAGMA wal_checkpoint(TRUNCATE)",
+            ):
                 connection.exec_driver_sql(statement)
 
 

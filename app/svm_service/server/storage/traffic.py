@@ -10,7 +10,9 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import astuple
 from functools import partial
-from typing import Any
+from itertools import groupby
+from operator import attrgetter
+from typing import Any, NamedTuple
 
 import numpy as np
 import sqlalchemy as sa
@@ -30,10 +32,13 @@ _SAVE_COUNTS = """
     ON CONFLICT (model, version, period, writer) DO UPDATE SET "rows" = excluded."rows", counts = excluded.counts,
         failed = excluded.failed, failed_by_column = excluded.failed_by_column
 """
+# The first answer under an id stays. Another row under that id marks it.
 _SAVE_PREDICTION = """
-    INSERT INTO predictions (model, id, version, made_at, answer) VALUES (?, ?, ?, ?, ?)
-    ON CONFLICT (model, id, version) DO UPDATE SET made_at = excluded.made_at, answer = excluded.answer
-    WHERE predictions.label IS NULL
+    INSERT INTO predictions (model, id, version, made_at, answer, fingerprint) VALUES (?, ?, ?, ?, ?, ?)
+    ON CONFLICT (model, id, version) DO UPDATE SET
+        made_at = CASE WHEN predictions.label IS NULL THEN excluded.made_at ELSE predictions.made_at END,
+        is_reused = COALESCE(predictions.is_reused, FALSE)
+            OR COALESCE(predictions.fingerprint <> excluded.fingerprint, predictions.answer <> excluded.answer)
 """
 _ADD_AGREEMENT = """
     INSERT INTO agreement (model, version, active_version, period, "rows", failed, agreed, distance)
@@ -43,6 +48,12 @@ _ADD_AGREEMENT = """
         distance = agreement.distance + excluded.distance
 """
 _ROWS_ON_A_FULL_DISK = 100  # rows in a transaction, which must fit in the reserve however they are scattered
+
+
+class Remembered(NamedTuple):
+    id: str
+    answer: bytes
+    fingerprint: int
 
 
 class Traffic:
@@ -83,39 +94,40 @@ class Traffic:
         with self._database.connect() as connection:
             return {(name, version): int(rows or 0) for name, version, rows in connection.execute(query)}
 
-    def save_predictions(self, model: str, version: int, made_at: float, answers: dict[str, bytes]) -> None:
-        """Store answers by id. A repeated id replaces that version's earlier answer, unless that has feedback."""
+    def save_predictions(self, model: str, version: int, made_at: float, answers: list[Remembered]) -> None:
         # Sorted, so that two writers cannot deadlock.
-        rows = [(model, key, version, made_at, answers[key]) for key in sorted(answers)]
-        self._write(model, version, _SAVE_PREDICTION, rows)
+        in_order = sorted(answers, key=attrgetter("id"))
+        self._write(
+            model, version, _SAVE_PREDICTION, [(model, key, version, made_at, *rest) for key, *rest in in_order]
+        )
 
-    def label(self, model: str, labels: dict[str, str]) -> list[str]:
-        """Attach true labels to stored predictions, by id. Returns the ids that match none."""
-        ids = sorted(labels)
-        unknown = []
-        is_alive = self._is_alive(model)
-        update = sa.update(predictions).where(is_alive, predictions.c.id == sa.bindparam("key"))
-
-        def label_those(query: sa.Select[Any]) -> set[str]:
-            with self._database.bulk_write() as connection:
-                if found := sorted(set(connection.scalars(query))):
-                    connection.execute(update, [{"key": key, "label": labels[key]} for key in found])
-            return set(found)
-
+    def predictions_of(self, model: str, ids: list[str]) -> Iterator[tuple[str, list[Any]]]:
+        """For each id that is known, every version's `label`, `fingerprint` and `is_reused`."""
+        columns = predictions.c["id", "label", "fingerprint", "is_reused"]
         for at in range(0, len(ids), ROWS_PER_TRANSACTION):
-            some = ids[at : at + ROWS_PER_TRANSACTION]
-            known = label_those(sa.select(predictions.c.id).where(is_alive, predictions.c.id.in_(some)))
-            if not self._database.is_sqlite:
-                # A shadow's answers may have been stored meanwhile, unseen by that transaction and not seeing it.
-                label_those(
-                    sa.select(predictions.c.id).filter_by(label=None).where(is_alive, predictions.c.id.in_(some))
-                )
-            unknown += [key for key in some if key not in known]
-        return unknown
+            query = sa.select(*columns).where(
+                self._is_alive(model), columns.id.in_(ids[at : at + ROWS_PER_TRANSACTION])
+            )
+            with self._database.connect() as connection:
+                rows = connection.execute(query.order_by(columns.id)).all()
+            yield from ((key, list(found)) for key, found in groupby(rows, attrgetter("id")))
+
+    def label(self, model: str, labels: dict[str, str], replaces: bool) -> None:
+        """Attach true labels by id. Unless it `replaces`, only to the predictions that have none."""
+        ids = sorted(labels)
+        update = sa.update(predictions).where(self._is_alive(model), predictions.c.id == sa.bindparam("key"))
+        # On PostgreSQL a shadow's answers may be stored meanwhile, unseen by a transaction and not seeing it.
+        rounds = [update] * replaces + [update.filter_by(label=None)] * (
+            (not replaces) + (not self._database.is_sqlite)
+        )
+        for at in range(0, len(ids), ROWS_PER_TRANSACTION):
+            values = [{"key": key, "label": labels[key]} for key in ids[at : at + ROWS_PER_TRANSACTION]]
+            for statement in rounds:
+                with self._database.bulk_write() as connection:
+                    connection.execute(statement, values)
 
     def labelled(self, model: str, version: int, since: float, until: float) -> Iterator[Sequence[Any]]:
         """Batches of (made_at, answer, label) for the predictions that have feedback."""
-        since = max(since, time.time() - self._retention_seconds)
         query = sa.select(predictions.c.made_at, predictions.c.answer, predictions.c.label).filter_by(
             model=model, version=version
         )
@@ -139,7 +151,7 @@ class Traffic:
         return sa.and_(
             predictions.c.model == model,
             predictions.c.version.in_(_versions_of(model)),
-            predictions.c.made_at >= time.time() - self._retention_seconds,
+            sa.or_(predictions.c.label.is_not(None), predictions.c.made_at >= time.time() - self._retention_seconds),
         )
 
     def add_agreement(self, model: str, shadow: int, active: int, counts: Agreement) -> None:
@@ -170,7 +182,7 @@ class Traffic:
             predictions.c.model == model,
             predictions.c.version == active,
             predictions.c.label.is_not(None),
-            predictions.c.made_at >= max(since, time.time() - self._retention_seconds),
+            predictions.c.made_at >= since,
             other.c.model == model,
             other.c.id == predictions.c.id,
             other.c.version == shadow,
@@ -226,12 +238,13 @@ class Purger:
         ):
             self._delete(versions, sa.and_(versions.c.model == model, versions.c.version == version), None)
             self._cursors.pop((model, version), None)
+            self._database.truncate_log()
         return True
 
     def _purge_expired(self, max_rows: int) -> bool:
         cutoff = time.time() - self._retention_seconds
         are_old = {
-            predictions: predictions.c.made_at < cutoff,
+            predictions: sa.and_(predictions.c.label.is_(None), predictions.c.made_at < cutoff),
             drift_counts: drift_counts.c.period < cutoff - PERIOD_SECONDS,
             agreement: agreement.c.period < cutoff - PERIOD_SECONDS,
         }

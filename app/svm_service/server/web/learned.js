@@ -73,9 +73,12 @@ function boundary(model, terms) {
     const other = changed === first ? second : first;
     if (first.value === second.value) other.value = classes.find((name) => name !== first.value);
     const query = { version: model.version, first: first.value, second: second.value };
-    const projection = await call("GET", `${modelPath(model.model)}/plot`, { query });
+    const projection = await call("GET", `${modelPath(model.model)}/plot`, { query }).catch((error) => {
+      if (["read_only_key", "no_training_rows"].includes(error.code)) return fill(plot, quiet(error.message));
+      throw error;
+    });
     if (query.first !== first.value || query.second !== second.value) return;
-    boundaryChart(plot, projection, caption);
+    if (projection?.points) boundaryChart(plot, projection, caption);
     const telling = [...topTerms(model, first.value, -1), ...topTerms(model, second.value, 1)];
     fill(terms, telling.length > 0 && signedBars(telling, first.value, second.value));
   });

@@ -25,6 +25,7 @@ from svm_service.errors import BadData, quoted
 from svm_service.errors.codes import Errors
 from svm_service.errors.warnings import Warnings
 from svm_service.limits import MB
+from svm_service.tables.archives import USUAL_METHODS
 from svm_service.tables.batches import FileBatch
 from svm_service.tables.source import Source, reporting_archive_errors
 from svm_service.tables.table import Table, first_rows
@@ -209,6 +210,8 @@ class Xlsx(Table):
             archive = zipfile.ZipFile(self.source.seekable)
             if "xl/workbook.xml" not in archive.namelist():
                 raise Errors.not_a_table("The file is not an .xlsx workbook. Save it as .xlsx or CSV.")
+            if any(member.compress_type not in USUAL_METHODS for member in archive.infolist()):
+                raise Errors.broken_zip("The workbook is packed by a method that Excel does not use. Save it again.")
             self.source.check_size(sum(member.file_size for member in archive.infolist()))
             sheets = [member for member in archive.infolist() if member.filename.endswith(".xml")]
             self._check_memory(max(member.file_size for member in sheets))  # the directory tells this at once

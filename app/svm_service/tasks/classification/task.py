@@ -389,6 +389,13 @@ class Classification(Task):
         sureness = self.sureness.model_copy(update={"familiarity": Familiarity.of(encoder, X, y.astype(np.intp))})
         return self.model_copy(update={"sureness": sureness})
 
+    def without_examples(self) -> Self:
+        sureness = self.sureness
+        if not (sureness and sureness.familiarity) or sureness.precision is not None:
+            return self
+        familiarity = sureness.familiarity.model_copy(update={"examples": np.empty((0, 0))})
+        return self.model_copy(update={"sureness": sureness.model_copy(update={"familiarity": familiarity})})
+
     def with_sure_cut(self, precision: float | None) -> Self:
         if precision is None:
             return self
