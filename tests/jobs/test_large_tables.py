@@ -64,7 +64,7 @@ def source(tmp_path):
 )
 def test_what_a_path_names(source, path, found):
     try:
-        names = " ".join(part.name for part in SourceStore(Settings(source_url=str(source))).find(path)[0])
+        names = " ".join(part.name for part in SourceStore(Settings(source_url=str(source))).find(path).parts)
     except ServiceError as error:
         names = error.code
         assert str(source) not in error.detail

@@ -14,7 +14,7 @@ from svm_service.server.settings import Settings
 from svm_service.server.storage import startup
 from svm_service.server.storage.database import Database
 from svm_service.server.storage.registry import Registry
-from svm_service.server.storage.traffic import ROWS_PER_TRANSACTION, Purger, Traffic
+from svm_service.server.storage.traffic import ROWS_PER_TRANSACTION, Purger, Remembered, Traffic
 from tests.storage.make_fixture import RELEASES
 
 
@@ -28,7 +28,7 @@ def test_a_deleted_version_is_gone_at_once_and_its_traffic_goes_in_short_transac
         models.add(
             "m", {"job_id": str(version), "key": "file", "sha256": "", "summary": {}}, True, None, Author("tester")
         )
-        traffic.save_predictions("m", version, time.time(), {f"id{k}": bytes(200) for k in range(count)})
+        traffic.save_predictions("m", version, time.time(), [Remembered(f"id{k}", bytes(200), k) for k in range(count)])
         traffic.save_counts("m", version, int(time.time()), "w", DriftCounts(np.zeros(3), count))
 
     def stored():
@@ -63,4 +63,8 @@ def test_a_released_database_learns_to_shrink(tmp_path):
     Purger(database, 1e-9).purge()
     with database.connect() as connection:
         asked = ("PRAGMA auto_vacuum", "PRAGMA freelist_count", "SELECT count(*) FROM predictions")
-        assert [connection.exec_driver_sql(query).scalar() for query in asked] == [2, 0, 0]
+        assert [connection.exec_driver_sql(query).scalar() for query in asked] == [
+            2,
+            0,
+            100,
+        ]  # those that have their label
