@@ -256,7 +256,7 @@ def blends():
 def paced_p99(server, done):
     """One row at a fixed rate until `done(seconds)`. wrk cannot hold a rate."""
     body = json.dumps(FLOWER)
-    request = f"POST /predict HTTP/1.1\r\nHost: x\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode()
+    request = f"POST /predict HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode()
     latencies, began = [], time.perf_counter()
     with socket.create_connection(("127.0.0.1", server.port)) as connection:
         while not done(time.perf_counter() - began):

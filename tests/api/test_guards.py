@@ -16,7 +16,7 @@ FULL, READ = ({"Authorization": f"Bearer {key}"} for key in ("full-secret", "rea
 def status_before_the_body(server, path, length):
     """Announce a body, send none of it, and read the answer."""
     with socket.create_connection(("127.0.0.1", server.port), timeout=60) as connection:
-        connection.sendall(f"POST {path} HTTP/1.1\r\nHost: x\r\nContent-Length: {length}\r\n\r\n".encode())
+        connection.sendall(f"POST {path} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {length}\r\n\r\n".encode())
         return int(connection.recv(12).split()[1])
 
 
@@ -32,7 +32,7 @@ def test_keys(start):
                 for headers in ({}, {"Authorization": "Bearer full-secre"}, {"Authorization": "Basic full-secret"}):
                     assert server.http.request(method, url, headers=headers).status_code == 401, (method, path)
                 writes = method != "get" and not path.endswith(("/predict", "/accuracy", "/infer", "/drift", "/review"))
-                writes |= path == "/keys"
+                writes |= path == "/keys" or path.endswith("/plot")
                 assert (server.http.request(method, url, headers=READ).status_code == 403) == writes, (method, path)
     assert status_before_the_body(server, "/train", 1000) == 401
     assert server.post("/predict", json=FLOWER, headers=READ).json()["label"] == "setosa"
@@ -47,7 +47,7 @@ def test_keys(start):
         ({"Origin": "null"}, False),
         ({"Sec-Fetch-Site": "same-site"}, False),
         ({"Sec-Fetch-Site": "same-origin"}, True),
-        ({"Origin": "http://svm.example:8000", "Host": "svm.example:8000"}, True),
+        ({"Origin": "http://svm.localhost:8000", "Host": "svm.localhost:8000"}, True),
     ],
 )
 def test_without_a_key_other_sites_cannot_write(server, headers, allowed):

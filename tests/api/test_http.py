@@ -83,10 +83,10 @@ def test_behind_nginx(proxied, tmp_path, upstream_path):
 def test_pipelined_replies_keep_their_order_and_a_head_needs_no_body(server):
     body = json.dumps(FLOWER)
     requests = [
-        "HEAD /health HTTP/1.1\r\nHost: x\r\n\r\n",
-        f"POST /predict HTTP/1.1\r\nHost: x\r\nContent-Length: {len(body)}\r\n\r\n{body}",
-        "GET /nowhere HTTP/1.1\r\nHost: x\r\n\r\n",
-        "HEAD /health HTTP/1.1\r\nHost: x\r\nConnection: close\r\n\r\n",
+        "HEAD /health HTTP/1.1\r\nHost: localhost\r\n\r\n",
+        f"POST /predict HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(body)}\r\n\r\n{body}",
+        "GET /nowhere HTTP/1.1\r\nHost: localhost\r\n\r\n",
+        "HEAD /health HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n",
     ]
     with socket.create_connection(("127.0.0.1", server.port), timeout=60) as connection:
         connection.sendall("".join(requests).encode())

@@ -28,7 +28,7 @@ OPERATIONS = {
     **dict.fromkeys(
         [
             "GET /metrics", "GET /jobs", "GET /jobs/{id}", "GET /history", "GET /accuracy", "GET /models",
-            "GET /models/{name}", "GET /models/{name}/versions", "GET /models/{name}/plot", "GET /models/{name}/export",
+            "GET /models/{name}", "GET /models/{name}/versions", "GET /models/{name}/export",
             "GET /models/{name}/drift", "GET /models/{name}/review", "GET /models/{name}/card",
             "GET /models/{name}/shadow", "GET /models/{name}/feedback",
         ],
@@ -37,6 +37,7 @@ OPERATIONS = {
     "GET /models/{name}/effects": (READERS, {"params": {"column": "petal_width"}}),
     **dict.fromkeys(["POST /accuracy", "POST /models/{name}/drift", "POST /models/{name}/review"], (READERS, TABLE)),
     **dict.fromkeys(["POST /train", "POST /preview", "POST /models/{name}/import"], (WRITERS, TABLE)),
+    "GET /models/{name}/plot": (WRITERS, {}),
     "POST /jobs/{id}/cancel": (WRITERS, {}),
     "POST /models/{name}/threshold": (WRITERS, {"json": {"threshold": 0.4}}),
     "PUT /models/{name}/active": (WRITERS, VERSION),

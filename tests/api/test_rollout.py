@@ -140,6 +140,7 @@ def test_the_history_tells_who_did_what(start):
         ana.remove_alias("default", "old", note="done")
         ana.delete("default", 2)
         assert not ana.train(flowers[::3], activate="if_safe").activated
+        assert "34 usable rows" in ana.history().items[0].detail
         admin.delete("default", note="retired")
         changes = ana.history().items[::-1]
         assert [(own.actor, own.action, own.version, own.note) for own in changes] == [
@@ -149,7 +150,6 @@ def test_the_history_tells_who_did_what(start):
             ("ana", "unalias", 2, "done"), ("ana", "delete", 2, None), ("ana", "train", 4, None),
             ("SVM_API_KEY", "delete", None, "retired"),
         ]  # fmt: skip
-        assert "34 usable rows" in changes[-2].detail
         assert admin.history().items[-1].action == "create_key"
 
 

@@ -28,7 +28,7 @@ def test_gaps_are_filled_from_the_training_rows(gap):
         ("category", True),
     ]
     assert model.encoder.terms == ["x", "c=u", "c=v", "c=?"]
-    assert "1 missing value with the training median, 6" in messages(model.facts.warnings, "gaps_filled")
+    assert "1 missing value with the training median, about 6" in messages(model.facts.warnings, "gaps_filled")
 
 
 @pytest.mark.parametrize("tick", ["X", "1"])

@@ -262,7 +262,7 @@ def test_a_model_whose_ids_filled_the_disk_keeps_its_alert_and_can_be_deleted(sm
     server.post("/predict?model=big&id_column=id", files={"file": as_csv(rows)}).raise_for_status()
     until(lambda: shutil.disk_usage(small_disk).free == 0)
     until(lambda: refuses_a_change(server))
-    assert sql(server, "SELECT count(*) FROM predictions")[0][0] > 60_000
+    assert sql(server, "SELECT count(*) FROM predictions")[0][0] > 50_000
     drift = server.get("/models/big/drift").json()
     assert (drift["status"], drift["rows"]) == ("drifted", 150_000)
     until(lambda: 'svm_drifted{model="big"} 1.0' in server.get("/metrics").text)

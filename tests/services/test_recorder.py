@@ -95,7 +95,9 @@ def test_records_expire_and_a_locked_database_fails_no_prediction(start):
         problem(server.post(f"/models/default/{route}", json=items), 403, "read_only_key")
     server.http.headers["Authorization"] = "Bearer full"
     assert server.post("/models/default/feedback", json=items).json()["matched"] == 1
-    until(lambda: server.post("/models/default/feedback", json=items).json()["unknown"] == 1)
+    server.predict(FLOWER, id="b")
+    for count in (2, 1):
+        until(lambda count=count: sql(server, "SELECT count(*) FROM predictions") == [(count,)])
 
 
 def test_reads_need_no_write_and_count_each_row_once(server, name):

@@ -40,8 +40,8 @@ def test_a_deleted_version_is_gone_at_once_and_its_traffic_goes_in_short_transac
     assert (stored(), models.list_models(SERVICE, 9, 0).items[0].versions) == ([2, 2, 20_050], 1)
     with pytest.raises(NotFound):
         models.promote("m", 1, Author("tester"))
-    assert traffic.label("m", {"id7": "a", "id700": "a"}) == ["id700"]
-    traffic.save_predictions("m", 1, time.time(), {"late": b""})
+    assert [key for key, _ in traffic.predictions_of("m", ["id7", "id700"])] == ["id7"]
+    traffic.save_predictions("m", 1, time.time(), [Remembered("late", b"", 0)])
     left = [stored()[2]]
     sa.event.listen(database.engine, "checkin", lambda raw, _: left.append(count_on(raw)))
     Purger(database, 30).purge()

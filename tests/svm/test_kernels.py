@@ -6,7 +6,7 @@ from typing import get_args
 import numpy as np
 import onnxruntime
 import pytest
-from onnx import TensorProto, helper
+from onnx import TensorProto, helper, numpy_helper
 from scipy import sparse
 from sklearn.gaussian_process.kernels import Matern
 from sklearn.metrics import pairwise
@@ -55,7 +55,13 @@ def in_onnx(kernel):
     graph = Graph({"X"})
     names = ("X", kernel_values(graph, "X", kernel, ROWS))
     given, result = (helper.make_tensor_value_info(name, TensorProto.DOUBLE, [None, None]) for name in names)
-    body = helper.make_graph(graph.nodes, "kernel", [given], [result], graph.constants)
+    body = helper.make_graph(
+        graph.nodes,
+        "kernel",
+        [given],
+        [result],
+        [numpy_helper.from_array(value, name) for name, value in graph.constants.items()],
+    )
     model = helper.make_model(body, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
     return onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"X": ROWS})[0]
 

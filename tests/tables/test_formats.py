@@ -133,7 +133,7 @@ def far_cell():
 @pytest.mark.parametrize(
     ("table", "words"),
     [
-        (b"\xd0\xcf\x11\xe0" + bytes(600), r"legacy Excel workbook \(\.xls\)"),
+        (b"\xd0\xcf\x11\xe0" + bytes(600), "workbook cannot be read"),
         (zipped(), "this one holds 0"),
         (zipped(a=b"1,a\n" * 2**19), "SVM_MAX_UPLOAD_MB"),
         (parquet(pa.table({"x": np.zeros(2**21, np.int8), "y": np.zeros(2**21, np.int8)})), "SVM_MAX_UPLOAD_MB"),

@@ -75,7 +75,7 @@ def test_a_whole_value_that_names_a_column_is_that_column():
 
 
 def test_a_row_that_swallowed_others_says_so():
-    rows, notices = scored(fit("x,y / 1,a / 2,a / 8,b / 9,b"), 'note,x / p,1 / "p,2 / q,3 / q",8 / q,9')
+    rows, notices = scored(fit("x,y / 1,a / 2,a / 8,b / 9,b"), 'note,x / p,1 / "p,two / q,three / q",8 / q,9')
     assert ["stray quote" in row["prediction_warning"] for row in rows] == [False, True, False]
     assert "Line 3" in messages(notices, "rows_in_quotes")
 

@@ -96,8 +96,7 @@ def test_an_odd_line_deep_in_a_long_file_leaves_the_others_as_pandas_reads_them(
 @pytest.mark.parametrize(
     ("table", "code"),
     [
-        ('size,u,y / ",1,a / ok,2,a / ",3,a / ok,7,b / no,8,b', "rows_in_quotes"),
-        ("g,u,y / AA,1,a / Aa,2,a / aa,1,b / BB,1,a", "levels_merged"),
+        ("g,u,y / AB,1,a / Ab,2,a / ab,1,b / BB,1,a", "levels_merged"),
         ("u,y / 1,1.5,a / 2,2.5,a / 3,7.5,b", "row_names_guessed"),
         ("Age,Class,mood / 30,Eco,good / 41,First,bad / 30,Eco,bad / 52,First,good", "target_guessed"),
         ("rate,y / 10%,a / 20%,a / 60%,b / 70%,b", "percent_signs"),

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
+import orjson
 
 from svm_service.errors import located
 from svm_service.svm.arrays import Floats, Ints, Matrix
@@ -147,7 +148,21 @@ def distinct(column: Sequence[Cell]) -> Cells:
     return Cells([cell for _, cell in code_of], np.fromiter(map(code_of.__getitem__, keys), np.int32, len(keys)))
 
 
+def flattened(row: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """With a field for each of its objects' fields, under a dotted name such as user.age."""
+    flat = {}
+    for name, value in row.items():
+        if type(value) is dict:
+            flat.update(flattened(value, f"{prefix}{name}."))
+        else:
+            flat[prefix + name] = value
+    return flat
+
+
 def nested(value: Any) -> Nested:
+    if type(value) is list and value and type(value[0]) is float:
+        with suppress(TypeError):
+            return Nested(orjson.dumps(value).decode())  # ten times as fast on an embedding
     return Nested(json.dumps(value, ensure_ascii=False, default=str))
 
 

@@ -47,6 +47,12 @@ _SERVER_LOG = re.compile(r"^\[?(\d\d?/[a-z]{3}/\d{4}):([^\]]+)\]?$")  # [26/dec/
 _YEAR_FIRST = re.compile(r"(\d{4}) ?[-/.年] ?(\d{1,2})(?: ?[-/.月] ?(\d{1,2})[日.]?|月)?")
 _YEAR_LAST = re.compile(r"(\d{1,2})([-/.]) ?(\d{1,2})[-/.] ?(\d{4}|\d\d)")
 _MONTH_AND_YEAR = re.compile(r"(\d{1,2})[-/](\d{4})")
+_PERIOD = r"(?:(?P<unit>[qhmw]|kw|wk|week|quarter) ?(?P<number>\d\d?)|(?P<quarter>[1-4])q)"
+_PERIODS = [
+    re.compile(rf"(?P<year>(?:19|20)\d\d)[-/ .:]?{_PERIOD}"),
+    re.compile(rf"{_PERIOD}(?:[-/ .,']+|(?<=q)|(?=\d{{4}}$))(?P<year>(?:19|20)\d\d|(?:(?<=q)|(?<=q\d.))\d\d)"),
+]
+_MONTHS_IN = {"q": 3, "quarter": 3, "h": 6, "m": 1}
 _YYYYMMDD = re.compile(r"((?:19|20)\d\d)(0[1-9]|1[012])([012]\d|3[01])")
 _COMPACT = re.compile(_YYYYMMDD.pattern + r"(?:([01]\d|2[0-3])(?:([0-5]\d)([0-5]\d)?)?)?")
 
@@ -182,12 +188,28 @@ def _split_day_and_time(text: str) -> tuple[str, float | None]:
         return plain, None
     if match["half"]:
         hour = hour % 12 + 12 * (match["half"] == "p")
-    zone = 60 * sum(hours for name, hours in _ZONES.items() if match[name])
-    if match["sign"]:
-        zone += int(f"{match['sign']}1") * (60 * int(match["zone_hours"]) + int(match["zone_minutes"] or 0))
-    clock = 3600 * hour + 60 * (minute - zone) + float((match["second"] or "0").replace(",", "."))
+    clock = 3600 * hour + 60 * minute - _offset_in(match) + float((match["second"] or "0").replace(",", "."))
     day = f"{plain[: match.start()]} {plain[match.end() :]}".strip(" ,")
     return _WEEKDAY.sub("", day), clock
+
+
+def utc_offset(cell: Cell) -> float:
+    """The seconds by which the time as it is written is ahead of UTC."""
+    if isinstance(cell, str) and len(cell) <= 80:
+        try:
+            cell = datetime.fromisoformat(cell.strip())
+        except ValueError:
+            match = _TIME.search(_SERVER_LOG.sub(r"\1 \2", " ".join(half_width(cell).lower().split())))
+            return _offset_in(match) if match else 0.0
+    offset = cell.utcoffset() if isinstance(cell, datetime) else None
+    return offset.total_seconds() if offset else 0.0
+
+
+def _offset_in(time: re.Match[str]) -> float:
+    minutes = 60 * sum(hours for name, hours in _ZONES.items() if time[name])
+    if time["sign"]:
+        minutes += int(f"{time['sign']}1") * (60 * int(time["zone_hours"]) + int(time["zone_minutes"] or 0))
+    return 60.0 * minutes
 
 
 def _evident_order(match: re.Match[str]) -> DateOrder | None:
@@ -203,6 +225,15 @@ def _evident_order(match: re.Match[str]) -> DateOrder | None:
 def _day(text: str, reading: Reading) -> datetime:
     if match := _YEAR_FIRST.fullmatch(text):
         return datetime(int(match[1]), int(match[2]), int(match[3] or 1))
+    if match := _PERIODS[0].fullmatch(text) or _PERIODS[1].fullmatch(text):
+        year, unit, number = (
+            _year(match["year"], reading),
+            match["unit"] or "q",
+            int(match["number"] or match["quarter"]),
+        )
+        if unit in _MONTHS_IN:
+            return datetime(year, 1 + _MONTHS_IN[unit] * (number - 1), 1)
+        return datetime.fromisocalendar(year, number, 1)
     if match := _MONTH_AND_YEAR.fullmatch(text):
         return datetime(int(match[2]), int(match[1]), 1)
     if match := _YEAR_LAST.fullmatch(text):

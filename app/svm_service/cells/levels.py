@@ -3,6 +3,7 @@
 import hashlib
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -14,17 +15,49 @@ from svm_service.cells.names import half_width
 from svm_service.svm.arrays import Ints
 
 _LONGEST_KEY = 200
+_INVISIBLE = dict.fromkeys(map(ord, "\u200b\u2060\ufeff\u00ad"))
+_GENOTYPE = re.compile(r"(?:([a-z])[/|]?\1 ?)+")
 
 
 def level_key(text: str) -> str:
     """The key that all spellings of a level share.
 
-    It ignores outer spaces and a trailing .0. It ignores case too, except in a single letter, which is often a code.
+    It ignores outer spaces, the kind of inner ones, and a trailing .0. It ignores case too, except in a single
+    letter, which is often a code.
     """
-    text = half_width(unicodedata.normalize("NFC", text.strip()))
+    if not text.isascii():
+        text = half_width(unicodedata.normalize("NFC", text)).translate(_INVISIBLE)
+    text = " ".join(text.split())
     if text.endswith("0") and (whole := re.fullmatch(r"(-?\d+)[.,]0{1,2}", text)):
         return whole[1]
     return text.casefold() if len(text) > 1 else text
+
+
+class LevelCodes:
+    """From any spelling of a level to its code. Levels that differ only in case are found as they are written."""
+
+    def __init__(self, codes: dict[str, int]) -> None:
+        self._exact = codes
+        keys = list(map(level_key, codes))
+        counts = Counter(keys)
+        self._by_key = {key: code for key, code in zip(keys, codes.values(), strict=True) if counts[key] == 1}
+
+    def get(self, text: str) -> int | None:
+        code = self._exact.get(text)
+        return self._by_key.get(level_key(text)) if code is None else code
+
+
+def _case_matters(groups: dict[str, dict[str, int]]) -> bool:
+    """As in AA, Aa and aa, or in ids such as xK3p and Xk3P. Nobody types those as spellings of one word."""
+    if not (several := [spellings for spellings in groups.values() if len(spellings) > 1]):
+        return False
+    if all(_GENOTYPE.fullmatch(key) for key in groups):
+        return True
+
+    def is_odd(text: str) -> bool:
+        return text.isalnum() and text not in (text.lower(), text.upper(), text.capitalize())
+
+    return sum(sum(map(is_odd, spellings)) > 1 for spellings in several) > len(several) / 2
 
 
 def truth_of(text: str) -> bool | None:
@@ -53,6 +86,9 @@ class Levels:
             if key is not None:
                 spellings = groups.setdefault(key, {})
                 spellings[text] = spellings.get(text, 0) + count
+        if _case_matters(groups):
+            keys = [key and text for key, text in zip(keys, texts, strict=True)]
+            groups = {text: {text: 1} for spellings in groups.values() for text in spellings}
         code_of = {key: code for code, key in enumerate(sorted(groups))}
         codes = np.array([-1 if key is None else code_of[key] for key in keys], dtype=np.int32)
         names = [max(groups[key], key=groups[key].__getitem__) for key in code_of]

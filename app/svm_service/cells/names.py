@@ -54,6 +54,8 @@ _CLASS_WORDS = {"class", "classes", "label", "category", "type", "cluster", "seg
 _QUANTITY_WORDS = {
     "rating", "stars", "score", "quality", "count", "num", "qty", "quantity", "amount", "total", "price", "cost",
     "sales", "units", "age", "years", "months", "days", "hours", "minutes", "visits", "salary", "income", "revenue",
+    "counts", "cnt", "speed", "velocity", "mph", "kmh", "knots", "height", "altitude", "weight", "distance",
+    "dose", "temperature", "votes", "views", "clicks",
 }  # fmt: skip
 TIMESTAMP_WORDS = {"at", "time", "ts", "epoch", "unix", "created", "updated", "modified"}
 YEAR_WORDS = {"year", "yr", "jahr", "annee", "ano", "anno", "jaar"}

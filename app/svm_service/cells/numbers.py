@@ -17,6 +17,12 @@ _SIGNS = "$€£¥₹%"
 _CURRENCIES = r"usd|eur|gbp|chf|jpy|cny|inr|cad|aud|sek|nok|dkk|pln|brl|kr\.?|rs\.?|[a-z]{1,2}\$|[₩₽₺₪]"
 _UNIT_AFTER = re.compile(r"(?P<number>.*\d)(?P<space>\s*)(?P<unit>[°µ₩₽₺₪]?[^\W\d_]{0,12}(/[^\W\d_]{1,4})?[23²³]?)\.?")
 _UNIT_BEFORE = re.compile(rf"(?P<unit>{_CURRENCIES})\s*(?P<number>[-\d].*)", re.IGNORECASE)
+_UNSIGNED = re.compile(r"\d[\d.,]*")
+_GROUPED_ONCE = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
+_CURRENCY = re.compile(
+    r"[$€£¥₹₩₽₺₪]|(?<![a-z])(usd|eur|gbp|chf|jpy|cny|inr|cad|aud|sek|nok|dkk|pln|brl)\b", re.IGNORECASE
+)
+_CURRENCY_CODES = {"$": "usd", "€": "eur", "£": "gbp", "¥": "jpy", "₹": "inr"}
 _LONGEST = 400  # characters
 _ENOUGH_VOTES = 1000
 
@@ -95,6 +101,32 @@ def count_decimal_votes(cells: Iterable[str]) -> DecimalVotes:
             if sum(votes.values()) >= _ENOUGH_VOTES:
                 break
     return DecimalVotes(votes["."], votes[","], either)
+
+
+def grouping_mark(cells: Iterable[str]) -> str | None:
+    """The mark in a column such as 850, 1.250, 12.400, if it can only group thousands.
+
+    Decimals of a fixed length would make 850.000 of the first, and those of any length 1.25 of the second.
+    """
+    marked = set()
+    has_bare = False
+    for cell in cells:
+        digits = _UNSIGNED.search(cell)
+        if digits and _GROUPED_ONCE.fullmatch(digits[0]):
+            marked.add(digits[0])
+        elif digits and (len(digits[0]) > 3 or not digits[0].isdecimal()):
+            return None
+        elif digits:
+            has_bare |= len(digits[0]) > 1
+    marks = {text[-4] for text in marked}
+    is_sure = has_bare and (len(marked) >= 10 or any(text.endswith("0") for text in marked))
+    return marks.pop() if is_sure and len(marks) == 1 else None
+
+
+def currency_of(text: str) -> str:
+    """The code of the currency that a cell names, or nothing."""
+    found = _CURRENCY.search(text)
+    return _CURRENCY_CODES.get(found[0], found[0].lower()) if found else ""
 
 
 def read_number(cell: Cell, decimal: str, unit: str = "", hundred_percent: float | None = None) -> float | None:

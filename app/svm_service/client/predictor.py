@@ -218,12 +218,12 @@ def _typed_like(column: Any, labels: Any) -> Any:
 
     is_categorical = isinstance(column.dtype, pd.CategoricalDtype)
     known = column.cat.categories if is_categorical else pd.Index(column.dropna().unique().tolist())
-    by_key = {level_key(str(value)): value for value in known}
+    by_key = {level_key(str(value)): value for value in known} | {str(value): value for value in known}
     kind = pd.api.types.infer_dtype(known)
 
     def typed(label: str) -> Any:
         if not label or level_key(label) in by_key:
-            return by_key.get(level_key(label))
+            return by_key.get(label, by_key.get(level_key(label)))
         return truth_of(label) if kind == "boolean" else pd.to_numeric(label) if kind in _NUMBER_KINDS else label
 
     found = labels.map({label: typed(label) for label in labels.unique()})

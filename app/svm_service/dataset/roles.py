@@ -17,6 +17,7 @@ from svm_service.features.exclusions import (
     FORMAT_LABEL,
     IDENTIFIER,
     IGNORED,
+    INDEX,
     NESTED,
     NOT_IN_FEATURES,
     ROW_NUMBER,
@@ -63,6 +64,7 @@ class Roles:
             _refuse_column_options(options)
         self._in_features = set(listed_columns(names, options.features, "features"))
         self._ignored = set(listed_columns(names, options.ignore, "ignore"))
+        self._indexes = loaded.table.index_places
         self._file_categories = loaded.table.category_places
         self.given_kinds: dict[int, type[Feature]] = {}
         for option in dict.fromkeys(kind.option for kind in KINDS.values() if kind.option):
@@ -129,7 +131,9 @@ class Roles:
             detail = "The file has one column, but training needs features and a label. Check the `delimiter`."
             raise Errors.one_column(detail)
         if self.target is None and task_type.needs_target:
-            taken = self._inputs | self._ignored | {column.position for column in self.auxiliary_columns.values()}
+            taken = {*self._inputs, *self._ignored, *self._indexes} | {
+                column.position for column in self.auxiliary_columns.values()
+            }
             free = [column for column in self._possible_targets if column.position not in taken]
             if not free:
                 raise Errors.invalid_option(
@@ -185,6 +189,8 @@ class Roles:
             return Role(kind, is_user_choice=is_given)
         if self._in_features:
             return Role(kind, NOT_IN_FEATURES, is_user_choice=True)
+        if place in self._indexes and column not in self.auxiliary_columns.values():
+            return Role(kind, INDEX)
         if place == self._label_place:
             return Role(kind, FORMAT_LABEL, is_user_choice=True)
         if kind is Date and column.is_numbers and not are_dates(column):

@@ -126,7 +126,25 @@ def _acts_as_codes(column: Column, rows: Ints, targets: Floats) -> bool:
     values = column.values[rows[known]]
     if len(values) < _MIN_REPEATS * max(len(np.unique(values)), _MIN_CODES):
         return False
+    if _is_shaped_like_a_quantity(values):
+        return False
     return (roughness(values, targets[known]) or 0.0) > _CODES_ABOVE
+
+
+def _is_shaped_like_a_quantity(values: Floats) -> bool:
+    """Whether people rounded many of them to a five or a ten, or they thin out smoothly on both sides as counts do."""
+    distinct, counts = np.unique(values, return_counts=True)
+    is_round = distinct % 5 == 0
+    if 5 <= is_round.sum() <= len(distinct) - 5 and np.median(counts[is_round]) > 3 * np.median(counts[~is_round]):
+        return True
+    is_dense = len(distinct) > 0.7 * (np.quantile(distinct, 0.8) - distinct[0])
+    return bool(is_dense and (distinct[0] == 0 or counts.argmax() > 2) and _falls_smoothly(counts))
+
+
+def _falls_smoothly(counts: Ints) -> bool:
+    steps = np.diff(np.sqrt(counts))  # whose noise is about 0.7, however large the counts
+    outwards = np.where(np.arange(len(steps)) < counts.argmax(), -1, 1)
+    return bool((outwards * steps).max() < 2.5 and counts.max() > 10 * counts[-3:].mean())
 
 
 def roughness(values: Floats, measures: Floats) -> float | None:

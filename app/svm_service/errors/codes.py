@@ -73,6 +73,7 @@ class Errors(_ErrorCode):
     no_source = Conflict, "The server has no `SVM_SOURCE_URL`", "path"
     source_changed = Conflict, "A part of the table changed during the fit", "path"
     onnx_not_installed = Conflict, "The server lacks the extra `onnx`"
+    lake_not_installed = Conflict, "The server lacks the extra `lake`"
     embed_not_installed = Conflict, "The server lacks the extra `embed`"
     encoder_unavailable = Conflict, "The text encoder cannot be found or downloaded"
     encoder_unsupported = Conflict, "The text encoder needs steps that the service lacks, or does not say which"
@@ -113,12 +114,16 @@ class Errors(_ErrorCode):
     no_rows = BadData, "The file has no rows of data, or too few"
     not_text = BadData, "The file is binary, or not in the encoding that it was read in"
     not_a_table = BadData, "The file is of a kind that holds no table, or that cannot be read"
-    not_one_table = BadData, "A zip holds no file, too many, or several inside another zip"
+    not_one_table = (
+        BadData,
+        "A zip holds no file, too many, or several inside another zip; or a folder holds several tables",
+    )
+    unsupported_table = BadData, "A lake table is of a kind, or uses a feature, that cannot be read"
     formulas_not_calculated = BadData, "A column that is needed holds formulas with no saved values"
     parts_differ = BadData, "A part of the table lacks a column that is needed, or has its dates in another order"
     broken_gzip = BadData, "Compressed data is damaged or cut short"
     broken_zip = BadData, "A zip is damaged or has a password"
-    broken_file = BadData, "A workbook or a Parquet file is damaged"
+    broken_file = BadData, "A binary file, or the log of a lake table, is damaged"
     broken_row = BadData, "A row does not fit the table"
     unknown_sheet = BadData, "The workbook has no such sheet", "sheet"
     invalid_model_file = BadData, "The file is damaged, or is no exported model"
@@ -135,6 +140,7 @@ class Errors(_ErrorCode):
     not_finite = BadData, "A number is NaN, infinite or too large"
     not_a_date = BadData, "A cell should be a date"
     ambiguous_number = BadData, "A number reads two ways"
+    mixed_currencies = BadData, "Amounts are in different currencies"
     ambiguous_date = BadData, "A date reads two ways", "date_order"
     bad_weight = BadData, "A row's weight is missing, negative or too large", "weight"
     bad_time = BadData, "A row has no date or number in the `time` column", "time"

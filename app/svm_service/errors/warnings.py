@@ -65,7 +65,7 @@ class Warnings(Enum):
     # Columns
     column_dropped = "Columns were left out"
     stray_text = "A few cells among numbers or dates are words"
-    mixed_column = "A column holds both numbers and words, or several currencies"
+    mixed_column = "A column holds both numbers and words"
     possible_placeholder = "A number such as -999 was taken for a missing value", "numeric"
     time_as_number = (
         "A year, a month or Unix time is used as a number, which later rows will outgrow",

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Literal, Self
 import numpy as np
 
 from svm_service.cells.batch import NUMBER_TYPES, Cell, Nested, Style, shown, text_of
-from svm_service.cells.levels import level_key, truth_of
+from svm_service.cells.levels import LevelCodes, truth_of
 from svm_service.cells.missing import is_missing
 from svm_service.errors import quoted
 from svm_service.errors.codes import Errors
@@ -74,12 +74,18 @@ class Category(Feature):
 
     @cached_property
     def _codes(self) -> dict[str, int]:
-        return {level_key(level): code for code, level in enumerate(self.levels) if level != MISSING_LEVEL}
+        return {level: code for code, level in enumerate(self.levels) if level != MISSING_LEVEL}
+
+    @cached_property
+    def _spellings(self) -> LevelCodes:
+        return LevelCodes(self._codes)
 
     @cached_property
     def _codes_by_value(self) -> dict[float, int]:
         """The codes of numeric levels by value, because JSON sends the level 0.50 as 0.5, and 02134 as 2134."""
-        return {float(level): code for code, level in enumerate(self.levels) if re.fullmatch(r"-?\d+(\.\d+)?", level)}
+        return {
+            float(level): code for code, level in enumerate(self.levels) if re.fullmatch(r"-?\d{1,15}(\.\d+)?", level)
+        }
 
     @cached_property
     def _codes_by_truth(self) -> dict[bool | None, int]:
@@ -97,7 +103,7 @@ class Category(Feature):
 
     def _read(self, cell: Cell) -> float | BadCell:
         text = text_of(cell)
-        code = self._codes.get(level_key(text))
+        code = self._spellings.get(text)
         if code is not None:
             return code
         if isinstance(cell, Nested):
@@ -150,7 +156,8 @@ class Category(Feature):
     def drift_parts(self) -> list[list[str]]:
         return [self.levels]
 
-    def json_schema(self, is_shown: Flags) -> tuple[dict[str, Any], Cell]:
+    def json_schema(self, is_shown: Flags | None = None) -> tuple[dict[str, Any], Cell]:
+        is_shown = np.ones(self.width, dtype=bool) if is_shown is None else is_shown
         example = self.levels[self.commonest] if is_shown[self.commonest] else "example"
         return {"type": "string", "examples": list(compress(self.levels, is_shown))}, example
 

@@ -6,7 +6,7 @@ A word here is any cell that is neither a number nor a missing value.
 import math
 from collections import Counter
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -14,6 +14,8 @@ from svm_service.cells import numbers
 from svm_service.cells.batch import NUMBER_TYPES, Batch, Cell, Cells, Nested, Percent, text_of
 from svm_service.cells.levels import Levels, level_key
 from svm_service.cells.missing import is_missing_number
+from svm_service.cells.names import TIMESTAMP_WORDS, suggests_date, words
+from svm_service.cells.notation import Notation, is_notation
 from svm_service.cells.numbers import read_number
 from svm_service.features.far_values import FEATURE_LEAP, far_rows, placeholder_rows
 from svm_service.svm.arrays import Floats, Ints
@@ -21,6 +23,8 @@ from svm_service.svm.arrays import Floats, Ints
 DOCUMENT_FROM = 3000  # characters in a cell, on average
 _SAMPLE_SIZE = 2000
 _SAMPLE_ROWS = 300
+_FEW_WORDS = 10
+_LONGEST_EXACT = 1e15  # a spreadsheet keeps 15 digits, and a float hardly more
 _PROBED_CHARACTERS = 300_000
 
 
@@ -68,6 +72,8 @@ class Column:
         self.word_rows: Ints = np.empty(0, dtype=np.intp)  # where a cell is neither a number nor a missing value
         self.words: list[str] = []  # the distinct texts of those cells
         self.unit = ""
+        self.notation: Notation | None = None
+        self.currencies: list[str] = []  # their codes
         self.is_categorical = False  # whether the caller declared it categorical, whatever it holds
         self.is_numeric = False  # or numeric
         self.hundred_percent: float | None = None  # 100 if it has texts such as 70%, and 1 if `Percent` cells
@@ -83,6 +89,8 @@ class Column:
     def _parse_cells(self, rows: Ints, read: Callable[[Cell], float | None] | None) -> None:
         cells = self.cells if len(rows) == self.rows else self._cells_at(rows)
         parsed = list(map(read or self._number_reader(cells.values), cells.values))
+        if read is None:
+            parsed = self._with_notation(cells.values, parsed)
         self.values = self.plain.copy()
         self.values[rows] = np.array(parsed, dtype=float)[cells.codes]
         self.word_rows = rows[np.array([value is None for value in parsed])[cells.codes]]
@@ -97,8 +105,31 @@ class Column:
             self.hundred_percent = 1
         elif any(text.endswith("%") and numbers.is_number(text) for text in sample_texts):
             self.hundred_percent = 100
+        first = sample_texts[:20]
+        if sum(map(numbers.is_quantity, first)) > len(first) / 2:
+            self.currencies = sorted({numbers.currency_of(cell) for cell in cells if isinstance(cell, str)} - {""})
         decimal = self.style.decimal or "."
         return lambda cell: read_number(cell, decimal, self.unit, self.hundred_percent)
+
+    def _with_notation(self, cells: list[Cell], parsed: list[float | None]) -> list[float | None]:
+        """Only if that makes a measurement of the column. 1, 2, 3, 4+ stay categories, and so do <=50K and >50K."""
+        places = [place for place, value in enumerate(parsed) if value is None]
+        sample = [text_of(cells[place]) for place in places[:: 1 + len(places) // 200]]
+        notation = Notation.of(sample)
+        read = partial(
+            notation.read, decimal=self.style.decimal or ".", unit=self.unit, hundred_percent=self.hundred_percent
+        )
+        left = sum(read(text) is None for text in sample)
+        if left == len(sample) or left > max(_FEW_WORDS, len(sample) / 2):
+            return parsed
+        found = list(parsed)
+        for place in places:
+            found[place] = read(text_of(cells[place]))
+        values = np.append(self.plain[:: 1 + self.rows // _SAMPLE_SIZE], np.array(found, dtype=float))
+        if len(np.unique(values[~np.isnan(values)])) <= max(2, min(10, self.rows / 2)):
+            return parsed
+        self.notation = notation
+        return found
 
     def _cells_at(self, rows: Ints | None) -> Cells:
         return self._missing.blank(self.batch.cells(self.position, rows), self.style.decimal)
@@ -135,11 +166,24 @@ class Column:
         word_count = len(self.word_rows)
         if self.is_numeric:
             return self.number_count > 0
-        if word_count == 0 or self.number_count <= word_count:
-            return word_count == 0 and self.number_count > 0
+        if word_count == 0:
+            return self.number_count > 0 and not self._holds_long_codes
+        if self.number_count <= word_count:
+            # Such as incomes that are mostly `unknown`. Numbers that recur beside a word may be its fellow categories.
+            return len(self.words) <= 3 and self.sample_distinct > max(10, min(50, self.number_count / 3))
         # Sizes such as 1, 2, 3, 4+ are categories, and so are codes of which many have letters.
         is_measurement = self.sample_distinct > 20 and (word_count <= 0.1 * self.rows or len(self.words) <= 5)
         return word_count <= max(1, 0.02 * self.rows) or is_measurement
+
+    @property
+    def _holds_long_codes(self) -> bool:
+        """Whole numbers whose last digits a float would lose, and that are no Unix times."""
+        if np.abs(self.sample).max() < _LONGEST_EXACT or TIMESTAMP_WORDS.intersection(words(self.name)):
+            return False
+        if suggests_date(self.name) or not all(text.lstrip("-").isdecimal() for text in self.probe_texts if text):
+            return False
+        count = len(self.levels.names)
+        return count <= self.number_count / 2 or count > len(np.unique(self.numbers))
 
     @property
     def is_nested(self) -> bool:
@@ -165,14 +209,6 @@ class Column:
     @property
     def probe_texts(self) -> list[str]:
         return list(map(text_of, self.probe_cells))
-
-    @property
-    def currency_signs(self) -> list[str]:
-        if self.values is self.plain:  # every cell was a bare number
-            return []
-        rows = np.arange(0, self.rows, 1 + self.rows // 1000)
-        texts = "".join(cell for cell in self.batch.cells(self.position, rows).values if isinstance(cell, str))
-        return [sign for sign in "$€£¥₹" if sign in texts]
 
     @property
     def numbers(self) -> Floats:
@@ -242,7 +278,8 @@ def _all_integers(values: Floats) -> bool:
 
 def _usual_unit(texts: list[str]) -> str:
     """The unit that nearly all of a column's words carry, if there is one."""
-    words = [text for text in texts if not (is_missing_number(text) or numbers.is_number(text))]
-    units = Counter(unit for digits, unit in map(numbers.split_unit, words) if unit and numbers.is_number(digits))
+    others = [text.lstrip("<>≤≥ ") for text in texts]
+    others = [text for text in others if not (is_missing_number(text) or numbers.is_number(text))]
+    units = Counter(unit for digits, unit in map(numbers.split_unit, others) if unit and numbers.is_number(digits))
     unit, count = units.most_common(1)[0] if units else ("", 0)
-    return unit if count >= max(2, 0.8 * len(words)) else ""
+    return unit if count >= max(2, 0.8 * len(others)) and not any(map(is_notation, others)) else ""

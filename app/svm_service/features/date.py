@@ -191,6 +191,7 @@ class Date(Feature):
     has_trend: bool = True  # without one, its term is always 0
     is_held: bool = False  # whether dates are clamped to the training range; see `for_kernel`
     is_time_of_day: bool = False
+    is_local: bool = False  # whether its cycles go by the time as it is written; stored models may go by UTC
     plausible: tuple[float, float] | None = None  # a date outside, such as 9999-12-31, is missing
     # These three and `order` are its `dates.Reading`.
     last_year: int = dates.Reading().last_year
@@ -213,7 +214,12 @@ class Date(Feature):
         fill = float(np.sort(known)[len(known) // 2]) if len(known) else 0.0
         values[np.isnan(values)] = fill
         centre, spread = scaling(values, context.weights, "minmax" if context.scale == "minmax" else "standard")
-        cycles = [cycle for cycle in _CYCLES if np.ptp(phase_in(cycle, values))]
+        local = values
+        if any(map(dates.utc_offset, column.probe_cells)):
+            local = (
+                values + np.array(list(map(dates.utc_offset, column.cells.values)))[column.cells.codes[context.rows]]
+            )
+        cycles = [cycle for cycle in _CYCLES if np.ptp(phase_in(cycle, local))]
         # A row is not an anomaly for being later, nor for being in a month that training did not reach.
         if context.detects_novelty and "month" in cycles and len(np.unique(phase_in("month", values))) < 12:
             cycles.remove("month")
@@ -223,6 +229,7 @@ class Date(Feature):
         return cls(
             **reading._asdict(),
             is_time_of_day=is_time_of_day,
+            is_local=True,
             plausible=plausible,
             name=column.name,
             position=column.position,
@@ -268,6 +275,9 @@ class Date(Feature):
             for cell, value in zip(cells, found, strict=True)
         ]
 
+    def read_with_rest(self, cells: list[Cell], style: Style) -> tuple[list[float | BadCell], Floats | None]:
+        return self.read(cells, style), np.array(list(map(dates.utc_offset, cells))) if self.is_local else None
+
     def _read(self, cell: Cell, reading: dates.Reading) -> float | BadCell:
         text = text_of(cell)
         try:
@@ -288,9 +298,10 @@ class Date(Feature):
         return self.model_copy(update={"is_held": True})
 
     def encode(self, values: Floats, cells: Any) -> Entries:
+        local = np.where(np.isnan(values), self.fill, values if cells is None else values + cells)
         values = np.where(np.isnan(values), self.fill, values)
         if self.is_time_of_day:
-            angles = np.outer(values % dates.DAY, _WAVES * 2 * np.pi / dates.DAY)
+            angles = np.outer(local % dates.DAY, _WAVES * 2 * np.pi / dates.DAY)
             # Shorter waves are weaker, so that a kernel finds two times the further apart the more they differ.
             waves = np.hstack([np.sin(angles) / _WAVES, np.cos(angles) / _WAVES])
             places = np.indices(waves.shape).reshape(2, -1)
@@ -299,7 +310,7 @@ class Date(Feature):
         clamped = values.clip(self.low, self.high) if self.is_held else values
         start = 1
         for cycle in self.cycles:
-            phases = phase_in(cycle, values)
+            phases = phase_in(cycle, local)
             if cycle == "month" and self.is_held:
                 phases = np.where(self._is_month_in_training(phases), phases, phase_in(cycle, clamped))
             columns.append(start + phases)
@@ -367,7 +378,7 @@ class Date(Feature):
         For a time of day it is the hour.
         """
         if self.is_time_of_day:
-            return np.floor(values % dates.DAY / 3600)
+            return np.floor((values if cells is None else values + cells) % dates.DAY / 3600)
         low, high = self.usual_range
         return np.where((values < low) | (values > high), -np.inf, values * 0)
 
@@ -375,10 +386,11 @@ class Date(Feature):
     def drift_parts(self) -> list[list[str]]:
         return [[f"hour {hour}" for hour in range(24)] if self.is_time_of_day else ["dates near those of training"]]
 
-    def json_schema(self, is_shown: Flags) -> tuple[dict[str, Any], Cell]:
+    def json_schema(self, is_shown: Flags | None = None) -> tuple[dict[str, Any], Cell]:
         what = "A time of day" if self.is_time_of_day else "A date"
-        known = f"{what}, from about {self._rough_text(self.low)} to {self._rough_text(self.high)} in training."
-        return {"type": "string", "description": known}, self._rough_text(self.fill)
+        text = self._text if is_shown is None else self._rough_text
+        known = f"{what}, from {text(self.low)} to {text(self.high)} in training."
+        return {"type": "string", "description": known}, text(self.fill)
 
     def restore(self, X: Matrix) -> list[Cell]:
         if not self.has_trend:
@@ -411,6 +423,9 @@ def holds_dates(column: Column) -> bool:
     """Whether it is written as dates are, or is named like one. Unix time is neither."""
     if column.is_numbers:
         if suggests_date(column.name) and column.numbers.min() > 10_000:
+            return True
+        # A spreadsheet's count of days, from 1982 to 2064.
+        if column.name.casefold() == "day" and 30_000 < column.numbers.min() < column.numbers.max() < 60_000:
             return True
         return column.is_integer and column.number_count >= 10 and all(map(dates.is_yyyymmdd, column.sample))
     texts = column.sample_texts

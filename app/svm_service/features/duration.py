@@ -64,14 +64,15 @@ class Duration(Number):
             return found._replace(fault=f"must be a duration such as 2h 50m, or seconds, not {shown(cell)}")
         return found
 
-    def json_schema(self, is_shown: Flags) -> tuple[dict[str, Any], Cell]:
-        description = f"Seconds, or a text such as 2h 50m. From {self._range_text} in training."
-        return {"type": ["number", "string"], "description": description}, self._rough[1]
+    def json_schema(self, is_shown: Flags | None = None) -> tuple[dict[str, Any], Cell]:
+        schema, typical = super().json_schema(is_shown)
+        description = f"Seconds, or a text such as 2h 50m. {schema['description']}"
+        return {"type": ["number", "string"], "description": description}, typical
 
 
 def holds_durations(column: Column) -> bool:
     """Whether nearly all of its values can be read as durations, if perhaps also as times of day."""
-    if not len(column.word_rows):
+    if not len(column.word_rows) or column.notation:
         return False
     cells = [cell for cell in column.probe_cells if cell is not None and not is_missing_number(str(cell))]
     if all(durations.parse(cell) is None for cell in cells[:10]):  # most columns are settled by these

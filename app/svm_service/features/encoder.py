@@ -30,7 +30,6 @@ from svm_service.svm.arrays import (
     Ints,
     Matrix,
     compressed,
-    is_sparse,
     stacked,
 )
 
@@ -63,7 +62,9 @@ class Rows:
     @property
     def size(self) -> int:
         """How many numbers and characters it holds, as a measure of its memory."""
-        sizes = (cells.nnz if is_sparse(cells) else sum(map(len, cells)) for cells in self.cells_by_feature.values())
+        sizes = (
+            sum(map(len, cells)) if cells.dtype == object else cells.size for cells in self.cells_by_feature.values()
+        )
         return self.values.size + sum(sizes)
 
     @classmethod
@@ -91,7 +92,8 @@ class Encoder:
         self.takes_matrix = not any(feature.is_textual for feature in features)  # every input is a number
         self.has_vocabulary = any(feature.has_vocabulary for feature in features)
         self.holds_documents = any(feature.holds_documents for feature in features)
-        self.is_sparse = is_mostly_zeros(self.width, len(features)) or any(feature.is_sparse for feature in features)
+        filled = sum(feature.width if feature.type == "array" else 1 for feature in features)
+        self.is_sparse = is_mostly_zeros(self.width, filled) or any(feature.is_sparse for feature in features)
         numbers = [feature for feature in features if isinstance(feature, Number)]
         self.plausible = {
             k: number.plausible for k, number in zip(self._numbers, numbers, strict=True) if number.plausible
@@ -162,7 +164,7 @@ class Encoder:
     def _read_cells(self, rows: Rows, k: int, unread: Ints, cells: Cells, style: Style) -> None:
         """Read the `unread` rows of feature k cell by cell, and store their values and errors in `rows`."""
         feature = self.features[k]
-        found = feature.read(cells.values, style)
+        found, rest = feature.read_with_rest(cells.values, style)
         if not (feature.has_missing or style.fills_any_missing):
             absent = BadCell(Errors.missing_value, "has no value. None was missing in training, so it is not filled in")
             is_absent = [
@@ -176,8 +178,8 @@ class Encoder:
             rows.errors.setdefault(int(unread[at]), []).append(
                 RowError(code, feature.name, f"{feature.name!r} {fault}.")
             )
-        if feature.needs_cells:
-            rows.cells_by_feature[k] = np.array(list(map(text_of, cells.values)), dtype=object)[cells.codes]
+        if rest is not None:
+            rows.cells_by_feature[k] = rest[cells.codes]
 
     def encode(self, rows: Rows) -> Matrix:
         numbers = rows.values if self.holds_numbers else rows.values[:, self._numbers]
@@ -208,21 +210,22 @@ class Encoder:
         X.sort_indices()
         return X
 
-    def row_schema(self, is_shown: Flags) -> dict[str, Any]:
+    def row_schema(self, is_shown: Flags | None) -> dict[str, Any]:
         """The part of a row's JSON Schema that describes its fields, with a typical row as the example.
 
-        It names only those categories, tags and words whose terms are shown.
+        With `is_shown`, it names only the categories, tags and words of those terms, and rounds ranges.
         """
         properties = {}
         example = {}
-        for feature, shown in zip(self.features, np.split(is_shown, self.starts[1:]), strict=True):
+        for feature, start in zip(self.features, self.starts, strict=True):
+            shown = None if is_shown is None else is_shown[start : start + feature.width]
             details, example[feature.name] = feature.json_schema(shown)
             types = details["type"] if isinstance(details["type"], list) else [details["type"]]
             properties[feature.name] = details | ({"type": [*types, "null"]} if feature.has_missing else {})
         return {"properties": properties, "required": self.names, "examples": [example]}
 
     def typical_row(self) -> Rows:
-        cells = [feature.typical for feature in self.features]
+        cells = [feature.json_schema()[1] for feature in self.features]
         return self.read(ListBatch(cells, len(cells), str), range(len(cells)))
 
     def decode(self, terms: Floats) -> dict[str, Any]:

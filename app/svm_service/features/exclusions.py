@@ -5,7 +5,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from svm_service.cells import dates
-from svm_service.cells.names import MONTH_WORDS, TIMESTAMP_WORDS, YEAR_WORDS, suggests_identifier, words
+from svm_service.cells.names import (
+    MONTH_WORDS,
+    TIMESTAMP_WORDS,
+    YEAR_WORDS,
+    suggests_identifier,
+    suggests_period,
+    suggests_quantity,
+    words,
+)
 from svm_service.features.column import Column
 
 _UNIX_SECONDS = (9e8, 4e9)  # 1998 to 2096
@@ -48,12 +56,13 @@ class Exclusion:
 
 EMPTY = Exclusion("empty", "empty")
 
-NESTED = Exclusion("nested", "nested values (give each its own column)")
+NESTED = Exclusion("nested", "lists or objects of no one shape")
 
 CONSTANT = Exclusion("constant", "constant")
 
 ROW_NUMBER = Exclusion("row_number", "row number")
 
+INDEX = Exclusion("index", "the index of a data frame")
 IDENTIFIER = Exclusion("identifier", "identifier")
 
 TIME_LIKE = Exclusion("time_like", "a time, by which every later row would be odd")
@@ -97,7 +106,14 @@ def _number_exclusion(column: Column) -> Exclusion | None:
     low = numbers.min()
     if is_unique and numbers.max() - low + 1 == len(numbers):
         counts_rows = bool((np.diff(numbers) == 1).all()) or low in (0, 1)
-        if counts_rows and (suspect or len(numbers) >= MIN_ROWS_TO_JUDGE):
+        # Ages and years may come one to a row too.
+        is_measured = (
+            column.unit
+            or suggests_quantity(column.name)
+            or suggests_period(column.name)
+            or (low > 1 and low % 1000 != 1 and numbers.max() < 2200)
+        )
+        if counts_rows and (suspect or (len(numbers) >= MIN_ROWS_TO_JUDGE and not is_measured)):
             return ROW_NUMBER
     if suggests_identifier(column.name) and column.distinct > 0.5 * len(numbers):
         return IDENTIFIER

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict
 
-from svm_service.cells.batch import Cell, Style
+from svm_service.cells.batch import Cell, Style, text_of
 from svm_service.errors.codes import Errors
 from svm_service.features.column import Column
 from svm_service.schemas import Notice
@@ -52,7 +53,7 @@ class Feature(BaseModel):
     reads_lists: ClassVar[bool] = False  # whether a cell may be a JSON or Parquet list
     is_sparse: ClassVar[bool] = False  # whether it has so many terms that X must be sparse
     is_textual: ClassVar[bool] = True  # whether a tensor carries it as strings
-    needs_cells: ClassVar[bool] = False  # whether `encode` needs the cells themselves, beside what `read` gave
+    needs_cells: ClassVar[bool] = False  # whether `encode` needs the cells' texts, beside what `read` gave
     has_range: ClassVar[bool] = True  # whether its terms are measurements, as opposed to indicators or TF-IDF
     has_vocabulary: ClassVar[bool] = False  # whether its terms are parts of a cell, which an explanation can name
     max_coordinates: ClassVar[int] = 32  # of its terms, that a blend's nonlinear parts see as they are
@@ -83,6 +84,10 @@ class Feature(BaseModel):
     def read(self, cells: list[Cell], style: Style) -> list[float | BadCell]:
         """Each cell as one number, or NaN for a missing value. Training and every route read cells here."""
         raise NotImplementedError
+
+    def read_with_rest(self, cells: list[Cell], style: Style) -> tuple[list[float | BadCell], NDArray[Any] | None]:
+        """With whatever else `encode` needs of each cell."""
+        return self.read(cells, style), np.array(list(map(text_of, cells)), dtype=object) if self.needs_cells else None
 
     def for_kernel(self) -> Self:
         """The variant of this feature for a nonlinear kernel. It must encode the training rows the same way."""
@@ -182,17 +187,13 @@ class Feature(BaseModel):
     def training_notices(self) -> list[Notice]:
         return []
 
-    def json_schema(self, is_shown: Flags) -> tuple[dict[str, Any], Cell]:
-        """Its JSON Schema, and a typical value. Neither may give one row away, nor name a term that is not shown."""
+    def json_schema(self, is_shown: Flags | None = None) -> tuple[dict[str, Any], Cell]:
+        """Its JSON Schema, and a typical value. With `is_shown`, they name no other term, and give no row away."""
         raise NotImplementedError
-
-    @property
-    def typical(self) -> Cell:
-        return self.json_schema(np.ones(self.width, dtype=bool))[1]
 
     def decode(self, terms: Floats) -> Cell:
         """A cell that has these terms, or else a typical one."""
-        return self.typical
+        return self.json_schema()[1]
 
     def restore(self, X: Matrix) -> list[Cell]:
         """The cell of each row of its terms. See `Encoder.restore`."""

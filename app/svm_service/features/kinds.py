@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from svm_service.features.array import Array
 from svm_service.features.category import Category
 from svm_service.features.column import Column
 from svm_service.features.date import Date
@@ -17,6 +18,7 @@ from svm_service.features.vector import Vector, VectorEncoder
 KINDS: dict[str, type[Feature]] = {
     "vector": Vector,
     "duration": Duration,
+    "array": Array,
     "tags": Tags,
     "date": Date,
     "number": Number,

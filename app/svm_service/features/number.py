@@ -11,6 +11,7 @@ import numpy as np
 from svm_service.cells import numbers
 from svm_service.cells.batch import NUMBER_TYPES, Cell, Style, shown, text_of
 from svm_service.cells.names import suggests_code
+from svm_service.cells.notation import Notation
 from svm_service.cells.numbers import read_number
 from svm_service.errors import counted, in_sentence, quoted
 from svm_service.errors.codes import Errors
@@ -46,6 +47,8 @@ class Number(Feature):
     marks_missing: bool = False  # whether a second term is 1 for a missing value, which often says something itself
     plausible: tuple[float, float] | None = None  # a number outside is a placeholder or a slip, and so is missing
     unit: str = ""
+    currency: str = ""  # its code, if the values named one
+    notation: Notation | None = None
     decimal: str = "."
     missing_words: list[str] | None  # stray words that were missing values in training; None means that any word is
 
@@ -92,6 +95,8 @@ class Number(Feature):
             is_flag=is_flag,
             marks_missing=not (is_flag or context.detects_novelty) and len(values) - len(known) >= _MIN_MARKED,
             unit=column.unit,
+            currency=column.currencies[0] if len(column.currencies) == 1 else "",
+            notation=column.notation,
             decimal=column.style.decimal or ".",
             missing_words=sorted(column.words) if len(column.words) <= _MAX_WORDS else None,
         )
@@ -106,9 +111,6 @@ class Number(Feature):
                     f"{mixed_with_words(column)} {advice}", columns=[column.name], options=["categorical"]
                 )
             )
-        if len(signs := column.currency_signs) > 1:
-            message = f"{column.name!r} mixes the currencies {quoted(signs)}, which were taken as one. Convert them."
-            notices.append(Warnings.mixed_column(message, columns=[column.name]))
         if is_time_like(column):
             message = (
                 f"{column.name!r} tells the time, but is used as a plain number, so later rows will lie outside its "
@@ -126,6 +128,10 @@ class Number(Feature):
         if style.decimal is None and self.decimal == "," and isinstance(cell, str) and _AMBIGUOUS_POINT.fullmatch(text):
             return BadCell(Errors.ambiguous_number, f"is {shown(cell)}, which reads two ways. Send a JSON number")
         value = read_number(cell, decimal, self.unit, self._hundred_percent)
+        if value is None and self.notation:
+            value = self.notation.read(text, decimal, self.unit, self._hundred_percent)
+        if self.currency and numbers.currency_of(text) not in ("", self.currency):
+            return BadCell(Errors.mixed_currencies, f"is {shown(cell)}, but training had {self.currency.upper()}")
         if value is not None and self.plausible and not self.plausible[0] <= value <= self.plausible[1]:
             return math.nan
         if value is None and (self.missing_words is None or text in self._missing_words):
@@ -186,15 +192,11 @@ class Number(Feature):
     def _rough(self) -> tuple[float, float, float]:
         return rough(self.low, self.fill, self.high)
 
-    @property
-    def _range_text(self) -> str:
-        return f"about {self._rough[0]:g} to {self._rough[2]:g}"
-
     def unusual_notice(self, count: int, first: float, cells: list[str]) -> Notice:
         others = f" (and {count - 1:,} more)" if count > 1 else ""
         message = (
             f"{self.name!r} is {first:g}{others}, far outside its usual range in training, "
-            f"{self._range_text}. Check the unit."
+            f"about {self._rough[0]:g} to {self._rough[2]:g}. Check the unit."
         )
         return Warnings.out_of_range(message, columns=[self.name])
 
@@ -220,8 +222,9 @@ class Number(Feature):
             return [Warnings.unit_read(message, columns=[self.name])]
         return []
 
-    def json_schema(self, is_shown: Flags) -> tuple[dict[str, Any], Cell]:
-        return {"type": "number", "description": f"From {self._range_text} in training."}, self._rough[1]
+    def json_schema(self, is_shown: Flags | None = None) -> tuple[dict[str, Any], Cell]:
+        low, typical, high = (self.low, self.fill, self.high) if is_shown is None else self._rough
+        return {"type": "number", "description": f"From {low:g} to {high:g} in training."}, typical
 
     def grid(self, terms: Floats, totals: Floats) -> list[Cell]:
         return list((spanning_values(np.round(terms * self.spread + self.centre, 12)) + 0.0).tolist())

@@ -153,9 +153,9 @@ class Tags(Feature):
     def drift_parts(self) -> list[list[str]]:
         return [[], *(["", tag] for tag in self.tags[:_MAX_WATCHED])]
 
-    def json_schema(self, is_shown: Flags) -> tuple[dict[str, Any], Cell]:
+    def json_schema(self, is_shown: Flags | None = None) -> tuple[dict[str, Any], Cell]:
         description = f"Tags, as a list or joined by {self.separator!r}."
-        shown = list(compress(self.tags, is_shown))
+        shown = self.tags if is_shown is None else list(compress(self.tags, is_shown))
         items = {"type": "string", "examples": shown}
         return {"type": ["string", "array"], "items": items, "description": description}, "".join(shown[:1])
 

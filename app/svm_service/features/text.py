@@ -300,8 +300,9 @@ class Text(Feature):
         """Each text's length, NaN for a missing value, and -inf for a text with no known word."""
         return np.where(values < 0, -np.inf, values * 0 + list(map(len, cells)))
 
-    def json_schema(self, is_shown: Flags) -> tuple[dict[str, Any], Cell]:
-        common = [word for word, shown in zip(self.words[:3], is_shown, strict=False) if shown]
+    def json_schema(self, is_shown: Flags | None = None) -> tuple[dict[str, Any], Cell]:
+        commonest = np.argsort(self.idf[: len(self.words)], kind="stable")[:3]
+        common = [self.words[code] for code in commonest if is_shown is None or is_shown[code]]
         return {"type": "string", "description": "Free text."}, " ".join(common)
 
     def details(self, cell: Any, contributions: Floats) -> dict[str, float]:

@@ -89,7 +89,7 @@ class Vector(Feature):
     def drift_values(self, values: Floats, cells: Any) -> Floats:
         return np.asarray(cells.sum(axis=1), dtype=float).ravel()
 
-    def json_schema(self, is_shown: Flags) -> tuple[dict[str, Any], Cell]:
+    def json_schema(self, is_shown: Flags | None = None) -> tuple[dict[str, Any], Cell]:
         return {"type": "number", "description": "A column that is left out is 0."}, 1.0
 
 
@@ -137,7 +137,7 @@ class VectorEncoder(Encoder):
         rows.errors = errors
         return rows
 
-    def row_schema(self, is_shown: Flags) -> dict[str, Any]:
+    def row_schema(self, is_shown: Flags | None) -> dict[str, Any]:
         details, typical = self.features[0].json_schema(is_shown)
         return {"patternProperties": {r"^x\d+$": details}, "examples": [{self.inputs[0]: typical}]}
 

@@ -152,7 +152,7 @@ class Model:
         if role == "predict":
             least_share = max(_SHARED_BY / self.facts.rows.train, _SHARED_BY_SHARE)
             return schema | self.encoder.row_schema(self.term_means >= least_share * (1 - 1e-9))
-        schema |= self.encoder.row_schema(np.ones(self.encoder.width, dtype=bool))
+        schema |= self.encoder.row_schema(None)
         is_real = role != "read" and not self.has_stand_ins
         return schema | {
             "sample_row": self.encoder.decode(dense(self.sample[:1])[0]) if is_real else schema["examples"][0]

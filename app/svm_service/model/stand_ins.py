@@ -62,7 +62,9 @@ def _dealt(model: Model, strata: Ints) -> Matrix:
         if feature.has_range and not feature.is_sparse:
             block = dense(block).copy()
             is_counter = bool((np.diff(block[:, 0]) >= 0).all())  # the guard knows one by its order
-            block[:, 0] = _blurred(block[:, 0])
+            for values in block.T:
+                if not np.isin(values, (0, 1)).all():
+                    values[:] = _blurred(values)
         rows, terms, values = entries_of(block)
         # A category's terms move together. A text's words part, each to a row of its own.
         hands = random.integers(_HANDS, size=feature.width)[terms] if feature.is_sparse else np.zeros_like(terms)

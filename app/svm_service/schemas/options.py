@@ -39,7 +39,10 @@ class ReadOptions(BaseModel):
     decimal: Literal[".", ","] | None = Field(None, description="The decimal mark.")
     header: bool | None = Field(None, description="Whether the first row names the columns.")
     encoding: str | None = Field(None, description="A text encoding, such as utf-8 or cp1252.")
-    format: str | None = Field(None, description="csv, xlsx, parquet, json, arff or libsvm.")
+    format: str | None = Field(
+        None,
+        description="csv, xlsx (any workbook), parquet, arrow, statistics (SPSS, Stata, SAS), json, arff or libsvm.",
+    )
     sheet: str | None = Field(None, description="A workbook's sheet, by name or 1-based position.")
     skip_rows: int | None = Field(None, ge=0, le=100_000, description="Lines or sheet rows above the header.")
     missing: str | None = Field(None, description="Further comma-separated spellings of a missing value, such as -999.")
@@ -334,6 +337,9 @@ class PredictOptions(ModelChoice, ScoringOptions):
     explain: bool = Field(False, description="Add each column's contribution.")
     interval: float | None = Field(None, gt=0, lt=1, description="Regression: add an interval that covers this share.")
     top: int | None = Field(None, ge=1, le=100, description="Add this many likeliest labels.")
+    on_error: Literal["request", "row"] = Field(
+        "request", description="With `row`, a batch's good rows are answered, and each bad one gets an `error`."
+    )
     id: str | None = Field(None, description="One JSON row's id, by which feedback can be sent later.")
 
     record: bool = Field(True, description="Whether it counts for drift and feedback. Give false for a what-if.")

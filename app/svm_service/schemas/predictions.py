@@ -2,7 +2,7 @@
 
 from pydantic import BaseModel, Field
 
-from svm_service.errors.warnings import Notice, omitted_if_none
+from svm_service.errors.warnings import About, Notice, omitted_if_none
 from svm_service.schemas.common import Versioned
 
 Label = str | float | list[str]
@@ -24,9 +24,15 @@ class RankedLabel(BaseModel):
     probability: float
 
 
-class RowPrediction(BaseModel):
-    """`label` and `score`, or `labels`, or for regression `value`."""
+class RowFault(About):
+    code: str
+    detail: str
 
+
+class RowPrediction(BaseModel):
+    """`label` and `score`, or `labels`, or for regression `value`. With on_error=row, it may be only an `error`."""
+
+    error: RowFault | None = omitted_if_none()
     label: str | None = omitted_if_none()
     labels: list[str] | None = omitted_if_none()
     sure: bool | None = omitted_if_none()

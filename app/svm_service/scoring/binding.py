@@ -9,6 +9,7 @@ import numpy as np
 from svm_service.cells import numbers
 from svm_service.cells.batch import Batch, Style
 from svm_service.cells.levels import level_key
+from svm_service.cells.names import label_rank
 from svm_service.errors import BadData, ServiceError, counted, quoted
 from svm_service.errors.codes import Errors
 from svm_service.errors.warnings import Warnings
@@ -16,6 +17,7 @@ from svm_service.features.category import Category
 from svm_service.features.encoder import Rows
 from svm_service.features.feature import UNSEEN
 from svm_service.features.number import Number
+from svm_service.features.text import Text
 from svm_service.features.vector import VectorEncoder, index_in
 from svm_service.limits import Cancellation, TableLimits
 from svm_service.model.model import Model
@@ -81,8 +83,28 @@ def bind_named(model: Model, table: Table) -> Binding:
             missing = [feature.name for feature in features if places[feature.position] is None]
             detail = f"The file lacks {quoted(missing)}. Its columns are {quoted(table.names, 30)}."
             raise Errors.missing_column(detail, missing)
+        named = [place for place, name in enumerate(table.names) if label_rank(name) is not None and len(name) > 1]
+        found, target = _by_position(model, table, label)
+        if misplaced := [table.names[place] for place in named if place in found and target not in named]:
+            raise Errors.missing_column(
+                f"The model's columns have no names, so they go by position, but {quoted(misplaced)} stands where a "
+                "feature should. Send the columns in the training file's order.",
+                misplaced,
+            )
         message = "The model's columns have no names, so this file's were matched by position."
         table.add_notice(Warnings.matched_by_position(message))
+    elif model.facts.options["header"] and table.sample:
+        # A first row that was taken for data, or was said to be, may still name the columns.
+        first = model.locate(list(dict.fromkeys(table.sample[0])))
+        expected, _ = _by_position(model, table, label)
+        if (
+            all(first[feature.position] is not None for feature in features)
+            and [first[f.position] for f in features] != expected
+        ):
+            raise Errors.missing_column(
+                "The first row names the model's columns, in another order. Give header=true.",
+                options={"header": "true"},
+            )
     return Binding(model, table, *_by_position(model, table, label))
 
 
@@ -196,8 +218,11 @@ def _hints(model: Model) -> Hints:
         return False if is_data else None
 
     only_column = features[0].name if len(features) == 1 else None
+    holds_text = isinstance(features[0], Text)
     tag_columns = tuple(feature.name for feature in features if feature.reads_lists)
-    return Hints(is_header, model.facts.options["decimal"], only_column, model.encoder.holds_numbers, tag_columns)
+    return Hints(
+        is_header, model.facts.options["decimal"], only_column, holds_text, model.encoder.holds_numbers, tag_columns
+    )
 
 
 def bind(model: Model, table: Table) -> Binding:

@@ -2,20 +2,21 @@
 
 from collections.abc import Iterable, Iterator
 from functools import partial
-from itertools import zip_longest
+from itertools import compress, zip_longest
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import orjson
 
 from svm_service.cells.batch import Cell, Locator, Nested, Style, shown, text_of
-from svm_service.errors import BadData, located, quoted
+from svm_service.errors import BadData, counted, located, quoted
 from svm_service.errors.codes import Errors
-from svm_service.errors.warnings import unrecorded_ids_notice, unused_notices
+from svm_service.errors.warnings import Warnings, unrecorded_ids_notice, unused_notices
 from svm_service.features.encoder import InputWarnings, Rows
 from svm_service.limits import Cancellation
 from svm_service.model.model import Model
 from svm_service.schemas.options import Extras, ScoringOptions
+from svm_service.schemas.predictions import RowFault
 from svm_service.scoring import replies
 from svm_service.scoring.replies import AnswerWarnings
 from svm_service.scoring.row_reader import refuse_errors
@@ -68,13 +69,15 @@ class JsonOptions(NamedTuple):
     extras: Extras = PLAIN
     style: Style = Style()
     warnings: tuple[dict[str, Any], ...] = ()
+    keeps_good_rows: bool = False
 
     @classmethod
     def of(cls, options: ScoringOptions, extras: Extras) -> "JsonOptions":
         names = [name for name in ScoringOptions.model_fields if name in options.model_fields_set - {"date_order"}]
         notices = unused_notices(options, names, "the rows came as JSON, not as a table")
         style = Style(date_order=options.date_order)
-        return cls(PLAIN if extras == PLAIN else extras, style, tuple(notice.model_dump() for notice in notices))
+        warnings = tuple(notice.model_dump() for notice in notices)
+        return cls(PLAIN if extras == PLAIN else extras, style, warnings, getattr(options, "on_error", "") == "row")
 
 
 def predict(
@@ -95,10 +98,12 @@ def predict(
         rows = body["instances"]
         check_batch(len(rows), max_rows)
         ids = _ids(body.get("ids"), len(rows), row_id)
+        if options.keeps_good_rows:
+            return _predict_good_rows(served, body, options, cancellation, recorder, ids), len(body["instances"])
         return _predict_batch(served, rows, options, cancellation, recorder, ids), len(rows)
     row = _only_row(body)
     model = served.model
-    extras, _, warnings = options
+    extras, _, warnings, _ = options
     reply = None
     if extras is PLAIN and served.one_row:
         try:
@@ -209,6 +214,38 @@ def _predict_batch(
     ending = served.identity | {"warnings": [*options.warnings, *(notice.model_dump() for notice in notices)]}
     parts[-1] = b"]," + orjson.dumps(ending)[1:]
     return parts
+
+
+def _predict_good_rows(
+    served: ServedModel,
+    body: dict[str, Any],
+    options: JsonOptions,
+    cancellation: Cancellation,
+    recorder: "Recorder | None",
+    ids: list[str | None] | None,
+) -> list[bytes]:
+    """It takes the bad rows out of `body`, which a shadow may answer again."""
+    rows = body["instances"]
+    faults = served.reader.faults_in(rows, partial(_in_batch, 0), options.style)
+    if not faults:
+        return _predict_batch(served, rows, options, cancellation, recorder, ids)
+    is_good = [place not in faults for place in range(len(rows))]
+    body |= {"instances": list(compress(rows, is_good)), "ids": ids and list(compress(ids, is_good))}
+    reply: dict[str, Any] = {"predictions": [], **served.identity, "warnings": list(options.warnings)}
+    if body["instances"]:
+        reply = orjson.loads(
+            b"".join(_predict_batch(served, body["instances"], options, cancellation, recorder, body["ids"]))
+        )
+    if recorder:
+        recorder.record_failures(served, [fault.columns for fault in faults.values()])
+    good = iter(reply["predictions"])
+    reply["predictions"] = [
+        {"error": RowFault(**vars(faults[place])).model_dump()} if place in faults else next(good)
+        for place in range(len(rows))
+    ]
+    message = f"{counted(len(faults), 'row')} could not be answered. {faults[min(faults)].detail}"
+    reply["warnings"].append(Warnings.rows_failed(message).model_dump())
+    return [orjson.dumps(reply)]
 
 
 def check_batch(rows: int, max_rows: int) -> None:

@@ -2,12 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from difflib import SequenceMatcher
 from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
-from svm_service.cells.batch import Batch, JsonBatch, ListBatch, Locator, Style
+from svm_service.cells.batch import Batch, JsonBatch, ListBatch, Locator, Style, flattened
+from svm_service.cells.names import words
 from svm_service.errors import BadData, ServiceError, counted, located, quoted
 from svm_service.errors.codes import Errors
 from svm_service.features.encoder import Failures, InputWarnings, Rows
@@ -15,8 +17,31 @@ from svm_service.features.vector import VectorEncoder, index_in
 from svm_service.model.model import Model
 from svm_service.svm.arrays import Ints
 
-_REMEMBERED_SPELLINGS = 16
+_REMEMBERED_SPELLINGS = 128
+_LIKE_A_MISSPELLING = 0.8  # difflib's ratio
+_MAX_COMPARED = 200
 _MAX_SHAPES = 20
+
+
+Picker = Callable[[dict[Any, Any]], Sequence[Any]]  # from a row to its features' cells
+
+
+def _lacking(row: dict[str, Any]) -> Sequence[Any]:
+    """For a row that lacks some name. Its objects may hold it."""
+    return ()
+
+
+def _like(name: str, others: list[str]) -> list[str]:
+    """Those that may be meant for it: with a slip, in another unit, or at another depth."""
+    plain = "".join(words(name))
+    return [
+        other
+        for other in others
+        if SequenceMatcher(None, plain, "".join(words(other[:100]))).ratio() >= _LIKE_A_MISSPELLING
+        or sorted(plain) == sorted(other.casefold())
+        or name.casefold().rpartition(".")[2] == other.casefold().rpartition(".")[2]
+        or words(other)[:-1] == words(name)
+    ]
 
 
 class RowReader:
@@ -25,8 +50,8 @@ class RowReader:
         self._encoder = model.encoder
         self._width = len(model.encoder.features)
         self._places = list(range(self._width))
-        self._longest_spelling = 1000 + 2 * sum(map(len, model.columns))
-        self._pickers: dict[tuple[str, ...], Callable[[dict[str, Any]], Sequence[Any]]] = {}
+        self._longest_spelling = 5000 + 2 * sum(map(len, model.columns))
+        self._pickers: dict[tuple[str | None, ...], Picker] = {}  # by a row's names, with a None if flattened
 
     def read(self, rows: list[Any], location: Locator, style: Style, input_warnings: InputWarnings) -> Rows:
         """Each row is an object of named values, or a list in order. A wrong shape raises; a bad cell does not."""
@@ -65,36 +90,74 @@ class RowReader:
                 cells += row
             elif type(row) is dict:
                 names = tuple(row)
-                cells += (pickers.get(names) or self._picker(names, location(len(cells) // width)))(row)
+                picked = (pickers.get(names) or self._picker(names, ""))(row)
+                cells += picked or self._nested_cells(row, location(len(cells) // width))
             else:
                 raise self._wrong_shape(row, location(len(cells) // width))
         return cells
 
-    def places_of(self, names: Sequence[str], location: str = "") -> list[int]:
-        """Each feature's place among the names. The label and dropped columns are let through."""
-        places = self._model.locate(list(names))
-        found = [places[feature.position] for feature in self._encoder.features]
-        missing = [name for name, at in zip(self._encoder.names, found, strict=True) if at is None]
-        known = set(places)
-        unknown = [name for at, name in enumerate(names) if at not in known]
-        if missing or unknown:
-            faults = [f"lacks {quoted(missing)}"] * bool(missing) + [f"has unknown {quoted(unknown)}"] * bool(unknown)
-            raise (Errors.missing_column if missing else Errors.unknown_column)(
-                located(
-                    location, f"The row {' and '.join(faults)}. The model takes {quoted(self._encoder.inputs, 30)}."
-                ),
-                missing + unknown,
-            )
-        return [at for at in found if at is not None]
+    def places_of(self, names: Sequence[str], location: str = "", may_lack: bool = False) -> list[int | None]:
+        """Each feature's place among the names, of which any others are passed over.
 
-    def _picker(self, names: tuple[str, ...], location: str) -> Callable[[dict[str, Any]], Sequence[Any]]:
-        keys = [names[at] for at in self.places_of(names, location)]
-        picker = itemgetter(*keys) if len(keys) > 1 else lambda row: (row[keys[0]],)
+        If the row `may_lack` one, it is null, unless that column takes no null or another name looks like it.
+        """
+        places = self._model.locate(list(names))
+        features = self._encoder.features
+        found = [places[feature.position] for feature in features]
+        absent = [feature for feature, at in zip(features, found, strict=True) if at is None]
+        known = set(places)
+        unknown = [name for at, name in enumerate(names) if at not in known][:_MAX_COMPARED]
+        alike = {feature.name: _like(feature.name, unknown) for feature in absent[:_MAX_COMPARED]}
+        if may_lack and len(absent) < len(features):
+            absent = [feature for feature in absent if not feature.has_missing or alike.get(feature.name)]
+        if absent:
+            missing = [feature.name for feature in absent]
+            meant = [name for feature in missing for name in alike.get(feature, ())]
+            guess = f", and has unknown {quoted(meant or unknown)}" * bool(unknown)
+            detail = f"The row lacks {quoted(missing)}{guess}. The model takes {quoted(self._encoder.inputs, 30)}."
+            raise Errors.missing_column(located(location, detail), missing + meant)
+        return found
+
+    def _picker(self, names: tuple[str, ...], location: str, is_flat: bool = False) -> Picker:
+        picker: Picker
+        places = self._model.locate(names)
+        found = [places[feature.position] for feature in self._encoder.features]
+        if None not in found:
+            keys = [names[at] for at in found if at is not None]
+            picker = itemgetter(*keys) if len(keys) > 1 else lambda row: (row[keys[0]],)
+        elif is_flat:
+            some = [None if at is None else names[at] for at in self.places_of(names, location, may_lack=True)]
+            picker = lambda row: list(map(row.get, some))  # noqa: E731
+        else:
+            picker = _lacking
         if len(self._pickers) >= _REMEMBERED_SPELLINGS:
             self._pickers.clear()
         if sum(map(len, names)) <= self._longest_spelling:
-            self._pickers[names] = picker
+            self._pickers[(*names, *[None] * is_flat)] = picker
         return picker
+
+    def _nested_cells(self, row: dict[str, Any], location: str) -> Sequence[Any]:
+        row = flattened(row)
+        names = tuple(row)
+        return (self._pickers.get((*names, None)) or self._picker(names, location, is_flat=True))(row)
+
+    def faults_in(self, rows: list[Any], location: Locator, style: Style) -> dict[int, ServiceError]:
+        """The error of each row that has one, by its place."""
+        faults: dict[int, ServiceError] = {}
+        for place, row in enumerate(rows):
+            try:
+                self.check_shape(row, location(place))
+            except BadData as error:
+                faults[place] = error
+        places = [place for place in range(len(rows)) if place not in faults]
+        if places:
+            read = self.read([rows[place] for place in places], str, style, InputWarnings(self._encoder))
+            for at, ((code, column, message), *_) in read.errors.items():
+                faults[places[at]] = code(located(location(places[at]), message), [column])
+        return faults
+
+    def check_shape(self, row: Any, location: str) -> None:
+        self.cells_of([row], lambda _: location)
 
     def _wrong_shape(self, row: Any, location: str) -> ServiceError:
         wanted = f"{counted(len(self._encoder.inputs), 'value')}: {quoted(self._encoder.inputs, 30)}"
@@ -140,6 +203,9 @@ class NumberedRowReader(RowReader):
         owners = np.repeat(np.arange(len(rows)), sizes)[:, None]
         cells = ListBatch(values, 1, location)
         return self._encoder.read_numbered(cells, [0], np.array(indices, int)[:, None], owners, len(rows))
+
+    def check_shape(self, row: Any, location: str) -> None:
+        self.read([row], lambda _: location, Style(), InputWarnings(self._encoder))
 
     def read_batch(self, batch: Batch, input_warnings: InputWarnings) -> Rows:
         indices = self._encoder.indices

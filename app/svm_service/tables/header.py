@@ -293,6 +293,8 @@ def _looks_like_header(cells: list[str], body: list[list[str]]) -> bool:
     cells = [cell.strip() for cell in cells]
     if has_no_numbers(cells) and not all(map(has_no_numbers, body[:5])):
         body = [row for row in body if not repeats_header(cells, row)]
+    if len(cells) == 1 and cells[0].count(" ") > 2 and not cells[0].endswith("?"):
+        return False  # the first of a list of messages
     leading_names = [cell for cell in cells if cell][:-1]
     if not body:
         return has_no_numbers(cells)

@@ -34,6 +34,7 @@ _TOTAL_WORDS = "totals?|totaal|totale|sum|summe|gesamt|average|mean|合计|总�
 _TOTAL = rf"(?i)^\s*((\S+ ){{0,2}}(sub-?)?({_TOTAL_WORDS})|(sub-?)?({_TOTAL_WORDS})( \S+){{1,2}})\s*:?\s*$"
 _SURE_TOTAL = re.compile(r"(sub[- ]?|grand )totals?\b.*", re.IGNORECASE)
 _FOOTER_ROWS = 5
+_MAX_GAPS = 20  # more empty lines are a habit of the file, or of cells that span lines
 _MAX_ROWS_CHECKED = 1000
 
 
@@ -209,6 +210,8 @@ class NonDataRows:
         self._total_name_places = {0, next((place for place in range(width) if place not in {*number_places[:50]}), 0)}
         self._total_names_seen = 0
         self._rows_seen = 0
+        self._other_line = 0
+        self._other_table: RowIssue | None = None  # once it has begun
         self._subtotals = Subtotals(width, number_places, _TOTAL)
 
     def marked(self, batches: Iterator[FileBatch]) -> Iterator[FileBatch]:
@@ -239,7 +242,38 @@ class NonDataRows:
             self._mark_notes(batch, has_only_first_cell, is_last)
             self._mark_totals(batch, is_last)
             self._mark_subtotals(batch, is_last)
+            self._mark_other_table(batch)
         return batch
+
+    def _mark_other_table(self, batch: FileBatch) -> None:
+        """After an empty line comes a row of names that are not the header's. All from there on is left out."""
+        start = int(np.searchsorted(batch.lines, self._other_line))
+        if self._other_table is None:
+            gaps = np.flatnonzero(np.diff(batch.lines) > 1) + 1
+            below = (row for gap in gaps.tolist() for row in range(gap, min(gap + 3, len(batch) - 1)))
+            start = (
+                next((row for row in below if self._is_other_header(batch, row)), -1) if len(gaps) <= _MAX_GAPS else -1
+            )
+            if start < 0:
+                return
+            text = f"is of another table, whose header is {quoted(batch.row(start, self._width), 4)}"
+            self._other_table = RowIssue(text, Warnings.several_tables)
+        batch.issues |= dict.fromkeys(batch.lines[start:].tolist(), self._other_table)
+
+    def _is_other_header(self, batch: FileBatch, row: int) -> bool:
+        cells = batch.row(row, self._width)
+        filled = {place: cell for place, cell in enumerate(cells) if cell}
+        if not self._header or len(filled) < 2 or repeats_header(self._header, cells):
+            return False
+        if any(numbers.is_quantity(cell) or is_missing_number(cell) or "\n" in cell for cell in filled.values()):
+            return False
+        surprises = 0
+        for place, cell in list(filled.items())[:50]:
+            above = batch.texts(place)[:row].to_pylist()
+            if cell in above:
+                return False
+            surprises += place in self._number_places or len(set(above)) <= len(above) / 5
+        return surprises > len(filled) / 2 or surprises >= 3
 
     def _rows_where_all(self, batch: FileBatch, places: range | list[int], test: Callable[[int], Flags]) -> Flags:
         """Flags the rows that pass `test` in every one of these columns."""
@@ -276,6 +310,10 @@ class NonDataRows:
                     issue = RowIssue(
                         f"looks like the header of another table: {quoted(cells, 4)}", Warnings.several_tables
                     )
+                    if {*map(str.casefold, cells)} == {*map(str.casefold, header)}:
+                        issue = RowIssue("begins or lies in a stretch whose header has the columns in another order")
+                        self._other_table = self._other_table or issue
+                        self._other_line = self._other_line or int(batch.lines[row])
                     batch.issues.setdefault(int(batch.lines[row]), issue)
 
     def _mark_notes(self, batch: FileBatch, has_only_first_cell: Flags, is_last: bool) -> None:

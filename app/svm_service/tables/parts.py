@@ -21,9 +21,10 @@ from svm_service.errors.codes import Errors
 from svm_service.errors.warnings import Warnings
 from svm_service.schemas import Notice
 from svm_service.schemas.options import ReadOptions
-from svm_service.tables.batches import ArrowBatch, FileBatch, ValueBatch, no_rows
+from svm_service.tables.batches import ArrowBatch, FileBatch, ValueBatch, in_usual_type, no_rows
+from svm_service.tables.folders import PartFile
 from svm_service.tables.records import check_width
-from svm_service.tables.source import PartFile, Source
+from svm_service.tables.source import Source
 from svm_service.tables.table import SAMPLE_ROWS, Hints, Table
 from svm_service.tables.writers import SHORTEST_NUMBER
 
@@ -83,6 +84,11 @@ def common_type(types: list[dict[int, Any] | None], place: int) -> Any:
         return pa.unify_schemas(schemas, promote_options="permissive").field(0).type
     except pa.ArrowException:
         return None
+
+
+def _cast(column: Any, kind: Any) -> Any:
+    """A float32 goes by way of its text, as everywhere, and a vast whole number may be rounded."""
+    return (in_usual_type(column) if kind == pa.float64() else column).cast(kind, safe=False)
 
 
 def with_other_mark(column: Any) -> Any:
@@ -159,6 +165,7 @@ class Parts(Table):
         self.label_place = first.label_place
         self.weight_place = first.weight_place
         self.category_places = first.category_places
+        self.index_places = first.index_places
         self.sample = [row + [""] * (len(self.names) - len(row)) for row in self.sample]
         self._types = [common_type([part.types for part in self._parts], place) for place in range(len(self.names))]
         self.style = replace(first.style, decimal=".", decimal_by_column={})
@@ -269,7 +276,7 @@ class Parts(Table):
                 columns.append(pa.nulls(len(batch), kind) if is_arrow else [None] * len(batch))
                 continue
             column = (
-                batch.columns[in_part].cast(kind)
+                _cast(batch.columns[in_part], kind)
                 if is_arrow and isinstance(batch, ArrowBatch)
                 else batch.typed(in_part)
             )

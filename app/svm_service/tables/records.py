@@ -3,8 +3,9 @@
 import csv
 import re
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 from svm_service.cells import dates, numbers
@@ -46,7 +47,7 @@ class Record(NamedTuple):
     line: int
     cells: list[str]
     fault: str | None = None  # why it cannot be read; completes a sentence that starts "Line 12"
-    last_line: int = 0  # later than `line` if a quoted cell spans lines
+    lines: Sequence[str] = ()  # as written, if a quoted cell spans several
 
 
 def used_width(cells: list[str]) -> int:
@@ -79,6 +80,8 @@ def read_records(
             unread.popleft()
             line_number += 1
             continue
+        if '\\"' in unread[0] and not dialect.escape:
+            unread[0] = _with_doubled_quotes(unread[0], dialect.delimiter)
         taken: list[str] = []
         fault = None
         try:
@@ -92,8 +95,22 @@ def read_records(
             # Between tabs, quotation marks are often plain text.
             fault = None if dialect.delimiter == "\t" else "has a quote that is never closed"
         if used_width(cells):
-            yield Record(line_number, cells, fault, line_number + len(taken) - 1)
+            yield Record(line_number, cells, fault, taken if len(taken) > 1 else ())
         line_number += len(taken)
+
+
+def _with_doubled_quotes(line: str, delimiter: str) -> str:
+    """Spark writes a quote in a cell as \\", and a file may have its first one anywhere."""
+    mark = re.escape(delimiter)
+
+    def is_row(inside_quotes: str) -> bool:
+        cell = rf'(?:"(?:{inside_quotes})*+"|[^"{mark}]*+)'
+        return bool(re.fullmatch(rf"{cell}(?:{mark}{cell})*+", line))
+
+    if is_row('[^"]|""') or not is_row(r'[^"\\]|\\.'):
+        return line
+    unescaped = partial(re.sub, r'\\(["\\])', lambda found: found[1].replace('"', '""'))
+    return re.sub(r'"(?:[^"\\]|\\.)*+"', lambda cell: unescaped(cell[0]), line)
 
 
 def find_dialect(lines: list[str], delimiter: str | None, max_columns: int) -> Dialect:
@@ -148,7 +165,11 @@ def _detect_quoting(lines: list[str], head: list[str], delimiter: str) -> Dialec
         closed = re.findall(rf"(?m)(?:^|{escaped_delimiter}) *'(?:[^'\\\n]|''|\\.)*' *(?=$|{escaped_delimiter})", text)
         if opened and len(closed) >= 0.9 * len(opened):
             return Dialect(delimiter, "'", "\\" if "\\'" in text else None)
-    if re.search(rf'(?m)\\"(?!$|{escaped_delimiter}|")', text):
+    # Only where such a cell spans lines must the whole file be read that way, which also unescapes a path's backslash.
+    escaping = (line for line in head if re.search(rf'\\"(?!$|{escaped_delimiter}|")', line))
+    if any(
+        _with_doubled_quotes(line, delimiter) == line and line.replace('\\"', "").count('"') % 2 for line in escaping
+    ):
         return Dialect(delimiter, '"', "\\")
     if delimiter == "\t" and len({line.count("\t") for line in lines[-len(lines) // 2 :] if line}) == 1:
         cells = [cell for line in lines for cell in line.split("\t") if cell.startswith('"')]

@@ -12,27 +12,34 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import PurePosixPath
 from typing import IO, cast
 
 import chardet
 import numpy as np
-from pydantic import BaseModel
 
 from svm_service.errors import ServiceError, quoted
 from svm_service.errors.codes import Errors
 from svm_service.limits import MB, Cancellation, TableLimits
 from svm_service.schemas import Notice
 from svm_service.tables.archives import MAX_PARTS, open_member
+from svm_service.tables.folders import (
+    LakeColumn,
+    PartFile,
+    is_bookkeeping,
+    lake_roots,
+    only_root,
+    with_partition_values,
+)
+from svm_service.tables.lakes import current_snapshot
 
 LONGEST_LINE = 4 * MB
 _HEAD_BYTES = 2**17
+_MAX_LAKE_BYTES = 2**34  # its log is unpacked before its parts, and so their size, are known
 # Below this, chardet has seen too few letters to tell code pages apart, and Windows-1252 is by far the commonest.
 # Tables with five words of another script were all above it, in a trial of seven languages.
 _LEAST_CONFIDENCE = 0.03
-_BOOKKEEPING = ("Thumbs.db", "desktop.ini", "_SUCCESS", "_metadata", "_common_metadata")
 _REFUSED_SIGNATURES = {
-    b"\xd0\xcf\x11\xe0": "a legacy Excel workbook (.xls), or one with a password. Save it as .xlsx or CSV",
+    b"Obj\x01": "an Avro file. Send Parquet or CSV",
     b"%PDF": "a PDF, not a table. Send a CSV",
 }
 
@@ -195,13 +202,15 @@ def zip_of_tables(file: IO[bytes]) -> zipfile.ZipFile | None:
     file.seek(0)
     archive = zipfile.ZipFile(file) if file.read(4) in (b"PK\x03\x04", b"PK\x05\x06") else None
     file.seek(0)
-    return None if archive is None or any(name.startswith("xl/") for name in archive.namelist()) else archive
+    return (
+        None if archive is None or any(name.startswith(("xl/", "mimetype")) for name in archive.namelist()) else archive
+    )
 
 
 def table_members(archive: zipfile.ZipFile) -> list[zipfile.ZipInfo]:
-    if "mimetype" in archive.namelist():
-        raise Errors.not_a_table("The file is an OpenDocument file (.ods). Save it as .xlsx or CSV.")
-    members = [member for member in archive.infolist() if not (member.is_dir() or _is_hidden(member.filename))]
+    members = [
+        member for member in archive.infolist() if not (member.is_dir() or is_bookkeeping(member.filename, True))
+    ]
     if not 0 < len(members) <= MAX_PARTS:
         raise Errors.not_one_table(f"A zip must hold 1 to {MAX_PARTS} files, and this one holds {len(members):,}.")
     if any(member.flag_bits & 1 for member in members):
@@ -209,23 +218,12 @@ def table_members(archive: zipfile.ZipFile) -> list[zipfile.ZipInfo]:
     return members
 
 
-def _is_hidden(path: str) -> bool:
-    """macOS, Windows, Excel and Spark all leave files of their own in a folder."""
-    name = PurePosixPath(path).name
-    return name.startswith((".", "~$")) or name in _BOOKKEEPING or "__MACOSX" in path
-
-
-class PartFile(BaseModel):
-    name: str  # empty for an upload of one file
-    size: int
-    stamp: str = ""  # for its opener: under a `path` it changes when the file does, and in a zip it is a number
-
-
 @dataclass(frozen=True)
 class PartFiles:
     parts: list[PartFile]
     opener: Callable[[PartFile], AbstractContextManager[IO[bytes]]]
     notices: list[Notice] = field(default_factory=list)
+    columns: list[LakeColumn] | None = None
 
     @property
     def size(self) -> int:
@@ -247,7 +245,12 @@ class PartFiles:
 def parts_in(upload: IO[bytes]) -> PartFiles:
     with reporting_archive_errors():
         archive = zip_of_tables(upload)
-    if archive is None or len(members := table_members(archive)) == 1:
+    members = archive.infolist() if archive else []
+    files = [PartFile(name=member.filename, size=member.file_size, stamp=str(k)) for k, member in enumerate(members)]
+    roots = lake_roots(file.name for file in files)
+    usable = {member.filename for member in table_members(archive)} if archive and not roots else set()
+    parts = [with_partition_values(file) for file in files if file.name in usable]
+    if archive is None or (len(parts) == 1 and not parts[0].values):
         return PartFiles([PartFile(name="", size=upload.seek(0, 2))], lambda _: nullcontext(upload))
 
     @contextmanager
@@ -255,9 +258,13 @@ def parts_in(upload: IO[bytes]) -> PartFiles:
         with tempfile.TemporaryFile() as file:
             with reporting_archive_errors(), open_member(archive, members[int(part.stamp)]) as packed:
                 shutil.copyfileobj(packed, file)
+            file.seek(0)
             yield file
 
-    parts = [
-        PartFile(name=member.filename, size=member.file_size, stamp=str(place)) for place, member in enumerate(members)
-    ]
-    return PartFiles(parts, unpacked)
+    if not roots:
+        return PartFiles(parts, unpacked)
+    if sum(file.size for file in files) > _MAX_LAKE_BYTES or any(member.flag_bits & 1 for member in members):
+        raise Errors.broken_zip("The zip has a password, or unpacks to more than a zip may hold. Train with `path`.")
+    tables = [file.name for file in files if file.name.endswith(".parquet") and not is_bookkeeping(file.name)]
+    listing = current_snapshot(only_root(roots, tables), files, unpacked)
+    return PartFiles(listing.parts, unpacked, columns=listing.columns)

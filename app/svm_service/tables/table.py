@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Set
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
@@ -31,34 +31,43 @@ SAMPLE_ROWS = 500
 
 
 def find_decimal_marks(
-    sample: list[list[str]], delimiter: str, training_mark: str | None
+    sample: list[list[str]], names: list[str], delimiter: str, training_mark: str | None
 ) -> tuple[str, dict[int, str], list[Notice]]:
     """The file's decimal mark, the marks of the columns that differ from it, and notices about any guess.
 
     `training_mark` is that of the model's training file. It decides numbers such as 1,234 if no other cell does.
+    A notice that names columns is of a guess that training must not rest on.
     """
     rows = sample[: max(3, _SAMPLED_CELLS // len(sample[0]))] if sample else []
+    columns = list(zip(*rows, strict=False))
     votes = numbers.count_decimal_votes(cell for row in rows for cell in row)
+    groupings = map(numbers.grouping_mark, columns) if votes.either else ()
+    shown = {place: numbers.other_mark(mark) for place, mark in enumerate(groupings) if mark}
     # A comma in a comma-separated file is seldom a decimal mark.
     is_comma_likely = delimiter not in ",\0" and any("," in cell for cell in votes.either[:1])
     default = training_mark if training_mark and delimiter != "," else "," if is_comma_likely else "."
-    decimal = _mark_by_vote(votes, default) or (default if votes.either else ".")
-    by_column = {}
+    settled = _mark_by_vote(votes, default) or next(iter(shown.values()), None)
+    decimal = settled or (default if votes.either else ".")
+    by_column = {place: mark for place, mark in shown.items() if mark != decimal}
     if votes.points if decimal == "," else votes.commas:
         # Tables pasted together can have one column in the other style.
-        for place, cells in enumerate(zip(*rows, strict=False)):
+        for place, cells in enumerate(columns):
             if (column_mark := _mark_by_vote(numbers.count_decimal_votes(cells), decimal)) not in (None, decimal):
                 by_column[place] = column_mark or decimal
     notices = []
-    if decimal == ",":
-        message = "Read commas in numbers as decimal marks. Give `decimal` to change that."
+    if "," in (decimal, *shown.values()):
+        message = "Read commas in numbers as decimal marks, and points as grouping thousands. See `decimal`."
         notices.append(Warnings.decimal_guessed(message))
-    if votes.either and _mark_by_vote(votes, default) is None:
+    if votes.either and not settled:
         example = votes.either[0]
         if decimal == "," or "," in example or delimiter == ";":
             reading = f"can be read two ways, and was read as {numbers.parse(example, decimal):g}"
             message = f"{example!r} {reading}. Give decimal={numbers.other_mark(decimal)!r} for the other."
-            notices.append(Warnings.ambiguous_number(message, options={"decimal": numbers.other_mark(decimal)}))
+            # Commas go with a decimal point, and semicolons with a decimal comma.
+            is_usual = delimiter in ",\0" or (delimiter == ";" and "," in example)
+            doubtful = zip(names, () if is_usual else columns, strict=False)
+            named = [name for name, cells in doubtful if numbers.count_decimal_votes(cells).either]
+            notices.append(Warnings.ambiguous_number(message, named, {"decimal": numbers.other_mark(decimal)}))
     return decimal, by_column, notices
 
 
@@ -81,6 +90,7 @@ class Hints:
     judge: HeaderJudge | None = None
     decimal: str | None = None  # the training file's decimal mark
     only_column: str | None = None  # the name of the model's feature, if it has just one
+    holds_text: bool = False  # whether that is free text
     holds_numbers: bool = False  # whether all of the model's features are numbers
     tag_columns: tuple[str, ...] = ()  # the names of the model's features whose cells are lists
 
@@ -99,8 +109,10 @@ class Table(ABC):
     sample: list[list[str]]  # the first data rows that have the right number of cells
     style: Style
     delimiter = ","
+    group_rows: Sequence[int] = ()  # of each of a Parquet file's row groups
     stated_rows = 0  # by a file that tells before it is read
     category_places: Set[int] = frozenset()  # the columns that the file itself calls categories
+    index_places: Set[int] = frozenset()  # the columns that pandas wrote as its index, under a name
     # Set by a format, such as LIBSVM, in which one fixed column is the label and all the others are features.
     label_place: int | None = None
     weight_place: int | None = None  # set by a format whose rows can carry weights
@@ -150,7 +162,9 @@ class Table(ABC):
             # Where numbers are typed, a separator says nothing of the mark.
             separator = self.delimiter if text_sample is None else ","
             sample = self._without_tags(head.sample if text_sample is None else text_sample)
-            decimal, decimal_by_column, decimal_notices = find_decimal_marks(sample, separator, self.hints.decimal)
+            decimal, decimal_by_column, decimal_notices = find_decimal_marks(
+                sample, self.names, separator, self.hints.decimal
+            )
             self._notices += decimal_notices
         missing = tuple(split_list(self.options.missing))
         self.style = Style(decimal, decimal_by_column, self.options.date_order, missing, fills_any_missing=True)

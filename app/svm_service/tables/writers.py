@@ -252,7 +252,7 @@ class ParquetWriter(Writer):
     def write(self, parts: Iterator[Part]) -> Iterator[bytes]:
         import pyarrow.parquet as pq
 
-        is_typed = self.table.format == "parquet"
+        is_typed = self.table.format in ("parquet", "arrow", "statistics")
         types = column_types(self.table, () if is_typed else self.kept, self.measured)
         with tempfile.TemporaryFile() as file:
             writer = None

@@ -1,8 +1,11 @@
 """How many rows a fit has memory for."""
 
 from svm_service.dataset.dataset import Dataset
+from svm_service.features.array import Array, length_of
 from svm_service.features.category import Category
+from svm_service.features.column import Column
 from svm_service.features.encoder import is_mostly_zeros
+from svm_service.features.feature import Feature
 from svm_service.features.number import Number
 from svm_service.limits import MB, TableLimits, memory_limit
 
@@ -23,10 +26,13 @@ def room_for_rows(limits: TableLimits) -> float:
 
 def term_count(data: Dataset, max_levels: int) -> int:
     """About as many as its columns will encode to."""
-    return sum(
-        1 if issubclass(kind, Number) else min(column.distinct, max_levels) if kind is Category else _OTHER_TERMS
-        for column, kind in data.features.items()
-    )
+
+    def of(column: Column, kind: type[Feature]) -> int:
+        if kind is Category:
+            return min(column.distinct, max_levels)
+        return 1 if issubclass(kind, Number) else length_of(column) if kind is Array else _OTHER_TERMS
+
+    return sum(of(column, kind) for column, kind in data.features.items())
 
 
 def bytes_per_row(cells: float, data: Dataset | None = None, max_levels: int = 0) -> float:

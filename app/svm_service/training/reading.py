@@ -164,7 +164,9 @@ class Reader:
         """Of the upload or, as that would take one more pass, of the list of a `path`'s parts."""
         table = self._upload.table
         if isinstance(table, PartFiles):
-            return hashlib.sha256("".join(part.model_dump_json() for part in table.parts).encode()).hexdigest()
+            return hashlib.sha256(
+                "".join(part.model_dump_json(exclude_defaults=True) for part in table.parts).encode()
+            ).hexdigest()
         table.seek(0)
         return str(hashlib.file_digest(table, "sha256").hexdigest())  # type: ignore[call-overload]
 

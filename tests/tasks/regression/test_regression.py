@@ -65,7 +65,8 @@ def test_a_totals_row_with_no_label_is_skipped_and_a_far_price_is_named():
     table.loc[7, "price"] = 99_999_999
     assert "Line 9: 'price' is 99,999,999" in messages(fit(table, target="price").facts.warnings, "far_target")
     table["price"] = [f"{'$¥'[row % 2]}{price}" for row, price in enumerate(area)]
-    assert "'$', '¥'" in messages(fit(table, target="price").facts.warnings, "mixed_column")
+    with pytest.raises(BadData, match="'JPY', 'USD'"):
+        fit(table, target="price")
 
 
 def test_a_far_value_and_intervals_that_miss_are_said():

@@ -282,7 +282,7 @@ def _results(
         raise Errors.invalid_tensor(detail, columns=uneven)
     else:
         try:
-            values = [values[at] for at in served.reader.places_of([tensor.name for tensor in inputs])]
+            values = [values[at or 0] for at in served.reader.places_of([tensor.name for tensor in inputs])]
         except BadData as error:
             if recorder:
                 recorder.record_failures(served, [error.columns] * count)

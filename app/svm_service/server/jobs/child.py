@@ -16,13 +16,13 @@ from svm_service.errors import ServiceError, quoted
 from svm_service.errors.codes import Errors
 from svm_service.errors.warnings import Warnings
 from svm_service.limits import TableLimits
-from svm_service.schemas import Notice
 from svm_service.server import logs
 from svm_service.server.jobs.messages import Failure, FitRequest, Update
 from svm_service.server.settings import Settings
 from svm_service.server.storage.file_store import FileStore, upload_keys
-from svm_service.server.storage.source import IS_LISTED, Listing, SourceFile, SourceStore
-from svm_service.tables.source import PartFile, PartFiles, parts_in
+from svm_service.server.storage.source import IS_LISTED, SourceStore
+from svm_service.tables.folders import Listing
+from svm_service.tables.source import PartFiles, parts_in
 
 _NICENESS = 2
 _log = structlog.get_logger()
@@ -104,18 +104,13 @@ def parts_at(request: FitRequest, settings: Settings, file_store: FileStore) -> 
     else:  # release 1 queued it
         listing = source.find(request.options["path"])
     skipped = Warnings.parts_differ(f"Skipped {quoted(listing.others, 3)}, by their names.", options=["path"])
-    return _files_of(source, [PartFile(**part._asdict()) for part in listing.parts], [skipped] * bool(listing.others))
+    return PartFiles(listing.parts, source.open, [skipped] * bool(listing.others), listing.columns)
 
 
 @contextmanager
-def opened_for_tasks(job_id: str, path: str | None, settings: Settings, file_store: FileStore) -> Iterator[PartFiles]:
-    """A task names its own parts, so a `path` is not listed again."""
-    if path:
-        yield _files_of(SourceStore(settings), [], [])
+def opened_for_tasks(request: FitRequest, settings: Settings, file_store: FileStore) -> Iterator[PartFiles]:
+    if "path" in request.options:
+        yield parts_at(request, settings, file_store)
         return
-    with file_store.open_in_place(upload_keys(job_id)[0]) as upload:
+    with file_store.open_in_place(upload_keys(request.job_id)[0]) as upload:
         yield parts_in(upload)
-
-
-def _files_of(source: SourceStore, parts: list[PartFile], notices: list[Notice]) -> PartFiles:
-    return PartFiles(parts, lambda part: source.open(SourceFile(**dict(part))), notices)

@@ -14,7 +14,7 @@ class _TaskRunner(Child):
         self.send(Update(progress=JobProgress(stage="reading a part", fraction=0.0)))
         with self.file_store.open(pass_key(request.job_id, digest)) as file:
             asked = file.read()
-        with opened_for_tasks(request.job_id, request.options.get("path"), self.settings, self.file_store) as files:
+        with opened_for_tasks(request, self.settings, self.file_store) as files:
             found = run_task(files, asked, task, self.limits_for(request))
         self.file_store.put(pass_key(request.job_id, digest, task), found)
         return Update(output="task done")

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from svm_service.cells.batch import Batch, ListBatch, Style
+from svm_service.cells.batch import Batch, ListBatch, Style, flattened
 from svm_service.errors import BadData, NotFound
 from svm_service.features.encoder import Failures, Rows
 from svm_service.model.compatibility import Agreement, agreement_of
@@ -175,6 +175,8 @@ def _batches(requests: list[Request], active: Model) -> Iterator[BatchRequest]:
             continue
         for row, row_id in rows_with_ids(request.body, request.row_id):
             is_named = type(row) is dict
+            if is_named and len(active.encoder.inputs) == len(active.encoder.features):
+                row = _as_read(row, active)
             cells, ids = alike[tuple(row) if is_named else None, request.style.date_order]
             cells += row.values() if is_named else row
             ids.append(row_id)
@@ -183,6 +185,15 @@ def _batches(requests: list[Request], active: Model) -> Iterator[BatchRequest]:
             batch = ListBatch(cells, len(cells) // len(ids), str)
             batch.style = Style(date_order=date_order)
             yield BatchRequest(names or active.encoder.inputs, batch, ids)
+
+
+def _as_read(row: dict[str, Any], active: Model) -> dict[str, Any]:
+    """Flat, and with a null for each of the active version's columns that it lacks."""
+    if row.keys() >= {*active.encoder.names}:
+        return row
+    row = flattened(row)
+    places = active.locate(list(row))
+    return row | {feature.name: None for feature in active.encoder.features if places[feature.position] is None}
 
 
 def _answered(model: Model, names: Sequence[str], batch: Batch, extras: Extras) -> tuple[Rows, Answers, Flags]:

@@ -4,43 +4,44 @@ import os
 import re
 import stat
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from fnmatch import fnmatchcase
+from itertools import islice, product
+from operator import attrgetter
 from pathlib import Path, PurePosixPath
-from typing import IO, TYPE_CHECKING, NamedTuple
+from typing import IO, TYPE_CHECKING
 
 import structlog
 from obstore.exceptions import BaseError, InvalidPathError, PreconditionError
-from pydantic import BaseModel
 
-from svm_service.errors import ServiceError, quoted
+from svm_service.errors import BadData, ServiceError, quoted
 from svm_service.errors.codes import Errors
 from svm_service.server.settings import Settings, local_folder
 from svm_service.server.storage.file_store import bucket_at, is_refusal, ranged_file
+from svm_service.tables.folders import (
+    LAKE_FOLDERS,
+    Listing,
+    PartFile,
+    is_bookkeeping,
+    lake_roots,
+    only_root,
+    with_partition_values,
+)
+from svm_service.tables.lakes import current_snapshot
 
-_TABLE_SUFFIXES = {"", ".parquet", ".pq", ".parq", ".csv", ".tsv", ".gz"}
 if TYPE_CHECKING:
     from obstore import GetOptions, ObjectMeta
     from obstore.store import ObjectStore
 
 IS_LISTED = "is_listed"  # among a job's options: its upload is a `Listing`
 _UNUSABLE_KEY = re.compile(r"(^|/)\.{0,2}(/|$)|[\x00-\x1f\x7f]")  # obstore can neither list nor fetch such a one
+_TABLE_NAME = re.compile(r"(?i)[^.]*|.*\.(parquet|pq|parq|csv|tsv|gz|c\d{3}|arrow|feather)|part-.*\.json")
 _WILDCARD = re.compile(r"[*?[]")
 _AT = "@"  # starts a stamp that is a time
 _log = structlog.get_logger()
+_MAX_OUTDATED = 5  # files of a lake table, for each that is current
 _MAX_LISTED = 100  # files looked at, for each that may be a part
-
-
-class SourceFile(NamedTuple):
-    name: str  # its path below the source
-    size: int
-    stamp: str  # it changes when the file does
-
-
-class Listing(BaseModel):
-    parts: list[SourceFile]
-    others: list[str]  # a folder's files that are no parts, by their names
 
 
 def steps_of(path: str) -> list[str]:
@@ -67,35 +68,56 @@ class SourceStore:
         steps = steps_of(path)
         fixed = next((at for at, step in enumerate(steps) if _WILDCARD.search(step)), len(steps))
         most = self._settings.max_source_parts
-        parts = []
-        others = []
+        too_many = Errors.source_too_large(
+            f"`path` names over {most:,} parts (SVM_MAX_SOURCE_PARTS), or lies among far more files."
+        )
+        files, parts, others = [], [], []
         with _reporting_errors():
-            for count, file in enumerate(self._files_below(steps[:fixed])):
-                file_steps = file.name.split("/")
-                is_named = _matches(file_steps[fixed:], steps[fixed:])
-                if _is_bookkeeping(file_steps[fixed:]) or not (
-                    is_named or _is_in_folder(file_steps[fixed:], steps[fixed:])
-                ):
+            for file in self._files_below(steps[:fixed]):
+                files.append(file)
+                below = file.name.split("/")[fixed:]
+                is_named = _matches(below, steps[fixed:])
+                if is_bookkeeping("/".join(below)) or not (is_named or _is_in_folder(below, steps[fixed:])):
                     pass
-                elif self._bucket and _UNUSABLE_KEY.search(file.name):
-                    others.append(file.name)
-                elif is_named or PurePosixPath(file.name).suffix.lower() in _TABLE_SUFFIXES:
-                    parts.append(file)
+                elif (is_named or _TABLE_NAME.fullmatch(below[-1])) and not (
+                    self._bucket and _UNUSABLE_KEY.search(file.name)
+                ):
+                    parts.append(with_partition_values(file))
                 else:
                     others.append(file.name)
-                if len(parts) > most or count > _MAX_LISTED * most:
-                    raise Errors.source_too_large(
-                        f"`path` names over {most:,} parts (SVM_MAX_SOURCE_PARTS), or lies among far more files."
-                    )
+                if len(parts) > _MAX_OUTDATED * most or len(files) > _MAX_LISTED * most:
+                    raise too_many
+            listing = Listing(parts=sorted(parts, key=attrgetter("name")), others=sorted(others))
+            if [part.name for part in parts] != ["/".join(steps)]:  # one file that is named is read as it is
+                listing = self._as_lake_table(listing, files, steps[:fixed]) or listing
+        if len(parts := listing.parts) > most:
+            raise too_many
         if links := [part.name for part in parts if not part.stamp]:
             raise _is_link(links[0])
         if not parts:
             raise Errors.unknown_path(f"No table is at {quoted([path])} below the server's SVM_SOURCE_URL.")
         if sum(part.size for part in parts) > (limit := self._settings.max_source_gb) * 2**30:
             raise Errors.source_too_large(f"The parts at {quoted([path])} are over {limit:,} GB (SVM_MAX_SOURCE_GB).")
-        return Listing(parts=sorted(parts), others=sorted(others))
+        return listing
 
-    def _files_below(self, steps: list[str]) -> Iterator[SourceFile]:
+    def _as_lake_table(self, listing: Listing, files: list[PartFile], folder: list[str]) -> Listing | None:
+        """Those of the parts that are current, if they lie in such a table. Its log may be above the `folder`."""
+        names = [part.name for part in listing.parts]
+        roots = lake_roots(file.name for file in files)
+        for depth, log in product(range(len(folder)), LAKE_FOLDERS if not roots else ()):
+            with suppress(BaseError, OSError, BadData):  # the service may have no rights up there
+                roots |= lake_roots(file.name for file in islice(self._files_below([*folder[:depth], log]), 1000))
+        roots = {root: kind for root, kind in roots.items() if any(name.startswith(root) for name in names)}
+        if not roots:
+            return None
+        root, kind = only_root(roots, names)
+        if root.count("/") < len(folder):
+            files = list(islice(self._files_below(root.split("/")[:-1]), _MAX_LISTED * self._settings.max_source_parts))
+        current = current_snapshot((root, kind), files, self.open)
+        named = set(names)
+        return current.model_copy(update={"parts": [part for part in current.parts if part.name in named]})
+
+    def _files_below(self, steps: list[str]) -> Iterator[PartFile]:
         """Those in the folder and its subfolders, or the one file of that name. A link has no stamp."""
         name = "/".join(steps)
         if self._bucket:
@@ -119,7 +141,7 @@ class SourceStore:
         finally:
             os.close(descriptor)
 
-    def _objects_below(self, bucket: "ObjectStore", name: str) -> Iterator[SourceFile]:
+    def _objects_below(self, bucket: "ObjectStore", name: str) -> Iterator[PartFile]:
         """A role may be allowed only to list `name/`, or only to fetch `name`, so the refusal of one is no error."""
         refusal = None
         seen = set()
@@ -146,7 +168,7 @@ class SourceStore:
         if refusal:
             raise refusal
 
-    def _listed_by_arrow(self, name: str) -> Iterator[SourceFile]:
+    def _listed_by_arrow(self, name: str) -> Iterator[PartFile]:
         """It gives no ETags, so a part's stamp is its time."""
         from pyarrow import fs
 
@@ -156,7 +178,9 @@ class SourceStore:
         )
         for file in store.get_file_info(fs.FileSelector(f"{root}/{name}".rstrip("/"), recursive=True)):
             if file.size:
-                yield SourceFile(file.path.removeprefix(f"{root}/"), file.size, f"{_AT}{file.mtime.isoformat()}")
+                yield PartFile(
+                    name=file.path.removeprefix(f"{root}/"), size=file.size, stamp=f"{_AT}{file.mtime.isoformat()}"
+                )
 
     def _descriptor(self, steps: list[str]) -> int:
         """Opened a step at a time, so that no link is followed, not even one that was made a moment ago."""
@@ -173,7 +197,7 @@ class SourceStore:
         return descriptor
 
     @contextmanager
-    def open(self, part: SourceFile) -> Iterator[IO[bytes]]:
+    def open(self, part: PartFile) -> Iterator[IO[bytes]]:
         """It fails if the file is not as it was listed, from its opening to its closing."""
         if (bucket := self._bucket) is not None:
 
@@ -195,19 +219,21 @@ class SourceStore:
             file.close()
             self._check_unchanged(part)  # also after an error, which the change may have caused
 
-    def _check_unchanged(self, part: SourceFile) -> None:
+    def _check_unchanged(self, part: PartFile) -> None:
         with _reporting_errors():
-            if _file(part.name, Path(self._folder or "", part.name).lstat()) != part:
+            if _file(part.name, Path(self._folder or "", part.name).lstat()).stamp != part.stamp:
                 raise _changed()
 
 
-def _object(item: "ObjectMeta") -> SourceFile:
-    return SourceFile(item["path"], item["size"], item["e_tag"] or f"{_AT}{item['last_modified'].isoformat()}")
+def _object(item: "ObjectMeta") -> PartFile:
+    return PartFile(
+        name=item["path"], size=item["size"], stamp=item["e_tag"] or f"{_AT}{item['last_modified'].isoformat()}"
+    )
 
 
-def _file(name: str, status: os.stat_result) -> SourceFile:
+def _file(name: str, status: os.stat_result) -> PartFile:
     stamp = f"{status.st_mtime_ns}-{status.st_ctime_ns}" if stat.S_ISREG(status.st_mode) else ""
-    return SourceFile(name, status.st_size, stamp)
+    return PartFile(name=name, size=status.st_size, stamp=stamp)
 
 
 def _matches(steps: list[str], patterns: list[str]) -> bool:
@@ -228,11 +254,6 @@ def _is_in_folder(steps: list[str], patterns: list[str]) -> bool:
     """Whether the patterns name a folder above the file."""
     patterns = patterns[:-1] if patterns[-1:] == ["**"] else patterns
     return any(_matches(steps[:at], patterns) for at in range(len(steps)))
-
-
-def _is_bookkeeping(steps: list[str]) -> bool:
-    """Spark and others keep files such as _SUCCESS and .part-0.crc among the parts."""
-    return any(step.startswith((".", "_")) for step in steps)
 
 
 def _is_link(name: str) -> ServiceError:

@@ -21,7 +21,9 @@ export function learnedCard(model) {
 
 function effects({ model, version, features, importance, target }) {
   const types = new Map(features.map(({ name, type }) => [name, type]));
-  const names = importance.map(({ name }) => name).filter((name) => !["text", "tags"].includes(types.get(name)));
+  const names = importance
+    .map(({ name }) => name)
+    .filter((name) => !["text", "tags", "array"].includes(types.get(name)));
   if (!names.length) return null;
   const place = el("div.stack");
   const draw = reporting(place, async () => {

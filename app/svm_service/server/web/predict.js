@@ -82,7 +82,8 @@ function controlFor(type, column, value) {
     return select(required ? choices : [...choices, ["", "(not known)"]], { value });
   }
   // A row may have no tags.
-  const properties = { value: tidy(value), required: required && type !== "tags", title: column.description ?? "" };
+  const shown = type === "array" ? JSON.stringify(value) : tidy(value);
+  const properties = { value: shown, required: required && type !== "tags", title: column.description ?? "" };
   // The service keeps no text, and a jumble of words would be a poor first example.
   if (type === "text") return el("textarea", { placeholder: "Type or paste a text" });
   if (type === "number") return el("input", { type: "number", step: "any", ...properties });

@@ -10,18 +10,22 @@ from svm_service.errors.codes import Errors
 from svm_service.errors.warnings import unused_notices
 from svm_service.limits import MB, Cancellation, TableLimits
 from svm_service.schemas.options import ReadOptions
+from svm_service.tables.arranged import arranged
+from svm_service.tables.folders import PartFile
 from svm_service.tables.formats.arff import Arff
+from svm_service.tables.formats.arrow import Arrow
 from svm_service.tables.formats.delimited import Delimited
 from svm_service.tables.formats.json_rows import JsonRows
 from svm_service.tables.formats.libsvm import Libsvm
 from svm_service.tables.formats.parquet import Parquet
+from svm_service.tables.formats.statistics import Statistics
 from svm_service.tables.formats.xlsx import Xlsx
 from svm_service.tables.parts import Parts
-from svm_service.tables.source import PartFile, PartFiles, Source, check_unpacked_size, parts_in
+from svm_service.tables.source import PartFiles, Source, check_unpacked_size, parts_in
 from svm_service.tables.table import Hints, Table
 
 # A file is of the first format that recognises its content.
-FORMATS: list[type[Table]] = [Xlsx, Parquet, JsonRows, Arff, Libsvm, Delimited]
+FORMATS: list[type[Table]] = [Xlsx, Parquet, Arrow, Statistics, JsonRows, Arff, Libsvm, Delimited]
 
 
 def open_table(
@@ -48,7 +52,7 @@ def open_table(
         remembered=remembered,
         checks_encoding=hints is not None,
     )
-    if len(files.parts) == 1:
+    if not files.parts[0].name:
         return opener(file, hints=hints or Hints())
     check_unpacked_size(files.size, limits)
     return open_parts(files, opener, options.model_copy(update=remembered), hints or Hints())
@@ -58,7 +62,7 @@ def open_parts(files: PartFiles, opener: Callable[..., Table], options: ReadOpti
     @contextmanager
     def opened(part: PartFile, part_hints: Hints) -> Iterator[Table]:
         with files.open(part) as file:
-            yield opener(file, hints=part_hints)
+            yield arranged(opener(file, hints=part_hints), part, files.columns)
 
     return Parts(files.parts, opened, options, hints)
 

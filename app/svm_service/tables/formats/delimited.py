@@ -4,6 +4,7 @@ import re
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
@@ -12,6 +13,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
+from svm_service.cells import numbers
+from svm_service.cells.missing import is_missing_number
 from svm_service.cells.names import match_names
 from svm_service.errors import counted
 from svm_service.errors.codes import Errors
@@ -19,7 +22,7 @@ from svm_service.errors.warnings import Warnings
 from svm_service.limits import MB, usable_cores
 from svm_service.tables.batches import ArrowBatch, FileBatch, RowIssue
 from svm_service.tables.header import find_head
-from svm_service.tables.records import DELIMITERS, SPACES, Record, find_dialect, read_records, used_width
+from svm_service.tables.records import DELIMITERS, SPACES, Dialect, Record, find_dialect, read_records, used_width
 from svm_service.tables.source import Source, count_byte, lines_of
 from svm_service.tables.table import BATCH_CELLS, Table
 
@@ -78,6 +81,9 @@ class Delimited(Table):
         """
         heading = next(filter(None, lines), "").rstrip()
         name = self.hints.only_column
+        if name and self.hints.holds_text and _are_messages(lines, name):
+            self.options = self.options.model_copy(update={"header": bool(self.options.header)})
+            return "\t"
         if name is None or heading.endswith(tuple(",;|")) or match_names([name], [heading]) != [0]:
             return None
         has_commas = any("," in line and not line.startswith('"') for line in lines)
@@ -131,7 +137,8 @@ class Delimited(Table):
         has_quotes = quote in chunk
         has_spaces = b" " in chunk
         has_awkward_quotes = has_quotes and (count_byte(quote, chunk) % 2 or dialect.delimiter == SPACES)
-        if dialect.escape or has_awkward_quotes or len(chunk) < count * width or (length < width and not has_quotes):
+        has_escapes = dialect.escape or (has_quotes and b"\\" in chunk and b'\\"' in chunk)
+        if has_escapes or has_awkward_quotes or len(chunk) < count * width or (length < width and not has_quotes):
             return None
         names = list(map(str, range(length if length == width + 1 and dialect.delimiter != SPACES else width)))
         try:
@@ -157,10 +164,11 @@ class Delimited(Table):
 
     def _from_records(self, records: list[Record]) -> FileBatch:
         width = len(self.names)
+        records = [row for record in records for row in (self._swallowed_rows(record) if record.lines else [record])]
         cells: list[str] = []
         issues = {}
-        for line, row, fault, last_line in records:
-            if last_line > line and any(map(self._holds_rows, row)):
+        for line, row, fault, lines in records:
+            if lines and any(map(self._holds_rows, row)):
                 issues[line] = _ROWS_IN_QUOTES
             if len(row) != width:
                 count = max(used_width(row), min(len(row), width))
@@ -178,6 +186,24 @@ class Delimited(Table):
         batch.issues = issues
         return batch
 
+    def _swallowed_rows(self, record: Record) -> list[Record]:
+        """Two stray quotes, as in "12 inch and pipe 3", make one cell of all the rows between them."""
+        if not any(map(self._holds_rows, record.cells)):
+            return [record]
+        literal = replace(self._dialect, quote=None)
+        dialects = [literal, *[self._dialect] * (len(record.lines) - 2), literal]
+        texts = enumerate(zip(dialects, record.lines, strict=True), record.line)
+        rows = [Record(line, dialect.split([text])) for line, (dialect, text) in texts if text]
+        whole = [row.cells for row in rows if len(row.cells) == len(self.names)]
+        checks = [
+            all(is_missing_number(row[place]) or numbers.is_quantity(row[place]) for row in whole)
+            for place in self.number_places
+        ]
+        for place, known in enumerate(map(set, zip(*self.sample, strict=False))):
+            if len(known) <= len(self.sample) / 2:
+                checks.append(sum(row[place] in known for row in whole) > len(whole) / 2)
+        return rows if len(whole) == len(rows) and sum(checks) > len(checks) / 2 else [record]
+
     def _holds_rows(self, cell: str) -> bool:
         """Whether a cell that spans lines has about as many separators as rows would, which suggests a stray quote."""
         breaks = cell.count("\n")
@@ -187,3 +213,12 @@ class Delimited(Table):
         inner = cell.split("\n")[1:-1]
         is_exact = breaks * (width - 1) == cell.count(self.delimiter)
         return is_exact or (bool(inner) and all(line.count(self.delimiter) == width - 1 for line in inner))
+
+
+def _are_messages(lines: list[str], name: str) -> bool:
+    """Whether the lines have no header with that name, and no separator gives them all the same columns."""
+    lines = [line for line in lines if line.strip()]
+    if any(match_names([name], [cell.strip('" ')]) == [0] for line in lines[:5] for cell in re.split("[,;\t|]", line)):
+        return False
+    lengths = ({len(record.cells) for record in read_records(lines, 1, Dialect(mark))} for mark in ",;\t|")
+    return not any(len(found) == 1 and found != {1} and len(lines) > 1 for found in lengths)

@@ -2,11 +2,12 @@
 
 import json
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
-from svm_service.cells.batch import Cell
+from svm_service.cells.batch import Cell, flattened, nested
 from svm_service.errors.codes import Errors
 from svm_service.tables.batches import FileBatch, cell_text
 from svm_service.tables.header import TableHead
@@ -17,6 +18,7 @@ from svm_service.tables.table import Table, first_rows, text_cells_only
 _LIST_START = re.compile(r'\s*(\{\s*"(instances|data|rows|records|items)"\s*:\s*)?\[(?=\s*[\[{\]])')
 _BETWEEN_ROWS = re.compile(r"[\s,]*")
 _SEND_RECORDS = 'Send a list with one object for each row, as pandas writes with orient="records".'
+_MAX_FIELDS = 200  # of one object
 _DECODER = json.JSONDecoder()
 
 
@@ -38,10 +40,19 @@ class JsonRows(Table):
         first_two = [row for _, row in islice(self._decoded_rows(), 2)]
         if len(first_two) == 1 and not self._is_list and self._holds_whole_table(first_two[0]):
             raise Errors.not_a_table(f"The JSON is one object that holds the whole table. {_SEND_RECORDS}")
+        self._whole: set[str] = set()  # objects with ever new keys, as a map by id has, stay one cell
+        by_object: dict[str, set[str]] = defaultdict(set)
         for _, row in self._decoded_rows():
             if type(row) is list and not header:
                 self.detect_layout(self._rows())
                 return
+            if type(row) is dict and dict in map(type, row.values()):
+                for key, cell in row.items():
+                    if type(cell) is dict and key not in self._whole:
+                        by_object[key].update(flattened(cell, f"{key}."))
+                        if len(by_object[key]) > _MAX_FIELDS:
+                            self._whole.add(key)
+                row = self._flat(row)
             if type(row) is dict and not row.keys() <= self._places.keys():
                 taken = {self._places[key] for key in row if key in self._places}
                 for key in [key for key in row if key not in self._places]:
@@ -53,6 +64,19 @@ class JsonRows(Table):
                     self._places[key] = place
                     taken.add(place)
                 check_width(len(header), self.source.limits.max_columns)
+        # An object that is null in some rows leaves its own name behind, and one that stays whole its first fields.
+        unused = {
+            key
+            for key in self._places
+            if key not in self._whole
+            and any(other.startswith(f"{key}.") for other in by_object.get(key.partition(".")[0], ()))
+        }
+        unused |= {key for whole in self._whole for key in by_object[whole]}
+        kept = {place: None for key, place in self._places.items() if key not in unused}
+        renumbered = {place: number for number, place in enumerate(sorted(kept))}
+        header = [header[place] for place in renumbered]
+        self._places = {key: renumbered.get(place, len(header)) for key, place in self._places.items()}
+        self._is_nested = bool(by_object)
         if not header:
             raise Errors.no_rows("The JSON has no rows. Send a list of objects, or one object on each line.")
         self.unused_options += ("skip_rows",)  # objects name their own columns, so nothing stands above a header
@@ -61,12 +85,18 @@ class JsonRows(Table):
         head = TableHead(header, len(header), 1, [list(map(cell_text, cells)) for cells in first], [])
         self.set_layout(head, list(map(text_cells_only, first)))
 
+    def _flat(self, row: dict[str, Any]) -> dict[str, Any]:
+        return flattened(row | {key: nested(row[key]) for key in self._whole if type(row.get(key)) is dict})
+
     def _holds_whole_table(self, only_row: Any) -> bool:
         """As pandas writes with any other `orient`. A single row to score may hold lists, but only as tags."""
         if type(only_row) is not dict or not only_row:
             return False
-        nested = [key for key, cell in only_row.items() if isinstance(cell, list | dict)]
-        return len(nested) == len(only_row) and not self.hints.tag_columns
+        inner = [key for key, cell in only_row.items() if isinstance(cell, list | dict)]
+        is_named = self.hints.judge and self.hints.judge(list(flattened(only_row)))
+        return len(inner) == len(only_row) and not (
+            self.hints.tag_columns or (is_named and flattened(only_row).keys().isdisjoint(inner))
+        )
 
     def read(self) -> Iterator[FileBatch]:
         return self.value_batches(self._rows())
@@ -78,10 +108,10 @@ class JsonRows(Table):
                 kind = "an object" if places else "a list"
                 raise Errors.broken_row(f"{self.unit} {number} is not {kind}, as the other rows are.")
             if isinstance(row, dict):
-                cells: list[Cell] = [None] * self._width
-                for key, cell in row.items():
+                cells: list[Cell] = [None] * (self._width + 1)  # the last is for unused names
+                for key, cell in (self._flat(row) if self._is_nested else row).items():
                     cells[places[key]] = cell
-                row = cells
+                row = cells[:-1]
             yield number, row
 
     def _decoded_rows(self) -> Iterator[tuple[int, Any]]:

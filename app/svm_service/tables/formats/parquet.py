@@ -1,129 +1,86 @@
 """Parquet, with its own types."""
 
-import json
+import io
 from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
+from itertools import groupby
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from svm_service.errors import ServiceError
-from svm_service.errors.codes import Errors
 from svm_service.limits import MB
-from svm_service.tables.batches import ArrowBatch, FileBatch, cell_text, no_rows
-from svm_service.tables.header import TableHead
-from svm_service.tables.records import check_width
+from svm_service.tables.formats.arrow import TypedTable, is_text
 from svm_service.tables.source import Source
-from svm_service.tables.table import BATCH_CELLS, SAMPLE_ROWS, Table, text_cells_only
 
-_STRINGS = (pa.string(), pa.large_string(), pa.string_view())
+_BATCH_BYTES = 64 * MB
 
 
-class Parquet(Table):
+class Parquet(TypedTable):
     format = "parquet"
-    unused_options = ("delimiter", "encoding", "sheet", "skip_rows")
-    unit = "Row"
-    is_text = False
-    may_have_non_data_rows = False
-    # A pass over a large table reads only some row groups at a time, in larger batches.
-    row_groups: range | None = None
-    batch_cells = BATCH_CELLS
+    row_groups: range | None = None  # a pass over a large table reads only some at a time
 
     @classmethod
     def recognises(cls, source: Source) -> bool:
         return source.head.startswith(b"PAR1")
 
-    def open(self) -> None:
+    @property
+    def first_row(self) -> int:  # type: ignore[override]
+        return 1 + sum(self.group_rows[: self.row_groups.start if self.row_groups else 0])
+
+    def open_file(self) -> pa.Schema:
         import pyarrow.parquet as pq  # it loads the libraries of three clouds, which a service of CSV files can spare
 
-        with _reporting_parquet_errors():
-            # Spark's INT96 timestamps would overflow as nanoseconds after the year 2262.
-            opened = partial(pq.ParquetFile, self.source.seekable, coerce_int96_timestamp_unit="us")
-            parquet_file = opened()
-            self._schema = parquet_file.schema_arrow
-            self.arrow_metadata = self._schema.metadata
-            metadata = parquet_file.metadata
-            # pandas adds an unnamed index under such a name. It is no column of the table, but is written back.
-            self._index_columns = [k for k, name in enumerate(self._schema.names) if name.startswith("__index_level_")]
-            self._kept_columns = sorted({*range(len(self._schema.names))} - {*self._index_columns})
-            self.index_names = tuple(self._schema.field(k).name for k in self._index_columns)
-            check_width(len(self._kept_columns), self.source.limits.max_columns)
-            sizes = [metadata.row_group(k).total_byte_size for k in range(metadata.num_row_groups)]
-            self.group_rows = [metadata.row_group(k).num_rows for k in range(metadata.num_row_groups)]
-            self.stated_rows = metadata.num_rows
-            self.source.check_size(max(sum(sizes), metadata.num_rows * metadata.num_columns))
-            # Text stays dictionary-encoded until its size is known: one long value may fill millions of rows.
-            texts = [field.name for field in self._schema if _is_text(field.type)]
-            self._file = opened(read_dictionary=texts, buffer_size=MB, pre_buffer=False)
-            rows = min(SAMPLE_ROWS, max(5, BATCH_CELLS // max(len(self._kept_columns), 1)))
-            first = next(self._file.iter_batches(rows), None)
-            if first is None or not self._kept_columns:
-                raise no_rows()
-            batch = self._batch(first, 1)
-            typed = list(zip(*map(batch.typed, range(len(self._kept_columns))), strict=True))
-        header = [self._schema.field(k).name.strip() for k in self._kept_columns]
-        head = TableHead(header, len(header), 1, [list(map(cell_text, row)) for row in typed], [])
-        self.set_layout(head, [text_cells_only(list(row)) for row in typed])
+        self._has_int128 = False
+        try:
+            metadata = pq.read_metadata(self.source.seekable)
+        except pa.ArrowNotImplementedError:
+            # Polars notes its Int128 in an Arrow schema, which Arrow refuses. Parquet's own schema calls it 16 bytes.
+            self._has_int128 = True
+            metadata = pq.read_metadata(io.BytesIO(self._footer().replace(b"ARROW:schema", b"other:schema")))
+        # Spark's INT96 timestamps would overflow as nanoseconds after the year 2262.
+        options = {"coerce_int96_timestamp_unit": "us", "buffer_size": MB, "pre_buffer": False}
+        opened = partial(pq.ParquetFile, self.source.seekable, metadata=metadata, **options)
+        self._file = opened()
+        schema = self._file.schema_arrow
+        self._texts = [field.name for field in schema if is_text(field.type)]
+        self._encoded = opened(read_dictionary=self._texts)
+        groups = [metadata.row_group(k) for k in range(metadata.num_row_groups)]
+        self._group_bytes = [group.total_byte_size for group in groups]
+        self.group_rows = [group.num_rows for group in groups]
+        self.stated_rows = metadata.num_rows
+        self.source.check_size(max(sum(self._group_bytes), metadata.num_rows * metadata.num_columns))
+        return schema
 
-    def read(self) -> Iterator[FileBatch]:
+    def _footer(self) -> bytes:
+        (file := self.source.seekable).seek(-8, 2)
+        file.seek(-8 - int.from_bytes(file.read(4), "little"), 2)
+        return b"PAR1" + file.read()
+
+    def record_batches(self, rows: int) -> Iterator[pa.RecordBatch]:
         groups = self.row_groups or range(len(self.group_rows))
-        row = 1 + sum(self.group_rows[: groups.start])
-        rows_at_once = max(64, self.batch_cells // len(self.names))
-        size = 0
-        with _reporting_parquet_errors():
-            for part in self._file.iter_batches(rows_at_once, list(groups), use_threads=False):
-                batch = self._batch(part, row)
-                batch.style = self.style
-                row += len(batch)
-                size += sum(column.nbytes for column in batch.columns if _is_text(column.type))
-                self.source.check_size(size)
-                yield batch
+        for at_once, run in groupby(groups, partial(self._rows_at_once, rows)):
+            for batch in self._file.iter_batches(at_once, list(run), use_threads=False):
+                yield (
+                    pa.record_batch(list(map(_as_int128, batch.columns)), batch.schema.names)
+                    if self._has_int128
+                    else batch
+                )
 
-    def _batch(self, part: pa.RecordBatch, first_row: int) -> ArrowBatch:
-        places = [*self._kept_columns, *self._index_columns]
-        columns = [part.column(k) for k in places]
-        if sum(map(_decoded_size, columns)) > min(self.source.limits.whole_file_memory, 1024 * MB):
-            raise Errors.upload_too_large("A few rows of the Parquet file unpack to more than can be held.")
-        columns = [column.dictionary_decode() if pa.types.is_dictionary(column.type) else column for column in columns]
-        columns = [column.cast(pa.string()) if column.type in _STRINGS else column for column in columns]
-        columns = [_dated(column, self._schema.field(k)) for k, column in zip(places, columns, strict=True)]
-        return ArrowBatch(columns, np.arange(first_row, first_row + part.num_rows), ArrowBatch.style, self.line_name)
+    def _rows_at_once(self, rows: int, group: int) -> int:
+        """One long value in a group's dictionary may fill millions of rows, and a first row comes with all of that."""
+        if not self._texts or self._group_bytes[group] * min(rows, self.group_rows[group]) <= _BATCH_BYTES:
+            return rows
+        first = next(self._encoded.iter_batches(1, [group], self._texts, use_threads=False), None)
+        values = [getattr(column, "dictionary", column) for column in (first.columns if first else ())]
+        longest = sum(pc.max(pc.binary_length(some.cast(pa.large_binary()))).as_py() or 0 for some in values)
+        if longest > self.room:
+            raise self.too_large()
+        return max(1, min(rows, _BATCH_BYTES // max(longest, 1)))
 
 
-def _dated(column: Any, field: Any) -> Any:
-    """A column of pandas periods as the moments at which they start. Any other column is returned as it is."""
-    # Arrow knows the type only in a process where pandas has written one.
-    if getattr(column.type, "extension_name", None) == "pandas.period":
-        frequency = column.type.freq
-        column = column.storage
-    elif field.metadata and field.metadata.get(b"ARROW:extension:name") == b"pandas.period":
-        frequency = json.loads(field.metadata[b"ARROW:extension:metadata"])["freq"]
-    else:
+def _as_int128(column: Any) -> Any:
+    if column.type != pa.binary(16):
         return column
-    import pandas as pd
-
-    periods = pd.PeriodIndex.from_ordinals(column.fill_null(0).to_numpy(), freq=frequency)
-    return pa.array(periods.to_timestamp().to_numpy("datetime64[us]"), mask=np.asarray(column.is_null()))
-
-
-def _is_text(kind: Any) -> bool:
-    return kind in (*_STRINGS, pa.binary(), pa.large_binary())
-
-
-def _decoded_size(column: Any) -> int:
-    if pa.types.is_dictionary(column.type) and _is_text(column.type.value_type):
-        return int(pa.compute.sum(pa.compute.binary_length(column.dictionary).take(column.indices)).as_py() or 0)
-    return int(column.nbytes)
-
-
-@contextmanager
-def _reporting_parquet_errors() -> Iterator[None]:
-    try:
-        yield
-    except ServiceError:
-        raise
-    except (pa.ArrowException, OSError, OverflowError, ValueError, KeyError) as error:
-        cause = str(error).partition("\n")[0][:200]
-        raise Errors.broken_file(f"The Parquet file is damaged or cut short: {cause}") from None
+    cells = column.to_pylist()
+    return pa.array([cell and str(int.from_bytes(cell, "little", signed=True)) for cell in cells], pa.string())

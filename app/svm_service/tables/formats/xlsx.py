@@ -1,5 +1,6 @@
-"""Excel workbooks. An error cell is a missing value, and a formula is the value that was saved with it.
+"""Workbooks of Excel, new and old, and of OpenDocument.
 
+An error cell is a missing value, and a formula is the value that was saved with it.
 Every cell of a merged range has the range's value.
 
 calamine does not tell a sheet's extent, its percent formats, or its formulas with no value. For those the XML is
@@ -17,7 +18,14 @@ from typing import Any, NamedTuple
 from xml.etree import ElementTree
 from xml.etree.ElementTree import ParseError
 
-from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+from python_calamine import (
+    CalamineError,
+    CalamineSheet,
+    CalamineWorkbook,
+    PasswordError,
+    SheetTypeEnum,
+    SheetVisibleEnum,
+)
 
 from svm_service.cells.batch import NUMBER_TYPES, Cell, Percent
 from svm_service.cells.names import match_names
@@ -46,6 +54,9 @@ _RECALCULATE = (
     "or have the program that made it write the values."
 )
 _NOT_CALCULATED = f"formulas that were never calculated. {_RECALCULATE}"
+_OLD_EXCEL = b"\xd0\xcf\x11\xe0"
+_ODS_TAG = re.compile(rb"<table:table-row([^>]*)>|<table:(?:covered-)?table-cell([^>]*)>|</table:table>")
+_REPEATED = re.compile(rb'-repeated="(\d{1,12})')
 _BYTES_PER_CELL = 32  # calamine holds a sheet as one rectangle
 
 
@@ -58,6 +69,22 @@ def bounding_box_cells(archive: zipfile.ZipFile, path: str) -> int:
             columns = max(columns, 1 + _column_of(max(set(letters), key=lambda name: (len(name), name))))
             rows = max(rows, *(int(number[:12]) for number in set(numbers)))
     return rows * columns
+
+
+def ods_cells(archive: zipfile.ZipFile) -> int:
+    """The same for all sheets of an OpenDocument file, where one tag can stand for a million rows."""
+    total = rows = columns = row = column = 0
+    for piece in _pieces(archive, "content.xml"):
+        for tag in _ODS_TAG.finditer(piece):
+            count = int(found[1]) if (found := _REPEATED.search(tag[0])) else 1
+            if tag[1] is not None:
+                row, column = row + count, 0
+            elif tag[2] is None:
+                total, rows, columns, row = total + rows * columns, 0, 0, 0
+            else:
+                column += count
+                rows, columns = (row, max(columns, column)) if b"value" in tag[2] else (rows, columns)
+    return total + rows * columns
 
 
 class Markup(NamedTuple):
@@ -132,16 +159,16 @@ class Xlsx(Table):
 
     @classmethod
     def recognises(cls, source: Source) -> bool:
-        return source.head.startswith(b"PK\x03\x04")
+        return source.head.startswith((b"PK\x03\x04", _OLD_EXCEL))
 
     def open(self) -> None:
-        self._check_size()
+        is_xlsx = not self.source.head.startswith(_OLD_EXCEL) and self._check_size()
         with _reporting_workbook_errors():
             self.source.seekable.seek(0)
             workbook = CalamineWorkbook.from_filelike(self.source.seekable)
             self._sheet = self._choose_sheet(workbook)
-            self._percents, self._uncalculated, self._zero_columns = read_markup(
-                zipfile.ZipFile(self.source.seekable), self._sheet.name
+            self._percents, self._uncalculated, self._zero_columns = (
+                read_markup(zipfile.ZipFile(self.source.seekable), self._sheet.name) if is_xlsx else ({}, {}, [])
             )
             try:
                 self.detect_layout(self._rows())
@@ -204,12 +231,16 @@ class Xlsx(Table):
     def resolved(self) -> dict[str, Any]:
         return super().resolved | {"sheet": self._sheet.name}
 
-    def _check_size(self) -> None:
-        """Refuse a workbook that needs too much memory: calamine allocates every cell between two distant ones."""
+    def _check_size(self) -> bool:
+        """Refuse a workbook that needs too much memory: calamine allocates every cell between two distant ones.
+
+        Returns whether it is an .xlsx.
+        """
         with reporting_archive_errors():
             archive = zipfile.ZipFile(self.source.seekable)
-            if "xl/workbook.xml" not in archive.namelist():
-                raise Errors.not_a_table("The file is not an .xlsx workbook. Save it as .xlsx or CSV.")
+            is_xlsx, is_ods = (name in archive.namelist() for name in ("xl/workbook.xml", "content.xml"))
+            if not (is_xlsx or is_ods):
+                raise Errors.not_a_table("The file is no .xlsx, .xls or .ods workbook. Save it as one, or as CSV.")
             if any(member.compress_type not in USUAL_METHODS for member in archive.infolist()):
                 raise Errors.broken_zip("The workbook is packed by a method that Excel does not use. Save it again.")
             self.source.check_size(sum(member.file_size for member in archive.infolist()))
@@ -217,6 +248,8 @@ class Xlsx(Table):
             self._check_memory(max(member.file_size for member in sheets))  # the directory tells this at once
             for member in sheets:
                 self._check_memory(_BYTES_PER_CELL * bounding_box_cells(archive, member.filename))
+            self._check_memory(0 if is_xlsx else _BYTES_PER_CELL * ods_cells(archive))
+        return is_xlsx
 
     def _check_memory(self, needed: int) -> None:
         if needed > (limit := min(self.source.limits.whole_file_memory, self.source.limits.max_upload_mb * MB * 2)):
@@ -283,4 +316,6 @@ def _reporting_workbook_errors() -> Iterator[None]:
     try:
         yield
     except (CalamineError, ParseError, LookupError) as error:
-        raise Errors.broken_file(f"The Excel workbook cannot be read: {str(error)[:200]}.") from None
+        if isinstance(error, PasswordError):
+            raise Errors.not_a_table("The workbook has a password. Save it without one.") from None
+        raise Errors.broken_file(f"The workbook cannot be read: {str(error)[:200]}.") from None

@@ -10,7 +10,7 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from svm_service.cells.batch import NUMBER_TYPES, Cell, Cells, Style, text_of
-from svm_service.cells.levels import level_key, truth_of
+from svm_service.cells.levels import LevelCodes, truth_of
 from svm_service.cells.missing import is_missing
 from svm_service.errors import quoted
 from svm_service.errors.codes import Errors
@@ -154,20 +154,25 @@ class Classification(Task):
 
     @cached_property
     def _codes(self) -> dict[Any, int]:
-        """Each class's index, keyed by its spelling, by its value if numeric, and by its truth if a yes or a no."""
+        """Each class's index, by its value if numeric, and by its truth if a yes or a no."""
         codes: dict[Any, int] = {}
         if {truth_of(name) for name in self.classes} == {True, False} and len(self.classes) == 2:
             codes = {("truth", truth_of(name)): code for code, name in enumerate(self.classes)}
         for code, name in enumerate(self.classes):
-            codes[level_key(name)] = code
-            if _DECIMAL.fullmatch(name):
+            if _DECIMAL.fullmatch(name) and abs(float(name)) < 2**53:
                 codes[float(name)] = code
         return codes
 
+    @cached_property
+    def _spellings(self) -> LevelCodes:
+        return LevelCodes({name: code for code, name in enumerate(self.classes)})
+
     def code_of(self, cell: Cell) -> int | None:
         text = text_of(cell)
+        if (code := self._spellings.get(text)) is not None:
+            return code
         is_number = type(cell) in NUMBER_TYPES or bool(_DECIMAL.fullmatch(text))
-        keys = (level_key(text), float(text) if is_number and text else None, ("truth", truth_of(text)))
+        keys = (float(text) if is_number and text else None, ("truth", truth_of(text)))
         return next((self._codes[key] for key in keys if key in self._codes), None)
 
     def code_in_option(self, name: str, option: str) -> int:

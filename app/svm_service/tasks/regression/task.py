@@ -13,6 +13,7 @@ from pydantic import BaseModel, Field
 from svm_service.cells import durations
 from svm_service.cells.batch import Cell, Cells, Style, text_of
 from svm_service.cells.names import label_rank
+from svm_service.cells.notation import Notation
 from svm_service.cells.numbers import read_number
 from svm_service.errors import ServiceError, counted, quoted
 from svm_service.errors.codes import Errors
@@ -79,6 +80,7 @@ class Regression(Task):
     name: Literal["regression"] = "regression"
     metric: str = "rmse"
     unit: str = ""  # such as kg, if the target was written with one
+    notation: Notation | None = None
     hundred_percent: float | None = None  # the number that 100% stood for, if it was written as a percentage
     before_colon: int | None = None  # only for a duration: the seconds in the unit of the 25 in 25:10
     mean: float = 0.0  # of the training targets
@@ -142,7 +144,7 @@ class Regression(Task):
         if holds_durations(target):
             target, before_colon = read_durations(target)
             notices = colon_notices(target, before_colon)
-        if target.number_count <= len(target.word_rows):
+        if target.number_count <= len(target.word_rows) and not target.is_numbers:
             found = quoted(target.words or [""], 3)
             raise Errors.not_a_number(
                 f"Regression needs numbers in {target.name!r}, which holds {found}.", columns=[target.name]
@@ -168,6 +170,7 @@ class Regression(Task):
             plausible=plausible,
             body=(np.nanmin(others), np.nanmax(others)) if len(tail) else None,
             unit=target.unit,
+            notation=target.notation,
             hundred_percent=target.hundred_percent,
             before_colon=before_colon,
             **bounds_of(values[~np.isnan(values)]),
@@ -189,7 +192,10 @@ class Regression(Task):
         if self.before_colon:
             return durations.read(cell, decimal, self.before_colon)
         hundred_percent = self.hundred_percent or likely_hundred_percent(abs(self.mean) + 2 * self.deviation)
-        return read_number(cell, decimal, self.unit, hundred_percent)
+        value = read_number(cell, decimal, self.unit, hundred_percent)
+        if value is None and self.notation:
+            return self.notation.read(text_of(cell), decimal, self.unit, hundred_percent)
+        return value
 
     def read_targets(self, cells: Cells, style: Style, unknown_labels: list[str]) -> Targets:
         found = [self._number_in(cell, style.decimal or ".") for cell in cells.values]

@@ -17,8 +17,8 @@ from svm_service.features.date import Date
 from svm_service.features.encoder import Encoder
 from svm_service.svm.arrays import Flags, Floats, Hashes, Ints, is_sparse
 from svm_service.tables.batches import FileBatch
+from svm_service.tables.folders import PartFile
 from svm_service.tables.parts import LINES_IN_A_PART
-from svm_service.tables.source import PartFile
 from svm_service.tables.table import find_column
 
 

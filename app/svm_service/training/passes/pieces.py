@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from svm_service.limits import MB, TableLimits
 from svm_service.schemas.options import ReadOptions
+from svm_service.tables.arranged import arranged
 from svm_service.tables.batches import ArrowBatch
 from svm_service.tables.formats import open_file
 from svm_service.tables.formats.parquet import Parquet
@@ -33,7 +34,7 @@ def tasks_of(files: PartFiles, options: ReadOptions, limits: TableLimits) -> lis
             pieces.append(whole)
             continue
         with opened(files, whole, options, limits, None) as table:
-            ends = [0, *accumulate(table.group_rows)] if isinstance(table, Parquet) else [0, 1]
+            ends = [0, *accumulate(table.group_rows)] if table.format == "parquet" else [0, 1]
         cuts = np.unique(np.searchsorted(ends, np.linspace(0, ends[-1], round(part.size / wanted) + 1))).tolist()
         for first, last in pairwise(cuts):
             size = 1 + part.size * (ends[last] - ends[first]) // ends[-1]
@@ -64,7 +65,7 @@ def opened(
         if isinstance(table, Parquet):
             table.batch_cells = _BATCH_CELLS
             table.row_groups = range(*piece.row_groups) if piece.row_groups else None
-        yield table
+        yield arranged(table, piece.part, files.columns)
 
 
 def with_doubles(batch: ArrowBatch, places: list[int]) -> ArrowBatch:

@@ -22,8 +22,9 @@ from svm_service.schemas import Notice
 from svm_service.schemas.options import ReadOptions, TrainOptions, split_list
 from svm_service.svm.arrays import Flags, Floats, Hashes, Ints
 from svm_service.tables.batches import ArrowBatch, FileBatch, chunks_of, in_usual_type, no_rows, python_cells
+from svm_service.tables.folders import PartFile
 from svm_service.tables.parts import Parts
-from svm_service.tables.source import PartFile, PartFiles, Source
+from svm_service.tables.source import PartFiles, Source
 from svm_service.tables.table import Hints, Table
 from svm_service.training.passes.messages import Pass, Piece, row_ids, uniform, unpack
 from svm_service.training.passes.pieces import STREAMED_FORMATS, opened, with_doubles
@@ -142,6 +143,7 @@ class _TaskSurvey:
         head = {name: getattr(table, name) for name in _HEAD_FIELDS} | {
             "sample": table.sample[:_HEAD_ROWS],
             "number_places": places,
+            "index_places": list(table.index_places),
             "decimal": table.style.decimal,
             "decimal_by_column": list(table.style.decimal_by_column.items()),
             "encoding": table.source.encoding,
@@ -269,7 +271,7 @@ class _DrawnPart(Table):
 
     def open(self) -> None:
         head = self._head
-        vars(self).update({name: head[name] for name in (*_HEAD_FIELDS, "sample", "number_places")})
+        vars(self).update({name: head[name] for name in (*_HEAD_FIELDS, "sample", "number_places", "index_places")})
         missing = tuple(split_list(self.options.missing))
         self.style = Style(head["decimal"], dict(head["decimal_by_column"]), self.options.date_order, missing, True)
 
