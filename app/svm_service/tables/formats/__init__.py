@@ -10,9 +10,9 @@ from svm_service.errors.codes import Errors
 from svm_service.errors.warnings import unused_notices
 from svm_service.limits import MB, Cancellation, TableLimits
 from svm_service.schemas.options import ReadOptions
-from svm_service.tables.arranged import arranged
 from svm_service.tables.folders import PartFile
 from svm_service.tables.formats.arff import Arff
+from svm_service.tables.formats.arranged import arranged
 from svm_service.tables.formats.arrow import Arrow
 from svm_service.tables.formats.delimited import Delimited
 from svm_service.tables.formats.json_rows import JsonRows

@@ -9,9 +9,9 @@ import pyarrow as pa
 
 from svm_service.limits import MB, TableLimits
 from svm_service.schemas.options import ReadOptions
-from svm_service.tables.arranged import arranged
 from svm_service.tables.batches import ArrowBatch
 from svm_service.tables.formats import open_file
+from svm_service.tables.formats.arranged import arranged
 from svm_service.tables.formats.parquet import Parquet
 from svm_service.tables.parts import is_like_header
 from svm_service.tables.source import PartFiles
