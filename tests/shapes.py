@@ -20,7 +20,9 @@ def tables():
 def _fashion(rows=25_000):
     images = np.frombuffer(gzip.decompress((FASHION / "train-images-idx3-ubyte.gz").read_bytes()), np.uint8, offset=16)
     labels = np.frombuffer(gzip.decompress((FASHION / "train-labels-idx1-ubyte.gz").read_bytes()), np.uint8, offset=8)
-    table = pd.DataFrame(images.reshape(-1, 784)[:rows]).add_prefix("p").assign(y=[f"c{code}" for code in labels[:rows]])
+    table = (
+        pd.DataFrame(images.reshape(-1, 784)[:rows]).add_prefix("p").assign(y=[f"c{code}" for code in labels[:rows]])
+    )
     return table.sample(frac=1, random_state=0)
 
 

@@ -69,6 +69,15 @@ def test_a_predict_key_learns_no_rare_value_and_no_extreme(closed):
     assert not [secret for secret in ("rare.example", "Zzyzx", PEOPLE["born"].min(), *extremes) if secret in told]
 
 
+def test_nor_does_a_warning_or_an_error_quote_a_cell_to_it(closed, name):
+    table = PEOPLE.assign(height=["ask Jane", *PEOPLE["height"][1:]])
+    closed.train(as_csv(table), model=name, target="left")
+    closed.post("/train?wait=30", files={"file": as_csv(table)}, data={"model": name, "weight": "height"})
+    for path in (f"/models/{name}", f"/jobs?model={name}", f"/models/{name}/export?format=model"):
+        assert b"Jane" in closed.get(path).content
+        assert b"Jane" not in closed.get(path, headers=closed.as_read).raise_for_status().content
+
+
 def test_a_read_key_gets_no_training_row(closed, name):
     exported = closed.get("/models/staff/export?format=model", headers=closed.as_read).content
     with np.load(io.BytesIO(exported)) as arrays:

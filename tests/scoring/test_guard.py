@@ -38,8 +38,14 @@ CLASSES, AMOUNTS = {"target": "y", "ignore": "amount"}, {"target": "amount", "ig
         (CLASSES, {"region": NEW["region"].str[0].str.upper()}, "'region' is recoded"),
         (AMOUNTS, {"amount": NEW["amount"] * 100}, "'amount' is about"),
         (AMOUNTS, {"amount": -NEW["amount"]}, "labels meant something else"),
+        (AMOUNTS, {"amount": np.log(NEW["amount"])}, "another"),
+        (
+            CLASSES,
+            {"y": NEW["y"].map({"good": "bad", "bad": "good"}), "extra": NEW["age"].where(NEW["heat"] > 9) % 7},
+            "labels meant something else",
+        ),
     ],
-    ids=range(12),
+    ids=range(14),
 )
 @pytest.mark.parametrize("rule", ["unless_broken", "if_better"])
 def test_a_broken_table_is_held_back(options, change, words, rule):
@@ -75,6 +81,12 @@ def test_a_newcomer_never_meets_it(options):
         assert challenge(old, NEW, "unless_broken", **options | more).comparison is None
     assert challenge(fit(IRIS), IRIS3, "unless_broken").comparison is None
     assert challenge(fit(issues(300)), issues(400), "unless_broken").comparison is None
+
+
+def test_a_flag_with_other_codes_is_held_back():
+    old, new = (table.assign(region=(table["region"] == "north") + 0) for table in (OLD, NEW))
+    trained = challenge(fit(old, **CLASSES), new.assign(region=new["region"] + 1), "unless_broken", **CLASSES)
+    assert "holds 1 and 2, and callers send 0 and 1" in trained.comparison.detail
 
 
 def test_a_retrain_keeps_the_order_of_the_columns():

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 
 import numpy as np
 import pandas as pd
@@ -20,6 +21,8 @@ RNG = np.random.default_rng(0)
 
 def value_of(model, cell, name="v"):
     """What the model reads, checked to be the same in a file."""
+    model_format.write(model, file := io.BytesIO())
+    model = model_format.read(io.BytesIO(file.getvalue()))
     row = model.row_schema("write")["examples"][0] | {name: cell}
     (from_json,) = answers(model, [row], model.task.score_field)
     (from_file,), _ = scored(model, pd.DataFrame([row]), header=True)
@@ -252,3 +255,56 @@ def test_names_that_contradict_the_positions_are_refused():
     model = fit(table(RNG.normal(size=40), y=[0, 1] * 20).to_csv(index=False, header=False).encode())
     with pytest.raises(BadData, match="'label' stands where"):
         scored(model, "label,a,b / 0,0.5,1 / 1,0.2,0")
+
+
+@pytest.mark.parametrize("cells", [[100 + k + k % 2 / 8 for k in range(40)], [100, *(k + 1.007 for k in range(39))]])
+def test_decimals_of_three_places_stay_decimals(cells):
+    content = "v,y / " + " / ".join(f"{cell:.10g},{'ab'[k % 2]}" for k, cell in enumerate(cells))
+    assert read(content).loaded.columns[0].values == pytest.approx(cells)
+
+
+def test_a_model_remembers_which_column_groups_thousands():
+    rows = [f"{cell};0.{k}7;{'ab'[k // 3]}" for k, cell in enumerate(["850", "920", "990", "1.250", "8.805", "3.100"])]
+    model = fit(" / ".join(["v;z;y", *rows]), test_size=0)
+    (row,), _ = scored(model, "v;z / 1.250;0.5")
+    assert [float(row["predicted_score"].replace(",", "."))] == pytest.approx(answers(model, [[1250, 0.5]], "score"))
+
+
+@pytest.mark.parametrize("signs", [("$", "R$"), ("US$", "C$")])
+def test_dollars_of_two_countries_are_two_currencies(signs):
+    refusal(table([f"{signs[k % 2]}{100 + 7 * k}" for k in range(40)]), "mixed_currencies")
+
+
+@pytest.mark.parametrize("levels", [["2B", "10K", "11B", "3K"], ["1M", "3M", "1Y", "2Y"], ["RR", "Rr", "rr", "other"]])
+def test_codes_stay_as_many_categories(levels):
+    assert sorted(fit(table(levels * 15)).encoder.features[0].levels) == sorted(levels)
+
+
+def test_a_bound_among_decimal_commas():
+    cells = ["<0,5", *(f"{k % 9},{k * k % 7 + 1}" for k in range(19))] * 3
+    assert value_of(fit(table(cells).to_csv(sep=";", index=False, decimal=",").encode()), "<0,5") == 0.5
+
+
+@pytest.mark.parametrize(
+    ("middle", "last", "rows"), [("2022,2023,region", "north", 40), ("pending,refused,c", "a", 80)]
+)
+def test_what_follows_an_empty_line_is_another_table_only_if_it_looks_so(middle, last, rows):
+    lines = ["x,w,y", *(f"{k},{k % 7}.5,{'ab'[k % 2]}" for k in range(40)), "", middle]
+    lines += [f"{k},{k % 5}.5,{last}" for k in range(40)]
+    assert read("\n".join(lines).encode()).loaded.rows == rows
+
+
+def test_json_fields_that_come_and_go():
+    rows = [{"p": k % 9 if k % 3 else {"amount": k * k % 11}, "k": k * k % 17, "y": "ab"[k % 2]} for k in range(60)]
+    model = fit(json.dumps({"data": rows, "next": None}).encode(), target="y")
+    assert sorted(model.encoder.names) == ["k", "p", "p.amount"]
+    row = {"k": 3, "p": 2, "p_currency": "EUR"}
+    (found,), _ = scored(model, (json.dumps(row) + "\n").encode())
+    assert [float(found["predicted_score"])] == pytest.approx(answers(model, [row], "score"))
+
+
+@pytest.mark.parametrize("codes", [[-1], [997, 998, 999]])
+def test_survey_codes_are_missing_values(codes):
+    cells = RNG.normal(50, 10, 300).round(1)
+    cells[::10] = np.resize(codes, 30)
+    assert np.isnan(value_of(fit(table(cells)), codes[0]))

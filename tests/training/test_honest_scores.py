@@ -29,6 +29,18 @@ def test_a_patients_rows_stay_on_one_side(small_blends, auto, ids):
     assert (model.facts.rows.train, "patient_id" in model.encoder.names) == (600, False)
 
 
+@pytest.mark.parametrize("ids", ["scan_{}_v{}.png", "V{1}-P{0}", "data/p{}/f{}.wav", "P{}_2024-03-1{}", "{}v{}"])
+def test_so_do_those_that_share_any_field_of_an_id(ids):
+    model = fit(patients(ids=ids).rename(columns={"patient_id": "file"}), target="y")
+    assert (model.facts.split.group, model.held_out.accuracy < 0.9) == ("file", True)
+
+
+def test_months_and_a_counter_tell_the_time_too():
+    table = walk()
+    for days in ({"period": table["day"].dt.strftime("%b %Y")}, {"week": np.arange(900) // 7}):
+        assert fit(table.drop(columns="day").assign(**days), target="y").facts.split.time == next(iter(days))
+
+
 def test_the_search_can_be_turned_off():
     assert fit(patients(), target="y", group="none").facts.split.kind == "random"
     assert fit(walk(), target="y", time="None").facts.split.kind == "random"

@@ -51,7 +51,8 @@ def _case_matters(groups: dict[str, dict[str, int]]) -> bool:
     """As in AA, Aa and aa, or in ids such as xK3p and Xk3P. Nobody types those as spellings of one word."""
     if not (several := [spellings for spellings in groups.values() if len(spellings) > 1]):
         return False
-    if all(_GENOTYPE.fullmatch(key) for key in groups):
+    genotypes = [spellings for key, spellings in groups.items() if _GENOTYPE.fullmatch(key)]
+    if len(genotypes) == len(groups) or (len(genotypes) >= len(groups) - 2 and any(len(s) > 2 for s in genotypes)):
         return True
 
     def is_odd(text: str) -> bool:

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
+from difflib import SequenceMatcher
 
 from svm_service.errors.codes import Errors
 
@@ -19,6 +20,7 @@ _SAME_UNIT = {
     "inch": "in", "inches": "in", "lbs": "lb", "sec": "s", "secs": "s", "seconds": "s", "percent": "pct",
     "%": "pct", "$": "usd", "€": "eur", "£": "gbp",
 }  # fmt: skip
+_LIKE_A_MISSPELLING = 0.8  # difflib's ratio
 # From the surest to the least sure.
 _LABEL_NAMES = (
     {"label", "labels", "target", "targets", "class", "classes", "classlabel", "classname"},
@@ -142,6 +144,19 @@ def _group(items: Iterable[tuple[str, int]]) -> dict[str, list[int]]:
     for key, item in items:
         groups.setdefault(key, []).append(item)
     return groups
+
+
+def lookalikes(name: str, others: Iterable[str]) -> list[str]:
+    """Those that may be meant for it: with a slip, in another unit, or at another depth."""
+    parent, _, own = name.rpartition(".")
+
+    def is_alike(other: str) -> bool:
+        other_parent, _, other_own = other[:100].rpartition(".")
+        first, second = map(_without_unit, (own, other_own) if parent == other_parent else (name, other[:100]))
+        is_slip = sorted(first) == sorted(second) or SequenceMatcher(None, first, second).ratio() >= _LIKE_A_MISSPELLING
+        return is_slip or own.casefold() == other_own.casefold()
+
+    return list(filter(is_alike, others))
 
 
 def label_rank(name: str) -> int | None:

@@ -1,12 +1,12 @@
 """Numbers with more to them: a bound such as <5 or 10,000+, a scale such as 200k, or the side of a ledger."""
 
 import re
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from svm_service.cells.numbers import read_number
 
 _BOUND = re.compile(
-    r"(?:[<>]=?|[≤≥~≈]|(?:under|over|below|above|less than|more than|up to|at least|about) )\s*(.+)"
+    r"(?:[<>]=?|[≤≥~≈\uff1c\uff1e]|(?:under|over|below|above|less than|more than|up to|at least|about) )\s*(.+)"
     r"|(.*\d.*?)\s*(?:\+| (?:or|and) (?:more|less|fewer|over|under|above|below|up|older|younger))",
     re.IGNORECASE,
 )
@@ -16,10 +16,12 @@ _SCALES = {
     "b": 1e9, "bn": 1e9, "mrd": 1e9, "billion": 1e9, "t": 1e12, "tn": 1e12, "trillion": 1e12,
 }  # fmt: skip
 _SCALED = re.compile(rf"(.*\d)(\s?)({'|'.join(_SCALES)})\.?(\s?[$€£¥₹])?", re.IGNORECASE)
+_CODE = re.compile(r"\d+[A-JLN-SU-Z]")  # a seat, or a term such as 2Y
 _LONGEST = 60
 
 
-class Notation(NamedTuple):
+@dataclass(frozen=True)
+class Notation:
     """What a whole column settles."""
 
     is_scaled: bool  # whether 5m is five million, and not metres or minutes
@@ -29,7 +31,9 @@ class Notation(NamedTuple):
     def of(cls, texts: list[str]) -> "Notation":
         texts = [_unbounded(text) for text in texts if len(text) <= _LONGEST]
         sides = {(found[1] or found[3] or "").lower() for text in texts if (found := _LEDGER.fullmatch(text))}
-        return cls(any(map(_is_surely_scaled, texts)), "cr" if sides - {""} == {"cr"} else "dr")
+        are_codes = any(map(_CODE.fullmatch, texts)) and not any("." in text or "," in text for text in texts)
+        is_scaled = any(_is_surely_scaled(text) and not (are_codes and len(text) < 4) for text in texts)
+        return cls(is_scaled, "cr" if sides - {""} == {"cr"} else "dr")
 
     def read(self, text: str, decimal: str, unit: str = "", hundred_percent: float | None = None) -> float | None:
         """A bound counts as its own value. None for any other text."""

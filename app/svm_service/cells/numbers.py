@@ -20,9 +20,20 @@ _UNIT_BEFORE = re.compile(rf"(?P<unit>{_CURRENCIES})\s*(?P<number>[-\d].*)", re.
 _UNSIGNED = re.compile(r"\d[\d.,]*")
 _GROUPED_ONCE = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 _CURRENCY = re.compile(
-    r"[$€£¥₹₩₽₺₪]|(?<![a-z])(usd|eur|gbp|chf|jpy|cny|inr|cad|aud|sek|nok|dkk|pln|brl)\b", re.IGNORECASE
+    r"(?<![a-z])([a-z]{1,2}\$|(usd|eur|gbp|chf|jpy|cny|inr|cad|aud|sek|nok|dkk|pln|brl|kr|zł)\b)|[$€£¥₹₩₽₺₪]",
+    re.IGNORECASE,
 )
-_CURRENCY_CODES = {"$": "usd", "€": "eur", "£": "gbp", "¥": "jpy", "₹": "inr"}
+_CURRENCY_CODES = {
+    "$": "usd",
+    "US$": "usd",
+    "R$": "brl",
+    "A$": "aud",
+    "C$": "cad",
+    "€": "eur",
+    "£": "gbp",
+    "¥": "jpy",
+    "₹": "inr",
+}
 _LONGEST = 400  # characters
 _ENOUGH_VOTES = 1000
 
@@ -109,7 +120,7 @@ def grouping_mark(cells: Iterable[str]) -> str | None:
     Decimals of a fixed length would make 850.000 of the first, and those of any length 1.25 of the second.
     """
     marked = set()
-    has_bare = False
+    bare = 0
     for cell in cells:
         digits = _UNSIGNED.search(cell)
         if digits and _GROUPED_ONCE.fullmatch(digits[0]):
@@ -117,9 +128,9 @@ def grouping_mark(cells: Iterable[str]) -> str | None:
         elif digits and (len(digits[0]) > 3 or not digits[0].isdecimal()):
             return None
         elif digits:
-            has_bare |= len(digits[0]) > 1
+            bare += len(digits[0]) > 1
     marks = {text[-4] for text in marked}
-    is_sure = has_bare and (len(marked) >= 10 or any(text.endswith("0") for text in marked))
+    is_sure = bare > len(marked) / 20 and any(text.endswith("0") for text in marked)
     return marks.pop() if is_sure and len(marks) == 1 else None
 
 

@@ -77,7 +77,7 @@ def _commas_separate(texts: list[str], several: list[list[str]]) -> bool:
     joined = [text for text in texts if "," in text]
     if sum(map(dates.is_date, joined[:20])) > len(joined[:20]) / 2:
         return False
-    if not all(map(numbers.is_quantity, joined)):
+    if not all(numbers.is_quantity(text.lstrip("<>≤≥ ")) for text in joined):
         return True
     are_small = all(re.fullmatch(r"[1-9]?\d,[1-9]\d?", text) for text in joined)
     return are_small and all(int(first) < int(second) for first, second in several)

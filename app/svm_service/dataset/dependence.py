@@ -6,6 +6,7 @@ The limits lie between what the everyday benchmark tables show and what the test
 
 import math
 import re
+from collections.abc import Hashable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,6 +28,7 @@ from svm_service.dataset.whole_numbers import measures_of, target_measures
 from svm_service.features.column import Column
 from svm_service.features.date import Date, phase_in, plausible_seconds
 from svm_service.features.encoder import Rows, duplicate_probabilities, fingerprints
+from svm_service.features.number import Number
 from svm_service.svm.arrays import Flags, Floats, Hashes, Ints, dense
 
 _MIN_COPY_SHARE = 0.05  # of a class's rows; fewer copies mislead too little to matter
@@ -42,11 +44,18 @@ _MAX_UNNAMED_SIZE = 50  # a value with more rows, under a name that says nothing
 # How far apart the targets of a group may be, as a share of how far apart any two are.
 _ALIKE_IF_NAMED = 0.55
 _ALIKE = 0.25
-_NUMBERED = re.compile(r"(.*\w)[-_./:# ]+\w{1,12}(?:\.\w{2,4})?")  # P7_3 or P7-left.png
+_BETWEEN_FIELDS = re.compile(
+    r"[-_./\\:# ]+|(?<=\d)(?=[a-zA-Z]{1,2}\d*$)"
+)  # of an id such as P7_3, 4001a or p7/left.png
+# The stretches of an id's fields that may name its group: its start, or one field.
+_STEMS = ((0, -1), (0, -2), (0, 1), (0, 2), (0, 3), (1, 2), (2, 3), (3, 4))
+_BIRTH_WORDS = {"birth", "born", "birthday", "birthdate", "dob"}
 
 _PROBED_ROWS = 3000
 _MIN_PROBED_ROWS = 100
-_MIN_TIMES = 30
+_MIN_TIMES = 12
+# A counter that passes the end of its cycle goes on with time.
+_CYCLES = {"day": 366, "week": 53, "month": 12, "quarter": 4, "period": 13}
 _MAX_MEASURES = 100
 _NEIGHBOURS = (4, 16, 64)
 _CLEARLY_WORSE = 1.5  # times the squared error
@@ -56,7 +65,7 @@ _LEAST_LOSS = 0.002  # of the target's variance
 class Group(NamedTuple):
     column: Column
     codes: Ints  # of each row; -1 for none
-    is_stem: bool  # whether the group is only the start of the column's values
+    stem: tuple[int, int] | None  # if the group is only a part of the column's values, which of their fields
     may_recur: bool  # whether later rows may be of the same groups, as far as the table can tell
 
 
@@ -129,22 +138,25 @@ def find_group(data: Dataset, rows: Ints, copies: Ints | None) -> Group | None:
     columns.sort(key=lambda column: (not suggests_subject(column.name), not _is_named(column), column.is_numbers))
     for column in columns[:_MAX_COLUMNS]:
         kind = data.features.get(column)
-        if kind and kind.noun:
+        is_birthday = bool(_BIRTH_WORDS & {*words(column.name)})
+        if kind and kind.noun and not is_birthday:
             continue
         values = column.values[rows] if column.is_numbers else column.levels.codes[rows]
         is_known = values >= 0
         has_mates = column.distinct < _MAX_DISTINCT * column.rows
         if has_mates and _are_groups(column, values[is_known], data, rows[is_known], _is_named(column)):
-            may_recur = not suggests_subject(column.name)
+            may_recur = not (suggests_subject(column.name) or is_birthday)
             if not (may_recur and _are_all_seen_early(column, data)):
-                return Group(column, column.value_codes, False, may_recur)
+                return Group(column, column.value_codes, None, may_recur)
         elif not column.is_numbers and column.distinct > 0.9 * column.rows:
             names = column.levels.names
-            stems = _stems([names[code] for code in values[is_known].tolist()])
-            if stems is not None and _are_groups(column, stems, data, rows[is_known], is_named=True):
-                of_names = _stems(names)
-                if of_names is not None:
-                    return Group(column, np.append(of_names, -1)[column.levels.codes], True, False)
+            fields = [_fields(names[code]) for code in values[is_known].tolist()]
+            for stem in _STEMS if np.mean([len(some) > 1 for some in fields] or [False]) > 0.9 else ():
+                stems = _codes(tuple(some[slice(*stem)]) for some in fields)
+                # A class's name in a file's is no group.
+                if stems.max() >= 2 * len(data.task.labels) and _are_groups(column, stems, data, rows[is_known], True):
+                    of_names = _codes(stem_of(name, stem) for name in names)
+                    return Group(column, np.append(of_names, -1)[column.levels.codes], stem, False)
     return None
 
 
@@ -160,16 +172,17 @@ def _is_named(column: Column) -> bool:
     return suggests_subject(column.name) or suggests_member(column.name) or suggests_identifier(column.name)
 
 
-def _stems(names: list[str]) -> Ints | None:
-    """A code for each name's start, if nearly all have one."""
-    if np.mean([bool(_NUMBERED.fullmatch(name[:200])) for name in names[:100]] or [False]) < 0.9:
-        return None
-    codes: dict[str, int] = {}
-    return np.array([codes.setdefault(stem_of(name), len(codes)) for name in names])
+def _fields(name: str) -> list[str]:
+    return _BETWEEN_FIELDS.split(name[:200].strip().lower())
 
 
-def stem_of(name: str) -> str:
-    return match[1] if (match := _NUMBERED.fullmatch(name[:200])) else name
+def stem_of(name: str, stem: tuple[int, int]) -> str:
+    return " ".join(_fields(name)[slice(*stem)]) or name
+
+
+def _codes(values: Iterable[Hashable]) -> Ints:
+    codes: dict[Hashable, int] = {}
+    return np.array([codes.setdefault(value, len(codes)) for value in values])
 
 
 def _are_groups(column: Column, values: NDArray[Any], data: Dataset, rows: Ints, is_named: bool) -> bool:
@@ -213,22 +226,27 @@ def _date_columns(data: Dataset) -> list[Column]:
         column
         for column, kind in data.features.items()
         if kind is Date
-        and not {"birth", "born", "birthday", "birthdate", "dob", "built"} & {*words(column.name)}
+        and not {*_BIRTH_WORDS, "built"} & {*words(column.name)}
         and not any(map(dates.is_time_of_day, column.probe_cells[:5]))
     ]
 
 
-def find_time(data: Dataset, rows: Ints) -> Column | None:
-    """A date by which the latest rows are clearly harder to predict from earlier ones than from their neighbours."""
-    for column in _date_columns(data)[:2]:
-        seconds = plausible_seconds(column)
+def find_time(data: Dataset, rows: Ints) -> tuple[Column, Floats] | None:
+    """A date or a counter, with its values, by which the latest rows are clearly harder to predict than random ones."""
+    counters = [
+        column
+        for column, kind in data.features.items()
+        if kind is Number and column.numbers.max() > _CYCLES.get(column.name.casefold(), math.inf)
+    ]
+    for column in (_date_columns(data) + counters)[:2]:
+        seconds = column.values if column in counters else plausible_seconds(column)
         dated = rows[~np.isnan(seconds[rows])]
         if len(dated) < max(_MIN_PROBED_ROWS, 0.9 * len(rows)):
             continue
         some = np.random.default_rng(0).choice(dated, min(len(dated), _PROBED_ROWS), replace=False)
         some = some[np.argsort(seconds[some], kind="stable")]
         if len(np.unique(seconds[some])) >= _MIN_TIMES and _is_worse_by_time(data, some, seconds[some]):
-            return column
+            return column, seconds
     return None
 
 

@@ -16,7 +16,7 @@ from svm_service.errors import ServiceError, counted, quoted
 from svm_service.errors.codes import Errors
 from svm_service.errors.warnings import Warnings
 from svm_service.features.column import Column
-from svm_service.features.date import holds_dates, plausible_seconds, read_dates
+from svm_service.features.date import Date, holds_dates, read_dates
 from svm_service.schemas import Notice, Split
 from svm_service.schemas.options import TrainOptions
 from svm_service.svm.arrays import Flags, Floats, Ints, rows_with_nan
@@ -178,11 +178,12 @@ def select_rows(data: Dataset, options: TrainOptions, has_test_file: bool) -> Ro
     if group:
         groups, names["group"] = group.codes, group.column.name
         found.append(
-            f"Rows with the same {'start of ' * group.is_stem}{names['group']!r} have like targets, so each such group "
-            "was kept on one side, and the score is for new ones. group=none turns that off."
+            f"Rows with the same {'part of ' * bool(group.stem)}{names['group']!r} have like targets, so each such "
+            "group was kept on one side, and the score is for new ones. group=none turns that off."
         )
-    elif is_searched and not (options.time or names) and (time := find_time(data, usable)):
-        times, names["time"] = np.nan_to_num(plausible_seconds(time), nan=-np.inf), time.name
+    elif is_searched and not (options.time or names) and (found_time := find_time(data, usable)):
+        time = found_time[0]
+        times, names["time"] = np.nan_to_num(found_time[1], nan=-np.inf), time.name
         copies = None  # which share their date
         found.append(
             f"Later rows by {time.name!r} are clearly harder to predict than random ones, so the latest were held out "
@@ -203,7 +204,7 @@ def select_rows(data: Dataset, options: TrainOptions, has_test_file: bool) -> Ro
         )
     if time and times is not None and len(test):
         first = int(test[times[test].argmin()])
-        is_date = bool(found) or holds_dates(time)
+        is_date = (bool(found) and data.features[time] is Date) or holds_dates(time)
         split.held_out_from = dates.iso_text(times[first]) if is_date else time.text_at(first)
     notices = []
     if unused := len(usable) - len(train) - len(test):

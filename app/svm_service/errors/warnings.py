@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
-from svm_service.errors import Columns, Options, ServiceError, advised_values, listed_names
+from svm_service.errors import Columns, Options, ServiceError, advised_values, listed_names, quoted
 
 
 def omitted_if_none() -> Any:
@@ -150,3 +150,21 @@ def unused_notice(names: list[str], reason: str, advice: Options = ()) -> Notice
 
 def unrecorded_ids_notice(name: str) -> Notice:
     return unused_notice([name], "these predictions are not recorded, so they can get no feedback", ["record"])
+
+
+_QUOTING_NO_CELL = {
+    Warnings.column_dropped, Warnings.below_baseline, Warnings.flat_fit, Warnings.biased, Warnings.intervals_too_narrow,
+    Warnings.never_sure, Warnings.class_never_predicted, Warnings.rare_class_missed, Warnings.training_rows,
+    Warnings.possible_leak, Warnings.worse_segment, Warnings.folds_after_tuning, Warnings.class_too_small,
+    Warnings.not_converged, Warnings.option_unused, Warnings.not_tuned, Warnings.budget_cut, Warnings.levels_pooled,
+    Warnings.rows_skipped,
+}  # fmt: skip
+
+
+def without_cells(notice: Notice) -> Notice:
+    """For a reader who may see no training row: only the meaning, where the sentence may quote cells of the table."""
+    code = Warnings.__members__.get(notice.code)
+    if code in _QUOTING_NO_CELL:
+        return notice
+    columns = f": {quoted(notice.columns)}" if notice.columns else ""
+    return notice.model_copy(update={"message": f"{code.meaning if code else notice.code}{columns}."})

@@ -74,10 +74,13 @@ def placeholder_rows(values: Floats) -> Ints:
     found = np.zeros(len(values), dtype=bool)
     for extreme in (np.nanmin(values), np.nanmax(values)) if len(values) else ():
         is_nines = bool(_NINES.fullmatch(f"{extreme:.10g}"))
-        if not (is_nines or (extreme <= -100 and extreme % 100 == 0)):
+        if not (is_nines or extreme in (-1, -9) or (extreme <= -100 and extreme % 100 == 0)):
             continue
-        is_extreme = values == extreme
+        # Surveys also use the numbers just before the nines, for kinds of missing.
+        is_extreme = np.isin(values, extreme - np.sign(extreme) * np.arange(4 if is_nines else 1))
         rest = values[~is_extreme & ~np.isnan(values)]
+        if extreme in (-1, -9) and is_extreme.sum() < 5 + 2 * (rest <= 2).sum():  # it may be the end of a tail
+            continue
         is_sure = is_nines and (extreme < 0 or extreme >= 999)  # a lone 99 may be a price, and -100 a loss
         if len(np.unique(rest[:_PROBED])) < (3 if is_sure else _MIN_OTHER_VALUES) or is_extreme.sum() < 2 - is_sure:
             continue

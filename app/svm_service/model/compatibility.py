@@ -18,8 +18,8 @@ from svm_service.tasks.regression.task import Regression
 _NEAR = 0.1  # standard deviations of the target, within which two values agree
 
 
-def breaking_changes(new: Model, old: Model, may_change_classes: bool = False) -> list[str]:
-    """What would break for callers of the old version."""
+def breaking_changes(new: Model, old: Model, only_errors: bool = False) -> list[str]:
+    """What would break for callers of the old version, or with `only_errors` what they would notice at once."""
     if new.task.name != old.task.name:
         return [f"its task is {new.task.name}, not {old.task.name}, so its replies have other fields"]
     found = []
@@ -30,12 +30,13 @@ def breaking_changes(new: Model, old: Model, may_change_classes: bool = False) -
     meanings = [_meaning(model) for model in (new, old)]
     if meanings[0] != meanings[1]:
         found.append(f"its value is {meanings[0]}, not {meanings[1]}")
-    if not may_change_classes and {*map(level_key, new.task.labels)} != {*map(level_key, old.task.labels)}:
+    if not only_errors and {*map(level_key, new.task.labels)} != {*map(level_key, old.task.labels)}:
         found.append(f"its classes are {quoted(new.task.labels)}, not {quoted(old.task.labels)}")
     if type(new.encoder) is not type(old.encoder):
         return [*found, "only one of the two takes LIBSVM rows"]
     places = new.locate(old.encoder.names)
-    if lacking := [feature.name for feature in new.encoder.features if places[feature.position] is None]:
+    needed = (feature for feature in new.encoder.features if not (only_errors and feature.has_missing))
+    if lacking := [feature.name for feature in needed if places[feature.position] is None]:
         found.append(f"it needs {quoted(lacking)}, which the old one does not use, so callers may not send it")
     return found
 

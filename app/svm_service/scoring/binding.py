@@ -220,9 +220,12 @@ def _hints(model: Model) -> Hints:
     only_column = features[0].name if len(features) == 1 else None
     holds_text = isinstance(features[0], Text)
     tag_columns = tuple(feature.name for feature in features if feature.reads_lists)
-    return Hints(
-        is_header, model.facts.options["decimal"], only_column, holds_text, model.encoder.holds_numbers, tag_columns
-    )
+    decimal = model.facts.options["decimal"]
+    own_marks = {f.name: f.decimal for f in features if isinstance(f, Number) and f.decimal != (decimal or ".")}
+    nullable = tuple(feature.name for feature in features if feature.has_missing)
+    holds_numbers = model.encoder.holds_numbers
+    columns = tuple(model.columns)
+    return Hints(is_header, decimal, only_column, holds_text, holds_numbers, tag_columns, own_marks, columns, nullable)
 
 
 def bind(model: Model, table: Table) -> Binding:

@@ -62,10 +62,7 @@ class _Kept(NamedTuple):
 
 def signs_of_breakage(new: Model, old: Model, old_name: str) -> list[str]:
     """A sentence for each. There are none if callers would get an error, or if this is another table altogether."""
-    if (
-        breaking_changes(new, old, may_change_classes=True)
-        or min(len(m.sample_targets) for m in (new, old)) < _MIN_ROWS
-    ):
+    if breaking_changes(new, old, only_errors=True) or min(len(m.sample_targets) for m in (new, old)) < _MIN_ROWS:
         return []
     ours, theirs = _Kept.of(new), _Kept.of(old)
     positions = zip(match_names(old.encoder.names, new.columns), old.encoder.features, strict=True)
@@ -102,6 +99,10 @@ def _change(was: Feature, before: list[Any], feature: Feature, now: list[Any]) -
             return f"is missing in {shares[1]:.0%} of the rows, and was in {shares[0]:.0%}"
         if not _tells_the_time(was.name, now) and (factor := _factor(_numbers(before), _numbers(now))):
             return f"is about {factor:g} times what it was, as if in another unit"
+        old_codes, codes = (np.unique(_numbers(cells).round(6)) + 0.0 for cells in (before, now))
+        is_pair = len(old_codes) == len(codes) == 2 and not _tells_the_time(was.name, now)
+        if is_pair and (old_codes != codes).any() and max(abs(codes).max(), abs(old_codes).max()) <= 2:
+            return "is recoded: it holds {:g} and {:g}, and callers send {:g} and {:g}".format(*codes, *old_codes)
     if isinstance(feature, Category) and isinstance(was, Category | Number) and len(set(before)) <= len(before) / 5:
         keys = [[_key(cell) for cell in cells if cell] for cells in (before, now)]
         known = set(map(_key, feature.levels))
@@ -168,6 +169,10 @@ def _changes_of_meaning(ours: _Kept, theirs: _Kept, moved: list[str]) -> list[st
         now, before = (np.median(np.abs(_errors(theirs.model, kept))) for kept in (ours, theirs))
         if now > 1.5 * before and now > 0.25 * np.median(np.abs(_numbers(ours.targets))):
             return [f"{target!r} is about {factor:g} times what it was for like rows, as if in another unit"]
+    if not ours.model.task.labels and not moved:
+        now, before = (np.median(np.abs(_numbers(kept.targets))) for kept in (ours, theirs))
+        if 0 < _SURELY_OTHER_UNIT * min(now, before) < max(now, before) and _does_far_worse(theirs, ours):
+            return [f"{target!r} is on another scale for like rows, as if it were transformed"]
     # Another season moves a column too, but then each version still answers the other's rows well.
     if moved and _does_far_worse(ours, theirs) and _does_far_worse(theirs, ours):
         return [f"{quoted(moved)} has other values for like rows, as if in another unit"]

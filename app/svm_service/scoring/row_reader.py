@@ -2,14 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from difflib import SequenceMatcher
 from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
 from svm_service.cells.batch import Batch, JsonBatch, ListBatch, Locator, Style, flattened
-from svm_service.cells.names import words
+from svm_service.cells.names import lookalikes
 from svm_service.errors import BadData, ServiceError, counted, located, quoted
 from svm_service.errors.codes import Errors
 from svm_service.features.encoder import Failures, InputWarnings, Rows
@@ -18,7 +17,6 @@ from svm_service.model.model import Model
 from svm_service.svm.arrays import Ints
 
 _REMEMBERED_SPELLINGS = 128
-_LIKE_A_MISSPELLING = 0.8  # difflib's ratio
 _MAX_COMPARED = 200
 _MAX_SHAPES = 20
 
@@ -29,19 +27,6 @@ Picker = Callable[[dict[Any, Any]], Sequence[Any]]  # from a row to its features
 def _lacking(row: dict[str, Any]) -> Sequence[Any]:
     """For a row that lacks some name. Its objects may hold it."""
     return ()
-
-
-def _like(name: str, others: list[str]) -> list[str]:
-    """Those that may be meant for it: with a slip, in another unit, or at another depth."""
-    plain = "".join(words(name))
-    return [
-        other
-        for other in others
-        if SequenceMatcher(None, plain, "".join(words(other[:100]))).ratio() >= _LIKE_A_MISSPELLING
-        or sorted(plain) == sorted(other.casefold())
-        or name.casefold().rpartition(".")[2] == other.casefold().rpartition(".")[2]
-        or words(other)[:-1] == words(name)
-    ]
 
 
 class RowReader:
@@ -107,7 +92,7 @@ class RowReader:
         absent = [feature for feature, at in zip(features, found, strict=True) if at is None]
         known = set(places)
         unknown = [name for at, name in enumerate(names) if at not in known][:_MAX_COMPARED]
-        alike = {feature.name: _like(feature.name, unknown) for feature in absent[:_MAX_COMPARED]}
+        alike = {feature.name: lookalikes(feature.name, unknown) for feature in absent[:_MAX_COMPARED]}
         if may_lack and len(absent) < len(features):
             absent = [feature for feature in absent if not feature.has_missing or alike.get(feature.name)]
         if absent:

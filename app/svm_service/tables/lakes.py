@@ -138,6 +138,8 @@ def _iceberg(files: dict[str, PartFile], opener: Opener) -> tuple[dict[str, Any]
     latest, *rivals = (name for name, version in versions.items() if version == max(versions.values()))
     if rivals:
         raise _unsupported(f"Only its catalog knows whether the Iceberg table is at {quoted([latest, *rivals], 2)}")
+    if sum(version == 0 for version in versions.values()) > 1:
+        raise _unsupported("The folder holds an Iceberg table that was dropped, and only its catalog knows which")
     metadata = FromInputFile.table_metadata(Input(latest))
     table = StaticTable(("table",), metadata, latest, OwnFiles(), NoopCatalog("none"))
     tasks = list(table.scan().plan_files())

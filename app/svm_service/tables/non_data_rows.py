@@ -34,6 +34,7 @@ _TOTAL_WORDS = "totals?|totaal|totale|sum|summe|gesamt|average|mean|合计|总�
 _TOTAL = rf"(?i)^\s*((\S+ ){{0,2}}(sub-?)?({_TOTAL_WORDS})|(sub-?)?({_TOTAL_WORDS})( \S+){{1,2}})\s*:?\s*$"
 _SURE_TOTAL = re.compile(r"(sub[- ]?|grand )totals?\b.*", re.IGNORECASE)
 _FOOTER_ROWS = 5
+_YEAR = re.compile(r"(19|20)\d\d")
 _MAX_GAPS = 20  # more empty lines are a habit of the file, or of cells that span lines
 _MAX_ROWS_CHECKED = 1000
 
@@ -265,14 +266,19 @@ class NonDataRows:
         filled = {place: cell for place, cell in enumerate(cells) if cell}
         if not self._header or len(filled) < 2 or repeats_header(self._header, cells):
             return False
-        if any(numbers.is_quantity(cell) or is_missing_number(cell) or "\n" in cell for cell in filled.values()):
+        names = [cell for cell in filled.values() if not _YEAR.fullmatch(cell)]
+        if not names or any(numbers.is_quantity(cell) or is_missing_number(cell) or "\n" in cell for cell in names):
             return False
         surprises = 0
+        following = batch.row(row + 1, self._width)
+        has_numbers = all(numbers.is_number(following[place]) for place in self._number_places)
         for place, cell in list(filled.items())[:50]:
             above = batch.texts(place)[:row].to_pylist()
-            if cell in above:
+            is_category = place not in self._number_places and len(set(above)) <= len(above) / 5
+            goes_on = is_category and following[place] in above and has_numbers
+            if cell in above or goes_on or (_YEAR.fullmatch(cell) and any(map(_YEAR.fullmatch, above))):
                 return False
-            surprises += place in self._number_places or len(set(above)) <= len(above) / 5
+            surprises += place in self._number_places or is_category
         return surprises > len(filled) / 2 or surprises >= 3
 
     def _rows_where_all(self, batch: FileBatch, places: range | list[int], test: Callable[[int], Flags]) -> Flags:

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice
 from typing import Any, ClassVar
@@ -31,21 +31,23 @@ SAMPLE_ROWS = 500
 
 
 def find_decimal_marks(
-    sample: list[list[str]], names: list[str], delimiter: str, training_mark: str | None
+    sample: list[list[str]], names: list[str], delimiter: str, hints: "Hints"
 ) -> tuple[str, dict[int, str], list[Notice]]:
     """The file's decimal mark, the marks of the columns that differ from it, and notices about any guess.
 
-    `training_mark` is that of the model's training file. It decides numbers such as 1,234 if no other cell does.
+    The marks of the model's training file decide numbers such as 1,234 if no other cell does.
     A notice that names columns is of a guess that training must not rest on.
     """
     rows = sample[: max(3, _SAMPLED_CELLS // len(sample[0]))] if sample else []
     columns = list(zip(*rows, strict=False))
     votes = numbers.count_decimal_votes(cell for row in rows for cell in row)
-    groupings = map(numbers.grouping_mark, columns) if votes.either else ()
+    groupings = map(numbers.grouping_mark, columns) if votes.either and not (delimiter == "," and votes.points) else ()
     shown = {place: numbers.other_mark(mark) for place, mark in enumerate(groupings) if mark}
     # A comma in a comma-separated file is seldom a decimal mark.
     is_comma_likely = delimiter not in ",\0" and any("," in cell for cell in votes.either[:1])
-    default = training_mark if training_mark and delimiter != "," else "," if is_comma_likely else "."
+    default = (
+        hints.decimal if hints.decimal and (delimiter != "," or len(names) == 1) else "," if is_comma_likely else "."
+    )
     settled = _mark_by_vote(votes, default) or next(iter(shown.values()), None)
     decimal = settled or (default if votes.either else ".")
     by_column = {place: mark for place, mark in shown.items() if mark != decimal}
@@ -54,6 +56,10 @@ def find_decimal_marks(
         for place, cells in enumerate(columns):
             if (column_mark := _mark_by_vote(numbers.count_decimal_votes(cells), decimal)) not in (None, decimal):
                 by_column[place] = column_mark or decimal
+    for at, mark in zip(match_names(list(hints.own_marks), names), hints.own_marks.values(), strict=True):
+        if at is not None and at < len(columns) and mark != decimal:
+            own = numbers.count_decimal_votes(columns[at])
+            by_column |= {at: mark} if own.either and not (own.points or own.commas) else {}
     notices = []
     if "," in (decimal, *shown.values()):
         message = "Read commas in numbers as decimal marks, and points as grouping thousands. See `decimal`."
@@ -93,6 +99,9 @@ class Hints:
     holds_text: bool = False  # whether that is free text
     holds_numbers: bool = False  # whether all of the model's features are numbers
     tag_columns: tuple[str, ...] = ()  # the names of the model's features whose cells are lists
+    own_marks: dict[str, str] = field(default_factory=dict)  # of the columns that differed from that file
+    columns: tuple[str, ...] = ()  # all those of that file
+    nullable: tuple[str, ...] = ()  # the features that had missing values
 
 
 class Table(ABC):
@@ -162,9 +171,7 @@ class Table(ABC):
             # Where numbers are typed, a separator says nothing of the mark.
             separator = self.delimiter if text_sample is None else ","
             sample = self._without_tags(head.sample if text_sample is None else text_sample)
-            decimal, decimal_by_column, decimal_notices = find_decimal_marks(
-                sample, self.names, separator, self.hints.decimal
-            )
+            decimal, decimal_by_column, decimal_notices = find_decimal_marks(sample, self.names, separator, self.hints)
             self._notices += decimal_notices
         missing = tuple(split_list(self.options.missing))
         self.style = Style(decimal, decimal_by_column, self.options.date_order, missing, fills_any_missing=True)

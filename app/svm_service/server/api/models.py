@@ -23,6 +23,7 @@ from svm_service.server.api.admission import DEAR, LOOKUP, AdmittedRoute, lookup
 from svm_service.server.api.bodies import parse_json, read_body, uploaded_table, validated
 from svm_service.server.api.context import CallerDep, Context, ContextDep
 from svm_service.server.api.inputs import ImportOptions, NoteField, Paging, Promotion, ThresholdChange
+from svm_service.server.callers import Caller
 from svm_service.server.services.models import describe
 
 
@@ -62,19 +63,19 @@ def list_models(context: ContextDep, caller: CallerDep, paging: Annotated[Paging
 
 @router.get("/{name}", response_model=Description)
 async def describe_model(
-    context: ContextDep, name: Name, version: VersionChoice | None = None, weights: Weights = True
+    context: ContextDep, caller: CallerDep, name: Name, version: VersionChoice | None = None, weights: Weights = True
 ) -> Response:
     """How it was read and trained, its certificate, and for a linear model W and b in the file's own units."""
-    return await _description(context, name, version, weights, [])
+    return await _description(context, caller, name, version, weights, [])
 
 
 async def _description(
-    context: Context, name: str, version: VersionRef, weights: bool, notices: list[Notice]
+    context: Context, caller: Caller, name: str, version: VersionRef, weights: bool, notices: list[Notice]
 ) -> Response:
     await context.models.get(name, version)
     found, served = await context.threads.run(partial(context.models.find, (name, version)), LOOKUP)
     seconds = served.costs.describing(with_importance=not served.is_described)
-    pieces = describe(served, found, weights, notices)
+    pieces = describe(served, found, weights, notices, caller.may_see_rows)
     first = await context.threads.run(partial(next, pieces), seconds)  # so that an error comes before the reply begins
     rest = context.threads.stream(chain([first], pieces), served.costs.describing(with_importance=False))
     return StreamingResponse(rest, media_type="application/json")
@@ -117,7 +118,7 @@ async def promote(
     promotion = validated(Promotion, body)
     work = partial(context.models.promote, name, promotion.version, caller.author(promotion.note or note))
     # A rollback must not wait behind reports.
-    return await _description(context, name, await context.threads.run(work, LOOKUP), weights, [])
+    return await _description(context, caller, name, await context.threads.run(work, LOOKUP), weights, [])
 
 
 @router.post(
@@ -134,7 +135,7 @@ async def move_threshold(
     work = partial(
         context.versions.move_threshold, name, change.version, change, activate, caller.author(change.note or note)
     )
-    return await _description(context, name, await context.threads.run(work, DEAR), weights, [])
+    return await _description(context, caller, name, await context.threads.run(work, DEAR), weights, [])
 
 
 @router.get("/{name}/schema")
@@ -176,7 +177,7 @@ async def export(
     if answers_from_rows(served.model):
         caller.check_may_see_rows("This version answers from some of its training rows, so its export holds them")
     file = SpooledTemporaryFile(8 * MB)  # noqa: SIM115 - closed when it has been sent
-    work = partial(context.versions.export, name, served.version, file, with_fingerprints=caller.may_see_rows)
+    work = partial(context.versions.export, name, served.version, file, may_see_rows=caller.may_see_rows)
     if format == "onnx":
         work = partial(_write_onnx, served, probabilities, file)
     await context.threads.run(work, DEAR + _SECONDS_PER_EXPORTED_BYTE * served.size)
@@ -209,4 +210,4 @@ async def import_version(
         rule = options.activate if isinstance(options.activate, str) else "always" if options.activate else "never"
         work = partial(context.versions.import_file, name, file, max_bytes, rule, caller.author(options.note))
         version, notices = await context.threads.run(work, reading_seconds(file))
-    return await _description(context, name, version, options.weights, notices)
+    return await _description(context, caller, name, version, options.weights, notices)

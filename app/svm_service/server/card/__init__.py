@@ -10,7 +10,7 @@ import numpy as np
 
 from svm_service import __version__
 from svm_service.errors import BadData, figure, printable, quoted
-from svm_service.errors.warnings import Warnings
+from svm_service.errors.warnings import without_cells
 from svm_service.limits import Cancellation
 from svm_service.schemas import Change, Description, Effects, Notice, Page
 from svm_service.schemas.reports import FIGURES
@@ -24,14 +24,6 @@ _HEIGHT = 90
 CONTENT_SECURITY_POLICY = "default-src 'none'; style-src 'unsafe-inline'; base-uri 'none'; form-action 'none'"
 _MAX_EFFECTS = 8
 _MIN_SEGMENT_ROWS = 5  # a smaller segment could point to a person
-# The card gives only the meaning of other warnings, because their sentences may quote cells of the table.
-_QUOTING_NO_CELL = {
-    Warnings.column_dropped, Warnings.below_baseline, Warnings.flat_fit, Warnings.biased, Warnings.intervals_too_narrow,
-    Warnings.never_sure, Warnings.class_never_predicted, Warnings.rare_class_missed, Warnings.training_rows,
-    Warnings.possible_leak, Warnings.worse_segment, Warnings.folds_after_tuning, Warnings.class_too_small,
-    Warnings.not_converged, Warnings.option_unused, Warnings.not_tuned, Warnings.budget_cut, Warnings.levels_pooled,
-    Warnings.rows_skipped,
-}  # fmt: skip
 
 
 class Chart(NamedTuple):
@@ -77,7 +69,7 @@ def write_card(description: Description, served: ServedModel, changes: Page[Chan
             {item.name for item in description.importance[:_MAX_EFFECTS]} - {item.column for item in effects}
         ),
         charts=charts_of(effects, ordered),
-        warnings=list(dict.fromkeys(map(_without_cells, description.warnings))),
+        warnings=list(dict.fromkeys(without_cells(notice).message for notice in description.warnings)),
         changes=changes,
         policy=CONTENT_SECURITY_POLICY,
         release=__version__,
@@ -92,13 +84,6 @@ def _effects(served: ServedModel, cancellation: Cancellation) -> list[Effects]:
         with suppress(BadData):  # free text has none
             found.append(served.effects(column.name, cancellation))
     return found
-
-
-def _without_cells(notice: Notice) -> str:
-    code = Warnings.__members__.get(notice.code)
-    if code in _QUOTING_NO_CELL:
-        return notice.message
-    return f"{code.meaning if code else notice.code}{f': {quoted(notice.columns)}' if notice.columns else ''}."
 
 
 def _figure(value: Any) -> Any:

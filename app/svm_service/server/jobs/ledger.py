@@ -17,7 +17,7 @@ from pydantic import ValidationError
 
 from svm_service.errors import ServiceError, counted, quoted
 from svm_service.errors.codes import Errors
-from svm_service.errors.warnings import Warnings
+from svm_service.errors.warnings import Warnings, without_cells
 from svm_service.schemas import UNFINISHED, Job, JobProgress, JobStatus, Outcome, Page
 from svm_service.schemas.options import DEFAULT_MODEL
 from svm_service.server.callers import SERVICE, Author, Caller
@@ -349,4 +349,9 @@ def _job(connection: sa.Connection, row: sa.Row[Any], caller: Caller) -> Job:
         "waiting_for": waiting_for(connection, row, caller),
     }
     asked = {name: row.options.get(name) for name in ("task", "metric")}
-    return Job.model_validate(row._asdict() | _NO_RESULT | asked | registry.with_outcome(row.result) | state)
+    job = Job.model_validate(row._asdict() | _NO_RESULT | asked | registry.with_outcome(row.result) | state)
+    if not caller.may_see_rows:
+        job.warnings = list(map(without_cells, job.warnings))
+        if job.error:
+            job.error.detail = "The cause may quote cells of the table, so only a key that may write sees it."
+    return job

@@ -1,5 +1,7 @@
 """One request's true labels. All are matched to their predictions and checked before any is stored."""
 
+import numpy as np
+
 from svm_service.cells.batch import Style, distinct
 from svm_service.errors import quoted
 from svm_service.errors.codes import Errors
@@ -9,12 +11,14 @@ from svm_service.scoring.identity import are_other_rows
 from svm_service.scoring.served import ServedModel
 from svm_service.server.storage.traffic import Traffic
 from svm_service.svm.arrays import rows_with_nan
+from svm_service.tasks.regression.task import Regression
 from svm_service.tasks.targets import Targets
 
 _MAX_UNKNOWN_IDS = 100
 # More corrections than these, and than that share of the ids that had a label, look like the wrong file or column.
 _FEW_CORRECTIONS = 10
 _SHARE_OF_CORRECTIONS = 0.25
+_FAR_DEVIATIONS = 20
 
 
 class Labelling:
@@ -22,6 +26,7 @@ class Labelling:
         self._served = served
         self._labels = labels
         self._traffic = traffic
+        self._is_far = False
         self._notices = notices + self._check_labels()
         self.unknown = list(labels)
         self._new: list[str] = []
@@ -39,6 +44,8 @@ class Labelling:
         if (is_unreadable := rows_with_nan(y)).any():
             key = list(self._labels)[int(is_unreadable.argmax())]
             raise task.feedback_error(f"The feedback for the id {quoted([key])} is {quoted([self._labels[key]])}")
+        if isinstance(task, Regression) and len(y) > _FEW_CORRECTIONS:
+            self._is_far = bool(np.median(np.abs(y - task.mean)) > _FAR_DEVIATIONS * task.deviation > 0)
         if not unknown_labels:
             return []
         is_unknown = y >= len(task.labels) if y.ndim == 1 else (y[:, -1] > 0) & ~y[:, :-1].any(axis=1)
@@ -79,8 +86,14 @@ class Labelling:
     def store(self, replace: bool) -> FeedbackResult:
         if self._ambiguous:
             raise Errors.ambiguous_feedback(
-                f"The id {quoted(self._ambiguous, 3)} was given to different rows, so it is not clear which one a "
+                f"Different rows were given the id {quoted(self._ambiguous, 3)}, so it is not clear which one a "
                 "label is for, and none was stored. Predict again with ids that no other row has had."
+            )
+        if not replace and self._is_far:
+            raise Errors.ambiguous_feedback(
+                "Most of the values lie far beyond any that the model was trained on, as if they were another column, "
+                "so none was stored. If that is meant, add replace=true.",
+                options={"replace": "true"},
             )
         corrections = len(self._corrected)
         if not replace and corrections > max(_FEW_CORRECTIONS, _SHARE_OF_CORRECTIONS * (corrections + self._repeated)):

@@ -10,6 +10,7 @@ import orjson
 
 from svm_service.errors import Conflict, NotFound, Unavailable, quoted
 from svm_service.errors.codes import Errors
+from svm_service.errors.warnings import without_cells
 from svm_service.limits import MB
 from svm_service.model.compatibility import shadow_notices
 from svm_service.model.inspection import describes_weights, weight_blocks, weight_fields
@@ -253,10 +254,15 @@ def description_of(served: ServedModel, found: Version, notices: list[Notice]) -
     )
 
 
-def describe(served: ServedModel, found: Version, with_weights: bool, notices: list[Notice]) -> Iterator[bytes]:
+def describe(
+    served: ServedModel, found: Version, with_weights: bool, notices: list[Notice], may_see_rows: bool
+) -> Iterator[bytes]:
     """Yield the description's JSON in pieces."""
     model = served.model
-    text = description_of(served, found, notices).model_dump_json().encode()
+    description = description_of(served, found, notices)
+    if not may_see_rows:
+        description.warnings = list(map(without_cells, description.warnings))
+    text = description.model_dump_json().encode()
     if not (with_weights and describes_weights(model)):
         yield text
         return

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import IO
 
 from svm_service.errors import ServiceError
-from svm_service.errors.warnings import Warnings
+from svm_service.errors.warnings import Warnings, without_cells
 from svm_service.model import file as model_format
 from svm_service.model import untrusted
 from svm_service.model.compatibility import replacement_notices
@@ -32,14 +32,17 @@ class VersionService:
         found, served = self._models.find((name, version))
         return self._add(name, with_threshold(served.model, goal), activate, found.version, author)
 
-    def export(self, name: str, version: int | None, file: IO[bytes], with_fingerprints: bool) -> None:
+    def export(self, name: str, version: int | None, file: IO[bytes], may_see_rows: bool) -> None:
         """Write a version as a model file that records its name and number."""
         found, served = self._models.find((name, version))
         facts = served.model.facts
         origin = Versioned(model=name, version=found.version)
         source = source_of(facts, found).model_copy(update={"exported_from": origin})
-        model = for_export(served.model, with_fingerprints)
-        model_format.write(replace(model, facts=facts.model_copy(update={"source": source})), file)
+        warnings = facts.warnings if may_see_rows else list(map(without_cells, facts.warnings))
+        model = for_export(served.model, may_see_rows)
+        model_format.write(
+            replace(model, facts=facts.model_copy(update={"source": source, "warnings": warnings})), file
+        )
 
     def import_file(
         self, name: str, file: IO[bytes], max_bytes: int, rule: str, author: Author
@@ -55,7 +58,7 @@ class VersionService:
             if old and not reasons:
                 notices = replacement_notices(model, old.model, old.version)
         if reasons:
-            model.facts.warnings += map(Warnings.suspect_table, reasons)
+            model.facts.warnings += [n for n in map(Warnings.suspect_table, reasons) if n not in model.facts.warnings]
             notices = [Warnings.not_promoted(held_back(reasons))]
         return self._add(name, model, rule != "never" and not reasons, None, author), notices
 

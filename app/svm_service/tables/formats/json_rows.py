@@ -8,6 +8,7 @@ from itertools import islice
 from typing import Any
 
 from svm_service.cells.batch import Cell, flattened, nested
+from svm_service.cells.names import lookalikes, match_names
 from svm_service.errors.codes import Errors
 from svm_service.tables.batches import FileBatch, cell_text
 from svm_service.tables.header import TableHead
@@ -16,6 +17,7 @@ from svm_service.tables.source import LONGEST_LINE, Source
 from svm_service.tables.table import Table, first_rows, text_cells_only
 
 _LIST_START = re.compile(r'\s*(\{\s*"(instances|data|rows|records|items)"\s*:\s*)?\[(?=\s*[\[{\]])')
+_OTHER_FIELDS = re.compile(r"(,[^\[]*)?\}")  # after the list, such as a next page; no further list
 _BETWEEN_ROWS = re.compile(r"[\s,]*")
 _SEND_RECORDS = 'Send a list with one object for each row, as pandas writes with orient="records".'
 _MAX_FIELDS = 200  # of one object
@@ -42,6 +44,7 @@ class JsonRows(Table):
             raise Errors.not_a_table(f"The JSON is one object that holds the whole table. {_SEND_RECORDS}")
         self._whole: set[str] = set()  # objects with ever new keys, as a map by id has, stay one cell
         by_object: dict[str, set[str]] = defaultdict(set)
+        filled: set[str] = set()  # the keys that are not always null
         for _, row in self._decoded_rows():
             if type(row) is list and not header:
                 self.detect_layout(self._rows())
@@ -53,7 +56,8 @@ class JsonRows(Table):
                         if len(by_object[key]) > _MAX_FIELDS:
                             self._whole.add(key)
                 row = self._flat(row)
-            if type(row) is dict and not row.keys() <= self._places.keys():
+            if type(row) is dict and not row.keys() <= filled:
+                filled.update(key for key, cell in row.items() if cell not in (None, "", {}))
                 taken = {self._places[key] for key in row if key in self._places}
                 for key in [key for key in row if key not in self._places]:
                     # Keys that differ only in case or spaces are one column, unless one row has both.
@@ -68,13 +72,14 @@ class JsonRows(Table):
         unused = {
             key
             for key in self._places
-            if key not in self._whole
+            if key not in self._whole | filled
             and any(other.startswith(f"{key}.") for other in by_object.get(key.partition(".")[0], ()))
         }
         unused |= {key for whole in self._whole for key in by_object[whole]}
         kept = {place: None for key, place in self._places.items() if key not in unused}
         renumbered = {place: number for number, place in enumerate(sorted(kept))}
         header = [header[place] for place in renumbered]
+        header += self._absent_fields(header)
         self._places = {key: renumbered.get(place, len(header)) for key, place in self._places.items()}
         self._is_nested = bool(by_object)
         if not header:
@@ -84,6 +89,14 @@ class JsonRows(Table):
         first = [cells for _, cells in first_rows(self._rows())]
         head = TableHead(header, len(header), 1, [list(map(cell_text, cells)) for cells in first], [])
         self.set_layout(head, list(map(text_cells_only, first)))
+
+    def _absent_fields(self, header: list[str]) -> list[str]:
+        """The model's features that no row has. They are null, as in a JSON row, unless a key looks like one."""
+        places = dict(zip(self.hints.columns, match_names(self.hints.columns, header), strict=True))
+        known = set(places.values())
+        absent = [name for name in self.hints.nullable if places.get(name, 0) is None and known != {None}]
+        unknown = [name for place, name in enumerate(header) if place not in known][:_MAX_FIELDS]
+        return [name for name in absent[:_MAX_FIELDS] if not lookalikes(name, unknown[:50])]
 
     def _flat(self, row: dict[str, Any]) -> dict[str, Any]:
         return flattened(row | {key: nested(row[key]) for key in self._whole if type(row.get(key)) is dict})
@@ -126,7 +139,8 @@ class JsonRows(Table):
             start = _BETWEEN_ROWS.match(text, at).end()  # type: ignore[union-attr]
             line += text.count("\n", at, start)
             if opening and text.startswith("]", start):
-                if (text[start + 1 :] + next(pieces, b"").decode()).strip() != "}" * bool(opening[1]):
+                rest = (text[start + 1 :] + next(pieces, b"").decode()).strip()
+                if not _OTHER_FIELDS.fullmatch(rest) if opening[1] else rest:
                     raise Errors.invalid_json(f"Line {line}: more follows the list of rows. Send only that list.")
                 return
             try:

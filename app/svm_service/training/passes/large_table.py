@@ -92,7 +92,7 @@ class LargeTable:
         """The sample's rows, each on the side that it will be on in a pass."""
         sides = self._pass.sides
         sides.group, sides.time = rows.split.group, rows.split.time
-        sides.is_stem = bool(rows.found_group and rows.found_group.is_stem)
+        sides.stem = rows.found_group.stem if rows.found_group else None
         sides.copied = [column.name for column in data.features] if rows.split.copies and not sides.group else []
         times = rows.splitter.times
         if times is not None and len(rows.test):

@@ -44,7 +44,7 @@ class Sides(BaseModel):
     test_size: float
     group: str | None = None  # the names of columns
     time: str | None = None
-    is_stem: bool = False  # whether a group is only the start of that column's values
+    stem: tuple[int, int] | None = None  # as in `Group`
     copied: list[str] = []  # rows that are equal in these columns stay on one side
     dates: Date | None = None  # how `time` is read, unless it holds numbers
     held_out_from: float = np.finfo(float).max
@@ -54,7 +54,7 @@ class Sides(BaseModel):
         if not self.test_size:
             return np.ones(len(ids), dtype=bool), np.zeros(len(ids), dtype=bool)
         if self.group:
-            ids = _group_ids(batch, find_column(names, self.group, "group"), ids, self.is_stem)
+            ids = _group_ids(batch, find_column(names, self.group, "group"), ids, self.stem)
         elif self.copied:
             blank = np.zeros_like(ids)
             cells = (_group_ids(batch, find_column(names, name, "features"), blank) for name in self.copied)
@@ -68,7 +68,7 @@ class Sides(BaseModel):
         return (is_early & ~is_drawn, is_late & is_drawn) if self.group else (is_early, is_late)
 
 
-def _group_ids(batch: FileBatch, place: int, ids_of_rows: Hashes, is_stem: bool = False) -> Hashes:
+def _group_ids(batch: FileBatch, place: int, ids_of_rows: Hashes, stem: tuple[int, int] | None = None) -> Hashes:
     """Equal for equal numbers, and for texts that differ only in case or outer spaces. Each blank is its own group."""
     numbers = batch.numbers([place])[:, 0] + 0.0
     ids = numbers.view(np.uint64).copy()
@@ -78,8 +78,8 @@ def _group_ids(batch: FileBatch, place: int, ids_of_rows: Hashes, is_stem: bool 
         coded = pc.utf8_lower(pc.utf8_trim_whitespace(batch.texts(place).take(others))).dictionary_encode()
         coded = coded.combine_chunks() if hasattr(coded, "chunks") else coded
         texts = coded.dictionary.to_numpy(zero_copy_only=False)
-        if is_stem:
-            texts = np.array([stem_of(text) for text in texts], dtype=object)
+        if stem:
+            texts = np.array([stem_of(text, stem) for text in texts], dtype=object)
         codes = coded.indices.to_numpy()
         ids[others] = np.where((texts == "")[codes], ids_of_rows[others], hash_array(texts, categorize=False)[codes])
     return ids
