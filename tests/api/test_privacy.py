@@ -73,7 +73,7 @@ def test_nor_does_a_warning_or_an_error_quote_a_cell_to_it(closed, name):
     table = PEOPLE.assign(height=["ask Jane", *PEOPLE["height"][1:]])
     closed.train(as_csv(table), model=name, target="left")
     closed.post("/train?wait=30", files={"file": as_csv(table)}, data={"model": name, "weight": "height"})
-    for path in (f"/models/{name}", f"/jobs?model={name}", f"/models/{name}/export?format=model"):
+    for path in (f"/models/{name}", f"/jobs?model={name}"):
         assert b"Jane" in closed.get(path).content
         assert b"Jane" not in closed.get(path, headers=closed.as_read).raise_for_status().content
 

@@ -282,7 +282,8 @@ def test_codes_stay_as_many_categories(levels):
 
 def test_a_bound_among_decimal_commas():
     cells = ["<0,5", *(f"{k % 9},{k * k % 7 + 1}" for k in range(19))] * 3
-    assert value_of(fit(table(cells).to_csv(sep=";", index=False, decimal=",").encode()), "<0,5") == 0.5
+    data = read(table(cells).to_csv(sep=";", index=False, decimal=",").encode())
+    assert data.loaded.columns[0].values[:3].tolist() == [0.5, 0.1, 1.2]
 
 
 @pytest.mark.parametrize(

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from svm_service import __version__
-from svm_service.errors import BadData, figure, printable, quoted
+from svm_service.errors import BadData, figure, printable
 from svm_service.errors.warnings import without_cells
 from svm_service.limits import Cancellation
-from svm_service.schemas import Change, Description, Effects, Notice, Page
+from svm_service.schemas import Change, Description, Effects, Page
 from svm_service.schemas.reports import FIGURES
 from svm_service.scoring.served import ServedModel
 
