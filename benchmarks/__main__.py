@@ -5,6 +5,7 @@ import sys
 import warnings
 
 from benchmarks import (
+    blends,
     defaults,
     everyday,
     files,
@@ -33,7 +34,9 @@ BENCHMARKS = {
     "automl": everyday.automl,
     "trees": trees.trees,
     "grid": trees.grid,
-    "shapes": trees.shapes,
+    "shapes": blends.shapes,
+    "long": blends.long,
+    "extremes": trees.extremes,
     "budget": trees.budget,
     "regression": tasks.regression,
     "anomaly": tasks.anomaly,
@@ -69,7 +72,8 @@ BENCHMARKS = {
     "release": serving.against_release,
     "protocol": serving.protocol,
     "models": serving.other_models,
-    "blends": serving.blends,
+    "blends": blends.serving,
+    "features": blends.features,
     "loaded": serving.loaded,
     "busy": serving.busy,
     "reactions": serving.reactions,

@@ -18,6 +18,7 @@ from tests.tabular import fit
 # The constants of `auto=true` were chosen on these tables, and never on the others.
 TUNED_ON = (
     "hotel_rates", "ames", "nycflights", "concrete", "movielens", "mlc_churn", "Caravan", "email", "birds", "hpc_data",
+    "deliveries", "movies", "txhousing", "taxi", "covid_testing", "casp", "kr-vs-k", "puma32h",
 )  # fmt: skip
 
 
@@ -30,10 +31,10 @@ def ours(name, first):
     return our_loss(name, model, test), seconds
 
 
-def peer(name, first, estimator, **fit_options):
+def peer(train, test, target, estimator, **fit_options):
     """The same for a peer, after skrub has made numbers of the columns. That step is not timed."""
-    train, test = (pd.read_csv(io.BytesIO(rows), low_memory=False) for rows in split(name, first))
-    target = tables()[name].target
+    train, test = (pd.read_csv(io.BytesIO(rows), low_memory=False) for rows in (train, test))
+    is_quantity = fit_options.get("task") == "regression" or isinstance(estimator, catboost.CatBoostRegressor)
     vectorizer = TableVectorizer()
     # As frames, in which FLAML fills the gaps.
     X = pd.DataFrame(vectorizer.fit_transform(train.drop(columns=target)).to_numpy(float))
@@ -41,12 +42,12 @@ def peer(name, first, estimator, **fit_options):
     is_known = train[target].notna().to_numpy()
     y = train[target][is_known]
     started = time.perf_counter()
-    estimator.fit(X[is_known], y.to_numpy(float if is_regression(name) else str), **fit_options)
+    estimator.fit(X[is_known], y.to_numpy(float if is_quantity else str), **fit_options)
     seconds = time.perf_counter() - started
-    if is_regression(name):
-        return loss_of(name, test[target], estimator.predict(X_test)), seconds
+    if is_quantity:
+        return loss_of(test[target], estimator.predict(X_test)), seconds
     return loss_of(
-        name, test[target], pd.DataFrame(estimator.predict_proba(X_test), columns=estimator.classes_)
+        test[target], pd.DataFrame(estimator.predict_proba(X_test), columns=estimator.classes_)
     ), seconds
 
 
@@ -56,7 +57,7 @@ def is_regression(name):
 
 def cat_boost(name, first):
     kind = catboost.CatBoostRegressor if is_regression(name) else catboost.CatBoostClassifier
-    return peer(name, first, kind(verbose=False, allow_writing_files=False))
+    return peer(*split(name, first), tables()[name].target, kind(verbose=False, allow_writing_files=False))
 
 
 def everyday():
@@ -91,7 +92,7 @@ def automl():
         loss, seconds = ours(name, SPLITS[0])
         task = "regression" if is_regression(name) else "classification"
         metric = table.loss.removeprefix("1-")
-        theirs, _ = peer(name, SPLITS[0], flaml.AutoML(), task=task, metric=metric, time_budget=seconds, verbose=0)
+        theirs, _ = peer(*split(name, SPLITS[0]), table.target, flaml.AutoML(), task=task, metric=metric, time_budget=seconds, verbose=0)
         ratios.append(loss / theirs)
         row(name, duration(seconds), f"{ratios[-1]:.3f}")
     row("Geometric mean", f"ahead on {sum(ratio < 1 for ratio in ratios)}", f"{geometric_mean(ratios):.3f}")

@@ -1,6 +1,8 @@
 """The services to compare with. uvicorn runs each as a factory."""
 
+import io
 import json
+import os
 
 
 def iris_classifier():
@@ -81,5 +83,48 @@ def usual_text():
     @app.post("/predict")
     def predict(message: Message):
         return {"label": pipeline.predict([message.v1])[0]}
+
+    return app
+
+
+def as_categories(frame, names):
+    """CatBoost takes no missing value in a category."""
+    return frame.fillna(dict.fromkeys(names, "")).astype(dict.fromkeys(names, str))
+
+
+def usual_trees():
+    """The CatBoost model in the file that SVM_PEER names, behind FastAPI: for one row, a batch and a CSV file."""
+    import catboost
+    import pandas as pd
+    from fastapi import Body, FastAPI, Response, UploadFile
+    from pydantic import BaseModel
+
+    class Batch(BaseModel):
+        instances: list[dict]
+
+    app = FastAPI(telemetry={"auto_configure": False})
+    model = catboost.CatBoost().load_model(os.environ["SVM_PEER"])
+    names = model.feature_names_
+    categories = [names[place] for place in model.get_cat_feature_indices()]
+    fills = [(name, name in categories) for name in names]
+    kind = "RawFormulaVal" if model.get_all_params()["loss_function"] == "RMSE" else "Class"
+
+    def answers(rows):
+        cells = [[str(row[name] or "") if is_category else row[name] for name, is_category in fills] for row in rows]
+        return model.predict(cells, kind).ravel().tolist()
+
+    @app.post("/predict")
+    def predict(row: dict = Body()):  # noqa: B008
+        return {"answer": answers([row])[0]}
+
+    @app.post("/batch")
+    def batch(body: Batch):
+        return {"answers": answers(body.instances)}
+
+    @app.post("/file")
+    def file(file: UploadFile):
+        frame = pd.read_csv(io.BytesIO(file.file.read()))
+        frame["answer"] = model.predict(as_categories(frame[names], categories), kind).ravel()
+        return Response(frame.to_csv(index=False), media_type="text/csv")
 
     return app

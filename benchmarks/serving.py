@@ -238,21 +238,6 @@ def other_models():
         row(name, spread(own))
 
 
-def blends():
-    """One row a request, for auto=true and for an RBF model of the same table."""
-    heading("Table", "`auto=true`, requests a second", "`kernel=rbf`", "Ratio")
-    with our_service() as ours:
-        for name in ("phoneme", "Telco", "abalone"):
-            table = datasets.frame(name)
-            task = "regression" if name == "abalone" else "classification"
-            ours.train(as_csv(table), model="auto", target="y", task=task, auto=True)
-            ours.train(as_csv(table), model="rbf", target="y", task=task, kernel="rbf")
-            one = json.loads(table.drop(columns="y").iloc[0].to_json())
-            urls = [f"{ours.url}/predict?model={model}" for model in ("auto", "rbf")]
-            blend, rbf = np.transpose([[wrk(url, one, ours.folder.parent)[0] for url in urls] for _ in range(3)])
-            row(name, spread(blend), spread(rbf), times(np.median(blend) / np.median(rbf)))
-
-
 def paced_p99(server, done):
     """One row at a fixed rate until `done(seconds)`. wrk cannot hold a rate."""
     body = json.dumps(FLOWER)

@@ -90,7 +90,7 @@ def grid():
         row(name, *map(duration, seconds.values()), times(seconds["grid"] / seconds["ours"]))
 
 
-def shapes():
+def extremes():
     warm_up()
     heading("Job", "Ours", "Peer")
     scores = []

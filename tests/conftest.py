@@ -78,5 +78,5 @@ def client(server):
 @pytest.fixture
 def small_blends(monkeypatch):
     """Fewer trees and steps than a budget would allow, so that auto=true takes a moment."""
-    monkeypatch.setattr("svm_service.training.blend.sizes._TREES", 60)
-    monkeypatch.setattr("svm_service.training.blend.sizes._STEPS", 25)
+    monkeypatch.setattr("svm_service.training.blend.sizes._MOST_TREES", 200)
+    monkeypatch.setattr("svm_service.training.blend.sizes._STEPS", (15, 15))

@@ -26,24 +26,27 @@ def split(name, first=5):
     return [rows.to_csv(index=False).encode() for rows in (table[~is_test], table[is_test])]
 
 
-def loss_of(name, truth, predicted):
-    """`predicted` holds values, or is a frame with the probabilities of each class."""
+def loss_of(truth, predicted):
+    """RMSE if `predicted` holds values. For a frame of each class's probability, 1 - ROC AUC or else log loss."""
     is_known = truth.notna().to_numpy()
     truth = truth[is_known]
     predicted = predicted[is_known]
-    kind = tables()[name].loss
-    if kind == "rmse":
+    if predicted.ndim == 1:
         return float(np.sqrt(np.mean((truth.to_numpy(float) - predicted) ** 2)))
     is_own = np.equal.outer(truth.to_numpy(str), predicted.columns.to_numpy(str))
-    if kind == "log_loss":
+    if predicted.shape[1] > 2:
         return float(-np.log((predicted.to_numpy() * is_own).sum(axis=1).clip(min=1e-15)).mean())
     return 1 - roc_auc_score(is_own[:, 1], predicted.iloc[:, 1])
 
 
-def our_loss(name, model, test):
-    truth = pd.read_csv(io.BytesIO(test))[tables()[name].target]
+def loss_on(model, test, target):
+    truth = pd.read_csv(io.BytesIO(test), low_memory=False)[target]
     rows = pd.DataFrame(scored(model, test, Extras(probabilities=bool(model.task.labels)))[0])
     if not model.task.labels:
-        return loss_of(name, truth, rows["predicted_value"].to_numpy(float))
+        return loss_of(truth, rows["predicted_value"].to_numpy(float))
     probabilities = {label: rows[f"probability_{label}"].astype(float) for label in model.task.labels}
-    return loss_of(name, truth, pd.DataFrame(probabilities))
+    return loss_of(truth, pd.DataFrame(probabilities))
+
+
+def our_loss(name, model, test):
+    return loss_on(model, test, tables()[name].target)

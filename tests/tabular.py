@@ -23,6 +23,8 @@ from tests.service import check_names_its_options
 
 
 def as_file(table):
+    if isinstance(table, io.IOBase):
+        return table
     if hasattr(table, "to_csv"):
         table = table.to_csv(index=False).encode()
     return io.BytesIO(table if isinstance(table, bytes) else table.replace(" / ", "\n").encode())

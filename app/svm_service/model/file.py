@@ -17,7 +17,9 @@ from svm_service.model.upgrade import upgraded
 from svm_service.schemas import Facts
 from svm_service.schemas.models import Importance
 from svm_service.svm.arrays import Floats
-from svm_service.svm.blend import AdditiveMachine, Blend, Forest, LeafMachine, Pieces
+from svm_service.svm.blend import AdditiveMachine, Blend, Pieces
+from svm_service.svm.cells import CellMachine
+from svm_service.svm.forest import Forest, LeafMachine
 from svm_service.svm.committee import Committee
 from svm_service.svm.kernels import Kernel
 from svm_service.svm.machine import KernelMachine, LinearMachine, Machine
@@ -151,6 +153,9 @@ def _machine(parts: dict[str, Any]) -> Any:
         return AdditiveMachine(Pieces(**parts["pieces"]), parts["weights"], parts["bias"])
     if "forest" in parts:
         return LeafMachine(Forest(**parts["forest"]), parts["values"], parts["bias"])
+    if "router" in parts:
+        cells = list(map(_machine, parts["cells"]))
+        return CellMachine(parts["terms"], Warp(**parts["warp"]), Forest(**parts["router"]), cells, parts["bias"])
     if "weights" in parts:
         return LinearMachine(**parts)
     warp = parts.get("warp")

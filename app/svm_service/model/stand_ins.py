@@ -12,6 +12,7 @@ from svm_service.model.inspection import importance
 from svm_service.model.model import Model
 from svm_service.svm.arrays import Entries, Floats, Ints, Matrix, compressed, dense, entries_of, is_sparse
 from svm_service.svm.blend import Blend
+from svm_service.svm.cells import CellMachine
 from svm_service.svm.committee import Committee
 from svm_service.svm.machine import KernelMachine
 
@@ -23,7 +24,7 @@ _NEIGHBOURS = 5  # a number gives way to the mean of so many around it, unless t
 def answers_from_rows(model: Model) -> bool:
     """As a kernel does, and as sure answers do, to tell whether a row is familiar."""
     parts = model.machine.parts if isinstance(model.machine, Blend) else [model.machine]
-    return "sure" in model.task.fields or any(isinstance(part, KernelMachine | Committee) for part in parts)
+    return "sure" in model.task.fields or any(isinstance(part, KernelMachine | CellMachine | Committee) for part in parts)
 
 
 def for_export(model: Model, with_fingerprints: bool) -> Model:

@@ -18,7 +18,10 @@ from svm_service.model.inspection import importance
 from svm_service.model.model import Model
 from svm_service.schemas.options import Extras, TrainOptions
 from svm_service.svm.arrays import is_sparse
-from svm_service.svm.blend import NO_SPLIT, AdditiveMachine, Blend, LeafMachine
+from svm_service.svm.blend import AdditiveMachine, Blend
+from svm_service.svm.cells import CellMachine
+from svm_service.svm.forest import MAX_LEAVES, MAX_THRESHOLDS, NO_SPLIT, Forest, LeafMachine
+from svm_service.svm.warp import Warp
 from svm_service.svm.committee import Committee
 from svm_service.svm.machine import KernelMachine, LinearMachine, Machine
 from svm_service.tasks.classification.task import are_two_class_scores
@@ -137,7 +140,16 @@ def _check_machine(machine: Machine, width: int, outputs: int) -> None:
             shapes = {values.shape for values in vars(pieces).values()}
             _require(shapes == {machine.weights.shape[1:]} and _are_indices(pieces.terms, width), "a piece is cut")
         case LeafMachine():
-            _check_leaves(machine, width, outputs)
+            _check_forest(machine.forest, width)
+            _require(machine.values.shape == (len(machine.forest.terms), outputs), "the leaves do not fit the classes")
+        case CellMachine(terms=terms, router=router):
+            _require(_are_indices(terms, width), "the cells do not fit the columns")
+            _check_warp(machine.warp, len(terms))
+            _check_forest(router, len(terms))
+            _require(len(router.roots) == 1 and len(router.terms) == 2 * len(machine.cells) - 1, "a cell is missing")
+            for cell in machine.cells:
+                _require(isinstance(cell, KernelMachine) and cell.kernel.name in ("laplace", "matern"), "a cell is odd")
+                _check_machine(cell, len(terms), outputs)
         case Committee():
             _require(isinstance(machine.pooled, KernelMachine), "a committee has no kernel")
             _require(machine.scales.shape == (width,), "the scales do not fit the columns")
@@ -154,14 +166,25 @@ def _are_indices(values: Any, count: int) -> bool:
     return bool(values.dtype.kind == "i" and values.ndim == 1 and ((values >= 0) & (values < count)).all())
 
 
-def _check_leaves(machine: LeafMachine, width: int, outputs: int) -> None:
-    forest = machine.forest
+def _check_forest(forest: Forest, width: int) -> None:
+    """Compiled loops check no index. So each tree must be whole, with its nodes together and each pair after its parent."""
+    roots, first_children = forest.roots, forest.first_children
     nodes = len(forest.terms)
-    _require(machine.values.shape == (nodes, outputs), "the leaves do not fit the classes")
-    _require(forest.thresholds.shape == forest.first_children.shape == (nodes,), "a tree is cut")
-    last_children = forest.first_children + (forest.thresholds < NO_SPLIT)
-    links = (forest.roots, forest.first_children, last_children)
-    _require(_are_indices(forest.terms, width) and all(_are_indices(link, nodes) for link in links), "a tree is cut")
+    _require(forest.thresholds.shape == first_children.shape == forest.sizes.shape == (nodes,), "a tree is cut")
+    _require(_are_indices(forest.terms, min(width, 2**16)) and (forest.sizes > 0).all(), "a tree is cut")
+    _require(_are_indices(roots, nodes) and _are_indices(first_children, nodes) and roots[0] == 0, "a tree is cut")
+    lengths = np.diff(roots, append=nodes)
+    _require(((lengths > 0) & (lengths < 2 * MAX_LEAVES) & (lengths % 2 == 1)).all(), "a tree has a wrong size")
+    places = np.arange(nodes)
+    is_inner = forest.thresholds < NO_SPLIT
+    root_of = np.repeat(roots, lengths)
+    firsts = first_children[is_inner]
+    _require(np.where(is_inner, first_children > places, first_children == places).all(), "a tree has a loop")
+    is_whole = np.array_equal(np.sort(firsts), places[(places - root_of) % 2 == 1])
+    _require(is_whole and (root_of[firsts] == root_of[is_inner]).all(), "a tree is cut")
+    # A complex number sorts as the pair of its parts.
+    splits = np.unique(forest.terms[is_inner] + 1j * forest.thresholds[is_inner])
+    _require(np.bincount(splits.real.astype(int)).max(initial=0) <= MAX_THRESHOLDS, "a term has too many thresholds")
 
 
 def _check_kernel(machine: KernelMachine, width: int, outputs: int) -> None:
@@ -175,9 +198,14 @@ def _check_kernel(machine: KernelMachine, width: int, outputs: int) -> None:
         machine.coefficients.shape == (counts.sum(), per_vector), "the coefficients do not fit the support vectors"
     )
     _require(len(counts) == 1 or len(counts) * per_vector == 2 * outputs, "the support vectors do not fit the classes")
-    if warp := machine.warp:
-        _require(not is_sparse(machine.vectors) and warp.scales.shape == (width,), "the curves do not fit the columns")
-        _require(warp.bent.shape == warp.knots.shape[:1] and warp.knots.shape == warp.heights.shape, "a curve is cut")
+    if machine.warp:
+        _require(not is_sparse(machine.vectors), "sparse vectors have curves")
+        _check_warp(machine.warp, width)
+
+
+def _check_warp(warp: Warp, width: int) -> None:
+    _require(warp.scales.shape == (width,) and _are_indices(warp.bent, width), "the curves do not fit the columns")
+    _require(warp.bent.shape == warp.knots.shape[:1] and warp.knots.shape == warp.heights.shape, "a curve is cut")
 
 
 def _try_out(model: Model) -> None:

@@ -211,7 +211,8 @@ def _solve_squared(
         report = part_of(progress, place, len(groups))
         if config.kernel.name == "linear":
             guess = start.machine.weights[group].T if start and isinstance(start.machine, LinearMachine) else None
-            solved = least_squares.solve_linear(rows, targets, grouped[0].C, config.tolerance, report, guess)
+            precondition = least_squares.Hessian(rows, grouped[0].C).preconditioner()
+            solved = least_squares.solve_linear(rows, targets, grouped[0].C, config.tolerance, report, guess, precondition)
         else:
             threads = config.threads or usable_cores()
             solved = least_squares.solve_kernel(

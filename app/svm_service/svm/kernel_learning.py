@@ -8,14 +8,13 @@ The SVM is then solved exactly in that space.
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from itertools import pairwise
 
 import numpy as np
-from scipy.linalg import lapack
 from scipy.spatial.distance import pdist
 from scipy.special import ndtr
 
 from svm_service.svm.arrays import Floats, Ints, Matrix, dense, is_sparse, squared_lengths
+from svm_service.svm.solvers.likelihood import likelihood_slopes
 from svm_service.svm.threads import one_blas_thread
 from svm_service.svm.warp import KernelSpace, Warp
 
@@ -140,27 +139,33 @@ def _split_points(values: Floats, targets: Floats) -> Floats:
     order = np.argsort(values, kind="stable")
     ordered = values[order]
     sums = np.cumsum(targets[order], axis=0)
-    cuts = [0, len(values)]
-    for _ in range(_SPLITS):
-        best_gain, best = 10.0 * targets.shape[1] ** 0.5, None
-        for start, end in pairwise(cuts):
-            places = start + 1 + np.flatnonzero(np.diff(ordered[start:end]))
-            if len(places):
-                before = sums[start - 1] if start else 0.0
-                shares = (places - start) / (end - start)
-                excess = sums[places - 1] - before - shares[:, None] * (sums[end - 1] - before)
-                gains = (excess**2).sum(axis=1) / (shares * (1 - shares) * (end - start))
-                if gains.max() > best_gain:
-                    best_gain, best = gains.max(), int(places[gains.argmax()])
-        if best is None:
-            break
-        cuts = sorted([*cuts, best])
-    inner = np.array(cuts[1:-1], dtype=int)
+    steps = 1 + np.flatnonzero(np.diff(ordered))
+
+    def best_cut(start: int, end: int) -> tuple[float, int, int, int]:
+        places = steps[np.searchsorted(steps, start, "right") : np.searchsorted(steps, end)]
+        if not len(places):
+            return 0.0, start, start, end
+        before = sums[start - 1] if start else 0.0
+        shares = (places - start) / (end - start)
+        excess = sums[places - 1] - before - shares[:, None] * (sums[end - 1] - before)
+        gains = (excess**2).sum(axis=1) / (shares * (1 - shares) * (end - start))
+        return float(gains.max()), start, int(places[gains.argmax()]), end
+
+    candidates = [best_cut(0, len(values))]
+    cuts: list[int] = []
+    while len(cuts) < _SPLITS and (best := max(candidates))[0] > 10.0 * targets.shape[1] ** 0.5:
+        _, start, cut, end = best
+        cuts.append(cut)
+        candidates.remove(best)
+        candidates += [best_cut(start, cut), best_cut(cut, end)]
+    inner = np.array(sorted(cuts), dtype=int)
     return np.concatenate([ordered[inner - 1], ordered[inner]])
 
 
 def _jump_sizes(values: Floats, targets: Floats, change_points: Floats) -> Floats:
     """How far the target's mean differs between the two sides of each change point, less two standard errors."""
+    if not len(change_points):
+        return change_points
     order = np.argsort(values, kind="stable")
     places = np.searchsorted(values[order], change_points, "right")
     jumps = np.zeros(len(change_points))
@@ -183,10 +188,11 @@ class _Space:
 
     def __init__(self, X: Floats, targets: Floats, batch_rows: int, random: np.random.Generator) -> None:
         self._X = X
-        self._targets = targets.astype(np.float32)
+        self._targets = np.ascontiguousarray(targets, np.float32)
         self._batch_rows = batch_rows
         self._random = random
-        splits = [_split_points(values, targets) for values in X.T]
+        is_flag = ((X == 0) | (X == 1)).all(axis=0)
+        splits = [np.empty(0) if is_flag[term] else _split_points(values, targets) for term, values in enumerate(X.T)]
         first = halfway_to_ranks(X, splits)
         unit = median_distance(first.apply(X[:: 1 + len(X) // 500]))
         self._initial_warp = first
@@ -270,30 +276,13 @@ class _Space:
         signal, noise = np.exp(self._parameters[[_SIGNAL, _NOISE]]).tolist()
         smoothness = self.smoothness
         warped = self._warped_rows(rows)
-        Z = (warped - warped.mean(axis=0)).astype(np.float32)
-        lengths = (Z * Z).sum(axis=1)
-        r = Z @ (-2 * Z.T)
-        r += lengths
-        r += lengths[:, None]
-        np.fill_diagonal(r, 0)
-        np.sqrt(r.clip(0, 1600, out=r), out=r)
-        decay = signal * np.exp(-r)
-        covariance = decay * (1 + smoothness * r)
-        noisy = covariance.copy()
-        noisy.flat[:: len(rows) + 1] += noise
-        factor, failed = lapack.spotrf(noisy.T, lower=True, overwrite_a=True)
-        if failed:
+        Z = (warped - warped.mean(axis=0)).astype(np.float32, order="C")
+        try:
+            by_coordinate, by_signal, by_noise, by_smoothness = likelihood_slopes(
+                Z, self._targets[rows], signal, noise, smoothness
+            )
+        except np.linalg.LinAlgError:
             return None
-        root, _ = lapack.strtri(factor, lower=True, overwrite_c=True)
-        sensitivity = root.T @ root  # so far the inverse of the noisy covariance
-        solved = sensitivity @ self._targets[rows]
-        sensitivity -= solved @ (solved.T / solved.shape[1])  # twice the derivative by the covariance
-        by_signal = np.vdot(sensitivity, covariance) / 2
-        by_noise = noise * sensitivity.trace() / 2
-        sensitivity *= decay
-        by_smoothness = np.vdot(sensitivity, r) * smoothness * (1 - smoothness) / 2
-        sensitivity *= (smoothness - 1) / np.maximum(r, 1e-2) - smoothness
-        by_coordinate = (sensitivity.sum(axis=1, keepdims=True) * Z - sensitivity @ Z).astype(float)
         by_weight = (by_coordinate * warped).sum(axis=0)
         by_stretch = self._stretch_gradient(rows, by_coordinate[:, self._initial_warp.bent])
         gradient = np.concatenate([by_weight, by_stretch, [by_signal, by_noise, by_smoothness, by_weight.sum()]])

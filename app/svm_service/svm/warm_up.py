@@ -8,7 +8,11 @@ from scipy.sparse import random_array
 
 from svm_service import SVM
 from svm_service.svm.certificate import no_progress
-from svm_service.svm.solvers import trees
+from svm_service.svm.arrays import Floats
+from svm_service.svm.blend import Pieces
+from svm_service.svm.cell_fit import fit_cells
+from svm_service.svm.kernel_learning import learn
+from svm_service.svm.leaf_fit import Booster, Shape
 
 
 def warm_up_steps() -> list[Callable[[], object]]:
@@ -25,6 +29,14 @@ def warm_up_steps() -> list[Callable[[], object]]:
         partial(SVM(kernel="rbf").fit, dense[:400], y[:400]),
         partial(SVM(kernel="rbf").fit, dense[:50], np.arange(50) % 5),
         partial(SVM(kernel="poly").fit, dense[:400], y[:400]),
-        partial(trees.grow, dense[:100], dense[:100, :1].copy(), np.ones(100), False, trees.Shape(1), 0, no_progress),
-        partial(trees.grow, dense[:100], np.sign(dense[:100, :2]), np.ones(100), True, trees.Shape(1), 0, no_progress),
+        partial(_fit_parts, dense[:100]),
     ]
+
+
+def _fit_parts(X: Floats) -> None:
+    targets, costs = X[:, :1].copy(), np.ones(len(X))
+    booster = Booster(X, targets, costs, False, Shape((2, 4), (1.0, 1.0), 1.0, 0.0), 1, 0)
+    booster.grow_to(1, no_progress)
+    booster.solve(1e-3, no_progress)[0].explain(X, X[0], np.zeros(len(X), np.intp))
+    fit_cells(X, learn(X, targets, 0, lambda: None, 1), targets, costs, 1e-3, no_progress)[0].decide(X)
+    Pieces.of(X).expand(X)

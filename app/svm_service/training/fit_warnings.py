@@ -123,7 +123,7 @@ def sampling_cuts(fitted: Fitted, rows: int) -> list[str]:
     """Clauses for the budget's warning, if the fit or a part of it has fewer than these rows."""
     used = len(fitted.sample.y)
     cuts = [f"the fit and its certificate cover {used:,} of the {rows:,} training rows, drawn at random with `seed`"]
-    if isinstance(fitted.fit, BlendFit) and fitted.fit.recipe.fitter.sizes.has_largest_kernel:
+    if isinstance(fitted.fit, BlendFit) and fitted.fit.recipe.fitter.sizes.is_whole:
         return cuts * (used < rows)
     fewer = [part for part in parts_of(fitted.fit) or () if part.share and part.rows < used]
     return cuts * (used < rows) + [

@@ -9,16 +9,18 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy.linalg import solve_triangular
+from scipy.linalg import blas, solve_triangular
 
 from svm_service.svm.arrays import Floats, Matrix, dense, is_sparse, squared_lengths
 from svm_service.svm.certificate import Progress
 from svm_service.svm.kernels import Kernel
+from svm_service.svm.solvers.compiler import compiled
 from svm_service.svm.solvers.tiles import Reals, apply_kernel, as_points
 
 _PANEL = 384  # columns
 _TILE = 128  # rows of a panel that are computed at once, which fit in the processor's cache
-_DOUBLE_UP_TO = 2000  # rows; a larger factor is in single precision, which halves its time and memory
+_WHOLE_UP_TO = 2000  # rows; so small a matrix is kept, and is one panel
+_LEAST_RIDGE_IN_SINGLE = 1e-4
 
 
 def factor_bytes(rows: int) -> int:
@@ -39,6 +41,13 @@ class KernelMatrix:
             ones = np.ones(self._count)
             self._left = np.column_stack([self._points.X, self._points.offsets, ones])
             self._right = np.column_stack([self._points.X, ones, self._points.offsets])
+        self._whole = self._lower_half() if self._count <= _WHOLE_UP_TO else None
+
+    def _lower_half(self) -> Floats:
+        lower = np.zeros((self._count, self._count))
+        for at in range(0, self._count, _TILE):
+            lower[at : at + _TILE, : at + _TILE] = self._values(slice(at, at + _TILE), slice(at + _TILE))
+        return lower
 
     def _values(self, rows: slice, columns: slice) -> Floats:
         if is_sparse(self._X):
@@ -57,6 +66,11 @@ class KernelMatrix:
         return panel
 
     def times(self, vectors: Floats) -> Floats:
+        if self._whole is not None:
+            if vectors.shape[1] == 1:
+                return np.asarray(blas.dsymv(1.0, self._whole.T, vectors[:, 0]))[:, None]
+            return np.asarray(blas.dsymm(1.0, self._whole.T, vectors))
+
         def share_of(start: int) -> Floats:
             panel = self._panel(np.float64, start)
             share: Floats = panel @ vectors[start : start + _PANEL]
@@ -79,7 +93,11 @@ class KernelMatrix:
                 jitter = max(100 * jitter, 10 * float(ridge.min()), 1e-9)
 
     def _factor(self, ridge: Floats, progress: Progress) -> list[Reals]:
-        precision = np.float64 if self._count <= _DOUBLE_UP_TO else np.float32
+        """In single precision, which halves its time and memory, unless the matrix is small and needs more."""
+        precision = np.float32
+        if self._whole is not None:
+            is_easy = ridge.min() > _LEAST_RIDGE_IN_SINGLE * self._whole.diagonal().max()
+            return [_lower_factor(self._whole.astype(precision if is_easy else np.float64), ridge)]
 
         def eliminate(done: Reals, later: Reals) -> None:
             below = done[len(done) - len(later) :]
@@ -89,11 +107,18 @@ class KernelMatrix:
             panels = list(pool.map(partial(self._panel, precision), self._starts))
             for number, (start, panel) in enumerate(zip(self._starts, panels, strict=True)):
                 progress(1 - (len(panel) / self._count) ** 3)
-                corner = np.linalg.cholesky(panel[:_PANEL] + np.diag(ridge[start : start + _PANEL]))
-                panel[:_PANEL] = corner
+                panel[:_PANEL] = _lower_factor(panel[:_PANEL], ridge[start : start + _PANEL])
                 panel[_PANEL:] = solve_triangular(panel[:_PANEL], panel[_PANEL:].T, lower=True, check_finite=False).T
                 list(pool.map(partial(eliminate, panel), panels[number + 1 :]))
         return panels
+
+
+@compiled
+def _lower_factor(square: Reals, ridge: Floats) -> Reals:
+    """Of its lower half, plus the ridge, which it overwrites. NumPy would work in double, and SciPy hold the lock."""
+    for row in range(len(square)):
+        square[row, row] += ridge[row]
+    return np.linalg.cholesky(square)
 
 
 def _substituted(factor: list[Reals], right: Floats) -> Floats:
@@ -101,11 +126,11 @@ def _substituted(factor: list[Reals], right: Floats) -> Floats:
     scales = np.abs(right).max(axis=0) + 1e-300  # single precision has a narrow range too
     x = (right / scales).astype(factor[0].dtype)
     for panel in factor:
-        rest = x[len(x) - len(panel) :]
-        rest[:_PANEL] = solve_triangular(panel[:_PANEL], rest[:_PANEL], lower=True, check_finite=False)
-        rest[_PANEL:] -= panel[_PANEL:] @ rest[: panel.shape[1]]
+        rest, width = x[len(x) - len(panel) :], panel.shape[1]
+        rest[:width] = solve_triangular(panel[:width], rest[:width], lower=True, check_finite=False)
+        rest[width:] -= panel[width:] @ rest[:width]
     for panel in reversed(factor):
-        rest = x[len(x) - len(panel) :]
-        rest[:_PANEL] -= panel[_PANEL:].T @ rest[_PANEL:]
-        rest[:_PANEL] = solve_triangular(panel[:_PANEL], rest[:_PANEL], lower=True, trans="T", check_finite=False)
+        rest, width = x[len(x) - len(panel) :], panel.shape[1]
+        rest[:width] -= panel[width:].T @ rest[width:]
+        rest[:width] = solve_triangular(panel[:width], rest[:width], lower=True, trans="T", check_finite=False)
     return np.asarray(x * scales)

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import cho_solve
 
 from svm_service.svm.arrays import Floats, Matrix, dense, is_sparse, moments
 from svm_service.svm.certificate import Progress, share_done
@@ -44,19 +45,22 @@ class Solved(NamedTuple):
 
 
 def solve_linear(
-    X: Matrix, targets: Floats, C: Floats, tolerance: float, progress: Progress, start: Floats | None
+    X: Matrix, targets: Floats, C: Floats, tolerance: float, progress: Progress, start: Floats | None, precondition: Operator
 ) -> Solved:
-    """In the primal, where the gap to the bound of the rows' own errors is half the gradient's squared length."""
-    shares = C / C.sum()
-    costs = 2 * C[:, None]
+    """In the primal, where the gap to the bound of the rows' own errors is half the gradient's squared length.
+
+    X need only multiply, and `C` may have a column for each output.
+    """
+    costs = np.broadcast_to(2 * C.reshape(len(C), -1), targets.shape)
+    totals = costs.sum(axis=0)
 
     def curvature(directions: Floats) -> Floats:
         changes = X @ directions
-        return np.asarray(directions + X.T @ (costs * (changes - shares @ changes)))
+        return np.asarray(directions + X.T @ (costs * (changes - _dots(costs, changes) / totals)))
 
     def certified(weights: Floats, steps: int) -> tuple[Solved, Floats]:
-        errors = targets - X @ weights
-        bias = shares @ errors
+        errors = targets - X @ weights if weights.any() else targets
+        bias = _dots(costs, errors) / totals
         multipliers = costs * (errors - bias)
         squared_norms = _dots(weights, weights)
         objectives = (squared_norms + _dots(multipliers, errors - bias)) / 2
@@ -64,7 +68,6 @@ def solve_linear(
         gaps = _relative(_dots(descent, descent) / 2, objectives)
         return Solved(multipliers, weights, bias, squared_norms, objectives, gaps, steps), descent
 
-    precondition = _linear_preconditioner(X, C)
     weights = np.zeros((X.shape[1], targets.shape[1])) if start is None else start
     solved, descent = certified(weights, 0)
     # The running residual drifts from the true one, so the certificate is computed afresh after each run of steps.
@@ -82,29 +85,40 @@ def solve_linear(
     return solved
 
 
-def _linear_preconditioner(X: Matrix, C: Floats) -> Operator:
-    """The inverse of the Hessian's block for the heaviest columns, and of its diagonal for the others."""
-    means, variances = moments(X, C)
-    diagonal = 1 + 2 * C.sum() * variances
-    # With fewer rows than columns, steps are few and cheap beside the inverse of a large block.
-    most = _EXACT_SPARSE_COLUMNS if is_sparse(X) or len(C) < X.shape[1] else _EXACT_DENSE_COLUMNS
-    heavy = np.argsort(-diagonal, kind="stable")[:most]
-    heavy = np.sort(heavy[diagonal[heavy] > _HEAVY] if is_sparse(X) else heavy)
-    roots = np.sqrt(diagonal[heavy])
-    block = np.diag(1 / diagonal[heavy])
-    for at in range(0, len(C) if len(heavy) else 0, _BLOCK_ROWS):
-        rows = slice(at, at + _BLOCK_ROWS)
-        scaled = (dense(X[rows][:, heavy]) - means[heavy]) / roots * np.sqrt(2 * C[rows, None])
-        block += scaled.T @ scaled
-    # Rounding can make a block of dependent columns singular.
-    inverse = np.linalg.inv(np.nan_to_num(block) + 1e-13 * np.eye(len(heavy))) / np.outer(roots, roots)
+class Hessian:
+    """The loss's block for the heaviest columns, and its diagonal for the others. It serves any smaller multiple of C."""
 
-    def precondition(residual: Floats) -> Floats:
-        direction: Floats = residual / diagonal[:, None]
-        direction[heavy] = inverse @ residual[heavy]
-        return direction
+    def __init__(self, X: Matrix, C: Floats) -> None:
+        means, variances = moments(X, C)
+        self._diagonal = 2 * C.sum() * variances
+        # With fewer rows than columns, steps are few and cheap beside the factor of a large block.
+        most = _EXACT_SPARSE_COLUMNS if is_sparse(X) or len(C) < X.shape[1] else _EXACT_DENSE_COLUMNS
+        heavy = np.argsort(-self._diagonal, kind="stable")[:most]
+        self._heavy = heavy = np.sort(heavy[self._diagonal[heavy] > _HEAVY] if is_sparse(X) else heavy)
+        self._block = np.zeros((len(heavy), len(heavy)))
+        for at in range(0, len(C) if len(heavy) else 0, _BLOCK_ROWS):
+            rows = X[at : at + _BLOCK_ROWS]
+            scaled = dense(rows if len(heavy) == X.shape[1] else rows[:, heavy]) - means[heavy]
+            scaled *= np.sqrt(2 * C[at : at + _BLOCK_ROWS, None])
+            self._block += scaled.T @ scaled
 
-    return precondition
+    def preconditioner(self, multiple: float = 1.0) -> Operator:
+        heavy = self._heavy
+        diagonal = 1 + multiple * self._diagonal
+        block = multiple * self._block
+        # Rounding can make a block of dependent columns singular.
+        np.fill_diagonal(block, 1 + block.diagonal() * (1 + 1e-12))
+        try:
+            factor = np.linalg.cholesky(block).T
+        except np.linalg.LinAlgError:  # as when the values overflow, which the caller reports
+            factor = np.diag(np.sqrt(diagonal[heavy]))
+
+        def precondition(residual: Floats) -> Floats:
+            direction: Floats = residual / diagonal[:, None]
+            direction[heavy] = cho_solve((factor, False), residual[heavy], check_finite=False)
+            return direction
+
+        return precondition
 
 
 def solve_kernel(

@@ -1,239 +1,183 @@
-"""Growing the trees of a leaf machine, by gradient boosting: each tree divides the rows where the earlier ones err.
+"""Growing one tree from histograms of gradients, always at the leaf that gains most.
 
-The boosted leaf values only steer the growth, and are thrown away. The trees vary in depth, rows, terms and
-thresholds, so that their leaves overlap in many ways.
+Each row has four numbers, its lanes: the gradient along three directions of the outputs, and the curvature. They are
+added as one vector, so that many classes cost no more than two.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+from numpy.typing import NDArray
 
-from svm_service.svm.arrays import Floats, Ints
-from svm_service.svm.blend import MAX_DEPTH, NO_SPLIT, Forest
-from svm_service.svm.certificate import Progress
-from svm_service.svm.solvers.compiler import compiled_in_order
+from svm_service.svm.arrays import Ints
+from svm_service.svm.solvers.compiler import compiled, compiled_in_order
+from svm_service.svm.solvers.descent import NO_CODE, Codes, Nodes
 
-_FINE_BINS = 240
-_BINS = 32  # that one tree tries for a term; each tree joins the fine bins at its own offset
-_MIN_DEPTH = 2
-_MIN_LEAF = 3  # sampled rows
-_SHARE_OF_ROWS = 0.5
-_MAX_ROWS = 10_000  # that one tree is grown on
-_SHARE_OF_TERMS = 0.4
-_MAX_TERMS = 64
-_RIDGE = 1.0  # on a leaf's value
-_NOISE = 1.0  # on the gain of each term's split, in units of what chance gains
+LANES = 4
+RIDGE = 1.0  # on a leaf's value
+Lanes = NDArray[np.float32]  # of rows, or of a histogram's bins
 
 
-class Shape(NamedTuple):
-    trees: int
-    max_depth: int = MAX_DEPTH
-    total_rate: float = 20.0  # the learning rate times the trees
+class Limits(NamedTuple):
+    leaves: int
+    depth: int
+    least_curvature: float  # of a leaf
+    noise: float  # on the gain of each term's best split
+    # A code's bin is (code + offset) >> shift. Each tree has its own offset, so the trees try different thresholds.
+    shift: int
+    offset: int
 
 
+@intrinsic  # type: ignore[untyped-decorator]
+def _add_lanes(typing: Any, target: Any, at: Any, source: Any, start: Any) -> Any:
+    """target[at] += source[start], in one instruction. The compiler does not find that by itself."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        def address(place: int) -> Any:
+            array = context.make_array(signature.args[place])(context, builder, arguments[place])
+            vectors = builder.bitcast(array.data, ir.VectorType(ir.FloatType(), LANES).as_pointer())
+            return builder.gep(vectors, [arguments[place + 1]])
+
+        total = builder.fadd(builder.load(address(0), align=4), builder.load(address(2), align=4))
+        builder.store(total, address(0), align=4)
+
+    return types.void(target, types.intp, source, types.intp), generate
+
+
+@compiled_in_order
 def grow(
-    X: Floats, targets: Floats, weights: Floats, are_classes: bool, shape: Shape, seed: int, progress: Progress
-) -> tuple[Forest, Ints]:
-    """A forest, and each row's leaf in each tree. Classes come as columns of -1 and 1."""
-    count, max_depth, total_rate = shape
-    random = np.random.default_rng(seed)
-    edges = list(map(_bin_edges, X.T))
-    bins = np.column_stack([np.searchsorted(cuts, values) for cuts, values in zip(edges, X.T, strict=True)])
-    bins = np.asfortranarray(bins, np.uint8)
-    bin_counts = np.array([len(cuts) + 1 for cuts in edges])
-    edge_table = np.array([np.pad(cuts, (0, 256 - len(cuts)), constant_values=NO_SPLIT) for cuts in edges])
-    rows, width = X.shape
-    tried_terms = min(max(4, round(_SHARE_OF_TERMS * width)), _MAX_TERMS)
-    booster = _Booster(
-        targets, weights / weights.mean(), are_classes, total_rate / count * (max(rows, 1000) / 4000) ** 0.25
-    )
-    leaves = np.empty((count, rows), np.int32)
-    trees = []
-    start = 0
-    for number in range(count):
-        progress(number / count)
-        gradients, curvatures = booster.one_direction(random)
-        sampled = np.flatnonzero(random.random(rows) < min(_SHARE_OF_ROWS, _MAX_ROWS / rows))
-        terms = random.permutation(width)[:tried_terms]
-        depth = int(random.integers(_MIN_DEPTH, max_depth + 1))
-        tree = _grow_tree(bins.T, bin_counts, gradients, curvatures, sampled, terms, depth, random)
-        split_terms, last_bins, first_children = tree
-        sizes = _descend(bins.T, split_terms, last_bins, first_children, depth, leaves[number])
-        booster.add(leaves[number], len(sizes))
-        trees.append(
-            (np.array([start]), split_terms, edge_table[split_terms, last_bins], first_children + start, sizes)
-        )
-        leaves[number] += start
-        start += len(sizes)
-    return Forest(*map(np.concatenate, zip(*trees, strict=True))), leaves.T
+    codes: Codes, highest: Ints, lanes: Lanes, rows: Ints, terms: Ints, limits: Limits,
+    random: np.random.Generator, nodes: Nodes, root: int,
+) -> int:  # fmt: skip
+    """Write the tree's nodes from `root` on, and return their end. `codes` are rows x terms. `rows` are reordered."""
+    starts = np.zeros(len(terms) + 1, np.int64)  # of each term's bins
+    starts[1:] = np.cumsum(((highest[terms] + limits.offset) >> limits.shift) + 1)
+    histograms = np.empty((limits.leaves, starts[-1], LANES), np.float32)
+    gains_of_bins = np.empty(starts[-1], np.float32)
+    spare_rows = np.empty_like(rows)
+    # These are by slot. A leaf's rows are rows[begin:end].
+    leaves = np.zeros((limits.leaves, 4), np.int64)  # begin, end, depth and node
+    kept_in = np.arange(limits.leaves)  # which of the histograms
+    splits = np.zeros((limits.leaves, 2), np.int64)  # the place of the best term, and the last bin on the left
+    gains = np.full(limits.leaves, -np.inf)
 
-
-def _bin_edges(values: Floats) -> Floats:
-    """Halfway between neighbouring values, so that rounding moves no training value across an edge."""
-    ordered = np.sort(values)
-    distinct = np.unique(ordered)
-    places = np.arange(len(distinct) - 1)
-    if len(distinct) > _FINE_BINS:
-        # Quantiles of the rows, and some of the distinct values for a term that is mostly one of them.
-        quantiles = ordered[np.linspace(0, len(ordered) - 1, _FINE_BINS * 4 // 5).astype(int)]
-        evenly = np.linspace(0, len(distinct) - 2, _FINE_BINS // 5).astype(int)
-        places = np.union1d(np.searchsorted(distinct, quantiles).clip(max=len(distinct) - 2), evenly)
-    return np.asarray((distinct[places] + distinct[places + 1]) / 2)
-
-
-class _Booster:
-    """The sum of the trees so far, by squared loss for a quantity and by log loss for classes."""
-
-    def __init__(self, targets: Floats, weights: Floats, are_classes: bool, rate: float) -> None:
-        self._targets = (targets + 1) / 2 if are_classes else targets
-        self._weights = weights[:, None]
-        self._are_classes = are_classes
-        self._rate = rate
-        start = np.average(self._targets, axis=0, weights=weights)
-        if are_classes:
-            start = start.clip(1e-4, 1 - 1e-4)
-            start = np.log(start if len(start) > 1 else start / (1 - start))
-        self._scores = np.tile(start, (len(targets), 1))
-        self._differentiate()
-
-    def _differentiate(self) -> None:
-        predicted = self._scores
-        self._curvatures = np.repeat(self._weights, self._scores.shape[1], axis=1)
-        if self._are_classes:
-            odds = np.exp(self._scores.clip(-30, 30))
-            predicted = odds / (odds.sum(axis=1, keepdims=True) if odds.shape[1] > 1 else 1 + odds)
-            self._curvatures = self._weights * predicted * (1 - predicted)
-        self._gradients = self._weights * (self._targets - predicted)
-
-    def one_direction(self, random: np.random.Generator) -> tuple[Floats, Floats]:
-        """Each row's gradient and curvature along a random mix of the outputs, so that more classes cost little."""
-        mix = random.standard_normal(self._scores.shape[1])
-        mix /= np.linalg.norm(mix)
-        return self._gradients @ mix, self._curvatures @ mix**2
-
-    def add(self, leaves: Ints, nodes: int) -> None:
-        _add_newton_step(self._scores, self._gradients, self._curvatures, leaves, nodes, self._rate)
-        self._differentiate()
-
-
-@compiled_in_order
-def _add_newton_step(
-    scores: Floats, gradients: Floats, curvatures: Floats, leaves: Ints, nodes: int, rate: float
-) -> None:
-    outputs = scores.shape[1]
-    steps = np.zeros((nodes, outputs))
-    totals = np.full((nodes, outputs), _RIDGE)
-    for i in range(len(leaves)):
-        for k in range(outputs):
-            steps[leaves[i], k] += gradients[i, k]
-            totals[leaves[i], k] += curvatures[i, k]
-    for i in range(len(leaves)):
-        for k in range(outputs):
-            scores[i, k] += rate * steps[leaves[i], k] / totals[leaves[i], k]
-
-
-@compiled_in_order
-def _grow_tree(
-    bins: Any, bin_counts: Ints, gradients: Floats, curvatures: Floats, rows: Ints, terms: Ints, depth: int,
-    random: np.random.Generator,
-) -> tuple[Ints, Ints, Ints]:  # fmt: skip
-    """For each node: its term, the last fine bin of its first child, and that child. `bins` is terms x rows."""
-    shifts = np.zeros(len(terms), np.int64)
-    offsets = np.zeros(len(terms), np.int64)
-    coarse = np.empty((len(rows), len(terms)), np.uint8)
-    for j in range(len(terms)):
-        while bin_counts[terms[j]] >> shifts[j] >= _BINS - 1:
-            shifts[j] += 1
-        offsets[j] = int(random.random() * (1 << shifts[j]))
-        for i in range(len(rows)):
-            coarse[i, j] = (bins[terms[j], rows[i]] + offsets[j]) >> shifts[j]
-    gradients = gradients[rows]
-    curvatures = curvatures[rows]
-    by_chance = (gradients * gradients).sum() / (curvatures.sum() + 1e-300)
-    most = 2 << depth
-    split_terms = np.zeros(most, np.int64)
-    last_bins = np.full(most, 255)
-    first_children = np.arange(most)
-    # A node's rows are order[start:end].
-    order = np.arange(len(rows))
-    spans = np.zeros((most, 3), np.int64)  # start, end and level
-    spans[0, 1] = len(rows)
-    histograms = np.empty((len(terms), _BINS, 3))
+    leaves[0] = 0, len(rows), 0, root
+    _make_leaf(nodes, root, 0)
+    _fill(histograms[0], codes, lanes, rows, terms, starts, limits)
+    gains[0], splits[0, 0], splits[0, 1] = _best_split(histograms[0], starts, limits, random, gains_of_bins)
     count = 1
-    for node in range(most):
-        start, end, level = spans[node]
-        if level == depth or end - start < 2 * _MIN_LEAF:
+    while count < limits.leaves:
+        left, right = int(gains[:count].argmax()), count
+        if gains[left] == -np.inf:
+            break
+        begin, end, depth, place = leaves[left]
+        term = terms[splits[left, 0]]
+        last = ((splits[left, 1] + 1) << limits.shift) - limits.offset - 1
+        first = root + 2 * count - 1
+        nodes[place]["first"], nodes[place]["term"], nodes[place]["last"] = first, term, last
+        _make_leaf(nodes, first, left)
+        _make_leaf(nodes, first + 1, right)
+        count += 1
+        gains[left] = -np.inf
+        if count == limits.leaves or depth + 1 == limits.depth:
             continue
-        in_node = order[start:end]
-        _fill_histograms(histograms, coarse, gradients, curvatures, in_node)
-        j, last = _best_split(histograms, _NOISE * by_chance, random)
-        if j < 0:
-            continue
-        middle = 0
-        for i in range(len(in_node)):
-            row = in_node[i]
-            in_node[i] = in_node[middle]
-            in_node[middle] = row
-            middle += coarse[row, j] <= last
-        split_terms[node] = terms[j]
-        last_bins[node] = ((last + 1) << shifts[j]) - offsets[j] - 1
-        first_children[node] = count
-        spans[count] = start, start + middle, level + 1
-        spans[count + 1] = start + middle, end, level + 1
-        count += 2
-    return split_terms[:count], last_bins[:count], first_children[:count]
+        middle = begin + _partition(rows[begin:end], spare_rows, codes, term, last)
+        leaves[left] = begin, middle, depth + 1, first
+        leaves[right] = middle, end, depth + 1, first + 1
+        # Only the smaller child is counted. The other is what remains of the parent.
+        smaller = rows[begin:middle] if middle - begin < end - middle else rows[middle:end]
+        _fill(histograms[right], codes, lanes, smaller, terms, starts, limits)
+        _subtract(histograms[kept_in[left]].reshape(-1), histograms[right].reshape(-1))
+        if middle - begin < end - middle:
+            kept_in[left], kept_in[right] = right, kept_in[left]
+        for slot in (left, right):
+            found = _best_split(histograms[kept_in[slot]], starts, limits, random, gains_of_bins)
+            gains[slot], splits[slot, 0], splits[slot, 1] = found
+    return root + 2 * count - 1
 
 
 @compiled_in_order
-def _fill_histograms(histograms: Floats, coarse: Any, gradients: Floats, curvatures: Floats, rows: Ints) -> None:
-    histograms[:] = 0.0
-    for row in rows:
-        gradient = gradients[row]
-        curvature = curvatures[row]
-        for j in range(coarse.shape[1]):
-            place = coarse[row, j]
-            histograms[j, place, 0] += gradient
-            histograms[j, place, 1] += curvature
-            histograms[j, place, 2] += 1.0
+def _make_leaf(nodes: Nodes, place: int, slot: int) -> None:
+    node = nodes[place]
+    node["first"], node["term"], node["last"], node["slot"] = place, 0, NO_CODE, slot
 
 
 @compiled_in_order
-def _best_split(histograms: Floats, noise: float, random: np.random.Generator) -> tuple[int, int]:
-    """The place of the best term, or -1 if no split leaves enough rows on both sides, and its last bin on the left."""
-    all_gradient, all_curvature, all_rows = histograms[0].sum(axis=0)
-    best = (-1, 0)
-    best_gain = -np.inf
-    for j in range(len(histograms)):
-        luck = noise * random.standard_normal()
-        gradient = curvature = rows = 0.0
-        for place in range(_BINS):
-            if histograms[j, place, 2] == 0:
-                continue
-            gradient += histograms[j, place, 0]
-            curvature += histograms[j, place, 1]
-            rows += histograms[j, place, 2]
-            if all_rows - rows < _MIN_LEAF:
-                break
-            gain = gradient**2 / (curvature + _RIDGE) + (all_gradient - gradient) ** 2 / (
-                all_curvature - curvature + _RIDGE
-            )
-            if rows >= _MIN_LEAF and gain + luck > best_gain:
-                best_gain = gain + luck
-                best = (j, place)
-    return best
+def _partition(rows: Ints, spare: Ints, codes: Codes, term: int, last: int) -> int:
+    """Those that go left come first, in their order, and their count is returned. It has no branch to mispredict."""
+    left = right = 0
+    for place in range(len(rows)):
+        row = rows[place]
+        is_above = codes[row, term] > last
+        rows[np.uint64(left)] = spare[np.uint64(right)] = row
+        left += not is_above
+        right += is_above
+    for place in range(right):
+        rows[left + place] = spare[place]
+    return left
 
 
 @compiled_in_order
-def _descend(bins: Any, terms: Ints, last_bins: Ints, first_children: Ints, depth: int, leaves: Ints) -> Floats:
-    """Write each row's leaf, and return how many rows pass each node."""
-    leaves[:] = 0
-    for _ in range(depth):  # a level at a time, which has no branch to mispredict
-        for i in range(len(leaves)):
-            leaves[i] = first_children[leaves[i]] + (bins[terms[leaves[i]], i] > last_bins[leaves[i]])
-    sizes = np.zeros(len(terms))
-    for leaf in leaves:
-        sizes[leaf] += 1
-    for node in range(len(terms) - 1, -1, -1):
-        if first_children[node] != node:
-            sizes[node] = sizes[first_children[node]] + sizes[first_children[node] + 1]
-    return sizes
+def _fill(histogram: Lanes, codes: Codes, lanes: Lanes, rows: Ints, terms: Ints, starts: Ints, limits: Limits) -> None:
+    """Each bin gets the sum of the rows up to it."""
+    histogram.reshape(-1)[:] = 0.0
+    offset, shift = limits.offset, limits.shift
+    # Four rows at a time share the work of finding a term's bins.
+    for at in range(0, len(rows) - 3, 4):
+        a, b, c, d = rows[at], rows[at + 1], rows[at + 2], rows[at + 3]
+        for place in range(len(terms)):
+            term, start = terms[place], starts[place]
+            _add_lanes(histogram, start + ((codes[a, term] + offset) >> shift), lanes, a)
+            _add_lanes(histogram, start + ((codes[b, term] + offset) >> shift), lanes, b)
+            _add_lanes(histogram, start + ((codes[c, term] + offset) >> shift), lanes, c)
+            _add_lanes(histogram, start + ((codes[d, term] + offset) >> shift), lanes, d)
+    for row in rows[len(rows) // 4 * 4 :]:
+        for place in range(len(terms)):
+            _add_lanes(histogram, starts[place] + ((codes[row, terms[place]] + offset) >> shift), lanes, row)
+    for place in range(len(terms)):
+        for at in range(starts[place] + 1, starts[place + 1]):
+            _add_lanes(histogram, at, histogram, at - 1)
+
+
+@compiled_in_order
+def _subtract(values: Lanes, others: Lanes) -> None:
+    for at in range(len(values)):
+        values[at] -= others[at]
+
+
+@compiled
+def _best_split(
+    histogram: Lanes, starts: Ints, limits: Limits, random: np.random.Generator, gains: Lanes
+) -> tuple[float, int, int]:
+    """Its gain, the place of its term, and its last bin on the left. With no split the gain is minus infinity."""
+    all_x, all_y, all_z, all_curvature = histogram[starts[1] - 1]
+    least, ridge = np.float32(limits.least_curvature), np.float32(RIDGE)
+    if all_curvature < 2 * least:
+        return -np.inf, 0, 0
+    flat = histogram.reshape(-1)
+    for at in range(len(gains)):
+        x, y, z, left = flat[LANES * at], flat[LANES * at + 1], flat[LANES * at + 2], flat[LANES * at + 3]
+        right = all_curvature - left
+        of_right = (all_x - x) * (all_x - x) + (all_y - y) * (all_y - y) + (all_z - z) * (all_z - z)
+        gain = (x * x + y * y + z * z) / (left + ridge) + of_right / (right + ridge)
+        gains[at] = gain if (left >= least) & (right >= least) else np.float32(-1.0)
+    # Floats that are not negative are in the order of their bits, and the largest of integers is found sooner.
+    bits = gains.view(np.int32)
+    best_gain, best_place, best_bits = -np.inf, -1, np.int32(0)
+    for place in range(len(starts) - 1):
+        top = np.int32(-1)
+        for at in range(np.uint64(starts[place]), np.uint64(starts[place + 1] - 1)):
+            top = max(top, bits[at])
+        if top >= 0:
+            gain_with_luck = np.int32(top).view(np.float32) + limits.noise * random.standard_normal()
+            if gain_with_luck > best_gain:
+                best_gain, best_place, best_bits = gain_with_luck, place, top
+    if best_place < 0:
+        return -np.inf, 0, 0
+    last = 0
+    while bits[starts[best_place] + last] != best_bits:
+        last += 1
+    return best_gain - (all_x * all_x + all_y * all_y + all_z * all_z) / (all_curvature + ridge), best_place, last

@@ -26,7 +26,7 @@ _MAX_SCORES = 8  # of one column; with more classes, the main directions of thei
 _TEXT_DIRECTIONS = 8
 MAX_COORDINATES = 400
 
-HOLDING_PARTS = ("learned", "laplace", "leaves")
+HOLDING_PARTS = ("learned", "laplace", "leaves", "deep_leaves")
 _BEYOND = 1e6  # in a coordinate, whose spread is about 1
 
 
@@ -37,9 +37,9 @@ class Coordinates(NamedTuple):
 
 
 def fit_coordinates(
-    sample: Sample, targets: Floats, weights: Floats, fit_weights: Callable[[Sample], Floats], threads: int
+    sample: Sample, targets: Floats, weights: Floats, weights_without: Callable[[Ints], Floats], threads: int
 ) -> Coordinates:
-    """`weights` are the linear part's, terms x outputs. `fit_weights` gives those of a fit of fewer rows."""
+    """`weights` are the linear part's, terms x outputs. `weights_without` fits them without some rows."""
     X = sample.X
     encoder = sample.encoder
     shares = np.asarray((X != 0).mean(axis=0))
@@ -64,7 +64,7 @@ def fit_coordinates(
     means = np.asarray(X.mean(axis=0))
 
     def rescore(fold: Fold) -> None:
-        changes = fit_weights(sample.take(fold.train)) - weights
+        changes = weights_without(fold.test) - weights
         held = X[fold.test]
         for terms, first, mixing in scored:
             moved = held[:, terms] @ changes[terms] - means[terms] @ changes[terms]

@@ -14,9 +14,9 @@ from svm_service.svm.certificate import Progress, no_progress
 from svm_service.svm.fit import Fit
 from svm_service.svm.threads import one_blas_thread
 from svm_service.tasks.task import Task
-from svm_service.training.blend.parts import C_GRIDS, FittedParts, PartFitter
+from svm_service.training.blend.parts import GRIDS, FittedParts, PartFitter
 from svm_service.training.blend.recipe import BlendFit, FoldScores, Recipe, choose
-from svm_service.training.blend.sizes import FOLDS, SHARE_OF_STEPS_IN_FOLDS, affordable_sizes
+from svm_service.training.blend.sizes import FOLDS, affordable_sizes
 from svm_service.training.budget import OutOfTimeError, stopping_after
 from svm_service.training.fitting import Candidate
 from svm_service.training.folds import run_folds
@@ -29,9 +29,10 @@ _SHARE_FOR_FOLDS = 0.6
 _SHARE_FOR_VARIANT = 0.2
 _MAX_RACED_ROWS = 12_000
 _RACED_TREES = 100
-_SHARE_OF_MEMORY = 0.2
+_SHARE_OF_MEMORY = 0.4
 _FOR_READING = 0.15  # of the budget; the sizes count on this much, unless reading took longer
-_MAX_JUDGED_ROWS = 10_000  # in a fold
+_NEARLY_ALL = 0.89
+_MAX_JUDGED_ROWS = 25_000  # in a fold
 _MIN_JUDGED_ROWS = 1000
 _SCORES_A_SECOND = 50_000  # of budget, that can be judged and calibrated
 _USUAL_PLACE = 5  # in the linear part's grid of C, where there are no folds to choose one
@@ -40,7 +41,8 @@ _PART_WORDS = {
     "additive": "one that bends each column",
     "learned": "one with a learned kernel",
     "laplace": "one with a Laplace kernel",
-    "leaves": "one on the leaves of trees",
+    "leaves": "one on the leaves of small trees",
+    "deep_leaves": "one on the leaves of large trees",
 }
 
 
@@ -48,6 +50,7 @@ class BlendLearner(Learner):
     # `fit` sets these.
     _refit_rows: int
     _race_sentences: list[str]
+    _recipe: Recipe
 
     def fit(self, rows: TrainingRows) -> Fitted:
         sample = rows.sample
@@ -55,31 +58,30 @@ class BlendLearner(Learner):
         progress = self.stages.begin("tuning")
         task = self._best_variant(rows.task_for(sample), sample, lambda _: progress(0.0))
         fitter = self._part_fitter(task, sample)
-        is_tried = {"leaves": fitter.sizes.trees > 0, "laplace": fitter.sizes.tries_laplace}
-        names = [name for name in C_GRIDS if is_tried.get(name, True)]
-        folds = self._fit_folds(fitter, sample, names, _SHARE_FOR_FOLDS, progress)
+        folds = self._fit_folds(fitter, sample, list(fitter.sizes.parts), _SHARE_FOR_FOLDS, progress)
         progress = self.stages.begin("fitting")
         if not folds:
             self.notices.append(Warnings.not_tuned("There are too few rows to tune on, so the model is linear."))
             served, _ = task.for_blend(self.plan.searched)
             nothing = FoldScores(sample.take(np.arange(0)), fitter.targets(sample)[:0])
-            recipe = Recipe(served, fitter, nothing, {"linear": _USUAL_PLACE}, {"linear": 1.0})
-            return self._fitted(rows, sample, recipe.fit(sample, progress))
-        recipe = self._choose(task, fitter, sample, folds)
-        with suppress(OutOfTimeError):
-            return self._fitted(rows, sample, recipe.fit(sample, stopping_after(0.9 * self.budget.left, progress)))
-        fold, parts = folds[0]  # with no time for more, the first fold's own fit serves
+            self._recipe = Recipe(served, fitter, nothing, {"linear": _USUAL_PLACE}, {"linear": 1.0})
+            return self._fitted(rows, sample, self._recipe.fit(sample, progress))
+        self._recipe = recipe = self._choose(task, fitter, sample, folds)
+        fold, parts = folds[0]
+        # A fold's own fit is scored if it has nearly all rows and a refit will follow, or if time is up.
+        if not (self._refit_rows and len(fold.train) >= _NEARLY_ALL * len(sample.y)) or recipe.quantile:
+            with suppress(OutOfTimeError):
+                return self._fitted(rows, sample, recipe.fit(sample, stopping_after(0.9 * self.budget.left, progress)))
+            sample = sample.take(fold.train)
         recipe = replace(recipe, fitter=replace(fitter, tolerance=_FOLD_TOLERANCE))
-        return self._fitted(rows, sample.take(fold.train), recipe.blended(parts, recipe.places))
+        return self._fitted(rows, sample, recipe.blended(parts, recipe.places))
 
     def refit(self, rows: TrainingRows, first: Fitted) -> Fitted:
-        assert isinstance(first.fit, BlendFit)
         progress = stopping_after(0.95 * self.budget.left, self.stages.begin("refitting"))
-        return self._fitted(rows, rows.sample, first.fit.recipe.fit(rows.sample, progress))
+        return self._fitted(rows, rows.sample, self._recipe.fit(rows.sample, progress))
 
     def fit_fold(self, rows: TrainingRows, first: Fitted, train: Sample, progress: Progress) -> tuple[Fit, Task]:
-        assert isinstance(first.fit, BlendFit)
-        return first.fit.recipe.fit(train, progress), first.task  # its calibration is part of its recipe
+        return self._recipe.fit(train, progress), first.task  # its calibration is part of its recipe
 
     def choices(self, fitted: Fitted) -> list[str]:
         assert isinstance(fitted.fit, BlendFit)
@@ -94,9 +96,12 @@ class BlendLearner(Learner):
             else f"a single machine, {_PART_WORDS[parts[0][0]]}"
         )
         sentences = [f"It is {what}. That did best on {counted(count, 'training row')} that were set aside in turn."]
-        fewest = min(part.rows for _, (_, part) in parts)
-        if fitted.fit.recipe.fitter.sizes.has_largest_kernel and fewest < len(fitted.sample.y):
-            sentences.append(f"A kernel takes only {fewest:,} of the rows, because its time grows with their cube.")
+        fewer = [f"{name} ({part.rows:,})" for name, (_, part) in parts if part.rows < len(fitted.sample.y)]
+        if fewer and fitted.fit.recipe.fitter.sizes.is_whole:
+            sentences.append(
+                f"Some are solved on a sample, which keeps the model small and quick: {', '.join(fewer)}. "
+                "Trees are grown on all rows."
+            )
         if fitted.fit.quantile_parts:
             sentences.append(
                 "That gives the mean. Further machines, with the pinball loss, lead from it to the quantile."
@@ -152,15 +157,17 @@ class BlendLearner(Learner):
 
         They stop after `share` of the time that is left.
         """
-        folds = sample.splitter.folds(FOLDS)[: fitter.sizes.folds]
+        sizes, splitter = fitter.sizes, sample.splitter
+        is_long = sizes.tested_share < 1 / FOLDS and splitter.times is None
+        folds = [splitter.hold_out(sizes.tested_share)] if is_long else splitter.folds(FOLDS)[: sizes.folds]
+        folds = [fold for fold in folds if len(fold.train) and len(fold.test)]
         affordable = int(_SCORES_A_SECOND * (self.budget.seconds or 0)) // max(1, len(fitter.task.labels))
         most = min(_MAX_JUDGED_ROWS, max(_MIN_JUDGED_ROWS, affordable))
         folds = [Fold(fold.train, fold.test[:: 1 + len(fold.test) // most]) for fold in folds]
-        grids = {name: C_GRIDS[name] for name in names}
+        grids = {name: GRIDS[name] for name in names}
         at_once = max(1, min(fitter.threads, len(folds)))
         # Folds only compare the parts, which a rougher fit does as well.
-        rough = replace(fitter.sizes, steps=round(SHARE_OF_STEPS_IN_FOLDS * fitter.sizes.steps))
-        fitter = replace(fitter, sizes=rough, tolerance=_FOLD_TOLERANCE, threads=fitter.threads // at_once)
+        fitter = replace(fitter, tolerance=_FOLD_TOLERANCE, threads=fitter.threads // at_once)
         kept_back = self.budget.left * (1 - share)
         first_rows = sample.rows[folds[0].test] if folds else None
 

@@ -4,9 +4,12 @@
 - `additive`: a bent line for each coordinate, which suits noisy tables
 - `learned`: a kernel in a learned space, which suits smooth interactions
 - `laplace`: a kernel on plain distances, which suits like measurements, as of a sensor or an image
-- `leaves`: the leaves of many trees, which suit thresholds and rare flags
+- `leaves`: the leaves of many small trees, which suit thresholds and rare flags
+- `deep_leaves`: those of large trees, which suit long tables and many classes
 """
 
+import math
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -19,11 +22,12 @@ from svm_service.svm import kernel_learning
 from svm_service.svm.arrays import Floats, Ints, Matrix, dense
 from svm_service.svm.blend import AdditiveMachine, Pieces
 from svm_service.svm.certificate import Progress, part_of
-from svm_service.svm.fit import Fit, SolverConfig, fit_machine
+from svm_service.svm.fit import Fit
 from svm_service.svm.kernel_learning import laplace_space
-from svm_service.svm.kernels import Kernel
 from svm_service.svm.machine import LinearMachine, Machine
-from svm_service.svm.solvers import trees
+from svm_service.svm.cell_fit import fit_cells
+from svm_service.svm.leaf_fit import Booster, Shape, T
+from svm_service.svm.solvers.least_squares import Hessian, Solved, solve_linear
 from svm_service.svm.threads import one_blas_thread
 from svm_service.svm.warp import KernelSpace
 from svm_service.tasks.task import Task
@@ -34,14 +38,20 @@ from svm_service.training.budget import OutOfTimeError, run_together
 from svm_service.training.fitting import shared_words
 from svm_service.training.sample import Sample
 
-# The values of C that the folds try, in rising order. The learned kernel finds its own.
-C_GRIDS: dict[str, tuple[float, ...]] = {
+_TREE_COUNTS = (25, 50, 100, 200, 400, 800, 1600)
+# What the folds try, in rising order: values of C, or for leaves, numbers of trees. The learned kernel finds its own C.
+GRIDS: dict[str, tuple[float, ...]] = {
     "linear": (0.0005, 0.005, 0.015, 0.05, 0.15, 0.5, 1.5, 5.0),
     "additive": (0.0001, 0.0005, 0.002, 0.01, 0.05, 0.5, 5.0),
     "learned": (),
     "laplace": (50.0,),
-    "leaves": (0.015, 0.05, 0.15, 0.5, 1.5, 5.0, 15.0),
+    "leaves": _TREE_COUNTS,
+    "deep_leaves": _TREE_COUNTS,
 }
+_SHAPES = {"leaves": Shape(*T("sh", ((3, 64), (0.2, 0.6), 0.7, 3.0))), "deep_leaves": Shape(*T("dp", ((64, 256), (0.7, 1.0), 0.9, 0.15)))}
+_WORTH_TWICE_THE_TREES = T("worth", 0.01)  # the share of the loss that the last doubling must have saved
+_CHANCE_IN_ROWS = T("chance", 10)  # over the test rows, this is the share by which their loss may differ by chance
+_BATCH_ROWS = 256  # of a step of learning the kernel
 _SCORE_TOLERANCE = 5e-2  # of the fits that only give coordinates
 _WORSE = 1.005  # a path of C ends once its loss is this many times the best so far
 
@@ -77,10 +87,13 @@ class PartFitter:
         problems = self.task.problems(sample.y, sample.weights, 1.0)
         return np.column_stack([problem.y * problem.margins for problem in map(problems.make, range(problems.count))])
 
+    def costs(self, sample: Sample) -> Floats:
+        """Each row's, with a mean of 1."""
+        costs = self.task.problems(sample.y, sample.weights, 1.0).make(0).C
+        return np.asarray(costs / costs.mean())
+
     def judge(self, test: Sample) -> Judge:
-        has_two_classes = self.task.has_one_label and len(self.task.labels) == 2
-        costs = self.task.problems(test.y, test.weights, 1.0).make(0).C
-        return Judge(self.targets(test), costs / costs.mean(), has_two_classes)
+        return Judge(self.targets(test), self.costs(test), self.task.has_one_label)
 
     def fit(
         self,
@@ -103,28 +116,39 @@ class _Run:
         self._test = test
         self._targets = fitter.targets(sample)
         self._judge = None if test is None else fitter.judge(test)
-        self._linear = SolverConfig(Kernel(), fitter.tolerance, threads=fitter.threads)
+        self._costs = fitter.costs(sample)
 
     def fit(self, grids: dict[str, tuple[float, ...]], progress: Progress, in_time: Progress) -> FittedParts:
         sample = self._sample
-        config = replace(self._linear, lift=shared_words(sample))
         tested = None if self._test is None else self._test.X
-        path = self._path(sample.X, tested, grids["linear"], lambda machine: machine, config, lambda _: progress(0.0))
+        lift = shared_words(sample)
+        X = sample.X if lift is None else (sample.X @ lift).sorted_indices()
+        hessian = Hessian(X, max(grids["linear"]) * self._costs)
+
+        def unlifted(weights: Floats) -> Floats:
+            return np.asarray(weights if lift is None else lift @ weights)
+
+        def linear(weights: Floats, bias: Floats) -> LinearMachine:
+            return LinearMachine(unlifted(weights).T, bias)
+
+        path = self._path(X, hessian, grids["linear"], linear, tested, lambda _: progress(0.0))
         fitted = FittedParts(sample.rows, None, {"linear": path})
         if len(grids) == 1 and not self._fitter.keeps_coordinates:
             return fitted
         best = min(path, key=self._loss)
         assert isinstance(best.fit.machine, LinearMachine)
+        precondition = hessian.preconditioner(best.C / max(grids["linear"]))
 
-        def weights_of(rows: Sample) -> Floats:
-            rough = replace(config, tolerance=_SCORE_TOLERANCE)
-            machine = self._solve(rows.X, rows, best.C, rough, lambda _: in_time(0.1)).machine
-            assert isinstance(machine, LinearMachine)
-            return machine.weights.T
+        def weights_without(rows: Ints) -> Floats:
+            C = best.C * self._costs
+            C[rows] = 1e-300
+            rough = solve_linear(X, self._targets, C, _SCORE_TOLERANCE, lambda _: in_time(0.1), None, precondition)
+            assert rough.weights is not None
+            return unlifted(rough.weights)
 
         with suppress(OutOfTimeError):
             weights = best.fit.machine.weights.T
-            self._coordinates = fit_coordinates(sample, self._targets, weights, weights_of, self._fitter.threads)
+            self._coordinates = fit_coordinates(sample, self._targets, weights, weights_without, self._fitter.threads)
             fitted.projection, self._Z, _ = self._coordinates
             if self._Z.shape[1]:
                 fitted.coordinates = self._Z if self._fitter.keeps_coordinates else None
@@ -133,8 +157,9 @@ class _Run:
                 fitted.trend_scores = self._scores(fitted.trend, self._tested) if fitted.trend else None
                 makers = {
                     "learned": self._learned,
+                    "deep_leaves": partial(self._leaves, _SHAPES["deep_leaves"]),
+                    "leaves": partial(self._leaves, _SHAPES["leaves"]),
                     "laplace": self._laplace,
-                    "leaves": self._leaves,
                     "additive": self._additive,
                 }
 
@@ -146,13 +171,6 @@ class _Run:
                 run_together(jobs, self._fitter.threads, lambda fraction: in_time(0.1 + 0.9 * fraction))
         return fitted
 
-    def _solve(
-        self, X: Matrix, rows: Sample, C: float, config: SolverConfig, progress: Progress, start: Fit | None = None
-    ) -> Fit:
-        task = self._fitter.task
-        usual_cost = task.problems(rows.y, rows.weights, 1.0).make(0).C.mean()
-        return fit_machine(X, task.problems(rows.y, rows.weights, C / usual_cost), config, progress, start)
-
     def _scores(self, machine: Machine, tested: Matrix | None) -> Floats:
         return self._targets[:0] if tested is None else machine.decide(tested)
 
@@ -162,51 +180,65 @@ class _Run:
     def _path(
         self,
         X: Matrix,
-        tested: Matrix | None,
+        hessian: Hessian,
         grid: tuple[float, ...],
-        finish: Callable[[LinearMachine], Machine],
-        config: SolverConfig,
+        machine_of: Callable[[Floats, Floats], Machine],
+        tested: Matrix | None,
         progress: Progress,
+        rows: Ints | slice = slice(None),
     ) -> list[PartFit]:
-        """Linear fits of X in rising C, each started from the last. `finish` makes a part's machine of one."""
+        """Linear fits of X in rising C, each started from the last. `hessian` is for the largest."""
         path = []
         losses = []
-        fit = None
+        weights = None
+        targets, costs = self._targets[rows], self._costs[rows]
         for number, C in enumerate(grid):
-            fit = self._solve(X, self._sample, C, config, part_of(progress, number, len(grid)), fit)
-            assert isinstance(fit.machine, LinearMachine)
-            kept = replace(fit, machine=finish(fit.machine), solutions=[], lifted=None)
-            path.append(PartFit(kept, C, X.shape[0], self._scores(fit.machine, tested)))
+            started = time.perf_counter()
+            report, precondition = part_of(progress, number, len(grid)), hessian.preconditioner(C / max(grid))
+            solved = solve_linear(X, targets, C * costs, self._fitter.tolerance, report, weights, precondition)
+            weights = solved.weights
+            assert weights is not None
+            fit = self._fit_of(machine_of(weights, solved.bias), "conjugate-gradients", [solved], started)
+            path.append(PartFit(fit, C, len(targets), self._scores(fit.machine, tested)))
             losses.append(self._loss(path[-1]))
             if losses[-1] > _WORSE * min(losses):
                 break
         return path
 
     def _additive(self, grid: tuple[float, ...], progress: Progress) -> list[PartFit]:
-        pieces = Pieces.of(self._Z)
-        tested = None if self._tested is None else pieces.expand(self._tested)
-        return self._path(pieces.expand(self._Z), tested, grid, pieces.machine, self._linear, progress)
+        rows = self._sample.splitter.sample(self._fitter.sizes.additive_rows)
+        pieces = Pieces.of(self._Z[rows])
+        X = pieces.expand(self._Z[rows])
 
-    def _leaves(self, grid: tuple[float, ...], progress: Progress) -> list[PartFit]:
+        def additive(weights: Floats, bias: Floats) -> Machine:
+            return AdditiveMachine(pieces, weights.T, bias)
+
+        return self._path(X, Hessian(X, max(grid) * self._costs[rows]), grid, additive, self._tested, progress, rows)
+
+    def _leaves(self, shape: Shape, grid: tuple[float, ...], progress: Progress) -> list[PartFit]:
         fitter = self._fitter
-        weights = np.ones(len(self._Z)) if self._sample.weights is None else self._sample.weights
-        forest, leaves = trees.grow(
-            self._Z,
-            self._targets,
-            weights,
-            fitter.task.has_one_label,
-            trees.Shape(fitter.sizes.trees),
-            fitter.seed,
-            part_of(progress, 0, 2),
-        )
-        tested = None if self._tested is None else forest.expand(self._tested)
-        return self._path(forest.expanded(leaves), tested, grid, forest.machine, self._linear, part_of(progress, 1, 2))
+        counts = sorted({min(int(count), fitter.sizes.trees) for count in grid})
+        booster = Booster(self._Z, self._targets, self._costs, fitter.task.has_one_label, shape, counts[-1], fitter.seed)
+        path = []
+        best = math.inf
+        for count in counts:
+            started = time.perf_counter()
+            booster.grow_to(count, progress)
+            machine, solved = booster.solve(fitter.tolerance, lambda _: progress(0.0))
+            fit = self._fit_of(machine, "conjugate-gradients", [solved], started)
+            scores = self._targets[:0] if self._tested is None else booster.decide(machine, self._tested)
+            path.append(PartFit(fit, booster.C, booster.solved_rows, scores))
+            loss = self._loss(path[-1])
+            if loss > best * (1 - _WORTH_TWICE_THE_TREES + _CHANCE_IN_ROWS / max(len(path[-1].scores), 1)):
+                break
+            best = min(best, loss)
+        return path
 
     def _learned(self, grid: tuple[float, ...], progress: Progress) -> list[PartFit]:
         fitter = self._fitter
         targets = fitter.task.standardised_targets(self._sample.y)
         space = kernel_learning.learn(
-            self._Z, targets, fitter.seed, lambda: progress(0.0), fitter.sizes.steps, fitter.sizes.batch_rows
+            self._Z, targets, fitter.seed, lambda: progress(0.0), fitter.sizes.steps, _BATCH_ROWS
         )
         return [self._kernel_fit(space, 1 / (2 * space.noise), progress)]
 
@@ -216,8 +248,23 @@ class _Run:
     def _kernel_fit(self, space: KernelSpace, C: float, progress: Progress) -> PartFit:
         space = holding_dates(space, self._coordinates)
         rows = self._sample.splitter.sample(self._fitter.sizes.kernel_rows)
-        config = replace(
-            self._linear, kernel=Kernel(space.kernel_name, space.gamma, coef0=space.coef0), warp=space.warp
+        started = time.perf_counter()
+        costs = C * self._costs[rows] + 1e-12
+        machine, solved = fit_cells(self._Z[rows], space, self._targets[rows], costs, self._fitter.tolerance, progress)
+        fit = self._fit_of(machine, "cholesky", solved, started)
+        return PartFit(fit, C, len(rows), self._scores(machine, self._tested))
+
+    def _fit_of(self, machine: Machine, solver: str, solutions: list[Solved], started: float) -> Fit:
+        gap = max(float(solved.gaps.max()) for solved in solutions)
+        return Fit(
+            machine=machine,
+            solver=solver,
+            objective=sum(float(solved.objectives.sum()) for solved in solutions),
+            gap=gap,
+            converged=gap <= self._fitter.tolerance,
+            iterations=sum(solved.steps for solved in solutions),
+            margin=2 / math.sqrt(max(solved.squared_norms.max() for solved in solutions) + 1e-300),
+            support=np.arange(0),
+            seconds=time.perf_counter() - started,
+            solutions=[],
         )
-        fit = self._solve(self._Z[rows], self._sample.take(rows), C, config, progress)
-        return PartFit(replace(fit, solutions=[]), C, len(rows), self._scores(fit.machine, self._tested))

@@ -18,7 +18,7 @@ from svm_service.svm.fit import SolverConfig, fit_machine
 from svm_service.svm.kernels import Kernel
 from svm_service.svm.machine import LinearMachine
 from svm_service.svm.problem import quantile_problems
-from svm_service.svm.solvers import trees
+from svm_service.svm.leaf_fit import Booster, Shape
 from svm_service.tasks.regression.report import pinball_losses
 from svm_service.training.blend.parts import PartFit, PartFitter
 from svm_service.training.sample import Sample
@@ -27,7 +27,8 @@ MIN_ROWS = 100
 _FOLDS = 4
 _FOLD_TOLERANCE = 1e-2
 _LEAF_C_GRID = (0.01, 0.05, 0.15, 0.5, 1.5)
-_TREES = trees.Shape(60, max_depth=5, total_rate=5.0)
+_TREES = 60
+_SHAPE = Shape((4, 24), (0.3, 0.6), 0.6, 1.0, 0.08)
 _BAND = 0.25  # the trees follow the errors from this far below the quantile to this far above
 
 
@@ -84,10 +85,11 @@ class _Rows:
         errors -= additive.decide(self.Z)
 
         near = errors.clip(*np.quantile(errors, np.clip([self.quantile - _BAND, self.quantile + _BAND], 0.02, 0.98)))
-        forest, leaves = trees.grow(self.Z, near / spread, self.weights, False, _TREES, self.fitter.seed, self.progress)
-        X = forest.expanded(leaves)
+        trees = Booster(self.Z, near / spread, self.weights, False, _SHAPE, _TREES, self.fitter.seed)
+        trees.grow_to(_TREES, self.progress)
+        X = trees.sparse_rows()
         return [
-            QuantileFit(line, [additive, forest.machine(linear)], parts | {"quantile_leaves": part})
+            QuantileFit(line, [additive, trees.machine(linear.weights, linear.bias)], parts | {"quantile_leaves": part})
             for linear, part in (self._solve(X, errors, spread, C, tolerance) for C in leaf_costs)
         ]
 

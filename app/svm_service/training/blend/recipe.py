@@ -16,13 +16,14 @@ from svm_service.tasks.metrics import JackknifeScore, jackknife
 from svm_service.tasks.regression.task import Regression
 from svm_service.tasks.task import Task
 from svm_service.training.blend.coordinates import HOLDING_PARTS
-from svm_service.training.blend.parts import C_GRIDS, FittedParts, PartFit, PartFitter
+from svm_service.training.blend.parts import GRIDS, FittedParts, PartFit, PartFitter
 from svm_service.training.blend.quantile import MIN_ROWS, QuantileFit, fit_quantile
 from svm_service.training.budget import OutOfTimeError
 from svm_service.training.folds import OutOfFold, block_of
 from svm_service.training.sample import Sample
 
 _PRIOR_SHARE = 0.15  # for the two parts that are usually best, as two classes tell little of which ones are
+_MORE_STEPS = 3  # than in the folds, for a learned kernel that has the whole share
 _CLEARLY_LESS = 0.98
 _MIN_SHARE = 0.04  # a part with less is not worth its time
 
@@ -49,8 +50,10 @@ class Recipe:
 
     def fit(self, sample: Sample, progress: Progress) -> "BlendFit":
         # The linear part gives the coordinates, even if it has no share.
-        grids = {name: C_GRIDS[name][self.places[name] :][:1] for name in ["linear", *self.shares]}
-        fitter = replace(self.fitter, keeps_coordinates=self._quantile is not None)
+        grids = {name: GRIDS[name][self.places[name] :][:1] for name in ["linear", *self.shares]}
+        sizes = self.fitter.sizes
+        steps = round(sizes.steps * (1 + _MORE_STEPS * self.shares.get("learned", 0.0)))
+        fitter = replace(self.fitter, sizes=replace(sizes, steps=steps), keeps_coordinates=self.quantile is not None)
         fitted = fitter.fit(sample, grids, None, progress, progress)
         if fitted.paths.keys() != grids.keys():
             raise OutOfTimeError
@@ -64,14 +67,14 @@ class Recipe:
         return jackknife(task, task.metric, results, sample.weights, sample.splitter.groups)
 
     @property
-    def _quantile(self) -> float | None:
+    def quantile(self) -> float | None:
         task = self.task
         return task.quantile if isinstance(task, Regression) else None
 
     def _with_quantile(self, fitted: FittedParts, progress: Progress) -> tuple[QuantileFit | None, FoldScores]:
         """With too few rows it is None, and calibration shifts the mean instead."""
         out_of_fold = self.out_of_fold
-        if self._quantile is None:
+        if self.quantile is None:
             return None, out_of_fold
         _, common, places = np.intersect1d(out_of_fold.sample.rows, fitted.rows, return_indices=True)
         if len(common) < MIN_ROWS:
@@ -79,7 +82,7 @@ class Recipe:
         sample = out_of_fold.sample.take(common)
         Z = np.empty((len(common), 0)) if fitted.coordinates is None else fitted.coordinates[places]
         with one_blas_thread():
-            on_top, scores = fit_quantile(self.fitter, self._quantile, sample, out_of_fold.scores[common], Z, progress)
+            on_top, scores = fit_quantile(self.fitter, self.quantile, sample, out_of_fold.scores[common], Z, progress)
         return on_top, FoldScores(sample, scores)
 
     def blended(self, fitted: FittedParts, places: dict[str, int], progress: Progress = no_progress) -> "BlendFit":
@@ -129,7 +132,7 @@ def choose(task: Task, fitter: PartFitter, folds: list[FittedParts], tested: Sam
     """`task` is the one to be served, and `tested` has the folds' test rows, in their order."""
     judge = fitter.judge(tested)
     scores = {}
-    for name in C_GRIDS:
+    for name in GRIDS:
         if name in folds[0].paths:
             tried = zip(*(fold.paths[name] for fold in folds), strict=False)
             scores[name] = [np.concatenate([part.scores for part in same_C]) for same_C in tried]
@@ -143,8 +146,8 @@ def choose(task: Task, fitter: PartFitter, folds: list[FittedParts], tested: Sam
         return np.array([scores[name][place] + added * (name in HOLDING_PARTS) for name, place in places.items()])
 
     places = {name: int(np.argmin([judge.loss(at_C[None]) for at_C in path])) for name, path in scores.items()}
-    # Averaging removes some noise, so a part may do better in the blend with a larger C than it does alone.
-    for name in ("leaves", "additive"):
+    # Averaging removes some noise, so a part may do better in the blend with a larger C, or more trees, than it does alone.
+    for name in ("leaves", "deep_leaves", "additive"):
         if places.get(name, math.inf) + 1 < len(scores.get(name, ())):
             places = min(places, places | {name: places[name] + 1}, key=lambda tried: judge.loss(scores_at(tried)))
     # Only folds in time order can speak against the trend, and they must do so clearly.

@@ -9,39 +9,39 @@ from dataclasses import dataclass
 import numpy as np
 
 from svm_service.svm.arrays import is_sparse
-from svm_service.svm.solvers.kernel_matrix import factor_bytes
+from svm_service.svm.leaf_fit import MAX_SOLVED_ROWS, window_of
 from svm_service.training.blend.coordinates import MAX_COORDINATES
-from svm_service.training.budget import Cost, largest
+from svm_service.training.budget import largest
 from svm_service.training.sample import Sample
 
 FOLDS = 6
-SHARE_OF_STEPS_IN_FOLDS = 0.4
-_STEPS = 250
-_TREES = 500
+_MOST_TREES = 1600  # of a part
 _MIN_TREES = 50
-_MIN_ROWS = 500
-MAX_KERNEL_ROWS = 16_000
+_MAX_LEAF_VALUES = 20_000  # trees times outputs, which bounds a model's size
 _MAX_OUTPUTS_FOR_LEAVES = 64
+_ROWS_FOR_DEEP_LEAVES = 10_000  # times outputs
+_STEPS = (60, 300)  # of learning the kernel
+_ROWS_PER_STEP = 150
+_MIN_ROWS = 500
+MAX_SAMPLED_ROWS = 50_000  # for the additive and kernel parts
+_MAX_KERNEL_CELLS = 8_000_000  # rows times coordinates
 _RARE_ROWS_TO_JUDGE = 200  # of the rarer of two classes, that the folds should score
+_ENOUGH_TO_JUDGE = 20_000
 _SHARE_OF_BUDGET = 0.9  # in seconds of one core, which leaves two cores half of the time to spare
-_LEARNING_STEP = 0.006
-_LEAF_BYTES = 28  # for one row in one tree
+_LEARNING_STEP = 0.003
 
 
 @dataclass(frozen=True)
 class Sizes:
+    parts: tuple[str, ...]  # those that are tried
     rows: int  # the most for any part
+    additive_rows: int
     kernel_rows: int
-    trees: int
-    steps: int  # of learning the kernel
-    batch_rows: int  # in each of them
-    tries_laplace: bool
-    folds: int  # how many of the `FOLDS` are fitted
-
-    @property
-    def has_largest_kernel(self) -> bool:
-        """Whether no budget would give a kernel part more rows."""
-        return self.kernel_rows == MAX_KERNEL_ROWS
+    trees: int  # the most for a part
+    steps: int  # of learning the kernel, in a fold
+    folds: int  # how many are fitted
+    tested_share: float  # of the rows, in each
+    is_whole: bool  # whether no budget would give a part more rows
 
 
 def affordable_sizes(
@@ -49,38 +49,58 @@ def affordable_sizes(
 ) -> Sizes:
     """`final_rows` has the rows of each fit that follows the folds, and `memory` is in bytes."""
     count = len(sample.y)
+    most = max([count, *final_rows])
     rarest = np.bincount(sample.splitter.strata).min() if outputs == 1 else count
-    wanted = FOLDS * max(rows_to_judge / count, _RARE_ROWS_TO_JUDGE / max(rarest, 1))
-    folds = 1 if wanted <= 1 else min(FOLDS, 2 * math.ceil(wanted / 2))
-    trees = 0 if outputs > _MAX_OUTPUTS_FOR_LEAVES else round(_TREES / max(1, outputs / 4) ** 0.5)
+    wanted = max(rows_to_judge / count, _RARE_ROWS_TO_JUDGE / max(rarest, 1))
+    folds = 1 if FOLDS * wanted <= 1 else min(FOLDS, 2 * math.ceil(FOLDS * wanted / 2))
+    tested_share = min(1 / FOLDS, max(wanted, min(0.5 / FOLDS, _ENOUGH_TO_JUDGE / count)))
     cells: float = sample.X.nnz / count if is_sparse(sample.X) else sample.X.shape[1] / 4
     coordinates = min(MAX_COORDINATES, sum(min(feature.width, 16) for feature in sample.encoder.features))
-    batch_rows = int(np.clip(count // 20, 256, 400))  # small batches are faster, and overfit a small table less
-    kernels = 1 + sample.encoder.takes_matrix  # only a table of numbers tries the Laplace kernel
+    kernels = ["learned"] + ["laplace"] * sample.encoder.takes_matrix
+    forests = ["leaves"] + ["deep_leaves"] * (count * outputs >= _ROWS_FOR_DEEP_LEAVES and count >= 2000)
+    forests *= outputs <= _MAX_OUTPUTS_FOR_LEAVES
+    trees = max(_MIN_TREES, min(_MOST_TREES // (1 + (count < _ROWS_FOR_DEEP_LEAVES)), _MAX_LEAF_VALUES // outputs))
+    steps = int(np.clip(count // _ROWS_PER_STEP, *_STEPS))
     allowed = _SHARE_OF_BUDGET * seconds
 
-    def fits() -> list[int]:
-        return [count - count // FOLDS] * folds + final_rows
+    def fits(rows: int) -> list[int]:
+        return [min(rows, each) for each in [round(count * (1 - tested_share))] * folds + final_rows]
 
-    def linear_cost() -> Cost:
-        per_tree = 2e-8 * (1 + outputs) + 2e-9 * min(coordinates, 160)
-        return Cost.of(1.2e-7 * cells * (1 + outputs) + 1e-6 * min(coordinates, 50) + trees * per_tree).repeated(fits())
+    def row_seconds(rows: int) -> float:
+        """Of the linear part and the trees, for no more rows than that."""
+        per_row = 6e-8 * cells * (1 + outputs) + 2e-7 * coordinates + len(forests) * trees * 2e-9 * (1 + outputs)
+        per_window_row = len(forests) * trees * (4e-9 * (1 + outputs) + 6e-10 * min(coordinates, 100))
+        return sum(per_row * each + per_window_row * window_of(each) for each in fits(rows))
 
     def learning_seconds(steps: int) -> float:
-        return _LEARNING_STEP * steps * (SHARE_OF_STEPS_IN_FOLDS * folds + len(final_rows))
+        return _LEARNING_STEP * steps * (folds + 3 * len(final_rows))
+
+    def sampled_seconds(rows: int) -> float:
+        return sum(fits(rows)) * (len(kernels) * (3e-5 + 1e-7 * (coordinates + 4 * outputs)) + 2e-5)
 
     # On a small budget, fewer folds and trees cost less accuracy than fewer rows do.
-    most = max([count, *final_rows])
-    while folds > 1 and linear_cost().seconds(most) + learning_seconds(_STEPS) > 0.7 * allowed:
+    while folds > 1 and row_seconds(most) + learning_seconds(steps) > 0.7 * allowed:
         folds = max(1, folds - 2)
-    if trees and linear_cost().seconds(most) > 0.5 * allowed:
-        trees = max(_MIN_TREES, trees // 2)
-    steps = int(min(_STEPS, 0.25 * allowed / learning_seconds(1)))
+    while forests and trees >= 2 * _MIN_TREES and row_seconds(most) > 0.7 * allowed:
+        trees //= 2
+    steps = int(min(steps, 0.2 * allowed / learning_seconds(1)))
     allowed -= learning_seconds(steps)
-    in_memory = memory // (_LEAF_BYTES * trees + 8 * (3 * coordinates + 1200))
-    rows = linear_cost().affordable_rows(0.6 * allowed, _MIN_ROWS, min(most, in_memory))
-    allowed -= linear_cost().seconds(rows)
-    kernel_cost = (Cost.of(6e-12, power=3) + Cost.of(6e-9 + 5e-11 * coordinates, power=2)).repeated(fits() * kernels)
-    in_memory = largest(lambda n: 2 * factor_bytes(n) <= memory, _MIN_ROWS, min(rows, MAX_KERNEL_ROWS))
-    kernel_rows = kernel_cost.affordable_rows(allowed, _MIN_ROWS, in_memory)
-    return Sizes(rows, kernel_rows, trees, steps, batch_rows, kernels > 1, folds)
+
+    def row_bytes(rows: int) -> int:
+        return rows * (10 * coordinates + 80 * outputs) + len(forests) * trees * min(rows, MAX_SOLVED_ROWS)
+
+    rows = largest(lambda rows: row_seconds(rows) <= 0.8 * allowed and row_bytes(rows) <= memory, _MIN_ROWS, most)
+    allowed -= row_seconds(rows)
+    whole = min(most, MAX_SAMPLED_ROWS)
+    sampled = largest(lambda rows: sampled_seconds(rows) <= allowed and 12_000 * rows <= memory, _MIN_ROWS, whole)
+    return Sizes(
+        parts=("linear", "additive", *kernels, *forests),
+        rows=rows,
+        additive_rows=sampled,
+        kernel_rows=min(sampled, _MAX_KERNEL_CELLS // coordinates),
+        trees=trees,
+        steps=steps,
+        folds=folds,
+        tested_share=tested_share,
+        is_whole=sampled >= whole,
+    )
