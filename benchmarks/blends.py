@@ -4,9 +4,9 @@ import io
 import json
 import tempfile
 import time
-from pathlib import Path
 from contextlib import ExitStack
 from functools import partial
+from pathlib import Path
 from statistics import geometric_mean, mean, median
 
 import catboost
@@ -16,7 +16,7 @@ import pandas as pd
 
 from benchmarks.everyday import TUNED_ON, peer
 from benchmarks.footprint import alone, status_mb
-from benchmarks.measure import duration, heading, race, row, spread, times, warm_up
+from benchmarks.measure import duration, heading, race, row, times, warm_up
 from benchmarks.peers import as_categories
 from benchmarks.serving import PINNED, UVICORN, our_service, wrk
 from svm_service.model import file
@@ -59,7 +59,7 @@ def made_up(rows, seed):
 def our_long_job(path, test, target):
     warm_up()
     started = time.perf_counter()
-    with open(path, "rb") as table:
+    with path.open("rb") as table:
         model = fit(table, {"fit_memory_mb": 4096}, target=target, auto=True)
     seconds = time.perf_counter() - started
     return seconds, everyday.loss_on(model, test, target), model.facts.rows.train, status_mb("VmHWM")

@@ -46,9 +46,7 @@ def peer(train, test, target, estimator, **fit_options):
     seconds = time.perf_counter() - started
     if is_quantity:
         return loss_of(test[target], estimator.predict(X_test)), seconds
-    return loss_of(
-        test[target], pd.DataFrame(estimator.predict_proba(X_test), columns=estimator.classes_)
-    ), seconds
+    return loss_of(test[target], pd.DataFrame(estimator.predict_proba(X_test), columns=estimator.classes_)), seconds
 
 
 def is_regression(name):
@@ -92,7 +90,15 @@ def automl():
         loss, seconds = ours(name, SPLITS[0])
         task = "regression" if is_regression(name) else "classification"
         metric = table.loss.removeprefix("1-")
-        theirs, _ = peer(*split(name, SPLITS[0]), table.target, flaml.AutoML(), task=task, metric=metric, time_budget=seconds, verbose=0)
+        theirs, _ = peer(
+            *split(name, SPLITS[0]),
+            table.target,
+            flaml.AutoML(),
+            task=task,
+            metric=metric,
+            time_budget=seconds,
+            verbose=0,
+        )
         ratios.append(loss / theirs)
         row(name, duration(seconds), f"{ratios[-1]:.3f}")
     row("Geometric mean", f"ahead on {sum(ratio < 1 for ratio in ratios)}", f"{geometric_mean(ratios):.3f}")

@@ -19,8 +19,8 @@ from svm_service.schemas.models import Importance
 from svm_service.svm.arrays import Floats
 from svm_service.svm.blend import AdditiveMachine, Blend, Pieces
 from svm_service.svm.cells import CellMachine
-from svm_service.svm.forest import Forest, LeafMachine
 from svm_service.svm.committee import Committee
+from svm_service.svm.forest import Forest, LeafMachine
 from svm_service.svm.kernels import Kernel
 from svm_service.svm.machine import KernelMachine, LinearMachine, Machine
 from svm_service.svm.warp import Warp

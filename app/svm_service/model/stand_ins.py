@@ -24,7 +24,9 @@ _NEIGHBOURS = 5  # a number gives way to the mean of so many around it, unless t
 def answers_from_rows(model: Model) -> bool:
     """As a kernel does, and as sure answers do, to tell whether a row is familiar."""
     parts = model.machine.parts if isinstance(model.machine, Blend) else [model.machine]
-    return "sure" in model.task.fields or any(isinstance(part, KernelMachine | CellMachine | Committee) for part in parts)
+    return "sure" in model.task.fields or any(
+        isinstance(part, KernelMachine | CellMachine | Committee) for part in parts
+    )
 
 
 def for_export(model: Model, with_fingerprints: bool) -> Model:

@@ -20,10 +20,10 @@ from svm_service.schemas.options import Extras, TrainOptions
 from svm_service.svm.arrays import is_sparse
 from svm_service.svm.blend import AdditiveMachine, Blend
 from svm_service.svm.cells import CellMachine
-from svm_service.svm.forest import MAX_LEAVES, MAX_THRESHOLDS, NO_SPLIT, Forest, LeafMachine
-from svm_service.svm.warp import Warp
 from svm_service.svm.committee import Committee
+from svm_service.svm.forest import MAX_LEAVES, MAX_THRESHOLDS, NO_SPLIT, Forest, LeafMachine
 from svm_service.svm.machine import KernelMachine, LinearMachine, Machine
+from svm_service.svm.warp import Warp
 from svm_service.tasks.classification.task import are_two_class_scores
 
 _MAX_MANIFEST_BYTES = 64 * MB
@@ -167,7 +167,7 @@ def _are_indices(values: Any, count: int) -> bool:
 
 
 def _check_forest(forest: Forest, width: int) -> None:
-    """Compiled loops check no index. So each tree must be whole, with its nodes together and each pair after its parent."""
+    """Compiled loops check no index. So a tree must be whole, its nodes together, and each pair after its parent."""
     roots, first_children = forest.roots, forest.first_children
     nodes = len(forest.terms)
     _require(forest.thresholds.shape == first_children.shape == forest.sizes.shape == (nodes,), "a tree is cut")

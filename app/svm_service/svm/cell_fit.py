@@ -75,7 +75,7 @@ def _partition(X: Floats) -> tuple[Forest, list[Ints]]:
     luck = 1e-12 * np.random.default_rng(0).random(len(X))
     by_term = X.T.copy()
     count = min(len(X), max(most, _MACHINE_ROWS))
-    members = []
+    members: list[Ints] = []
     for leaf in np.flatnonzero(thresholds == NO_SPLIT):
         distances = sum(((by_term[k] - by_term[k].clip(*bounds)) ** 2 for k, bounds in boxes[leaf].items()), luck)
         members.append(np.sort(np.argpartition(distances, count - 1)[:count]))

@@ -212,7 +212,9 @@ def _solve_squared(
         if config.kernel.name == "linear":
             guess = start.machine.weights[group].T if start and isinstance(start.machine, LinearMachine) else None
             precondition = least_squares.Hessian(rows, grouped[0].C).preconditioner()
-            solved = least_squares.solve_linear(rows, targets, grouped[0].C, config.tolerance, report, guess, precondition)
+            solved = least_squares.solve_linear(
+                rows, targets, grouped[0].C, config.tolerance, report, guess, precondition
+            )
         else:
             threads = config.threads or usable_cores()
             solved = least_squares.solve_kernel(

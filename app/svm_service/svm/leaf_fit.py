@@ -16,14 +16,12 @@ from svm_service.svm.certificate import Progress
 from svm_service.svm.forest import NO_SPLIT, Forest, LeafMachine, leaves_in_order
 from svm_service.svm.solvers import boosting, descent, least_squares
 
-import json, os
-T = json.loads(os.environ.get("T", "{}")).get
-
 _FINE_BINS = 240
 _MAX_ROWS_FOR_BINS = 50_000
 _TOP_CODE = 247  # which leaves room for a tree's offset
 _ROWS_FOR_MORE_BINS = 30_000  # from which a tree tries 64 thresholds of a term, not 32
-_WINDOW = 100_000
+_MAX_WINDOW = 400_000
+MAX_GROWN_ON = 250_000
 MAX_SOLVED_ROWS = 200_000  # the machine takes a byte for each of them and each tree
 _MAX_RATE = 0.15
 _LEAST_ROWS = 1.5  # of a leaf
@@ -46,8 +44,8 @@ class Shape(NamedTuple):
 
 
 def window_of(rows: int) -> int:
-    """How many rows one tree is grown on. In a long table each tree has others."""
-    return min(rows, max(_WINDOW, rows // T("wd", 8)))
+    """How many rows give one tree's values. In a longer table the trees take equal parts of it in turn."""
+    return math.ceil(rows / math.ceil(rows / _MAX_WINDOW))
 
 
 class Booster:
@@ -68,16 +66,18 @@ class Booster:
             self._start = np.log(shares * len(shares) if len(shares) > 1 else shares / (1 - shares))
         highest = by_term.max(axis=1).astype(np.int64)
         scores = np.tile(self._start, (count, 1)).astype(np.float32)
-        targets, costs = targets.astype(np.float32, order="C"), costs.astype(np.float32)
-        self._rows = boosting.Rows(by_term.T.copy(), by_term, highest, targets, costs, are_classes, scores)
+        in_single = targets.astype(np.float32, order="C"), costs.astype(np.float32)
+        self._rows = boosting.Rows(by_term.T.copy(), by_term, highest, *in_single, are_classes, scores)
         window = window_of(count)
         self.solved_rows = min(count, MAX_SOLVED_ROWS)
-        fewest_terms, most_terms = (min(max(round(share * width), 3), width, _MAX_TERMS) for share in shape.share_of_terms)
+        fewest_terms, most_terms = (
+            min(max(round(share * width), 3), width, _MAX_TERMS) for share in shape.share_of_terms
+        )
         self._settings = boosting.Settings(
             *shape.leaves,
             min(shape.rate * (max(count, 1000) / 4000) ** 0.25, _MAX_RATE),
             window,
-            math.ceil(min(shape.share_of_rows * count, window)),
+            math.ceil(min(shape.share_of_rows * window, MAX_GROWN_ON)),
             fewest_terms,
             most_terms,
             shift,
@@ -124,7 +124,11 @@ class Booster:
         rows, slots = self._rows, self._grown.slots[: self._trees]
         gradients, curvatures = np.empty((2, self.solved_rows, rows.scores.shape[1]), np.float32)
         boosting.differentiate(rows, 0, gradients, curvatures)
-        curvatures = curvatures.astype(float) + _LEAST_CURVATURE * rows.are_classes * rows.costs[: self.solved_rows, None] + 1e-300
+        curvatures = (
+            curvatures.astype(float)
+            + _LEAST_CURVATURE * rows.are_classes * rows.costs[: self.solved_rows, None]
+            + 1e-300
+        )
 
         def times(weights: Floats) -> Floats:
             return descent.sum_by_row(slots, self._roots, (weights.T * self._scales.T).T.copy())
@@ -134,7 +138,9 @@ class Booster:
 
         shape = (len(gradients), len(self._leaves))
         X = LinearOperator(shape, times, transposed_times, times, float, transposed_times)
-        solved = least_squares.solve_linear(X, gradients / curvatures, self.C * curvatures, tolerance, progress, None, np.copy)
+        solved = least_squares.solve_linear(
+            X, gradients / curvatures, self.C * curvatures, tolerance, progress, None, np.copy
+        )
         assert solved.weights is not None
         values = self._grown.values[: len(self._leaves)] + solved.weights * self._scales
         unit = _LOGITS_PER_SCORE if rows.are_classes else 1.0
@@ -143,7 +149,10 @@ class Booster:
     def decide(self, machine: LeafMachine, X: Floats) -> Floats:
         """As the latest machine does, which would first have to pack its trees."""
         of_leaves = machine.values[self._leaves]
-        return descent.scores(np.ascontiguousarray(X), self._thresholds, self._grown.nodes, self._roots, of_leaves) + machine.bias
+        return (
+            descent.scores(np.ascontiguousarray(X), self._thresholds, self._grown.nodes, self._roots, of_leaves)
+            + machine.bias
+        )
 
     def sparse_rows(self) -> Matrix:
         """Rows x leaves, for a solver that takes a matrix. The rows must all be solved ones."""

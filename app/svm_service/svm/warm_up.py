@@ -7,10 +7,10 @@ import numpy as np
 from scipy.sparse import random_array
 
 from svm_service import SVM
-from svm_service.svm.certificate import no_progress
 from svm_service.svm.arrays import Floats
 from svm_service.svm.blend import Pieces
 from svm_service.svm.cell_fit import fit_cells
+from svm_service.svm.certificate import no_progress
 from svm_service.svm.kernel_learning import learn
 from svm_service.svm.leaf_fit import Booster, Shape
 

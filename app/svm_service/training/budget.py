@@ -4,7 +4,7 @@ import math
 import threading
 import time
 from bisect import bisect_left
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -28,7 +28,6 @@ class OutOfTimeError(Exception):
 class _Term(NamedTuple):
     coefficient: float
     power: float
-    most_rows: float = math.inf
 
 
 @dataclass(frozen=True)
@@ -45,12 +44,8 @@ class Cost:
     def __add__(self, other: "Cost") -> "Cost":
         return Cost(self.terms + other.terms)
 
-    def repeated(self, row_limits: Iterable[int]) -> "Cost":
-        """The same work once for each limit, on no more rows than that."""
-        return Cost(tuple(term._replace(most_rows=limit) for limit in row_limits for term in self.terms))
-
     def seconds(self, rows: int) -> float:
-        return float(sum(term.coefficient * min(rows, term.most_rows) ** term.power for term in self.terms))
+        return float(sum(term.coefficient * rows**term.power for term in self.terms))
 
     def affordable_rows(self, seconds: float, least: int, most: int) -> int:
         return largest(lambda rows: self.seconds(rows) <= seconds, least, most)

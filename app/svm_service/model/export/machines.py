@@ -6,8 +6,8 @@ from svm_service.model.export.graph import Graph
 from svm_service.svm.arrays import Matrix
 from svm_service.svm.blend import AdditiveMachine, Blend
 from svm_service.svm.cells import CellMachine
-from svm_service.svm.forest import Forest, LeafMachine
 from svm_service.svm.committee import Committee
+from svm_service.svm.forest import Forest, LeafMachine
 from svm_service.svm.kernels import LOWEST_EXPONENT, Kernel
 from svm_service.svm.machine import KernelMachine, LinearMachine, Machine
 from svm_service.svm.one_vs_one import class_pairs
@@ -36,14 +36,18 @@ def add_decisions(graph: Graph, X: str, machine: Machine) -> str:
                 "ReduceSum", graph.add("Gather", machine.values, _leaves(graph, X, machine.forest)), [1], keepdims=0
             )
         case CellMachine():
-            sums = _cell_sums(graph, warped(graph, graph.add("Gather", X, machine.terms, axis=1), machine.warp), machine)
+            sums = _cell_sums(
+                graph, warped(graph, graph.add("Gather", X, machine.terms, axis=1), machine.warp), machine
+            )
     return graph.add("Add", sums, machine.bias)
 
 
 def _cell_sums(graph: Graph, X: str, machine: CellMachine) -> str:
     """Each cell answers its own rows, and the answers are put back in order."""
     leaves = graph.add("Reshape", _leaves(graph, X, machine.router), [-1])
-    rows = [graph.add("Squeeze", graph.add("NonZero", graph.add("Equal", leaves, leaf)), [0]) for leaf in machine.leaves]
+    rows = [
+        graph.add("Squeeze", graph.add("NonZero", graph.add("Equal", leaves, leaf)), [0]) for leaf in machine.leaves
+    ]
     answers = [
         add_decisions(graph, graph.add("Gather", X, own), cell) for own, cell in zip(rows, machine.cells, strict=True)
     ]
@@ -67,7 +71,9 @@ def _leaves(graph: Graph, X: str, forest: Forest) -> str:
     """Rows x trees of nodes."""
     shape = graph.add("Concat", graph.add("Shape", X, end=1), [len(forest.roots)], axis=0)
     nodes = graph.add("Expand", forest.roots, shape)
-    terms, first_children = (graph.add("Identity", links.astype(np.int64)) for links in (forest.terms, forest.first_children))
+    terms, first_children = (
+        graph.add("Identity", links.astype(np.int64)) for links in (forest.terms, forest.first_children)
+    )
     thresholds = graph.add("Identity", forest.thresholds)
     for _ in range(forest.packed.depth):
         cells = graph.add("GatherElements", X, graph.add("Gather", terms, nodes), axis=1)

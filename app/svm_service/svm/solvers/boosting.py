@@ -111,7 +111,7 @@ def _sketch(gradients: Singles, curvatures: Singles, random: np.random.Generator
         drawn = random.standard_normal(outputs)
         for earlier in mix[:direction]:
             drawn -= earlier * (earlier * drawn).sum()
-        mix[direction] = drawn / math.sqrt((drawn * drawn).sum())
+        mix[direction] = drawn / math.sqrt(np.sum(drawn * drawn))
     for row in range(len(gradients)):
         x = y = z = curvature = np.float32(0)
         for output in range(outputs):
@@ -152,13 +152,12 @@ def boost(rows: Rows, settings: Settings, random: np.random.Generator, grown: Gr
     slots = np.empty(count, np.uint8)
     terms = np.arange(width).astype(np.uint32)
     for tree in range(first, end):
-        # It may be drawn beyond the ends, or else the rows there would hardly ever be in it.
-        start = min(max(int(random.random() * (count + window)) - window, 0), count - window)
+        start = min(tree % -(-count // window) * window, count - window)  # the windows take turns
         differentiate(rows, start, gradients, curvatures)
         _sketch(gradients, curvatures, random, lanes)
-        skipped_from = int(random.random() * (settings.grown_on + 1))
-        sampled = np.arange(settings.grown_on).astype(np.uint32)
-        sampled[skipped_from:] += np.uint32(window - settings.grown_on)
+        first_row = int(random.random() * window)
+        sampled = np.arange(first_row, first_row + settings.grown_on).astype(np.uint32)
+        sampled[window - first_row :] -= np.uint32(window)
         tried = settings.fewest_terms + int(random.random() * (settings.most_terms - settings.fewest_terms + 1))
         for place in range(tried):
             other = place + int(random.random() * (width - place))
@@ -179,6 +178,8 @@ def boost(rows: Rows, settings: Settings, random: np.random.Generator, grown: Gr
         for slot in slots[start : start + window]:
             sizes[slot] += 1
         for leaf, output in np.ndindex(values.shape):
-            step = values[leaf, output] / totals[leaf, output]
-            values[leaf, output] = settings.rate * (min(max(step, -_MOST_STEP), _MOST_STEP) if rows.are_classes else step)
+            step = float(values[leaf, output] / totals[leaf, output])
+            values[leaf, output] = settings.rate * (
+                min(max(step, -_MOST_STEP), _MOST_STEP) if rows.are_classes else step
+            )
         add_by_row(slots, values, rows.scores)

@@ -45,7 +45,13 @@ class Solved(NamedTuple):
 
 
 def solve_linear(
-    X: Matrix, targets: Floats, C: Floats, tolerance: float, progress: Progress, start: Floats | None, precondition: Operator
+    X: Matrix,
+    targets: Floats,
+    C: Floats,
+    tolerance: float,
+    progress: Progress,
+    start: Floats | None,
+    precondition: Operator,
 ) -> Solved:
     """In the primal, where the gap to the bound of the rows' own errors is half the gradient's squared length.
 
@@ -86,7 +92,7 @@ def solve_linear(
 
 
 class Hessian:
-    """The loss's block for the heaviest columns, and its diagonal for the others. It serves any smaller multiple of C."""
+    """The loss's block for the heaviest columns, and its diagonal for the rest. It serves smaller multiples of C."""
 
     def __init__(self, X: Matrix, C: Floats) -> None:
         means, variances = moments(X, C)

@@ -44,7 +44,7 @@ def _inverse_of_lower(lower: Reals) -> Reals:
 def likelihood_slopes(
     Z: Reals, targets: Reals, signal: float, noise: float, smoothness: float
 ) -> tuple[Floats, float, float, float]:
-    """By the rows Z, the log signal and noise variances, and the logit of the smoothness. All is in single precision."""
+    """By the rows Z, the log signal and noise variances, and the logit of the smoothness."""
     count = len(Z)
     smooth, one = np.float32(smoothness), np.float32(1)
     r = Z @ Z.T
@@ -74,8 +74,8 @@ def likelihood_slopes(
             part *= (smooth - one) / (distance if distance > np.float32(1e-2) else np.float32(1e-2)) - smooth
             sensitivity[i, j] = part
             total += part
-        by_decay += plain
-        by_distance += distant
+        by_decay += float(plain)
+        by_distance += float(distant)
         totals[i] = total
     by_rows = (totals * Z - sensitivity @ Z).astype(np.float64)
     return by_rows, (by_decay + smoothness * by_distance) / 2, by_noise, by_distance * smoothness * (1 - smoothness) / 2

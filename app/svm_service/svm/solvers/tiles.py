@@ -73,8 +73,8 @@ def centre_of(X: Floats) -> Floats:
     return middle
 
 
-def exp2(t: float) -> float:
-    """2^t for t <= 0. Compiled code gets the version below: libm's would not vectorise."""
+def exp2(t: Any) -> Any:
+    """2^t, for a t that does not make it overflow. Compiled code gets the version below: libm's would not vectorise."""
     return math.exp2(t)
 
 

@@ -172,7 +172,7 @@ def _best_split(
         for at in range(np.uint64(starts[place]), np.uint64(starts[place + 1] - 1)):
             top = max(top, bits[at])
         if top >= 0:
-            gain_with_luck = np.int32(top).view(np.float32) + limits.noise * random.standard_normal()
+            gain_with_luck = float(np.int32(top).view(np.float32)) + limits.noise * random.standard_normal()
             if gain_with_luck > best_gain:
                 best_gain, best_place, best_bits = gain_with_luck, place, top
     if best_place < 0:

@@ -16,7 +16,7 @@ from scipy.sparse import block_diag, csr_array
 from svm_service.dataset.splits import Fold
 from svm_service.features.date import Date
 from svm_service.features.feature import FEW_TERMS, Feature
-from svm_service.svm.arrays import Floats, Ints, Matrix, dense, is_sparse
+from svm_service.svm.arrays import Flags, Floats, Ints, Matrix, dense, is_sparse
 from svm_service.svm.blend import AdditiveMachine, Pieces
 from svm_service.svm.warp import KernelSpace
 from svm_service.training.sample import Sample
@@ -26,7 +26,8 @@ _MAX_SCORES = 8  # of one column; with more classes, the main directions of thei
 _TEXT_DIRECTIONS = 8
 MAX_COORDINATES = 400
 
-HOLDING_PARTS = ("learned", "laplace", "leaves", "deep_leaves")
+HOLDING_PARTS = ("learned", "laplace", "leaves", "deep_leaves", "timeless_leaves")
+_AS_ONE = 0.98  # a correlation
 _BEYOND = 1e6  # in a coordinate, whose spread is about 1
 
 
@@ -107,6 +108,13 @@ def _most_telling(Z: Floats, targets: Floats) -> Ints:
     varying = np.flatnonzero(deviations > 1e-9 * (1 + np.abs(Z[0])))
     correlations = np.abs(Z.T @ (targets - targets.mean(axis=0))).max(axis=1)[varying] / deviations[varying]
     return np.sort(varying[np.argsort(-correlations, kind="stable")[:MAX_COORDINATES]])
+
+
+def runs_with_time(Z: Floats, times: Floats) -> Flags:
+    """For each coordinate, whether it is the time itself under some name."""
+    is_dated = np.isfinite(times)
+    Z, times = Z[is_dated], times[is_dated] - times[is_dated].mean()
+    return np.asarray(np.abs(times @ Z) / len(Z) > _AS_ONE * times.std() * Z.std(axis=0))
 
 
 def holding_dates(space: KernelSpace, coordinates: Coordinates) -> KernelSpace:

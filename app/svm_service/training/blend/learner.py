@@ -1,5 +1,6 @@
 """Training a blend: folds choose its recipe and calibrate it, and then the recipe is fitted to all rows."""
 
+import math
 from contextlib import suppress
 from dataclasses import replace
 
@@ -43,6 +44,7 @@ _PART_WORDS = {
     "laplace": "one with a Laplace kernel",
     "leaves": "one on the leaves of small trees",
     "deep_leaves": "one on the leaves of large trees",
+    "timeless_leaves": "one on the leaves of trees that do not see the time",
 }
 
 
@@ -120,7 +122,7 @@ class BlendLearner(Learner):
         scores = []
         for variant in variants:
             fitter = replace(self._part_fitter(variant, sample), sizes=sizes)
-            folds = self._fit_folds(fitter, sample, ["linear", "additive", "leaves"], _SHARE_FOR_VARIANT, progress)
+            folds = self._fit_folds(fitter, sample, ["linear", "leaves"], _SHARE_FOR_VARIANT, progress)
             if len(folds) < sizes.folds:  # the variants would not be judged on the same rows
                 return variants[0]
             scores.append(self._choose(variant, fitter, sample, folds).score())
@@ -160,6 +162,9 @@ class BlendLearner(Learner):
         sizes, splitter = fitter.sizes, sample.splitter
         is_long = sizes.tested_share < 1 / FOLDS and splitter.times is None
         folds = [splitter.hold_out(sizes.tested_share)] if is_long else splitter.folds(FOLDS)[: sizes.folds]
+        if splitter.times is not None and not self.plan.options.time:
+            # A time that was only found does not say that all new rows are later ones, so random rows have a say too.
+            folds += replace(splitter, times=None).folds(FOLDS)[: math.ceil(len(folds) / 2)]
         folds = [fold for fold in folds if len(fold.train) and len(fold.test)]
         affordable = int(_SCORES_A_SECOND * (self.budget.seconds or 0)) // max(1, len(fitter.task.labels))
         most = min(_MAX_JUDGED_ROWS, max(_MIN_JUDGED_ROWS, affordable))
@@ -184,7 +189,10 @@ class BlendLearner(Learner):
     def _choose(self, task: Task, fitter: PartFitter, sample: Sample, folds: list[tuple[Fold, FittedParts]]) -> Recipe:
         served, _ = task.for_blend(self.plan.searched)
         tested = sample.take(np.concatenate([fold.test for fold, _ in folds]))
-        return choose(served, fitter, [parts for _, parts in folds], tested)
+        times = sample.splitter.times
+        in_order = [fold for fold, _ in folds if times is None or times[fold.train].max() < times[fold.test].min()]
+        calibrating = sum(len(fold.test) for fold in in_order) or len(tested.y)
+        return choose(served, fitter, [parts for _, parts in folds], tested, calibrating)
 
     def _fitted(self, rows: TrainingRows, sample: Sample, fit: BlendFit) -> Fitted:
         task = fit.recipe.task

@@ -6,13 +6,14 @@
 - `laplace`: a kernel on plain distances, which suits like measurements, as of a sensor or an image
 - `leaves`: the leaves of many small trees, which suit thresholds and rare flags
 - `deep_leaves`: those of large trees, which suit long tables and many classes
+- `timeless_leaves`: those of trees that do not see the time itself, and so cannot take a past season for a past era
 """
 
 import math
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
@@ -21,17 +22,17 @@ import numpy as np
 from svm_service.svm import kernel_learning
 from svm_service.svm.arrays import Floats, Ints, Matrix, dense
 from svm_service.svm.blend import AdditiveMachine, Pieces
+from svm_service.svm.cell_fit import fit_cells
 from svm_service.svm.certificate import Progress, part_of
 from svm_service.svm.fit import Fit
 from svm_service.svm.kernel_learning import laplace_space
+from svm_service.svm.leaf_fit import Booster, Shape
 from svm_service.svm.machine import LinearMachine, Machine
-from svm_service.svm.cell_fit import fit_cells
-from svm_service.svm.leaf_fit import Booster, Shape, T
 from svm_service.svm.solvers.least_squares import Hessian, Solved, solve_linear
 from svm_service.svm.threads import one_blas_thread
 from svm_service.svm.warp import KernelSpace
 from svm_service.tasks.task import Task
-from svm_service.training.blend.coordinates import fit_coordinates, holding_dates, trend_machine
+from svm_service.training.blend.coordinates import fit_coordinates, holding_dates, runs_with_time, trend_machine
 from svm_service.training.blend.shares import Judge
 from svm_service.training.blend.sizes import Sizes
 from svm_service.training.budget import OutOfTimeError, run_together
@@ -47,10 +48,13 @@ GRIDS: dict[str, tuple[float, ...]] = {
     "laplace": (50.0,),
     "leaves": _TREE_COUNTS,
     "deep_leaves": _TREE_COUNTS,
+    "timeless_leaves": _TREE_COUNTS,
 }
-_SHAPES = {"leaves": Shape(*T("sh", ((3, 64), (0.2, 0.6), 0.7, 3.0))), "deep_leaves": Shape(*T("dp", ((64, 256), (0.7, 1.0), 0.9, 0.15)))}
-_WORTH_TWICE_THE_TREES = T("worth", 0.01)  # the share of the loss that the last doubling must have saved
-_CHANCE_IN_ROWS = T("chance", 10)  # over the test rows, this is the share by which their loss may differ by chance
+_SMALL_TREES = Shape(leaves=(3, 64), share_of_terms=(0.2, 0.6), share_of_rows=0.7, noise=3.0)
+_LARGE_TREES = Shape(leaves=(64, 256), share_of_terms=(0.7, 1.0), share_of_rows=0.9, noise=0.15)
+_WORTH_TWICE_THE_TREES = 0.004  # the share of the loss that the last doubling must have saved
+_CHANCE_IN_ROWS = 10  # over the test rows, this is the share by which their loss may differ by chance
+_CHANCE_IN_TIME = 0.03  # and this, since later rows err together
 _BATCH_ROWS = 256  # of a step of learning the kernel
 _SCORE_TOLERANCE = 5e-2  # of the fits that only give coordinates
 _WORSE = 1.005  # a path of C ends once its loss is this many times the best so far
@@ -155,10 +159,11 @@ class _Run:
                 self._tested = None if tested is None else dense(tested @ fitted.projection)
                 fitted.trend = trend_machine(self._coordinates, weights)
                 fitted.trend_scores = self._scores(fitted.trend, self._tested) if fitted.trend else None
-                makers = {
+                makers: dict[str, Callable[[tuple[float, ...], Progress], list[PartFit]]] = {
                     "learned": self._learned,
-                    "deep_leaves": partial(self._leaves, _SHAPES["deep_leaves"]),
-                    "leaves": partial(self._leaves, _SHAPES["leaves"]),
+                    "deep_leaves": partial(self._leaves, self._Z, _LARGE_TREES),
+                    "leaves": partial(self._leaves, self._Z, _SMALL_TREES),
+                    "timeless_leaves": self._timeless_leaves,
                     "laplace": self._laplace,
                     "additive": self._additive,
                 }
@@ -215,10 +220,10 @@ class _Run:
 
         return self._path(X, Hessian(X, max(grid) * self._costs[rows]), grid, additive, self._tested, progress, rows)
 
-    def _leaves(self, shape: Shape, grid: tuple[float, ...], progress: Progress) -> list[PartFit]:
+    def _leaves(self, Z: Floats, shape: Shape, grid: tuple[float, ...], progress: Progress) -> list[PartFit]:
         fitter = self._fitter
         counts = sorted({min(int(count), fitter.sizes.trees) for count in grid})
-        booster = Booster(self._Z, self._targets, self._costs, fitter.task.has_one_label, shape, counts[-1], fitter.seed)
+        booster = Booster(Z, self._targets, self._costs, fitter.task.has_one_label, shape, counts[-1], fitter.seed)
         path = []
         best = math.inf
         for count in counts:
@@ -229,10 +234,16 @@ class _Run:
             scores = self._targets[:0] if self._tested is None else booster.decide(machine, self._tested)
             path.append(PartFit(fit, booster.C, booster.solved_rows, scores))
             loss = self._loss(path[-1])
-            if loss > best * (1 - _WORTH_TWICE_THE_TREES + _CHANCE_IN_ROWS / max(len(path[-1].scores), 1)):
+            chance = _CHANCE_IN_ROWS / max(len(scores), 1) + _CHANCE_IN_TIME * (self._sample.splitter.times is not None)
+            if loss > best * (1 - _WORTH_TWICE_THE_TREES + chance):
                 break
             best = min(best, loss)
         return path
+
+    def _timeless_leaves(self, grid: tuple[float, ...], progress: Progress) -> list[PartFit]:
+        times = self._sample.splitter.times
+        assert times is not None
+        return self._leaves(self._Z * ~runs_with_time(self._Z, times), _SMALL_TREES, grid, progress)
 
     def _learned(self, grid: tuple[float, ...], progress: Progress) -> list[PartFit]:
         fitter = self._fitter

@@ -16,9 +16,9 @@ from svm_service.svm.blend import Part, Pieces
 from svm_service.svm.certificate import Progress
 from svm_service.svm.fit import SolverConfig, fit_machine
 from svm_service.svm.kernels import Kernel
+from svm_service.svm.leaf_fit import Booster, Shape
 from svm_service.svm.machine import LinearMachine
 from svm_service.svm.problem import quantile_problems
-from svm_service.svm.leaf_fit import Booster, Shape
 from svm_service.tasks.regression.report import pinball_losses
 from svm_service.training.blend.parts import PartFit, PartFitter
 from svm_service.training.sample import Sample

@@ -25,6 +25,7 @@ from svm_service.training.sample import Sample
 _PRIOR_SHARE = 0.15  # for the two parts that are usually best, as two classes tell little of which ones are
 _MORE_STEPS = 3  # than in the folds, for a learned kernel that has the whole share
 _CLEARLY_LESS = 0.98
+_FAR_LESS = 0.9
 _MIN_SHARE = 0.04  # a part with less is not worth its time
 
 
@@ -86,10 +87,9 @@ class Recipe:
         return on_top, FoldScores(sample, scores)
 
     def blended(self, fitted: FittedParts, places: dict[str, int], progress: Progress = no_progress) -> "BlendFit":
-        parts = {name: fitted.paths[name][places[name]] for name in self.shares}
-        linear = fitted.paths["linear"][places["linear"]].fit.machine.rescaled(
-            self.shares.get("linear", 0.0), self.shift
-        )
+        chosen = {name: fitted.paths[name][: places[name] + 1][-1] for name in ["linear", *self.shares]}
+        parts = {name: chosen[name] for name in self.shares}
+        linear = chosen["linear"].fit.machine.rescaled(self.shares.get("linear", 0.0), self.shift)
         others = [part.fit.machine.rescaled(self.shares[name], 0.0) for name, part in parts.items() if name != "linear"]
         if self.carries_trend and fitted.trend and (held := sum(self.shares.get(name, 0.0) for name in HOLDING_PARTS)):
             others.append(fitted.trend.rescaled(held, 0.0))
@@ -128,14 +128,16 @@ class BlendFit(Fit):
     out_of_fold: FoldScores  # what calibrates it
 
 
-def choose(task: Task, fitter: PartFitter, folds: list[FittedParts], tested: Sample) -> Recipe:
-    """`task` is the one to be served, and `tested` has the folds' test rows, in their order."""
+def choose(task: Task, fitter: PartFitter, folds: list[FittedParts], tested: Sample, calibrating: int) -> Recipe:
+    """`task` is the one to be served. `tested` has the folds' test rows in order, and the first so many calibrate."""
     judge = fitter.judge(tested)
     scores = {}
     for name in GRIDS:
         if name in folds[0].paths:
-            tried = zip(*(fold.paths[name] for fold in folds), strict=False)
-            scores[name] = [np.concatenate([part.scores for part in same_C]) for same_C in tried]
+            paths = [fold.paths[name] for fold in folds]
+            # As far as half of the folds went. One that ended sooner counts with its last fit.
+            length = sorted(map(len, paths))[len(paths) // 2]
+            scores[name] = [np.concatenate([path[: k + 1][-1].scores for path in paths]) for k in range(length)]
 
     trend = np.concatenate(
         [0 * fold.paths["linear"][0].scores if fold.trend_scores is None else fold.trend_scores for fold in folds]
@@ -147,9 +149,13 @@ def choose(task: Task, fitter: PartFitter, folds: list[FittedParts], tested: Sam
 
     places = {name: int(np.argmin([judge.loss(at_C[None]) for at_C in path])) for name, path in scores.items()}
     # Averaging removes some noise, so a part may do better in the blend with a larger C, or more trees, than it does alone.
-    for name in ("leaves", "deep_leaves", "additive"):
+    for name in ("leaves", "deep_leaves", "timeless_leaves", "additive"):
         if places.get(name, math.inf) + 1 < len(scores.get(name, ())):
             places = min(places, places | {name: places[name] + 1}, key=lambda tried: judge.loss(scores_at(tried)))
+    # Trees that see the time can err far more on later rows than the folds show, so they must be clearly needed.
+    if "timeless_leaves" in places and calibrating == len(tested.y):
+        safer = {name: place for name, place in places.items() if name not in ("leaves", "deep_leaves")}
+        places = places if judge.loss(scores_at(places)) < _FAR_LESS * judge.loss(scores_at(safer)) else safer
     # Only folds in time order can speak against the trend, and they must do so clearly.
     carries_trend = judge.loss(scores_at(places, False)) > _CLEARLY_LESS * judge.loss(scores_at(places))
     chosen = scores_at(places, carries_trend)
@@ -159,6 +165,7 @@ def choose(task: Task, fitter: PartFitter, folds: list[FittedParts], tested: Sam
     shares[shares < _MIN_SHARE] = 0.0
     shares /= shares.sum()
     kept = {name: float(share) for name, share in zip(places, shares, strict=True) if share}
-    blended = FoldScores(tested, np.tensordot(shares, chosen, 1))
+    tested = tested.take(np.arange(calibrating))
+    blended = FoldScores(tested, np.tensordot(shares, chosen[:, :calibrating], 1))
     shift = -blended.for_task(task).calibrate(task).even_score() if judge.has_two_classes else 0.0
     return Recipe(task, fitter, FoldScores(tested, blended.scores + shift), places, kept, carries_trend, shift)

@@ -81,7 +81,7 @@ class Judge:
     def _by_squared_errors(self, scores: Floats, weights: Floats) -> _Point:
         errors = (scores - self.targets) * np.sqrt(self.costs)[:, None]
         blended = np.tensordot(weights, errors, 1)
-        curvature = 2 * np.tensordot(errors, errors, [(1, 2), (1, 2)])
+        curvature = 2 * np.tensordot(errors, errors, ((1, 2), (1, 2)))
         return _Point(weights, float((blended**2).sum()), 2 * np.einsum("pik,ik->pi", errors, blended), curvature)
 
     def _by_log_loss(self, scores: Floats, weights: Floats) -> _Point:
@@ -98,7 +98,9 @@ class Judge:
             probabilities /= totals[:, None]
             losses = np.log(totals) - np.einsum("ik,ik->i", logits, is_own)
         means = np.einsum("pik,ik->pi", scores, probabilities)
-        slopes = (means - np.einsum("pik,ik->pi", scores, is_own)) * self.costs + _RIDGE * weights[:, None] / len(logits)
-        curvature = np.tensordot(scores * (probabilities * self.costs[:, None]), scores, [(1, 2), (1, 2)])
+        slopes = (means - np.einsum("pik,ik->pi", scores, is_own)) * self.costs + _RIDGE * weights[:, None] / len(
+            logits
+        )
+        curvature = np.tensordot(scores * (probabilities * self.costs[:, None]), scores, ((1, 2), (1, 2)))
         curvature += _RIDGE * np.eye(len(weights)) - (means * self.costs) @ means.T
         return _Point(weights, float(self.costs @ losses + _RIDGE * weights @ weights / 2), slopes, curvature)

@@ -9,12 +9,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from svm_service.svm.arrays import is_sparse
-from svm_service.svm.leaf_fit import MAX_SOLVED_ROWS, window_of
+from svm_service.svm.leaf_fit import MAX_GROWN_ON, MAX_SOLVED_ROWS, window_of
 from svm_service.training.blend.coordinates import MAX_COORDINATES
 from svm_service.training.budget import largest
 from svm_service.training.sample import Sample
 
-FOLDS = 6
+FOLDS = 4
 _MOST_TREES = 1600  # of a part
 _MIN_TREES = 50
 _MAX_LEAF_VALUES = 20_000  # trees times outputs, which bounds a model's size
@@ -26,6 +26,7 @@ _MIN_ROWS = 500
 MAX_SAMPLED_ROWS = 50_000  # for the additive and kernel parts
 _MAX_KERNEL_CELLS = 8_000_000  # rows times coordinates
 _RARE_ROWS_TO_JUDGE = 200  # of the rarer of two classes, that the folds should score
+_LONG_FOLD = 0.08  # of a long table's rows are tested, up to this many:
 _ENOUGH_TO_JUDGE = 20_000
 _SHARE_OF_BUDGET = 0.9  # in seconds of one core, which leaves two cores half of the time to spare
 _LEARNING_STEP = 0.003
@@ -53,11 +54,12 @@ def affordable_sizes(
     rarest = np.bincount(sample.splitter.strata).min() if outputs == 1 else count
     wanted = max(rows_to_judge / count, _RARE_ROWS_TO_JUDGE / max(rarest, 1))
     folds = 1 if FOLDS * wanted <= 1 else min(FOLDS, 2 * math.ceil(FOLDS * wanted / 2))
-    tested_share = min(1 / FOLDS, max(wanted, min(0.5 / FOLDS, _ENOUGH_TO_JUDGE / count)))
+    tested_share = min(1 / FOLDS, max(wanted, min(_LONG_FOLD, _ENOUGH_TO_JUDGE / count)))
     cells: float = sample.X.nnz / count if is_sparse(sample.X) else sample.X.shape[1] / 4
     coordinates = min(MAX_COORDINATES, sum(min(feature.width, 16) for feature in sample.encoder.features))
     kernels = ["learned"] + ["laplace"] * sample.encoder.takes_matrix
     forests = ["leaves"] + ["deep_leaves"] * (count * outputs >= _ROWS_FOR_DEEP_LEAVES and count >= 2000)
+    forests += ["timeless_leaves"] * (sample.splitter.times is not None)
     forests *= outputs <= _MAX_OUTPUTS_FOR_LEAVES
     trees = max(_MIN_TREES, min(_MOST_TREES // (1 + (count < _ROWS_FOR_DEEP_LEAVES)), _MAX_LEAF_VALUES // outputs))
     steps = int(np.clip(count // _ROWS_PER_STEP, *_STEPS))
@@ -68,9 +70,12 @@ def affordable_sizes(
 
     def row_seconds(rows: int) -> float:
         """Of the linear part and the trees, for no more rows than that."""
+        per_split_row = 6e-10 * min(coordinates, 100)
         per_row = 6e-8 * cells * (1 + outputs) + 2e-7 * coordinates + len(forests) * trees * 2e-9 * (1 + outputs)
-        per_window_row = len(forests) * trees * (4e-9 * (1 + outputs) + 6e-10 * min(coordinates, 100))
-        return sum(per_row * each + per_window_row * window_of(each) for each in fits(rows))
+        per_tree = (
+            4e-9 * (1 + outputs) * window_of(each) + per_split_row * min(each, MAX_GROWN_ON) for each in fits(rows)
+        )
+        return per_row * sum(fits(rows)) + len(forests) * trees * sum(per_tree)
 
     def learning_seconds(steps: int) -> float:
         return _LEARNING_STEP * steps * (folds + 3 * len(final_rows))
