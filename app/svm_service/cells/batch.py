@@ -88,6 +88,9 @@ class ListBatch(Batch):
         return len(self.values) // self.width
 
     def numbers(self, places: Sequence[int]) -> Floats:
+        if len(places) < self.width < len(self):  # column by column, so that texts do not slow the numbers down
+            columns = (type(self)(self.values[place :: self.width], 1, self.location) for place in places)
+            return np.hstack([np.empty((len(self), 0)), *(column.numbers([0]) for column in columns)])
         try:
             packed = self._floats()
         except struct.error:
@@ -142,6 +145,9 @@ def _packed(values: list[Cell]) -> Floats:
 
 def distinct(column: Sequence[Cell]) -> Cells:
     """Dictionary-encode a column."""
+    if set(map(type, column)) <= {str, type(None)}:
+        code_of_text = {text: code for code, text in enumerate(dict.fromkeys(column))}
+        return Cells(list(code_of_text), np.fromiter(map(code_of_text.__getitem__, column), np.int32, len(column)))
     # With its type, because Python holds 1, 1.0 and True equal.
     keys = [(type(cell), cell) if cell.__hash__ else (Nested, nested(cell)) for cell in column]
     code_of = {key: code for code, key in enumerate(dict.fromkeys(keys))}

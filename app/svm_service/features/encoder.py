@@ -48,6 +48,7 @@ class Rows:
     cells_by_feature: dict[int, Any] = field(default_factory=dict)  # for the features that need their cells
     errors: dict[int, list[RowError]] = field(default_factory=dict)  # by row
     is_in_range: bool = False  # known to have no missing value, and nothing outside its usual range
+    encoded: Floats | None = None  # their terms, if those are known already
 
     def __len__(self) -> int:
         return len(self.values)
@@ -182,6 +183,8 @@ class Encoder:
             rows.cells_by_feature[k] = rest[cells.codes]
 
     def encode(self, rows: Rows) -> Matrix:
+        if rows.encoded is not None:
+            return rows.encoded
         numbers = rows.values if self.holds_numbers else rows.values[:, self._numbers]
         if not rows.is_in_range:
             numbers = np.where(np.isnan(numbers), self.fill, numbers)

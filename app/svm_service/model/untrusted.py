@@ -150,6 +150,7 @@ def _check_machine(machine: Machine, width: int, outputs: int) -> None:
             for cell in machine.cells:
                 _require(isinstance(cell, KernelMachine) and cell.kernel.name in ("laplace", "matern"), "a cell is odd")
                 _check_machine(cell, len(terms), outputs)
+            _require(len({(cell.kernel, *cell.counts) for cell in machine.cells}) == 1, "the cells differ")
         case Committee():
             _require(isinstance(machine.pooled, KernelMachine), "a committee has no kernel")
             _require(machine.scales.shape == (width,), "the scales do not fit the columns")
@@ -206,6 +207,7 @@ def _check_kernel(machine: KernelMachine, width: int, outputs: int) -> None:
 def _check_warp(warp: Warp, width: int) -> None:
     _require(warp.scales.shape == (width,) and _are_indices(warp.bent, width), "the curves do not fit the columns")
     _require(warp.bent.shape == warp.knots.shape[:1] and warp.knots.shape == warp.heights.shape, "a curve is cut")
+    _require(warp.knots.ndim == 2 and warp.knots.shape[1], "a curve has no knots")
 
 
 def _try_out(model: Model) -> None:

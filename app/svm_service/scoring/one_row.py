@@ -1,20 +1,35 @@
-"""One row through a small model, mostly in plain Python, which takes less time than starting NumPy's loops."""
+"""Shortcuts for one usual row, mostly in plain Python, which takes less time than starting NumPy's loops."""
 
 from collections.abc import Callable, Sequence
+from itertools import compress
 from operator import add, le, mul, sub, truediv
-from typing import Any
+from typing import Any, NamedTuple
 
-from svm_service.cells.batch import NUMBER_TYPES
-from svm_service.features.encoder import Encoder
+import numpy as np
+
+from svm_service.cells.batch import NUMBER_TYPES, Style
+from svm_service.features.encoder import Encoder, Rows
+from svm_service.features.feature import BadCell
+from svm_service.features.number import Number
 from svm_service.model.model import Model
 from svm_service.svm.arrays import Floats, is_sparse
+from svm_service.svm.blend import MAX_DENSE_TERMS, Blend
 from svm_service.svm.machine import KernelMachine, LinearMachine
 from svm_service.tasks.answers import RowAnswerer
 
 _MAX_WEIGHTS = 200
 _MAX_KERNEL_CELLS = 20_000
+_MAX_REMEMBERED = 5000
+_LONGEST_CELL = 100
+_SHORT_TYPES = {str, int, float, bool}
 
 Decide = Callable[[Sequence[float]], list[float]]  # from a row as it was sent to its decision values
+
+
+class _Known(NamedTuple):
+    value: float
+    places: list[int]  # of the terms that are not zero
+    terms: list[float]
 
 
 class OneRow:
@@ -42,13 +57,70 @@ class OneRow:
 
     def answer(self, row: Sequence[Any]) -> dict[str, Any] | None:
         """The row's answer, or None if a value is not a number in its feature's usual range."""
-        if not (
-            NUMBER_TYPES.issuperset(map(type, row))
-            and all(map(le, self._lowest, row))
-            and all(map(le, row, self._highest))
-        ):
+        if not _are_usual(row, self._lowest, self._highest):
             return None
         return self._answerer(self._decide(row))
+
+
+class OneRowEncoder:
+    """A faster `Encoder.read` and `encode`. It remembers what each category or date became."""
+
+    def __init__(self, encoder: Encoder) -> None:
+        self._encoder = encoder
+        self._is_number = [isinstance(feature, Number) for feature in encoder.features]
+        self._others = [k for k, is_number in enumerate(self._is_number) if not is_number]
+        self._lowest, self._highest = (ends[self._is_number].tolist() for ends in (encoder.lowest, encoder.highest))
+        self._number_terms = encoder.starts[self._is_number].tolist()
+        self._scaling = encoder.centre.tolist(), encoder.spread.tolist()
+        self._known: dict[tuple[int, type, Any], _Known] = {}
+
+    @classmethod
+    def of(cls, model: Model) -> "OneRowEncoder | None":
+        encoder = model.encoder
+        takes_dense_rows = isinstance(model.machine, LinearMachine | Blend) and "sure" not in model.task.fields
+        is_plain = not encoder.missing and not any(feature.is_sparse for feature in encoder.features)
+        is_suited = is_plain and encoder.width <= MAX_DENSE_TERMS and (takes_dense_rows or not encoder.is_sparse)
+        return cls(encoder) if is_suited else None
+
+    def read(self, row: list[Any]) -> Rows | None:
+        """None unless every cell is a usual value, which needs no warning."""
+        numbers = list(compress(row, self._is_number))
+        if not _are_usual(numbers, self._lowest, self._highest):
+            return None
+        centres, spreads = self._scaling
+        values = row.copy()
+        places = self._number_terms.copy()
+        terms = list(map(truediv, map(sub, numbers, centres), spreads))
+        for k in self._others:
+            cell = row[k]
+            if type(cell) not in _SHORT_TYPES or (type(cell) is str and len(cell) > _LONGEST_CELL):
+                return None
+            if (known := self._known.get((k, type(cell), cell)) or self._learn(k, cell)) is None:
+                return None
+            values[k] = known.value
+            places += known.places
+            terms += known.terms
+        X = np.zeros((1, self._encoder.width))
+        X.put(places, terms)
+        return Rows(np.array([values], float), is_in_range=True, encoded=X)
+
+    def _learn(self, k: int, cell: Any) -> _Known | None:
+        encoder = self._encoder
+        feature = encoder.features[k]
+        (value,), rest = feature.read_with_rest([cell], Style())
+        if rest is not None or isinstance(value, BadCell) or not encoder.lowest[k] <= value <= encoder.highest[k]:
+            return None
+        _, places, terms = feature.encode(np.array([value], float), None)
+        if len(self._known) >= _MAX_REMEMBERED:
+            self._known.clear()
+        known = self._known[k, type(cell), cell] = _Known(value, (places + encoder.starts[k]).tolist(), terms.tolist())
+        return known
+
+
+def _are_usual(numbers: Sequence[Any], lowest: list[float], highest: list[float]) -> bool:
+    return (
+        NUMBER_TYPES.issuperset(map(type, numbers)) and all(map(le, lowest, numbers)) and all(map(le, numbers, highest))
+    )
 
 
 def _linear(machine: LinearMachine, encoder: Encoder) -> Decide:

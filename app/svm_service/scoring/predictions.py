@@ -103,26 +103,32 @@ def predict(
         return _predict_batch(served, rows, options, cancellation, recorder, ids), len(rows)
     row = _only_row(body)
     model = served.model
-    extras, _, warnings, _ = options
-    reply = None
-    if extras is PLAIN and served.one_row:
-        try:
-            cells = served.reader.cells_of([row], _alone)
-            if (reply := served.one_row.answer(cells)) and recorder:
+    extras, style, warnings, _ = options
+    reply = read = None
+    try:
+        cells = served.reader.cells_of([row], _alone) if served.one_row or served.one_row_encoder else []
+        if extras is PLAIN and served.one_row and (reply := served.one_row.answer(cells)):
+            if recorder:
                 recorder.record_row(served, cells, row_id)
-        except BadData:
-            pass  # the general way, below, records the failure as it refuses the row
+        elif served.one_row_encoder and not style.date_order:
+            read = served.one_row_encoder.read(cells)
+    except BadData:
+        pass  # the general way, below, records the failure as it refuses the row
     if not reply:
         model.task.check_supports(extras)
-        input_warnings = InputWarnings(model.encoder)
-        read = _read(served, [row], _alone, options.style, input_warnings, recorder)
+        notices = []
+        if read is None:
+            input_warnings = InputWarnings(model.encoder)
+            read = _read(served, [row], _alone, style, input_warnings, recorder)
+            notices = input_warnings.notices()
         (answers,) = checked_answers(model, read, extras)
         if recorder:
+            read.encoded = None  # a row that waits to be counted should be small
             recorder.record(served, read, answers, [row_id])
         (reply,) = replies.json_rows(model, answers)
         answer_warnings = AnswerWarnings(model.task, _alone)
         answer_warnings.add(answers)
-        warnings += tuple(notice.model_dump() for notice in input_warnings.notices() + answer_warnings.notices())
+        warnings += tuple(notice.model_dump() for notice in notices + answer_warnings.notices())
     if row_id and not recorder:
         warnings += (unrecorded_ids_notice("id").model_dump(),)
     reply["model"] = served.name

@@ -6,6 +6,7 @@ from dataclasses import fields, is_dataclass
 from functools import cached_property
 from typing import IO, Any
 
+import numpy as np
 from pydantic import BaseModel
 
 from svm_service.errors.codes import Errors
@@ -14,7 +15,7 @@ from svm_service.model.inspection import effects_of, importance, project, top_te
 from svm_service.model.model import Model
 from svm_service.schemas import Effects, Importance, Plot, Review, Suspect, Term
 from svm_service.schemas.options import Extras
-from svm_service.scoring.one_row import OneRow
+from svm_service.scoring.one_row import OneRow, OneRowEncoder
 from svm_service.scoring.row_reader import row_reader_for
 from svm_service.svm.blend import Blend
 from svm_service.svm.machine import KernelMachine
@@ -26,6 +27,7 @@ SECONDS_PER_BYTE = 1.5e-8  # to parse a byte of the body
 SECONDS_PER_COPIED_BYTE = 2e-9
 _SECONDS_PER_NUMBER = 3e-7  # to write a number into a reply
 BYTES_PER_CELL = 4
+_BLEND_MULTIPLIES = 4  # for each tree or vector
 _EXPLAIN_FACTOR = 8  # times the work of answering
 _COMPRESSED_MAGIC = (b"\x1f\x8b", b"PK", b"PAR1")
 _COMPRESSION_RATIO = 20  # how many times its size a gzip, zip, xlsx or Parquet file is taken to hold
@@ -40,7 +42,7 @@ class RowCosts:
         comparisons = model.machine.comparisons + len(model.machine.bias)
         terms = len(encoder.features) if encoder.is_sparse else encoder.width
         if isinstance(model.machine, Blend):
-            terms = model.machine.projection.shape[1]
+            terms = _BLEND_MULTIPLIES + model.machine.projection.shape[1] // 8  # it takes eight at once
         comparisons += MAX_EXAMPLES if "sure" in model.task.fields else 0
         classes = len(model.task.labels)
         self._bytes_per_row = BYTES_PER_CELL * len(encoder.features)
@@ -94,6 +96,10 @@ class ServedModel:
         self.is_demo = model.facts.source.is_demo
         self.reader = row_reader_for(model)
         self.one_row = OneRow.of(model)
+        self.one_row_encoder = OneRowEncoder.of(model)
+        if isinstance(model.machine, Blend):  # loads its compiled loops now, and not while a request waits
+            model.machine.explain(model.term_means[None], model.term_means, np.zeros(1, np.intp))
+            model.machine.decide(model.term_means[None])
         self.shadow: int | None = None  # while this version is active: the one that answers its requests again
         self.used_at = time.monotonic()
         encoder = model.encoder

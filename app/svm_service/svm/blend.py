@@ -7,11 +7,12 @@ from typing import Self
 
 import numpy as np
 
-from svm_service.svm.arrays import Floats, Ints, Matrix, dense
+from svm_service.svm.arrays import Floats, Ints, Matrix, dense, is_sparse
 from svm_service.svm.cells import CellMachine
 from svm_service.svm.forest import LeafMachine
 from svm_service.svm.machine import KernelMachine, LinearMachine
 
+MAX_DENSE_TERMS = 1000  # for so few, a dense row is quicker than a sparse one
 _MAX_PIECES_OF_TERM = 12
 _MAX_PIECES = 600  # of all terms together
 _REACH = 1.5  # how far beyond its training range a term's straight part goes on, in widths of that range
@@ -48,7 +49,7 @@ class Pieces:
 
     def expand(self, X: Floats) -> Floats:
         """Rows x pieces."""
-        from svm_service.svm.solvers.pieces import expand
+        from svm_service.svm.solvers.answers import expand
 
         return expand(np.ascontiguousarray(X), self.terms, self.lows, self.highs, self.scales)
 
@@ -101,8 +102,16 @@ class Blend:
         return sum(part.comparisons for part in self.parts)
 
     def decide(self, X: Matrix) -> Floats:
-        coordinates = dense(X @ self.projection)
-        return sum((part.decide(coordinates) for part in self.parts), self.linear.decide(X))
+        is_small = not is_sparse(X) and X.shape[1] <= MAX_DENSE_TERMS
+        coordinates = X.dot(self._dense_projection) if is_small else dense(X @ self.projection)
+        decisions = self.linear.decide(X)
+        for part in self.parts:
+            decisions += part.decide(coordinates)
+        return decisions
+
+    @cached_property
+    def _dense_projection(self) -> Floats:
+        return dense(self.projection)
 
     @cached_property
     def _main_terms(self) -> Ints:

@@ -1,10 +1,8 @@
 """Small kernel machines, one for each cell of a partition. A row meets only those vectors that its cell's has."""
 
-import math
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -13,15 +11,13 @@ from svm_service.svm.forest import Forest
 from svm_service.svm.machine import KernelMachine
 from svm_service.svm.warp import Warp
 
-_BLOCK_ROWS = 48  # whose kernel values fit in the processor's cache
-
 
 @dataclass(frozen=True)
 class CellMachine:
     terms: Ints  # those that the kernel sees
     warp: Warp  # of those terms
     router: Forest  # one tree on the warped terms, with a leaf for each cell
-    cells: list[KernelMachine]  # in the order of their leaves' nodes; their kernel is Laplace's or Matern's
+    cells: list[KernelMachine]  # in their leaves' order, with equally many vectors and one Laplace or Matern kernel
     bias: Floats
 
     @property
@@ -37,38 +33,51 @@ class CellMachine:
     def _numbers(self) -> Floats:
         return np.searchsorted(self.leaves, self.router.packed.leaves)[:, None].astype(float)
 
-    def _by_cell(self, warped: Floats) -> Iterator[tuple[KernelMachine, Ints | slice]]:
-        """Blocks of rows that share a cell."""
-        numbers = self.router.scores(warped, self._numbers)[:, 0]
-        if len(numbers) == 1:
-            yield self.cells[int(numbers[0])], slice(None)
-            return
-        order = np.argsort(numbers, kind="stable")
-        ends = np.searchsorted(numbers[order], np.arange(len(self.cells)), "right").tolist()
-        for cell, start, end in zip(self.cells, [0, *ends], ends, strict=False):
-            for at in range(start, end, _BLOCK_ROWS):
-                yield cell, order[at : min(at + _BLOCK_ROWS, end)]
+    @cached_property
+    def _stacked(self) -> tuple[Any, ...]:
+        """All cells, as `cell_sums` takes them."""
+        from svm_service.svm.solvers.answers import UNROLLED
+
+        cells = self.cells
+        vectors = np.array([cell.vectors.T for cell in cells], np.float32, order="C")
+        vectors = np.pad(vectors, ((0, 0), (0, -len(self.terms) % UNROLLED), (0, 0)))
+        # Single precision has a narrow range, and a target's units may be any.
+        unit = max(float(np.abs(cell.coefficients).max()) for cell in cells) or 1.0
+        coefficients = np.array([cell.coefficients.T / unit for cell in cells], np.float32, order="C")
+        biases = np.array([cell.bias for cell in cells]) / unit
+        return unit, vectors, coefficients, biases, float(cells[0].kernel.gamma), float(cells[0].kernel.coef0)
+
+    def _routed(self, X: Floats) -> tuple[Floats, Floats]:
+        """The warped rows, and a column with each one's cell."""
+        from svm_service.svm.solvers.answers import warp
+
+        own = self.warp
+        warped = warp(np.ascontiguousarray(X), self.terms, own.scales, own.bent, own.knots, own.heights)
+        return warped, self.router.scores(warped, self._numbers)
+
+    def _sums(self, warped: Floats, numbers: Floats) -> Floats:
+        from svm_service.svm.solvers.answers import cell_sums
+
+        unit, *stacked = self._stacked
+        return np.asarray(cell_sums(warped, numbers, *stacked) * unit)
 
     def decide(self, X: Floats) -> Floats:
-        from svm_service.svm.solvers.tiles import apply_matern
-
-        warped = self.warp.apply(X.take(self.terms, axis=1))
-        decisions = np.empty((len(X), len(self.bias)))
-        for cell, rows in self._by_cell(warped):
-            values = cell.arguments(warped[rows])
-            apply_matern(values.reshape(-1), cell.kernel.gamma / math.log(2), cell.kernel.coef0 * math.log(2))
-            decisions[rows] = values.dot(cell.coefficients) + cell.bias
-        decisions += self.bias
-        return decisions
+        return self._sums(*self._routed(X)) + self.bias
 
     def explain(self, X: Floats, average: Floats, outputs: Ints) -> tuple[Floats, Floats]:
         """The cells differ on the average row. That is credited to the terms that send a row to its cell."""
-        warped = self.warp.apply(X[:, self.terms])
-        centre = self.warp.apply(average[None, self.terms])
-        on_average = np.concatenate([cell.decide(centre) for cell in self.cells])
+        warped, numbers = self._routed(X)
+        centre, _ = self._routed(average[None])
+        everywhere = np.repeat(centre, len(self.cells), axis=0), np.arange(len(self.cells), dtype=float)[:, None]
+        on_average = self._sums(*everywhere)
         base, changes = self.router.machine(self.leaves, on_average, self.bias).explain(warped, centre[0], outputs)
-        for cell, rows in self._by_cell(warped):
-            changes[rows] += cell.explain(warped[rows], centre[0], outputs[rows])[1]
+        for number in np.unique(numbers):
+            rows = np.flatnonzero(numbers == number)
+            changes[rows] += self.cells[int(number)].explain(warped[rows], centre[0], outputs[rows])[1]
+        # What single precision rounds away goes to the largest, so that they add up exactly.
+        places = np.arange(len(X))
+        rest = (self._sums(warped, numbers) + self.bias)[places, outputs] - base - changes.sum(axis=1)
+        changes[places, np.abs(changes).argmax(axis=1)] += rest
         by_term = np.zeros(X.shape)
         by_term[:, self.terms] = changes
         return base, by_term

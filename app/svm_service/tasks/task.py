@@ -336,6 +336,10 @@ class Task(BaseModel, ABC):
     @abstractmethod
     def answer(self, block: RowBlock, extras: Extras) -> Answers: ...
 
+    def corrected(self, rows: "CalibrationRows") -> Self:
+        """With its bias removed for good by these rows, so that later rows calibrate only its uncertainty."""
+        return self
+
     def row_answerer(self) -> RowAnswerer | None:
         """A faster `answer` for one row, in plain Python. None if the task has none."""
         return None

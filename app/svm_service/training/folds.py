@@ -85,7 +85,10 @@ class OutOfFold(NamedTuple):
         return OutOfFold(self.rows[rows], self.inputs[rows], self.y[rows], weights)
 
     def calibrate(self, task: Task, machine: Machine | None = None) -> Task:
-        return task.calibrate(CalibrationRows(self.inputs, self.y, self.weights, None, machine))
+        return task.calibrate(self.calibration_rows(machine))
+
+    def calibration_rows(self, machine: Machine | None = None) -> CalibrationRows:
+        return CalibrationRows(self.inputs, self.y, self.weights, None, machine)
 
 
 def block_of(task: Task, scores: Floats) -> RowBlock:

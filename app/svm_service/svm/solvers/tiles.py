@@ -101,14 +101,6 @@ def _exp2_by_polynomial(t: Any) -> Any:
 
 
 @compiled_in_order
-def apply_matern(squared_distances: Floats, rate: float, smoothness: float) -> None:
-    """Replace them by the kernel's values. `rate` and `smoothness` are for powers of 2."""
-    for i in range(len(squared_distances)):
-        squared_distances[i] *= -rate * rate
-    apply_kernel(squared_distances, MATERN, smoothness)
-
-
-@compiled_in_order
 def apply_kernel(row: Reals, degree: int, smoothness: Any) -> None:
     """Replace each t in the row by the f(t) of `Points`. `smoothness` has the row's precision."""
     zero = row.dtype.type(0)

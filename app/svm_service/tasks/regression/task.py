@@ -83,6 +83,7 @@ class Regression(Task):
     notation: Notation | None = None
     hundred_percent: float | None = None  # the number that 100% stood for, if it was written as a percentage
     before_colon: int | None = None  # only for a duration: the seconds in the unit of the 25 in 25:10
+    is_corrected: bool = False  # whether calibration leaves the slope and the offset as they are
     mean: float = 0.0  # of the training targets
     deviation: float = 1.0
     loss: str = "hinge"
@@ -363,7 +364,7 @@ class Regression(Task):
     def calibrate(self, rows: CalibrationRows) -> Self:
         task = self
         scores, y, weights = rows.inputs[:, 0], rows.y, rows.weights
-        if self.needs_calibration and len(y):
+        if self.needs_calibration and len(y) and not self.is_corrected:
             task = self.model_copy(
                 update=bias_correction(self, scores, y, np.ones(len(y)) if weights is None else weights)
             )
@@ -373,6 +374,9 @@ class Regression(Task):
         is_often_floor = np.count_nonzero(y == task.floor) > _OFTEN * len(y)
         intervals = Intervals.fit(predictors_of(values, rows.values), errors, is_skewed=not is_often_floor)
         return task.model_copy(update={"intervals": intervals})
+
+    def corrected(self, rows: CalibrationRows) -> Self:
+        return self if self.quantile else self.calibrate(rows).model_copy(update={"is_corrected": True})
 
     # Answering
 

@@ -26,7 +26,7 @@ _PRIOR_SHARE = 0.15  # for the two parts that are usually best, as two classes t
 _MORE_STEPS = 3  # than in the folds, for a learned kernel that has the whole share
 _CLEARLY_LESS = 0.98
 _FAR_LESS = 0.9
-_MIN_SHARE = 0.04  # a part with less is not worth its time
+_MIN_SHARE = 0.06  # a part with less is not worth its time
 
 
 class FoldScores(NamedTuple):
@@ -148,7 +148,7 @@ def choose(task: Task, fitter: PartFitter, folds: list[FittedParts], tested: Sam
         return np.array([scores[name][place] + added * (name in HOLDING_PARTS) for name, place in places.items()])
 
     places = {name: int(np.argmin([judge.loss(at_C[None]) for at_C in path])) for name, path in scores.items()}
-    # Averaging removes some noise, so a part may do better in the blend with a larger C, or more trees, than it does alone.
+    # Averaging removes some noise, so a part may do better in the blend one step further along its grid.
     for name in ("leaves", "deep_leaves", "timeless_leaves", "additive"):
         if places.get(name, math.inf) + 1 < len(scores.get(name, ())):
             places = min(places, places | {name: places[name] + 1}, key=lambda tried: judge.loss(scores_at(tried)))
@@ -165,7 +165,11 @@ def choose(task: Task, fitter: PartFitter, folds: list[FittedParts], tested: Sam
     shares[shares < _MIN_SHARE] = 0.0
     shares /= shares.sum()
     kept = {name: float(share) for name, share in zip(places, shares, strict=True) if share}
-    tested = tested.take(np.arange(calibrating))
-    blended = FoldScores(tested, np.tensordot(shares, chosen[:, :calibrating], 1))
+    in_order, at_random = np.split(np.arange(len(tested.y)), [calibrating])
+    sums = np.tensordot(shares, chosen, 1)
+    if len(at_random):  # how one later period drifted says little of the next
+        task = task.corrected(FoldScores(tested.take(at_random), sums[at_random]).for_task(task).calibration_rows())
+    tested = tested.take(in_order)
+    blended = FoldScores(tested, sums[in_order])
     shift = -blended.for_task(task).calibrate(task).even_score() if judge.has_two_classes else 0.0
     return Recipe(task, fitter, FoldScores(tested, blended.scores + shift), places, kept, carries_trend, shift)
