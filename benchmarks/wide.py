@@ -46,7 +46,8 @@ def text():
 
 def two_texts():
     """Each message is cut into a title of three words and a body."""
-    heading("Title and body", "`auto=true`", "`LinearSVC` on both joined")
+    warm_up()
+    heading("Title and body", "Accuracy", "With `auto=true`", "`LinearSVC`'s, on both joined", "Our job", "Speed-up")
     for name, step in (("banking77", 5), ("banking77", 1), ("sms", 1)):
         train, test = datasets.every_fifth(name)
         train = train[::step]
@@ -58,9 +59,14 @@ def two_texts():
                     {"title": words.str[:3].str.join(" "), "body": words.str[3:].str.join(" "), "y": table["y"]}
                 )
             )
-        ours = fit(tables[0], test_file=tables[1], target="y", auto=True).held_out.accuracy
-        theirs = text_pipeline().fit(train["v1"], train["y"]).score(test["v1"], test["y"])
-        row(f"{name}, {len(train):,} rows", f"{ours:.4f}", f"{theirs:.4f}")
+        seconds, fits = race(
+            ours=partial(fit, as_csv(tables[0]), test_file=as_csv(tables[1]), target="y"),
+            theirs=partial(text_pipeline().fit, train["v1"], train["y"]),
+        )
+        best = fit(tables[0], test_file=tables[1], target="y", auto=True)
+        accuracies = fits["ours"].held_out.accuracy, best.held_out.accuracy, fits["theirs"].score(test["v1"], test["y"])
+        cells = duration(seconds["ours"]), times(seconds["theirs"] / seconds["ours"])
+        row(f"{name}, {len(train):,} rows", *(f"{accuracy:.4f}" for accuracy in accuracies), *cells)
 
 
 def embedding():

@@ -5,6 +5,7 @@ from itertools import compress
 
 import numpy as np
 import onnxruntime
+import orjson
 import pandas as pd
 import pytest
 from hypothesis import given, settings
@@ -12,6 +13,8 @@ from hypothesis import strategies as st
 
 from svm_service.limits import Cancellation
 from svm_service.model import file
+from svm_service.schemas.options import Extras
+from svm_service.scoring import predictions
 from svm_service.scoring.served import ServedModel
 from svm_service.server.api.inference import _results
 from svm_service.server.api.inputs import Tensor
@@ -145,3 +148,37 @@ def test_the_shortcut_for_one_row_agrees(kernel, classes, missing):
         for field in model.task.fields:
             quick = [shortcut.answer(row)[field] for row in X.tolist()]
             assert quick == pytest.approx(answers(model, X, field), abs=1e-6)
+
+
+@pytest.mark.usefixtures("small_blends")
+@pytest.mark.parametrize("options", [{}, {"auto": True}, {"kernel": "rbf"}])
+@pytest.mark.parametrize("shops", [5, 400])
+def test_a_lone_row_with_categories_and_dates_is_answered_as_in_a_batch(options, shops):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(
+        {
+            "size": np.where(rng.random(900) < 0.1, np.nan, rng.standard_normal(900).round(2)),
+            "shop": [f"s{code}" for code in rng.integers(shops, size=900)],
+            "floor": rng.integers(3, size=900),
+            "when": [f"2024-03-{day + 10}T{day + 3:02}:30:00+02:00" for day in rng.integers(18, size=900)],
+            "y": rng.standard_normal(900).round(3),
+        }
+    )
+    served = ServedModel("m", 1, fit(table, target="y", categorical="shop,floor", **options))
+    rows = table.drop(columns="y")[:12].replace({np.nan: None}).to_dict("records")
+    odd = [{"shop": "new"}, {"shop": " S1"}, {"floor": True}, {"floor": 1.0}, {"size": 1e6}, {"when": "2090-01-01"}]
+    extras = predictions.JsonOptions(Extras(explain=True))
+
+    def reply(body):
+        return orjson.loads(b"".join(predictions.predict(served, body, extras, 10, Cancellation())[0]))
+
+    for row in 2 * [*rows, *(rows[0] | change for change in odd)]:  # the second time, its cells are remembered
+        alone, batch = reply(row), reply({"instances": [row]})
+        (expected,) = batch["predictions"]
+        assert alone["value"] == pytest.approx(expected["value"], abs=1e-6)
+        assert alone["explanation"]["contributions"] == pytest.approx(
+            expected["explanation"]["contributions"], abs=1e-6
+        )
+        assert alone["warnings"] == batch["warnings"]
+    if options.get("kernel") is None:
+        assert any(served.one_row_encoder.read(list(row.values())) for row in rows)

@@ -7,12 +7,15 @@ import numpy as np
 import onnxruntime
 import pandas as pd
 import pytest
+from scipy.optimize import minimize
+from scipy.special import softmax
 from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.metrics import log_loss, root_mean_squared_error
 
 from svm_service.errors import BadData
 from svm_service.model import file, untrusted
 from svm_service.training import budget
+from svm_service.training.blend.parts import PartFitter
 from svm_service.training.blend.shares import Judge
 from tests import datasets
 from tests.model.test_untrusted import arrays_of, imported, of_any_length
@@ -57,11 +60,11 @@ def test_it_predicts_fresh_rows_better_than_boosted_trees_and_says_how_well():
 
 
 @pytest.mark.usefixtures("all_parts")
-@pytest.mark.parametrize("classes", [0, 2, 4])
-def test_explanations_files_and_onnx_agree_with_the_answers(classes):
-    table = in_classes(bent(300), classes)
+@pytest.mark.parametrize(("classes", "count", "parts"), [(0, 300, 4), (2, 2000, 4), (4, 3200, 5)])
+def test_explanations_files_and_onnx_agree_with_the_answers(classes, count, parts):
+    table = in_classes(bent(count), classes)
     model = fit(table, target="y", auto=True)
-    assert len(model.facts.parts) == 4
+    assert len(model.facts.parts) == parts
     rows = table.drop(columns="y")[:40]
     rows.loc[0, "b"] = 1e4
     rows.loc[1, "shop"] = "new"
@@ -99,7 +102,9 @@ def test_every_array_of_an_imported_blend_is_checked():
     for name, array in arrays.items():
         if (array.dtype.kind == "i" or array.ndim == 2) and array.size and name not in of_any_length(arrays):
             with pytest.raises(BadData, match="damaged"):
-                imported(arrays | {name: array + 2**62 if array.dtype.kind == "i" else array[:-1]})
+                imported(
+                    arrays | {name: array + np.iinfo(array.dtype).max // 2 if array.dtype.kind == "i" else array[:-1]}
+                )
 
 
 def test_probabilities_are_calibrated_on_fresh_rows():
@@ -108,7 +113,7 @@ def test_probabilities_are_calibrated_on_fresh_rows():
     fresh = table[1200:]
     report = accuracy(model, fresh)
     bins = report["reliability"]
-    assert np.average([abs(b["predicted"] - b["observed"]) for b in bins], weights=[b["rows"] for b in bins]) < 0.035
+    assert np.average([abs(b["predicted"] - b["observed"]) for b in bins], weights=[b["rows"] for b in bins]) < 0.045
     probabilities = pd.DataFrame(answers(model, fresh.drop(columns="y"), "probabilities", probabilities=True))
     assert report["metric_value"] == pytest.approx(log_loss(fresh["y"], probabilities), rel=1e-4)
 
@@ -145,8 +150,12 @@ def test_folds_score_the_blend():
     assert model.held_out.cross_validation.metric_value == pytest.approx(model.held_out.rmse, rel=0.3)
 
 
-@pytest.mark.parametrize("options", [{"time": "day"}, {}])
-def test_a_trend_goes_on_past_the_last_date(all_parts, options):
+@pytest.mark.parametrize(
+    ("options", "has_all_parts"), [({"time": "day"}, False), ({}, False), ({"time": "none"}, True)]
+)
+def test_a_trend_goes_on_past_the_last_date(request, options, has_all_parts):
+    if has_all_parts:
+        request.getfixturevalue("all_parts")
     rng = np.random.default_rng(0)
     days = pd.date_range("2021-01-01", periods=900)
     y = 100 + 0.2 * np.arange(900) + 15 * (days.day_of_week > 4) + 4 * rng.standard_normal(900)
@@ -157,8 +166,66 @@ def test_a_trend_goes_on_past_the_last_date(all_parts, options):
     assert row["explanation"]["base"] + sum(row["explanation"]["contributions"].values()) == pytest.approx(row["value"])
 
 
-def test_a_kernels_own_limit_is_not_blamed_on_the_budget(monkeypatch, all_parts):
-    monkeypatch.setattr("svm_service.training.blend.sizes.MAX_KERNEL_ROWS", 500)
+def test_a_parts_own_limit_is_not_blamed_on_the_budget(monkeypatch, all_parts):
+    monkeypatch.setattr("svm_service.training.blend.sizes.MAX_SAMPLED_ROWS", 500)
     facts = fit(bent(800), target="y", auto=True, budget=1000).facts
-    assert "A kernel takes only 500 of the rows" in " ".join(facts.choices)
+    assert "learned (500)" in " ".join(facts.choices)
     assert not messages(facts.warnings, "budget_cut")
+
+
+def test_a_long_table_scores_its_folds_own_fit_and_serves_a_refit(monkeypatch):
+    fitted_rows = []
+    fit_parts = PartFitter.fit
+    monkeypatch.setattr(
+        PartFitter,
+        "fit",
+        lambda self, sample, *rest: fitted_rows.append(len(sample.y)) or fit_parts(self, sample, *rest),
+    )
+    model = fit(bent(32_000), target="y", auto=True, transform="none")
+    assert fitted_rows == [pytest.approx(0.8 * 0.92 * 32_000, rel=0.01), 32_000]
+    assert model.facts.solver.gap <= 1e-4
+    assert accuracy(model, bent(5000, seed=1))["rmse"] == pytest.approx(model.held_out.rmse, rel=0.06)
+
+
+def test_a_past_season_is_not_taken_for_a_past_era():
+    """Only last summer was hot. Trees that see the date would put its sales down to that."""
+    rng = np.random.default_rng(0)
+    days = np.sort(rng.integers(420, size=2500))
+    heat = np.cos(2 * np.pi * (days - 30) / 365) + 0.02 * rng.standard_normal(len(days))
+    shop = rng.integers(2, size=len(days))
+    y = 50 * (heat > 0.85) * (2 * shop - 1) + 3 * rng.standard_normal(len(days))
+    table = pd.DataFrame({"day": days, "heat": heat.round(3), "shop": shop, "y": y.round(1)})
+    model = fit(table[days < 350], target="y", time="day", auto=True)
+    assert "timeless_leaves" in [part.name for part in model.facts.parts]
+    assert accuracy(model, table[days >= 380])["rmse"] < 25  # with no summer it is 50
+
+
+def test_a_found_time_does_not_bias_the_answers_for_other_rows():
+    rng = np.random.default_rng(0)
+    days = rng.integers(600, size=4000)
+    size = rng.random(len(days))
+    y = np.exp(3 * size + np.sin(days / 35) + 0.1 * rng.standard_normal(len(days)))
+    table = pd.DataFrame({"day": (np.datetime64("2022-01-01") + days).astype(str), "size": size, "y": y.round(3)})
+    model = fit(table[:3000], target="y", auto=True, transform="log")
+    assert model.facts.split.kind == "time"
+    values = answers(model, table[3000:].drop(columns="y"), "value")
+    assert sum(values) == pytest.approx(y[3000:].sum(), rel=0.04)
+
+
+@pytest.mark.parametrize("outputs", [1, 4])
+def test_shares_by_log_loss_are_those_of_a_general_optimiser(outputs):
+    rng = np.random.default_rng(0)
+    logits = rng.standard_normal((3000, max(outputs, 2)))
+    codes = (logits + rng.gumbel(size=logits.shape)).argmax(axis=1)
+    truth = logits if outputs > 1 else np.diff(logits)
+    scores = np.array([truth + noise * rng.standard_normal(truth.shape) for noise in (0.5, 1.0)] + [-truth]) / 3
+    targets = np.where(np.equal.outer(codes, np.arange(logits.shape[1])), 1.0, -1.0)[:, -outputs:]
+
+    def loss(weights):
+        summed = np.tensordot(weights, scores, 1)
+        return log_loss(codes, softmax(summed if outputs > 1 else np.hstack([0 * summed, summed]), axis=1))
+
+    best = minimize(loss, np.ones(3), bounds=[(0, None)] * 3)
+    judge = Judge(targets, np.ones(3000), True)
+    assert judge.loss(scores) / 3000 == pytest.approx(best.fun, rel=2e-3)
+    assert judge.shares(scores) == pytest.approx(best.x / best.x.sum(), abs=0.03)

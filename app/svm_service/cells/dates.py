@@ -45,6 +45,7 @@ _TIME = re.compile(
 _WEEKDAY = re.compile(r"^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,?|[a-z]{2,10}\.?,) +(?=\w)(?![\d ,]+$)")
 _SERVER_LOG = re.compile(r"^\[?(\d\d?/[a-z]{3}/\d{4}):([^\]]+)\]?$")  # [26/dec/2025:10:00:00 +0000]
 _YEAR_FIRST = re.compile(r"(\d{4}) ?[-/.年] ?(\d{1,2})(?: ?[-/.月] ?(\d{1,2})[日.]?|月)?")
+_YEAR_FIRST = re.compile(r"\d{4}-\d\d-")
 _YEAR_LAST = re.compile(r"(\d{1,2})([-/.]) ?(\d{1,2})[-/.] ?(\d{4}|\d\d)")
 _MONTH_AND_YEAR = re.compile(r"(\d{1,2})[-/](\d{4})")
 _PERIOD = r"(?:(?P<unit>[qhmw]|kw|wk|week|quarter) ?(?P<number>\d\d?)|(?P<quarter>[1-4])q)"
@@ -139,7 +140,8 @@ def orders_in(cells: Iterable[Cell]) -> Counter[DateOrder]:
     """How many cells can only be read day first, and how many only month first."""
     votes: Counter[DateOrder] = Counter()
     for cell in cells:
-        match = isinstance(cell, str) and len(cell) <= 80 and _YEAR_LAST.fullmatch(_split_day_and_time(cell)[0])
+        is_text = isinstance(cell, str) and len(cell) <= 80 and not _YEAR_FIRST.match(cell)
+        match = is_text and _YEAR_LAST.fullmatch(_split_day_and_time(cell)[0])
         if match and (order := _evident_order(match)):
             votes[order] += 1
     return votes

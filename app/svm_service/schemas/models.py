@@ -63,7 +63,9 @@ class Certificate(BaseModel):
 class BlendPart(BaseModel):
     """One of the machines that auto=true added together."""
 
-    name: str = Field(description="linear, additive, learned, laplace or leaves; or quantile_ and one of three.")
+    name: str = Field(
+        description="linear, additive, learned, laplace, or a kind of leaves; or quantile_ and one of three."
+    )
     share: float | None = Field(description="The factor on its scores; they add up to 1. A quantile's part has none.")
     C: float
     rows: int = Field(description="The training rows that it was fitted to, and its certificate covers.")

@@ -30,6 +30,7 @@ class _Known(NamedTuple):
     value: float
     places: list[int]  # of the terms that are not zero
     terms: list[float]
+    rest: Any  # see `Feature.read_with_rest`
 
 
 class OneRow:
@@ -91,6 +92,7 @@ class OneRowEncoder:
         values = row.copy()
         places = self._number_terms.copy()
         terms = list(map(truediv, map(sub, numbers, centres), spreads))
+        rests = {}
         for k in self._others:
             cell = row[k]
             if type(cell) not in _SHORT_TYPES or (type(cell) is str and len(cell) > _LONGEST_CELL):
@@ -100,20 +102,23 @@ class OneRowEncoder:
             values[k] = known.value
             places += known.places
             terms += known.terms
+            if known.rest is not None:
+                rests[k] = known.rest
         X = np.zeros((1, self._encoder.width))
         X.put(places, terms)
-        return Rows(np.array([values], float), is_in_range=True, encoded=X)
+        return Rows(np.array([values], float), rests, is_in_range=True, encoded=X)
 
     def _learn(self, k: int, cell: Any) -> _Known | None:
         encoder = self._encoder
         feature = encoder.features[k]
         (value,), rest = feature.read_with_rest([cell], Style())
-        if rest is not None or isinstance(value, BadCell) or not encoder.lowest[k] <= value <= encoder.highest[k]:
+        if isinstance(value, BadCell) or not encoder.lowest[k] <= value <= encoder.highest[k]:
             return None
-        _, places, terms = feature.encode(np.array([value], float), None)
+        _, places, terms = feature.encode(np.array([value], float), rest)
         if len(self._known) >= _MAX_REMEMBERED:
             self._known.clear()
-        known = self._known[k, type(cell), cell] = _Known(value, (places + encoder.starts[k]).tolist(), terms.tolist())
+        known = _Known(value, (places + encoder.starts[k]).tolist(), terms.tolist(), rest)
+        self._known[k, type(cell), cell] = known
         return known
 
 

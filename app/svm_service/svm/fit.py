@@ -103,9 +103,7 @@ def fit_machine(
 
 def _fit_lifted(X: Matrix, problems: Problems, config: SolverConfig, progress: Progress, start: Fit | None) -> Fit:
     assert config.lift is not None
-    lifted = fit_machine(
-        (X @ config.lift).sorted_indices(), problems, replace(config, lift=None), progress, start and start.lifted
-    )
+    lifted = fit_machine(X @ config.lift, problems, replace(config, lift=None), progress, start and start.lifted)
     assert isinstance(lifted.machine, LinearMachine)
     machine = LinearMachine((config.lift @ lifted.machine.weights.T).T, lifted.machine.bias)
     return replace(lifted, machine=machine, lifted=lifted)

@@ -1,6 +1,6 @@
 """The kernels. Each is one record in `KERNELS`: its formula, its rule for gamma, and the grid that tuning tries.
 
-Compiled code (`solvers/tiles.py`) and ONNX (`app/export/machines.py`) need the formula in forms of their own.
+Compiled code (`solvers/tiles.py`) and ONNX (`model/export/machines.py`) need the formula in forms of their own.
 A test over `KERNELS` holds them equal.
 """
 

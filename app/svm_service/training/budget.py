@@ -15,6 +15,7 @@ from svm_service.svm.arrays import Ints
 from svm_service.svm.certificate import Progress
 
 _PROBED_ROWS = 100
+_MOST_PER_PROBED_ROW = 200  # many rows are worked on in larger blocks, at less cost each
 _NEGLIGIBLE = 0.1  # of the budget: work that takes less is not cut
 
 # Called with the stage's name and the share of the whole job that is done.
@@ -70,7 +71,7 @@ class Budget:
         """For how many of the rows that share of the time left would do the work, to judge by a few of them."""
         if not self.seconds or len(rows) <= least:
             return len(rows)
-        probe = rows[:: len(rows) // _PROBED_ROWS]
+        probe = rows[:: min(len(rows) // _PROBED_ROWS, _MOST_PER_PROBED_ROW)]
         work(probe[:2])  # a first call also fills caches
         started = time.monotonic()
         work(probe)

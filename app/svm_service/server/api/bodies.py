@@ -44,7 +44,7 @@ _FORM_ALLOWANCE = 2**17  # for the boundaries and fields around a file
 
 def parse_json(body: bytes, settings: Settings) -> Any:
     body = body.removeprefix(_BYTE_ORDER_MARK)
-    if len(body) > 1024 or body.count(b"[") + body.count(b"{") > settings.max_json_depth:
+    if len(body) > 16_384 or body.count(b"[") + body.count(b"{") > settings.max_json_depth:
         _check_brackets(body, settings)
     try:
         return orjson.loads(body)

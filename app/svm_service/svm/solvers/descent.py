@@ -10,18 +10,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from svm_service.svm.arrays import Floats, Ints
-from svm_service.svm.solvers.compiler import compiled, compiled_in_order
+from svm_service.svm.solvers.compiler import compiled, compiled_in_order, on_rows
 from svm_service.svm.solvers.tiles import Reals
 
 Codes = NDArray[np.uint8]
+Words = NDArray[np.uint64]
 Nodes = NDArray[Any]
 # A row above `last` goes to the child after the `first`. A leaf is its own first child, and no code is above its last.
 # A first child keeps its parent's slot.
 NODE = np.dtype([("first", np.int32), ("term", np.uint16), ("last", np.uint8), ("slot", np.uint8)])
 NO_CODE = 255
 _BLOCK_ROWS = 2048
-_FEW_ROWS = 24
-_VECTOR = 128  # a block is padded to a multiple of this, as the rest of a vector loop is slow
+_FEW_ROWS = 32
+_WORDS = 16  # of 64 bits, one for each row of a block that is scored
+_and, _or, _xor = (on_rows(operation, _WORDS) for operation in ("and_", "or_", "xor"))
+_BITS_AS_BYTES = np.unpackbits(np.arange(256, dtype=np.uint8), bitorder="little").view(np.uint64)
 
 
 @compiled_in_order
@@ -126,17 +129,55 @@ def _walk(codes: Codes, nodes: Nodes, roots: Ints, reached: Ints) -> None:
 
 
 @compiled_in_order
+def _rows_above(codes: Codes, above: Words) -> None:
+    """For each term and code, write the set of the rows that are above it."""
+    for term in range(len(codes)):
+        sets = above[term]
+        sets[:] = 0
+        for row in range(codes.shape[1]):
+            if codes[term, row]:
+                sets[codes[term, row] - 1, row >> 6] |= np.uint64(1) << np.uint64(row & 63)
+        for code in range(int(codes[term].max()) - 2, -1, -1):
+            _or(sets, code, sets, code, sets, code + 1)
+
+
+@compiled_in_order
+def _descend_sets(above: Words, nodes: Nodes, root: int, end: int, sets: Words, slots: Words) -> None:
+    """As `descend`, with a bit for each row and not a byte. Making `above` pays only where many trees share it."""
+    sets[0] = ~np.uint64(0)
+    for place in range(root, end):
+        node = nodes[place]
+        if node["last"] != NO_CODE:
+            own, other = node["slot"], nodes[node["first"] + 1]["slot"]
+            _and(sets, other, sets, own, above, node["term"] * NO_CODE + node["last"])
+            _xor(sets, own, sets, own, sets, other)
+    # The rows whose slot has the highest bit are those of the upper sets, which then join the lower ones.
+    slots[:] = 0
+    count = (end - root + 1) // 2
+    spare = len(sets) - 1
+    eights = sets[spare].view(np.uint8)
+    for bit in range(7, -1, -1):
+        half = 1 << bit
+        if count > half:
+            _xor(sets, spare, sets, spare, sets, spare)
+            for slot in range(count - half):
+                _or(sets, spare, sets, spare, sets, slot + half)
+                _or(sets, slot, sets, slot, sets, slot + half)
+            count = half
+            for at in range(8 * _WORDS):
+                slots[at] |= _BITS_AS_BYTES[eights[at]] << np.uint64(bit)
+
+
+@compiled_in_order
 def scores(X: Floats, thresholds: Floats, nodes: Nodes, roots: Ints, of_leaves: Floats) -> Floats:
     """The sum of the values of each row's leaves."""
     trees = len(roots) - 1
     sums = np.zeros((len(X), of_leaves.shape[1]))
-    for at in range(0, len(X), _BLOCK_ROWS):
-        block = X[at : at + _BLOCK_ROWS]
-        is_few = len(block) <= _FEW_ROWS
-        slots = np.empty(len(block) if is_few else -(-len(block) // _VECTOR) * _VECTOR, np.uint8)
-        codes = np.zeros((X.shape[1], len(slots)), np.uint8)
+    for at in range(0, len(X), 64 * _WORDS):
+        block = X[at : at + 64 * _WORDS]
+        codes = np.zeros((len(thresholds), len(block)), np.uint8)
         encode(block, thresholds, codes)
-        if is_few:
+        if len(block) <= _FEW_ROWS or trees == 1:
             reached = np.empty(trees, np.int64)
             for row in range(len(block)):
                 _walk(codes[:, row].copy(), nodes, roots, reached)
@@ -144,10 +185,14 @@ def scores(X: Floats, thresholds: Floats, nodes: Nodes, roots: Ints, of_leaves: 
                     leaf = first_leaf(roots, tree) + nodes[reached[tree]]["slot"]
                     for output in range(sums.shape[1]):
                         sums[at + row, output] += of_leaves[leaf, output]
-        else:
-            for tree in range(trees):
-                descend(codes, nodes, roots[tree], roots[tree + 1], slots)
-                add_by_row(slots, of_leaves[first_leaf(roots, tree) :], sums[at : at + _BLOCK_ROWS])
+            continue
+        above = np.empty((len(codes), NO_CODE, _WORDS), np.uint64)
+        _rows_above(codes, above)
+        sets = np.empty((NO_CODE + 2, _WORDS), np.uint64)
+        slots = np.empty(8 * _WORDS, np.uint64)
+        for tree in range(trees):
+            _descend_sets(above, nodes, roots[tree], roots[tree + 1], sets, slots)
+            add_by_row(slots.view(np.uint8), of_leaves[first_leaf(roots, tree) :], sums[at : at + len(block)])
     return sums
 
 

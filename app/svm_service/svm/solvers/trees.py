@@ -4,20 +4,18 @@ Each row has four numbers, its lanes: the gradient along three directions of the
 added as one vector, so that many classes cost no more than two.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from svm_service.svm.arrays import Ints
-from svm_service.svm.solvers.compiler import compiled, compiled_in_order
+from svm_service.svm.solvers.compiler import compiled, compiled_in_order, on_rows
 from svm_service.svm.solvers.descent import NO_CODE, Codes, Nodes
 
 LANES = 4
 RIDGE = 1.0  # on a leaf's value
+_add = on_rows("fadd", LANES)
 Lanes = NDArray[np.float32]  # of rows, or of a histogram's bins
 
 
@@ -29,22 +27,6 @@ class Limits(NamedTuple):
     # A code's bin is (code + offset) >> shift. Each tree has its own offset, so the trees try different thresholds.
     shift: int
     offset: int
-
-
-@intrinsic  # type: ignore[untyped-decorator]
-def _add_lanes(typing: Any, target: Any, at: Any, source: Any, start: Any) -> Any:
-    """target[at] += source[start], in one instruction. The compiler does not find that by itself."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        def address(place: int) -> Any:
-            array = context.make_array(signature.args[place])(context, builder, arguments[place])
-            vectors = builder.bitcast(array.data, ir.VectorType(ir.FloatType(), LANES).as_pointer())
-            return builder.gep(vectors, [arguments[place + 1]])
-
-        total = builder.fadd(builder.load(address(0), align=4), builder.load(address(2), align=4))
-        builder.store(total, address(0), align=4)
-
-    return types.void(target, types.intp, source, types.intp), generate
 
 
 @compiled_in_order
@@ -126,20 +108,20 @@ def _fill(histogram: Lanes, codes: Codes, lanes: Lanes, rows: Ints, terms: Ints,
     histogram.reshape(-1)[:] = 0.0
     offset, shift = limits.offset, limits.shift
     # Four rows at a time share the work of finding a term's bins.
-    for at in range(0, len(rows) - 3, 4):
-        a, b, c, d = rows[at], rows[at + 1], rows[at + 2], rows[at + 3]
+    for first in range(0, len(rows) - 3, 4):
+        four = rows[first], rows[first + 1], rows[first + 2], rows[first + 3]
         for place in range(len(terms)):
             term, start = terms[place], starts[place]
-            _add_lanes(histogram, start + ((codes[a, term] + offset) >> shift), lanes, a)
-            _add_lanes(histogram, start + ((codes[b, term] + offset) >> shift), lanes, b)
-            _add_lanes(histogram, start + ((codes[c, term] + offset) >> shift), lanes, c)
-            _add_lanes(histogram, start + ((codes[d, term] + offset) >> shift), lanes, d)
+            for row in four:
+                at = start + ((codes[row, term] + offset) >> shift)
+                _add(histogram, at, histogram, at, lanes, row)
     for row in rows[len(rows) // 4 * 4 :]:
         for place in range(len(terms)):
-            _add_lanes(histogram, starts[place] + ((codes[row, terms[place]] + offset) >> shift), lanes, row)
+            at = starts[place] + ((codes[row, terms[place]] + offset) >> shift)
+            _add(histogram, at, histogram, at, lanes, row)
     for place in range(len(terms)):
         for at in range(starts[place] + 1, starts[place + 1]):
-            _add_lanes(histogram, at, histogram, at - 1)
+            _add(histogram, at, histogram, at, histogram, at - 1)
 
 
 @compiled_in_order

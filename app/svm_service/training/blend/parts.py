@@ -126,7 +126,7 @@ class _Run:
         sample = self._sample
         tested = None if self._test is None else self._test.X
         lift = shared_words(sample)
-        X = sample.X if lift is None else (sample.X @ lift).sorted_indices()
+        X = sample.X if lift is None else sample.X @ lift
         hessian = Hessian(X, max(grids["linear"]) * self._costs)
 
         def unlifted(weights: Floats) -> Floats:
