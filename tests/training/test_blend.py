@@ -229,3 +229,27 @@ def test_shares_by_log_loss_are_those_of_a_general_optimiser(outputs):
     judge = Judge(targets, np.ones(3000), True)
     assert judge.loss(scores) / 3000 == pytest.approx(best.fun, rel=2e-3)
     assert judge.shares(scores) == pytest.approx(best.x / best.x.sum(), abs=0.03)
+
+
+def test_a_function_with_no_noise_keeps_its_straight_columns_and_its_digits():
+    X = np.random.default_rng(0).random((3000, 8))
+    y = 10 * np.sin(np.pi * X[:, 0] * X[:, 1]) + 20 * (X[:, 2] - 0.5) ** 2 + 10 * X[:, 3] + 5 * X[:, 4]
+    table = pd.DataFrame(X).add_prefix("x").assign(y=y)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("svm_service.training.blend.sizes._STEPS", (60, 60))
+        model = fit(table[:1000], target="y", auto=True)
+    report = accuracy(model, table[1000:])
+    assert report["rmse"] < 0.12
+    assert report["coverage"] > 0.87
+    (exported,) = onnxruntime.InferenceSession(to_onnx(model, "m")).run(["value"], {"input": X[1000:1100]})
+    assert exported == pytest.approx(answers(model, X[1000:1100], "value"), abs=1e-5)
+
+
+@pytest.mark.usefixtures("all_parts")
+def test_onnx_takes_the_same_side_halfway_between_two_training_values():
+    rng = np.random.default_rng(0)
+    X = np.column_stack([rng.integers(1, 21, 2000) / 5, rng.integers(50, size=2000) * 2.0])
+    model = fit(pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "y": 9 * np.sin(9 * X[:, 0]) + X[:, 1] % 7}), auto=True)
+    rows = (X[:300] + np.array([0.1, 1])).round(1)
+    (exported,) = onnxruntime.InferenceSession(to_onnx(model, "m")).run(["value"], {"input": rows})
+    assert exported == pytest.approx(answers(model, rows, "value"), abs=1e-3)

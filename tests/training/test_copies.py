@@ -31,3 +31,11 @@ def test_tuning_and_folds_keep_copies_together():
     fresh = accuracy(model, blobs(3000, seed=1))["accuracy"]
     assert fresh > 0.6
     assert model.facts.cross_validation.accuracy == pytest.approx(fresh, abs=0.1)
+
+
+def test_one_very_common_row_is_on_both_sides():
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((3000, 4)).round(3) * (rng.random((3000, 1)) > 0.3)
+    table = pd.DataFrame(X).add_prefix("v").assign(y=np.where(X[:, 0] > 1.5, "yes", "no"))
+    for seed in range(4):
+        assert fit(table, target="y", seed=seed).held_out.total == pytest.approx(600, abs=10)

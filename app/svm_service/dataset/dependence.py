@@ -32,6 +32,8 @@ from svm_service.features.number import Number
 from svm_service.svm.arrays import Flags, Floats, Hashes, Ints, dense
 
 _MIN_COPY_SHARE = 0.05  # of a class's rows; fewer copies mislead too little to matter
+_COMMON_ROW_SHARE = 0.02
+_FAR_COMMONER = 20
 _ROWS_FOR_CHANCE = 2000
 
 _STRETCHES, _STRETCH_ROWS = 20, 1000  # a long table is judged by these, as a group's rows often stand together
@@ -105,7 +107,14 @@ def find_copies(data: Dataset, rows: Ints) -> Ints | None:
         return None
     codes = np.full(data.loaded.rows, -1)
     # Copies with different classes stay apart, so that the split can still be stratified.
-    codes[rows] = np.unique(hashes + strata.astype(np.uint64), return_inverse=True)[1]
+    _, first, own, counts = np.unique(
+        hashes + strata.astype(np.uint64), return_index=True, return_inverse=True, return_counts=True
+    )
+    # A row that is far commoner than the others of its class, as one of all zeros, will come again.
+    is_common = counts >= _COMMON_ROW_SHARE * len(rows)
+    for code in np.flatnonzero(is_common):
+        is_common[code] = counts[code] > _FAR_COMMONER * np.median(counts[strata[first] == strata[first[code]]])
+    codes[rows] = np.where(is_common[own], len(counts) + np.arange(len(rows)), own)
     return codes
 
 

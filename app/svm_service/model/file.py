@@ -154,10 +154,10 @@ def _machine(parts: dict[str, Any]) -> Any:
     if "forest" in parts:
         return LeafMachine(Forest(**parts["forest"]), parts["values"], parts["bias"])
     if "router" in parts:
-        cells = list(map(_machine, parts["cells"]))
-        return CellMachine(parts["terms"], Warp(**parts["warp"]), Forest(**parts["router"]), cells, parts["bias"])
+        warp, router, cells = Warp(**parts["warp"]), Forest(**parts["router"]), list(map(_machine, parts["cells"]))
+        return CellMachine(parts["terms"], warp, router, cells, parts["bias"], parts["is_single"])
     if "weights" in parts:
         return LinearMachine(**parts)
-    warp = parts.get("warp")
-    built: dict[str, Any] = {"kernel": Kernel(**parts["kernel"]), "warp": warp and Warp(**warp)}
+    curves = parts.get("warp")
+    built: dict[str, Any] = {"kernel": Kernel(**parts["kernel"]), "warp": curves and Warp(**curves)}
     return KernelMachine(**parts | built)

@@ -11,7 +11,7 @@ import numpy as np
 from svm_service.svm.arrays import Floats, Ints
 from svm_service.svm.cells import CellMachine
 from svm_service.svm.certificate import Progress, no_progress
-from svm_service.svm.forest import MAX_LEAVES, NO_SPLIT, Forest
+from svm_service.svm.forest import MAX_LEAVES, NO_SPLIT, Forest, between
 from svm_service.svm.kernels import Kernel
 from svm_service.svm.machine import KernelMachine
 from svm_service.svm.solvers.least_squares import Solved, solve_kernel
@@ -21,6 +21,8 @@ _OWN_ROWS = 500  # the most in a cell
 _MACHINE_ROWS = 850
 _ONE_CELL_UP_TO = 1500
 _NEGLIGIBLE = 0.001  # the share of the squared distances that the terms left out may make up
+_OF_NOISE = 0.02  # and of the noise: with little of that, a slight distance still tells much
+_SINGLE_UP_TO = 51.0  # a larger C gives coefficients that cancel, and need double precision
 _TRIED_TERMS = 4
 
 
@@ -28,7 +30,7 @@ def fit_cells(
     X: Floats, space: KernelSpace, targets: Floats, C: Floats, tolerance: float, progress: Progress
 ) -> tuple[CellMachine, list[Solved]]:
     assert space.warp is not None
-    terms, warp = _telling_terms(X, space.warp)
+    terms, warp = _telling_terms(X, space.warp, space.noise)
     warped = warp.apply(X[:, terms])
     kernel = Kernel(space.kernel_name, space.gamma, coef0=space.coef0)
     router, members = _partition(warped)
@@ -39,13 +41,15 @@ def fit_cells(
         solved = solve_kernel(warped[rows], kernel, targets[rows], C[rows], tolerance, no_progress, 1)
         cells.append(KernelMachine(kernel, warped[rows], np.array([len(rows)]), solved.multipliers, solved.bias))
         solutions.append(solved)
-    return CellMachine(terms, warp, router, cells, np.zeros(targets.shape[1])), solutions
+    return CellMachine(
+        terms, warp, router, cells, np.zeros(targets.shape[1]), bool(C.mean() <= _SINGLE_UP_TO)
+    ), solutions
 
 
-def _telling_terms(X: Floats, warp: Warp) -> tuple[Ints, Warp]:
+def _telling_terms(X: Floats, warp: Warp, noise: float) -> tuple[Ints, Warp]:
     variances = warp.apply(X[:: 1 + len(X) // 2000]).var(axis=0)
     rising = np.argsort(variances, kind="stable")
-    terms = np.sort(rising[np.cumsum(variances[rising]) >= _NEGLIGIBLE * variances.sum()])
+    terms = np.sort(rising[np.cumsum(variances[rising]) >= min(_NEGLIGIBLE * variances.sum(), _OF_NOISE * noise)])
     is_kept = np.isin(warp.bent, terms)
     bent = np.searchsorted(terms, warp.bent[is_kept])
     return terms, Warp(warp.scales[terms], bent, warp.knots[is_kept], warp.heights[is_kept])
@@ -94,5 +98,5 @@ def _split(X: Floats, share: float) -> tuple[int, float] | None:
             below = int(places[np.abs(places - share * len(X)).argmin()])
             gain = below * (len(X) - below) * abs(ordered[below:].mean() - ordered[:below].mean())
             if gain > best_gain:
-                best, best_gain = (int(term), float(ordered[below - 1] + ordered[below]) / 2), gain
+                best, best_gain = (int(term), float(between(ordered[below - 1], ordered[below]))), gain
     return best

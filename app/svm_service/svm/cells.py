@@ -19,6 +19,7 @@ class CellMachine:
     router: Forest  # one tree on the warped terms, with a leaf for each cell
     cells: list[KernelMachine]  # in their leaves' order, with equally many vectors and one Laplace or Matern kernel
     bias: Floats
+    is_single: bool  # whether single precision will do, which takes half the time
 
     @property
     def comparisons(self) -> int:
@@ -39,11 +40,12 @@ class CellMachine:
         from svm_service.svm.solvers.answers import UNROLLED
 
         cells = self.cells
-        vectors = np.array([cell.vectors.T for cell in cells], np.float32, order="C")
+        precision = np.float32 if self.is_single else np.float64
+        vectors = np.array([cell.vectors.T for cell in cells], precision, order="C")
         vectors = np.pad(vectors, ((0, 0), (0, -len(self.terms) % UNROLLED), (0, 0)))
         # Single precision has a narrow range, and a target's units may be any.
         unit = max(float(np.abs(cell.coefficients).max()) for cell in cells) or 1.0
-        coefficients = np.array([cell.coefficients.T / unit for cell in cells], np.float32, order="C")
+        coefficients = np.array([cell.coefficients.T / unit for cell in cells], precision, order="C")
         biases = np.array([cell.bias for cell in cells]) / unit
         return unit, vectors, coefficients, biases, float(cells[0].kernel.gamma), float(cells[0].kernel.coef0)
 

@@ -68,6 +68,11 @@ class Forest:
         return LeafMachine(self, totals / self.sizes[:, None], bias)
 
 
+def between(low: Floats, high: Floats) -> Floats:
+    """A threshold. Exactly halfway lies another round number, which rounding errors would send to either side."""
+    return low + (high - low) * 0.49873159
+
+
 def leaves_in_order(nodes: Any, roots: Ints) -> Ints:
     """The leaves' nodes, by tree and slot."""
     leaves = np.flatnonzero(nodes["first"] == np.arange(len(nodes)))

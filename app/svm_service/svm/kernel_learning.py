@@ -24,6 +24,7 @@ _MAX_CELLS = 2**23
 _QUANTILES = 13
 _VALUE_QUANTILES = 7  # of the distinct values, for a column that is mostly one of them
 _SIGNAL, _NOISE, _SMOOTHNESS, _OVERALL = range(-4, 0)  # the places of the shared parameters
+_LEAST_NOISE = -8  # the log of its variance over the signal's; single precision allows no less
 _STEPS = 300
 _BATCH = 400
 _LEARNING_RATE = 0.12
@@ -266,7 +267,7 @@ class _Space:
             self._momentum / (1 - 0.85 ** (step + 1)) / (np.sqrt(self._variance / (1 - 0.97 ** (step + 1))) + 0.02)
         )
         self._parameters -= _LEARNING_RATE * min(1, 2.5 * (1 - step / steps)) * direction
-        self._parameters[_NOISE] = max(self._parameters[_NOISE], self._parameters[_SIGNAL] - 8)
+        self._parameters[_NOISE] = max(self._parameters[_NOISE], self._parameters[_SIGNAL] + _LEAST_NOISE)
 
     def _gradient(self, rows: Ints) -> Floats | None:
         """The gradient of a batch's negative log marginal likelihood, averaged over target columns, with the prior.
@@ -283,6 +284,8 @@ class _Space:
             )
         except np.linalg.LinAlgError:
             return None
+        if noise <= signal * math.exp(_LEAST_NOISE + 1e-6) and by_noise > 0:
+            by_signal += by_noise  # at its bound the noise rises with the signal
         by_weight = (by_coordinate * warped).sum(axis=0)
         by_stretch = self._stretch_gradient(rows, by_coordinate[:, self._initial_warp.bent])
         gradient = np.concatenate([by_weight, by_stretch, [by_signal, by_noise, by_smoothness, by_weight.sum()]])

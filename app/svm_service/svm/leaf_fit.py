@@ -13,7 +13,7 @@ from scipy.sparse.linalg import LinearOperator
 
 from svm_service.svm.arrays import Floats, Ints, Matrix
 from svm_service.svm.certificate import Progress
-from svm_service.svm.forest import NO_SPLIT, Forest, LeafMachine, leaves_in_order
+from svm_service.svm.forest import NO_SPLIT, Forest, LeafMachine, between, leaves_in_order
 from svm_service.svm.solvers import boosting, descent, least_squares
 
 _FINE_BINS = 240
@@ -184,7 +184,7 @@ def _coded(X: Floats, order: Ints, step: int) -> tuple[descent.Codes, Floats]:
 
 
 def _bin_edges(ordered: Floats) -> Floats:
-    """Halfway between neighbouring values, so that rounding moves no training value across an edge."""
+    """They lie between neighbouring values."""
     distinct = ordered[np.append(True, ordered[1:] > ordered[:-1])]
     places = np.arange(len(distinct) - 1)
     if len(distinct) > _FINE_BINS:
@@ -192,4 +192,4 @@ def _bin_edges(ordered: Floats) -> Floats:
         quantiles = ordered[np.linspace(0, len(ordered) - 1, _FINE_BINS * 4 // 5).astype(int)]
         evenly = np.linspace(0, len(distinct) - 2, _FINE_BINS // 5).astype(int)
         places = np.union1d(np.searchsorted(distinct, quantiles).clip(max=len(distinct) - 2), evenly)
-    return np.asarray((distinct[places] + distinct[places + 1]) / 2)
+    return between(distinct[places], distinct[places + 1])

@@ -38,5 +38,7 @@ def _fit_parts(X: Floats) -> None:
     booster = Booster(X, targets, costs, False, Shape((2, 4), (1.0, 1.0), 1.0, 0.0), 1, 0)
     booster.grow_to(1, no_progress)
     booster.solve(1e-3, no_progress)[0].explain(X, X[0], np.zeros(len(X), np.intp))
-    fit_cells(X, learn(X, targets, 0, lambda: None, 1), targets, costs, 1e-3, no_progress)[0].decide(X)
+    space = learn(X, targets, 0, lambda: None, 1)
+    for C in (costs, 1e5 * costs):  # in both precisions
+        fit_cells(X, space, targets, C, 1e-3, no_progress)[0].decide(X)
     Pieces.of(X).expand(X)

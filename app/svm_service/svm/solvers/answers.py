@@ -47,15 +47,16 @@ def warp(X: Floats, terms: Ints, scales: Floats, bent: Ints, knots: Floats, heig
 def cell_sums(
     X: Floats, cell_of_row: Floats, vectors: Reals, coefficients: Reals, biases: Floats, gamma: float, smoothness: float
 ) -> Floats:
-    """Each row's decision values by its cell's Matern machine, in single precision.
+    """Each row's decision values by its cell's Matern machine, in the precision of its arrays.
 
     `vectors` are cells x terms x vectors, with terms of zeros up to a multiple of `UNROLLED`.
     `coefficients` are cells x outputs x vectors.
     """
     sums = np.empty((len(X), biases.shape[1]))
-    values = np.empty(vectors.shape[2], np.float32)
-    x = np.zeros(vectors.shape[1], np.float32)
-    factor = np.float32(-((gamma / math.log(2)) ** 2))
+    real = vectors.dtype.type
+    values = np.empty(vectors.shape[2], vectors.dtype)
+    x = np.zeros(vectors.shape[1], vectors.dtype)
+    factor = real(-((gamma / math.log(2)) ** 2))
     for row in np.argsort(cell_of_row[:, 0]):  # a cell's vectors then stay in the processor's cache
         cell = int(cell_of_row[row, 0])
         for term in range(X.shape[1]):
@@ -67,9 +68,9 @@ def cell_sums(
             for at in range(len(values)):
                 p, q, r, s = a - own[0, at], b - own[1, at], c - own[2, at], d - own[3, at]
                 values[at] += factor * (p * p + q * q + r * r + s * s)
-        apply_kernel(values, MATERN, np.float32(smoothness * math.log(2)))
+        apply_kernel(values, MATERN, real(smoothness * math.log(2)))
         for output in range(sums.shape[1]):
-            total = np.float32(0)
+            total = real(0)
             for at in range(len(values)):
                 total += values[at] * coefficients[cell, output, at]
             sums[row, output] = total + biases[cell, output]

@@ -74,13 +74,13 @@ def fit_coordinates(
     with ThreadPoolExecutor(threads) as pool:
         list(pool.map(rescore, replace(sample.splitter, times=None).folds(_FOLDS) if scored else ()))
     kept = _most_telling(Z, targets)
-    Z = Z[:, kept]
+    Z = Z if len(kept) == Z.shape[1] else Z.take(kept, axis=1)
     is_flag = ((Z == 0) | (Z == 1)).all(axis=0)
     scales = 1 / np.where(is_flag, 1.0, Z.std(axis=0))
     projection = csr_array(projection[:, kept] * scales).sorted_indices()
     dates = (start for feature, start in zip(encoder.features, encoder.starts, strict=True) if _has_trend(feature))
     trends = {int(place): int(term) for term in dates for place in projection[[term]].indices[:1]}
-    return Coordinates(projection if is_sparse(X) else dense(projection), Z * scales, trends)
+    return Coordinates(projection if is_sparse(X) else dense(projection), np.multiply(Z, scales, out=Z), trends)
 
 
 def _has_trend(feature: Feature) -> bool:
@@ -103,10 +103,19 @@ def _main_directions(X: Matrix, count: int) -> Floats:
 
 
 def _most_telling(Z: Floats, targets: Floats) -> Ints:
-    """The coordinates that vary. If they are too many, those most correlated with a target."""
+    """The coordinates that vary. If they are too many, those most correlated with a target, or whose size is."""
     deviations = Z.std(axis=0)
     varying = np.flatnonzero(deviations > 1e-9 * (1 + np.abs(Z[0])))
-    correlations = np.abs(Z.T @ (targets - targets.mean(axis=0))).max(axis=1)[varying] / deviations[varying]
+    if len(varying) <= MAX_COORDINATES:
+        return varying
+    centred = targets - targets.mean(axis=0)
+    bends = np.abs(Z - Z.mean(axis=0))
+    correlations = np.maximum(
+        *(
+            np.abs(shape.T @ centred).max(axis=1) / (shape.std(axis=0) + 1e-6 * deviations + 1e-300)
+            for shape in (Z, bends)
+        )
+    )[varying]
     return np.sort(varying[np.argsort(-correlations, kind="stable")[:MAX_COORDINATES]])
 
 

@@ -167,8 +167,12 @@ def choose(task: Task, fitter: PartFitter, folds: list[FittedParts], tested: Sam
     kept = {name: float(share) for name, share in zip(places, shares, strict=True) if share}
     in_order, at_random = np.split(np.arange(len(tested.y)), [calibrating])
     sums = np.tensordot(shares, chosen, 1)
-    if len(at_random):  # how one later period drifted says little of the next
-        task = task.corrected(FoldScores(tested.take(at_random), sums[at_random]).for_task(task).calibration_rows())
+    if tested.splitter.times is not None:
+        # How a later period drifted says little of the next. So the bias is found without each fold's drift.
+        ends = np.cumsum([len(fold.paths["linear"][0].scores) for fold in folds])[:-1]
+        level = np.concatenate([errors * 0 + errors.mean(axis=0) for errors in np.split(judge.targets - sums, ends)])
+        rows = at_random if len(at_random) else in_order
+        task = task.corrected(FoldScores(tested.take(rows), (sums + level)[rows]).for_task(task).calibration_rows())
     tested = tested.take(in_order)
     blended = FoldScores(tested, sums[in_order])
     shift = -blended.for_task(task).calibrate(task).even_score() if judge.has_two_classes else 0.0

@@ -28,6 +28,7 @@ _MAX_KERNEL_CELLS = 8_000_000  # rows times coordinates
 _RARE_ROWS_TO_JUDGE = 200  # of the rarer of two classes, that the folds should score
 _LONG_FOLD = 0.08  # of a long table's rows are tested, up to this many:
 _ENOUGH_TO_JUDGE = 20_000
+_DATED_ROWS_TO_JUDGE = 20_000
 _SHARE_OF_BUDGET = 0.9  # in seconds of one core, which leaves two cores half of the time to spare
 _LEARNING_STEP = 0.003
 
@@ -53,6 +54,8 @@ def affordable_sizes(
     most = max([count, *final_rows])
     rarest = np.bincount(sample.splitter.strata).min() if outputs == 1 else count
     wanted = max(rows_to_judge / count, _RARE_ROWS_TO_JUDGE / max(rarest, 1))
+    if sample.splitter.times is not None:  # the rows of one period err together, so more periods are needed
+        wanted = max(wanted, _DATED_ROWS_TO_JUDGE / count)
     folds = 1 if FOLDS * wanted <= 1 else min(FOLDS, 2 * math.ceil(FOLDS * wanted / 2))
     tested_share = min(1 / FOLDS, max(wanted, min(_LONG_FOLD, _ENOUGH_TO_JUDGE / count)))
     cells: float = sample.X.nnz / count if is_sparse(sample.X) else sample.X.shape[1] / 4
