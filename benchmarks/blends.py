@@ -29,23 +29,19 @@ SERVED = {"casp": shaped, "hpc_data": everyday, "mlc_churn": everyday, "hotel_ra
 
 
 def shapes():
-    """On one core, as the peers' recorded figures are."""
-    warm_up()
-    heading("Table", "Our loss", "Over AutoGluon's", "Over the best peer's", "Our job", "Over CatBoost's recorded fit")
+    """The peers' losses are recorded ones, since AutoGluon takes minutes for each table."""
+    heading("Table", "Our loss", "Over AutoGluon's", "Over the best peer's")
     ratios = {}
     for name, table in shaped.tables().items():
-        runs = []
-        for train, test in shaped.splits(name):
-            started = time.perf_counter()
-            model = fit(train, {"fit_threads": 1}, auto=True, **shaped.options(name))
-            runs.append((time.perf_counter() - started, everyday.loss_on(model, test, table.target)))
-        seconds, loss = median(run[0] for run in runs), mean(run[1] for run in runs)
+        loss = mean(
+            everyday.loss_on(fit(train, auto=True, **shaped.options(name)), test, table.target)
+            for train, test in shaped.splits(name)
+        )
         best = np.nanmin([table.lightgbm, table.catboost, table.autogluon])
         ratios[name] = loss / table.autogluon
-        cells = f"{loss:.4g}", f"{ratios[name]:.3f}", f"{loss / best:.3f}", duration(seconds)
-        row(name, *(cell.replace("nan", "") for cell in (*cells, f"{seconds / table.catboost_seconds:.2f}")))
+        row(name, f"{loss:.4g}", f"{ratios[name]:.3f}".replace("nan", ""), f"{loss / best:.3f}")
     for label, names in {"Tuned on": TUNED_ON, "Held apart": ratios.keys() - TUNED_ON, "All": ratios}.items():
-        row(label, "", f"{geometric_mean([ratios[n] for n in names if ratios.get(n, 0) > 0]):.3f}", "", "", "")
+        row(label, "", f"{geometric_mean([ratios[n] for n in names if ratios.get(n, 0) > 0]):.3f}", "")
 
 
 def made_up(rows, seed):

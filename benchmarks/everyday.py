@@ -18,7 +18,8 @@ from tests.tabular import fit
 # The constants of `auto=true` were chosen on these tables, and never on the others.
 TUNED_ON = (
     "hotel_rates", "ames", "nycflights", "concrete", "movielens", "mlc_churn", "Caravan", "email", "birds", "hpc_data",
-    "deliveries", "movies", "txhousing", "taxi", "covid_testing", "casp", "kr-vs-k", "puma32h",
+    "deliveries", "movies", "txhousing", "taxi", "covid_testing", "casp", "kr-vs-k", "puma32h", "flights",
+    "hotel", "Chicago",
 )  # fmt: skip
 
 
@@ -77,7 +78,7 @@ def everyday():
         )
     groups = {"Tuned on": TUNED_ON, "Held apart": ratios.keys() - TUNED_ON, "All": ratios}
     for label, names in groups.items():
-        own = [ratios[name] for name in names]
+        own = [ratios[name] for name in names if name in ratios]
         ahead = f"ahead on {sum(ratio < 1 for ratio in own)} of {len(own)}"
         row(label, ahead, f"{geometric_mean(own):.3f}", "", times(median(slowdowns)) * (label == "All"))
 

@@ -51,16 +51,16 @@ def light_gbm(name):
 
 def trees():
     warm_up()
-    heading("Data", "Our job", "Our error", "LightGBM's", "Ratio")
+    heading("Data", "Our error", "LightGBM's", "Ratio")
     ratios = {}
     for name in SETS:
-        errors, seconds = zip(*(ours(name, first, auto=True) for first in SPLITS), strict=True)
+        errors = [ours(name, first, auto=True)[0] for first in SPLITS]
         theirs = [peer_error(name, light_gbm(name), first) for first in SPLITS]
         # No wrong row counts as one, so that there is a ratio.
         ratios[name] = [(own or 1) / (other or 1) for own, other in zip(errors, theirs, strict=True)]
         medians = (f"{median(side):.5g}" for side in (errors, theirs))
-        row(name, duration(median(seconds)), *medians, spread(ratios[name], ".2f"))
-    row("Geometric mean", "", "", "", spread(list(map(geometric_mean, zip(*ratios.values(), strict=True))), ".3f"))
+        row(name, *medians, spread(ratios[name], ".2f"))
+    row("Geometric mean", "", "", spread(list(map(geometric_mean, zip(*ratios.values(), strict=True))), ".3f"))
     draw(ratios)
 
 

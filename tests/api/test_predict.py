@@ -59,7 +59,7 @@ def test_every_form_of_a_row_gets_one_answer(server):
         ('{"instances": []}', "empty_batch", "empty"),
         ('{"instances": [5]}', "invalid_row", "instances[0]"),
         ('{"sepal_length": 1}', "missing_column", "'sepal_width'"),
-        (json.dumps(FLOWER | {"colour": 1}), "unknown_column", "'colour'"),
+        (json.dumps(FLOWER).replace("petal_width", "petal_widht"), "missing_column", "'petal_widht'"),
         ("[1, 2, 3, 4]", "invalid_body", "features"),
         ('{"a": ', "invalid_json", "line 1"),
         ('{"\\ud800": NaN}', "not_finite", "NaN"),

@@ -249,7 +249,9 @@ def test_a_function_with_no_noise_keeps_its_straight_columns_and_its_digits():
 def test_onnx_takes_the_same_side_halfway_between_two_training_values():
     rng = np.random.default_rng(0)
     X = np.column_stack([rng.integers(1, 21, 2000) / 5, rng.integers(50, size=2000) * 2.0])
-    model = fit(pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "y": 9 * np.sin(9 * X[:, 0]) + X[:, 1] % 7}), auto=True)
+    model = fit(
+        pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "y": 9 * np.sin(9 * X[:, 0]) + X[:, 1] % 7}), numeric="a,b", auto=True
+    )
     rows = (X[:300] + np.array([0.1, 1])).round(1)
     (exported,) = onnxruntime.InferenceSession(to_onnx(model, "m")).run(["value"], {"input": rows})
     assert exported == pytest.approx(answers(model, rows, "value"), abs=1e-3)

@@ -45,7 +45,6 @@ _TIME = re.compile(
 _WEEKDAY = re.compile(r"^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,?|[a-z]{2,10}\.?,) +(?=\w)(?![\d ,]+$)")
 _SERVER_LOG = re.compile(r"^\[?(\d\d?/[a-z]{3}/\d{4}):([^\]]+)\]?$")  # [26/dec/2025:10:00:00 +0000]
 _YEAR_FIRST = re.compile(r"(\d{4}) ?[-/.年] ?(\d{1,2})(?: ?[-/.月] ?(\d{1,2})[日.]?|月)?")
-_YEAR_FIRST = re.compile(r"\d{4}-\d\d-")
 _YEAR_LAST = re.compile(r"(\d{1,2})([-/.]) ?(\d{1,2})[-/.] ?(\d{4}|\d\d)")
 _MONTH_AND_YEAR = re.compile(r"(\d{1,2})[-/](\d{4})")
 _PERIOD = r"(?:(?P<unit>[qhmw]|kw|wk|week|quarter) ?(?P<number>\d\d?)|(?P<quarter>[1-4])q)"
