@@ -20,7 +20,7 @@ from benchmarks.footprint import alone, status_mb
 from benchmarks.measure import duration, heading, race, row, spread, times, warm_up
 from svm_service import SVM
 from tests import datasets
-from tests.tabular import as_file, fit
+from tests.tabular import answers, as_file, fit
 
 CLASSIFICATION = ("adult", "bank", "Telco", "spambase", "magic04", "phoneme", "thyroid", "pendigits", "letter")
 REGRESSION = ("cal_housing", "abalone", "wine", "bike-hour")
@@ -33,8 +33,13 @@ def ours(name, first=5, **options):
     train, test = datasets.every_fifth(name, first)
     task, metric = ("regression", "rmse") if name in REGRESSION else ("classification", "accuracy")
     started = time.perf_counter()
-    report = fit(train, test_file=test, target="y", task=task, metric=metric, **options).held_out
-    return report.rmse if name in REGRESSION else report.total - report.correct, time.perf_counter() - started
+    model = fit(train, target="y", task=task, metric=metric, **options)
+    seconds = time.perf_counter() - started
+    # Not its own report, which leaves out test rows that copy a training row. The peer is scored on them too.
+    predicted = answers(model, test.drop(columns="y"), "value" if name in REGRESSION else "label")
+    if name in REGRESSION:
+        return np.sqrt(np.mean((test["y"].to_numpy(float) - predicted) ** 2)), seconds
+    return sum(str(label) != str(truth) for label, truth in zip(predicted, test["y"], strict=True)), seconds
 
 
 def peer_error(name, estimator, first=5):
