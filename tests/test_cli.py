@@ -42,6 +42,17 @@ def test_train_score_and_roll_back(run, name):
     assert "already succeeded" in run("cancel", job["id"], code=1).stderr
 
 
+def test_it_trains_to_a_file_and_scores_from_one_with_no_service(run, tmp_path):
+    saved, nowhere = str(tmp_path / "iris.model"), {"url": f"http://127.0.0.1:{free_port()}"}
+    assert "Held-out accuracy: 100.0%" in run("train", "-", "--save", saved, given=IRIS.decode(), **nowhere).stdout
+    assert "20 of 20 rows right" in run("accuracy", "--load", saved, **nowhere).stdout
+    assert json.loads(run("accuracy", IRIS_PATH, "--load", saved, "--json", **nowhere).stdout)["training_rows"] == 80
+    assert run("predict", IRIS_PATH, "--load", saved, **nowhere).stdout == run("predict", IRIS_PATH).stdout
+    assert "is for a service" in run("predict", IRIS_PATH, "--load", saved, "--version", "2", code=2).stderr
+    assert "names the table itself" in run("train", saved, "--save", saved, code=2).stderr
+    assert "invalid_model_file" in run("accuracy", "--load", IRIS_PATH, code=1).stderr
+
+
 def test_predictions_go_to_standard_output(run):
     lines = run("predict", IRIS_PATH).stdout.splitlines()
     assert (len(lines), lines[1].split(",")[5]) == (101, "setosa")

@@ -42,15 +42,15 @@ def test_the_readmes_curl_lines_give_the_replies_shown(start):
         assert json.loads(reply).items() >= json.loads(shown + "}").items()
 
 
-@pytest.mark.parametrize(
-    ("page", "language"), [("clients.md", "sh"), ("clients.md", "python"), ("methods.md", "python")]
-)
-def test_the_other_examples_run(server, page, language):
-    (code,) = examples(page, language)
+@pytest.mark.parametrize(("page", "language"), [("clients.md", "sh"), ("python.md", "python")])
+def test_the_other_examples_run(server, tmp_path, page, language):
+    for folder in ("data", "examples"):
+        (tmp_path / folder).symlink_to(ROOT / folder)
     environment = clean_environment(url=server.url, PATH=f"{Path(COMMAND).parent}:{os.environ['PATH']}")
-    subprocess.run(
-        [*(["sh", "-e"] if language == "sh" else [sys.executable]), "-c", code], check=True, cwd=ROOT, env=environment
-    )
+    program = ["sh", "-e"] if language == "sh" else [sys.executable]
+    code = "\n".join(examples(page, language))
+    assert code
+    subprocess.run([*program, "-c", code], check=True, cwd=tmp_path, env=environment)
 
 
 def test_the_guide_runs(start, tmp_path):
@@ -114,7 +114,7 @@ def test_every_setting_is_documented_with_its_default():
 def test_every_command_and_method_is_documented():
     assert missing("clients.md", [f"svm-service {name}" for name in get_command(cli).commands]) == []
     methods = [name for name in vars(Client) if name[0] != "_" and name != "close"]
-    assert [name for name in methods if not re.search(rf"`{name}[`(]|\.{name}\(", PAGES["clients.md"])] == []
+    assert [name for name in methods if not re.search(rf"`{name}[`(]|\.{name}\(", PAGES["python.md"])] == []
 
 
 def test_the_list_of_codes_is_that_of_their_declarations():

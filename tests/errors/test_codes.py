@@ -39,7 +39,7 @@ from tests.service import (
     until,
 )
 from tests.tables.test_formats import zipped
-from tests.tabular import accuracy, fit, predict, scored_bytes, to_onnx
+from tests.tabular import accuracy, fit, predict, scored_bytes
 
 SOURCE = "".join(path.read_text() for path in ROOT.glob("app/**/*.py") if path.parent.name != "errors")
 FOUR = "x,y / 1,a / 2,a / 8,b / 9,b"
@@ -123,9 +123,6 @@ ERRORS = {
     ),
     "overflow": (lambda: SVM(kernel="poly", degree=10, gamma=1).fit([[1e90], [-2e90]], [0, 1]), [], {}),
     "no_classes": (lambda: project(fit(QUANTITY, target="y"), None, None), [], {}),
-    "not_exportable": (lambda: to_onnx(fit(tickets()), "m"), ["message"], {}),
-    "invalid_data": (lambda: SVM().fit([1, 2], [0, 1]), [], {}),
-    "not_fitted": (lambda: SVM().predict([[1]]), [], {}),
 }
 
 

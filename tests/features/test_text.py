@@ -10,11 +10,10 @@ from scipy import sparse
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 from svm_service.cells.batch import ListBatch
-from svm_service.errors import BadData
 from svm_service.features.text import commonest_ngrams, ngrams_in
 from svm_service.model.inspection import top_terms
 from tests.samples import tickets
-from tests.tabular import answers, fit, messages, predict, to_onnx
+from tests.tabular import answers, fit, messages, predict
 
 CHARACTERS = {"analyzer": "char_wb", "ngram_range": (2, 5)}
 
@@ -47,8 +46,6 @@ def test_text_alone_just_works_in_any_script():
     assert next(iter(reply["explanation"]["words"]["message"])) == "loan"
     assert max(reply["probabilities"], key=reply["probabilities"].get) == "loan"
     assert top_terms(model)["loan"][0].term == "message:loan"
-    with pytest.raises(BadData, match="ONNX cannot read 'message', a text column"):
-        to_onnx(model, "m")
 
 
 def test_top_terms_that_tie_are_in_alphabetical_order():

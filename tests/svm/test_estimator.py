@@ -60,6 +60,11 @@ def test_errors_survive_other_processes():
     assert refusal.value.code == "invalid_option"
 
 
+def test_a_class_that_class_weight_omits_weighs_one():
+    omitted, spelled = (SVM(class_weight=costs).fit(X, y).objective_ for costs in ({1: 3}, {0: 1, 1: 3, 2: 1}))
+    assert omitted == spelled != SVM().fit(X, y).objective_
+
+
 def test_works_inside_scikit_learn():
     search = GridSearchCV(make_pipeline(StandardScaler(), SVM()), {"svm__C": [1e-3, 1]}).fit(X, y)
     assert search.best_params_ == {"svm__C": 1}
@@ -88,10 +93,10 @@ def test_progress_rises_and_can_stop_the_fit(kernel):
 @pytest.mark.parametrize(
     ("rows", "labels", "options", "words"),
     [
-        ([[1.0], [np.nan]], [0, 1], {}, r"X\[1, 0\] is nan"),
+        ([[1.0], [np.nan]], [0, 1], {}, "contains NaN"),
         ([[1.0], [2.0]], [0, 0], {}, "two classes"),
-        ([[1.0], [2.0]], [0], {}, "2 rows"),
-        ([1.0, 2.0], [0, 1], {}, "shape"),
+        ([[1.0], [2.0]], [0], {}, "inconsistent numbers of samples"),
+        ([1.0, 2.0], [0, 1], {}, "Expected 2D array"),
         ([[1.0], [2.0]], [0, 1], {"C": 0}, "C must"),
         ([[1.0], [2.0]], [0, 1], {"kernel": "rbf", "solver": "newton"}, "solver must"),
     ],

@@ -4,7 +4,8 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Annotated
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -13,6 +14,7 @@ from svm_service.errors.codes import LocalErrors
 
 if TYPE_CHECKING:
     from svm_service.client import Client
+    from svm_service.library.model import EmbeddedModel
 
 # Exit codes. Typer uses 2 for a usage error.
 REFUSED = 1
@@ -23,6 +25,7 @@ Url = Annotated[str, typer.Option(envvar="SVM_URL", help="The service. Its key i
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Hours = Annotated[float | None, typer.Option(help="How far back to look.")]
 Version = Annotated[str | None, typer.Option(help="A number or an alias; by default, the active one.")]
+Load = Annotated[Path | None, typer.Option(exists=True, dir_okay=False, help="A model file to use, with no service.")]
 Note = Annotated[str | None, typer.Option(help="Free text, kept in the history.")]
 
 
@@ -59,3 +62,18 @@ def connected(url: str) -> Iterator["Client"]:
                 yield client
         except InvalidURL as error:
             raise LocalErrors.invalid_url(f"{url!r} is not a URL: {error}.") from None
+
+
+@contextmanager
+def connected_or_loaded(url: str, path: Path | None, **of_a_service: Any) -> Iterator["Client | EmbeddedModel"]:
+    """`of_a_service` are the command's options that a model file has no use for."""
+    if path is None:
+        with connected(url) as client:
+            yield client
+        return
+    if given := [name for name, value in of_a_service.items() if value is not None]:
+        raise typer.BadParameter(f"--{given[0]} is for a service, so it cannot go with --load.")
+    from svm_service.library.model import load
+
+    with reporting_errors():
+        yield load(path)

@@ -1,15 +1,14 @@
 """Replies as text for people. Results go to standard output; progress and warnings to standard error."""
 
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from datetime import datetime
+from pathlib import Path
 from typing import Any, TypeVar
 
 import typer
 from pydantic_core import to_json
 from rich import box
 from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeElapsedColumn
 from rich.table import Table
 from rich.text import Text
 
@@ -52,19 +51,6 @@ def listing(reply: Any, as_json: bool, headings: list[str], rows: list[Any], if_
     show(reply, as_json, lambda _: _table(headings, rows, if_empty))
 
 
-def progress() -> Progress:
-    console = Console(stderr=True)
-    columns = ("{task.description:<16}", BarColumn(), TaskProgressColumn(), TimeElapsedColumn())
-    return Progress(*columns, console=console, transient=True, disable=not console.is_terminal, redirect_stdout=False)
-
-
-@contextmanager
-def job_progress() -> Iterator[Callable[[Job], None]]:
-    with progress() as bars:
-        task = bars.add_task("queued", total=1)
-        yield lambda job: bars.update(task, description=job.progress.stage, completed=job.progress.fraction)
-
-
 def warnings(notices: Iterable[Notice]) -> None:
     for notice in notices:
         typer.secho(f"Warning: {printable(notice.message)}", err=True, fg="yellow")
@@ -77,12 +63,7 @@ def job(job: Job) -> None:
     typer.secho(
         f"Trained version {job.version} of {job.model}; it is {'' if job.activated else 'not '}active.", bold=True
     )
-    if job.accuracy is not None:
-        typer.echo(f"Held-out accuracy: {job.accuracy:.1%}")
-    if job.metric != "accuracy" and job.metric_value is not None:
-        typer.echo(f"Held-out {job.metric}: {job.metric_value:.4g}")
-    for choice in job.choices or ():
-        typer.echo(printable(choice))
+    _outcome(job, job.accuracy)
     if job.comparison and job.activated:
         typer.echo(printable(job.comparison.detail))
     # The warning `not_promoted` repeats the reasons that held it back.
@@ -92,6 +73,21 @@ def job(job: Job) -> None:
         and all(reason in job.comparison.detail for reason in job.comparison.reasons)
     )
     warnings(notice for notice in job.warnings if not (is_repeated and notice.code == Warnings.suspect_table.name))
+
+
+def saved(description: Description, path: Path, accuracy: float | None) -> None:
+    typer.secho(f"Trained on {description.rows.train:,} rows, and saved as {printable(str(path))}.", bold=True)
+    _outcome(description, accuracy)
+    warnings(description.warnings)
+
+
+def _outcome(trained: Job | Description, accuracy: float | None) -> None:
+    if accuracy is not None:
+        typer.echo(f"Held-out accuracy: {accuracy:.1%}")
+    if trained.metric != "accuracy" and trained.metric_value is not None:
+        typer.echo(f"Held-out {trained.metric}: {trained.metric_value:.4g}")
+    for choice in trained.choices or ():
+        typer.echo(printable(choice))
 
 
 def promoted(description: Description) -> None:
@@ -250,7 +246,7 @@ def _table(headings: list[str], rows: list[Any], if_empty: str = "") -> None:
 
 def as_prediction(row: dict[str, str]) -> dict[str, Any]:
     """A scored CSV row in the shape of a JSON prediction."""
-    from svm_service.client.predictor import added_from, holds_numbers, unguarded
+    from svm_service.library.predictor import added_from, holds_numbers, unguarded
 
     added = list(row)[added_from(list(row)) :]
     if row["prediction_error"]:

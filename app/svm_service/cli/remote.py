@@ -1,4 +1,4 @@
-"""Commands that are clients of a running service."""
+"""Commands about models. They are clients of a running service, unless they are given --save or --load."""
 
 import csv
 import inspect
@@ -7,13 +7,16 @@ import json
 import shutil
 import sys
 import tempfile
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import IO, Annotated, Any
 
 import typer
 from pydantic import BaseModel
+from tqdm.utils import CallbackIOWrapper
 
 from svm_service.cli import display
 from svm_service.cli.connection import (
@@ -21,13 +24,17 @@ from svm_service.cli.connection import (
     SOME_ROWS_FAILED,
     AsJson,
     Hours,
+    Load,
     Note,
     Url,
     Version,
     connected,
+    connected_or_loaded,
     number_or_alias,
+    reporting_errors,
 )
 from svm_service.errors import counted, printable
+from svm_service.library.progress import progress_bar
 from svm_service.schemas.options import (
     DEFAULT_URL,
     FeedbackOptions,
@@ -70,10 +77,12 @@ def with_flags_for(options: type[BaseModel]) -> Callable[[Command], Command]:
 
 
 @contextmanager
-def _open_for_upload(path: Path) -> Iterator[IO[bytes]]:
+def _opened(path: Path, is_uploaded: bool = True) -> Iterator[IO[bytes]]:
     if path.is_file():
-        with display.progress() as bars, bars.open(path, "rb", description="uploading") as file:
-            yield file
+        with path.open("rb") as file, progress_bar() as show:
+            size = path.stat().st_size or 1
+            watched: Any = CallbackIOWrapper(lambda _: show("uploading", file.tell() / size), file)
+            yield watched if is_uploaded else file
         return
     # An upload needs its length in advance, so a pipe is copied to a file first.
     with tempfile.TemporaryFile() as copy, sys.stdin.buffer if str(path) == "-" else path.open("rb") as pipe:
@@ -88,6 +97,9 @@ def train(
     test_file: Annotated[Path | None, typer.Option(exists=True, dir_okay=False, help="The held-out rows.")] = None,
     wait: Annotated[bool, typer.Option(help="Wait for the job's end.")] = True,
     check: Annotated[bool, typer.Option("--check", help="Exit with 5 if the version was not promoted.")] = False,
+    save: Annotated[
+        Path | None, typer.Option(dir_okay=False, help="Train here, with no service, into this file.")
+    ] = None,
     url: Url = DEFAULT_URL,
     as_json: AsJson = False,
     **options: Any,
@@ -97,19 +109,37 @@ def train(
         raise typer.BadParameter("Give a FILE, or --path.")
     if check and not wait:
         raise typer.BadParameter("--check needs the job's end, so it cannot go with --no-wait.")
+    if save:
+        if check or not wait or not save.parent.is_dir():
+            raise typer.BadParameter("--save needs a folder that exists, and cannot go with --check or --no-wait.")
+        _train_here(files or [], save, as_json, test_file=test_file, **options)
+        return
     with connected(url) as client:
-        with _open_for_upload(files[0]) if files and len(files) == 1 else nullcontext(files or None) as table:
+        with _opened(files[0]) if files and len(files) == 1 else nullcontext(files or None) as table:
             job = client.train(table, wait=False, test_file=test_file, **options)
         if wait:
             try:
-                with display.job_progress() as show:
-                    job = client.wait(job.id, show)
+                with progress_bar() as show:
+                    job = client.wait(job.id, lambda job: show(job.progress.stage, job.progress.fraction))
             except KeyboardInterrupt:
                 typer.echo(f"The job goes on. To stop it: svm-service cancel {job.id}", err=True)
                 raise
         display.show(job, as_json, display.job)
     if check and not job.activated:
         raise typer.Exit(CHECK_FAILED)
+
+
+def _train_here(files: list[Path], path: Path, as_json: bool, **options: Any) -> None:
+    from svm_service.library import training
+
+    with reporting_errors(), warnings.catch_warnings(action="ignore", category=training.TrainingWarning):
+        if path.exists() and any(map(path.samefile, filter(Path.exists, files))):
+            raise typer.BadParameter("--save names the table itself.")
+        with _opened(files[0], False) if len(files) == 1 else nullcontext(files) as table:
+            model = training.train(table, **options)
+        model.save(path)
+        accuracy = model.served.model.summary()["accuracy"]
+        display.show(model.describe(weights=as_json), as_json, partial(display.saved, path=path, accuracy=accuracy))
 
 
 @with_flags_for(ScoringOptions)
@@ -122,6 +152,7 @@ def predict(
     record: Annotated[bool, typer.Option(help="Whether the rows count for drift and feedback.")] = True,
     interval: Annotated[float | None, typer.Option(help="Regression: add an interval that covers this share.")] = None,
     top: Annotated[int | None, typer.Option(help="Add this many likeliest labels.")] = None,
+    load: Load = None,
     url: Url = DEFAULT_URL,
     as_json: AsJson = False,
     **options: Any,
@@ -130,8 +161,8 @@ def predict(
     options |= {"model": model, "version": version, "probabilities": probabilities, "explain": explain, "top": top}
     options["record"] = record
     output_format = options.pop("output")
-    with connected(url) as client, tempfile.TemporaryFile() as output:
-        with _open_for_upload(file) as table:
+    with connected_or_loaded(url, load, model=model, version=version) as client, tempfile.TemporaryFile() as output:
+        with _opened(file, not load) as table:
             scored = client.predict_csv(table, output, None if as_json else output_format, interval=interval, **options)
         output.seek(0)
         if not as_json:
@@ -166,18 +197,16 @@ def accuracy(
     version: Version = None,
     on: Annotated[str | None, typer.Option(metavar="held_out|feedback", help="Default: held_out.")] = None,
     hours: Hours = None,
+    load: Load = None,
     url: Url = DEFAULT_URL,
     as_json: AsJson = False,
     **options: Any,
 ) -> None:
     """Score a model on its held-out rows, on its feedback, or on a labelled table."""
-    options |= {"on": on, "hours": hours}
-    with connected(url) as client:
-        if file is None:
-            report = client.accuracy(model=model, version=version, **options)
-        else:
-            with _open_for_upload(file) as table:
-                report = client.accuracy(table, model=model, version=version, **options)
+    choice = {"model": model, "version": version, "on": on, "hours": hours}
+    with connected_or_loaded(url, load, **choice) as client:
+        with _opened(file, not load) if file else nullcontext() as table:
+            report = client.accuracy(table, **choice, **options)
         display.show(report, as_json, display.report)
 
 
@@ -274,7 +303,7 @@ def drift(
     **options: Any,
 ) -> None:
     """Compare recent predictions, or a table, with training."""
-    with connected(url) as client, _open_for_upload(file) if file else nullcontext() as table:
+    with connected(url) as client, _opened(file) if file else nullcontext() as table:
         report = client.drift(name, table, version=version, hours=hours, **options)
         display.show(report, as_json, display.drift)
     if check and report.drifted:
@@ -292,7 +321,7 @@ def review(
     **options: Any,
 ) -> None:
     """List the training rows whose labels look wrong, or a table's rows that are most worth labelling."""
-    with connected(url) as client, _open_for_upload(file) if file else nullcontext() as table:
+    with connected(url) as client, _opened(file) if file else nullcontext() as table:
         found = client.review(name, table, version=version, limit=limit, **options)
         display.show(found, as_json, display.picks if file else display.review)
 
@@ -310,7 +339,7 @@ def feedback(
         if file is None:
             display.show(client.feedback_counts(name, **options), as_json, display.feedback_counts)
         else:
-            with _open_for_upload(file) as table:
+            with _opened(file) as table:
                 display.show(client.feedback(name, table, **options), as_json, display.feedback)
 
 

@@ -72,7 +72,7 @@ class Errors(_ErrorCode):
     no_feedback = Conflict, "No prediction in the period has had feedback"
     no_source = Conflict, "The server has no `SVM_SOURCE_URL`", "path"
     source_changed = Conflict, "A part of the table changed during the fit", "path"
-    onnx_not_installed = Conflict, "The server lacks the extra `onnx`"
+    onnx_not_installed = Conflict, "The extra `onnx` is not installed"
     lake_not_installed = Conflict, "The server lacks the extra `lake`"
     embed_not_installed = Conflict, "The server lacks the extra `embed`"
     encoder_unavailable = Conflict, "The text encoder cannot be found or downloaded"
@@ -204,7 +204,3 @@ class LocalErrors(_ErrorCode):
     no_data = BadData, "There is no database to copy"
     not_empty = Conflict, "The folder for the backup already holds files"
     files_missing = Conflict, "A file that the database names is not in the store"
-
-    # The estimators in `svm_service.svm`
-    invalid_data = BadData, "X, y or the sample weights cannot be used"
-    not_fitted = BadData, "`fit` has not been called"

@@ -28,12 +28,12 @@ from svm_service.svm.arrays import Entries, Flags, Floats, Ints, Matrix, dense
 
 ASK_FOR_ORDER = "Give date_order=dmy or date_order=mdy"
 _YEARS_AHEAD = 10  # how far in the future the middle of a column's years may lie
-_CYCLES = {
+CYCLES = {
     "month": ["Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"],
     "weekday": ["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"],
     "hour": [str(hour) for hour in range(24)],
 }
-_WAVES = np.arange(1, 7)  # in a day; the last tells apart times two hours from each other
+WAVES = np.arange(1, 7)  # in a day; the last tells apart times two hours from each other
 _MAX_WORDS = 100
 
 
@@ -219,7 +219,7 @@ class Date(Feature):
             local = (
                 values + np.array(list(map(dates.utc_offset, column.cells.values)))[column.cells.codes[context.rows]]
             )
-        cycles = [cycle for cycle in _CYCLES if np.ptp(phase_in(cycle, local))]
+        cycles = [cycle for cycle in CYCLES if np.ptp(phase_in(cycle, local))]
         # A row is not an anomaly for being later, nor for being in a month that training did not reach.
         if context.detects_novelty and "month" in cycles and len(np.unique(phase_in("month", values))) < 12:
             cycles.remove("month")
@@ -301,9 +301,9 @@ class Date(Feature):
         local = np.where(np.isnan(values), self.fill, values if cells is None else values + cells)
         values = np.where(np.isnan(values), self.fill, values)
         if self.is_time_of_day:
-            angles = np.outer(local % dates.DAY, _WAVES * 2 * np.pi / dates.DAY)
+            angles = np.outer(local % dates.DAY, WAVES * 2 * np.pi / dates.DAY)
             # Shorter waves are weaker, so that a kernel finds two times the further apart the more they differ.
-            waves = np.hstack([np.sin(angles) / _WAVES, np.cos(angles) / _WAVES])
+            waves = np.hstack([np.sin(angles) / WAVES, np.cos(angles) / WAVES])
             places = np.indices(waves.shape).reshape(2, -1)
             return Entries(places[0], places[1], waves.ravel())
         columns: list[Ints] = [np.zeros(len(values), dtype=np.intp)]
@@ -312,29 +312,29 @@ class Date(Feature):
         for cycle in self.cycles:
             phases = phase_in(cycle, local)
             if cycle == "month" and self.is_held:
-                phases = np.where(self._is_month_in_training(phases), phases, phase_in(cycle, clamped))
+                phases = np.where(self.is_month_in_training(phases), phases, phase_in(cycle, clamped))
             columns.append(start + phases)
-            start += len(_CYCLES[cycle])
+            start += len(CYCLES[cycle])
         trend = (clamped - self.centre) / self.spread * self.has_trend
         terms = np.append(trend, np.ones(len(values) * len(self.cycles)))
         return Entries(np.tile(np.arange(len(values)), len(columns)), np.concatenate(columns), terms)
 
-    def _is_month_in_training(self, months: Ints) -> Flags:
+    def is_month_in_training(self, months: Ints) -> Flags:
         first, last = _months_since_1970(np.array([self.low, self.high]))
         return np.asarray((months - first) % 12 <= last - first)
 
     @property
     def terms(self) -> list[str]:
         if self.is_time_of_day:
-            return [f"{self.name}:{wave}({24 / count:g}h)" for wave in ("sin", "cos") for count in _WAVES]
-        cyclic = [f"{self.name}:{cycle}={phase}" for cycle in self.cycles for phase in _CYCLES[cycle]]
+            return [f"{self.name}:{wave}({24 / count:g}h)" for wave in ("sin", "cos") for count in WAVES]
+        cyclic = [f"{self.name}:{cycle}={phase}" for cycle in self.cycles for phase in CYCLES[cycle]]
         return [f"{self.name}:days", *cyclic]
 
     def coordinates(self, shares: Floats) -> Floats:
         """The trend, and the place in each cycle as one number."""
         if self.is_time_of_day:
             return super().coordinates(shares)
-        sizes = [1, *(len(_CYCLES[cycle]) for cycle in self.cycles)]
+        sizes = [1, *(len(CYCLES[cycle]) for cycle in self.cycles)]
         places = np.concatenate([np.arange(1, size + 1) / size for size in sizes])
         return np.asarray(np.repeat(np.eye(len(sizes)), sizes, axis=0) * places[:, None])
 

@@ -36,7 +36,7 @@ _SAMPLE_CHARACTERS = 4_000_000  # of training text, from which the vocabulary is
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
 _MARKS = "\u0300-\u036f\u0591-\u05c7\u064b-\u065f\u0900-\u0dff"
 # In a script without spaces, each character counts as a word.
-_WORD = re.compile(rf"(?:[^\W{_UNSPACED}]++|[{_MARKS}])++|[{_UNSPACED}]")
+WORD = re.compile(rf"(?:[^\W{_UNSPACED}]++|[{_MARKS}])++|[{_UNSPACED}]")
 _WEIGHT_BESIDE_EMBEDDING = 0.5  # the weight of the n-grams beside a pretrained encoder's unit vector
 _MIN_SHORT_TEXTS = 100  # fewer different names or titles are categories
 _OFTEN_NEW = 0.15  # with this many distinct values for each row, later rows will often bring new ones
@@ -172,7 +172,7 @@ class Text(Feature):
         seen = np.flatnonzero(counts)
         lengths = sum(min(len(text_of(cells[code])), LONGEST) for code in seen.tolist())
         seen = seen[:: 1 + lengths // _SAMPLE_CHARACTERS]
-        texts = [_normalised(cells[code]) for code in seen.tolist()]
+        texts = [normalised(cells[code]) for code in seen.tolist()]
         words = commonest_words(map(_words_and_pairs, texts), counts[seen])
         # N-grams stand in for a misspelt or new word. A document has enough other words, and far too many n-grams.
         is_documents = sum(map(len, texts)) > DOCUMENT_FROM * len(texts)
@@ -207,14 +207,14 @@ class Text(Feature):
         """A hash, which lets a repeated row be recognised. It is negative for a text with no known word."""
         if isinstance(cell, Nested):
             return BadCell(Errors.invalid_row, f"must be text, not {shown(cell)}")
-        text = _normalised(cell)
+        text = normalised(cell)
         if not text:
             return math.nan
-        is_known = any(word[0] in self._word_codes for word in _WORD.finditer(text))
+        is_known = any(word[0] in self._word_codes for word in WORD.finditer(text))
         return (1 if is_known else UNSEEN) * (1.0 + zlib.crc32(text.encode(errors="replace")))
 
     def encode(self, values: Floats, cells: Any) -> Entries:
-        codes_by_row = [self._codes_in(_normalised(cell)) for cell in cells]
+        codes_by_row = [self._codes_in(normalised(cell)) for cell in cells]
         size = max(len(self.idf), 1)
         keys = np.repeat(np.arange(len(codes_by_row)) * size, list(map(len, codes_by_row)))
         keys += np.frombuffer(b"".join(codes_by_row), np.intc)
@@ -307,7 +307,7 @@ class Text(Feature):
 
     def details(self, cell: Any, contributions: Floats) -> dict[str, float]:
         """The words that weigh most. A pair's or an n-gram's part is shared among the words that hold it."""
-        text = _normalised(cell)
+        text = normalised(cell)
         counts = Counter(self._codes_in(text))
         shares: dict[str, float] = {}
 
@@ -320,7 +320,7 @@ class Text(Feature):
             credit(phrase.split(), self._word_codes.get(phrase))
         for token in text.split():
             for code in self._ngram_codes[token]:
-                words_in_ngram = _WORD.findall(
+                words_in_ngram = WORD.findall(
                     self.char_ngrams[code - len(self.words)] if re.search(f"[{_UNSPACED}]", token) else token
                 )
                 credit(words_in_ngram or [token], code)
@@ -350,12 +350,12 @@ class _NgramCodes(dict[str, "array[int]"]):
         return codes
 
 
-def _normalised(cell: Cell) -> str:
+def normalised(cell: Cell) -> str:
     return unicodedata.normalize("NFKC", text_of(cell)[:LONGEST]).casefold()
 
 
 def _words_and_pairs(text: str) -> list[str]:
-    words = _WORD.findall(text)
+    words = WORD.findall(text)
     return words + list(map(" ".join, pairwise(words)))
 
 

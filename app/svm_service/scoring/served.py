@@ -4,6 +4,7 @@ import os
 import time
 from dataclasses import fields, is_dataclass
 from functools import cached_property
+from importlib.util import find_spec
 from typing import IO, Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from svm_service.errors.codes import Errors
 from svm_service.limits import Cancellation
 from svm_service.model.inspection import effects_of, importance, project, top_terms
 from svm_service.model.model import Model
-from svm_service.schemas import Effects, Importance, Plot, Review, Suspect, Term
+from svm_service.schemas import Description, Effects, FeatureInfo, Importance, Plot, Review, Suspect, Term
 from svm_service.schemas.options import Extras
 from svm_service.scoring.one_row import OneRow, OneRowEncoder
 from svm_service.scoring.row_reader import row_reader_for
@@ -34,6 +35,7 @@ _COMPRESSION_RATIO = 20  # how many times its size a gzip, zip, xlsx or Parquet 
 # Estimated memory for names, statistics and look-up tables.
 _BYTES_PER_COLUMN = 2000
 _BYTES_PER_TERM = 200
+_MAX_LISTED = 100_000  # columns of a LIBSVM file
 
 
 class RowCosts:
@@ -126,10 +128,36 @@ class ServedModel:
     def top_terms(self) -> dict[str, list[Term]] | None:
         return top_terms(self.model)
 
+    def description(self, **state: Any) -> Description:
+        """Without W. `state` are the fields that only the version's keeper knows, such as `active`."""
+        model = self.model
+        features = [
+            FeatureInfo(name=name, type=feature.input_type)
+            for feature in model.encoder.features
+            for name in feature.inputs[:_MAX_LISTED]
+        ]
+        return Description(
+            **self.identity,
+            **dict(model.facts) | state,
+            **model.outcome(),
+            features=features,
+            pairs=model.task.class_pairs,
+            **model.task.operating_point,
+            importance=self.importance,
+            top_terms=self.top_terms,
+        )
+
+    def write_onnx(self, file: IO[bytes], probabilities: bool) -> None:
+        if find_spec("onnx") is None:
+            raise Errors.onnx_not_installed("The onnx package is missing. Install svm-service[onnx] beside the model.")
+        from svm_service.model.export import write_onnx
+
+        write_onnx(self.model, file, self.name, self.version, probabilities)
+
     def held_out_report(self) -> dict[str, Any]:
         if self.model.held_out is None:
             raise Errors.no_held_out_rows(
-                f"Version {self.version} of {self.name!r} has no held-out rows. POST a labelled table to /accuracy."
+                f"Version {self.version} of {self.name!r} has no held-out rows. Send a labelled table to score it on."
             )
         return self.identity | self.model.held_out.model_dump()
 

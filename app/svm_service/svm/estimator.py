@@ -1,22 +1,25 @@
-"""The importable estimators, with scikit-learn's API. Each certifies its own optimality.
+"""scikit-learn estimators on arrays. Each certifies its own optimality.
 
 After `fit`: `intercept_`, `coef_` (linear kernel), `support_`, `objective_`, `gap_`, `converged_`, `n_iter_`,
 `margin_` and `solver_`. X may be a SciPy sparse matrix, and is not scaled.
 """
 
-import inspect
 import warnings
 from collections.abc import Mapping
 from typing import Any, Literal, Self, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from scipy import sparse
+from sklearn.base import BaseEstimator, ClassifierMixin, OutlierMixin, RegressorMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.class_weight import compute_class_weight
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
 
 from svm_service.errors.codes import Errors
-from svm_service.svm import checks
 from svm_service.svm.arrays import Floats, Matrix
 from svm_service.svm.certificate import Progress, no_progress
-from svm_service.svm.checks import ConvergenceWarning
 from svm_service.svm.fit import Fit, SolverConfig, fit_machine
 from svm_service.svm.kernels import KERNELS, Kernel
 from svm_service.svm.machine import LinearMachine, rows_per_block
@@ -26,9 +29,10 @@ from svm_service.svm.problem import Problems, balanced_costs, class_problems, on
 __all__ = ["SVM", "SVR", "ConvergenceWarning", "OneClassSVM"]
 KernelName = Literal["linear", "rbf", "poly", "laplace"]
 Gamma = float | Literal["scale", "auto"]
+_ARRAYS = {"accept_sparse": "csr", "dtype": np.float64, "order": "C"}
 
 
-class _Estimator:
+class _Estimator(BaseEstimator):  # type: ignore[misc]
     kernel: KernelName
     gamma: Gamma
     degree: int
@@ -37,45 +41,16 @@ class _Estimator:
     cache_mb: int
     threads: int | None
 
-    def get_params(self, deep: bool = True) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in inspect.signature(type(self)).parameters}
-
-    def set_params(self, **params: Any) -> Self:
-        if unknown := sorted(params.keys() - self.get_params().keys()):
-            raise Errors.invalid_option(f"{type(self).__name__} has no parameter {unknown[0]!r}.", options=unknown)
-        vars(self).update(params)
-        return self
-
-    def __repr__(self) -> str:
-        usual = inspect.signature(type(self)).parameters
-        changed = (f"{name}={value!r}" for name, value in self.get_params().items() if value is not usual[name].default)
-        return f"{type(self).__name__}({', '.join(changed)})"
-
-    def _tags(self, kind: str) -> Any:
-        # Only scikit-learn asks for these, so it is installed.
-        from sklearn.utils import ClassifierTags, InputTags, RegressorTags, Tags, TargetTags
-
-        return Tags(
-            kind,
-            TargetTags(required=kind != "outlier_detector"),
-            classifier_tags=ClassifierTags() if kind == "classifier" else None,
-            regressor_tags=RegressorTags() if kind == "regressor" else None,
-            input_tags=InputTags(sparse=True),
-        )
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
 
     @property
     def coef_(self) -> Floats:
         if not isinstance(self.machine_, LinearMachine):
             raise AttributeError("coef_ exists only with the linear kernel")
         return self.machine_.weights
-
-    def _validate_fit_input(self, values: Any) -> Matrix:
-        X = checks.as_matrix(values)
-        self.n_features_in_ = X.shape[1]
-        vars(self).pop("feature_names_in_", None)
-        if (names := checks.names_of(values)) is not None:
-            self.feature_names_in_ = names
-        return X
 
     def _solve(
         self, X: Matrix, weights: Floats, problems: Problems, progress: Progress, start: Fit | None = None
@@ -119,13 +94,8 @@ class _Estimator:
 
     def _decision_blocks(self, values: Any) -> Any:
         """The decision values, a block of rows at a time."""
-        if not hasattr(self, "machine_"):
-            raise checks.not_fitted(f"This {type(self).__name__} is not fitted yet. Call fit first.")
-        checks.check_names(getattr(self, "feature_names_in_", None), values)
-        X = checks.as_matrix(values)
-        if X.shape[1] != self.n_features_in_:
-            wanted = f"{type(self).__name__} is expecting {self.n_features_in_} features as input"
-            raise checks.invalid(f"X has {X.shape[1]} features, but {wanted}.")
+        check_is_fitted(self, "machine_")
+        X = _for_solvers(validate_data(self, values, reset=False, **_ARRAYS))
         step = rows_per_block(self.machine_)
         return (self.machine_.decide(X[at : at + step]) for at in range(0, X.shape[0], step))
 
@@ -133,7 +103,7 @@ class _Estimator:
         return np.concatenate(list(self._decision_blocks(values)))
 
 
-class SVM(_Estimator):
+class SVM(ClassifierMixin, _Estimator):  # type: ignore[misc]
     """A soft-margin classifier of any number of classes, one against one."""
 
     def __init__(
@@ -164,19 +134,13 @@ class SVM(_Estimator):
         self.warm_start = warm_start
         self.decision_function_shape = decision_function_shape
 
-    def __sklearn_tags__(self) -> Any:
-        return self._tags("classifier")
-
     def fit(self, X: Any, y: ArrayLike, sample_weight: Any = None, *, progress: Progress = no_progress) -> Self:
         """`progress` is told the share done every so often, and may raise to stop the fit."""
-        X = self._validate_fit_input(X)
-        labels = checks.as_targets(y, X.shape[0])
-        weights = checks.as_weights(sample_weight, X.shape[0])
-        self.classes_ = np.unique(labels)
+        X, labels = validate_data(self, X, y, **_ARRAYS)
+        check_classification_targets(labels)
+        X, weights = _for_solvers(X), _weights(sample_weight, X.shape[0])
+        self.classes_, codes = np.unique(labels, return_inverse=True)
         count = len(self.classes_)
-        if labels.dtype.kind == "f" and count > max(2, len(labels) / 2) and (labels % 1).any():
-            raise checks.invalid("Unknown label type: continuous. For a quantity, use SVR.")
-        codes = np.searchsorted(self.classes_, labels)
         _require(np.count_nonzero(np.bincount(codes, weights)) > 1, "y must hold at least two classes, not one class")
         _require(self.decision_function_shape in ("ovr", "ovo"), "decision_function_shape must be 'ovr' or 'ovo'")
         problems = class_problems(codes, count, self.C * self._costs(codes, weights)[codes] * weights)
@@ -189,9 +153,8 @@ class SVM(_Estimator):
 
     def _costs(self, codes: Any, weights: Floats) -> Floats:
         if isinstance(self.class_weight, Mapping):
-            _require({*self.class_weight} <= {*self.classes_.tolist()}, "class_weight must name only classes of y")
             _require(min(self.class_weight.values(), default=1) >= 0, "class_weight must not be negative")
-            return np.array([self.class_weight.get(name, 1.0) for name in self.classes_.tolist()], dtype=float)
+            return np.asarray(compute_class_weight(dict(self.class_weight), classes=self.classes_, y=self.classes_))
         _require(self.class_weight in (None, "none", "balanced"), "class_weight must be None, 'balanced' or a dict")
         count = len(self.classes_)
         return balanced_costs(codes, count, weights) if self.class_weight == "balanced" else np.ones(count)
@@ -213,12 +176,8 @@ class SVM(_Estimator):
         winners = [vote(decisions, len(self.classes_))[0] for decisions in self._decision_blocks(X)]
         return np.asarray(self.classes_[np.concatenate(winners)])
 
-    def score(self, X: Any, y: ArrayLike, sample_weight: Any = None) -> float:
-        predicted = self.predict(X)
-        return float(np.average(predicted == checks.as_targets(y, len(predicted)), weights=sample_weight))
 
-
-class SVR(_Estimator):
+class SVR(RegressorMixin, _Estimator):  # type: ignore[misc]
     """Epsilon-insensitive regression. As in scikit-learn, `epsilon` and C are in the units of y."""
 
     def __init__(
@@ -245,13 +204,9 @@ class SVR(_Estimator):
         self.cache_mb = cache_mb
         self.threads = threads
 
-    def __sklearn_tags__(self) -> Any:
-        return self._tags("regressor")
-
     def fit(self, X: Any, y: ArrayLike, sample_weight: Any = None, *, progress: Progress = no_progress) -> Self:
-        X = self._validate_fit_input(X)
-        targets = checks.as_targets(y, X.shape[0]).astype(float)
-        weights = checks.as_weights(sample_weight, X.shape[0])
+        X, targets = validate_data(self, X, y, y_numeric=True, **_ARRAYS)
+        X, targets, weights = _for_solvers(X), targets.astype(float), _weights(sample_weight, X.shape[0])
         _require(0 <= self.epsilon < np.inf, "epsilon must be finite and not negative")
         _require(str(self.solver) != "step-search", "solver must be auto, smo or newton")
         self._solve(X, weights, svr_problems(targets, self.C * weights, self.epsilon), progress)
@@ -260,16 +215,8 @@ class SVR(_Estimator):
     def predict(self, X: Any) -> Floats:
         return self._decide(X)[:, 0]
 
-    def score(self, X: Any, y: ArrayLike, sample_weight: Any = None) -> float:
-        """R squared."""
-        predicted = self.predict(X)
-        truth = checks.as_targets(y, len(predicted)).astype(float)
-        error = np.average((truth - predicted) ** 2, weights=sample_weight)
-        variance = np.average((truth - np.average(truth, weights=sample_weight)) ** 2, weights=sample_weight)
-        return float(1 - error / variance if variance else error == 0)
 
-
-class OneClassSVM(_Estimator):
+class OneClassSVM(OutlierMixin, _Estimator):  # type: ignore[misc]
     """As LIBSVM's: at most the share `nu` of the training rows falls outside."""
 
     def __init__(
@@ -292,12 +239,9 @@ class OneClassSVM(_Estimator):
         self.cache_mb = cache_mb
         self.threads = threads
 
-    def __sklearn_tags__(self) -> Any:
-        return self._tags("outlier_detector")
-
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, *, progress: Progress = no_progress) -> Self:
-        X = self._validate_fit_input(X)
-        weights = checks.as_weights(sample_weight, X.shape[0])
+        X = _for_solvers(validate_data(self, X, **_ARRAYS))
+        weights = _weights(sample_weight, X.shape[0])
         _require(0 < self.nu <= 1, "nu must be above 0 and at most 1")
         self._solve(X, weights, one_class_problems(weights, self.nu), progress)
         self.offset_ = -self.intercept_
@@ -314,8 +258,24 @@ class OneClassSVM(_Estimator):
         """-1 for an anomaly, and 1 for a normal row."""
         return np.where(self.decision_function(X) < 0, -1, 1)
 
-    def fit_predict(self, X: Any, y: Any = None, **options: Any) -> NDArray[Any]:
-        return self.fit(X, **options).predict(X)
+
+def _for_solvers(X: Any) -> Matrix:
+    """Compiled loops take only arrays that may be written to."""
+    if not sparse.issparse(X):
+        return np.require(X, requirements=["C", "W"])
+    X = sparse.csr_array(X)
+    if not (X.has_canonical_format and X.data.flags.writeable and X.indices.flags.writeable):
+        X = X.copy()
+        X.sum_duplicates()
+    return X
+
+
+def _weights(values: Any, rows: int) -> Floats:
+    weights = np.asarray(1.0 if values is None else values, dtype=float)
+    _require(weights.shape in ((), (rows,)), f"X has {rows} rows, but sample_weight has shape {weights.shape}")
+    are_usable = np.isfinite(weights).all() and weights.min() >= 0 and weights.max() > 0
+    _require(are_usable, "Every sample_weight must be finite and not negative, and not all may be zero")
+    return np.full(rows, weights)
 
 
 def _require(holds: Any, rule: str) -> None:

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from sklearn.datasets import make_blobs
 
 from svm_service.client import Client
-from svm_service.client.embedded import load
 from svm_service.errors import BadData
+from svm_service.library.model import load
 from svm_service.model.threshold import with_threshold
 from svm_service.schemas.options import Goal
 from svm_service.tasks.classification.sure import Sureness

@@ -10,8 +10,8 @@ from sklearn.preprocessing import MultiLabelBinarizer
 from sklearn.svm import SVC
 
 from svm_service.client import Client
-from svm_service.client.embedded import load
 from svm_service.errors import ServiceError
+from svm_service.library.model import load
 from svm_service.schemas.options import Extras
 from tests.samples import ISSUE_LABELS, issues
 from tests.service import as_csv

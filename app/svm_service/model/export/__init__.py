@@ -6,12 +6,12 @@ from typing import IO
 from onnx import ModelProto, TensorProto, helper, numpy_helper
 
 from svm_service import __version__
-from svm_service.model.export.graph import Graph, add_inputs
+from svm_service.model.export.columns import add_inputs
+from svm_service.model.export.graph import Graph
 from svm_service.model.export.machines import add_decisions
 from svm_service.model.export.tasks import add_outputs
 from svm_service.model.model import Model
 from svm_service.schemas.options import Extras
-from svm_service.tasks.classification.sure import MAX_EXAMPLES
 
 _OPSETS = {"": 17, "ai.onnx.ml": 3}
 _IR_VERSION = 8
@@ -23,7 +23,7 @@ def write_onnx(model: Model, file: IO[bytes], name: str, version: int = 1, proba
     model.task.check_supports(extras)
     encoder = model.encoder
     graph = Graph({*model.task.fields} | ({"probabilities"} if probabilities else set()))
-    inputs, X = add_inputs(graph, encoder, model.machine, MAX_EXAMPLES * ("sure" in model.task.fields))
+    inputs, X = add_inputs(graph, encoder)
     add_outputs(graph, model, X, add_decisions(graph, X, model.machine), extras)
     outputs = [
         helper.make_tensor_value_info(
@@ -42,6 +42,7 @@ def write_onnx(model: Model, file: IO[bytes], name: str, version: int = 1, proba
         model_version=version,
     )
     lists = {"features": json.dumps(encoder.inputs), "classes": json.dumps(model.facts.classes)}
+    lists["inputs"] = json.dumps({given.name: given.doc_string for given in inputs})
     helper.set_model_props(exported, lists | {"model": name, "version": str(version)})
     file.write(exported.SerializeToString())
     # Protobuf merges messages that follow each other. One constant at a time spares several copies of them all.

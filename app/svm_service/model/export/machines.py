@@ -3,7 +3,7 @@
 import numpy as np
 
 from svm_service.model.export.graph import Graph
-from svm_service.svm.arrays import Matrix
+from svm_service.svm.arrays import Matrix, is_sparse, squared_lengths
 from svm_service.svm.blend import AdditiveMachine, Blend
 from svm_service.svm.cells import CellMachine
 from svm_service.svm.committee import Committee
@@ -17,7 +17,7 @@ from svm_service.svm.warp import Warp
 def add_decisions(graph: Graph, X: str, machine: Machine) -> str:
     match machine:
         case Blend():
-            coordinates = graph.add("MatMul", X, machine.projection)
+            coordinates = graph.products(X, machine.projection.T)
             parts = [add_decisions(graph, coordinates, part) for part in machine.parts]
             return graph.add("Sum", add_decisions(graph, X, machine.linear), *parts)
         case Committee():
@@ -111,9 +111,9 @@ def kernel_values(graph: Graph, X: str, kernel: Kernel, vectors: Matrix) -> str:
 
     match kernel.name:
         case "linear":
-            return graph.add("MatMul", X, vectors.T)
+            return graph.products(X, vectors)
         case "poly":
-            products = graph.add("Add", graph.add("MatMul", graph.add("Mul", X, kernel.gamma), vectors.T), kernel.coef0)
+            products = graph.add("Add", graph.products(graph.add("Mul", X, kernel.gamma), vectors), kernel.coef0)
             return graph.add("Pow", products, float(kernel.degree))
         case "rbf":
             return graph.add("Exp", exponents(squared_distances(graph, X, vectors)))
@@ -128,6 +128,9 @@ def kernel_values(graph: Graph, X: str, kernel: Kernel, vectors: Matrix) -> str:
 
 def squared_distances(graph: Graph, X: str, vectors: Matrix) -> str:
     """The runtime works out the constant steps once. Here they would each copy the vectors."""
+    if is_sparse(vectors):
+        lengths = graph.add("Add", graph.add("ReduceSumSquare", X, axes=[1]), squared_lengths(vectors))
+        return graph.add("Sub", lengths, graph.add("Mul", graph.products(X, vectors), 2.0))
     centre = vectors.sum(axis=0) / max(vectors.shape[0], 1)  # distances lose fewer digits near the origin
     X, centred = graph.add("Sub", X, centre), graph.add("Sub", vectors, centre)
     lengths = graph.add("ReduceSumSquare", centred, axes=[1], keepdims=0)

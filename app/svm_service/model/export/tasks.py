@@ -7,6 +7,7 @@ import numpy as np
 
 from svm_service.errors.codes import Errors
 from svm_service.features.category import Category
+from svm_service.features.date import Date
 from svm_service.features.encoder import Encoder
 from svm_service.features.number import Number
 from svm_service.model.export.graph import Graph
@@ -156,22 +157,32 @@ def _confidences(task: Classification, graph: Graph, decisions: str, winners: st
 
 
 def _is_familiar(familiarity: Familiarity, encoder: Encoder, graph: Graph, X: str) -> str:
-    """The bounds on values are turned into bounds on sums of terms. Those of an unseen category add up to 0."""
+    """The bounds on values are turned into bounds on sums of terms. Those of an unseen value add up to 0."""
+    add = graph.add
     sums = np.zeros((encoder.width, len(encoder.features)))
     lowest = np.full(len(encoder.features), -NO_BOUND)
     highest = -lowest
     for k, (feature, start) in enumerate(zip(encoder.features, encoder.starts, strict=True)):
-        if isinstance(feature, Number):
+        if isinstance(feature, Number) or (isinstance(feature, Date) and feature.has_trend):
             sums[start, k] = feature.spread
             lowest[k], highest[k] = familiarity.lowest[k] - feature.centre, familiarity.highest[k] - feature.centre
-        elif isinstance(feature, Category) and familiarity.lowest[k] > -NO_BOUND:
-            sums[start : start + feature.width, k] = 1.0
+        elif familiarity.lowest[k] > -NO_BOUND and isinstance(feature, Category):
+            sums[start : start + len(feature.levels), k] = 1.0
             lowest[k] = 0.5
-    values = graph.add("MatMul", X, sums)
-    beyond = graph.add("Max", graph.add("Sub", lowest, values), graph.add("Sub", values, highest))
-    is_usual = graph.add("LessOrEqual", graph.add("ReduceMax", beyond, axes=[1]), 0.0)
-    nearest = graph.add("ReduceMin", squared_distances(graph, X, familiarity.examples), axes=[1])
-    return graph.add("And", is_usual, graph.add("LessOrEqual", nearest, familiarity.reach))
+    values = add("MatMul", X, sums)
+    beyond = add("Max", add("Sub", lowest, values), add("Sub", values, highest))
+    is_usual = add("LessOrEqual", add("ReduceMax", beyond, axes=[1]), 0.0)
+    for k, name in enumerate(encoder.names):
+        if name in graph.unseen and familiarity.lowest[k] > -NO_BOUND:
+            is_usual = add("And", is_usual, add("Not", graph.unseen[name]))
+    if familiarity.examples.shape[1]:
+        others = X if familiarity.other_terms is None else add("Gather", X, familiarity.other_terms, axis=1)
+        nearest = add("ReduceMin", squared_distances(graph, others, familiarity.examples), axes=[1])
+        is_usual = add("And", is_usual, add("LessOrEqual", nearest, familiarity.reach))
+    if familiarity.topics is not None:
+        closeness = add("ReduceMax", graph.products(X, familiarity.topics), axes=[1])
+        is_usual = add("And", is_usual, add("GreaterOrEqual", closeness, familiarity.least_closeness))
+    return is_usual
 
 
 def add_outputs(graph: Graph, model: Model, X: str, decisions: str, extras: Extras) -> None:

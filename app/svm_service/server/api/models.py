@@ -2,10 +2,9 @@
 
 import os
 from functools import partial
-from importlib.util import find_spec
 from itertools import chain
 from tempfile import SpooledTemporaryFile
-from typing import IO, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Depends, Path, Query, Request, Response
 from fastapi.responses import StreamingResponse
@@ -17,7 +16,7 @@ from svm_service.limits import MB
 from svm_service.model.stand_ins import answers_from_rows
 from svm_service.schemas import Description, ModelSummary, Notice, Page, Plot, VersionSummary
 from svm_service.schemas.options import NAME_PATTERN, VersionChoice, VersionRef
-from svm_service.scoring.served import SECONDS_PER_BYTE, ServedModel, reading_seconds
+from svm_service.scoring.served import SECONDS_PER_BYTE, reading_seconds
 from svm_service.server.api import openapi
 from svm_service.server.api.admission import DEAR, LOOKUP, AdmittedRoute, lookup
 from svm_service.server.api.bodies import parse_json, read_body, uploaded_table, validated
@@ -179,7 +178,7 @@ async def export(
     file = SpooledTemporaryFile(8 * MB)  # noqa: SIM115 - closed when it has been sent
     work = partial(context.versions.export, name, served.version, file, may_see_rows=caller.may_see_rows)
     if format == "onnx":
-        work = partial(_write_onnx, served, probabilities, file)
+        work = partial(served.write_onnx, file, probabilities)
     await context.threads.run(work, DEAR + _SECONDS_PER_EXPORTED_BYTE * served.size)
     headers = {
         "Content-Disposition": f'attachment; filename="{served.name}-{served.version}.{format}"',
@@ -188,14 +187,6 @@ async def export(
     file.seek(0)
     blocks = context.threads.stream(iter(partial(file.read, MB), b""), LOOKUP)
     return StreamingResponse(blocks, headers=headers, media_type=_BYTES, background=BackgroundTask(file.close))
-
-
-def _write_onnx(served: ServedModel, probabilities: bool, file: IO[bytes]) -> None:
-    if find_spec("onnx") is None:
-        raise Errors.onnx_not_installed("The server lacks the onnx package. Install svm-service[onnx] there.")
-    from svm_service.model.export import write_onnx
-
-    write_onnx(served.model, file, served.name, served.version, probabilities)
 
 
 @import_router.post(

@@ -6,6 +6,7 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, Query, Request
 from fastapi.responses import HTMLResponse
 
+from svm_service.card import CONTENT_SECURITY_POLICY, write_card
 from svm_service.limits import Cancellation
 from svm_service.schemas import Effects, Picks, Review
 from svm_service.schemas.options import VersionChoice
@@ -17,7 +18,6 @@ from svm_service.server.api.bodies import uploaded_table
 from svm_service.server.api.context import CallerDep, ContextDep
 from svm_service.server.api.inputs import PickOptions, ReviewChoice
 from svm_service.server.api.models import Name, only_known_parameters
-from svm_service.server.card import CONTENT_SECURITY_POLICY, write_card
 from svm_service.server.services.models import description_of
 
 _SECONDS_A_COLUMN = 0.1

@@ -15,7 +15,7 @@ from svm_service.limits import MB
 from svm_service.model.compatibility import shadow_notices
 from svm_service.model.inspection import describes_weights, weight_blocks, weight_fields
 from svm_service.model.model import Model
-from svm_service.schemas import Alias, Description, Facts, FeatureInfo, Notice, Source
+from svm_service.schemas import Alias, Description, Facts, Notice, Source
 from svm_service.schemas.options import DEFAULT_MODEL, SHADOW, ModelChoice, VersionRef
 from svm_service.scoring.served import ServedModel
 from svm_service.server.callers import SERVICE, Author, Caller
@@ -28,7 +28,6 @@ from svm_service.server.storage.registry import Registry, Version
 _ModelRef = tuple[str, VersionRef]  # a model's name and a version
 _UNCHECKED = b""  # equals no change token, so the next request looks the name up again
 _LOOKUP_TIMEOUT_SECONDS = 3.0  # after which a cached model is served unchecked
-_MAX_LISTED = 100_000  # columns of a LIBSVM file
 
 
 class ModelService:
@@ -233,24 +232,13 @@ def source_of(facts: Facts, found: Version) -> Source:
 
 def description_of(served: ServedModel, found: Version, notices: list[Notice]) -> Description:
     """Without W. `notices` are added to the model's own warnings."""
-    model = served.model
-    features = [
-        {"name": name, "type": feature.input_type}
-        for feature in model.encoder.features
-        for name in feature.inputs[:_MAX_LISTED]
-    ]
-    return Description(
-        **served.identity,
-        **dict(model.facts) | {"source": source_of(model.facts, found), "warnings": model.facts.warnings + notices},
-        **model.outcome(),
+    facts = served.model.facts
+    return served.description(
+        source=source_of(facts, found),
+        warnings=facts.warnings + notices,
         active=found.active,
         aliases=found.aliases,
         created_at=found.created_at,
-        features=[FeatureInfo(**feature) for feature in features],
-        pairs=model.task.class_pairs,
-        **model.task.operating_point,
-        importance=served.importance,
-        top_terms=served.top_terms,
     )
 
 

@@ -1,25 +1,26 @@
 """What the client and an embedded model share: `predict`, on rows, lists, files and DataFrames."""
 
+import inspect
 import io
 import json
 import os
 import re
-import tempfile
+import traceback
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from itertools import takewhile
 from typing import IO, TYPE_CHECKING, Any, TypeVar, overload
 
+import narwhals.stable.v2 as nw
 from pydantic import BaseModel
 
+from svm_service.errors import printable
 from svm_service.errors.codes import Errors
 from svm_service.errors.warnings import Warnings
+from svm_service.library.inputs import as_frame, in_kind_of, plain
 from svm_service.schemas import Notice, Prediction, Predictions
-from svm_service.schemas.options import joined_list
-from svm_service.tables.archives import pack
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -60,14 +61,19 @@ class Predictor(ABC):
     def predict(self, rows: Mapping[str, Cell] | Sequence[Cell], **options: Any) -> Prediction: ...
     @overload
     def predict(self, rows: Sequence[Mapping[str, Cell] | Sequence[Cell]], **options: Any) -> Predictions: ...
+    @overload
+    def predict(self, rows: Any, **options: Any) -> Any: ...
     def predict(self, rows: Any, **options: Any) -> Any:
-        """One row, a list of rows, or a table, which comes back as a DataFrame with the predictions added.
+        """One row, a list of rows, or a table, which comes back with the predictions added.
 
-        With `typed_labels=True`, a DataFrame's labels get the type of its own label column. If it has none, give a
-        Series of labels in place of True.
+        A pandas, Polars or Arrow table comes back in its own kind, and a file as pandas's. With `typed_labels=True`, a
+        frame's labels get the type of its own label column. If it has none, give a Series of labels in place of True.
         """
-        if isinstance(rows, str | os.PathLike | io.IOBase) or _is_frame(rows):
-            return self._predict_table(rows, options)
+        if (frame := as_frame(rows)) is not None:
+            return self._predict_frame(frame, options)
+        if isinstance(rows, str | os.PathLike | io.IOBase):
+            options.pop("typed_labels", None)
+            return self._scored_table(rows, options.pop("output", None) in (None, "csv"), options)[0]
         if options.pop("typed_labels", False) is not False:
             raise Errors.invalid_option(
                 "typed_labels is for a DataFrame. A row's label is always text.", options=["typed_labels"]
@@ -96,23 +102,36 @@ class Predictor(ABC):
     def _target(self, scored: Scored) -> str:
         """The name of the column that the version predicts."""
 
-    def _predict_table(self, table: Any, options: dict[str, Any]) -> "DataFrame":
+    def _predict_frame(self, frame: nw.DataFrame[Any], options: dict[str, Any]) -> Any:
+        options.pop("output", None)
+        typed_labels = options.pop("typed_labels", False)
+        table = frame.to_native()
+        found, scored = self._scored_table(table, False, options)
+        added = found[found.columns[added_from(found.columns.tolist()) :]]
+        if typed_labels is not False and "predicted_label" in added:
+            known = _label_column(frame, self._target(scored)) if typed_labels is True else typed_labels
+            known = nw.from_native(known, series_only=True, pass_through=True).to_pandas()
+            found["predicted_label"] = added["predicted_label"] = _typed_like(known, added["predicted_label"])
+        if frame.implementation.is_pandas():
+            return (
+                found.set_axis(table.index)
+                if options.get("keep")
+                else table.assign(**{name: added[name].array for name in added.columns})
+            )
+        answer = in_kind_of(frame, found if options.get("keep") else added)
+        return (answer if options.get("keep") else frame.with_columns(answer.iter_columns())).to_native()
+
+    def _scored_table(self, table: Any, as_text: bool, options: dict[str, Any]) -> "tuple[DataFrame, Scored]":
         import pandas as pd
 
         output = io.BytesIO()
-        is_frame = isinstance(table, pd.DataFrame)
-        wanted = options.pop("output", None)
-        as_text = not is_frame and wanted in (None, "csv")
-        typed_labels = options.pop("typed_labels", False)
-        keep = options.get("keep")
         scored = self.predict_csv(table, output, "csv" if as_text else "parquet", **options)
         output.seek(0)
         if as_text:
             frame = pd.read_csv(output, sep=scored.delimiter, dtype=str, keep_default_na=False)
         else:
             frame = pd.read_parquet(output)
-        added = frame.columns[added_from(frame.columns.tolist()) :]
-        for name in added:
+        for name in frame.columns[added_from(frame.columns.tolist()) :]:
             if _LABEL_COLUMNS.fullmatch(name):
                 frame[name] = frame[name].map(unguarded) if as_text else frame[name].fillna("")
             elif name == "predicted_sure":
@@ -120,13 +139,7 @@ class Predictor(ABC):
             elif as_text and holds_numbers(name):
                 frame[name] = frame[name].str.replace(",", ".").replace("", "nan").astype(float)
         _warn_of(frame["prediction_error"].tolist(), scored.warnings)
-        if not isinstance(table, pd.DataFrame):
-            return frame
-        is_series = isinstance(typed_labels, pd.Series)
-        if (is_series or typed_labels) and "predicted_label" in added:
-            known_labels = typed_labels if is_series else _label_column(table, self._target(scored))
-            frame["predicted_label"] = _typed_like(known_labels, frame["predicted_label"])
-        return frame.set_axis(table.index) if keep else table.assign(**{name: frame[name].array for name in added})
+        return frame, scored
 
 
 def added_from(names: list[str]) -> int:
@@ -143,10 +156,19 @@ def holds_numbers(added: str) -> bool:
 def _warn_of(errors: list[str], notices: list[Notice]) -> None:
     if failed := list(filter(None, errors)):
         message = f"{len(failed):,} of {len(errors):,} rows have no prediction; see `prediction_error`. {failed[0]}"
-        warnings.warn(message, RowsFailed, 4)
+        warn(message, RowsFailed)
     for notice in notices:
         if notice.code not in _TOLD_IN_ROWS:
-            warnings.warn(notice.message, ReadingGuessed, 4)
+            warn(notice.message, ReadingGuessed)
+
+
+def warn(message: str, category: type[Warning]) -> None:
+    """At the line of the user's own program."""
+    frames = (frame for frame, _ in traceback.walk_stack(inspect.currentframe()))
+    depth = sum(
+        1 for _ in takewhile(lambda frame: frame.f_globals.get("__name__", "").startswith("svm_service."), frames)
+    )
+    warnings.warn(printable(message), category, depth + 1)
 
 
 def unguarded(label: str) -> str:
@@ -154,57 +176,8 @@ def unguarded(label: str) -> str:
     return re.sub(r"^'(?=[-=+@])", "", label)
 
 
-def plain(value: Any) -> Any:
-    """NumPy's and pandas's values as JSON's. Their missing values become null."""
-    value = value.tolist() if hasattr(value, "tolist") else value
-    if isinstance(value, Mapping):
-        return {name: plain(item) for name, item in value.items()}
-    if isinstance(value, list | tuple):
-        return list(map(plain, value))
-    if isinstance(value, str | int) or value is None:
-        return value
-    return None if str(value) in ("nan", "NaT", "<NA>") else value if isinstance(value, float) else str(value)
-
-
-def _is_frame(value: Any) -> bool:
-    return hasattr(value, "to_csv") and hasattr(value, "columns")
-
-
-def as_form_fields(options: Mapping[str, Any]) -> dict[str, str]:
-    def spell(value: Any) -> str:
-        if isinstance(value, Mapping):
-            value = [f"{name}:{cost}" for name, cost in value.items()]
-        return joined_list(value) if isinstance(value, list | tuple) else str(value)
-
-    return {name: spell(value) for name, value in options.items() if value is not None}
-
-
-@contextmanager
-def opened_table(table: Any, options: dict[str, Any]) -> Iterator[tuple[IO[bytes], dict[str, Any]]]:
-    """A path, a DataFrame, an open file or a list of those, which are parts, with the options that it needs."""
-    if isinstance(table, list | tuple):
-        with tempfile.TemporaryFile() as archive:
-            pack(_named_parts(table), archive)
-            yield archive, options
-    elif isinstance(table, str | os.PathLike):
-        with Path(table).open("rb") as file:
-            yield file, options
-    elif _is_frame(table):
-        has_no_names = table.columns.tolist() == list(range(table.shape[1]))
-        yield io.BytesIO(_as_parquet(table)), {"header": False} | options if has_no_names else options
-    else:
-        yield io.BytesIO(table) if isinstance(table, bytes) else table, options
-
-
-def _named_parts(parts: Sequence[Any]) -> Iterator[tuple[str, IO[bytes]]]:
-    for part in parts:
-        with opened_table(part, {}) as (file, _):
-            name = getattr(file, "name", None)
-            yield Path(name).name if isinstance(name, str) else "", file
-
-
-def _label_column(table: "DataFrame", target: str) -> Any:
-    column = next((table[name] for name in table.columns if str(name) == target), None)
+def _label_column(table: nw.DataFrame[Any], target: str) -> Any:
+    column = next((table.get_column(name) for name in table.columns if str(name) == target), None)
     if column is None:
         detail = f"typed_labels=True needs the label column {target!r}. Add it, or give a Series of labels instead."
         raise Errors.missing_column(detail, columns=[target], options=["typed_labels"])
@@ -230,19 +203,3 @@ def _typed_like(column: Any, labels: Any) -> Any:
     if is_categorical:
         return found.astype(pd.CategoricalDtype(known.union(found.dropna().unique(), sort=False), column.cat.ordered))
     return found.astype(column.dtype) if found.notna().all() else found.convert_dtypes()
-
-
-def _as_parquet(frame: "DataFrame") -> bytes:
-    """Each column keeps its type. One that mixes types goes as text."""
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
-    def column(values: Any) -> Any:
-        with suppress(pa.ArrowException, OverflowError):
-            if not isinstance((array := pa.array(values, from_pandas=True)).type, pa.BaseExtensionType):
-                return array
-        return pa.array([None if cell is None else str(cell) for cell in plain(values.astype(object))], pa.string())
-
-    file = io.BytesIO()
-    pq.write_table(pa.table([column(values) for _, values in frame.items()], list(map(str, frame.columns))), file)
-    return file.getvalue()

@@ -52,7 +52,10 @@ def _chart(effects: Effects, low: float, high: float, is_ordered: bool) -> Chart
     return Chart(effects, low, high, points, [])
 
 
-def write_card(description: Description, served: ServedModel, changes: Page[Change], cancellation: Cancellation) -> str:
+def write_card(
+    description: Description, served: ServedModel, changes: Page[Change] | None, cancellation: Cancellation
+) -> str:
+    """A model outside a service has no `changes`."""
     report = dict(served.model.held_out or {})
     segments = report.get("segments") or []
     names = ("accuracy", "balanced_accuracy", *FIGURES)

@@ -5,7 +5,6 @@ import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, Self, TypeVar
 from urllib.parse import quote
 
@@ -13,21 +12,24 @@ import httpx
 from pydantic import BaseModel, RootModel, ValidationError
 
 from svm_service import schemas
-from svm_service.client.predictor import Cell as Cell
-from svm_service.client.predictor import Predictor, as_form_fields, opened_table, plain
-from svm_service.client.predictor import ReadingGuessed as ReadingGuessed
-from svm_service.client.predictor import RowsFailed as RowsFailed
-from svm_service.client.predictor import Scored as Scored
-from svm_service.client.predictor import unguarded as unguarded
 from svm_service.errors import Columns, Options, ServiceError
 from svm_service.errors.codes import LocalErrors
+from svm_service.library.inputs import as_form_fields, file_name, opened_table, plain
+from svm_service.library.predictor import Cell as Cell
+from svm_service.library.predictor import Predictor
+from svm_service.library.predictor import ReadingGuessed as ReadingGuessed
+from svm_service.library.predictor import RowsFailed as RowsFailed
+from svm_service.library.predictor import Scored as Scored
+from svm_service.library.predictor import unguarded as unguarded
 from svm_service.schemas import Description, Job, Notice, Page, Preview
 from svm_service.schemas.options import DEFAULT_MODEL, DEFAULT_URL
 
 if TYPE_CHECKING:
-    from pandas import DataFrame
+    from narwhals.stable.v2.typing import IntoFrame
 
-    Part = str | os.PathLike[str] | DataFrame | IO[bytes]
+    from svm_service.library.model import EmbeddedModel
+
+    Part = str | os.PathLike[str] | IntoFrame | IO[bytes]
     Table = Part | Sequence[Part]
 
 Reply = TypeVar("Reply", bound=BaseModel)
@@ -247,8 +249,11 @@ class Client(Predictor):
             return response.read()
 
     def import_model(
-        self, model: str, file: "str | os.PathLike[str] | bytes | IO[bytes]", **options: Any
+        self, model: str, file: "str | os.PathLike[str] | bytes | IO[bytes] | EmbeddedModel", **options: Any
     ) -> Description:
+        """Add a version from an exported file, or from what `svm_service.train` or `load` gave."""
+        if hasattr(file, "export"):
+            file = file.export(format="model")
         with _upload(file, options) as form:
             return self._ask(Description, "POST", _path("models", model, "import"), **form)
 
@@ -313,8 +318,4 @@ def _upload(table: Any, options: dict[str, Any]) -> Iterator[dict[str, Any]]:
         yield {"files": {}, "data": as_form_fields(options)}
         return
     with opened_table(table, options) as (file, options):
-        name = getattr(file, "name", None)
-        yield {
-            "files": {"file": (Path(name).name if isinstance(name, str) else "table", file)},
-            "data": as_form_fields(options),
-        }
+        yield {"files": {"file": (file_name(file) or "table", file)}, "data": as_form_fields(options)}
