@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 
-from svm_service.errors import Conflict
+from svm_service.errors import Conflict, ServiceError
 from svm_service.features import sentence_encoder
 from svm_service.limits import usable_cores
 from svm_service.model import file as model_format
+from svm_service.scoring.served import ServedModel
 from tests.programs import lacking
 from tests.samples import tickets
 from tests.storage.make_fixture import RELEASES
@@ -28,6 +29,8 @@ def encoder():
 
 def test_a_pretrained_encoder(encoder, monkeypatch, tmp_path):
     model = fit(tickets(), embed=True)
+    with pytest.raises(ServiceError, match=r"ONNX cannot encode .* Train without `embed`"):
+        ServedModel("tickets", 1, model).write_onnx(io.BytesIO(), False)
     assert answers(model, [["somebody took my Visa"], ["borrowing money, mortgage"]], "label") == ["card", "loan"]
     model.encoder.features[0].encoder.sha256 = "0" * 64
     with pytest.raises(Conflict, match="trained with the text encoder") as other:

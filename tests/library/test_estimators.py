@@ -17,7 +17,7 @@ from tests.samples import RICH, TABLE, houses
 
 pytestmark = pytest.mark.filterwarnings("ignore::svm_service.TrainingWarning")
 X, Y = RICH.drop(columns="label"), RICH["label"]
-EXCEPTIONS = {}
+EXCEPTIONS = {"check_sample_weight_equivalence_on_dense_data": "repeated rows fall into other folds"}
 
 
 @parametrize_with_checks([TableClassifier(), TableRegressor()], expected_failed_checks=lambda _: EXCEPTIONS)

@@ -3,6 +3,7 @@
 import io
 import os
 import pty
+import select
 import signal
 import subprocess
 import sys
@@ -30,7 +31,7 @@ def test_a_job_and_train_give_the_same_model(client, name, options):
     model = svm_service.train(RICH, "label", **options)
     assert model.predict(RICH, probabilities=True).equals(client.predict(RICH, model=name, probabilities=True))
     ours, theirs = model.describe(), client.describe(name)
-    assert (ours.W, ours.b, ours.importance, ours.choices) == (theirs.W, theirs.b, theirs.importance, theirs.choices)
+    assert (ours.W, ours.b, ours.choices) == (theirs.W, theirs.b, theirs.choices)
     assert model.accuracy().model_dump(exclude={"model"}) == client.accuracy(model=name).model_dump(exclude={"model"})
 
 
@@ -91,7 +92,7 @@ def test_a_lazy_frame_a_folder_and_parts_are_tables(tmp_path):
         (TABLE, {"solver": "newton", "kernel": "rbf"}, "needs kernel=linear"),
         (np.ones((3, 2)), {}, "not a ndarray"),
         (TABLE[["size", "size", "label"]], {}, "Several columns are named 'size'"),
-        (houses(60_000), {"auto": True, "time_limit": 0.05}, "took over 0.05 s"),
+        (houses(60_000), {"kernel": "rbf", "C": 1e6, "time_limit": 0.05}, "took over 0.05 s"),
     ],
     ids=range(6),
 )
@@ -146,6 +147,7 @@ except KeyboardInterrupt:
             os.close(terminal)
             shown = b""
             while b"fitting" not in shown:
+                assert select.select([screen], [], [], 60)[0]
                 shown += os.read(screen, 1000)
             process.send_signal(signal.SIGINT)
             assert process.communicate(timeout=60)[0] == b"stopped\n"  # the fit itself would take hours

@@ -67,7 +67,9 @@ def orders(rows, seed, start):
         size=rng.normal(size=rows).round(2),
     )
     table.loc[::9, ["when", "title"]] = None
-    merit = (table["topic"] == "card") + table["tags"].str.contains("gift") * 1.0 + (when.weekday > 4) + when.month / 6
+    merit = (
+        (table["topic"] == "card") + table["tags"].str.contains("gift") * 1.0 + (when.day_of_week > 4) + when.month / 6
+    )
     return table.assign(y=merit + table["size"] + rng.normal(0, 0.3, rows)).drop(columns="topic")
 
 

@@ -129,7 +129,7 @@ def train(
         raise typer.Exit(CHECK_FAILED)
 
 
-def _train_here(files: list[Path], path: Path, as_json: bool, **options: Any) -> None:
+def _train_here(files: list[Path], path: Path, as_json: bool, /, **options: Any) -> None:
     from svm_service.library import training
 
     with reporting_errors(), warnings.catch_warnings(action="ignore", category=training.TrainingWarning):

@@ -166,7 +166,7 @@ def select_rows(data: Dataset, options: TrainOptions, has_test_file: bool) -> Ro
     )
     usable = np.flatnonzero(is_usable if weights is None else is_usable & (weights > 0))
     if len(usable) < 2:
-        raise Errors.no_rows("Training needs two rows or more that have a target and a weight above 0.")
+        raise Errors.no_rows("Training needs two rows or more that have a target and a weight above zero.")
     names = {option: column.name for option, column in auxiliary_columns.items() if option != "weight"}
     groups = auxiliary_columns["group"].value_codes if "group" in names else None
     time = auxiliary_columns.get("time")
