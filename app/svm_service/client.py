@@ -134,6 +134,15 @@ class Client(Predictor):
         version = int(headers["X-Model-Version"])
         return Scored(headers["X-Model"], version, json.loads(headers["X-Delimiter"]), notices, failed)
 
+    def forecast(self, model: str = DEFAULT_MODEL, table: "Table | None" = None, **options: Any) -> Any:
+        """A frame with a row for each series and step. A table may hold later history, and the `known` columns."""
+        return self._forecast_table(table, options | {"model": model})
+
+    def _forecast(self, table: Any, options: dict[str, Any]) -> tuple[bytes, list[Notice]]:
+        path = _path("models", options.pop("model"), "forecast")
+        with _upload(table, options) as form, self._request("POST", path, **form) as response:
+            return response.read(), [Notice(**notice) for notice in json.loads(response.headers["X-Warnings"])]
+
     def _predict_rows(self, kind: type[Reply], body: str, options: dict[str, Any]) -> Reply:
         return self._ask(kind, "POST", "/predict", options, content=body, headers=_JSON)
 

@@ -23,7 +23,19 @@ from starlette.exceptions import HTTPException
 from svm_service import __version__
 from svm_service.errors import ServiceError, Unavailable
 from svm_service.server import logs
-from svm_service.server.api import inference, jobs, models, monitoring, openapi, predict, problems, reviews, site, teams
+from svm_service.server.api import (
+    forecasts,
+    inference,
+    jobs,
+    models,
+    monitoring,
+    openapi,
+    predict,
+    problems,
+    reviews,
+    site,
+    teams,
+)
 from svm_service.server.api.access import KEY_POLL_SECONDS, Access
 from svm_service.server.api.admission import Admission
 from svm_service.server.api.context import Context
@@ -72,7 +84,7 @@ def create_app(settings: Settings | None = None) -> FastAPI:
         lifespan=lambda app: _lifespan(app, settings),
         exception_handlers={HTTPException: _handle_error, RequestValidationError: _handle_error},
     )
-    for routes in (jobs, predict, models, monitoring, reviews, teams, inference, site):
+    for routes in (jobs, predict, forecasts, models, monitoring, reviews, teams, inference, site):
         app.include_router(routes.router)
     app.include_router(models.import_router)
     app.mount("/static", StaticFiles(directory=site.WEB))

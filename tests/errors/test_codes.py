@@ -16,10 +16,10 @@ import svm_service
 from svm_service import SVM
 from svm_service.errors import ServiceError
 from svm_service.errors.codes import Errors, LocalErrors
-from svm_service.model import untrusted
 from svm_service.model.inspection import project
 from svm_service.model.threshold import with_threshold
 from svm_service.schemas.options import Goal
+from svm_service.scoring.any_model import read_untrusted
 from tests.errors.provoked import PROVOKED
 from tests.model.test_untrusted import arrays_of
 from tests.samples import tickets
@@ -60,7 +60,7 @@ def imported(most_bytes, **manifest):
     arrays = arrays_of(fit(FOUR))
     changed = json.dumps(json.loads(arrays["manifest"].tobytes()) | manifest).encode()
     np.savez(file := io.BytesIO(), **arrays | {"manifest": np.frombuffer(changed, np.uint8)})
-    return untrusted.read(file, most_bytes)
+    return read_untrusted(file, most_bytes)
 
 
 def threshold_without_scores():

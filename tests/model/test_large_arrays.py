@@ -7,8 +7,9 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from svm_service.errors import ServiceError
-from svm_service.model import file, untrusted
+from svm_service.model import file
 from svm_service.model import file as model_file
+from svm_service.scoring.any_model import read_untrusted
 from tests.samples import tickets
 from tests.tabular import answers, fit
 
@@ -34,9 +35,9 @@ def test_a_large_text_model_is_rounded_and_stored_as_it_was_scored(monkeypatch):
     file.write(model, small := io.BytesIO())
     assert whole.tell() - small.tell() > 0.6 * model.machine.weights.nbytes
     small.seek(0)
-    assert np.array_equal(untrusted.read(small, 2**24).machine.weights, model.machine.weights)
+    assert np.array_equal(read_untrusted(small, 2**24).machine.weights, model.machine.weights)
     asked = [["stolen card"], ["pasword"]]
     assert answers(model, asked, "label") == answers(exact, asked, "label")
     # The limit is on what it takes in memory.
     with pytest.raises(ServiceError, match="Unpacked"):
-        untrusted.read(small, len(small.getvalue()) + model.machine.weights.nbytes // 2)
+        read_untrusted(small, len(small.getvalue()) + model.machine.weights.nbytes // 2)

@@ -8,7 +8,7 @@ import pytest
 from svm_service.errors import BadData, TooLarge
 from svm_service.limits import MB
 from svm_service.model import file as model_format
-from svm_service.model import untrusted
+from svm_service.scoring.any_model import read_untrusted
 from tests.service import mixed_table
 from tests.tabular import fit
 
@@ -21,7 +21,7 @@ def arrays_of(model):
 
 def imported(arrays, save=np.savez):
     save(file := io.BytesIO(), **arrays)
-    return untrusted.read(file, 10 * MB)
+    return read_untrusted(file, 10 * MB)
 
 
 def of_any_length(arrays):

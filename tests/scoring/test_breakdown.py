@@ -7,9 +7,9 @@ from sklearn.metrics import recall_score, roc_auc_score
 
 from svm_service.errors import BadData
 from svm_service.model import file as model_format
-from svm_service.model import untrusted
 from svm_service.model.threshold import with_threshold
 from svm_service.schemas.options import Goal
+from svm_service.scoring.any_model import read_untrusted
 from tests.samples import houses, issues, rare_table
 from tests.tabular import accuracy, answers, fit, messages
 
@@ -79,7 +79,7 @@ def test_a_new_threshold_has_its_own_segments():
     model_format.write(
         fit(TRAIN, test_file=LATER, loss="squared", by="branch", metric="balanced_accuracy", **UNUSED), file
     )
-    moved = with_threshold(untrusted.read(file, 10**8), Goal(threshold=0.1))
+    moved = with_threshold(read_untrusted(file, 10**8), Goal(threshold=0.1))
     later = LATER.assign(said=answers(moved, LATER, "label"))
     expected = [recall_score(rows["label"], rows["said"], average="macro") for _, rows in later.groupby("branch")]
     assert [own.metric_value for own in moved.held_out.segments] == pytest.approx(expected)

@@ -11,8 +11,8 @@ import pytest
 from svm_service.cells.batch import ListBatch
 from svm_service.errors import BadData
 from svm_service.model import file as model_format
-from svm_service.model import untrusted
 from svm_service.model.stand_ins import for_export
+from svm_service.scoring.any_model import read_untrusted
 from tests.samples import tickets
 from tests.tabular import answers, fit, messages, predict, read, scored
 
@@ -236,7 +236,7 @@ def test_an_embedding_is_its_numbers(save, options, small_blends):
         predict(model, {"v": [1.0, 2.0]})
     model_format.write(for_export(model, True), file := io.BytesIO())
     file.seek(0)
-    assert answers(untrusted.read(file, 2**30), [{"v": vectors[0].tolist()}], "label") == from_file[:1]
+    assert answers(read_untrusted(file, 2**30), [{"v": vectors[0].tolist()}], "label") == from_file[:1]
 
 
 def test_a_list_of_messages_needs_no_header():

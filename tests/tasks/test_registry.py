@@ -6,8 +6,8 @@ import pytest
 
 from svm_service.errors import BadData
 from svm_service.model import file as model_format
-from svm_service.model import untrusted
 from svm_service.schemas import Measured
+from svm_service.scoring.any_model import read_untrusted
 from svm_service.svm.problem import Problems, svr_problems
 from svm_service.tasks.registry import TASKS
 from svm_service.tasks.task import Task
@@ -98,7 +98,7 @@ def test_a_task_with_several_numbers_a_row_needs_only_its_own_parts(monkeypatch,
     table.loc[7, "at"] = ""
     trained = fit(table, task="point", target="at", kernel=kernel, tune=True, folds=2)
     model_format.write(trained, file := io.BytesIO())
-    model = untrusted.read(file, 10**7)
+    model = read_untrusted(file, 10**7)
     assert "1 row with no label" in messages(model.facts.warnings, "rows_skipped")
     assert predict(model, {"a": 0.5, "b": 0.2})["value"] == pytest.approx([0.7, 0.3], abs=0.03)
     assert max(model.held_out.metric_value, accuracy(model, table)["metric_value"]) < 0.02

@@ -13,7 +13,8 @@ from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.metrics import log_loss, root_mean_squared_error
 
 from svm_service.errors import BadData
-from svm_service.model import file, untrusted
+from svm_service.model import file
+from svm_service.scoring.any_model import read_untrusted
 from svm_service.training import budget
 from svm_service.training.blend.parts import PartFitter
 from svm_service.training.blend.shares import Judge
@@ -74,7 +75,7 @@ def test_explanations_files_and_onnx_agree_with_the_answers(classes, count, part
     assert [parts["base"] + sum(parts["contributions"].values()) for parts in explained] == expected
     assert [predict(model, row)[figure] for row in rows.replace({np.nan: None}).to_dict("records")] == expected
     file.write(model, saved := io.BytesIO())
-    assert [float(row[f"predicted_{figure}"]) for row in scored(untrusted.read(saved, 2**30), rows)[0]] == expected
+    assert [float(row[f"predicted_{figure}"]) for row in scored(read_untrusted(saved, 2**30), rows)[0]] == expected
     session = onnxruntime.InferenceSession(to_onnx(model, "m", probabilities=bool(classes)))
     inputs = {name: values[:, None] for name, values in as_tensors(rows).items()}
     assert session.run([figure], inputs)[0] == pytest.approx(expected.expected, abs=1e-4)

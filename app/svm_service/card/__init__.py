@@ -14,6 +14,7 @@ from svm_service.errors.warnings import without_cells
 from svm_service.limits import Cancellation
 from svm_service.schemas import Change, Description, Effects, Page
 from svm_service.schemas.reports import FIGURES
+from svm_service.scoring.any_model import AnyServed
 from svm_service.scoring.served import ServedModel
 
 if TYPE_CHECKING:
@@ -53,13 +54,13 @@ def _chart(effects: Effects, low: float, high: float, is_ordered: bool) -> Chart
 
 
 def write_card(
-    description: Description, served: ServedModel, changes: Page[Change] | None, cancellation: Cancellation
+    description: Description, served: AnyServed, changes: Page[Change] | None, cancellation: Cancellation
 ) -> str:
     """A model outside a service has no `changes`."""
     report = dict(served.model.held_out or {})
     segments = report.get("segments") or []
     names = ("accuracy", "balanced_accuracy", *FIGURES)
-    effects = _effects(served, cancellation)
+    effects = _effects(served, cancellation) if isinstance(served, ServedModel) else []
     ordered = {feature.name for feature in description.features if feature.type in ("number", "duration", "date")}
     document = _template().render(
         version=description,

@@ -59,6 +59,16 @@ _QUANTITY_WORDS = {
     "counts", "cnt", "speed", "velocity", "mph", "kmh", "knots", "height", "altitude", "weight", "distance",
     "dose", "temperature", "votes", "views", "clicks",
 }  # fmt: skip
+# What adds up over the rows of a period, and what does not.
+_TOTAL_WORDS = {
+    "sales", "sale", "sold", "units", "qty", "quantity", "amount", "total", "count", "cnt", "revenue", "turnover",
+    "demand", "orders", "volume", "visits", "visitors", "views", "clicks", "calls", "trips", "spend", "cost", "profit",
+    "consumption", "usage", "kwh", "umsatz", "menge",
+}  # fmt: skip
+_LEVEL_WORDS = {
+    "price", "rate", "ratio", "temperature", "temp", "level", "speed", "humidity", "pressure", "percent", "pct", "mean",
+    "average", "avg", "median", "score", "rating", "index", "latency", "balance", "stock", "inventory", "occupancy",
+}  # fmt: skip
 TIMESTAMP_WORDS = {"at", "time", "ts", "epoch", "unix", "created", "updated", "modified"}
 YEAR_WORDS = {"year", "yr", "jahr", "annee", "ano", "anno", "jaar"}
 MONTH_WORDS = {"month", "monat", "mois", "mes", "mese", "maand"}
@@ -225,3 +235,11 @@ def suggests_date(name: str) -> bool:
 
 def suggests_duration(name: str) -> bool:
     return not _DURATION_WORDS.isdisjoint(words(name))
+
+
+def suggests_total(name: str) -> bool:
+    return bool(_TOTAL_WORDS.intersection(words(name))) and not suggests_level(name)
+
+
+def suggests_level(name: str) -> bool:
+    return bool(_LEVEL_WORDS.intersection(words(name)))

@@ -1,9 +1,11 @@
 """Replies as text for people. Results go to standard output; progress and warnings to standard error."""
 
+import shutil
+import sys
 from collections.abc import Callable, Iterable
 from datetime import datetime
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import IO, Any, TypeVar
 
 import typer
 from pydantic_core import to_json
@@ -21,6 +23,7 @@ from svm_service.schemas import (
     Drift,
     FeedbackCounts,
     FeedbackResult,
+    ForecastReport,
     Job,
     Label,
     ModelSummary,
@@ -49,6 +52,14 @@ def show(reply: Reply, as_json: bool, as_text: Callable[[Reply], None]) -> None:
 
 def listing(reply: Any, as_json: bool, headings: list[str], rows: list[Any], if_empty: str = "") -> None:
     show(reply, as_json, lambda _: _table(headings, rows, if_empty))
+
+
+def table_bytes(file: IO[bytes]) -> None:
+    if sys.stdout.isatty():
+        sys.stdout.writelines(printable(line.decode(errors="replace").rstrip("\r\n"), "\t") + "\n" for line in file)
+    else:
+        shutil.copyfileobj(file, sys.stdout.buffer)
+    sys.stdout.flush()
 
 
 def warnings(notices: Iterable[Notice]) -> None:
@@ -153,7 +164,11 @@ def report(report: AnyReport) -> None:
     if isinstance(report, MultilabelReport):
         _per_class(report.per_class)
     figures = {name: dict(report).get(name) for name in FIGURES}
-    figures[f"{report.metric} of guessing"] = report.metric_baseline
+    if isinstance(report, ForecastReport):
+        steps = [(s.step, *(f"{it:.4g}" for it in (s.mase, s.baseline, s.mae, s.coverage))) for s in report.by_step]
+        _table(["step", "mase", "seasonal naive", "mae", "coverage"], steps)
+    guess = "the seasonal naive forecast" if isinstance(report, ForecastReport) else "guessing"
+    figures[f"{report.metric} of {guess}"] = report.metric_baseline
     figures[f"{report.metric} on groups that training saw"] = report.known_groups_value
     if folds := report.cross_validation:
         figures[f"{folds.metric} over {folds.folds} folds"] = (

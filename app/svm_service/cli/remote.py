@@ -33,9 +33,10 @@ from svm_service.cli.connection import (
     number_or_alias,
     reporting_errors,
 )
-from svm_service.errors import counted, printable
+from svm_service.errors import counted
 from svm_service.library.progress import progress_bar
 from svm_service.schemas.options import (
+    DEFAULT_MODEL,
     DEFAULT_URL,
     FeedbackOptions,
     Goal,
@@ -166,13 +167,7 @@ def predict(
             scored = client.predict_csv(table, output, None if as_json else output_format, interval=interval, **options)
         output.seek(0)
         if not as_json:
-            if sys.stdout.isatty():
-                sys.stdout.writelines(
-                    printable(line.decode(errors="replace").rstrip("\r\n"), "\t") + "\n" for line in output
-                )
-            else:
-                shutil.copyfileobj(output, sys.stdout.buffer)
-            sys.stdout.flush()
+            display.table_bytes(output)
             output.seek(0)
             display.warnings(scored.warnings)
         csv.field_size_limit(2**30)
@@ -188,6 +183,34 @@ def predict(
     if failed:
         typer.echo(f"{counted(failed, 'row')} could not be scored. Each has its reason beside it.", err=True)
         raise typer.Exit(SOME_ROWS_FAILED)
+
+
+@with_flags_for(ReadOptions)
+def forecast(
+    name: Annotated[str | None, typer.Argument(help="The model's name. Leave it out with --load.")] = None,
+    file: Annotated[Path | None, _TABLE] = None,
+    version: Version = None,
+    horizon: Annotated[int | None, typer.Option(help="Fewer steps than it was trained for.")] = None,
+    interval: Annotated[float | None, typer.Option(help="Add an interval that covers this share.")] = None,
+    output: Annotated[str, typer.Option(metavar="csv|xlsx|parquet")] = "csv",
+    load: Load = None,
+    url: Url = DEFAULT_URL,
+    as_json: AsJson = False,
+    **options: Any,
+) -> None:
+    """Print the next steps of every series. FILE may hold later history, and the future of the known columns."""
+    from svm_service.library.predictor import ReadingGuessed
+
+    if load and name and not file:
+        file = Path(name)
+    options |= {"horizon": horizon, "interval": interval, "output": "json" if as_json else output}
+    options |= {} if load else {"model": name or DEFAULT_MODEL, "version": version}
+    with connected_or_loaded(url, load, version=version) as client, warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", ReadingGuessed)
+        with _opened(file, not load) if file else nullcontext() as table:
+            display.table_bytes(io.BytesIO(client.forecast(table=table, **options)))
+    for warning in caught:
+        typer.secho(f"Warning: {warning.message}", err=True, fg="yellow")
 
 
 @with_flags_for(SegmentOptions)
@@ -366,6 +389,7 @@ def cancel(job_id: str, note: Note = None, url: Url = DEFAULT_URL, as_json: AsJs
 COMMANDS = (
     train,
     predict,
+    forecast,
     accuracy,
     models,
     promote,

@@ -5,18 +5,15 @@ from dataclasses import dataclass, replace
 from svm_service.dataset.loaded import LoadedTable
 from svm_service.dataset.roles import Roles, role_notices
 from svm_service.dataset.whole_numbers import code_columns
-from svm_service.errors import quoted
 from svm_service.errors.codes import Errors
-from svm_service.errors.warnings import Warnings
 from svm_service.features.category import Category
-from svm_service.features.column import Column
+from svm_service.features.column import Column, refuse_misreads
 from svm_service.features.feature import Feature
 from svm_service.features.number import Number
 from svm_service.limits import TableLimits
 from svm_service.schemas import Dropped, Notice
 from svm_service.schemas.options import ColumnOptions
 from svm_service.svm.arrays import Ints
-from svm_service.tables.table import Table
 from svm_service.tasks.targets import Targets, no_targets
 from svm_service.tasks.task import Task
 
@@ -58,8 +55,8 @@ def dataset_of(loaded: LoadedTable, roles: Roles, task: Task, notices: list[Noti
             columns=[column.name for column in dropped],
         )
     unchosen = [column for column, role in assigned.items() if not role.is_user_choice and not role.kind.noun]
-    _refuse_misreads(
-        loaded.table, [*features, *filter(None, [roles.target])], [*unchosen, *filter(None, [roles.target])]
+    refuse_misreads(
+        loaded.table.notices, [*features, *filter(None, [roles.target])], [*unchosen, *filter(None, [roles.target])]
     )
     y = no_targets(loaded.rows)
     notices = loaded.table.notices + notices
@@ -70,24 +67,3 @@ def dataset_of(loaded: LoadedTable, roles: Roles, task: Task, notices: list[Noti
     return Dataset(
         loaded, task, roles.target, y, features, roles.auxiliary_columns, dropped, notices, roles.task_reason
     )
-
-
-def _refuse_misreads(table: Table, used: list[Column], unchosen: list[Column]) -> None:
-    """Numbers that could be a thousand times off, and amounts that are not on one scale."""
-    names = {column.name for column in used if column.is_numbers}
-    for notice in table.notices:
-        if notice.code == Warnings.ambiguous_number.name and (columns := sorted(names.intersection(notice.columns))):
-            raise Errors.ambiguous_number(
-                f"Nothing in the file shows whether the mark in the numbers of {quoted(columns)} groups thousands. "
-                "Give `decimal` as . or as , to say which mark begins the decimals.",
-                columns,
-                ["decimal"],
-            )
-    for column in unchosen:
-        if len(column.currencies) > 1 and not (column.is_numeric or column.is_categorical):
-            raise Errors.mixed_currencies(
-                f"{column.name!r} has amounts in {quoted([code.upper() for code in column.currencies])}. Convert "
-                "them to one, or put the currency in a column of its own, or leave it out with `ignore`.",
-                [column.name],
-                ["ignore"],
-            )

@@ -143,6 +143,8 @@ class Errors(_ErrorCode):
     mixed_currencies = BadData, "Amounts are in different currencies"
     ambiguous_date = BadData, "A date reads two ways", "date_order"
     bad_weight = BadData, "A row's weight is missing, negative or too large", "weight"
+    ambiguous_period = BadData, "Rows of one series and period could add up, or correct each other", "series"
+    future_unknown = BadData, "A forecast lacks the future values of its `known` columns", "known", "horizon"
     bad_time = BadData, "A row has no date or number in the `time` column", "time"
 
     # The target
@@ -169,6 +171,8 @@ class Errors(_ErrorCode):
     step_search_too_large = BadData, "The table is too large for step search"
 
     # What a version cannot do
+    not_a_forecast = BadData, "The version does not forecast", "horizon"
+    only_forecasts = BadData, "The version forecasts, so it does not take single rows"
     not_calibrated = BadData, "The version has no probabilities or intervals"
     too_few_rows = BadData, "The version saw too few rows for so wide an interval"
     no_classes = BadData, "Only a classifier can be plotted"

@@ -87,6 +87,13 @@ class Warnings(Enum):
     far_target = "A few targets lie a leap beyond all others: a tail that totals include, or slips, which are left out"
     far_value = "A few values of a column lie a leap beyond all others, and count as missing"
 
+    # Series
+    looks_like_series = "The table seems to hold series that the request does not name", "series"
+    rows_combined = "Several rows of one period were added up, averaged or taken once"
+    periods_filled = "Periods with no value were taken for 0, or filled from earlier ones"
+    series_left_out = "Some series get no forecast"
+    series_behind = "A file of later history lacks some series, whose origin stays"
+
     # Values unlike those of training
     unseen_category = "A category or a tag is new to the model"
     unseen_text = "A text has no word that the model knows"
@@ -157,7 +164,7 @@ _QUOTING_NO_CELL = {
     Warnings.never_sure, Warnings.class_never_predicted, Warnings.rare_class_missed, Warnings.training_rows,
     Warnings.possible_leak, Warnings.worse_segment, Warnings.folds_after_tuning, Warnings.class_too_small,
     Warnings.not_converged, Warnings.option_unused, Warnings.not_tuned, Warnings.budget_cut, Warnings.levels_pooled,
-    Warnings.rows_skipped,
+    Warnings.rows_skipped, Warnings.looks_like_series, Warnings.rows_combined, Warnings.periods_filled,
 }  # fmt: skip
 
 

@@ -17,6 +17,9 @@ from svm_service.cells.missing import is_missing_number
 from svm_service.cells.names import TIMESTAMP_WORDS, suggests_date, words
 from svm_service.cells.notation import Notation, is_notation
 from svm_service.cells.numbers import read_number
+from svm_service.errors import quoted
+from svm_service.errors.codes import Errors
+from svm_service.errors.warnings import Notice, Warnings
 from svm_service.features.far_values import FEATURE_LEAP, far_rows, placeholder_rows
 from svm_service.svm.arrays import Floats, Ints
 
@@ -283,3 +286,24 @@ def _usual_unit(texts: list[str]) -> str:
     units = Counter(unit for digits, unit in map(numbers.split_unit, others) if unit and numbers.is_number(digits))
     unit, count = units.most_common(1)[0] if units else ("", 0)
     return unit if count >= max(2, 0.8 * len(others)) and not any(map(is_notation, others)) else ""
+
+
+def refuse_misreads(notices: list[Notice], used: list[Column], unchosen: list[Column]) -> None:
+    """Numbers that could be a thousand times off, and amounts that are not on one scale."""
+    names = {column.name for column in used if column.is_numbers}
+    for notice in notices:
+        if notice.code == Warnings.ambiguous_number.name and (columns := sorted(names.intersection(notice.columns))):
+            raise Errors.ambiguous_number(
+                f"Nothing in the file shows whether the mark in the numbers of {quoted(columns)} groups thousands. "
+                "Give `decimal` as . or as , to say which mark begins the decimals.",
+                columns,
+                ["decimal"],
+            )
+    for column in unchosen:
+        if len(column.currencies) > 1 and not (column.is_numeric or column.is_categorical):
+            raise Errors.mixed_currencies(
+                f"{column.name!r} has amounts in {quoted([code.upper() for code in column.currencies])}. Convert "
+                "them to one, or put the currency in a column of its own, or leave it out with `ignore`.",
+                [column.name],
+                ["ignore"],
+            )

@@ -109,7 +109,7 @@ class _TableEstimator(BaseEstimator):  # type: ignore[misc]
     def _answers(self, X: Any, field: str, extras: Extras) -> NDArray[Any]:
         """Unlike a scored table, an array has no room for a row's error."""
         check_is_fitted(self)
-        model = self.model_.served.model
+        model = self.model_.for_rows.model
         found = []
         with opened_table(self._frame(X, reset=False).to_native(), {}) as (file, _):
             binding = open_for(model, file, ReadOptions(header=True), LIMITS, Cancellation())
@@ -150,7 +150,7 @@ class TableClassifier(ClassifierMixin, _TableEstimator):  # type: ignore[misc]
             costs = dict(zip(names, known.tolist(), strict=True))
         options = {"class_weight": costs, "positive": name_of.get(self.positive, self.positive)}
         self._fit(frame, y, np.array(names)[codes], sample_weight, task="classification", **options)
-        task = self.model_.served.model.task
+        task = self.model_.for_rows.model.task
         assert isinstance(task, Classification)
         self._places = np.array(list(map(task.code_of, names)))  # among the model's classes
         return self

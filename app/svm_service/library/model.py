@@ -3,6 +3,7 @@
 import html
 import io
 import os
+from contextlib import nullcontext
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import IO, Any, Literal, TypeVar
@@ -17,15 +18,14 @@ from svm_service.library.inputs import opened_table, validated
 from svm_service.library.predictor import Predictor, Scored
 from svm_service.limits import MB, Cancellation, TableLimits
 from svm_service.model import file as model_format
-from svm_service.model import untrusted
 from svm_service.model.inspection import describes_weights, weight_blocks, weight_fields
 from svm_service.model.model import Model
-from svm_service.model.stand_ins import for_export
-from svm_service.schemas import AnyReport, Description, Effects, Review
-from svm_service.schemas.options import DEFAULT_MODEL, PredictOptions, SegmentOptions
-from svm_service.scoring import files, predictions
+from svm_service.schemas import AnyReport, Description, Effects, Notice, Review
+from svm_service.schemas.options import DEFAULT_MODEL, ForecastOptions, PredictOptions, SegmentOptions
+from svm_service.scoring import any_model, files, predictions
 from svm_service.scoring.predictions import JsonOptions
 from svm_service.scoring.served import ServedModel
+from svm_service.scoring.served_forecast import ServedForecast
 
 Reply = TypeVar("Reply", bound=BaseModel)
 LIMITS = TableLimits(max_upload_mb=2**30)  # the caller's own files need no guard against their size
@@ -36,18 +36,22 @@ def load(path: str | os.PathLike[str], max_mb: float = 1024) -> "EmbeddedModel":
     """Load a file from `save` or from `export?format=model`. `max_mb` bounds the memory that it may claim."""
     with Path(path).expanduser().open("rb") as file:
         saved_at = datetime.fromtimestamp(os.fstat(file.fileno()).st_mtime, UTC)
-        return EmbeddedModel(untrusted.read(file, int(max_mb * MB)), saved_at)
+        return EmbeddedModel(any_model.read_untrusted(file, int(max_mb * MB)), saved_at)
 
 
 class EmbeddedModel(Predictor):
     """Its methods take and return what the client's do, less the model's name. Threads may share one."""
 
-    def __init__(self, model: Model, created_at: datetime) -> None:
+    def __init__(self, model: any_model.AnyModel, created_at: datetime) -> None:
         origin = model.facts.source.exported_from
         self.model = origin.model if origin else model.facts.given.get("model", DEFAULT_MODEL)
         self.version = origin.version if origin else 1
-        self.served = ServedModel(self.model, self.version, model)
+        self.served = any_model.served(self.model, self.version, model)
         self._created_at = created_at
+
+    @property
+    def for_rows(self) -> ServedModel:
+        return any_model.for_rows(self.served)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle it as its model file, because its caches hold functions that cannot be pickled."""
@@ -56,10 +60,10 @@ class EmbeddedModel(Predictor):
 
     def __repr__(self) -> str:
         model = self.served.model
-        value = model.outcome()["metric_value"]
-        score = "" if value is None else f", held-out {model.task.metric} {figure(value)}"
+        task, metric, value = model.outcome().values()
+        score = "" if value is None else f", held-out {metric} {figure(value)}"
         target = f" of {model.facts.target!r}" * bool(model.facts.target)
-        return f"<EmbeddedModel: {model.task.name}{target} from {model.facts.rows.train:,} rows{score}>"
+        return f"<EmbeddedModel: {task}{target} from {model.facts.rows.train:,} rows{score}>"
 
     def _repr_html_(self) -> str:
         # In a frame, so that the card's styles do not change the notebook's.
@@ -74,23 +78,35 @@ class EmbeddedModel(Predictor):
             return _REPORT.validate_python(self.served.held_out_report())
         with opened_table(table, options) as (file, options):
             checked = validated(SegmentOptions, options)
+            if isinstance(self.served, ServedForecast):
+                return _REPORT.validate_python(self.served.evaluate(file, checked, LIMITS, Cancellation()))
             return _REPORT.validate_python(files.evaluate(self.served, file, checked, LIMITS, Cancellation()))
+
+    def forecast(self, table: Any = None, **options: Any) -> Any:
+        """A frame with a row for each series and step. A table may hold later history, and the `known` columns."""
+        return self._forecast_table(table, options)
+
+    def _forecast(self, table: Any, options: dict[str, Any]) -> tuple[bytes, list[Notice]]:
+        served = any_model.for_series(self.served)
+        with nullcontext((None, options)) if table is None else opened_table(table, options) as (file, options):
+            reply = served.forecast(file, validated(ForecastOptions, options), LIMITS, Cancellation())
+        return b"".join(reply.blocks), reply.notices
 
     def describe(self, weights: bool = True) -> Description:
         """How it was read and trained, its certificate, and for a linear model W and b in the table's own units."""
         model = self.served.model
         fields = {}
-        if weights and describes_weights(model):
+        if weights and isinstance(model, Model) and describes_weights(model):
             fields = weight_fields(model) | {"W": [row for block in weight_blocks(model) for row in block.tolist()]}
         return self.served.description(active=False, created_at=self._created_at, **fields)
 
     def effects(self, column: str) -> Effects:
         """How the answer moves with one column, while the others stay as they are."""
-        return self.served.effects(column, Cancellation())
+        return self.for_rows.effects(column, Cancellation())
 
     def review(self, limit: int = 100, offset: int = 0) -> Review:
         """The training rows whose labels look wrong, worst first."""
-        return self.served.review(limit, offset)
+        return self.for_rows.review(limit, offset)
 
     def card(self) -> str:
         """One HTML document about it."""
@@ -99,9 +115,9 @@ class EmbeddedModel(Predictor):
     def export(self, format: Literal["onnx", "model"] = "onnx", probabilities: bool = False) -> bytes:
         file = io.BytesIO()
         if format == "model":
-            model_format.write(for_export(self.served.model, with_fingerprints=True), file)
+            any_model.export(self.served.model, self.served.model.facts, True, file)
         elif format == "onnx":
-            self.served.write_onnx(file, probabilities)
+            self.for_rows.write_onnx(file, probabilities)
         else:
             raise Errors.invalid_option("`format`: give onnx or model.", options=["format"])
         return file.getvalue()
@@ -119,7 +135,7 @@ class EmbeddedModel(Predictor):
     def predict_csv(self, table: Any, output: IO[bytes], output_format: str | None = None, **options: Any) -> Scored:
         with opened_table(table, options | {"output": output_format}) as (file, options):
             checked = validated(PredictOptions, options)
-            scoring = files.score(self.served, file, checked, checked.extras, LIMITS, Cancellation())
+            scoring = files.score(self.for_rows, file, checked, checked.extras, LIMITS, Cancellation())
             output.writelines(scoring.blocks)
         scored = scoring.file
         return Scored(self.model, self.version, scored.writer.delimiter, scored.notices, scored.failed)
@@ -132,7 +148,7 @@ class EmbeddedModel(Predictor):
             rows = orjson.loads(body)
         except orjson.JSONDecodeError:
             raise Errors.not_finite("The rows hold a value that is infinite, or text that is not valid.") from None
-        parts, _ = predictions.predict(self.served, rows, json_options, 2**31, Cancellation())
+        parts, _ = predictions.predict(self.for_rows, rows, json_options, 2**31, Cancellation())
         return kind.model_validate_json(b"".join(parts))
 
     def _target(self, scored: Scored) -> str:
@@ -140,4 +156,4 @@ class EmbeddedModel(Predictor):
 
 
 def _unpickled(content: bytes, created_at: datetime) -> EmbeddedModel:
-    return EmbeddedModel(model_format.read(io.BytesIO(content)), created_at)
+    return EmbeddedModel(any_model.read(io.BytesIO(content)), created_at)

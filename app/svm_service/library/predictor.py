@@ -92,6 +92,21 @@ class Predictor(ABC):
         return self._predict_rows(kind, json.dumps(plain(body)), options)
 
     @abstractmethod
+    def _forecast(self, table: Any, options: dict[str, Any]) -> tuple[bytes, list[Notice]]: ...
+
+    def _forecast_table(self, table: Any, options: dict[str, Any]) -> Any:
+        """A frame, or with `output` the reply's bytes."""
+        import pandas as pd
+
+        content, notices = self._forecast(table, options | {"output": options.get("output") or "parquet"})
+        for notice in notices:
+            warn(notice.message, ReadingGuessed)
+        if options.get("output"):
+            return content
+        found = pd.read_parquet(io.BytesIO(content))
+        return found if (frame := as_frame(table)) is None else in_kind_of(frame, found).to_native()
+
+    @abstractmethod
     def predict_csv(self, table: Any, output: IO[bytes], output_format: str | None = None, **options: Any) -> Scored:
         """Write the scored table to `output`, as CSV unless `output_format` says otherwise."""
 

@@ -1,12 +1,13 @@
 """Training in the caller's own process, by the pipeline that a job runs."""
 
+import gc
 import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack
 from datetime import UTC, datetime
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from numba.core import event
@@ -18,9 +19,9 @@ from svm_service.library.model import LIMITS, EmbeddedModel
 from svm_service.library.predictor import warn
 from svm_service.library.progress import progress_bar
 from svm_service.limits import Cancellation
-from svm_service.model.model import Model
 from svm_service.schemas import Source
 from svm_service.schemas.options import TrainOptions
+from svm_service.scoring.any_model import AnyModel
 from svm_service.svm.threads import one_blas_thread
 from svm_service.training import pipeline
 from svm_service.training.budget import StageListener
@@ -63,18 +64,25 @@ def train(table: Any, target: str | None = None, *, test_file: Any = None, **opt
         model = _watched(partial(_fit, upload, request), request.time_limit)
         if compiler.has_compiled and any(notice.code == Warnings.budget_cut.name for notice in model.facts.warnings):
             model = _watched(partial(_fit, upload, request), request.time_limit)  # the compiler used up the budget
+    _collect_once()
     model.facts.source = Source(file=file_name(file) or None, note=request.note)
     for notice in model.facts.warnings:
         warn(notice.message, TrainingWarning)
     return EmbeddedModel(model, datetime.now(UTC))
 
 
-def _fit(upload: Upload, request: TrainOptions, report: StageListener) -> Model:
+@cache
+def _collect_once() -> None:
+    """Loading the solvers leaves Python a full collection to do, which would take four times as long as a small fit."""
+    gc.collect()
+
+
+def _fit(upload: Upload, request: TrainOptions, report: StageListener) -> AnyModel:
     with one_blas_thread():  # as in a worker, or sums would round differently
         return pipeline.train(upload, request, LIMITS, report).model
 
 
-def _watched(fit: Callable[[StageListener], Model], time_limit: float) -> Model:
+def _watched(fit: Callable[[StageListener], AnyModel], time_limit: float) -> AnyModel:
     """In another thread, since a compiled loop does not hear Ctrl-C. A fit that is given up ends at its next report."""
     cancellation = Cancellation()
     latest = ("reading", 0.0)

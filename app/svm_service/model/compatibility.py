@@ -46,14 +46,13 @@ def _meaning(model: Model) -> str:
     return f"the quantile {quantile:g}" if quantile else "a central one"
 
 
-def replacement_notices(new: Model, old: Model, old_version: int) -> list[Notice]:
+def replacement_changes(new: Model, old: Model) -> list[str]:
     changes = breaking_changes(new, old)
     places = new.locate(old.encoder.names)
     order = [places[feature.position] for feature in new.encoder.features]
     if not changes and order != list(range(len(old.encoder.names))):
         changes = ["it takes fewer columns or another order, so rows sent as lists must change"]
-    message = f"This version replaces version {old_version}, whose callers may break: {'; '.join(changes)}."
-    return [Warnings.breaking_change(message)] if changes else []
+    return changes
 
 
 def shadow_notices(shadow: Model, active: Model) -> list[Notice]:

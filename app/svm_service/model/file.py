@@ -72,9 +72,10 @@ def unpacked(mask: Any, values: Any, unit: float, shape: tuple[int, int]) -> Flo
     return by_term.reshape(shape[::-1]).T
 
 
-def write(model: Model, file: IO[bytes]) -> None:
+def write(model: Any, file: IO[bytes]) -> None:
+    """A model or a forecaster."""
     arrays: dict[str, Any] = {}
-    weights = model.machine.weights if isinstance(model.machine, LinearMachine) else None
+    weights = model.machine.weights if isinstance(model, Model) and isinstance(model.machine, LinearMachine) else None
     is_packed = weights is not None and is_worth_packing(weights)
 
     def plain(value: Any) -> Any:
@@ -102,6 +103,10 @@ def write(model: Model, file: IO[bytes]) -> None:
 
 
 def read(file: IO[bytes]) -> Model:
+    return model_of(read_parts(file))
+
+
+def read_parts(file: IO[bytes]) -> dict[str, Any]:
     with np.load(file, allow_pickle=False) as archive:
         arrays = dict(archive)
         manifest = orjson.loads(arrays.pop("manifest").tobytes())
@@ -110,13 +115,17 @@ def read(file: IO[bytes]) -> Model:
         manifest = upgraded(manifest, arrays)
         parts = {name: part if name in _WITHOUT_ARRAYS else _restored(part, arrays) for name, part in manifest.items()}
     del parts["format"]
+    return parts
+
+
+def model_of(parts: dict[str, Any]) -> Model:
     task = TASKS[parts["task"]["name"]].model_validate(parts["task"])
     features = [KINDS[feature["type"]].model_validate(feature) for feature in parts["encoder"]["features"]]
     built: dict[str, Any] = {
         "facts": Facts.model_validate(parts["facts"]),
         "held_out": parts["held_out"] and task.report_type.model_validate(parts["held_out"]),
         "encoder": encoder_for(features, parts["encoder"]["missing"]),
-        "machine": _machine(parts["machine"]),
+        "machine": machine_of(parts["machine"]),
         "task": task,
         "importance": parts.get("importance") and list(map(Importance.model_validate, parts["importance"])),
         "baseline": Baseline(**parts["baseline"]) if parts.get("baseline") else None,
@@ -143,18 +152,18 @@ def _restored(value: Any, arrays: Any) -> Any:
     return {name: _restored(item, arrays) for name, item in value.items()}
 
 
-def _machine(parts: dict[str, Any]) -> Any:
+def machine_of(parts: dict[str, Any]) -> Any:
     """Each kind of machine is known by a field that only it has."""
     if "projection" in parts:
-        return Blend(LinearMachine(**parts["linear"]), parts["projection"], list(map(_machine, parts["parts"])))
+        return Blend(LinearMachine(**parts["linear"]), parts["projection"], list(map(machine_of, parts["parts"])))
     if "pooled" in parts:
-        return Committee(**parts | {"pooled": _machine(parts["pooled"])})
+        return Committee(**parts | {"pooled": machine_of(parts["pooled"])})
     if "pieces" in parts:
         return AdditiveMachine(Pieces(**parts["pieces"]), parts["weights"], parts["bias"])
     if "forest" in parts:
         return LeafMachine(Forest(**parts["forest"]), parts["values"], parts["bias"])
     if "router" in parts:
-        warp, router, cells = Warp(**parts["warp"]), Forest(**parts["router"]), list(map(_machine, parts["cells"]))
+        warp, router, cells = Warp(**parts["warp"]), Forest(**parts["router"]), list(map(machine_of, parts["cells"]))
         return CellMachine(parts["terms"], warp, router, cells, parts["bias"], parts["is_single"])
     if "weights" in parts:
         return LinearMachine(**parts)

@@ -122,12 +122,6 @@ class Model:
             np.nan_to_num(answers[self.task.score_field], copy=False, nan=_OVERFLOWED)
             yield self.task.results(answers, y[span])
 
-    @property
-    def usual_encoding(self) -> str | None:
-        """The code page of its training file, if it had one. A later file may have too few words to tell it by."""
-        encoding = self.facts.options.get("encoding") or "utf-8"
-        return self.facts.given.get("encoding") or (None if encoding.lower().startswith("utf") else encoding)
-
     def outcome(self) -> dict[str, Any]:
         """The task, the metric's name, and its value on the held-out rows."""
         value = self.held_out and self.held_out.metric_value
@@ -135,16 +129,9 @@ class Model:
 
     def summary(self) -> dict[str, Any]:
         """What the lists of versions show, so that they need no model file."""
-        facts = self.facts
-        return self.outcome() | {
-            "kernel": facts.options["kernel"],
-            "C": facts.options["C"],
-            "target": facts.target,
-            "train_rows": facts.rows.train,
-            "accuracy": self.held_out.accuracy if isinstance(self.held_out, Scores) else None,
-            "threshold": self.task.operating_point["threshold"],
-            "source": facts.source.model_dump(),
-        }
+        accuracy = self.held_out.accuracy if isinstance(self.held_out, Scores) else None
+        threshold = self.task.operating_point["threshold"]
+        return self.outcome() | self.facts.summary() | {"accuracy": accuracy, "threshold": threshold}
 
     def row_schema(self, role: Role) -> dict[str, Any]:
         """The JSON Schema of one row, with a typical row as its example, and as much more as that role may see."""

@@ -49,6 +49,8 @@ from svm_service.schemas.operations import (
 )
 from svm_service.schemas.predictions import (
     Explanation,
+    ForecastItem,
+    Forecasts,
     Label,
     Pick,
     Picks,
@@ -57,6 +59,7 @@ from svm_service.schemas.predictions import (
     RankedLabel,
     Review,
     RowPrediction,
+    SeriesView,
     Suspect,
 )
 from svm_service.schemas.reports import (
@@ -67,6 +70,7 @@ from svm_service.schemas.reports import (
     Confusion,
     CrossValidation,
     CurvePoint,
+    ForecastReport,
     Measured,
     MultilabelReport,
     MultilabelScores,
@@ -109,6 +113,9 @@ __all__ = [
     "FeatureInfo",
     "FeedbackCounts",
     "FeedbackResult",
+    "ForecastItem",
+    "ForecastReport",
+    "Forecasts",
     "Importance",
     "Item",
     "Job",
@@ -147,6 +154,7 @@ __all__ = [
     "ScoredFit",
     "Scores",
     "Segment",
+    "SeriesView",
     "Shadowing",
     "Shift",
     "Side",

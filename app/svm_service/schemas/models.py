@@ -100,6 +100,15 @@ class Source(BaseModel):
         return self.file == DEMO_FILE
 
 
+class ForecastFacts(BaseModel):
+    horizon: int
+    step: str
+    seasons: list[int] = Field(description="In steps.")
+    series: int = Field(description="How many are forecast.")
+    last: str | int | float = Field(description="The latest period of the history.")
+    shares: dict[str, float] = Field(description="Of the simple forecasts and the machines.")
+
+
 class Facts(BaseModel):
     """How a model was made."""
 
@@ -119,6 +128,22 @@ class Facts(BaseModel):
     scored_fit: ScoredFit | None = omitted_if_none()
     tuning: list[Trial] | None = omitted_if_none()
     cross_validation: CrossValidation | None = omitted_if_none()
+    forecast: ForecastFacts | None = omitted_if_none()
+
+    @property
+    def usual_encoding(self) -> str | None:
+        """The code page of the training file, if it had one. A later file may have too few words to tell it by."""
+        encoding = self.options.get("encoding") or "utf-8"
+        return self.given.get("encoding") or (None if encoding.lower().startswith("utf") else encoding)
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "kernel": self.options["kernel"],
+            "C": self.options["C"],
+            "target": self.target,
+            "train_rows": self.rows.train,
+            "source": self.source.model_dump(),
+        }
 
 
 class Description(Facts, Outcome, Versioned):

@@ -19,8 +19,13 @@ DEFAULT_MODEL = "default"
 DEFAULT_URL = "http://127.0.0.1:8000"
 DEFAULT_TEXT_ENCODER = "Xenova/all-MiniLM-L6-v2"
 COLUMN_LISTS = ("features", "ignore", "numeric", "categorical", "text", "dates", "tags", "by")
-LIST_FIELDS = (*COLUMN_LISTS, "missing", "keep", "unset")
+MAX_HORIZON = 1000
+LIST_FIELDS = (*COLUMN_LISTS, "series", "known", "missing", "keep", "unset")
 THRESHOLD_GOALS = ("threshold", "min_recall", "min_precision")
+_OF_FORECASTS = (
+    "model", "path", "target", "time", "horizon", "series", "known", "ignore", "numeric", "categorical", "auto", "seed",
+    "time_limit", "activate", "like", "unset", "note", "wait",
+)  # fmt: skip
 _SEPARATOR_NAMES = {
     "comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "pipe": "|", "space": " ", "whitespace": " ",
 }  # fmt: skip
@@ -108,7 +113,7 @@ class ColumnOptions(LabelOptions):
     text: str | None = Field(None, description="Comma-separated columns to read as free text.")
     dates: str | None = Field(None, description="Comma-separated columns to read as dates or durations.")
     tags: str | None = Field(None, description="Comma-separated columns to read as lists of tags.")
-    task: str | None = Field(None, description="classification, multilabel, regression or anomaly.")
+    task: str | None = Field(None, description="classification, multilabel, regression, anomaly or forecast.")
     transform: Literal["none", "log"] = Field("none", description="Regression: log fits the target's logarithm.")
     quantile: float | None = Field(None, gt=0, lt=1, description="Regression: predict this quantile, such as 0.8.")
     weight: str | None = Field(None, description="A column of row weights.")
@@ -213,6 +218,9 @@ class TrainOptions(Goal, SegmentOptions, ColumnOptions):
     )
     unset: str | None = Field(None, description="With `like`: comma-separated options that it should leave out.")
     note: Note | None = Field(None, description="Free text, kept with the version and in the history.")
+    horizon: int | None = Field(None, ge=1, le=MAX_HORIZON, description="Steps to forecast. It needs `time`.")
+    series: str | None = Field(None, description="Forecast: the columns that tell one series from another.")
+    known: str | None = Field(None, description="Forecast: columns whose future values you will send, such as a price.")
 
     @field_validator("class_weight")
     @classmethod
@@ -259,6 +267,26 @@ class TrainOptions(Goal, SegmentOptions, ColumnOptions):
             raise Errors.invalid_option(
                 f"{needing[0]} needs probabilities; use calibrate=true", options={needing[0]: None, "calibrate": "true"}
             )
+        return self
+
+    @model_validator(mode="after")
+    def _consistent_forecast(self) -> Self:
+        if not self.horizon:
+            asking = [name for name in ("series", "known") if getattr(self, name)] + ["task"] * (
+                self.task == "forecast"
+            )
+            if asking and not self.like:
+                raise Errors.invalid_option("a forecast needs `horizon`, its number of steps", options=["horizon"])
+            return self
+        if not (self.column_in("time") or self.like):
+            raise Errors.invalid_option("`horizon` needs `time`, the column of dates or periods", options=["time"])
+        usable = {*ReadOptions.model_fields, *_OF_FORECASTS}
+        unusable = [name for name in self.given if name not in usable and self.changes(name)]
+        unusable = [name for name in unusable if self.given[name] != {"task": "forecast", "metric": "mase"}.get(name)]
+        if unusable:
+            advice = {"features": " Name such columns in `known`.", "group": " Name that column in `series`."}
+            detail = f"`{unusable[0]}` does not apply to a forecast.{advice.get(unusable[0], '')}"
+            raise Errors.invalid_option(detail, options=[unusable[0], "horizon"])
         return self
 
     @property
@@ -347,3 +375,10 @@ class PredictOptions(ModelChoice, ScoringOptions):
     @property
     def extras(self) -> Extras:
         return Extras(self.probabilities, self.explain, self.interval, self.top)
+
+
+class ForecastOptions(ReadOptions):
+    version: VersionChoice | None = Field(None, description=VERSION_HELP)
+    horizon: int | None = Field(None, ge=1, description="Fewer steps than it was trained for.")
+    interval: float | None = Field(None, gt=0, lt=1, description="Add an interval that covers this share.")
+    output: Literal["json", "csv", "xlsx", "parquet"] = Field("json", description="The format of the reply.")

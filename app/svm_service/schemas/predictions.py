@@ -54,6 +54,27 @@ class Predictions(Versioned):
     warnings: list[Notice]
 
 
+class ForecastItem(BaseModel):
+    series: dict[str, str] = Field(description="By the columns of `series`.")
+    time: str | int | float
+    value: float
+    interval: tuple[float, float] | None = omitted_if_none()
+
+
+class Forecasts(Versioned):
+    items: list[ForecastItem]
+    warnings: list[Notice]
+
+
+class SeriesView(Versioned):
+    """One series, to draw."""
+
+    names: list[str] = Field(description="The first of those that match the search. This is about the first.")
+    total: int = Field(description="How many match.")
+    past: list[ForecastItem]
+    future: list[ForecastItem] = Field(description="Empty while it needs the future of its `known` columns.")
+
+
 class Suspect(BaseModel):
     row: int = Field(description="From 1, among the training file's rows of data.")
     label: Label

@@ -10,7 +10,7 @@ from svm_service.schemas.common import Outcome, Versioned
 
 FIGURES = (
     "rmse", "mae", "r2", "bias", "pinball", "share_at_or_below", "coverage", "flagged", "roc_auc", "average_precision",
-    "f1", "log_loss", "brier", "sure_share", "sure_accuracy", "micro_f1", "macro_f1", "exact_match",
+    "f1", "log_loss", "brier", "sure_share", "sure_accuracy", "micro_f1", "macro_f1", "exact_match", "mase",
 )  # fmt: skip
 
 
@@ -162,6 +162,31 @@ class AnomalyScores(Measured):
     average_precision: float | None = omitted_if_none()
 
 
+class StepScore(BaseModel):
+    step: int
+    mase: float
+    mae: float
+    baseline: float
+    baseline_mae: float
+    coverage: float
+
+
+class ForecastScores(Measured):
+    task: Literal["forecast"] = "forecast"
+    mase: float = Field(description="The absolute error, over each series' mean change across a season.")
+    mae: float
+    bias: float | None = Field(description="The forecast total over the true one, less 1.")
+    baseline: float = Field(description="The MASE of the seasonal naive forecast.")
+    baseline_mae: float
+    coverage: float = Field(description="The share of values inside their 90% interval.")
+    origins: int
+    by_step: list[StepScore]
+
+
+class ForecastReport(ForecastScores, Versioned):
+    pass
+
+
 class Report(Scores, Versioned):
     pass
 
@@ -178,4 +203,4 @@ class AnomalyReport(AnomalyScores, Versioned):
     pass
 
 
-AnyReport = Report | MultilabelReport | RegressionReport | AnomalyReport
+AnyReport = Report | MultilabelReport | RegressionReport | AnomalyReport | ForecastReport

@@ -174,7 +174,7 @@ def open_for(
     given = model.facts.given
 
     def opened(**overrides: Any) -> Table:
-        return open_table(file, options, limits, _hints(model), model.usual_encoding, cancellation, overrides)
+        return open_table(file, options, limits, _hints(model), model.facts.usual_encoding, cancellation, overrides)
 
     reused = {name: given[name] for name in _REUSED_OPTIONS if name in given and getattr(options, name) is None}
     attempts = [reused]

@@ -27,7 +27,7 @@ def read_labels(
         return match_names([options.id_column], cells)[0] is not None or None
 
     hints = Hints(is_header, model.facts.options["decimal"])
-    table = open_table(file, options, limits, hints, model.usual_encoding, cancellation)
+    table = open_table(file, options, limits, hints, model.facts.usual_encoding, cancellation)
     id_place, label_place = _places(model, table.names, options)
     table.require([id_place, label_place])
     missing = CustomMissing(model.encoder.missing + table.style.missing)

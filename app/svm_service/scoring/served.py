@@ -14,7 +14,7 @@ from svm_service.errors.codes import Errors
 from svm_service.limits import Cancellation
 from svm_service.model.inspection import effects_of, importance, project, top_terms
 from svm_service.model.model import Model
-from svm_service.schemas import Description, Effects, FeatureInfo, Importance, Plot, Review, Suspect, Term
+from svm_service.schemas import Description, Effects, Facts, FeatureInfo, Importance, Plot, Review, Suspect, Term
 from svm_service.schemas.options import Extras
 from svm_service.scoring.one_row import OneRow, OneRowEncoder
 from svm_service.scoring.row_reader import row_reader_for
@@ -90,39 +90,43 @@ def reading_seconds(file: IO[bytes]) -> float:
     return SECONDS_PER_BYTE * uncompressed_size(file)
 
 
-class ServedModel:
-    def __init__(self, name: str, version: int, model: Model) -> None:
+class Served:
+    def __init__(self, name: str, version: int, facts: Facts) -> None:
         self.name = name
         self.version = version
+        self.is_demo = facts.source.is_demo
+        self.shadow: int | None = None  # while this version is active: the one that answers its requests again
+        self.used_at = time.monotonic()
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        return {"model": self.name, "version": self.version}
+
+
+class ServedModel(Served):
+    def __init__(self, name: str, version: int, model: Model) -> None:
+        super().__init__(name, version, model.facts)
         self.model = model
-        self.is_demo = model.facts.source.is_demo
         self.reader = row_reader_for(model)
         self.one_row = OneRow.of(model)
         self.one_row_encoder = OneRowEncoder.of(model)
         if isinstance(model.machine, Blend):  # loads its compiled loops now, and not while a request waits
             model.machine.explain(model.term_means[None], model.term_means, np.zeros(1, np.intp))
             model.machine.decide(model.term_means[None])
-        self.shadow: int | None = None  # while this version is active: the one that answers its requests again
-        self.used_at = time.monotonic()
         encoder = model.encoder
         arrays = [model.machine, model.sample, model.trained_on, model.held_out_scores, model.task]
-        self.size = sum(map(_bytes_in, arrays)) + _BYTES_PER_COLUMN * (len(model.columns) + 10)
+        self.size = sum(map(bytes_in, arrays)) + _BYTES_PER_COLUMN * (len(model.columns) + 10)
         self.size += _BYTES_PER_TERM * encoder.width
         self.costs = RowCosts(model)
         self._effects: dict[str, Effects] = {}
-
-    @property
-    def identity(self) -> dict[str, Any]:
-        return {"model": self.name, "version": self.version}
 
     @cached_property
     def importance(self) -> list[Importance]:
         return self.model.importance or importance(self.model)
 
     @property
-    def is_described(self) -> bool:
-        """Whether the dear part of its description is at hand."""
-        return "importance" in vars(self)
+    def describing_seconds(self) -> float:
+        return self.costs.describing(with_importance="importance" not in vars(self))
 
     @cached_property
     def top_terms(self) -> dict[str, list[Term]] | None:
@@ -188,13 +192,13 @@ class ServedModel:
         return Plot(**self.identity, **project(self.model, first, second))
 
 
-def _bytes_in(part: Any) -> int:
+def bytes_in(part: Any) -> int:
     if isinstance(part, list):
-        return sum(map(_bytes_in, part))
+        return sum(map(bytes_in, part))
     if isinstance(part, BaseModel):
-        return _bytes_in([value for _, value in part if not isinstance(value, list)])
+        return bytes_in([value for _, value in part if not isinstance(value, list)])
     if is_dataclass(part):
         # A kernel machine caches a copy of its vectors for computing distances.
         cached = [part.vectors] if isinstance(part, KernelMachine) else []
-        return _bytes_in([*(getattr(part, field.name) for field in fields(part)), *cached])
+        return bytes_in([*(getattr(part, field.name) for field in fields(part)), *cached])
     return int(1.5 * part.data.nbytes if hasattr(part, "indptr") else getattr(part, "nbytes", 0))

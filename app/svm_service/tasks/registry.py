@@ -18,12 +18,14 @@ TASKS: dict[str, type[Task]] = {
 
 def task_named(name: str) -> type[Task]:
     if name not in TASKS:
-        raise Errors.invalid_option(f"`task`: give one of {', '.join(TASKS)}.", options=["task"])
+        raise Errors.invalid_option(f"`task`: give one of {', '.join(TASKS)}, forecast.", options=["task"])
     return TASKS[name]
 
 
 def check_task_options(name: str | None, options: TrainOptions) -> None:
     """Refuse what makes no sense for a task, or for any task if it is not known yet."""
+    if options.horizon or name == "forecast":  # the options check those themselves
+        return
     tasks = [task_named(name)] if name else list(TASKS.values())
     for_task = f" for task={name}" if name else ""
     allowed = {option for task in tasks for option in task.accepted_options}

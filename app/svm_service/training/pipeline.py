@@ -8,12 +8,12 @@ from svm_service.errors import figure, quoted
 from svm_service.errors.codes import Errors
 from svm_service.errors.warnings import Warnings, unused_notice
 from svm_service.limits import TableLimits
-from svm_service.model.compatibility import replacement_notices
 from svm_service.model.model import Model
 from svm_service.model.threshold import never_sure_notices, with_held_out_confidences, with_held_out_segments
 from svm_service.schemas import Comparison, Notice
 from svm_service.schemas.options import TrainOptions
-from svm_service.scoring.guard import held_back, signs_of_breakage
+from svm_service.scoring.any_model import AnyModel, replacement_notices, signs_of_breakage
+from svm_service.scoring.guard import held_back
 from svm_service.svm.certificate import Progress
 from svm_service.tasks.label_column import is_usable, likely_labels
 from svm_service.tasks.metrics import Results
@@ -30,6 +30,7 @@ from svm_service.training.fit_warnings import (
     unsaid_class_notices,
     unused_option_notices,
 )
+from svm_service.training.forecasts import series_notices, train_forecaster
 from svm_service.training.held_out import HeldOut, cross_validate, score_on_known_groups
 from svm_service.training.one_machine import OneMachine
 from svm_service.training.plan import Plan, make_plan
@@ -44,7 +45,7 @@ _REFITTED = "Once it had been scored, it was fitted again with the held-out rows
 
 @dataclass(frozen=True)
 class Trained:
-    model: Model
+    model: AnyModel
     comparison: Comparison | None
     warnings: list[Notice]  # the model's own, and those about the version that it replaces
 
@@ -54,8 +55,28 @@ def train(
     request: TrainOptions,
     limits: TableLimits,
     report: StageListener = lambda stage, fraction: None,
-    active: ActiveVersion | None = None,
+    active: tuple[int, AnyModel] | None = None,
 ) -> Trained:
+    """`active` is the version that the new one may replace."""
+    comparison = None
+    model: AnyModel
+    if request.horizon:
+        model, comparison = train_forecaster(upload, request, limits, report, active)
+    else:
+        of_rows = ActiveVersion(active[0], active[1]) if active and isinstance(active[1], Model) else None
+        model, comparison = _train_on_rows(upload, request, limits, report, of_rows)
+    if active and comparison is None and request.is_compared:
+        detail = f"Version {active[0]} has another task, so it was not compared, and stays active."
+        comparison = Comparison(promoted=False, active_version=active[0], detail=detail)
+    model.facts.warnings += map(Warnings.suspect_table, comparison.reasons if comparison else ())
+    if active and comparison is None and request.activate != "never":
+        return Trained(model, None, model.facts.warnings + replacement_notices(model, active[1], active[0]))
+    return Trained(model, comparison, model.facts.warnings)
+
+
+def _train_on_rows(
+    upload: Upload, request: TrainOptions, limits: TableLimits, report: StageListener, active: ActiveVersion | None
+) -> tuple[Model, Comparison | None]:
     started = time.monotonic()
     stages = Stages(report, {"reading": 1.0, "the rest": 4.0})
     plan = _plan(upload, request, limits, active, stages.begin("reading"))
@@ -90,10 +111,7 @@ def train(
     plan.data.loaded.tidy_up()
     model = _for_monitoring(model, rows, fitted, held_out.predicted)
     _add_account(model, rows, learner, fitted)
-    model.facts.warnings += map(Warnings.suspect_table, comparison.reasons if comparison else ())
-    if active and comparison is None and options.activate != "never":
-        return Trained(model, None, model.facts.warnings + replacement_notices(model, active.model, active.version))
-    return Trained(model, comparison, model.facts.warnings)
+    return model, comparison
 
 
 def _plan(
@@ -130,8 +148,7 @@ def _compare(model: Model, rows: TrainingRows, held_out: HeldOut, active: Active
     """None if nothing speaks against the new version, and it need not be better."""
     plan = rows.plan
     rule = plan.options.activate
-    is_guarded = rule not in ("always", "never") and not active.model.facts.source.is_demo
-    broken = signs_of_breakage(model, active.model, f"version {active.version}") if is_guarded else []
+    broken = signs_of_breakage(model, active.model, active.version) if rule not in ("always", "never") else []
     if not plan.options.is_compared:
         held = Comparison(promoted=False, active_version=active.version, detail=held_back(broken), reasons=broken)
         return held if broken else None
@@ -172,7 +189,7 @@ def _add_account(model: Model, rows: TrainingRows, learner: Learner, fitted: Fit
             fitted.fit.machine, fitted.task, fitted.sample, bool(plan.why_single) or plan.machine != "single"
         ),
     ]
-    facts.warnings += unsaid_class_notices(model)
+    facts.warnings += unsaid_class_notices(model) + series_notices(plan)
     rows.budget.cuts += sampling_cuts(fitted, max(len(rows.sample.y), len(plan.split.train)))
     facts.warnings += rows.budget.notices() + unused_option_notices(plan, fitted.candidate, model.encoder)
     if plan.options.by and model.held_out is None:

@@ -49,6 +49,21 @@ class Upload:
     overruns: int = 0  # how often this job has outgrown its memory
     named_kinds_only: bool = False  # see `NAMED_KINDS_ONLY`
 
+    def opened(self, options: TrainOptions, limits: TableLimits) -> Table:
+        if isinstance(self.table, PartFiles):
+            return open_parts(self.table, partial(open_file, options=options, limits=limits), options, Hints())
+        return open_table(self.table, options, limits)
+
+    def sha256(self) -> str:
+        """Of the upload or, as that would take one more pass, of the list of a `path`'s parts."""
+        table = self.table
+        if isinstance(table, PartFiles):
+            return hashlib.sha256(
+                "".join(part.model_dump_json(exclude_defaults=True) for part in table.parts).encode()
+            ).hexdigest()
+        table.seek(0)
+        return str(hashlib.file_digest(table, "sha256").hexdigest())  # type: ignore[call-overload]
+
 
 @dataclass(frozen=True)
 class Read:
@@ -83,10 +98,7 @@ class Reader:
     def _whole(self, progress: Progress) -> Read:
         options = self._options
         limits = self._limits
-        if not isinstance(self._upload.table, PartFiles):
-            table = open_table(self._upload.table, options, limits)
-        else:
-            table = open_parts(self._files, partial(open_file, options=options, limits=limits), options, Hints())
+        table = self._upload.opened(options, limits)
         width = len(table.names)
         can_sample = table.format in (*STREAMED_FORMATS, "mixed")
         room = _SHARE_FOR_WHOLE * self._room if can_sample else math.inf
@@ -98,7 +110,7 @@ class Reader:
         data, options, given = self._dataset(loaded, options)
         if loaded.rows > max(2 * _LEAST_SAMPLE, room / self._bytes_per_row(data)):
             raise TooManyCells
-        return Read(data, options, given, self._sha256())
+        return Read(data, options, given, self._upload.sha256())
 
     def _head(self) -> tuple[list[str] | None, float] | None:
         """The header of the first part that has rows, and the cells in one. None if it cannot be read in passes."""
@@ -139,7 +151,7 @@ class Reader:
             if rows <= 1.5 * affordable:
                 large.forget_undrawn()
                 large.room = self._room * _SHARE_FOR_STREAMED_SAMPLE / less
-                return Read(data, options, given, self._sha256(), large)
+                return Read(data, options, given, self._upload.sha256(), large)
             rows = affordable
 
     def _dataset(self, loaded: LoadedTable, options: TrainOptions) -> tuple[Dataset, TrainOptions, dict[str, Any]]:
@@ -159,16 +171,6 @@ class Reader:
         return bytes_per_row(
             data.loaded.cells / data.loaded.rows, data, levels_to_keep(data, self._options, self._limits)
         )
-
-    def _sha256(self) -> str:
-        """Of the upload or, as that would take one more pass, of the list of a `path`'s parts."""
-        table = self._upload.table
-        if isinstance(table, PartFiles):
-            return hashlib.sha256(
-                "".join(part.model_dump_json(exclude_defaults=True) for part in table.parts).encode()
-            ).hexdigest()
-        table.seek(0)
-        return str(hashlib.file_digest(table, "sha256").hexdigest())  # type: ignore[call-overload]
 
 
 def without_absent(options: TrainOptions, may_lack: Sequence[str], table: Table) -> TrainOptions:

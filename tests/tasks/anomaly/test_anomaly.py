@@ -7,7 +7,8 @@ import pytest
 from sklearn.ensemble import IsolationForest
 from sklearn.metrics import roc_auc_score
 
-from svm_service.model import file, untrusted
+from svm_service.model import file
+from svm_service.scoring.any_model import read_untrusted
 from tests import datasets
 from tests.samples import tickets
 from tests.tabular import accuracy, answers, fit, predict, scored, to_onnx
@@ -132,7 +133,7 @@ def test_a_committee_is_explained_stored_and_exported(has_text):
     assert [row["base"] + sum(row["contributions"].values()) for row in explained] == pytest.approx(scores, abs=1e-6)
     stored = io.BytesIO()
     file.write(model, stored)
-    assert answers(untrusted.read(stored, 2**30), rows, "score") == scores
+    assert answers(read_untrusted(stored, 2**30), rows, "score") == scores
     if not has_text:
         session = onnxruntime.InferenceSession(to_onnx(model, "m"))
         assert session.run(["score"], {"input": rows.to_numpy()})[0] == pytest.approx(scores, abs=1e-8)

@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 
 from svm_service.errors import BadData
 from svm_service.features.far_values import TARGET_LEAP, far_rows
-from svm_service.model import file, untrusted
+from svm_service.model import file
 from svm_service.model import file as model_format
+from svm_service.scoring.any_model import read_untrusted
 from tests.samples import houses, seeds, skewed, table_of
 from tests.tabular import accuracy, answers, fit, messages, plane, predict, scored, to_onnx
 
@@ -84,7 +85,7 @@ def test_every_form_of_the_model_gives_one_value(options):
     assert session.run(["value"], {"input": rows.to_numpy()})[0] == pytest.approx(values, abs=1e-4 * np.std(values))
     stored = io.BytesIO()
     file.write(model, stored)
-    assert answers(untrusted.read(stored, 2**30), rows, "value") == values
+    assert answers(read_untrusted(stored, 2**30), rows, "value") == values
 
 
 def test_one_odd_row_gets_no_astronomical_value():

@@ -22,8 +22,8 @@ _READ_METHODS = ("GET", "HEAD")
 _PUBLIC_PATHS = {"/", "/health", "/ready", "/v2/health/live", "/v2/health/ready", "/docs", "/openapi.json"}
 _PUBLIC_PREFIXES = ("/static/", "/examples/", "/docs-files/")
 _MODEL_IN_PATH = re.compile(r"(?:/v2)?/models/([^/]+)")
-_READER_POSTS = re.compile(r"/accuracy|/v2/.*/infer|/models/[^/]+/(drift|review)")
-_PREDICTOR_POSTS = re.compile(r"/v2/.*/infer|/models/[^/]+/feedback")
+_READER_POSTS = re.compile(r"/accuracy|/v2/.*/infer|/models/[^/]+/(drift|review|forecast)")
+_PREDICTOR_POSTS = re.compile(r"/v2/.*/infer|/models/[^/]+/(feedback|forecast)")
 _PREDICTOR_GETS = re.compile(r"/v2(/.*)?|/models/[^/]+/schema")
 _STRANGER = Caller("", "predict", ())  # for the public routes, which ask for no key
 

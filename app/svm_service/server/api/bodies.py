@@ -146,7 +146,7 @@ class Upload(NamedTuple, Generic[OptionsT]):
 
 @asynccontextmanager
 async def uploaded_table(
-    request: Request, kind: type[OptionsT], settings: Settings, takes_test_file: bool = False
+    request: Request, kind: type[OptionsT], settings: Settings, takes_test_file: bool = False, is_optional: bool = False
 ) -> AsyncIterator[Upload[OptionsT]]:
     """The multipart `file`, or else the body itself, with options from the form and the query.
 
@@ -162,7 +162,7 @@ async def uploaded_table(
             parts = await _form_parts(request, MAX_PARTS + 1)
             files = [(name, value) for name, value in parts if isinstance(value, UploadFile)]
             pairs += [(name, value) for name, value in parts if not isinstance(value, UploadFile)]
-        elif takes_test_file and content_type.startswith("application/x-www-form-urlencoded"):
+        elif (takes_test_file or is_optional) and content_type.startswith("application/x-www-form-urlencoded"):
             pairs += parse_qsl(
                 (await read_body(request.receive, None, settings))[:_FORM_ALLOWANCE].decode(errors="replace")
             )
@@ -171,17 +171,19 @@ async def uploaded_table(
             async for chunk in request.stream():
                 await files[0][1].write(chunk)
             await files[0][1].seek(0)
+        elif is_optional and await read_body(request.receive, None, settings) not in (b"", b"{}"):
+            raise _no_file("file")  # or rows that were sent in another way would be passed over
         by_name = {name: [upload for field, upload in files if field == name] for name, _ in files}
         has_path = takes_test_file and any(name == "path" and value for name, value in pairs)
         if has_path and any(upload.size for upload in by_name.pop("file", ())):
             raise Errors.invalid_option("Give `file` or `path`, not both.", options=["file", "path"])
-        if not (has_path or "file" in by_name) or not by_name.keys() <= {*names}:
+        if not (has_path or is_optional or "file" in by_name) or not by_name.keys() <= {*names}:
             raise _no_file("file")
         fields = as_fields(pairs)
-        if takes_test_file and "test_file" in fields:
-            raise _no_file("test_file")
+        for name in fields.keys() & {*names}:
+            raise _no_file(name)
         options = validated(kind, fields)
-        tables: dict[str, BinaryIO] = {"file": BytesIO()}  # it stays empty with `path`
+        tables: dict[str, BinaryIO] = {"file": BytesIO()}  # it stays empty with `path`, or if it is optional
         for name, uploads in by_name.items():
             if not (size := sum(upload.size or 0 for upload in uploads)):
                 raise Errors.empty_file(

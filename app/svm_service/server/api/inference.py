@@ -25,6 +25,7 @@ from svm_service.limits import Cancellation
 from svm_service.schemas import Notice
 from svm_service.schemas.options import VersionChoice, VersionRef
 from svm_service.scoring import predictions
+from svm_service.scoring.any_model import for_rows
 from svm_service.scoring.replies import AnswerWarnings, joined_labels
 from svm_service.scoring.row_reader import refuse_errors
 from svm_service.scoring.served import ServedModel
@@ -199,7 +200,7 @@ async def answer(
     context: Context, name: str, version: VersionRef, query: bytes, receive: Receive, headers: dict[bytes, bytes]
 ) -> tuple[list[bytes], Headers | None]:
     """The reply, and its headers if it is not plain JSON. The gate calls this directly."""
-    served = context.models.in_memory(name, version) or await context.models.get(name, version)
+    served = for_rows(context.models.in_memory(name, version) or await context.models.get_any(name, version))
     body = await read_body(receive, headers.get(b"content-length"), context.settings)
     json_length = headers.get(_JSON_LENGTH_HEADER, b"0")
     if not json_length.isdigit() or len(json_length) > 18:

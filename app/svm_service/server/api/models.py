@@ -13,9 +13,9 @@ from starlette.background import BackgroundTask
 from svm_service.errors import quoted
 from svm_service.errors.codes import Errors
 from svm_service.limits import MB
-from svm_service.model.stand_ins import answers_from_rows
 from svm_service.schemas import Description, ModelSummary, Notice, Page, Plot, VersionSummary
 from svm_service.schemas.options import NAME_PATTERN, VersionChoice, VersionRef
+from svm_service.scoring.any_model import for_rows, holds_rows
 from svm_service.scoring.served import SECONDS_PER_BYTE, reading_seconds
 from svm_service.server.api import openapi
 from svm_service.server.api.admission import DEAR, LOOKUP, AdmittedRoute, lookup
@@ -71,12 +71,12 @@ async def describe_model(
 async def _description(
     context: Context, caller: Caller, name: str, version: VersionRef, weights: bool, notices: list[Notice]
 ) -> Response:
-    await context.models.get(name, version)
+    await context.models.get_any(name, version)
     found, served = await context.threads.run(partial(context.models.find, (name, version)), LOOKUP)
-    seconds = served.costs.describing(with_importance=not served.is_described)
+    seconds = served.describing_seconds
     pieces = describe(served, found, weights, notices, caller.may_see_rows)
     first = await context.threads.run(partial(next, pieces), seconds)  # so that an error comes before the reply begins
-    rest = context.threads.stream(chain([first], pieces), served.costs.describing(with_importance=False))
+    rest = context.threads.stream(chain([first], pieces), served.describing_seconds)
     return StreamingResponse(rest, media_type="application/json")
 
 
@@ -172,13 +172,13 @@ async def export(
     probabilities: Annotated[bool, Query(description="ONNX: add the output `probabilities`.")] = False,
 ) -> Response:
     """As ONNX with its preprocessing, or as one file that holds the whole version."""
-    served = await context.models.get(name, version)
-    if answers_from_rows(served.model):
+    served = await context.models.get_any(name, version)
+    if holds_rows(served.model):
         caller.check_may_see_rows("This version answers from some of its training rows, so its export holds them")
     file = SpooledTemporaryFile(8 * MB)  # noqa: SIM115 - closed when it has been sent
     work = partial(context.versions.export, name, served.version, file, may_see_rows=caller.may_see_rows)
     if format == "onnx":
-        work = partial(served.write_onnx, file, probabilities)
+        work = partial(for_rows(served).write_onnx, file, probabilities)
     await context.threads.run(work, DEAR + _SECONDS_PER_EXPORTED_BYTE * served.size)
     headers = {
         "Content-Disposition": f'attachment; filename="{served.name}-{served.version}.{format}"',

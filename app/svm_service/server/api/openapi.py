@@ -41,7 +41,11 @@ def json_body(schema: dict[str, Any], **examples: Any) -> dict[str, Any]:
 
 
 def table_body(
-    options: type[BaseModel], query: Collection[str] = (), files: Collection[str] = ("file",), **other_content: Any
+    options: type[BaseModel],
+    query: Collection[str] = (),
+    files: Collection[str] = ("file",),
+    is_optional: bool = False,
+    **other_content: Any,
 ) -> dict[str, Any]:
     """An uploaded table. Options are shown in the query if named in `query`, and otherwise in the form."""
     fields = options.model_json_schema()["properties"]
@@ -56,7 +60,7 @@ def table_body(
     schema = {
         "type": "object",
         "properties": form,
-        "required": ["file"] * ("path" not in fields),
+        "required": ["file"] * ("path" not in fields and not is_optional),
         "additionalProperties": False,
     }
     content = other_content | {"multipart/form-data": {"schema": schema}, "text/csv": {"schema": {"type": "string"}}}
@@ -65,7 +69,7 @@ def table_body(
         for name, field in fields.items()
         if name in query
     ]
-    return {"requestBody": {"required": True, "content": content}, "parameters": parameters}
+    return {"requestBody": {"required": not is_optional, "content": content}, "parameters": parameters}
 
 
 def model_file_body(options: type[BaseModel], query: Collection[str]) -> dict[str, Any]:

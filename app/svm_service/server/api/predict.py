@@ -18,8 +18,10 @@ from svm_service.limits import Cancellation
 from svm_service.schemas import AnyReport, Notice, Prediction, Predictions
 from svm_service.schemas.options import ModelChoice, PredictOptions
 from svm_service.scoring import files, predictions
+from svm_service.scoring.any_model import for_rows
 from svm_service.scoring.predictions import JsonOptions, checked_id
 from svm_service.scoring.served import BYTES_PER_CELL, ServedModel, uncompressed_size
+from svm_service.scoring.served_forecast import ServedForecast
 from svm_service.server.api import openapi
 from svm_service.server.api.admission import DEAR, LOOKUP, AdmittedRoute
 from svm_service.server.api.bodies import (
@@ -50,7 +52,7 @@ _JSON_CONTENT = openapi.json_body(
     vector={"features": [*_FLOWER.values()]},
     batch={"instances": [_FLOWER, [7.0, 3.2, 4.7, 1.4]]},
 )["requestBody"]["content"]
-_TABLE_CONTENT = {"text/csv": {"schema": {"type": "string"}}, openapi.XLSX: {}, openapi.PARQUET: {}}
+TABLE_CONTENT = {"text/csv": {"schema": {"type": "string"}}, openapi.XLSX: {}, openapi.PARQUET: {}}
 
 
 @lru_cache(maxsize=256)
@@ -78,8 +80,8 @@ async def answer_json(
     models = context.models
     body = await read_body(receive, headers.get(b"content-length"), context.settings)
     served = models.in_memory(options.model, options.version)
-    if not (served and models.is_surely_meant(served, options)):
-        served = await models.chosen(options, caller)
+    if not (isinstance(served, ServedModel) and models.is_surely_meant(served, options)):
+        served = for_rows(await models.chosen(options, caller))
     recorder = context.recorder if options.record else None
     seconds = served.costs.seconds(len(body), json_options.extras)
     if seconds < INLINE_SECONDS:
@@ -123,7 +125,7 @@ async def _table(request: Request, context: ContextDep) -> AsyncIterator[tuple[I
 @router.post(
     "/predict",
     response_model=Prediction | Predictions,
-    responses={200: {"content": _TABLE_CONTENT}},
+    responses={200: {"content": TABLE_CONTENT}},
     openapi_extra=openapi.table_body(PredictOptions, PredictOptions.model_fields, **_JSON_CONTENT),
 )
 async def predict(
@@ -135,7 +137,7 @@ async def predict(
     """Answer for one row, a batch or a table. A table comes back with the predictions added."""
     file, options = upload
     caller.check_sees(options.model)
-    served = await context.models.chosen(options, caller)
+    served = for_rows(await context.models.chosen(options, caller))
     if options.id:
         raise Errors.invalid_id("`id` is for one JSON row. For a table, give `id_column`.", options=["id", "id_column"])
     listener = TableListener(context.recorder, context.shadow, served) if options.record else None
@@ -153,7 +155,7 @@ async def predict(
     headers = {
         "X-Model": served.name,
         "X-Model-Version": str(served.version),
-        "X-Warnings": _as_header(scored.notices),
+        "X-Warnings": as_header(scored.notices),
         "X-Delimiter": json.dumps(scored.writer.delimiter),
     }
     if scoring.is_done:
@@ -165,7 +167,7 @@ async def predict(
     )
 
 
-def _as_header(notices: list[Notice]) -> str:
+def as_header(notices: list[Notice]) -> str:
     """The warnings as JSON for X-Warnings, less those that do not fit."""
     shown = [notice.model_dump() for notice in notices[:30]]
     while len(text := json.dumps(shown)) > _MAX_HEADER_BYTES:
@@ -184,7 +186,7 @@ async def held_out_accuracy(
     served = await context.models.chosen(choice, caller)
     if choice.on == "feedback":
         return await context.threads.run(
-            partial(context.monitoring.accuracy, served, choice.positive, *choice.period), DEAR
+            partial(context.monitoring.accuracy, for_rows(served), choice.positive, *choice.period), DEAR
         )
     return served.held_out_report()
 
@@ -197,6 +199,9 @@ async def accuracy_on_a_file(request: Request, context: ContextDep, caller: Call
     async with uploaded_table(request, AccuracyOptions, context.settings) as (file, options, *_):
         caller.check_sees(options.model)
         served = await context.models.chosen(options, caller)
+        if isinstance(served, ServedForecast):
+            work = partial(served.evaluate, file, options, context.settings.request_limits)
+            return await context.threads.run_cancellable(work, served.seconds(file), request.receive)
         work = partial(files.evaluate, served, file, options, context.settings.request_limits)
         seconds = served.costs.seconds(uncompressed_size(file), served.model.task.report_extras)
         return await context.threads.run_cancellable(work, seconds, request.receive)

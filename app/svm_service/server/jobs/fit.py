@@ -19,6 +19,7 @@ from svm_service.errors.codes import Errors
 from svm_service.model.upgrade import NAMED_KINDS_ONLY
 from svm_service.schemas import Comparison, JobProgress, Source
 from svm_service.schemas.options import TrainOptions
+from svm_service.scoring.any_model import AnyModel
 from svm_service.server.jobs.child import Child, main, parts_at
 from svm_service.server.jobs.messages import (
     NOT_QUICK,
@@ -33,7 +34,6 @@ from svm_service.server.settings import Settings
 from svm_service.server.storage import model_file
 from svm_service.server.storage.file_store import pass_key, upload_keys
 from svm_service.svm.warm_up import warm_up_steps
-from svm_service.training.comparison import ActiveVersion
 from svm_service.training.passes.messages import Pass
 from svm_service.training.passes.tasks import pack_request
 from svm_service.training.pipeline import train
@@ -131,7 +131,7 @@ class _Fitter(Child):
             with self.file_store.open(key) as found:
                 yield found.read()
 
-    def _load_active(self, request: FitRequest) -> tuple[ActiveVersion | None, Comparison | None]:
+    def _load_active(self, request: FitRequest) -> tuple[tuple[int, AnyModel] | None, Comparison | None]:
         """The active version to compare with, or else a failed comparison that says why it could not be loaded.
 
         Both are None if no version is active.
@@ -139,7 +139,7 @@ class _Fitter(Child):
         if request.active is None:
             return None, None
         try:
-            return ActiveVersion(request.active.version, model_file.load(self.file_store, request.active)), None
+            return (request.active.version, model_file.load(self.file_store, request.active)), None
         except Unavailable as error:
             if error.code == Errors.storage_unavailable.name:
                 raise

@@ -28,6 +28,7 @@ from svm_service.schemas.options import (
     version_ref,
 )
 from svm_service.scoring import files
+from svm_service.scoring.served_forecast import ServedForecast
 from svm_service.server.callers import SERVICE, Author, Caller
 from svm_service.server.jobs.ledger import Ledger
 from svm_service.server.services.models import ModelService
@@ -61,6 +62,10 @@ def with_inherited(
     only inherited options name, and that the version does not use.
     """
     found, served = models.find((options.model, version_ref(options.like or "")))
+    if isinstance(served, ServedForecast):
+        replaced = _NOT_INHERITED | set(split_list(options.unset))
+        kept = {name: value for name, value in served.model.facts.given.items() if name not in replaced}
+        return kept | options.given | {"like": str(found.version)}, {}
     earlier = dict(served.model.retraining_options or served.model.facts.given)
     # That mark stands for lists of columns, so unsetting one of those drops it.
     is_marked = earlier.pop(NAMED_KINDS_ONLY, False) and not {*split_list(options.unset)} & {*COLUMN_LISTS}
@@ -71,7 +76,7 @@ def with_inherited(
     if options.features:
         replaced.add("ignore")
     kept = {name: value for name, value in earlier.items() if name not in replaced}
-    if not (options.target or options.stated_task or replaced & {"task", "target"}):
+    if not (options.target or options.stated_task or options.horizon or replaced & {"task", "target"}):
         kept["task"] = served.model.task.name  # this file alone might suggest another
     for option in _INPUT_LISTS if options.ignore else ():
         names = split_list(kept.get(option))

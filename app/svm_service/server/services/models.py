@@ -8,7 +8,7 @@ from contextlib import suppress
 
 import orjson
 
-from svm_service.errors import Conflict, NotFound, Unavailable, quoted
+from svm_service.errors import BadData, Conflict, NotFound, Unavailable, quoted
 from svm_service.errors.codes import Errors
 from svm_service.errors.warnings import without_cells
 from svm_service.limits import MB
@@ -17,6 +17,8 @@ from svm_service.model.inspection import describes_weights, weight_blocks, weigh
 from svm_service.model.model import Model
 from svm_service.schemas import Alias, Description, Facts, Notice, Source
 from svm_service.schemas.options import DEFAULT_MODEL, SHADOW, ModelChoice, VersionRef
+from svm_service.scoring import any_model
+from svm_service.scoring.any_model import AnyModel, AnyServed, for_rows
 from svm_service.scoring.served import ServedModel
 from svm_service.server.callers import SERVICE, Author, Caller
 from svm_service.server.settings import Settings
@@ -39,13 +41,13 @@ class ModelService:
         self._max_bytes = settings.model_cache_mb * MB
         self._changes = ChangeToken(settings.run_dir / "models.signal")
         self._revision: int | None = None
-        self._resolved: dict[_ModelRef, tuple[bytes, ServedModel]] = {}  # with the change token at the lookup
-        self._loaded: dict[_ModelRef, ServedModel] = {}  # an LRU cache, by exact version
+        self._resolved: dict[_ModelRef, tuple[bytes, AnyServed]] = {}  # with the change token at the lookup
+        self._loaded: dict[_ModelRef, AnyServed] = {}  # an LRU cache, by exact version
         self._only_demo_at: bytes | None = None  # the token at which there was no other model
-        self._pending_lookups: dict[tuple[_ModelRef, bytes], asyncio.Future[ServedModel]] = {}
+        self._pending_lookups: dict[tuple[_ModelRef, bytes], asyncio.Future[AnyServed]] = {}
         self._lock = threading.Lock()
 
-    def in_memory(self, name: str, version: VersionRef) -> ServedModel | None:
+    def in_memory(self, name: str, version: VersionRef) -> AnyServed | None:
         known = self._resolved.get((name, version))
         if known is None or known[0] != self._changes.read():
             return None
@@ -53,6 +55,10 @@ class ModelService:
         return known[1]
 
     async def get(self, name: str, version: VersionRef) -> ServedModel:
+        """For a route that takes rows."""
+        return for_rows(await self.get_any(name, version))
+
+    async def get_any(self, name: str, version: VersionRef) -> AnyServed:
         """The model, from the cache if possible. Concurrent requests share one load, which runs in a thread."""
         if served := self.in_memory(name, version):
             return served
@@ -66,17 +72,17 @@ class ModelService:
             return served
         return await asyncio.shield(lookup)
 
-    async def _get_for_prediction(self, name: str, version: VersionRef) -> ServedModel:
+    async def _get_for_prediction(self, name: str, version: VersionRef) -> AnyServed:
         """As `get`, but a missing default model means that nothing was trained yet."""
         try:
-            return await self.get(name, version)
+            return await self.get_any(name, version)
         except NotFound as error:
             if error.code == Errors.unknown_model.name and name == DEFAULT_MODEL:
                 detail = "No model named 'default' is trained yet. POST a CSV to /train, or name another with ?model=."
                 raise Errors.not_trained(detail) from None
             raise
 
-    def _check_is_meant(self, demo: ServedModel, caller: Caller) -> None:
+    def _check_is_meant(self, demo: AnyServed, caller: Caller) -> None:
         """For a request that named no model and reached the demo: it must not answer in place of a user's model."""
         token = self._changes.read()
         with suppress(Unavailable):
@@ -88,12 +94,12 @@ class ModelService:
                     f"{quoted(names, 20)}, or model=default for the demo."
                 )
 
-    def is_surely_meant(self, served: ServedModel, choice: ModelChoice) -> bool:
+    def is_surely_meant(self, served: AnyServed, choice: ModelChoice) -> bool:
         """Without asking the database."""
         is_named = "model" in choice.model_fields_set
         return is_named or not served.is_demo or self._changes.read() == self._only_demo_at
 
-    async def chosen(self, choice: ModelChoice, caller: Caller) -> ServedModel:
+    async def chosen(self, choice: ModelChoice, caller: Caller) -> AnyServed:
         """The version that a prediction or a score is asked of."""
         served = await self._get_for_prediction(choice.model, choice.version)
         if not self.is_surely_meant(served, choice):
@@ -108,14 +114,16 @@ class ModelService:
 
     def set_alias(self, name: str, alias: str, version: VersionRef, author: Author) -> Alias:
         served = self._checked(name, version)
+        if alias == SHADOW:
+            for_rows(served)
         named = self.registry.set_alias(name, alias, served.version, author)
         self._cache_lookup((name, alias), _UNCHECKED, served)
         if alias == SHADOW:
-            with suppress(Conflict):  # no version may be active
-                named.warnings = shadow_notices(served.model, self.served(name).model)
+            with suppress(Conflict, BadData):  # no version may be active, or a forecast
+                named.warnings = shadow_notices(for_rows(served).model, self.served(name).model)
         return named
 
-    def _checked(self, name: str, version: VersionRef) -> ServedModel:
+    def _checked(self, name: str, version: VersionRef) -> AnyServed:
         """The file is checked even if it is in memory: a damaged one must not replace a good one."""
         found = self.registry.find(name, version)
         with model_file.opened(self._file_store, found):
@@ -124,7 +132,7 @@ class ModelService:
     def forget(self, name: str, version: int | None) -> None:
         """Evict a deleted version, or with None all versions of the model."""
 
-        def is_deleted(served: ServedModel) -> bool:
+        def is_deleted(served: AnyServed) -> bool:
             return served.name == name and version in (None, served.version)
 
         with self._lock:
@@ -147,13 +155,13 @@ class ModelService:
                     served.shadow = _shadow_of(found)
                     self._cache_lookup(ref, token, served)
 
-    def _look_up(self, ref: _ModelRef, token: bytes) -> ServedModel:
+    def _look_up(self, ref: _ModelRef, token: bytes) -> AnyServed:
         found, served = self.find(ref)
         served.shadow = _shadow_of(found)
         self._cache_lookup(ref, token, served)
         return served
 
-    def _last_known(self, ref: _ModelRef, token: bytes) -> ServedModel | None:
+    def _last_known(self, ref: _ModelRef, token: bytes) -> AnyServed | None:
         """The cached model for this name, to serve during an outage. It is trusted until the database is back."""
         known = self._resolved.get(ref)
         if served := known[1] if known else self._loaded.get(ref):
@@ -161,7 +169,7 @@ class ModelService:
             self._cache_lookup(ref, token, served)
         return served
 
-    def _cache_lookup(self, ref: _ModelRef, token: bytes, served: ServedModel) -> None:
+    def _cache_lookup(self, ref: _ModelRef, token: bytes, served: AnyServed) -> None:
         with self._lock:
             if (served.name, served.version) in self._loaded:
                 self._resolved[ref] = (token, served)
@@ -182,9 +190,9 @@ class ModelService:
 
     def served(self, name: str, version: VersionRef = None) -> ServedModel:
         """As `get`, for a caller in a thread."""
-        return self.find((name, version))[1]
+        return for_rows(self.find((name, version))[1])
 
-    def find(self, ref: _ModelRef) -> tuple[Version, ServedModel]:
+    def find(self, ref: _ModelRef) -> tuple[Version, AnyServed]:
         found = self._ask_registry(ref)
         try:
             return found, self._load(found)
@@ -194,17 +202,17 @@ class ModelService:
                 raise
             return again, self._load(again)
 
-    def _load(self, found: Version) -> ServedModel:
+    def _load(self, found: Version) -> AnyServed:
         if served := self._loaded.get((found.model, found.version)):
             served.used_at = time.monotonic()
             return served
         return self._add_to_cache(found, model_file.load(self._file_store, found))
 
-    def _add_to_cache(self, found: Version, model: Model) -> ServedModel:
+    def _add_to_cache(self, found: Version, model: AnyModel) -> AnyServed:
         """Cache the model, and evict the least recently used ones that no longer fit."""
-        served = ServedModel(found.model, found.version, model)
+        served = any_model.served(found.model, found.version, model)
         with self._lock:
-            kept: dict[_ModelRef, ServedModel] = {(found.model, found.version): served}
+            kept: dict[_ModelRef, AnyServed] = {(found.model, found.version): served}
             room = self._max_bytes - served.size
             for key, other in sorted(self._loaded.items(), key=lambda item: -item[1].used_at):
                 if (room := room - other.size) >= 0:
@@ -212,7 +220,7 @@ class ModelService:
             self._evict_all_but(kept)
         return served
 
-    def _evict_all_but(self, kept: dict[_ModelRef, ServedModel]) -> None:
+    def _evict_all_but(self, kept: dict[_ModelRef, AnyServed]) -> None:
         """Evict every model but these, and the lookups that point to the evicted ones."""
         self._loaded = kept
         self._resolved = {
@@ -230,7 +238,7 @@ def source_of(facts: Facts, found: Version) -> Source:
     return Source(job=found.job_id) if facts.source == Source() else facts.source
 
 
-def description_of(served: ServedModel, found: Version, notices: list[Notice]) -> Description:
+def description_of(served: AnyServed, found: Version, notices: list[Notice]) -> Description:
     """Without W. `notices` are added to the model's own warnings."""
     facts = served.model.facts
     return served.description(
@@ -243,7 +251,7 @@ def description_of(served: ServedModel, found: Version, notices: list[Notice]) -
 
 
 def describe(
-    served: ServedModel, found: Version, with_weights: bool, notices: list[Notice], may_see_rows: bool
+    served: AnyServed, found: Version, with_weights: bool, notices: list[Notice], may_see_rows: bool
 ) -> Iterator[bytes]:
     """Yield the description's JSON in pieces."""
     model = served.model
@@ -251,7 +259,7 @@ def describe(
     if not may_see_rows:
         description.warnings = list(map(without_cells, description.warnings))
     text = description.model_dump_json().encode()
-    if not (with_weights and describes_weights(model)):
+    if not (with_weights and isinstance(model, Model) and describes_weights(model)):
         yield text
         return
     yield b'%b,%b,"W":' % (text[:-1], orjson.dumps(weight_fields(model))[1:-1])

@@ -10,7 +10,8 @@ from svm_service.errors import ServiceError
 from svm_service.errors.codes import Errors
 from svm_service.limits import MB
 from svm_service.model import file as model_format
-from svm_service.model.model import Model
+from svm_service.scoring import any_model
+from svm_service.scoring.any_model import AnyModel
 from svm_service.server.storage.file_store import FileStore, ModelFile, model_key
 
 
@@ -21,7 +22,7 @@ def sha256_of(file: IO[bytes]) -> str:
     return str(digest.hexdigest())
 
 
-def save(file_store: FileStore, job_id: str, model: Model) -> tuple[str, str]:
+def save(file_store: FileStore, job_id: str, model: AnyModel) -> tuple[str, str]:
     """Returns the file's key and its SHA-256."""
     with tempfile.SpooledTemporaryFile(32 * MB) as file:
         model_format.write(model, file)
@@ -42,9 +43,9 @@ def opened(file_store: FileStore, stored: ModelFile) -> Iterator[IO[bytes]]:
         raise _damaged(stored, "is missing") from None
 
 
-def load(file_store: FileStore, stored: ModelFile) -> Model:
+def load(file_store: FileStore, stored: ModelFile) -> AnyModel:
     with opened(file_store, stored) as file:
-        return model_format.read(file)
+        return any_model.read(file)
 
 
 def _damaged(stored: ModelFile, fault: str) -> ServiceError:

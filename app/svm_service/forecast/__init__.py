@@ -1,0 +1,1 @@
+"""The task `forecast`: the next values of many series, from their own past."""
