@@ -68,10 +68,11 @@ def light_gbm_loss(name, first):
 
 
 def quantiles():
+    """The test rows are random ones, and a quantile that allows for drift would be too high for them."""
     heading("Table", "Pinball loss over LightGBM's", "True values at or below")
     ratios = []
     for name in [*names(), "nycflights"]:
-        runs = [answered(name, first, quantile=QUANTILE) for first in SPLITS]
+        runs = [answered(name, first, quantile=QUANTILE, time="none") for first in SPLITS]
         losses = [mean_pinball_loss(rows["truth"], rows["value"], alpha=QUANTILE) for rows in runs]
         ratios.append(geometric_mean(np.divide(losses, [light_gbm_loss(name, first) for first in SPLITS])))
         rows = pd.concat(runs)

@@ -253,7 +253,7 @@ class Client(Predictor):
         self._delete(_path("keys", name), note)
 
     def export(self, model: str = DEFAULT_MODEL, version: int | str | None = None, **options: Any) -> bytes:
-        """The model as ONNX or, with format="model", as a file for `import_model` and `svm_service.load`."""
+        """As onnx, sql or a scorecard. format="model" gives a file for `import_model` and `svm_service.load`."""
         with self._request("GET", _path("models", model, "export"), options | {"version": version}) as response:
             return response.read()
 

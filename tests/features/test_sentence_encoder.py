@@ -11,9 +11,13 @@ from svm_service.features import sentence_encoder
 from svm_service.limits import usable_cores
 from svm_service.model import file as model_format
 from svm_service.scoring.served import ServedModel
+from svm_service.model.export import write_onnx
 from tests.programs import lacking
+from svm_service.model.export import write_onnx
 from tests.samples import tickets
+from svm_service.model.export import write_onnx
 from tests.storage.make_fixture import RELEASES
+from svm_service.model.export import write_onnx
 from tests.tabular import answers, as_file, fit, predict
 
 LONG = [["so " * count + "I need money for a house"] for count in (100, 140)]
@@ -30,7 +34,7 @@ def encoder():
 def test_a_pretrained_encoder(encoder, monkeypatch, tmp_path):
     model = fit(tickets(), embed=True)
     with pytest.raises(ServiceError, match=r"ONNX cannot encode .* Train without `embed`"):
-        ServedModel("tickets", 1, model).write_onnx(io.BytesIO(), False)
+        write_onnx(model, io.BytesIO(), "tickets")
     assert answers(model, [["somebody took my Visa"], ["borrowing money, mortgage"]], "label") == ["card", "loan"]
     model.encoder.features[0].encoder.sha256 = "0" * 64
     with pytest.raises(Conflict, match="trained with the text encoder") as other:

@@ -12,6 +12,7 @@ from svm_service import __version__
 from svm_service.errors import BadData, figure, printable
 from svm_service.errors.warnings import without_cells
 from svm_service.limits import Cancellation
+from svm_service.model.scorecard import Scorecard, scorecard_of
 from svm_service.schemas import Change, Description, Effects, Page
 from svm_service.schemas.reports import FIGURES
 from svm_service.scoring.any_model import AnyServed
@@ -74,6 +75,7 @@ def write_card(
         ),
         charts=charts_of(effects, ordered),
         warnings=list(dict.fromkeys(without_cells(notice).message for notice in description.warnings)),
+        scorecard=_scorecard(served),
         changes=changes,
         policy=CONTENT_SECURITY_POLICY,
         release=__version__,
@@ -88,6 +90,13 @@ def _effects(served: ServedModel, cancellation: Cancellation) -> list[Effects]:
         with suppress(BadData):  # free text has none
             found.append(served.effects(column.name, cancellation))
     return found
+
+
+def _scorecard(served: AnyServed) -> Scorecard | None:
+    with suppress(BadData):
+        if isinstance(served, ServedModel) and len(served.model.machine.bias) == 1:
+            return scorecard_of(served.model)
+    return None
 
 
 def _figure(value: Any) -> Any:

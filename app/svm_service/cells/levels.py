@@ -16,6 +16,8 @@ from svm_service.svm.arrays import Ints
 
 _LONGEST_KEY = 200
 _INVISIBLE = dict.fromkeys(map(ord, "\u200b\u2060\ufeff\u00ad"))
+TRUTHS = dict.fromkeys(("true", "t", "yes", "y", "1", "1.0", "on"), True)
+TRUTHS |= dict.fromkeys(("false", "f", "no", "n", "0", "0.0", "off"), False)
 _GENOTYPE = re.compile(r"(?:([a-z])[/|]?\1 ?)+")
 
 
@@ -63,10 +65,7 @@ def _case_matters(groups: dict[str, dict[str, int]]) -> bool:
 
 def truth_of(text: str) -> bool | None:
     """True for any usual spelling of yes, False for one of no, and None for other texts."""
-    key = level_key(text).casefold()
-    if key in ("true", "t", "yes", "y", "1", "on"):
-        return True
-    return False if key in ("false", "f", "no", "n", "0", "off") else None
+    return TRUTHS.get(level_key(text).casefold())
 
 
 @dataclass(frozen=True)

@@ -281,6 +281,7 @@ def as_prediction(row: dict[str, str]) -> dict[str, Any]:
     extras = {
         "probabilities": with_prefix("probability_"),
         "top": [{"label": unguarded(row[name])} for name in added if name.startswith("top_")],
+        "reasons": [unguarded(row[name]) for name in added if name.startswith("reason_") and row[name]],
         "interval": list(with_prefix("interval_").values()),
         "explanation": explanation["contributions"] and explanation,
         "warning": row["prediction_warning"],

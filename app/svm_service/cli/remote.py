@@ -153,6 +153,7 @@ def predict(
     record: Annotated[bool, typer.Option(help="Whether the rows count for drift and feedback.")] = True,
     interval: Annotated[float | None, typer.Option(help="Regression: add an interval that covers this share.")] = None,
     top: Annotated[int | None, typer.Option(help="Add this many likeliest labels.")] = None,
+    reasons: Annotated[int | None, typer.Option(help="Add this many columns that counted most for the answer.")] = None,
     load: Load = None,
     url: Url = DEFAULT_URL,
     as_json: AsJson = False,
@@ -160,7 +161,7 @@ def predict(
 ) -> None:
     """Print a table with its predictions added."""
     options |= {"model": model, "version": version, "probabilities": probabilities, "explain": explain, "top": top}
-    options["record"] = record
+    options |= {"record": record, "reasons": reasons}
     output_format = options.pop("output")
     with connected_or_loaded(url, load, model=model, version=version) as client, tempfile.TemporaryFile() as output:
         with _opened(file, not load) as table:
@@ -287,15 +288,19 @@ def export(
     file: Annotated[Path, typer.Argument(dir_okay=False, help="Where to write it.")],
     version: Version = None,
     format: Annotated[
-        str | None, typer.Option(metavar="model|onnx", help="Default: onnx for FILE.onnx, else model.")
+        str | None, typer.Option(metavar="model|onnx|sql|scorecard", help="Default: by FILE's suffix, else model.")
     ] = None,
+    dialect: Annotated[str | None, typer.Option(help="SQL: postgres, duckdb, sqlite, bigquery or snowflake.")] = None,
     probabilities: Annotated[bool, typer.Option("--probabilities", help="ONNX: add them as an output.")] = False,
     url: Url = DEFAULT_URL,
 ) -> None:
     """Save a version as one file."""
-    format = format or ("onnx" if file.suffix.lower() == ".onnx" else "model")
+    suffix = file.suffix.lower()[1:]
+    output = suffix if suffix in ("csv", "xlsx", "parquet") else None
+    format = format or ("scorecard" if output else suffix if suffix in ("onnx", "sql") else "model")
+    options = {"format": format, "probabilities": probabilities, "dialect": dialect, "output": output}
     with connected(url) as client:
-        file.write_bytes(client.export(name, version, format=format, probabilities=probabilities))
+        file.write_bytes(client.export(name, version, **options))
 
 
 def import_(

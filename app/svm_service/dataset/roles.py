@@ -35,7 +35,7 @@ from svm_service.features.number import Number, implausible_notices
 from svm_service.features.text import Text, could_be_words
 from svm_service.limits import TableLimits
 from svm_service.schemas import Notice
-from svm_service.schemas.options import ColumnOptions
+from svm_service.schemas.options import DIRECTIONS, ColumnOptions
 from svm_service.tables.table import find_column, listed_columns
 from svm_service.tasks.label_column import holds_label_lists
 from svm_service.tasks.registry import task_named
@@ -69,6 +69,9 @@ class Roles:
         self.given_kinds: dict[int, type[Feature]] = {}
         for option in dict.fromkeys(kind.option for kind in KINDS.values() if kind.option):
             self._take_kinds_from(option, names)
+        for option in DIRECTIONS:
+            for place in listed_columns(names, getattr(options, option), option):
+                self._take_direction(self.columns[place], option)
         self.auxiliary_columns = {
             option: self.columns[find_column(names, name, option)]
             for option in _AUXILIARY_OPTIONS
@@ -97,6 +100,18 @@ class Roles:
                     columns=[column.name],
                     options=[self.given_kinds[place].option or "", option],
                 )
+
+    def _take_direction(self, column: Column, option: str) -> None:
+        kind = self.given_kinds.get(column.position) or kind_of(column)
+        if kind is Category and column.is_numbers and column.position not in self.given_kinds:
+            kind = Number
+        if column.direction == -DIRECTIONS[option]:
+            raise Errors.invalid_option(f"{column.name!r} cannot both rise and fall.", [column.name], list(DIRECTIONS))
+        if not issubclass(kind, Number):
+            detail = f"`{option}` is for numbers, and {column.name!r} is read as {kind.noun or 'categories'}."
+            raise Errors.invalid_option(detail, [column.name], [option])
+        column.direction = DIRECTIONS[option]
+        self.given_kinds[column.position] = kind
 
     @property
     def _inputs(self) -> set[int]:
@@ -229,7 +244,17 @@ def role_notices(roles: dict[Column, Role], detects_novelty: bool) -> list[Notic
 
 
 def _refuse_column_options(options: ColumnOptions) -> None:
-    for option in ("features", "ignore", "numeric", "text", "dates", "tags", "missing", *_AUXILIARY_OPTIONS):
+    for option in (
+        "features",
+        "ignore",
+        "numeric",
+        "text",
+        "dates",
+        "tags",
+        "missing",
+        *DIRECTIONS,
+        *_AUXILIARY_OPTIONS,
+    ):
         if getattr(options, option) not in (None, "", "auto", "none"):
             raise Errors.invalid_option(
                 f"`{option}` cannot be used with a LIBSVM file. Send the table as CSV.", options=[option]

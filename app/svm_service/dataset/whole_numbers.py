@@ -116,7 +116,7 @@ def target_measures(y: Targets, has_classes: bool) -> Floats:
 
 
 def could_be_codes(column: Column) -> bool:
-    is_free = not (column.is_numeric or suggests_quantity(column.name))
+    is_free = not (column.is_numeric or column.direction or suggests_quantity(column.name))
     return is_free and column.sample_distinct >= _MIN_CODES and column.is_integer
 
 

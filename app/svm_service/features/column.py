@@ -79,6 +79,7 @@ class Column:
         self.currencies: list[str] = []  # their codes
         self.is_categorical = False  # whether the caller declared it categorical, whatever it holds
         self.is_numeric = False  # or numeric
+        self.direction = 0  # 1 if `increasing` names it, and -1 if `decreasing` does
         self.hundred_percent: float | None = None  # 100 if it has texts such as 70%, and 1 if `Percent` cells
         self._is_forgotten = False
         self._missing = CustomMissing(self.style.missing)

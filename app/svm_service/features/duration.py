@@ -46,6 +46,7 @@ class Duration(Number):
     @classmethod
     def fit(cls, column: Column, context: FitContext) -> Self:
         in_seconds, before_colon = read_durations(column)
+        in_seconds.direction = column.direction
         return super().fit(in_seconds, context).model_copy(update={"before_colon": before_colon})
 
     @classmethod

@@ -96,8 +96,8 @@ class Encoder:
         filled = sum(feature.width if feature.type == "array" else 1 for feature in features)
         self.is_sparse = is_mostly_zeros(self.width, filled) or any(feature.is_sparse for feature in features)
         numbers = [feature for feature in features if isinstance(feature, Number)]
-        self.plausible = {
-            k: number.plausible for k, number in zip(self._numbers, numbers, strict=True) if number.plausible
+        self._readable = {
+            k: ends for k, it in zip(self._numbers, numbers, strict=True) if (ends := it.plausible or it.held)
         }
         self.fill = np.array([feature.fill for feature in numbers])
         self.centre = np.array([feature.centre for feature in numbers])
@@ -133,8 +133,15 @@ class Encoder:
         centres, spreads = zip(*(feature.term_scaling for feature in self.features), strict=True)
         return np.concatenate(centres), np.concatenate(spreads)
 
+    @property
+    def directions(self) -> Floats:
+        """For each term: 1 if the answer may only rise with it, -1 if it may only fall, and else 0."""
+        directions = np.zeros(self.width)
+        directions[self.starts] = [it.direction if isinstance(it, Number) else 0 for it in self.features]
+        return directions
+
     def for_kernel(self, kernel: str) -> "Encoder":
-        if kernel in ("linear", "auto"):  # a blend's own parts hold a date or carry it on
+        if kernel in ("linear", "additive", "auto"):  # curves and a blend's parts hold a date themselves
             return self
         return type(self)([feature.for_kernel() for feature in self.features], self.missing)
 
@@ -151,7 +158,7 @@ class Encoder:
             if self._numbers:
                 rows.values[:, self._numbers] = batch.numbers([places[k] for k in self._numbers])
         is_unread = ~(np.abs(rows.values) <= LARGEST)
-        for k, (low, high) in self.plausible.items():
+        for k, (low, high) in self._readable.items():
             is_unread[:, k] |= (rows.values[:, k] < low) | (rows.values[:, k] > high)
         if missing.numbers:
             is_unread |= np.isin(rows.values, missing.numbers)

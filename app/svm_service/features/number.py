@@ -46,6 +46,10 @@ class Number(Feature):
     is_flag: bool = False  # whether each row has one number or a blank, which then means 0
     marks_missing: bool = False  # whether a second term is 1 for a missing value, which often says something itself
     plausible: tuple[float, float] | None = None  # a number outside is a placeholder or a slip, and so is missing
+    direction: int = 0  # 1 if the answer may only rise with it, and -1 if it may only fall
+    held: tuple[float, float] | None = (
+        None  # with a direction, a number outside counts as the nearer end, not as missing
+    )
     unit: str = ""
     currency: str = ""  # its code, if the values named one
     notation: Notation | None = None
@@ -60,8 +64,12 @@ class Number(Feature):
     @classmethod
     def fit(cls, column: Column, context: FitContext) -> Self:
         values = column.values[context.rows]
-        plausible = None
-        if not context.detects_novelty and len(column.implausible):  # to find such values is what anomalies are for
+        plausible = held = None
+        if column.direction and len(column.implausible):
+            usual = np.delete(column.values, column.implausible)
+            held = np.nanmin(usual), np.nanmax(usual)
+            values = values.clip(*held)
+        elif not context.detects_novelty and len(column.implausible):  # to find such values is what anomalies are for
             plausible = kept_range(column.values, column.implausible)
             values[(values < plausible[0]) | (values > plausible[1])] = np.nan
         has_missing = bool(column.missing_count or plausible)
@@ -85,6 +93,8 @@ class Number(Feature):
             position=column.position,
             has_missing=has_missing,
             plausible=plausible,
+            direction=column.direction,
+            held=held,
             fill=fill,
             low=low,
             high=high,
@@ -143,7 +153,7 @@ class Number(Feature):
             return BadCell(
                 Errors.not_a_number, f"must be a number{f' in {self.unit}' * bool(self.unit)}, not {shown(cell)}"
             )
-        return value
+        return min(max(value, self.held[0]), self.held[1]) if self.held and value == value else value
 
     @cached_property
     def _hundred_percent(self) -> float | None:
@@ -176,7 +186,7 @@ class Number(Feature):
 
     @property
     def readable_range(self) -> tuple[float, float]:
-        low, high = self.plausible or (-math.inf, math.inf)
+        low, high = self.plausible or self.held or (-math.inf, math.inf)
         return max(low, -numbers.LARGEST), min(high, numbers.LARGEST)
 
     @property
@@ -278,13 +288,20 @@ def _median(values: Floats, weights: Floats | None, exactly: bool) -> float:
 
 def implausible_notices(column: Column) -> list[Notice]:
     advice = "If there is no mistake, name the column in `numeric`."
+    fate = "missing"
+    if column.direction:
+        fate, advice = (
+            "the nearest other value, to keep the direction",
+            "If it stands for no value, name it in `missing`.",
+        )
+    options = ["missing" if column.direction else "numeric"]
     notices = []
     if count := len(column.placeholders):
         value = column.values[column.placeholders[0]]
-        message = f"{column.name!r} is {value:g} in {counted(count, 'row')}, which was taken for missing. {advice}"
-        notices.append(Warnings.possible_placeholder(message, columns=[column.name]))
+        message = f"{column.name!r} is {value:g} in {counted(count, 'row')}, which was taken for {fate}. {advice}"
+        notices.append(Warnings.possible_placeholder(message, [column.name], options))
     if len(far := column.implausible[count:]):
         cells = listed_cells(column.name, column.values, far, column.batch.location)
-        message = f"{cells}, far from all other values, which was taken for missing. {advice}"
-        notices.append(Warnings.far_value(message, columns=[column.name], options=["numeric"]))
+        message = f"{cells}, far from all other values, which was taken for {fate}. {advice}"
+        notices.append(Warnings.far_value(message, [column.name], options))
     return notices

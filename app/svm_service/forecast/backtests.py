@@ -107,11 +107,13 @@ def backtest(
     truth = history.truth(origins)
     season = recipe.layout.season
     series, of_origin = np.unique(origins.series, return_inverse=True)
+    units = history.naive_errors(season, series)
+    units = np.where(units > 0, units, history.naive_errors(1, series))  # where each season is just like the last
     tests = Backtests(
         truth=truth,
         parts={name: np.concatenate([block.parts[name] for block in blocks]) for name in blocks[0].parts},
         scales=np.concatenate([block.scales for block in blocks]),
-        units=np.broadcast_to(history.naive_errors(season, series)[of_origin, None], truth.shape),
+        units=np.broadcast_to(units[of_origin, None], truth.shape),
         is_intermittent=np.concatenate([block.is_intermittent for block in blocks]),
     )
     # Steps overlap between origins, and err together within one.

@@ -1,7 +1,7 @@
 """Fitting the machines. Each is a least-squares SVM, whose rows are reweighted towards the absolute error.
 
-A window with many zeros keeps the squared error, or its forecast would be 0 for ever. The constants were chosen on M3's
-quarterly and Tourism's monthly series, and on Chicago's riders.
+A window with many zeros keeps the squared error, or its forecast would be 0 for ever. The constants were chosen
+on M3 and Tourism.
 """
 
 import time
@@ -22,7 +22,6 @@ from svm_service.svm.leaf_fit import Booster, Shape
 from svm_service.svm.machine import LinearMachine
 from svm_service.svm.solvers.least_squares import Hessian, Solved, solve_linear
 
-P = {}
 TOLERANCE = 1e-4
 C = 0.01
 _ROUGH_TOLERANCE = 1e-2
@@ -70,7 +69,7 @@ class _Fit:
         windows = Windows(recipe.layout, adjusted.history, origins, constants)
         targets = windows.scaled(adjusted.history.truth(origins, self._limits)) - windows.theta
         targets = np.where(windows.is_flat[:, None], 0 * targets, targets.clip(-_LARGEST_ERROR, _LARGEST_ERROR))
-        window = self._linear("window", windows.terms, targets, windows.is_intermittent, P.get("Cw", C), 1)
+        window = self._linear("window", windows.terms, targets, windows.is_intermittent, C, 1)
 
         rows, steps = np.nonzero(np.isfinite(targets))
         if not len(rows):
@@ -85,7 +84,7 @@ class _Fit:
         linear, for_trees = terms(some)
         own, is_squared = np.nan_to_num(targets[rows[some], steps[some], None]), windows.is_intermittent[rows[some]]
         # An origin's steps err together, so all of them count as one row.
-        step = self._linear("step", linear, own, is_squared, P.get("Cs", C) * len(targets) / len(own), 2)
+        step = self._linear("step", linear, own, is_squared, C * len(targets) / len(own), 2)
         leaves = self._leaves(for_trees, own - step.decide(linear), is_squared) if recipe.has_trees else None
         return Machines(adjusted.weights, recipe.are_factors, window, step, leaves), self._parts
 
@@ -138,13 +137,11 @@ class _Fit:
 
     def _leaves(self, X: Floats, targets: Floats, is_squared: Flags) -> LeafMachine:
         started = time.perf_counter()
-        small = P.get("tc", _SMALL_ERROR_OF_TREES)
+        small = _SMALL_ERROR_OF_TREES
         costs = np.where(is_squared, 1.0, small / np.abs(targets[:, 0]).clip(min=small))
-        booster = Booster(
-            X, targets, costs, False, _SHAPE._replace(**P.get("shape", {})), P.get("trees", _TREES), self._recipe.seed
-        )
+        booster = Booster(X, targets, costs, False, _SHAPE, _TREES, self._recipe.seed)
         progress = part_of(self._progress, 3, 4)
-        booster.grow_to(P.get("trees", _TREES), progress)
+        booster.grow_to(_TREES, progress)
         machine, solved = booster.solve(TOLERANCE, lambda _: progress(1.0))
         self._certify("leaves", booster.C, booster.solved_rows, solved, started)
         return machine

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -112,7 +112,7 @@ def read(table: Table, columns: Columns, keys: list[list[str]], progress: Progre
         if len(rows := np.flatnonzero(has_time)):
             numbers = series.numbers(batch, [place_of[name] for name in columns.series], rows)
             times, codes = np.unique(values[rows, 0], return_inverse=True)
-            known = np.asarray(values[rows, 2:first_constant].astype(np.float32))
+            known: Any = values[rows, 2:first_constant].astype(np.float32)
             lines = _compact(batch.lines[rows])
             found.chunks.append(Chunk(numbers, times, codes.astype(np.int32), values[rows, 1], known, lines))
             _add_constants(found, numbers, values[rows, first_constant:])

@@ -6,7 +6,7 @@ import os
 from contextlib import nullcontext
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import IO, Any, Literal, TypeVar
+from typing import IO, Any, TypeVar
 
 import orjson
 from pydantic import BaseModel, TypeAdapter
@@ -21,8 +21,9 @@ from svm_service.model import file as model_format
 from svm_service.model.inspection import describes_weights, weight_blocks, weight_fields
 from svm_service.model.model import Model
 from svm_service.schemas import AnyReport, Description, Effects, Notice, Review
-from svm_service.schemas.options import DEFAULT_MODEL, ForecastOptions, PredictOptions, SegmentOptions
+from svm_service.schemas.options import DEFAULT_MODEL, ExportOptions, ForecastOptions, PredictOptions, SegmentOptions
 from svm_service.scoring import any_model, files, predictions
+from svm_service.scoring.exports import write_export
 from svm_service.scoring.predictions import JsonOptions
 from svm_service.scoring.served import ServedModel
 from svm_service.scoring.served_forecast import ServedForecast
@@ -112,14 +113,14 @@ class EmbeddedModel(Predictor):
         """One HTML document about it."""
         return write_card(self.describe(weights=False), self.served, None, Cancellation())
 
-    def export(self, format: Literal["onnx", "model"] = "onnx", probabilities: bool = False) -> bytes:
+    def export(self, format: str = "onnx", probabilities: bool = False, **options: Any) -> bytes:
+        """As onnx, model, sql in a `dialect`, or a scorecard."""
+        checked = validated(ExportOptions, options | {"format": format, "probabilities": probabilities})
         file = io.BytesIO()
-        if format == "model":
+        if checked.format == "model":
             any_model.export(self.served.model, self.served.model.facts, True, file)
-        elif format == "onnx":
-            self.for_rows.write_onnx(file, probabilities)
         else:
-            raise Errors.invalid_option("`format`: give onnx or model.", options=["format"])
+            write_export(self.served, checked, file)
         return file.getvalue()
 
     def save(self, path: str | os.PathLike[str]) -> None:

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 Reply = TypeVar("Reply", bound=BaseModel)
 Cell = float | str | None
-_LABEL_COLUMNS = re.compile(r"predicted_labels?|explanation_label|top_\d+")
+_LABEL_COLUMNS = re.compile(r"predicted_labels?|explanation_label|top_\d+|reason_\d+")
 _SENTENCE_COLUMNS = ("explanation_words", "prediction_error", "prediction_warning")
 _NUMBER_KINDS = ("integer", "floating", "mixed-integer-float")
 _TOLD_IN_ROWS = {

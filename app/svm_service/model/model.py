@@ -52,11 +52,11 @@ class Model:
 
     def block_rows(self, extras: Extras) -> int:
         """How many rows to answer at once, in bounded memory."""
-        is_sparse = self.encoder.is_sparse and not extras.explain
+        is_sparse = self.encoder.is_sparse and not extras.needs_contributions
         most = _SPARSE_BLOCK_ROWS if is_sparse else _BLOCK_CELLS // self.encoder.width
         if self.encoder.holds_documents:
             most = min(most, _DOCUMENT_BLOCK_ROWS)
-        if extras.explain:
+        if extras.needs_contributions:
             most = min(most, _BLOCK_CELLS // self.machine.comparisons)
         return max(1, min(rows_per_block(self.machine), most))
 
@@ -79,11 +79,19 @@ class Model:
                 if any_overflowed := has_overflowed.any():
                     block.decisions[has_overflowed] = 0.0
                 answers = self.task.answer(block, extras)
-                if extras.explain:
-                    answers |= self._explanation(some, block)
+                if extras.needs_contributions:
+                    explanation = self._explanation(some, block)
+                    answers |= explanation if extras.explain else {}
+                    answers |= self._reasons(explanation["contributions"], extras.reasons) if extras.reasons else {}
             if any_overflowed:
                 answers[self.task.score_field][has_overflowed] = np.nan
             yield span, answers
+
+    def _reasons(self, contributions: Floats, count: int) -> Answers:
+        """The places of the inputs that pushed most, and their pushes. One that is not above 0 is no reason."""
+        pushes = contributions * self.task.reason_sign
+        places = np.argsort(-pushes, axis=1, kind="stable")[:, :count]
+        return {"reasons": places, "_pushes": np.take_along_axis(pushes, places, axis=1)}
 
     def _explanation(self, rows: Rows, block: RowBlock) -> Answers:
         X = dense(block.X)

@@ -18,7 +18,8 @@ SHADOW = "shadow"
 DEFAULT_MODEL = "default"
 DEFAULT_URL = "http://127.0.0.1:8000"
 DEFAULT_TEXT_ENCODER = "Xenova/all-MiniLM-L6-v2"
-COLUMN_LISTS = ("features", "ignore", "numeric", "categorical", "text", "dates", "tags", "by")
+DIRECTIONS = {"increasing": 1, "decreasing": -1}
+COLUMN_LISTS = ("features", "ignore", "numeric", "categorical", "text", "dates", "tags", "by", *DIRECTIONS)
 MAX_HORIZON = 1000
 LIST_FIELDS = (*COLUMN_LISTS, "series", "known", "missing", "keep", "unset")
 THRESHOLD_GOALS = ("threshold", "min_recall", "min_precision")
@@ -113,6 +114,8 @@ class ColumnOptions(LabelOptions):
     text: str | None = Field(None, description="Comma-separated columns to read as free text.")
     dates: str | None = Field(None, description="Comma-separated columns to read as dates or durations.")
     tags: str | None = Field(None, description="Comma-separated columns to read as lists of tags.")
+    increasing: str | None = Field(None, description="Columns with which `positive`, or the value, may only rise.")
+    decreasing: str | None = Field(None, description="Columns with which `positive`, or the value, may only fall.")
     task: str | None = Field(None, description="classification, multilabel, regression, anomaly or forecast.")
     transform: Literal["none", "log"] = Field("none", description="Regression: log fits the target's logarithm.")
     quantile: float | None = Field(None, gt=0, lt=1, description="Regression: predict this quantile, such as 0.8.")
@@ -128,6 +131,11 @@ class ColumnOptions(LabelOptions):
         """The column that `weight`, `group` or `time` names. `none` only turns the search for one off."""
         name: str | None = getattr(self, option)
         return None if option != "weight" and (name or "").strip().lower() == "none" else name
+
+    @property
+    def constraints(self) -> list[str]:
+        """Those of `increasing` and `decreasing` that were given."""
+        return [name for name in DIRECTIONS if getattr(self, name)]
 
     @property
     def stated_task(self) -> str | None:
@@ -174,8 +182,8 @@ class TrainOptions(Goal, SegmentOptions, ColumnOptions):
         None, max_length=1024, description="In place of `file`: a file, folder or glob below SVM_SOURCE_URL."
     )
     auto: bool = Field(False, description="Fit the most accurate machine in place of a linear one, and refit it.")
-    kernel: Literal["linear", "rbf", "poly", "laplace", "learned", "auto"] = Field(
-        "linear", description="auto races all but poly. For anomalies the default is rbf."
+    kernel: Literal["linear", "additive", "rbf", "poly", "laplace", "learned", "auto"] = Field(
+        "linear", description="additive has one curve for each column. auto races the others, but for poly."
     )
     loss: Literal["hinge", "squared"] = Field("hinge", description="For regression, hinge is epsilon-insensitive.")
     C: float = Field(1.0, ge=1e-12, le=1e12, description="The cost of a row inside the margin.")
@@ -241,6 +249,12 @@ class TrainOptions(Goal, SegmentOptions, ColumnOptions):
             raise Errors.invalid_option(
                 f"solver={self.solver} needs kernel=linear; use solver=auto",
                 options={"solver": "auto", "kernel": "linear"},
+            )
+        if self.constraints and (self.kernel not in ("linear", "additive", "auto") or self.solver == "step-search"):
+            machine = f"solver={self.solver}" if self.kernel == "linear" else f"kernel={self.kernel}"
+            raise Errors.invalid_option(
+                f"{machine} cannot keep `{self.constraints[0]}`. Use kernel=additive, kernel=linear or auto=true",
+                options={"kernel": "additive", "auto": "true", self.constraints[0]: None},
             )
         if self.solver == "step-search" and self.tune:
             raise Errors.invalid_option(
@@ -349,7 +363,12 @@ class Extras:
     explain: bool = False
     interval: float | None = None
     top: int | None = None
+    reasons: int | None = None
     confidence: bool = False  # what decides whether an answer is sure; only reports ask for it
+
+    @property
+    def needs_contributions(self) -> bool:
+        return self.explain or bool(self.reasons)
 
 
 class ModelChoice(BaseModel):
@@ -365,6 +384,9 @@ class PredictOptions(ModelChoice, ScoringOptions):
     explain: bool = Field(False, description="Add each column's contribution.")
     interval: float | None = Field(None, gt=0, lt=1, description="Regression: add an interval that covers this share.")
     top: int | None = Field(None, ge=1, le=100, description="Add this many likeliest labels.")
+    reasons: int | None = Field(
+        None, ge=1, le=20, description="Add the columns that pushed most towards `positive`, or raised the value most."
+    )
     on_error: Literal["request", "row"] = Field(
         "request", description="With `row`, a batch's good rows are answered, and each bad one gets an `error`."
     )
@@ -374,7 +396,7 @@ class PredictOptions(ModelChoice, ScoringOptions):
 
     @property
     def extras(self) -> Extras:
-        return Extras(self.probabilities, self.explain, self.interval, self.top)
+        return Extras(self.probabilities, self.explain, self.interval, self.top, self.reasons)
 
 
 class ForecastOptions(ReadOptions):
@@ -382,3 +404,17 @@ class ForecastOptions(ReadOptions):
     horizon: int | None = Field(None, ge=1, description="Fewer steps than it was trained for.")
     interval: float | None = Field(None, gt=0, lt=1, description="Add an interval that covers this share.")
     output: Literal["json", "csv", "xlsx", "parquet"] = Field("json", description="The format of the reply.")
+
+
+class ExportOptions(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    version: VersionChoice | None = Field(None, description=VERSION_HELP)
+    format: Literal["onnx", "model", "sql", "scorecard"] = Field("onnx", description="`model` is the whole version.")
+    probabilities: bool = Field(False, description="ONNX: add the output `probabilities`.")
+    dialect: Literal["postgres", "duckdb", "sqlite", "bigquery", "snowflake"] = Field("postgres", description="Of SQL.")
+    output: Literal["csv", "xlsx", "parquet"] = Field("csv", description="The format of a scorecard.")
+
+    @property
+    def suffix(self) -> str:
+        return f"scorecard.{self.output}" if self.format == "scorecard" else self.format

@@ -1,5 +1,7 @@
 """What a model says of rows: its predictions, and the labels that it doubts."""
 
+from typing import Any
+
 from pydantic import BaseModel, Field
 
 from svm_service.errors.warnings import About, Notice, omitted_if_none
@@ -17,6 +19,12 @@ class Explanation(BaseModel):
     label: str | None = omitted_if_none()
     score: float | None = omitted_if_none()
     others: "list[Explanation] | None" = omitted_if_none()
+
+
+class Reason(BaseModel):
+    column: str
+    value: Any = Field(description="The cell, as it was sent.")
+    contribution: float = Field(description="How far it pushed the score, from the average row's.")
 
 
 class RankedLabel(BaseModel):
@@ -43,6 +51,7 @@ class RowPrediction(BaseModel):
     interval: tuple[float, float] | None = omitted_if_none()
     percentile: float | None = omitted_if_none()
     explanation: Explanation | None = omitted_if_none()
+    reasons: list[Reason] | None = omitted_if_none()
 
 
 class Prediction(RowPrediction, Versioned):

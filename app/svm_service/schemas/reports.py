@@ -85,6 +85,11 @@ class Segment(BaseModel):
     accuracy: float | None = omitted_if_none()
     positive_share: float | None = omitted_if_none()  # with two classes: of the rows that are `positive`
     flagged_share: float | None = omitted_if_none()  # and of those that are predicted so
+    # Of the other rows, the share that is flagged; and of the positive ones, the share that is not. With 95% intervals.
+    false_positive_rate: float | None = omitted_if_none()
+    false_positive_interval: tuple[float, float] | None = omitted_if_none()
+    false_negative_rate: float | None = omitted_if_none()
+    false_negative_interval: tuple[float, float] | None = omitted_if_none()
 
 
 class Measured(Outcome):

@@ -1,8 +1,9 @@
 """Shortcuts for one usual row, mostly in plain Python, which takes less time than starting NumPy's loops."""
 
+from bisect import bisect
 from collections.abc import Callable, Sequence
 from itertools import compress
-from operator import add, le, mul, sub, truediv
+from operator import add, getitem, le, mul, sub, truediv
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ from svm_service.features.feature import BadCell
 from svm_service.features.number import Number
 from svm_service.model.model import Model
 from svm_service.svm.arrays import Floats, is_sparse
-from svm_service.svm.blend import MAX_DENSE_TERMS, Blend
+from svm_service.svm.blend import MAX_DENSE_TERMS, Blend, as_curves
 from svm_service.svm.machine import KernelMachine, LinearMachine
 from svm_service.tasks.answers import RowAnswerer
 
@@ -50,8 +51,8 @@ class OneRow:
         answerer = None
         if encoder.holds_numbers and not encoder.missing and len(machine.bias) <= _MAX_WEIGHTS:
             answerer = model.task.row_answerer()
-        if answerer and isinstance(machine, LinearMachine) and machine.weights.size <= _MAX_WEIGHTS:
-            return cls(model, _linear(machine, encoder), answerer)
+        if answerer and len(machine.bias) * encoder.width <= _MAX_WEIGHTS and (parts := as_curves(machine)):
+            return cls(model, _additive(*parts, encoder) if parts[1] else _linear(parts[0], encoder), answerer)
         if answerer and encoder.all_numbers and isinstance(machine, KernelMachine) and _is_small_and_radial(machine):
             return cls(model, _radial(machine, encoder.centre, encoder.spread), answerer)
         return None
@@ -136,6 +137,31 @@ def _linear(machine: LinearMachine, encoder: Encoder) -> Decide:
     def decide(row: Sequence[float]) -> list[float]:
         centred = list(map(sub, row, origin))
         return [sum(map(mul, weights, centred)) + bias for weights, bias in hyperplanes]
+
+    return decide
+
+
+def _additive(linear: LinearMachine, curves: dict[int, tuple[Floats, Floats]], encoder: Encoder) -> Decide:
+    knots, outputs = [], [([], [], bias) for bias in linear.bias.tolist()]  # type: ignore[var-annotated]
+    for term, centre, spread in zip(encoder.starts.tolist(), encoder.centre, encoder.spread, strict=True):
+        own, heights = curves.get(term, (np.zeros(1), np.zeros((len(outputs), 1))))
+        knots.append((own * spread + centre).tolist())
+        slopes = np.pad(np.diff(heights) / np.diff(own), ((0, 0), (1, 1)))
+        at_centre = np.hstack([heights[:, :1], heights]) - slopes * np.append(0, own)
+        for (all_slopes, all_heights, _), *line in zip(
+            outputs, slopes + linear.weights[:, [term]], at_centre, strict=True
+        ):
+            all_slopes.append((line[0] / spread).tolist())
+            all_heights.append(line[1].tolist())
+    origin = encoder.centre.tolist()
+
+    def decide(row: Sequence[float]) -> list[float]:
+        pieces = list(map(bisect, knots, row))
+        centred = list(map(sub, row, origin))
+        return [
+            sum(map(mul, map(getitem, slopes, pieces), centred), sum(map(getitem, heights, pieces), bias))
+            for slopes, heights, bias in outputs
+        ]
 
     return decide
 

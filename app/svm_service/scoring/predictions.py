@@ -1,7 +1,7 @@
 """Answers for rows in memory. This is the hot path, so replies take the shapes of `schemas` without its classes."""
 
 from collections.abc import Iterable, Iterator
-from functools import partial
+from functools import cache, partial
 from itertools import compress, zip_longest
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -121,7 +121,7 @@ def predict(
             input_warnings = InputWarnings(model.encoder)
             read = _read(served, [row], _alone, style, input_warnings, recorder)
             notices = input_warnings.notices()
-        (answers,) = checked_answers(model, read, extras)
+        (answers,) = _answers(served, [row], read, extras)
         if recorder:
             read.encoded = None  # a row that waits to be counted should be small
             recorder.record(served, read, answers, [row_id])
@@ -192,7 +192,7 @@ def _predict_batch(
     extras = options.extras
     model.task.check_supports(extras)
     figures = extras.probabilities * len(model.task.labels) + extras.explain * min(len(model.encoder.inputs), 25_000)
-    figures += 2 * (extras.top or 0)
+    figures += 2 * (extras.top or 0) + 3 * (extras.reasons or 0)
     if len(rows) * figures > _MAX_FIGURES:
         raise Errors.batch_too_large(f"The reply would hold over {_MAX_FIGURES:,} figures. Send a CSV instead.")
     input_warnings = InputWarnings(model.encoder)
@@ -205,7 +205,7 @@ def _predict_batch(
         some = slice(at, at + step)
         read = _read(served, rows[some], partial(_in_batch, at), options.style, input_warnings, recorder)
         predicted = []
-        for answers in checked_answers(model, read, extras):
+        for answers in _answers(served, rows[some], read, extras):
             cancellation.check()
             parts += [replies.json_text(model, answers), b","]
             predicted.append(answers[field])
@@ -261,6 +261,17 @@ def check_batch(rows: int, max_rows: int) -> None:
         raise Errors.batch_too_large(
             f"The batch has {rows:,} rows, and the limit is {max_rows:,} (SVM_MAX_BATCH_ROWS). Send a CSV instead."
         )
+
+
+def _answers(served: ServedModel, sent: list[Any], rows: Rows, extras: Extras) -> Iterator[Answers]:
+    model = served.model
+    width, done = len(model.encoder.features), 0
+    for answers in checked_answers(model, rows, extras):
+        if extras.reasons:
+            some = slice(done, done := done + len(answers["reasons"]))
+            cells = cache(partial(served.reader.cells_of, sent[some], _alone))
+            replies.add_cells(model, answers, rows.take(some), lambda k: cells()[k::width])  # noqa: B023
+        yield answers
 
 
 def checked_answers(model: Model, rows: Rows, extras: Extras) -> Iterator[Answers]:

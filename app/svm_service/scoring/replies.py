@@ -1,5 +1,6 @@
 """A model's answers in the shapes that callers get: JSON rows, the columns added to a table, and warnings."""
 
+from collections.abc import Callable, Sequence
 from itertools import compress
 from typing import Any
 
@@ -7,14 +8,30 @@ import numpy as np
 import orjson
 from numpy.typing import NDArray
 
-from svm_service.cells.batch import Locator
+from svm_service.cells.batch import Locator, text_of
+from svm_service.features.encoder import Rows
+from svm_service.features.vector import VectorEncoder
 from svm_service.model.model import Model
 from svm_service.schemas import Notice
-from svm_service.svm.arrays import Flags
+from svm_service.svm.arrays import Flags, dense
 from svm_service.tasks.answers import Answers
 from svm_service.tasks.task import Task
 
 _EXPLANATION_FIELDS = ("explained_label", "explained_score", "base", "contributions", "against", "words", "others")
+
+
+def add_cells(model: Model, answers: Answers, rows: Rows, cells_of: Callable[[int], Sequence[Any]]) -> None:
+    """Give each reason its cell as the caller wrote it. `cells_of` gives those of one feature, for these rows."""
+    if (places := answers.get("reasons")) is None:
+        return
+    if isinstance(model.encoder, VectorEncoder):
+        values = model.encoder.encode(rows) * model.encoder.term_scaling[1]
+        answers["_cells"] = np.take_along_axis(dense(values), places, axis=1).round(12)
+        return
+    answers["_cells"] = np.empty(places.shape, object)
+    for place in np.unique(places).tolist():
+        at = np.nonzero(places == place)
+        answers["_cells"][at] = np.fromiter(cells_of(place), object, len(places))[at[0]]
 
 
 def json_rows(model: Model, answers: Answers) -> list[dict[str, Any]]:
@@ -41,6 +58,13 @@ def _json_values(model: Model, answers: Answers, name: str) -> list[Any]:
             return [[{"label": labels[code], "probability": share} for code, share in row] for row in rows]
         case "contributions":
             return [_by_input(model, row) for row in values]
+        case "reasons":
+            names = model.encoder.inputs
+            ranked = zip(values.tolist(), answers["_cells"].tolist(), answers["_pushes"].tolist(), strict=True)
+            return [
+                [{"column": names[k], "value": cell, "contribution": push} for k, cell, push in zip(*row, strict=True) if push > 0]
+                for row in ranked
+            ]
         case "others":
             return [[json_rows(model, other)[0]["explanation"] for other in row] for row in values]
     return list(values.tolist())
@@ -92,6 +116,14 @@ def table_columns(model: Model, answers: Answers) -> dict[str, NDArray[Any]]:
             columns["predicted_labels"] = np.array(joined_labels(model, values), dtype=object)
         elif name == "top":
             columns |= {f"top_{place}": labels[codes] for place, codes in enumerate(values.T, 1)}
+        elif name == "reasons":
+            inputs = model.encoder.inputs
+            for place, ranked in enumerate(zip(values.T, answers["_cells"].T, answers["_pushes"].T, strict=True), 1):
+                texts = [
+                    f"{inputs[k]} = {text_of(cell) or '(missing)'}" * (push > 0)
+                    for k, cell, push in zip(*(it.tolist() for it in ranked), strict=True)
+                ]
+                columns[f"reason_{place}"] = np.array(texts, dtype=object)
         elif name == "explained_label":
             columns["explanation_label"] = labels[values]
         elif name == "probabilities":

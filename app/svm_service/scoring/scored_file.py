@@ -1,6 +1,7 @@
 """Scoring a table: the same rows back, a batch at a time, with the predictions added."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -14,7 +15,7 @@ from svm_service.schemas import Notice
 from svm_service.schemas.options import Extras, ScoringOptions
 from svm_service.scoring.binding import Binding
 from svm_service.scoring.predictions import id_text
-from svm_service.scoring.replies import table_columns
+from svm_service.scoring.replies import add_cells, table_columns
 from svm_service.svm.arrays import Ints, rows_with_nan
 from svm_service.tables.batches import FileBatch, no_rows
 from svm_service.tables.table import find_column, listed_columns
@@ -85,6 +86,8 @@ class ScoredFile:
                 for row in np.flatnonzero(rows_with_nan(answers[model.task.score_field])).tolist():
                     errors[some.start + row] = "The values are too large to score."
                     has_answer[some.start + row] = False
+                if self._extras.reasons:
+                    add_cells(model, answers, rows.take(some), partial(self._cells, batch, np.arange(len(batch))[some]))
                 is_failed = ~has_answer[some]
                 if (is_doubted := model.task.doubts(answers)) is not None:
                     for row in (some.start + np.flatnonzero(is_doubted)).tolist():
@@ -116,6 +119,10 @@ class ScoredFile:
             self.warned += len(warnings.keys() - errors.keys())
         if not self.rows:
             raise no_rows()
+
+    def _cells(self, batch: FileBatch, rows: Ints, feature: int) -> list[Any]:
+        values, codes = batch.cells(self._binding.features[feature], rows)
+        return [values[code] for code in codes.tolist()]
 
     def _ids(self, batch: FileBatch, warnings: dict[int, str]) -> list[str | None] | None:
         if self._id_place is None:

@@ -4,7 +4,6 @@ import os
 import time
 from dataclasses import fields, is_dataclass
 from functools import cached_property
-from importlib.util import find_spec
 from typing import IO, Any
 
 import numpy as np
@@ -66,7 +65,7 @@ class RowCosts:
 
     def seconds(self, size: float, extras: Extras) -> float:
         """The estimated time to answer a body of `size` bytes."""
-        per_row = self._answering + extras.explain * self._explaining
+        per_row = self._answering + extras.needs_contributions * self._explaining
         per_row += self._probabilities if extras.probabilities or extras.top else 0.0
         return per_row * (1 + size / self._bytes_per_row) + self._per_byte * size
 
@@ -150,13 +149,6 @@ class ServedModel(Served):
             importance=self.importance,
             top_terms=self.top_terms,
         )
-
-    def write_onnx(self, file: IO[bytes], probabilities: bool) -> None:
-        if find_spec("onnx") is None:
-            raise Errors.onnx_not_installed("The onnx package is missing. Install svm-service[onnx] beside the model.")
-        from svm_service.model.export import write_onnx
-
-        write_onnx(self.model, file, self.name, self.version, probabilities)
 
     def held_out_report(self) -> dict[str, Any]:
         if self.model.held_out is None:

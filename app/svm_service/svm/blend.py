@@ -3,18 +3,19 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
-from typing import Self
+from typing import Self, cast
 
 import numpy as np
 
 from svm_service.svm.arrays import Floats, Ints, Matrix, dense, is_sparse
 from svm_service.svm.cells import CellMachine
 from svm_service.svm.forest import LeafMachine
-from svm_service.svm.machine import KernelMachine, LinearMachine
+from svm_service.svm.machine import KernelMachine, LinearMachine, Machine
 
 MAX_DENSE_TERMS = 1000  # for so few, a dense row is quicker than a sparse one
 _MAX_PIECES_OF_TERM = 12
 _MAX_PIECES = 600  # of all terms together
+_BLOCK_ROWS = 128  # whose pieces stay in the processor's cache
 _REACH = 1.5  # how far beyond its training range a term's straight part goes on, in widths of that range
 _SMALL_MOVE = 0.02  # of a coordinate, whose spread is about 1
 
@@ -70,15 +71,25 @@ class AdditiveMachine:
 
     @property
     def comparisons(self) -> int:
-        return _MAX_PIECES_OF_TERM
+        return 1 + len(self.pieces.terms) // 4
 
     def decide(self, X: Floats) -> Floats:
-        return np.asarray(self.pieces.expand(X) @ self.weights.T + self.bias)
+        if len(X) > _BLOCK_ROWS:
+            return np.vstack([self.decide(X[at : at + _BLOCK_ROWS]) for at in range(0, len(X), _BLOCK_ROWS)])
+        return np.asarray(self.pieces.expand(X).dot(self.weights.T) + self.bias)
 
     def explain(self, X: Floats, average: Floats, outputs: Ints) -> tuple[Floats, Floats]:
         linear = LinearMachine(self.weights, self.bias)
         base, by_piece = linear.explain(self.pieces.expand(X), self.pieces.expand(average[None])[0], outputs)
         return base, by_piece @ np.equal.outer(self.pieces.terms, np.arange(X.shape[1]))
+
+    def curve(self, term: int) -> tuple[Floats, Floats]:
+        """A term's knots, and its heights there as outputs x knots. It is flat beyond them."""
+        pieces = self.pieces
+        own = pieces.terms == term
+        knots = np.union1d(pieces.lows[own], pieces.highs[own])
+        along = (knots[:, None].clip(pieces.lows[own], pieces.highs[own]) - pieces.lows[own]) * pieces.scales[own]
+        return knots, self.weights[:, own] @ along.T
 
     def rescaled(self, factor: float, shift: float) -> Self:
         return replace(self, weights=self.weights * factor, bias=self.bias * factor + shift)
@@ -135,3 +146,19 @@ class Blend:
     def rescaled(self, factor: float, shift: float) -> Self:
         parts = [part.rescaled(factor, 0.0) for part in self.parts]
         return replace(self, linear=self.linear.rescaled(factor, shift), parts=parts)
+
+
+def as_curves(machine: Machine) -> tuple[LinearMachine, dict[int, tuple[Floats, Floats]]] | None:
+    """For a machine that is a sum over its terms: its straight part, and the curves of some terms. Else None."""
+    if isinstance(machine, LinearMachine):
+        return machine, {}
+    if not (isinstance(machine, Blend) and [type(part) for part in machine.parts] == [AdditiveMachine]):
+        return None
+    additive = cast(AdditiveMachine, machine.parts[0])
+    terms, coordinates = machine.projection.nonzero()
+    if coordinates.tolist() != list(range(machine.projection.shape[1])) or len(set(terms)) < len(terms):
+        return None
+    if (machine.projection[terms, coordinates] != 1).any():
+        return None
+    curves = {int(terms[k]): additive.curve(k) for k in np.unique(additive.pieces.terms).tolist()}
+    return replace(machine.linear, bias=machine.bias), curves

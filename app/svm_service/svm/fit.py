@@ -9,13 +9,16 @@ import numpy as np
 
 from svm_service.errors.codes import Errors
 from svm_service.limits import usable_cores
-from svm_service.svm.arrays import Floats, Ints, Matrix, dense, is_sparse
+from svm_service.svm.arrays import Flags, Floats, Ints, Matrix, dense, is_sparse
 from svm_service.svm.certificate import Primal, Progress, Solution, no_progress, part_of
+from svm_service.svm.curves import AdditiveSpace
 from svm_service.svm.kernels import Kernel
 from svm_service.svm.machine import KernelMachine, LinearMachine, Machine
 from svm_service.svm.one_vs_one import class_pairs
 from svm_service.svm.problem import Problem, Problems
 from svm_service.svm.solvers import coordinate, least_squares, newton, small_pairs, smo, step_search
+from svm_service.svm.solvers.bounds import Attempt, within_bounds
+from svm_service.svm.solvers.least_squares import Solved
 from svm_service.svm.threads import one_blas_thread
 from svm_service.svm.warp import Warp
 
@@ -33,6 +36,8 @@ class SolverConfig:
     threads: int | None = None
     cache_mb: int = 256
     lift: Matrix | None = None  # for the linear kernel: the machine is fitted to X @ lift, and then takes X itself
+    signs: Floats | None = None  # for the linear kernel and one output: each term's bound, as in `solvers/bounds.py`
+    additive: AdditiveSpace | None = None  # in which a linear kernel is fitted
 
 
 @dataclass(frozen=True)
@@ -59,6 +64,10 @@ def fit_machine(
     started = time.perf_counter()
     if config.warp:
         X = config.warp.apply(X)
+    if config.additive:
+        return _fit_additive(X, problems, config, progress)
+    if config.signs is not None and config.signs.any():
+        return _fit_bounded(X, problems, config, progress, start)
     if config.lift is not None:
         return _fit_lifted(X, problems, config, progress, start)
     solver = _choose_solver(X, problems, config)
@@ -107,6 +116,67 @@ def _fit_lifted(X: Matrix, problems: Problems, config: SolverConfig, progress: P
     assert isinstance(lifted.machine, LinearMachine)
     machine = LinearMachine((config.lift @ lifted.machine.weights.T).T, lifted.machine.bias)
     return replace(lifted, machine=machine, lifted=lifted)
+
+
+def _fit_bounded(X: Matrix, problems: Problems, config: SolverConfig, progress: Progress, start: Fit | None) -> Fit:
+    assert config.signs is not None
+    started = time.perf_counter()
+    problem = problems.make(0)
+    unbounded = replace(config, signs=None, tolerance=config.tolerance / 2)
+    last = None
+
+    def attempt(is_free: Flags) -> Attempt[Fit]:
+        nonlocal last
+        last = fit_machine((X * is_free).tocsr() if is_sparse(X) else X * is_free, problems, unbounded, progress, last)
+        assert isinstance(last.machine, LinearMachine)
+        machine = replace(last.machine, weights=last.machine.weights * is_free)
+        multipliers = (last.solutions[0].alpha * problem.y).reshape(-1, X.shape[0]).sum(axis=0)
+        return Attempt(replace(last, machine=machine), machine.weights[0], X.T @ multipliers, last.objective, last.gap)
+
+    is_held = np.zeros(X.shape[1], bool)
+    if start and isinstance(start.machine, LinearMachine):
+        is_held = (start.machine.weights[0] == 0) & (config.signs != 0)
+    fit, gap = within_bounds(attempt, config.signs, config.tolerance, is_held)
+    return replace(fit, gap=gap, converged=gap <= config.tolerance, seconds=time.perf_counter() - started)
+
+
+def _fit_additive(X: Matrix, problems: Problems, config: SolverConfig, progress: Progress) -> Fit:
+    space = config.additive
+    assert space is not None
+    started = time.perf_counter()
+    signs = np.zeros(X.shape[1]) if config.signs is None else config.signs
+    if problems.is_squared:
+        with one_blas_thread():
+            machine, solved = space.solve(
+                X, *problems.side_by_side(), problems.is_hinge, signs, config.tolerance, progress
+            )
+        fit = fit_of(
+            machine, "newton" if problems.is_hinge else "conjugate-gradients", [solved], config.tolerance, started
+        )
+        return replace(fit, support=np.flatnonzero(solved.multipliers.any(axis=1)))
+    # The solvers for the hinge loss need the pieces written out.
+    pieces = space.curves.hats(X) @ (space.curves.lift * space.scales)
+    config = replace(config, additive=None, signs=space.curves.of_weights(signs))
+    fit = fit_machine(pieces.tocsr() if is_sparse(X) else dense(pieces), problems, config, progress)
+    assert isinstance(fit.machine, LinearMachine)
+    return replace(fit, machine=space.curves.machine((fit.machine.weights * space.scales).T, fit.machine.bias))
+
+
+def fit_of(machine: Machine, solver: str, solutions: list[Solved], tolerance: float, started: float) -> Fit:
+    """For the solvers of squared loss."""
+    gap = max(float(solved.gaps.max()) for solved in solutions)
+    return Fit(
+        machine=machine,
+        solver=solver,
+        objective=sum(float(solved.objectives.sum()) for solved in solutions),
+        gap=gap,
+        converged=gap <= tolerance,
+        iterations=sum(solved.steps for solved in solutions),
+        margin=2 / math.sqrt(max(solved.squared_norms.max() for solved in solutions) + 1e-300),
+        support=np.arange(0),
+        seconds=time.perf_counter() - started,
+        solutions=[],
+    )
 
 
 def _fit_small_pairs(

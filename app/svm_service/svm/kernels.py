@@ -126,6 +126,8 @@ KERNELS = {
         "linear", _linear, is_radial=False, parameters=(), gamma_power=1,
         C_grid=(0.01, 0.1, 1.0, 10.0, 100.0), tolerance=1e-6,
     ),
+    # It is linear in the pieces of `curves.py`.
+    "additive": KernelType("linear", _linear, is_radial=False, parameters=(), gamma_power=1, C_grid=(0.3, 1.0, 3.0)),
     "rbf": KernelType(
         "rbf", _rbf, is_radial=True, parameters=("gamma",), gamma_power=1,
         C_grid=_C_GRID, gamma_grid=_GAMMA_GRID,
@@ -143,4 +145,4 @@ KERNELS = {
         C_grid=(0.25, 1.0, 4.0, 16.0, 64.0), fit_space=_learned_space,
     ),
 }  # fmt: skip
-_BY_STORED_NAME = {kernel.stored_name: kernel for kernel in KERNELS.values()}
+_BY_STORED_NAME = {kernel.stored_name: kernel for kernel in reversed(KERNELS.values())}

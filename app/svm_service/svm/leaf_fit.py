@@ -2,13 +2,16 @@
 
 The machine is a least-squares SVM on the leaves, whose penalty draws the weights to those values and not to 0. For
 classes, each row's target and cost are those of a Newton step on the log loss.
+
+If the score must rise or fall with some terms, each tree does so. The machine then has one weight for each tree, which
+may not be negative.
 """
 
 import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, diags_array
 from scipy.sparse.linalg import LinearOperator
 
 from svm_service.svm.arrays import Floats, Ints, Matrix
@@ -50,7 +53,15 @@ def window_of(rows: int) -> int:
 
 class Booster:
     def __init__(
-        self, X: Floats, targets: Floats, costs: Floats, are_classes: bool, shape: Shape, most_trees: int, seed: int
+        self,
+        X: Floats,
+        targets: Floats,
+        costs: Floats,
+        are_classes: bool,
+        shape: Shape,
+        most_trees: int,
+        seed: int,
+        signs: Floats | None = None,
     ) -> None:
         """Classes come as columns of -1 and 1."""
         count, width = X.shape
@@ -83,6 +94,7 @@ class Booster:
             shift,
             _LEAST_ROWS,
             shape.noise,
+            np.zeros(width, np.int64) if signs is None else signs.astype(np.int64),
         )
         leaves = most_trees * shape.leaves[1]
         # Pages that no tree reaches take no memory.
@@ -94,6 +106,7 @@ class Booster:
             np.zeros(leaves, np.int32),
         )
         self._trees = 0
+        self._cost = _C
 
     def grow_to(self, trees: int, progress: Progress) -> None:
         while self._trees < trees:
@@ -118,7 +131,7 @@ class Booster:
     @property
     def C(self) -> float:
         """Small, as the leaves have already been fitted to these very rows."""
-        return _C * self._trees * self._settings.rate * min(1.0, 8000 / self.solved_rows)
+        return self._cost * self._trees * self._settings.rate * min(1.0, 8000 / self.solved_rows)
 
     def solve(self, tolerance: float, progress: Progress) -> tuple[LeafMachine, least_squares.Solved]:
         rows, slots = self._rows, self._grown.slots[: self._trees]
@@ -130,19 +143,31 @@ class Booster:
             + 1e-300
         )
 
+        values = self._grown.values[: len(self._leaves)]
+        basis = diags_array(self._scales[:, 0], format="csr")  # leaves x weights
+        least = -np.inf
+        if self._settings.signs.any():
+            least = -math.sqrt(values[:, 0] ** 2 @ self._grown.sizes[: len(values)] / self._settings.window + 1e-12)
+            trees = np.repeat(np.arange(self._trees), (np.diff(self._roots) + 1) // 2)
+            basis = csr_array((values[:, 0] / np.float64(-least), trees, np.arange(len(values) + 1)))
+
         def times(weights: Floats) -> Floats:
-            return descent.sum_by_row(slots, self._roots, (weights.T * self._scales.T).T.copy())
+            return descent.sum_by_row(slots, self._roots, basis @ weights)
 
         def transposed_times(values: Floats) -> Floats:
-            return np.asarray(descent.sum_by_leaf(slots, self._roots, np.ascontiguousarray(values)) * self._scales)
+            return np.asarray(basis.T @ descent.sum_by_leaf(slots, self._roots, np.ascontiguousarray(values)))
 
-        shape = (len(gradients), len(self._leaves))
-        X = LinearOperator(shape, times, transposed_times, times, float, transposed_times)
-        solved = least_squares.solve_linear(
-            X, gradients / curvatures, self.C * curvatures, tolerance, progress, None, np.copy
-        )
-        assert solved.weights is not None
-        values = self._grown.values[: len(self._leaves)] + solved.weights * self._scales
+        X = LinearOperator((len(gradients), basis.shape[1]), times, transposed_times, times, float, transposed_times)
+        while True:
+            solved = least_squares.solve_linear(
+                X, gradients / curvatures, self.C * curvatures, tolerance, progress, None, np.copy
+            )
+            assert solved.weights is not None
+            # An optimum that keeps the bounds unasked is also that of the bounded problem.
+            if not (solved.weights <= least).any():
+                break
+            self._cost /= 4
+        values = values + basis @ solved.weights
         unit = _LOGITS_PER_SCORE if rows.are_classes else 1.0
         return self._forest.machine(self._leaves, values / unit, (self._start + solved.bias) / unit), solved
 

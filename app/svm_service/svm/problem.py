@@ -45,7 +45,17 @@ class Problems:
     n_classes: int = 1
     costs: Floats | None = None  # each row's C, if the outputs are the class pairs
     is_squared: bool = False
+    is_hinge: bool = True  # whether only the rows inside the margin have a loss
     share_costs: bool = True  # whether problems of the same rows have the same C
+
+    def with_loss(self, loss: str) -> "Problems":
+        """For classes: hinge, squared, or squared_hinge, which only an additive machine has."""
+        return replace(self, is_squared=loss != "hinge", is_hinge=loss != "squared")
+
+    def side_by_side(self) -> tuple[Floats, Floats]:
+        """The targets and the costs as rows x outputs, for problems that each have all rows."""
+        problems = list(map(self.make, range(self.count)))
+        return np.column_stack([it.y * it.margins for it in problems]), np.column_stack([it.C for it in problems])
 
 
 def class_problems(codes: Ints, n_classes: int, C: Floats, against_rest: bool = False) -> Problems:
@@ -86,7 +96,7 @@ def quantile_problems(targets: Floats, C: Floats, quantile: float) -> Problems:
 
 
 def least_squares_problems(targets: Floats, C: Floats) -> Problems:
-    return Problems(1, lambda _: Problem(np.ones(len(targets)), C, targets), is_squared=True)
+    return Problems(1, lambda _: Problem(np.ones(len(targets)), C, targets), is_squared=True, is_hinge=False)
 
 
 def one_class_problems(weights: Floats, nu: float) -> Problems:

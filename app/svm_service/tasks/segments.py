@@ -8,7 +8,7 @@ import numpy as np
 from svm_service.errors import quoted
 from svm_service.errors.warnings import Warnings
 from svm_service.schemas import Measured, Scores, Segment
-from svm_service.svm.arrays import Floats, Ints
+from svm_service.svm.arrays import Flags, Floats, Ints
 from svm_service.tasks.metrics import Results, Tally, design_effect, jackknife, signed_metric, subset, wilson_interval
 from svm_service.tasks.task import Task
 
@@ -50,10 +50,22 @@ def _measure(segment: Segment, task: Task, results: Results, groups: Ints | None
     """Fill in the segment's figures, and return the standard error of its metric. NaN if it has too few rows."""
     segment.accuracy = task.accuracy(results)
     if positive := task.operating_point["positive"]:
-        is_positive = (results[name] == task.labels.index(positive) for name in ("truth", "label"))
-        segment.positive_share, segment.flagged_share = (float(flags.mean()) for flags in is_positive)
+        is_positive, is_flagged = (results[name] == task.labels.index(positive) for name in ("truth", "label"))
+        _add_rates(segment, is_positive, is_flagged, groups)
     segment.metric_value, segment.interval, error = _estimate(task, results, groups)
     return error
+
+
+def _add_rates(segment: Segment, is_positive: Flags, is_flagged: Flags, groups: Ints | None) -> None:
+    def errors_among(rows: Flags) -> tuple[float | None, tuple[float, float] | None]:
+        if not len(is_wrong := (is_positive != is_flagged)[rows]):
+            return None, None
+        count = len(is_wrong) / (1.0 if groups is None else design_effect(is_wrong, groups[rows]))
+        return float(is_wrong.mean()), wilson_interval(float(is_wrong.mean()) * count, count)
+
+    segment.positive_share, segment.flagged_share = float(is_positive.mean()), float(is_flagged.mean())
+    segment.false_positive_rate, segment.false_positive_interval = errors_among(~is_positive)
+    segment.false_negative_rate, segment.false_negative_interval = errors_among(is_positive)
 
 
 def _estimate(

@@ -98,6 +98,21 @@ class Task(BaseModel, ABC):
         """The fields of a model's description on where it draws its lines."""
         return {"positive": None, "threshold": None}
 
+    @property
+    def smooth_loss(self) -> str:
+        """That of an additive machine, unless the request needs another."""
+        return "squared_hinge" if self.labels else "squared"
+
+    @property
+    def positive_sign(self) -> int:
+        """1 if a higher score means more of `positive` or of the value, -1 if less, and 0 if there is no such thing."""
+        return 0
+
+    @property
+    def reason_sign(self) -> int:
+        """-1 if a row's reasons are what lowered its score."""
+        return -1 if self.detects_novelty else self.positive_sign or 1
+
     def has_valid_shapes(self, outputs: int, width: int) -> bool:
         """Whether its arrays have the right shapes for so many outputs and terms. Uploaded files are checked by it."""
         return True

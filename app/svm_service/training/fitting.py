@@ -8,14 +8,21 @@ import numpy as np
 from scipy.sparse import csr_array, diags_array, hstack
 
 from svm_service.errors.codes import Errors
+from svm_service.features.category import Category
+from svm_service.features.date import Date
+from svm_service.features.encoder import Encoder
+from svm_service.features.number import Number
+from svm_service.features.tags import Tags
 from svm_service.limits import MB, TableLimits, usable_cores
 from svm_service.schemas.options import TrainOptions
 from svm_service.svm.arrays import Floats, Matrix
 from svm_service.svm.certificate import Progress
+from svm_service.svm.curves import AdditiveSpace, Terms
 from svm_service.svm.fit import Fit, SolverConfig, fit_machine
 from svm_service.svm.kernels import KERNELS, Kernel
 from svm_service.svm.machine import rows_per_block
 from svm_service.svm.solvers.kernel_matrix import factor_bytes
+from svm_service.svm.threads import one_blas_thread
 from svm_service.svm.warp import KernelSpace, Warp
 from svm_service.tasks.answers import RowBlock
 from svm_service.tasks.metrics import Results, joined
@@ -27,7 +34,7 @@ from svm_service.training.memory import planned_memory_mb, room_for_rows
 from svm_service.training.sample import Sample
 
 _SHARE_OF_MEMORY = 0.4  # for the factor of a kernel matrix
-
+_ROWS_FOR_CURVES = 30_000  # from which an additive machine learns its knots and penalties
 _COLUMN_WEIGHT = 0.3  # of one column's term for a word, beside the term that the columns share
 
 
@@ -39,6 +46,11 @@ class Candidate:
     C: float
     is_committee: bool = False  # of many small one-class machines
 
+    @property
+    def is_linear(self) -> bool:
+        """In its terms or in their pieces, so that its size does not grow with the rows."""
+        return self.kernel in ("linear", "additive")
+
 
 class Fitter:
     def __init__(self, options: TrainOptions, limits: TableLimits) -> None:
@@ -46,6 +58,7 @@ class Fitter:
         self._limits = limits
         self.threads = limits.fit_threads or usable_cores()
         self._spaces: dict[tuple[str, bytes], KernelSpace] = {}
+        self._additive: dict[tuple[int, Encoder], tuple[int, AdditiveSpace]] = {}
 
     def config(
         self, candidate: Candidate, sample: Sample, progress: Progress, tolerance: float | None = None
@@ -56,7 +69,23 @@ class Fitter:
         solver = options.solver if candidate.kernel == "linear" else "auto"
         lift = shared_words(sample) if candidate.kernel == "linear" else None
         cache_mb = min(self._limits.kernel_cache_mb, max(16, int(room_for_rows(self._limits) / 2 / MB)))
-        return SolverConfig(kernel, tolerance, solver, warp, self.threads, cache_mb, lift)
+        signs = signs_of(candidate.task, sample.encoder)
+        additive = self._additive_space(candidate.task, sample, progress) if candidate.kernel == "additive" else None
+        return SolverConfig(kernel, tolerance, solver, warp, self.threads, cache_mb, lift, signs, additive)
+
+    def _additive_space(self, task: Task, sample: Sample, progress: Progress) -> AdditiveSpace:
+        """It has only a few numbers for each column, so folds may share that of all rows."""
+        key = id(task), sample.encoder
+        count = min(len(sample.y), _ROWS_FOR_CURVES)
+        if key not in self._additive or self._additive[key][0] < count / 1.5:
+            some = sample.at_most(count)
+            problems = task.model_copy(update={"loss": task.smooth_loss}).problems(some.y, some.weights, 1.0)
+            with one_blas_thread():
+                space = AdditiveSpace.learn(
+                    some.X, *problems.side_by_side(), problems.is_hinge, _terms(some.encoder), lambda _: progress(0.0)
+                )
+            self._additive[key] = count, space
+        return self._additive[key][1]
 
     def _kernel(self, candidate: Candidate, sample: Sample, progress: Progress) -> tuple[Kernel, Warp | None]:
         options = self._options
@@ -91,7 +120,7 @@ class Fitter:
             return fit_committee(task, sample, candidate.gamma, tolerance, self._options.seed, progress)
         config = self.config(candidate, sample, progress, tolerance)
         problems = task.problems(sample.y, sample.weights, candidate.C)
-        if problems.is_squared and candidate.kernel != "linear":
+        if problems.is_squared and not candidate.is_linear:
             self._check_factor_fits(len(problems.make(0).y))
         return fit_machine(sample.X, problems, config, progress, start)
 
@@ -110,6 +139,20 @@ class Fitter:
                 "Give loss=hinge, or auto=true with no `kernel`.",
                 options={"loss": "hinge", "auto": "true", "kernel": None},
             )
+
+
+def signs_of(task: Task, encoder: Encoder) -> Floats:
+    """The bound on each term's weight."""
+    return task.positive_sign * encoder.directions
+
+
+def _terms(encoder: Encoder) -> Terms:
+    features = encoder.features
+    widths = [feature.width for feature in features]
+    may_bend = np.zeros(encoder.width, bool)
+    may_bend[encoder.starts] = [isinstance(it, Number) or (isinstance(it, Date) and it.has_trend) for it in features]
+    is_indicator = np.repeat([isinstance(it, Number | Date | Category | Tags) for it in features], widths)
+    return Terms(may_bend, np.repeat(np.arange(len(features)), widths), is_indicator, *encoder.term_scaling)
 
 
 def decide_in_blocks(

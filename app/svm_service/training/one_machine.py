@@ -18,7 +18,7 @@ from svm_service.svm.arrays import Ints, is_sparse
 from svm_service.svm.certificate import Progress, no_progress, part_of
 from svm_service.svm.committee import Committee
 from svm_service.svm.fit import Fit
-from svm_service.svm.machine import KernelMachine, LinearMachine
+from svm_service.svm.machine import KernelMachine
 from svm_service.tasks.task import Task
 from svm_service.training.budget import Cost, OutOfTimeError, stopping_after
 from svm_service.training.committee import MEMBERS
@@ -61,7 +61,7 @@ class _TimedFit(NamedTuple):
         """Of a fit whose time grows with that power of its rows, and of so many decisions by it."""
         rows = len(self.sample.y)
         # A kernel machine gains support vectors with its rows, so its decisions slow down too. A linear one's do not.
-        slows_down = not isinstance(self.fit.machine, LinearMachine)
+        slows_down = isinstance(self.fit.machine, KernelMachine | Committee)
         return Cost.of(self.fit.seconds, rows, power) + Cost.of(decisions * self.seconds_per_decision, rows, slows_down)
 
 
@@ -117,6 +117,8 @@ class OneMachine(Learner):
             ]
         why = self.plan.why_single
         sentences = [f"It is one {candidate.kernel} machine, because {why}."] if why else []
+        if candidate.kernel == "additive":
+            sentences.append("Its score adds up one curve for each number, and one value for each category.")
         if len(self.trials) > 1:
             sentences.append(
                 f"With C = {candidate.C:g}, it was the best of {len(self.trials)} settings on rows that it did not see."
@@ -161,7 +163,7 @@ class OneMachine(Learner):
         """A fit of all rows, or under a budget the last two of ever larger ones."""
         if self.budget.seconds:
             return self._growing_fits(candidate, sample, 0.95 * seconds, progress)
-        if candidate.kernel != "linear" and len(sample.y) >= _FORECAST_FROM:
+        if not candidate.is_linear and len(sample.y) >= _FORECAST_FROM:
             self._check_time_limit(candidate, sample)
         return [_TimedFit(sample, self._fitter.fit(candidate, sample, progress), 0.0)]
 
@@ -181,7 +183,7 @@ class OneMachine(Learner):
         total = len(sample.y)
         test_rows = ENOUGH_ROWS if self.plan.has_test_file else min(len(self.plan.split.test), ENOUGH_ROWS)
         decisions = min(ENOUGH_ROWS + test_rows, total)
-        if candidate.kernel != "linear":
+        if not candidate.is_linear:
             total = self._fitter.most_kernel_rows(candidate.task, sample, total)
 
         def report(fraction: float) -> None:
@@ -191,7 +193,7 @@ class OneMachine(Learner):
         fits = [self._timed_fit(candidate, sample.at_most(min(first, total)), report)]
         while (rows := len(fits[-1].sample.y)) < total:
             left = end - time.monotonic()
-            cost = fits[-1].cost(1.1 if candidate.kernel == "linear" else 2.0, decisions)
+            cost = fits[-1].cost(1.1 if candidate.is_linear else 2.0, decisions)
             affordable = cost.affordable_rows(0.85 * left, rows, total)
             if affordable < min(total, _LEAST_GROWTH * rows):
                 break
@@ -287,7 +289,7 @@ def _for_kernel(sample: Sample, candidate: Candidate) -> Sample:
 
 def _enough_of(rows: Ints, sample: Sample, candidate: Candidate) -> Ints:
     """As many as bring a linear machine so near its limit that a copy of more would only cost memory."""
-    if candidate.kernel != "linear" or len(rows) <= _ENOUGH_TO_FIT or sample.y.ndim > 1:
+    if not candidate.is_linear or len(rows) <= _ENOUGH_TO_FIT or sample.y.ndim > 1:
         return rows
     splitter = sample.splitter.take(rows)
     rarest = np.unique(splitter.strata, return_counts=True)[1].min()

@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import dataclass, replace
+from itertools import compress
 
 from svm_service.cells.names import label_rank
 from svm_service.errors import figure, quoted
@@ -175,7 +176,7 @@ def _add_account(model: Model, rows: TrainingRows, learner: Learner, fitted: Fit
     choices = plan.reading_choices()
     if model.held_out and (known := model.held_out.known_groups_value) is not None:
         choices.append(f"If later rows are of the same groups, its {model.task.metric} is {figure(known)} instead.")
-    choices += [*learner.choices(fitted), *model.task.choices]
+    choices += [*learner.choices(fitted), *_guarantees(model), *model.task.choices]
     facts.choices = choices + [_REFITTED] * bool(facts.scored_fit) or None
     facts.tuning = learner.trials or None
     facts.solver.passes = plan.large.passes if plan.large and plan.is_streamed else None
@@ -194,3 +195,14 @@ def _add_account(model: Model, rows: TrainingRows, learner: Learner, fitted: Fit
     facts.warnings += rows.budget.notices() + unused_option_notices(plan, fitted.candidate, model.encoder)
     if plan.options.by and model.held_out is None:
         facts.warnings.append(unused_notice(["by"], "no row was held out", ["test_size"]))
+
+
+def _guarantees(model: Model) -> list[str]:
+    positive = model.task.operating_point["positive"]
+    subject = f"the probability of {quoted([positive])}" if positive else "the value"
+    directions = model.encoder.directions[model.encoder.starts]
+    return [
+        f"With all else the same, {subject} never {verb} as {quoted(names, 30)} rises, even beyond the training range."
+        for direction, verb in ((1, "falls"), (-1, "rises"))
+        if (names := list(compress(model.encoder.names, directions == direction)))
+    ]

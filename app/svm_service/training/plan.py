@@ -126,6 +126,13 @@ def make_plan(
         raise Errors.invalid_option(
             "embed=true needs a text column. Name one in `text`.", options={"text": None, "embed": "true"}
         )
+    if request.constraints and not data.task.positive_sign:
+        what = f"{len(data.task.labels)} classes" if data.task.name == "classification" else f"task={data.task.name}"
+        detail = f"`{request.constraints[0]}` needs two classes or a quantity, and this is {what}."
+        raise Errors.invalid_option(detail, options=request.constraints)
+    if data.target and data.target.direction:
+        detail = f"{data.target.name!r} is the target, so it cannot be in `increasing` or `decreasing`."
+        raise Errors.invalid_option(detail, [data.target.name], request.constraints)
     split = select_rows(data, request, has_test_file)
     data = _without_subject(data, split, request).with_codes_as_categories(split.train)
     why_single = _why_single(request, data) if request.auto else None
@@ -140,6 +147,8 @@ def make_plan(
     if not budget and (request.auto or (why_sampled and (options.tune or options.kernel != "linear"))):
         budget = float(np.clip(data.loaded.rows // _ROWS_PER_SECOND, _LEAST_BUDGET, _MOST_BUDGET))
     tunable = {"C", "gamma", "class_weight", *["transform"] * request.auto} if options.tune else set()
+    if options.kernel == "additive" and request.given.get("tune", True):
+        tunable.add("transform")  # columns that multiply add up only in a logarithm
     return Plan(
         options=_with(options, {"budget": budget and min(budget, _SHARE_OF_TIME_LIMIT * options.time_limit)}),
         given=given,
@@ -187,6 +196,8 @@ def _resolved(request: TrainOptions, data: Dataset, split: RowSelection, machine
             defaults |= {"kernel": _kernel(request), "tune": request.solver != "step-search"}
         if _is_mainly_text(data) and not task.detects_novelty:
             defaults |= {"kernel": "linear", "tolerance": _TEXT_TOLERANCE}
+    if request.kernel == "additive":
+        defaults |= {"refit": True} | ({"loss": task.smooth_loss} if task.labels else {})
     if machine == "blend" and not request.quantile:
         defaults["loss"] = "squared"
     return _with(request, defaults | request.given)
@@ -231,6 +242,8 @@ def why_not_streamed(
     """What keeps a fit from reading every row in passes, as the subject of a sentence. The table may not be known."""
     if (task := data.task.name if data else options.task) not in (None, "", "classification", "regression"):
         return f"task={task}"
+    if options.constraints:
+        return f"`{options.constraints[0]}`"
     if (kernel := _kernel(options)) != "linear":
         return f"kernel={kernel}" if "kernel" in options.given else "auto=true"
     if options.solver not in ("auto", "newton"):

@@ -123,6 +123,12 @@ class TrainingRows:
     def fitted(self, sample: Sample, candidate: Candidate, fit: Fit, out_of_fold: OutOfFold | None) -> Fitted:
         """Every served fit is calibrated here."""
         task = candidate.task.with_totals(sample.y, sample.weights)
+        if out_of_fold is not None and sample.splitter.times is not None and candidate.is_linear:
+            # How a later period drifted says little of the next. So few weights show their bias on their own rows.
+            own = sample.at_most(ENOUGH_ROWS)
+            task = (
+                task.corrected(OutOfFold.of_fit(task, fit, own).calibration_rows()) if task.needs_calibration else task
+            )
         if out_of_fold is not None:
             task = task.calibrate(self.calibration_rows(out_of_fold, sample.encoder, fit.machine))
         return Fitted(sample, candidate, fit, out_of_fold, task)

@@ -58,7 +58,7 @@ class Race:
         self._calibrates = options.calibrate
         self._seconds = max(_SHARE_OF_BUDGET * budget.left, 0.0)
         affordable = Cost.of(_USUAL_SECONDS, most, power=2).affordable_rows(self._seconds, 500, most)
-        if options.budget and options.kernel != "linear":
+        if options.budget and options.kernel not in ("linear", "additive"):
             affordable = fitter.most_kernel_rows(task, sample, affordable)
         if affordable < min(most, len(sample.y)):
             budget.cuts.append(f"the settings were raced on {affordable:,} rows")
@@ -70,7 +70,7 @@ class Race:
             self._entrants = [entrant for entrant in self._entrants if entrant.candidate.C <= 1]
         self._racing = self._entrants
         self._folds = self._sample.splitter.folds(FOLDS)
-        if len(self._sample.y) >= 2 * _COSTLY_ROWS and self._entrants[-1].candidate.kernel != "linear":
+        if len(self._sample.y) >= 2 * _COSTLY_ROWS and not self._entrants[-1].candidate.is_linear:
             del self._folds[3:]  # that many rows already tell settings apart
         self._finished = 0  # folds
 
@@ -109,11 +109,9 @@ class Race:
 
     def _run_path(self, path: list[_Entrant], train: Sample, test: Sample, progress: Progress) -> None:
         fit: Fit | None = None
-        is_costly = len(train.y) >= _COSTLY_ROWS and path[0].candidate.kernel != "linear"
+        is_costly = len(train.y) >= _COSTLY_ROWS and not path[0].candidate.is_linear
         for place, entrant in enumerate(path):
-            tolerance = (
-                _LINEAR_TOLERANCE if entrant.candidate.kernel == "linear" and not is_sparse(train.X) else _TOLERANCE
-            )
+            tolerance = _LINEAR_TOLERANCE if entrant.candidate.is_linear and not is_sparse(train.X) else _TOLERANCE
             fit = self._fitter.fit(entrant.candidate, train, part_of(progress, place, len(path)), tolerance, fit)
             self._score(entrant, fit, test)
             # A larger C costs more, and does not undo overfitting or a fit that ran out of steps.
@@ -185,6 +183,8 @@ def _grid(task: Task, sample: Sample, plan: Plan) -> list[Candidate]:
     kernels = [options.kernel] if options.kernel != "auto" else ["linear", "learned", "laplace", "rbf"]
     if options.kernel == "auto" and is_sparse(sample.X) and sample.X.shape[1] > 3000:
         kernels = ["linear", "rbf"]  # the learned kernel bends each term, which does not help with words
+    if options.kernel == "auto" and options.constraints:
+        kernels = ["linear", "additive"]
     if options.kernel == "auto" and sample.encoder.holds_documents:
         kernels = ["linear"]  # a kernel between long documents takes minutes, and seldom gains on so many words
     grid = []

@@ -8,6 +8,7 @@ from onnx import TensorProto, helper
 
 from svm_service.cells.batch import Style
 from svm_service.cells.dates import DAY
+from svm_service.cells.levels import TRUTHS
 from svm_service.cells.missing import MISSING
 from svm_service.errors.codes import Errors
 from svm_service.features.array import Array
@@ -23,7 +24,6 @@ from svm_service.features.vector import Vector
 from svm_service.model.export.graph import Graph
 from svm_service.model.export.texts import add_texts, counts
 
-_TRUTHS = ("true", "false", "yes", "no", "t", "f", "y", "n", "1", "0", "1.0", "0.0", "on", "off")
 _DAYS_IN_400_YEARS = 146_097
 
 
@@ -90,7 +90,8 @@ def _matrix(graph: Graph, given: str, encoder: Encoder) -> str:
     if isinstance(vector := encoder.features[0], Vector):
         return graph.add("Div", given, vector.spreads)
     values = _with_missing(graph, given, False, encoder)
-    values = _plausible(graph, values, [feature.plausible for feature in cast(list[Number], encoder.features)])
+    numbers = cast(list[Number], encoder.features)
+    values = _plausible(graph, _held(graph, values, numbers), [number.plausible for number in numbers])
     scaled = _scaled(graph, _filled(graph, values, encoder.fill), encoder.centre, encoder.spread)
     if encoder.all_numbers:
         return scaled
@@ -131,6 +132,14 @@ def _plausible(graph: Graph, given: str, ranges: list[tuple[float, float] | None
     return graph.add("Where", is_outside, np.nan, given)
 
 
+def _held(graph: Graph, given: str, numbers: list[Number]) -> str:
+    if any(number.held for number in numbers):
+        low, high = np.transpose([number.held or (-np.inf, np.inf) for number in numbers])
+        for beyond, end in (("Less", low), ("Greater", high)):  # Min and Max may not keep NaN
+            given = graph.add("Where", graph.add(beyond, given, end), end, given)
+    return given
+
+
 def _filled(graph: Graph, values: str, fill: Any) -> str:
     return graph.add("Where", graph.add("IsNaN", values), fill, values)
 
@@ -144,7 +153,7 @@ def _one_hot(graph: Graph, codes: str, count: int) -> str:
 
 
 def _number(feature: Number, graph: Graph, given: str) -> str:
-    given = _plausible(graph, given, [feature.plausible])
+    given = _plausible(graph, _held(graph, given, [feature]), [feature.plausible])
     scaled = _scaled(graph, _filled(graph, given, feature.fill), feature.centre, feature.spread)
     return (
         graph.add("Concat", scaled, graph.cast(graph.add("IsNaN", given)), axis=1) if feature.marks_missing else scaled
@@ -156,7 +165,7 @@ def _array(feature: Array, graph: Graph, given: str) -> str:
 
 
 def _category(feature: Category, graph: Graph, given: str) -> str:
-    spellings = _likely_spellings((*feature.levels, *MISSING, *_TRUTHS))
+    spellings = _likely_spellings((*feature.levels, *MISSING, *TRUTHS))
     found = zip(spellings, feature.read(list(spellings), Style()), strict=True)
     codes = {text: code if isinstance(code, int) else feature.fill for text, code in found if code != UNSEEN}
     return _one_hot(graph, graph.look_up(given, codes, len(feature.levels)), feature.width)  # any pooled term is last

@@ -4,7 +4,7 @@ import os
 from functools import partial
 from itertools import chain
 from tempfile import SpooledTemporaryFile
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Path, Query, Request, Response
 from fastapi.responses import StreamingResponse
@@ -14,8 +14,9 @@ from svm_service.errors import quoted
 from svm_service.errors.codes import Errors
 from svm_service.limits import MB
 from svm_service.schemas import Description, ModelSummary, Notice, Page, Plot, VersionSummary
-from svm_service.schemas.options import NAME_PATTERN, VersionChoice, VersionRef
-from svm_service.scoring.any_model import for_rows, holds_rows
+from svm_service.schemas.options import NAME_PATTERN, ExportOptions, VersionChoice, VersionRef
+from svm_service.scoring.any_model import holds_rows
+from svm_service.scoring.exports import write_export
 from svm_service.scoring.served import SECONDS_PER_BYTE, reading_seconds
 from svm_service.server.api import openapi
 from svm_service.server.api.admission import DEAR, LOOKUP, AdmittedRoute, lookup
@@ -164,24 +165,19 @@ async def plot(
 
 @router.get("/{name}/export", response_class=Response, responses={200: {"content": {_BYTES: {}}}})
 async def export(
-    context: ContextDep,
-    caller: CallerDep,
-    name: Name,
-    version: VersionChoice | None = None,
-    format: Literal["onnx", "model"] = "onnx",
-    probabilities: Annotated[bool, Query(description="ONNX: add the output `probabilities`.")] = False,
+    context: ContextDep, caller: CallerDep, name: Name, options: Annotated[ExportOptions, Query()]
 ) -> Response:
-    """As ONNX with its preprocessing, or as one file that holds the whole version."""
-    served = await context.models.get_any(name, version)
-    if holds_rows(served.model):
+    """As ONNX with its preprocessing, as SQL, as a scorecard, or as one file that holds the whole version."""
+    served = await context.models.get_any(name, options.version)
+    if holds_rows(served.model) and options.format in ("model", "onnx"):
         caller.check_may_see_rows("This version answers from some of its training rows, so its export holds them")
     file = SpooledTemporaryFile(8 * MB)  # noqa: SIM115 - closed when it has been sent
     work = partial(context.versions.export, name, served.version, file, may_see_rows=caller.may_see_rows)
-    if format == "onnx":
-        work = partial(for_rows(served).write_onnx, file, probabilities)
+    if options.format != "model":
+        work = partial(write_export, served, options, file)
     await context.threads.run(work, DEAR + _SECONDS_PER_EXPORTED_BYTE * served.size)
     headers = {
-        "Content-Disposition": f'attachment; filename="{served.name}-{served.version}.{format}"',
+        "Content-Disposition": f'attachment; filename="{served.name}-{served.version}.{options.suffix}"',
         "Content-Length": str(file.seek(0, os.SEEK_END)),
     }
     file.seek(0)

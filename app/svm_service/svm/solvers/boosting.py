@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from svm_service.svm.arrays import Ints
-from svm_service.svm.solvers import trees
+from svm_service.svm.solvers import monotone, trees
 from svm_service.svm.solvers.compiler import compiled, compiled_in_order
 from svm_service.svm.solvers.descent import Codes, Nodes, add_by_leaf, add_by_row, descend, first_leaf
 from svm_service.svm.solvers.tiles import exp2
@@ -46,6 +46,7 @@ class Settings(NamedTuple):
     shift: int
     least_rows: float  # of a leaf, each with the mean curvature
     noise: float  # on a split's gain, in units of what chance gains
+    signs: Ints  # as in `trees.Limits`; only for one output
 
 
 class Grown(NamedTuple):
@@ -138,6 +139,7 @@ def _limits(lanes: trees.Lanes, rows: Ints, settings: Settings, random: np.rando
         settings.noise * squares / (curvature + 1e-9),
         settings.shift,
         int(random.random() * (1 << settings.shift)),
+        settings.signs,
     )
 
 
@@ -182,4 +184,7 @@ def boost(rows: Rows, settings: Settings, random: np.random.Generator, grown: Gr
             values[leaf, output] = settings.rate * (
                 min(max(step, -_MOST_STEP), _MOST_STEP) if rows.are_classes else step
             )
+        if settings.signs.any():
+            pairs = monotone.ordered_pairs(grown.nodes, root, grown.roots[tree + 1], settings.signs)
+            monotone.put_in_order(values.reshape(-1), totals.reshape(-1), pairs)
         add_by_row(slots, values, rows.scores)

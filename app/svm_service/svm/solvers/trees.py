@@ -27,6 +27,7 @@ class Limits(NamedTuple):
     # A code's bin is (code + offset) >> shift. Each tree has its own offset, so the trees try different thresholds.
     shift: int
     offset: int
+    signs: Ints  # of each term: 1 if a split must rise with it, -1 if it must fall, and else 0
 
 
 @compiled_in_order
@@ -49,7 +50,7 @@ def grow(
     leaves[0] = 0, len(rows), 0, root
     _make_leaf(nodes, root, 0)
     _fill(histograms[0], codes, lanes, rows, terms, starts, limits)
-    gains[0], splits[0, 0], splits[0, 1] = _best_split(histograms[0], starts, limits, random, gains_of_bins)
+    gains[0], splits[0, 0], splits[0, 1] = _best_split(histograms[0], terms, starts, limits, random, gains_of_bins)
     count = 1
     while count < limits.leaves:
         left, right = int(gains[:count].argmax()), count
@@ -76,7 +77,7 @@ def grow(
         if middle - begin < end - middle:
             kept_in[left], kept_in[right] = right, kept_in[left]
         for slot in (left, right):
-            found = _best_split(histograms[kept_in[slot]], starts, limits, random, gains_of_bins)
+            found = _best_split(histograms[kept_in[slot]], terms, starts, limits, random, gains_of_bins)
             gains[slot], splits[slot, 0], splits[slot, 1] = found
     return root + 2 * count - 1
 
@@ -130,9 +131,20 @@ def _subtract(values: Lanes, others: Lanes) -> None:
         values[at] -= others[at]
 
 
+@compiled_in_order
+def _forbid_wrong_ways(histogram: Lanes, terms: Ints, starts: Ints, signs: Ints, gains: Lanes) -> None:
+    total, curvature = histogram[starts[1] - 1, 0], histogram[starts[1] - 1, 3]
+    for place in range(len(terms)):
+        sign = signs[terms[place]]
+        for at in range(starts[place], starts[place + 1] if sign else 0):
+            of_left, left = histogram[at, 0], histogram[at, 3]
+            if sign * ((total - of_left) * (left + RIDGE) - of_left * (curvature - left + RIDGE)) < 0:
+                gains[at] = -1.0
+
+
 @compiled
 def _best_split(
-    histogram: Lanes, starts: Ints, limits: Limits, random: np.random.Generator, gains: Lanes
+    histogram: Lanes, terms: Ints, starts: Ints, limits: Limits, random: np.random.Generator, gains: Lanes
 ) -> tuple[float, int, int]:
     """Its gain, the place of its term, and its last bin on the left. With no split the gain is minus infinity."""
     all_x, all_y, all_z, all_curvature = histogram[starts[1] - 1]
@@ -146,6 +158,7 @@ def _best_split(
         of_right = (all_x - x) * (all_x - x) + (all_y - y) * (all_y - y) + (all_z - z) * (all_z - z)
         gain = (x * x + y * y + z * z) / (left + ridge) + of_right / (right + ridge)
         gains[at] = gain if (left >= least) & (right >= least) else np.float32(-1.0)
+    _forbid_wrong_ways(histogram, terms, starts, limits.signs, gains)
     # Floats that are not negative are in the order of their bits, and the largest of integers is found sooner.
     bits = gains.view(np.int32)
     best_gain, best_place, best_bits = -np.inf, -1, np.int32(0)

@@ -3,7 +3,6 @@
 import math
 import re
 from collections.abc import Container
-from dataclasses import replace
 from functools import cached_property
 from typing import Any, Literal, Self
 
@@ -87,6 +86,7 @@ class Classification(Task):
     against_rest: bool = False  # one machine output for each class, and not for each pair
     loss: str = "hinge"
     sigmoids: Floats | None = None  # Platt's slope and offset for each output
+    shift: float = 0.0  # added to the solver's score, so that a straight sigmoid is even at 0
     link: Floats | None = None  # the knots and the heights of a rising curve, which comes before the sigmoids
     out_of_fold: Floats | None = None  # with two classes, rows x (score, class, weight)
     threshold: float | None = None  # the probability from which `positive` is predicted
@@ -126,6 +126,10 @@ class Classification(Task):
     @property
     def positive_label(self) -> str:
         return self.classes[self.positive]
+
+    @property
+    def positive_sign(self) -> int:
+        return 2 * self.positive - 1 if len(self.classes) == 2 else 0
 
     def with_positive(self, label: str | None) -> Self:
         if label is None or self.threshold is not None:
@@ -228,7 +232,9 @@ class Classification(Task):
         counts = np.bincount(y.astype(np.intp), minlength=2)
         is_rare = len(self.classes) == 2 and _MIN_RARE_ROWS <= counts.min() < _VERY_RARE * len(y)
         is_free = "class_weight" not in request.given and not request.weight and request.metric != "accuracy"
-        if is_rare and is_free and request.solver != "step-search":
+        if request.kernel == "additive" and "loss" not in request.given:  # the squared hinge loss never goes flat
+            usual |= {"metric": "roc_auc"} if is_rare and is_free else {}
+        elif is_rare and is_free and request.solver != "step-search":
             usual |= {"metric": "roc_auc", "class_weight": "balanced"}
             usual |= {"C": _RARE_C} if request.kernel == "linear" and not request.auto else {}
         elif request.goals and _has_rare_class(y):
@@ -256,6 +262,7 @@ class Classification(Task):
                 options={"metric": "log_loss", "calibrate": "true"},
             )
         pairs = count * (count - 1) // 2
+        has_too_many_terms = any(feature.needs_one_vs_rest(pairs) for feature in encoder.features)
         fields = {
             "metric": metric,
             "loss": options.loss,
@@ -264,7 +271,7 @@ class Classification(Task):
             "positive": int(counts[1] <= counts[0]),
             "class_weight": options.class_weight,
             "weighs_to_rank": "class_weight" not in options.given,
-            "against_rest": count > 2 and any(feature.needs_one_vs_rest(pairs) for feature in encoder.features),
+            "against_rest": count > 2 and (options.kernel == "additive" or has_too_many_terms),
         }
         return self.model_copy(update=fields).with_positive(options.positive)
 
@@ -291,8 +298,7 @@ class Classification(Task):
             for name, cost in class_costs(self.class_weight).items():
                 costs[self.code_in_option(name, "class_weight")] = cost
         row_costs = C * costs[codes] * (1 if weights is None else weights)
-        problems = class_problems(codes, len(costs), row_costs, self.against_rest)
-        return replace(problems, is_squared=self.loss == "squared")
+        return class_problems(codes, len(costs), row_costs, self.against_rest).with_loss(self.loss)
 
     def for_blend(self, searched: Container[str]) -> tuple[Self, Self]:
         """Two classes are ranked best if both weigh the same. A shift of the scores then undoes that for the labels."""
@@ -330,6 +336,9 @@ class Classification(Task):
         )
         return self.model_copy(update={"threshold": threshold, "cut": cut, "choices": [sentence]})
 
+    def in_target_units(self, machine: Machine) -> Machine:
+        return machine.rescaled(1.0, self.shift) if self.shift else machine
+
     def standardised_targets(self, y: Targets) -> Floats:
         first = 1 if len(self.classes) == 2 else 0  # with two classes, one indicator column is enough
         indicators = np.equal.outer(y, np.arange(first, len(self.classes))) * 1.0
@@ -358,6 +367,7 @@ class Classification(Task):
     def calibrate(self, rows: CalibrationRows) -> Self:
         inputs, y, weights = rows.inputs, rows.y, rows.row_weights
         task = self._with_sigmoids(inputs, y, weights)
+        inputs = inputs + (task.shift - self.shift)
         sureness = Sureness(out_of_fold=_confidence_rows(task, self._evidence_and_pairs(inputs)[0], y, weights))
         return task.model_copy(update={"sureness": sureness})
 
@@ -365,13 +375,18 @@ class Classification(Task):
         codes = y.astype(np.intp)
         count = len(self.classes)
         kept = np.column_stack([inputs, y, weights])[:: 1 + len(y) // _MAX_KEPT] if count == 2 else None
-        if self.against_rest or (self.loss == "squared" and count == 2):
+        if self.against_rest or (self.loss != "hinge" and count == 2):
             is_curved = self.loss == "squared"
-            link, offsets = fit_link(inputs, codes, weights, is_curved, is_curved or self.class_weight != "none")
+            has_offsets = self.loss != "hinge" or self.class_weight != "none"
+            link, offsets = fit_link(inputs, codes, weights, is_curved, has_offsets)
             slope = 1.0 if is_curved else np.ptp(link[1]) / np.ptp(link[0])
+            shift = self.shift
+            if kept is not None and not is_curved and self.class_weight == "none":
+                kept[:, 0] += offsets[0] / slope
+                shift, offsets = shift + offsets[0] / slope, 0 * offsets
             sigmoids = np.column_stack([np.full(len(offsets), slope), offsets])
             return self.model_copy(
-                update={"link": link if is_curved else None, "sigmoids": sigmoids, "out_of_fold": kept}
+                update={"link": link if is_curved else None, "sigmoids": sigmoids, "out_of_fold": kept, "shift": shift}
             )
         pairs, signs = pairs_by_class(count)
         sigmoids = probability.fit_sigmoids(
@@ -384,7 +399,7 @@ class Classification(Task):
         return self.model_copy(update={"sigmoids": sigmoids, "out_of_fold": kept})
 
     def suspicions(self, rows: CalibrationRows) -> tuple[Floats, Targets]:
-        evidence, of_class = self._evidence_and_pairs(rows.inputs)
+        evidence, of_class = self._evidence_and_pairs(rows.inputs + self.shift)
         log_odds, others = odds.likeliest_others(self, evidence, of_class, rows.y.astype(np.intp))
         return log_odds, others.astype(float)
 

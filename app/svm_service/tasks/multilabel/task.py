@@ -237,8 +237,7 @@ class Multilabel(Task):
             factors = (2 * np.where(has_label, share, 1 - share)) ** -self.balance
             return Problem(np.where(has_label, 1.0, -1.0), costs * factors, ones)
 
-        is_squared = self.loss == "squared"
-        return Problems(len(self.classes), problem, is_squared=is_squared, share_costs=not self.balance)
+        return Problems(len(self.classes), problem, share_costs=not self.balance).with_loss(self.loss)
 
     def for_blend(self, searched: Container[str]) -> tuple[Self, Self]:
         """The parts are solved for all labels at once, so each row has one weight."""

@@ -119,6 +119,10 @@ class Regression(Task):
         return -math.inf if self.floor is None else self.floor, math.inf if self.ceiling is None else self.ceiling
 
     @property
+    def positive_sign(self) -> int:
+        return 1
+
+    @property
     def is_bounded(self) -> bool:
         return self.floor is not None and self.clips
 

@@ -20,15 +20,15 @@ from typing import NamedTuple
 import numpy as np
 
 from svm_service.svm import kernel_learning
-from svm_service.svm.arrays import Floats, Ints, Matrix, dense
+from svm_service.svm.arrays import Flags, Floats, Ints, Matrix, dense
 from svm_service.svm.blend import AdditiveMachine, Pieces
 from svm_service.svm.cell_fit import fit_cells
 from svm_service.svm.certificate import Progress, part_of
-from svm_service.svm.fit import Fit
+from svm_service.svm.fit import Fit, fit_of
 from svm_service.svm.kernel_learning import laplace_space
 from svm_service.svm.leaf_fit import Booster, Shape
 from svm_service.svm.machine import LinearMachine, Machine
-from svm_service.svm.solvers.least_squares import Hessian, Solved, solve_linear
+from svm_service.svm.solvers.least_squares import Hessian, Operator, Solved, solve_bounded, solve_linear
 from svm_service.svm.threads import one_blas_thread
 from svm_service.svm.warp import KernelSpace
 from svm_service.tasks.task import Task
@@ -36,7 +36,7 @@ from svm_service.training.blend.coordinates import fit_coordinates, holding_date
 from svm_service.training.blend.shares import Judge
 from svm_service.training.blend.sizes import Sizes
 from svm_service.training.budget import OutOfTimeError, run_together
-from svm_service.training.fitting import shared_words
+from svm_service.training.fitting import shared_words, signs_of
 from svm_service.training.sample import Sample
 
 _TREE_COUNTS = (25, 50, 100, 200, 400, 800, 1600)
@@ -88,8 +88,7 @@ class PartFitter:
 
     def targets(self, sample: Sample) -> Floats:
         """What the parts are fitted to, as rows x outputs."""
-        problems = self.task.problems(sample.y, sample.weights, 1.0)
-        return np.column_stack([problem.y * problem.margins for problem in map(problems.make, range(problems.count))])
+        return self.task.problems(sample.y, sample.weights, 1.0).side_by_side()[0]
 
     def costs(self, sample: Sample) -> Floats:
         """Each row's, with a mean of 1."""
@@ -135,7 +134,9 @@ class _Run:
         def linear(weights: Floats, bias: Floats) -> LinearMachine:
             return LinearMachine(unlifted(weights).T, bias)
 
-        path = self._path(X, hessian, grids["linear"], linear, tested, lambda _: progress(0.0))
+        signs = signs_of(self._fitter.task, sample.encoder)
+        lifted_signs = signs if lift is None else signs @ lift
+        path = self._path(X, hessian, lifted_signs, grids["linear"], linear, tested, lambda _: progress(0.0))
         fitted = FittedParts(sample.rows, None, {"linear": path})
         if len(grids) == 1 and not self._fitter.keeps_coordinates:
             return fitted
@@ -154,6 +155,7 @@ class _Run:
             weights = best.fit.machine.weights.T
             self._coordinates = fit_coordinates(sample, self._targets, weights, weights_without, self._fitter.threads)
             fitted.projection, self._Z, _ = self._coordinates
+            self._signs = np.sign(signs @ fitted.projection)
             if self._Z.shape[1]:
                 fitted.coordinates = self._Z if self._fitter.keeps_coordinates else None
                 self._tested = None if tested is None else dense(tested @ fitted.projection)
@@ -186,6 +188,7 @@ class _Run:
         self,
         X: Matrix,
         hessian: Hessian,
+        signs: Floats,
         grid: tuple[float, ...],
         machine_of: Callable[[Floats, Floats], Machine],
         tested: Matrix | None,
@@ -197,10 +200,16 @@ class _Run:
         losses = []
         weights = None
         targets, costs = self._targets[rows], self._costs[rows]
+
+        def precondition(multiple: float, is_free: Flags) -> Operator:
+            return hessian.preconditioner(np.where(is_free, multiple, 0.0))
+
         for number, C in enumerate(grid):
             started = time.perf_counter()
-            report, precondition = part_of(progress, number, len(grid)), hessian.preconditioner(C / max(grid))
-            solved = solve_linear(X, targets, C * costs, self._fitter.tolerance, report, weights, precondition)
+            report, preconditioner = part_of(progress, number, len(grid)), partial(precondition, C / max(grid))
+            solved = solve_bounded(
+                X, targets, C * costs, self._fitter.tolerance, report, weights, preconditioner, signs
+            )
             weights = solved.weights
             assert weights is not None
             fit = self._fit_of(machine_of(weights, solved.bias), "conjugate-gradients", [solved], started)
@@ -218,12 +227,14 @@ class _Run:
         def additive(weights: Floats, bias: Floats) -> Machine:
             return AdditiveMachine(pieces, weights.T, bias)
 
-        return self._path(X, Hessian(X, max(grid) * self._costs[rows]), grid, additive, self._tested, progress, rows)
+        hessian = Hessian(X, max(grid) * self._costs[rows])
+        return self._path(X, hessian, self._signs[pieces.terms], grid, additive, self._tested, progress, rows)
 
     def _leaves(self, Z: Floats, shape: Shape, grid: tuple[float, ...], progress: Progress) -> list[PartFit]:
         fitter = self._fitter
         counts = sorted({min(int(count), fitter.sizes.trees) for count in grid})
-        booster = Booster(Z, self._targets, self._costs, fitter.task.has_one_label, shape, counts[-1], fitter.seed)
+        are_classes = fitter.task.has_one_label
+        booster = Booster(Z, self._targets, self._costs, are_classes, shape, counts[-1], fitter.seed, self._signs)
         path = []
         best = math.inf
         for count in counts:
@@ -266,16 +277,4 @@ class _Run:
         return PartFit(fit, C, len(rows), self._scores(machine, self._tested))
 
     def _fit_of(self, machine: Machine, solver: str, solutions: list[Solved], started: float) -> Fit:
-        gap = max(float(solved.gaps.max()) for solved in solutions)
-        return Fit(
-            machine=machine,
-            solver=solver,
-            objective=sum(float(solved.objectives.sum()) for solved in solutions),
-            gap=gap,
-            converged=gap <= self._fitter.tolerance,
-            iterations=sum(solved.steps for solved in solutions),
-            margin=2 / math.sqrt(max(solved.squared_norms.max() for solved in solutions) + 1e-300),
-            support=np.arange(0),
-            seconds=time.perf_counter() - started,
-            solutions=[],
-        )
+        return fit_of(machine, solver, solutions, self._fitter.tolerance, started)

@@ -3,6 +3,7 @@
 The mean takes fewer rows to learn, and says most about any quantile. Three machines with the pinball loss add the
 rest, each on what the earlier ones leave: a line through the blend's scores, a bent line for each coordinate, and the
 leaves of small trees. They see only scores from folds, whose errors are as large as those on new rows.
+A blend that must rise or fall with some columns has only the first two, with their bounds.
 """
 
 from collections.abc import Sequence
@@ -42,11 +43,11 @@ class QuantileFit(NamedTuple):
 
 
 def fit_quantile(
-    fitter: PartFitter, quantile: float, sample: Sample, scores: Floats, Z: Floats, progress: Progress
+    fitter: PartFitter, quantile: float, sample: Sample, scores: Floats, Z: Floats, signs: Floats, progress: Progress
 ) -> tuple[QuantileFit, Floats]:
     """The fit, and each row's score by a fit without its fold. `scores` are the blend's, and `Z` the coordinates."""
     weights = np.ones(len(sample.y)) if sample.weights is None else sample.weights / sample.weights.mean()
-    rows = _Rows(scores, Z, fitter.targets(sample), weights, quantile, fitter, progress)
+    rows = _Rows(scores, Z, signs, fitter.targets(sample), weights, quantile, fitter, progress)
     tried = np.tile(scores, (len(_LEAF_C_GRID), 1, 1))
     for train, test in replace(sample.splitter, times=None).folds(_FOLDS):
         path = rows.take(train).fit(_LEAF_C_GRID, _FOLD_TOLERANCE)
@@ -60,6 +61,7 @@ def fit_quantile(
 class _Rows:
     scores: Floats
     Z: Floats
+    signs: Floats  # of the coordinates
     targets: Floats
     weights: Floats
     quantile: float
@@ -71,7 +73,7 @@ class _Rows:
 
     def fit(self, leaf_costs: Sequence[float], tolerance: float) -> list[QuantileFit]:
         """One fit for each C of the leaves."""
-        line, line_part = self._solve(self.scores, self.targets, 1.0, 1.0, tolerance)
+        line, line_part = self._solve(self.scores, self.targets, 1.0, 1.0, tolerance, np.ones(1))
         parts = {"quantile_line": line_part}
         errors = self.targets - line.decide(self.scores)
         spread = float(np.abs(errors - np.median(errors)).mean())
@@ -80,8 +82,12 @@ class _Rows:
 
         pieces = Pieces.of(self.Z)
         pieces = replace(pieces, scales=pieces.scales / np.sqrt(pieces.expand(self.Z).var(axis=0).sum()))
-        linear, parts["quantile_additive"] = self._solve(pieces.expand(self.Z), errors, spread, 1.0, tolerance)
+        linear, parts["quantile_additive"] = self._solve(
+            pieces.expand(self.Z), errors, spread, 1.0, tolerance, self.signs[pieces.terms]
+        )
         additive = pieces.machine(linear)
+        if self.signs.any():
+            return [QuantileFit(line, [additive], parts)] * len(leaf_costs)
         errors -= additive.decide(self.Z)
 
         near = errors.clip(*np.quantile(errors, np.clip([self.quantile - _BAND, self.quantile + _BAND], 0.02, 0.98)))
@@ -94,9 +100,11 @@ class _Rows:
         ]
 
     def _solve(
-        self, X: Matrix, targets: Floats, unit: float, C: float, tolerance: float
+        self, X: Matrix, targets: Floats, unit: float, C: float, tolerance: float, signs: Floats | None = None
     ) -> tuple[LinearMachine, PartFit]:
         problems = quantile_problems(targets[:, 0] / unit, C * self.weights, self.quantile)
-        fit = fit_machine(X, problems, SolverConfig(Kernel(), tolerance, threads=self.fitter.threads), self.progress)
+        fit = fit_machine(
+            X, problems, SolverConfig(Kernel(), tolerance, threads=self.fitter.threads, signs=signs), self.progress
+        )
         assert isinstance(fit.machine, LinearMachine)
         return fit.machine.rescaled(unit, 0.0), PartFit(replace(fit, solutions=[]), C, len(targets), targets[:0])

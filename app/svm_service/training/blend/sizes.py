@@ -61,6 +61,7 @@ def affordable_sizes(
     cells: float = sample.X.nnz / count if is_sparse(sample.X) else sample.X.shape[1] / 4
     coordinates = min(MAX_COORDINATES, sum(min(feature.width, 16) for feature in sample.encoder.features))
     kernels = ["learned"] + ["laplace"] * sample.encoder.takes_matrix
+    kernels *= not sample.encoder.directions.any()  # no kernel can promise a direction
     forests = ["leaves"] + ["deep_leaves"] * (count * outputs >= _ROWS_FOR_DEEP_LEAVES and count >= 2000)
     forests += ["timeless_leaves"] * (sample.splitter.times is not None)
     forests *= outputs <= _MAX_OUTPUTS_FOR_LEAVES

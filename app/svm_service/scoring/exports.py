@@ -1,0 +1,45 @@
+"""A model for other programs: ONNX, SQL or a scorecard."""
+
+from importlib.util import find_spec
+from typing import IO
+
+import pyarrow as pa
+
+from svm_service.errors.codes import Errors
+from svm_service.model.scorecard import Scorecard, scorecard_of
+from svm_service.schemas.options import ExportOptions
+from svm_service.scoring.any_model import AnyServed
+from svm_service.scoring.served import ServedModel
+from svm_service.tables.made import write_table
+
+
+def write_export(served: AnyServed, options: ExportOptions, file: IO[bytes]) -> None:
+    """In any format but `model`."""
+    if not isinstance(served, ServedModel):
+        detail = f"A forecaster is exported only with format=model. To use it: POST /models/{served.name}/forecast."
+        raise Errors.only_forecasts(detail)
+    if options.format == "scorecard":
+        file.writelines(write_table(_table(scorecard_of(served.model)), {}, options.output))
+    elif options.format == "sql":
+        from svm_service.model.sql import sql_of
+
+        file.write(f"{sql_of(served.model, options.dialect, options.probabilities)}\n".encode())
+    elif find_spec("onnx") is None:
+        raise Errors.onnx_not_installed("The onnx package is missing. Install svm-service[onnx] beside the model.")
+    else:
+        from svm_service.model.export import write_onnx
+
+        write_onnx(served.model, file, served.name, served.version, options.probabilities)
+
+
+def _table(scorecard: Scorecard) -> dict[str, pa.Array]:
+    count = len(scorecard.outputs) or 1
+    names, lows, highs, values, points = zip(*scorecard.lines, strict=True)
+    if any(isinstance(end, str) for end in highs):  # dates
+        lows, highs = (tuple(f"{it:.15g}" if isinstance(it, float) else it for it in ends) for ends in (lows, highs))
+    columns = {"column": names, "from": lows, "to": highs, "value": values}
+    table = {name: pa.array(cells * count) for name, cells in columns.items()}
+    table["points"] = pa.array([own[output] for output in range(count) for own in points])
+    if scorecard.outputs:
+        table["score"] = pa.array([name for name in scorecard.outputs for _ in names])
+    return table
