@@ -101,3 +101,30 @@ def issues(rows=800, seed=0, join=";".join):
     has = X + 0.4 * rng.standard_normal((rows, 4)) > [0, 0.5, 1.7, 0.3]
     lists = [[name for name, flag in zip(ISSUE_LABELS, row, strict=True) if flag] for row in has]
     return pd.DataFrame(X, columns=list("abcd")).assign(labels=list(map(join, lists)))
+
+
+def loans(rows=1200, seed=0):
+    """Risk truly has a bump in the middle incomes, which a fit with no constraint follows."""
+    rng = np.random.default_rng(seed)
+    income, debt = rng.lognormal(10.5, 0.5, rows).round(), rng.beta(2, 4, rows).round(3)
+    purpose = rng.choice(["car", "Home", "O'Neil; --", "Étude"], rows)
+    opened = pd.Timestamp("2021-01-01") + pd.to_timedelta(rng.integers(900, size=rows), "D")
+    owns = rng.random(rows) < 0.5
+    risk = 4 * debt - 2 * np.log(income / 36_000) + 2.5 * (abs(income - 50_000) < 8000) + (purpose == "car")
+    risk += 0.8 * (opened.day_of_week == 4) - 0.7 * owns + rng.logistic(size=rows) / 2
+    return pd.DataFrame(
+        {
+            "income": np.where(rng.random(rows) < 0.05, np.nan, income),
+            'debt "ratio"': debt,
+            "purpose": np.where(rng.random(rows) < 0.05, None, purpose),
+            "opened": opened.strftime("%Y-%m-%d"),
+            "owns": np.where(owns, "yes", "no"),
+            "default": np.where(risk > 3, "bad", "good"),
+            "grade": pd.qcut(risk, 3, labels=["A", "B", "C"]).astype(str),
+            "loss": np.exp(risk).round(3),
+            "rate": (risk + 10).round(3),
+        }
+    )
+
+
+LOAN_INPUTS = ["income", 'debt "ratio"', "purpose", "opened", "owns"]

@@ -10,14 +10,10 @@ from svm_service.errors import Conflict, ServiceError
 from svm_service.features import sentence_encoder
 from svm_service.limits import usable_cores
 from svm_service.model import file as model_format
-from svm_service.scoring.served import ServedModel
 from svm_service.model.export import write_onnx
 from tests.programs import lacking
-from svm_service.model.export import write_onnx
 from tests.samples import tickets
-from svm_service.model.export import write_onnx
 from tests.storage.make_fixture import RELEASES
-from svm_service.model.export import write_onnx
 from tests.tabular import answers, as_file, fit, predict
 
 LONG = [["so " * count + "I need money for a house"] for count in (100, 140)]

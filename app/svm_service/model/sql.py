@@ -236,7 +236,7 @@ class _Writer:
             leads = [[self._filled(":a - :b", a=own, b=it) for it in scores if it is not own] for own in scores]
         else:
             sides = [list(zip(*own, strict=True)) for own in zip(*pairs_by_class(len(task.classes)), strict=True)]
-            leads = [[self._filled("-" * (sign < 0) + ":x", x=scores[k]) for k, sign in own] for own in sides]
+            leads = [[self._filled("-:x" if sign < 0 else ":x", x=scores[k]) for k, sign in own] for own in sides]
             win = "CASE WHEN :x {} 0 THEN 1 ELSE 0 END"
             wins = [
                 [self._filled(win.format(">=" if sign > 0 else "<"), x=scores[k]) for k, sign in own] for own in sides

@@ -62,7 +62,11 @@ def _json_values(model: Model, answers: Answers, name: str) -> list[Any]:
             names = model.encoder.inputs
             ranked = zip(values.tolist(), answers["_cells"].tolist(), answers["_pushes"].tolist(), strict=True)
             return [
-                [{"column": names[k], "value": cell, "contribution": push} for k, cell, push in zip(*row, strict=True) if push > 0]
+                [
+                    {"column": names[k], "value": cell, "contribution": push}
+                    for k, cell, push in zip(*row, strict=True)
+                    if push > 0
+                ]
                 for row in ranked
             ]
         case "others":

@@ -33,12 +33,14 @@ def within_bounds(
     `signs` are 1, -1, or 0 for a weight with no bound. `solve` is told which weights are free.
     """
     fewest, patience, exchanges = len(signs) + 1, _PATIENCE, 0
+    best_dual = -np.inf  # of all attempts, since with the hinge loss one solution can have many duals
     while True:
         found, weights, pulls, objective, gap = solve(~is_held)
         exchanges += 1
         is_wrong = signs * weights < 0
         pulls = (signs * pulls).clip(min=0) * is_held
-        gap += float(pulls @ pulls) / 2 / max(objective, 1e-20)
+        best_dual = max(best_dual, objective * (1 - gap) - float(pulls @ pulls) / 2)
+        gap = max(objective - best_dual, 0.0) / max(objective, 1e-20)
         is_pulled = (pulls > 0) & (gap > tolerance and exchanges < _MAX_EXCHANGES)
         if not len(faults := np.flatnonzero(is_wrong | is_pulled)):
             return found, min(gap, 1.0)
