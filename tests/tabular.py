@@ -16,7 +16,6 @@ from svm_service.schemas.options import Extras, ReadOptions, ScoringOptions, Seg
 from svm_service.scoring import files, predictions
 from svm_service.scoring.served import ServedModel
 from svm_service.tables.formats import open_table
-from svm_service.training.comparison import ActiveVersion
 from svm_service.training.pipeline import train
 from svm_service.training.reading import Upload
 from tests.service import check_names_its_options
@@ -43,7 +42,7 @@ def fit(table, limits=None, test_file=None, **options):
 def challenge(old, table, activate="if_better", **options):
     """Train against `old` as the active version."""
     options = TrainOptions(activate=activate, **options)
-    return train(Upload(as_file(table)), options, TableLimits(), active=ActiveVersion(1, old))
+    return train(Upload(as_file(table)), options, TableLimits(), active=(1, old))
 
 
 def predict(model, rows, **asked):

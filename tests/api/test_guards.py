@@ -31,8 +31,10 @@ def test_keys(start):
             for method in methods:
                 for headers in ({}, {"Authorization": "Bearer full-secre"}, {"Authorization": "Basic full-secret"}):
                     assert server.http.request(method, url, headers=headers).status_code == 401, (method, path)
-                writes = method != "get" and not path.endswith(("/predict", "/accuracy", "/infer", "/drift", "/review"))
-                writes |= path == "/keys" or path.endswith("/plot")
+                writes = method != "get" and not path.endswith(
+                    ("/predict", "/accuracy", "/infer", "/drift", "/review", "/forecast")
+                )
+                writes |= path == "/keys" or path.endswith(("/plot", "/series"))
                 assert (server.http.request(method, url, headers=READ).status_code == 403) == writes, (method, path)
     assert status_before_the_body(server, "/train", 1000) == 401
     assert server.post("/predict", json=FLOWER, headers=READ).json()["label"] == "setosa"

@@ -38,6 +38,8 @@ OPERATIONS = {
     **dict.fromkeys(["POST /accuracy", "POST /models/{name}/drift", "POST /models/{name}/review"], (READERS, TABLE)),
     **dict.fromkeys(["POST /train", "POST /preview", "POST /models/{name}/import"], (WRITERS, TABLE)),
     "GET /models/{name}/plot": (WRITERS, {}),
+    "GET /models/{name}/series": (WRITERS, {}),
+    "POST /models/{name}/forecast": (EVERYONE, {}),
     "POST /jobs/{id}/cancel": (WRITERS, {}),
     "POST /models/{name}/threshold": (WRITERS, {"json": {"threshold": 0.4}}),
     "PUT /models/{name}/active": (WRITERS, VERSION),
@@ -115,7 +117,7 @@ def test_every_route_with_every_role(shared_service, role):
         reply = send(server, operation, own, own_job, key)
         assert (reply.status_code not in (401, 403)) == (role in (roles or ROLES)), operation
         assert reply.status_code < 300 or role not in roles or operation.endswith(
-            ("cancel", "import", "/keys/{name}", "/versions/{version}")
+            ("cancel", "import", "forecast", "series", "/keys/{name}", "/versions/{version}")
         ), (operation, reply.text)  # fmt: skip
     assert server.get(f"/models/{other}/versions").json()["total"] == 1
 

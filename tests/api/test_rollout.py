@@ -184,7 +184,7 @@ def test_the_card_keeps_text_as_text_and_holds_no_row(server, client, name):
     table = table.rename(columns={"weight": "</svg><script>"})
     server.train(as_csv(table), model=name, target="label", by="shop,person", note=attack)
     reply = server.get(f"/models/{name}/card")
-    assert (reply.headers["content-type"], reply.text.count("<h2>")) == ("text/html; charset=utf-8", 8)
+    assert (reply.headers["content-type"], reply.text.count("<h2>")) == ("text/html; charset=utf-8", 9)
     assert "default-src 'none'" in reply.headers["content-security-policy"]
     assert reply.text.count("&lt;img src=x onerror=&#34;alert(1)&#34;&gt;{{7*7}}") >= 4
     assert not re.search(r"<img|<script|<link|href=|url\(|Person-|private remark", reply.text)

@@ -81,6 +81,7 @@ UNADMITTED = {
     "GET /", "GET /health", "GET /accuracy", "GET /v2", "GET /v2/health/live", "GET /v2/models/{name}/ready",
     "GET /v2/models/{name}/versions/{version}/ready", "POST /v2/models/{name}/infer",
     "POST /v2/models/{name}/versions/{version}/infer", "GET /jobs/{id}",
+    "POST /models/{name}/forecast", "GET /models/{name}/series",  # which refuse a classifier before any work
 }  # fmt: skip
 
 

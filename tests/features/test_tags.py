@@ -14,7 +14,7 @@ from svm_service.model import file as model_file
 from svm_service.schemas.options import ReadOptions
 from svm_service.scoring import files
 from svm_service.scoring.served import ServedModel
-from tests.tabular import accuracy, answers, as_file, fit, messages, plane, predict, scored, to_onnx
+from tests.tabular import accuracy, answers, as_file, fit, messages, plane, predict, scored
 
 GENRES = ["Action", "Comedy", "Drama", "Horror", "Science Fiction", "War", "Western"]
 
@@ -62,8 +62,6 @@ def test_the_explanation_names_the_tags_and_an_unseen_one_is_told(kernel):
     assert answers(model, [{"genres": empty, "length": 0} for empty in ([], "", None)], "label") == ["family"] * 3
     with pytest.raises(ServiceError, match="must be a list of plain values"):
         predict(model, {"genres": [{"name": "War"}], "length": 0})
-    with pytest.raises(ServiceError, match="'genres', a tags column"):
-        to_onnx(model, "m")
 
 
 def test_drift_watches_each_share():

@@ -154,7 +154,7 @@ def test_a_scorecard_says_how_its_total_gives_the_score_and_the_label(request_):
 def test_what_cannot_be_written_is_refused_with_a_way_out(format):
     with pytest.raises(ServiceError, match="kernel=additive"):
         svm_service.train(loans(200), "default", features=LOAN_INPUTS, kernel="rbf").export(format)
-    with pytest.raises(ServiceError, match="which is .*text.*`ignore`"):
+    with pytest.raises(ServiceError, match=r"which is .*text.*`ignore`"):
         svm_service.train(tickets(200)).export(format)
 
 

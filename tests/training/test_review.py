@@ -7,6 +7,7 @@ from sklearn.datasets import make_blobs
 
 from svm_service.client import Client
 from svm_service.errors import BadData, Conflict
+from svm_service.model.stand_ins import for_export
 from svm_service.scoring.served import ServedModel
 from tests.samples import houses, issues, table_of, tickets
 from tests.service import IRIS3, as_csv
@@ -52,7 +53,7 @@ def test_rows_are_counted_among_the_data_rows():
     (item,) = review(
         fit("\n".join(["Tickets of March", "", *lines[:9], "", *lines[9:]]).encode(), text="message")
     ).items
-    assert (item.row, item.suggested) == (151, tickets(200).loc[150, "topic"])
+    assert (item.row, item.place, item.suggested) == (151, "Line 155", tickets(200).loc[150, "topic"])
 
 
 @pytest.mark.parametrize("options", [{}, {"auto": True}, {"transform": "log"}], ids=str)
@@ -134,3 +135,12 @@ def test_the_routes(server, name):
         assert len(client.review(name, table.drop(columns="species") + 0.05, limit=7).items) == 7
         assert client.drift(name).rows == 0
     assert server.get(f"/models/{name}/review", params={"verison": 1}).status_code == 422
+
+
+def test_a_suspects_id_is_for_those_who_may_see_rows():
+    table = pd.read_csv(io.BytesIO(IRIS3)).assign(customer_id=[f"private-{k}" for k in range(150)])
+    table.loc[9, "species"] = "virginica"
+    served = ServedModel("m", 1, fit(table, target="species"))
+    assert (served.review(1, 0).id_column, served.review(1, 0).items[0].id) == ("customer_id", "private-9")
+    assert "private" not in served.review(9, 0, with_ids=False).model_dump_json()
+    assert for_export(served.model, True).task.suspects.ids == []

@@ -19,6 +19,7 @@ POINTS = "(canvas) => Chart.getChart(canvas).data.datasets[0].data"
 
 def test_sure_answers_segments_effects_doubtful_labels_and_the_card(visit, server, name):
     frame = mixed_table(3000)
+    frame.insert(0, "ticket_id", "T" + frame.index.astype(str))
     clearest = frame["size"].idxmax()
     frame.loc[clearest, "label"] = "A"
     page = visit(server)
@@ -37,7 +38,7 @@ def test_sure_answers_segments_effects_doubtful_labels_and_the_card(visit, serve
 
     unfold(page, "Doubtful labels", "Sure answers")
     first = page.get_by_role("region", name="Doubtful labels").locator("tbody tr").first
-    expect(first.locator("td")).to_contain_text([str(clearest + 1), "A", "C"])
+    expect(first.locator("td")).to_contain_text([f"Line {clearest + 2}", f"T{clearest}", "A", "C"])
     choose(page, "inbox", as_csv(frame.drop(columns="label")[:50]), "Pick from a file")
     expect(page.get_by_text("Label these rows of data, best first")).to_be_visible()
     with page.expect_download() as download:
@@ -57,6 +58,9 @@ def test_sure_answers_segments_effects_doubtful_labels_and_the_card(visit, serve
     page.get_by_role("spinbutton", name="size").fill("17")
     press(page, "Predict")
     expect(page.get_by_text(re.compile("It is sure. On|not sure of this answer"))).to_be_visible()
+    server.post(f"/predict?model={name}&id_column=ticket_id", files={"file": as_csv(frame[:300])}).raise_for_status()
+    choose(page, "truth", as_csv(frame[:300].rename(columns={"ticket_id": "id"})[["id", "label"]]), "Send true labels")
+    expect(page.locator(".card", has_text="Live score")).to_contain_text("Sure answers that were right")
 
 
 def test_the_card_fits_a_phone(visit, server, name):
@@ -78,7 +82,9 @@ def test_labels_under_other_names_after_a_reload_and_for_an_earlier_version(visi
     unfold(page, READING)
     page.get_by_label("Sheet").fill("New")
     choose(page, "rows.xlsx", workbook.getvalue(), "Choose a file to score")
-    expect(page.get_by_text("'size': values")).to_be_visible()
+    expect(page.get_by_text("'size': values").first).to_be_visible()
+    unfold(page, "Every column")
+    expect(page.get_by_role("region", name="Drift by column").locator("tbody tr")).to_have_count(5)
     server.train(as_csv(frame), model=name)
     page.reload()
     choose(page, "truth", as_csv(moved[["ticket", "label"]][:100]), "Send true labels")
@@ -125,6 +131,9 @@ def test_charts_cover_several_days(visit, start):
         first, second = page.get_by_role("img", name=f"{title} against time").evaluate(POINTS)
         assert [first["x"], second["x"]] == [1000 * day.timestamp() for day in days]
         assert (second["y"] > first["y"]) == is_rising
+    expect(page.get_by_text("On some days the rows had drifted")).to_be_visible()
+    page.get_by_label("Period").select_option("The last 7 days")
+    expect(page.get_by_text("600 rows in that time")).to_be_visible()
     inspect(page, "days")
 
 
@@ -150,7 +159,6 @@ def test_a_broken_table_is_held_back_and_its_version_can_shadow(visit, server, n
     server.post(f"/models/{name}/feedback", files={"file": as_csv(rows[["id", "label"]])}).raise_for_status()
     until(lambda: server.get(f"/models/{name}/shadow").json()["labelled"] == 200)
     report = server.get(f"/models/{name}/shadow").json()
-    page.reload()
     scores = page.get_by_role("region", name="Live scores").locator("td:last-child")
     expect(scores).to_have_text([f"{report[side]['metric_value']:.1%}" for side in ("active", "shadow")])
     press(page, "End the shadow")
@@ -178,3 +186,9 @@ def test_keys_are_made_used_and_revoked_and_the_history_says_by_whom(visit, star
     page.get_by_role("link", name="History").click()
     expect(page.locator("tr", has_text="<b>spring</b>").first).to_contain_text("helpdesk")
     inspect(page, "history")
+    program = server.post("/keys", json={"name": "shop", "role": "predict"}, headers={"Authorization": "Bearer sesame"})
+    press(page, "Sign out")
+    page.get_by_role("textbox", name="API key").fill(program.json()["key"])
+    press(page, "Continue")
+    expect(page.get_by_text("This page needs one that may read")).to_be_visible()
+    assert page.evaluate("sessionStorage.length") == 0

@@ -138,11 +138,11 @@ def test_a_quantity_is_scored_for_a_spreadsheet_moved_and_retrained(visit, serve
     expect(page.get_by_text("version 1, not active")).to_be_visible()
 
 
-def test_a_retrained_model_with_no_score_is_served(visit, server, name):
+def test_a_retrained_model_with_no_score_is_served_if_the_user_agrees(visit, server, name):
     table = as_csv(mixed_table().drop(columns="label"))
     server.train(table, model=name, task="anomaly")
     page = visit(server, f"/#/models/{name}")
-    expect(page.get_by_text("it is served at once")).to_be_visible()
+    page.once("dialog", lambda dialog: dialog.accept())
     choose(page, "newer", table, "Retrain on a file")
     expect(page.get_by_text("of newer.csv.")).to_be_visible()
     assert server.get(f"/models/{name}").json()["version"] == 2

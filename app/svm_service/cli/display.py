@@ -146,8 +146,12 @@ def review(found: Review) -> None:
     def text(label: Label) -> str:
         return "; ".join(label) if isinstance(label, list) else f"{label:.6g}" if isinstance(label, float) else label
 
-    rows = [(item.row, text(item.label), text(item.suggested), f"{item.confidence:.1%}") for item in found.items]
-    _table(["row", "label", "suggested", "confidence"], rows, "No label looks wrong.")
+    rows = [
+        (item.row, item.place or "", item.id or "", text(item.label), text(item.suggested), f"{item.confidence:.1%}")
+        for item in found.items
+    ]
+    headings = ["row", "place", found.id_column or "id", "label", "suggested", "confidence"]
+    _table(headings, rows, "No label looks wrong.")
     typer.echo(f"{found.total:,} of {found.checked:,} rows are listed for review.", err=True)
 
 

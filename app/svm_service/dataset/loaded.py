@@ -22,6 +22,7 @@ from svm_service.features.column import Column
 from svm_service.limits import usable_cores
 from svm_service.svm.arrays import Floats, Ints, Matrix
 from svm_service.tables.batches import ArrowBatch, FileBatch
+from svm_service.tables.sample import TableSample
 from svm_service.tables.table import Table
 
 _FEWEST_ROWS = 500  # in a batch. A wide table has fewer, and a fixed cost for each column of each batch.
@@ -114,17 +115,16 @@ class TooManyCells(Exception):
 
 
 class LoadedTable:
-    """Past `max_cells` it gives up. Past `enough_cells` it keeps what it has, and is not complete."""
+    """Past `max_cells` it gives up. With a `sample`, it holds only that."""
 
     def __init__(
         self,
         table: Table,
         progress: Callable[[float], None] = lambda _: None,
         max_cells: float = math.inf,
-        enough_cells: float = math.inf,
+        sample: TableSample | None = None,
     ) -> None:
         self.table = table
-        self.is_complete = True
         self.cells = 0
         width = len(table.names)
         places = table.number_places
@@ -132,12 +132,9 @@ class LoadedTable:
         parsing: list[Future[Floats]] = []
         spill = Spill(places)
         with ThreadPoolExecutor(usable_cores()) as pool:
-            for part in table.data_batches():
+            for part in [sample.batch] if sample else table.data_batches():
                 if self.cells > max_cells:
                     raise TooManyCells
-                if self.cells > enough_cells:
-                    self.is_complete = False
-                    break
                 parsing.append(pool.submit(part.numbers, places))
                 wait(parsing[-_MAX_AHEAD - 1 : -_MAX_AHEAD])  # or unparsed text would pile up
                 size = part.size_in_cells(width)
@@ -168,6 +165,8 @@ class LoadedTable:
             Column(self.batch, place, name, heading, self._parsed.values[self._slot_of_column[place]])
             for place, (name, heading) in enumerate(zip(table.names, headings, strict=True))
         ]
+        for column in self.columns if sample else ():
+            column.places_in_table = sample and sample.places
 
     def tidy_up(self) -> None:
         """Between the stages of a long table's job, so that their peaks do not add up."""

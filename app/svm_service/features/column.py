@@ -70,6 +70,7 @@ class Column:
         self.heading = heading  # as written; None if the table has no header
         self.style = batch.style.of_column(position)
         self.rows = len(plain)
+        self.places_in_table: Ints | None = None  # of its rows, if they are a sample
         self.plain = plain
         self.values = plain  # NaN wherever a cell is not a number
         self.word_rows: Ints = np.empty(0, dtype=np.intp)  # where a cell is neither a number nor a missing value

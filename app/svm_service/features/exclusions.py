@@ -104,8 +104,10 @@ def _number_exclusion(column: Column) -> Exclusion | None:
         return None
     is_unique = column.distinct == len(numbers)
     low = numbers.min()
-    if is_unique and numbers.max() - low + 1 == len(numbers):
-        counts_rows = bool((np.diff(numbers) == 1).all()) or low in (0, 1)
+    places = np.arange(len(numbers)) if column.places_in_table is None else column.places_in_table
+    goes_with_rows = np.array_equal(numbers - low, places)
+    if goes_with_rows or (is_unique and numbers.max() - low + 1 == len(numbers)):
+        counts_rows = goes_with_rows or low in (0, 1)
         # Ages and years may come one to a row too.
         is_measured = (
             column.unit

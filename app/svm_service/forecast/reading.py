@@ -1,8 +1,10 @@
 """A table's rows as observations of series. It is read a batch at a time, and only the numbers are kept."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -15,8 +17,10 @@ from svm_service.features.encoder import Encoder
 from svm_service.forecast.columns import Columns
 from svm_service.svm.arrays import Flags, Floats, Ints
 from svm_service.svm.certificate import Progress
-from svm_service.tables.batches import FileBatch
-from svm_service.tables.table import Table
+
+if TYPE_CHECKING:  # a process that only serves JSON loads no pyarrow
+    from svm_service.tables.batches import FileBatch
+    from svm_service.tables.table import Table
 
 
 class Chunk(NamedTuple):

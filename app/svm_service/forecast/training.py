@@ -11,11 +11,11 @@ from svm_service.errors.warnings import Warnings
 from svm_service.features.date import Date
 from svm_service.forecast import reading
 from svm_service.forecast.backtests import backtest
-from svm_service.forecast.columns import VARIES, Survey, survey, without_constants
 from svm_service.forecast.fitting import C, Recipe
 from svm_service.forecast.gathering import Gathering, periods_of
 from svm_service.forecast.history import History, find_seasons, naive_season
 from svm_service.forecast.model import Forecaster
+from svm_service.forecast.survey import VARIES, Survey, survey, without_constants
 from svm_service.forecast.windows import Layout
 from svm_service.schemas import Facts, Notice, RowCounts, Split
 from svm_service.schemas.models import ForecastFacts

@@ -33,6 +33,9 @@ def for_export(model: Model, with_fingerprints: bool) -> Model:
     """Whoever has the fingerprints can test a guess at a training row."""
     if not with_fingerprints:
         model = replace(model, trained_on=model.trained_on[:0])
+    if suspects := model.task.suspects:
+        without_ids = suspects.model_copy(update={"id_column": None, "ids": []})
+        model = replace(model, task=model.task.model_copy(update={"suspects": without_ids}))
     if model.has_stand_ins:
         return model
     targets = model.sample_targets

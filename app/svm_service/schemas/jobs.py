@@ -26,11 +26,12 @@ class ColumnPreview(BaseModel):
 
 class Preview(BaseModel):
     rows: int
-    complete: bool = Field(description="False if only the start of a long file was read.")
+    complete: bool = Field(description="False if a long table was judged by an even sample of its rows.")
     options: dict[str, Any]
     task: str | None = None
     target: str | None
     classes: list[str]
+    positive: str | None = Field(None, description="Of two classes: the one that thresholds and directions are about.")
     likely_targets: list[str]
     columns: list[ColumnPreview]
     warnings: list[Notice]

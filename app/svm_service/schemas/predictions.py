@@ -86,6 +86,8 @@ class SeriesView(Versioned):
 
 class Suspect(BaseModel):
     row: int = Field(description="From 1, among the training file's rows of data.")
+    place: str | None = omitted_if_none()  # as an editor or a spreadsheet counts it, such as "Line 12"
+    id: str | None = omitted_if_none()  # its cell in `id_column`
     label: Label
     suggested: Label
     confidence: float = Field(
@@ -97,6 +99,7 @@ class Review(Versioned):
     items: list[Suspect]
     total: int
     checked: int = Field(description="How many training rows were looked at.")
+    id_column: str | None = omitted_if_none()  # only for a key that may see training rows
 
 
 class Pick(BaseModel):

@@ -1,16 +1,14 @@
 """A model for other programs: ONNX, SQL or a scorecard."""
 
+from collections.abc import Iterable
 from importlib.util import find_spec
 from typing import IO
-
-import pyarrow as pa
 
 from svm_service.errors.codes import Errors
 from svm_service.model.scorecard import Scorecard, scorecard_of
 from svm_service.schemas.options import ExportOptions
 from svm_service.scoring.any_model import AnyServed
 from svm_service.scoring.served import ServedModel
-from svm_service.tables.made import write_table
 
 
 def write_export(served: AnyServed, options: ExportOptions, file: IO[bytes]) -> None:
@@ -19,7 +17,7 @@ def write_export(served: AnyServed, options: ExportOptions, file: IO[bytes]) -> 
         detail = f"A forecaster is exported only with format=model. To use it: POST /models/{served.name}/forecast."
         raise Errors.only_forecasts(detail)
     if options.format == "scorecard":
-        file.writelines(write_table(_table(scorecard_of(served.model)), {}, options.output))
+        file.writelines(_table(scorecard_of(served.model), options.output))
     elif options.format == "sql":
         from svm_service.model.sql import sql_of
 
@@ -32,7 +30,11 @@ def write_export(served: AnyServed, options: ExportOptions, file: IO[bytes]) -> 
         write_onnx(served.model, file, served.name, served.version, options.probabilities)
 
 
-def _table(scorecard: Scorecard) -> dict[str, pa.Array]:
+def _table(scorecard: Scorecard, output: str) -> Iterable[bytes]:
+    import pyarrow as pa
+
+    from svm_service.tables.made import write_table
+
     count = len(scorecard.outputs) or 1
     names, lows, highs, values, points = zip(*scorecard.lines, strict=True)
     if any(isinstance(end, str) for end in highs):  # dates
@@ -42,4 +44,4 @@ def _table(scorecard: Scorecard) -> dict[str, pa.Array]:
     table["points"] = pa.array([own[output] for output in range(count) for own in points])
     if scorecard.outputs:
         table["score"] = pa.array([name for name in scorecard.outputs for _ in names])
-    return table
+    return write_table(table, {}, output)

@@ -157,7 +157,7 @@ class ServedModel(Served):
             )
         return self.identity | self.model.held_out.model_dump()
 
-    def review(self, limit: int, offset: int) -> Review:
+    def review(self, limit: int, offset: int, with_ids: bool = True) -> Review:
         task = self.model.task
         if task.suspects is None:
             if not task.needs_target:
@@ -166,12 +166,19 @@ class ServedModel(Served):
                 "This version kept no out-of-fold answers. Train it again, with calibrate=true and 20 rows or more."
             )
         kept = task.suspects
-        rows = zip(kept.rows.tolist(), kept.labels, kept.suggested, kept.confidences.tolist(), strict=True)
         items = [
-            Suspect(row=row + 1, label=label, suggested=suggested, confidence=confidence)
-            for row, label, suggested, confidence in list(rows)[offset : offset + limit]
+            Suspect(
+                row=kept.rows[k] + 1,
+                place=kept.places[k] if kept.places else None,
+                id=kept.ids[k] if kept.ids and with_ids else None,
+                label=kept.labels[k],
+                suggested=kept.suggested[k],
+                confidence=kept.confidences[k],
+            )
+            for k in range(len(kept.labels))[offset : offset + limit]
         ]
-        return Review(**self.identity, items=items, total=len(kept.labels), checked=kept.checked)
+        id_column = kept.id_column if with_ids else None
+        return Review(**self.identity, items=items, total=len(kept.labels), checked=kept.checked, id_column=id_column)
 
     def effects(self, column: str, cancellation: Cancellation) -> Effects:
         if column not in self._effects:

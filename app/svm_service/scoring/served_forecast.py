@@ -1,4 +1,4 @@
-"""A forecaster in memory, ready to answer."""
+"""A forecaster in memory, ready to answer. What needs pyarrow is imported on first use."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -9,13 +9,11 @@ import numpy as np
 import orjson
 
 from svm_service.errors import BadData
-from svm_service.forecast.answers import Answer, Outlook, score
 from svm_service.forecast.model import Forecaster
 from svm_service.limits import Cancellation, TableLimits
 from svm_service.schemas import Description, FeatureInfo, ForecastItem, Notice, SeriesView
 from svm_service.schemas.options import ForecastOptions, ReadOptions
 from svm_service.scoring.served import Served, bytes_in, reading_seconds
-from svm_service.tables.writers import WRITERS
 
 _SECONDS_A_VALUE = 1e-5
 _BYTES_A_SERIES = 300
@@ -56,6 +54,9 @@ class ServedForecast(Served):
     def forecast(
         self, file: IO[bytes] | None, options: ForecastOptions, limits: TableLimits, cancellation: Cancellation
     ) -> Reply:
+        from svm_service.forecast.answers import Answer, Outlook
+        from svm_service.tables.writers import WRITERS
+
         with np.errstate(all="ignore"):
             outlook = Outlook.of(self.model, file, options, limits, cancellation)
             answer = Answer.of(self.model, outlook, options, cancellation)
@@ -66,12 +67,16 @@ class ServedForecast(Served):
     def evaluate(
         self, file: IO[bytes], options: ReadOptions, limits: TableLimits, cancellation: Cancellation
     ) -> dict[str, Any]:
+        from svm_service.forecast.answers import Outlook, score
+
         with np.errstate(all="ignore"):
             outlook = Outlook.of(self.model, file, options, limits, cancellation)
             return self.identity | score(self.model, outlook, cancellation).model_dump()
 
     def view(self, search: str) -> SeriesView:
         """The series of just that name, or else the first whose name holds the text."""
+        from svm_service.forecast.answers import Answer, Outlook
+
         model, history = self.model, self.model.history
         names = {number: ", ".join(model.keys[number]) for number in np.flatnonzero(history.is_live).tolist()}
         found = [number for number, name in names.items() if search.casefold() in name.casefold()]

@@ -18,7 +18,7 @@ Targets = Floats
 
 
 class Suspects(BaseModel):
-    """The training rows whose targets look most wrong, worst first, without their cells."""
+    """The training rows whose targets look most wrong, worst first. Of their other cells, only an id is kept."""
 
     model_config = ConfigDict(arbitrary_types_allowed=True)
 
@@ -27,11 +27,16 @@ class Suspects(BaseModel):
     suggested: list[Label]
     confidences: Floats
     checked: int
+    places: list[str] = []  # as messages name them, such as "Line 12"
+    id_column: str | None = None
+    ids: list[str] = []
 
     @model_validator(mode="after")
     def _equally_long(self) -> Self:
         if not self.rows.shape == self.confidences.shape == (len(self.labels),) == (len(self.suggested),):
             raise ValueError("the suspect rows are cut")
+        if not {len(self.places), len(self.ids)} <= {0, len(self.labels)}:
+            raise ValueError("the suspect rows' places or ids are cut")
         return self
 
 

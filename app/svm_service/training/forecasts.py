@@ -6,8 +6,8 @@ from svm_service.errors import figure, quoted
 from svm_service.errors.codes import Errors
 from svm_service.errors.warnings import Warnings
 from svm_service.forecast import training
-from svm_service.forecast.columns import joint_codes, separating_columns
 from svm_service.forecast.model import Forecaster
+from svm_service.forecast.survey import joint_codes, separating_columns
 from svm_service.limits import TableLimits
 from svm_service.schemas import Comparison, Notice
 from svm_service.schemas.options import TrainOptions, joined_list

@@ -10,6 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from svm_service.cells.batch import text_of
+from svm_service.dataset.dataset import Dataset
+from svm_service.features.column import Column
+from svm_service.features.exclusions import IDENTIFIER, INDEX, ROW_NUMBER
 from svm_service.svm.arrays import Floats, Ints, is_sparse
 from svm_service.tasks.targets import MAX_REVIEWED, Suspects, Targets
 from svm_service.training.folds import OutOfFold
@@ -18,6 +22,7 @@ from svm_service.training.sample import Sample
 
 _MAX_WORK = 10**9  # comparisons of a row with a vector, and ten for each output
 _MAX_BLOCK_VALUES = 2**21
+_MAX_ID_LENGTH = 200
 
 
 class _Suspicions(NamedTuple):
@@ -49,13 +54,25 @@ def find_suspects(fitted: Fitted, training_rows: TrainingRows) -> Suspects | Non
     rows, suspicions, suggested = map(np.concatenate, zip(*(part for part in parts if len(part.rows)), strict=True))
     worst = np.flatnonzero(suspicions > 0)
     worst = worst[np.argsort(-suspicions[worst], kind="stable")[:MAX_REVIEWED]]
+    batch = data.loaded.batch
+    id_column = _id_column(data)
+    cells, codes = batch.cells(id_column.position, rows[worst]) if id_column and len(worst) else ([], worst[:0])
     return Suspects(
+        places=list(map(batch.location, rows[worst].tolist())),
+        id_column=id_column and id_column.name,
+        ids=[text_of(cells[code])[:_MAX_ID_LENGTH] for code in codes.tolist()],
         rows=training_rows.places_in_table(rows[worst]),
         labels=task.shown_targets(y[rows[worst]]),
         suggested=task.shown_targets(suggested[worst]),
         confidences=task.confidences(suspicions[worst]),
         checked=len(rows),
     )
+
+
+def _id_column(data: Dataset) -> Column | None:
+    """The first column that was left out because it only names its row."""
+    names = [column.name for column in data.dropped if column.code in (IDENTIFIER.code, ROW_NUMBER.code, INDEX.code)]
+    return next((column for column in data.loaded.columns if column.name in names[:1]), None)
 
 
 class _FinalFit:

@@ -54,10 +54,13 @@ async def card(
 
 
 @router.get("/{name}/review", dependencies=[Depends(only_known_parameters)])
-async def suspect_labels(context: ContextDep, name: Name, choice: Annotated[ReviewChoice, Query()]) -> Review:
+async def suspect_labels(
+    context: ContextDep, caller: CallerDep, name: Name, choice: Annotated[ReviewChoice, Query()]
+) -> Review:
     """The training rows whose labels look wrong, worst first."""
     served = await context.models.get(name, choice.version)
-    return await context.threads.run(partial(served.review, choice.limit, choice.offset), _SECONDS_A_COLUMN)
+    work = partial(served.review, choice.limit, choice.offset, caller.may_see_rows)
+    return await context.threads.run(work, _SECONDS_A_COLUMN)
 
 
 @router.post("/{name}/review", openapi_extra=openapi.table_body(PickOptions, ["version", "limit"]))

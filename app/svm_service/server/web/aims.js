@@ -31,7 +31,12 @@ export const QUICK = "kernel=linear";
 const BOUNDARIES = [
   [BEST, "Find the best"],
   [QUICK, "Straight (quick)"],
+  ["kernel=additive", "One curve for each column"],
   ["kernel=rbf", "Curved (RBF)"],
+];
+const FOR_FORECASTS = [
+  [BEST, "Find the best"],
+  ["", "Straight (quick)"],
 ];
 const SERVING = [
   ["unless_broken", "At once, unless the table looks broken"],
@@ -49,52 +54,64 @@ export function trainingChoices(modelName, firstBoundary, job) {
   const [group, time, by] = ["group", "time", "by"].map((option) => picker({ name: option }));
   const positive = el("input", { name: "positive", placeholder: "The label of odd rows" });
   const odd = field("Odd value", positive);
+  const budget = el("input", { name: "budget", type: "number", min: 1, placeholder: "Automatic" });
+  const onSplit = quiet(
+    "It looks for rows that share a customer, or follow in time. If you know of either, say so: " +
+      "the score is then honest for new customers, or for the future.",
+  );
   const view = more(
     "Name, aim and serving",
     fields(field("Model name", name), job, field("What matters", aim), field("Boundary", boundary), odd),
-    quiet(
-      "If rows share a customer, or follow in time, say so: " +
-        "the score is then honest for new customers, or for the future.",
-    ),
+    onSplit,
     fields(
       field("Rows that belong together", group),
       field("Rows in time order", time),
       field("Break the score down", by),
       field("Serve it", select(SERVING, { name: "activate" })),
-      field("Seconds to spend", el("input", { name: "budget", type: "number", min: 1, placeholder: "Automatic" })),
+      field("Seconds to spend", budget),
       field("Note", el("input", { name: "note", maxLength: 2000 })),
     ),
   );
   view.hidden = true;
 
-  function offer({ task, target, classes, columns }) {
+  function offer({ task, target, classes, columns }, isForecast) {
     const isAnomaly = task === "anomaly";
     const hasTwoClasses = task === "classification" && classes.length === 2;
     offerOn(aim, [...AIMS[task ?? "classification"], ...(hasTwoClasses ? FOR_TWO_CLASSES : [])]);
     offerOn(
       boundary,
-      BOUNDARIES.filter(([value]) => !isAnomaly || value !== QUICK),
+      isForecast ? FOR_FORECASTS : BOUNDARIES.filter(([value]) => !isAnomaly || !/linear|additive/.test(value)),
     );
     const others = columns.filter(({ role }) => role !== "label").map((column) => [column.name, `By ${column.name}`]);
-    for (const own of [group, time, by]) offerOn(own, [["", "No"], ...others]);
+    for (const own of [group, time]) offerOn(own, [["", "Detect"], ["none", "No"], ...others]);
+    offerOn(by, [["", "No"], ...others]);
+    for (const own of [aim, group, time, by, budget]) own.closest("label").hidden = own.disabled = isForecast;
+    onSplit.hidden = isForecast;
     odd.hidden = positive.disabled = !(isAnomaly && target);
     view.hidden = false;
   }
 
   const chosen = () => ({
     ...valuesIn(view),
-    ...Object.fromEntries(new URLSearchParams(`${aim.value}&${boundary.value}`)),
+    ...Object.fromEntries(new URLSearchParams(`${aim.disabled ? "" : aim.value}&${boundary.value}`)),
   });
-  return { view, name, boundary, offer, chosen, split: () => ({ group: group.value, time: time.value }) };
+  return {
+    view,
+    name,
+    boundary,
+    offer,
+    chosen,
+    split: () => (time.disabled ? {} : { group: group.value, time: time.value }),
+  };
 }
 
 // It remembers what the user chose, even while that is not on offer.
-function picker(properties, wanted = "") {
+export function picker(properties, wanted = "") {
   const own = el("select", { ...properties, wanted, onchange: () => (own.wanted = own.value) });
   return own;
 }
 
-function offerOn(own, choices) {
+export function offerOn(own, choices) {
   fill(own, options(choices));
   if (choices.some(([value]) => value === own.wanted)) own.value = own.wanted;
 }

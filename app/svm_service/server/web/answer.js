@@ -3,7 +3,7 @@
 import { signedBars } from "./charts.js";
 import { el, meter, quiet } from "./dom.js";
 import { warnings } from "./notices.js";
-import { digitsFor, percent } from "./words.js";
+import { digitsFor, percent, shortened } from "./words.js";
 
 const MOST_CLASSES_SHOWN = 4;
 const SOLVER_NOISE = 1e-6; // in a score, whose margins are at -1 and 1
@@ -22,9 +22,21 @@ export function answerOf(model, report, row, reply) {
     el("h3", {}, "Prediction"),
     value == null ? chosenLabels(model, reply) : el("p.headline", {}, written(value)),
     interval && quiet(`${howOften(report)}, the truth lies between ${interval.map(written).join(" and ")}.`),
+    !isFlat && reply.reasons?.length > 0 && rankedReasons(model, reply),
     Object.entries(explanation.words ?? {}).map(([name, words]) => marked(String(row[name] ?? ""), words)),
   );
   return [warnings(reply.warnings), el("div.pair", {}, result, reasons(model, reply, written, isFlat))];
+}
+
+function rankedReasons({ task, classes, positive }, { label, reasons: ranked }) {
+  const title =
+    task === "regression"
+      ? "What raised it most"
+      : `What counted most for “${classes.length === 2 ? positive : label}”`;
+  const items = ranked.map(({ column, value }) =>
+    el("li", {}, `${column}: ${shortened(String(value ?? "not known"), 80)}`),
+  );
+  return [el("h3", {}, title), el("ol.notes", { ariaLabel: "Reasons" }, items)];
 }
 
 const howOften = (report) =>

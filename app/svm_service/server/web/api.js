@@ -1,6 +1,12 @@
 // Calls to the public API. A refusal becomes an Error; a missing key is asked for.
 
 export const hasKey = () => sessionStorage.getItem("key") !== null;
+const signOut = document.getElementById("sign-out");
+signOut.hidden = !hasKey();
+signOut.onclick = () => {
+  sessionStorage.removeItem("key");
+  location.reload(); // which also forgets what the key has shown
+};
 let asking = null;
 // The refusals that another key can overcome.
 const WANTS_KEY = new Set(["unauthorized", "read_only_key", "predict_only_key", "admin_only", "model_not_allowed"]);
@@ -20,7 +26,8 @@ export async function call(method, path, { query = {}, json, form, raw, quietly,
     const isProblem = reply.getResponseHeader("Content-Type")?.includes("problem+json");
     const { code, detail, options } = isProblem ? JSON.parse(await reply.response.text()) : {};
     // A key is kept only once it has worked, so a mistyped one costs nothing.
-    if (key !== stored && code !== "unauthorized") sessionStorage.setItem("key", key);
+    if (key !== stored && !["unauthorized", "predict_only_key"].includes(code)) sessionStorage.setItem("key", key);
+    signOut.hidden = !hasKey();
     if (reply.status < 300 && raw) return { blob: reply.response, header: (name) => reply.getResponseHeader(name) };
     if (reply.status < 300) return JSON.parse((await reply.response?.text()) || "null");
     const isOpenService = !key && code !== "unauthorized";
@@ -77,8 +84,10 @@ function send(method, url, body, key, { onUpload, signal, timeout = 0 }) {
 function askForKey(code, detail, triedKey) {
   const dialog = document.querySelector("dialog");
   const form = dialog.querySelector("form");
-  let reason = triedKey ? "That key was not accepted." : "It is kept in this tab until you close it.";
+  let reason = triedKey ? "That key was not accepted." : "It is kept in this tab until you close it or sign out.";
   if (code !== "unauthorized") reason = detail;
+  if (code === "predict_only_key")
+    reason = "That key is for programs that only predict. This page needs one that may read.";
   document.getElementById("key-reason").textContent = reason;
   form.reset();
   dialog.returnValue = "";
@@ -108,3 +117,6 @@ export async function everyItem(path, settings) {
     if (page.items.length < page.limit) return items;
   }
 }
+
+// Empty for a name that no model has.
+export const versionsIfAny = (name) => (name ? versionsOf(name, { quietly: true }).catch(() => []) : []);

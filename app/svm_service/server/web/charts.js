@@ -1,7 +1,7 @@
 // Plots, and bars that lean towards one of two classes.
 
 import { el, fill, quiet } from "./dom.js";
-import { digitsFor, shortened } from "./words.js";
+import { digitsFor, figure, shortened } from "./words.js";
 
 const MOST_BARS = 12;
 const DAY = 86_400_000;
@@ -86,6 +86,43 @@ export function timeChart(title, points) {
       ticks: { color: faint, callback: (time) => new Date(time).toLocaleString([], style), maxRotation: 0 },
     },
   });
+}
+
+// The past of a series, and its forecast within a band. Times are dates or numbers.
+export function bandChart(title, series, past, future) {
+  const all = [...past, ...future];
+  // In UTC, so that no summer time moves them. They are shown as the service wrote them.
+  const place = (time) =>
+    typeof time === "number"
+      ? time
+      : Date.parse(time.length > 10 && !/Z|[+-]\d\d:\d\d$/.test(time) ? `${time.replace(" ", "T")}Z` : time);
+  const written = new Map(all.map(({ time }) => [place(time), String(time)]));
+  const lineOf = (label, items, y, style) => ({
+    label,
+    data: items.map((item) => ({ x: place(item.time), y: y(item) })),
+    showLine: true,
+    pointRadius: items.length > 1 ? 0 : 3,
+    pointHitRadius: 6,
+    ...style,
+  });
+  const band = { borderWidth: 0, backgroundColor: () => `${colour("second")}33` };
+  const datasets = [
+    lineOf("past", past, ({ value }) => value),
+    lineOf("forecast", future, ({ value }) => value),
+    lineOf("low", future, ({ interval }) => interval[0], band),
+    lineOf("high", future, ({ interval }) => interval[1], { ...band, fill: "-1" }),
+  ];
+  const plot = xyChart("", title, future.length ? datasets : datasets.slice(0, 1), {
+    label: `The past and the forecast of ${series || title}`,
+    x: {
+      bounds: "data",
+      afterBuildTicks: (axis) => (axis.ticks = [...written.keys()].map((value) => ({ value }))),
+      ticks: { color: faint, callback: (time) => written.get(time), maxRotation: 0, autoSkipPadding: 30 },
+    },
+  });
+  const label = ({ dataset, parsed }) => `${written.get(parsed.x)}, ${dataset.label}: ${figure(parsed.y)}`;
+  plot.chart.options.plugins.tooltip.callbacks.label = label;
+  return plot;
 }
 
 export function xyChart(xTitle, yTitle, datasets, { x, y, label = `${yTitle} against ${xTitle || "time"}` } = {}) {

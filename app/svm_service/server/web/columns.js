@@ -20,11 +20,14 @@ export function noChoices() {
     split: {}, // the columns named as `group` and `time`
     uses: new Map(), // by column, the ticks that the user changed
     kinds: new Map(), // and the types
+    directions: new Map(), // increasing or decreasing
+    hasDirections: false, // whether the task can keep one
     found: [], // the columns of the latest preview. A choice about any other is kept, but not sent
     detected: new Map(), // their types before any change
   };
 }
 
+const isOrdered = ({ type }) => type === "number" || type === "duration";
 const isDate = ({ found }, column) => found.some(({ name, type }) => name === column && type === "date");
 
 // The columns that split the rows are not learned from, but for a date: a forecast needs its season and trend.
@@ -43,6 +46,10 @@ export function columnOptions(choices, { group, time }) {
   const isChanged = ({ name }) => kinds.has(name) && kinds.get(name) !== choices.detected.get(name);
   for (const option of Object.values(KINDS))
     options[option] = list(columns.filter((it) => isUsed(it) && isChanged(it) && KINDS[kinds.get(it.name)] === option));
+  for (const option of choices.hasDirections ? ["increasing", "decreasing"] : [])
+    options[option] = list(
+      columns.filter((it) => isUsed(it) && isOrdered(it) && choices.directions.get(it.name) === option),
+    );
   return options;
 }
 
@@ -81,12 +88,29 @@ export function columnsTable(preview, choices) {
     const isLearned = !part || (part === "time" && isDate(choices, column.name));
     return isLearned ? useBox(column) : el("span.badge.off", {}, part);
   };
+  const directions = [
+    ["", "Either way"],
+    ["increasing", "Only raises it"],
+    ["decreasing", "Only lowers it"],
+  ];
+  const direction = ({ name, position, role, type }) =>
+    role === "feature" &&
+    isOrdered({ type }) &&
+    select(directions, {
+      id: `direction-${position}`,
+      className: "small",
+      value: choices.directions.get(name) ?? "",
+      ariaLabel: `Direction of ${name}`,
+      onchange: (event) => choices.directions.set(name, event.target.value),
+    });
+  const ifDirected = (value) => (choices.hasDirections ? [value] : []);
   const rows = preview.columns.map((column) => [
     use(column),
     el("th", { scope: "row" }, column.name),
     el("td.kind", {}, kind(column)),
+    ...ifDirected(direction(column)),
     column.gaps ? column.gaps.toLocaleString("en") : "",
     el("td.quiet.name", {}, column.examples.join("  ·  ")),
   ]);
-  return table("Columns", ["Use", "Column", "Type", "Missing", "Examples"], rows);
+  return table("Columns", ["Use", "Column", "Type", ...ifDirected("Direction"), "Missing", "Examples"], rows);
 }

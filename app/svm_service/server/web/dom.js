@@ -1,6 +1,9 @@
 // Building the page. Strings become text nodes, so users' names and labels are never parsed as HTML.
 
-import { percent } from "./words.js";
+import { percent, shortened } from "./words.js";
+
+const LONGEST_HEADING = 40;
+const MOST_SIDE_BY_SIDE = 6; // columns, on a phone or on paper
 
 export function el(selector, properties = {}, ...children) {
   const [tag, ...classes] = selector.split(".");
@@ -73,11 +76,21 @@ export function reveal(element) {
 }
 
 export function table(label, headings, rows) {
-  const titles = headings.map((heading) => el("th", { scope: "col" }, heading));
-  const cell = (value) => (value instanceof HTMLTableCellElement ? value : el("td", {}, value));
+  const texts = headings.map((heading) =>
+    typeof heading === "string" ? shortened(heading, LONGEST_HEADING) : heading,
+  );
+  const titles = texts.map((text, k) =>
+    el("th", { scope: "col", title: text === headings[k] ? "" : headings[k] }, text),
+  );
+  const isWide = headings.length > MOST_SIDE_BY_SIDE && texts.every((text) => typeof text === "string");
+  function cell(value, k) {
+    const own = value instanceof HTMLTableCellElement ? value : el("td", {}, value);
+    if (isWide) own.dataset.heading = texts[k];
+    return own;
+  }
   const lines = rows.map((row) => el("tr", {}, row.map(cell)));
   const content = el("table", {}, el("thead", {}, el("tr", {}, titles)), el("tbody", {}, lines));
-  return el("div.scroll", { tabIndex: 0, role: "region", ariaLabel: label }, content);
+  return el(isWide ? "div.scroll.wide" : "div.scroll", { tabIndex: 0, role: "region", ariaLabel: label }, content);
 }
 
 // On a phone its cells stand one below another, so that the buttons in its last column stay in view.

@@ -2,13 +2,32 @@
 
 import { call, modelLink, modelPath } from "./api.js";
 import { timeChart } from "./charts.js";
-import { actions, asChoices, button, el, field, fields, filePicker, fill, quiet, select, valuesIn } from "./dom.js";
+import {
+  actions,
+  asChoices,
+  button,
+  el,
+  field,
+  fields,
+  filePicker,
+  fill,
+  meter,
+  quiet,
+  select,
+  valuesIn,
+} from "./dom.js";
 import { reporting, warnings } from "./notices.js";
 import { previewOf } from "./reading.js";
 import { METRICS, counted, measured } from "./words.js";
 
 // The refusals that naming the columns would mend.
 const WANTS_COLUMNS = new Set(["missing_column", "ambiguous_target"]);
+const SHARES = {
+  accuracy: "Accuracy",
+  sure_share: "Answers that were sure",
+  sure_accuracy: "Sure answers that were right",
+  coverage: "Rows inside their 90% interval",
+};
 const storageKey = ({ model }, name) => `${modelLink(model)}/${name}`;
 
 // A control whose value outlives the page, since true labels come days after the predictions.
@@ -17,7 +36,7 @@ export function remembered(model, name, control) {
   return Object.assign(control, { name, value: localStorage.getItem(storageKey(model, name)) ?? "", onchange });
 }
 
-export function liveScore(model, overrides) {
+export function liveScore(model, overrides, afterSending) {
   const path = `${modelPath(model.model)}/feedback`;
   const score = el("div.stack");
   const result = el("div.stack");
@@ -43,7 +62,7 @@ export function liveScore(model, overrides) {
     const counts = `${counted(reply.matched, "label")} matched, and ${counted(reply.unknown, "id")} unknown.`;
     const why = reply.unknown > 0 && " An id is known only if its row was scored with that id.";
     fill(result, quiet(counts, why), warnings(reply.warnings, overrides));
-    await show();
+    await Promise.all([show(), afterSending()]);
   }
 
   async function sendOrAsk(files) {
@@ -67,11 +86,18 @@ export function liveScore(model, overrides) {
   return [score, odd, actions(filePicker("Send true labels", reporting(result, sendOrAsk, overrides))), result];
 }
 
-function described({ metric, metric_value: value, total, periods, warnings: notices }, controls) {
+function described({ metric, metric_value: value, total, periods, warnings: notices, ...report }, controls) {
   const score = value === null ? "is not known yet" : measured(metric, value);
   const days = periods.map((period) => [period.start, period.metric_value]);
   return [
     el("p", {}, `${METRICS[metric]} ${score}, on ${counted(total, "prediction")} with feedback.`),
+    report.metric_interval &&
+      quiet(
+        `The true figure is likely from ${report.metric_interval.map((end) => measured(metric, end)).join(" to ")}.`,
+      ),
+    Object.entries(SHARES).map(
+      ([name, title]) => name !== metric && report[name] != null && meter(title, report[name], "value"),
+    ),
     warnings(notices, controls),
     days.length > 1 && timeChart(METRICS[metric], days),
   ];

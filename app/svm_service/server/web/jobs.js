@@ -2,7 +2,8 @@
 
 import { asError, call, modelLink, pause } from "./api.js";
 import { button, card, el, fill, quiet } from "./dom.js";
-import { problem, reporting, worded } from "./notices.js";
+import { inPageWords } from "./controls.js";
+import { problem, reporting } from "./notices.js";
 
 const IN_FLIGHT_BYTES = 16 * 2 ** 20; // so much may already have arrived, whatever the progress says
 const POLL = { timeout: 8000 }; // a service that hangs must look like one that has stopped
@@ -15,7 +16,8 @@ const resultLink = (job) =>
 export const sentFiles = new Map();
 
 // Shows progress in `status`, and opens the new version if the user is still looking at that.
-export async function train(form, status) {
+// `afterwards` gets the job that succeeded, before its version is opened.
+export async function train(form, status, afterwards) {
   const bar = el("progress", { value: 0, ariaLabel: "Training progress" });
   const stage = el("span", { role: "status" }, "uploading");
   const reason = el("div");
@@ -57,6 +59,7 @@ export async function train(form, status) {
   }
   if (job.error) throw asError(job.error);
   if (job.status === "cancelled") return fill(status, quiet("Training was cancelled."));
+  if (!isCancelled) await afterwards?.(job);
   fill(status, quiet(isCancelled ? "Too late to cancel: it had already made " : "Trained ", resultLink(job), "."));
   if (status.isConnected && !isCancelled) location.hash = modelLink(job.model, job.version);
 }
@@ -138,5 +141,5 @@ function stateOf(job) {
 
 function outcomeOf(job) {
   if (job.version) return resultLink(job);
-  return job.error && el("p.problem", {}, worded(job.error.detail));
+  return job.error && el("p.problem", {}, inPageWords(job.error.detail));
 }

@@ -20,7 +20,7 @@ import { reporting, warnings } from "./notices.js";
 import { moment } from "./words.js";
 
 const ROLES = [
-  ["predict", "Predict, and send labels"],
+  ["predict", "Predict and send labels, but not open this page"],
   ["read", "Predict and read"],
   ["write", "Change models"],
   ["admin", "Everything, and keys"],
@@ -77,6 +77,7 @@ function keyForm(afterMaking) {
       result,
       warnings([{ message: `Copy the key of ${made.name} now. It is not shown again.` }]),
       copyable(made.key),
+      made.role === "predict" && quiet("It is for a program. To open this page, a key must at least read."),
     );
     name.value = "";
     await afterMaking();

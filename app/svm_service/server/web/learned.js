@@ -2,8 +2,9 @@
 
 import { call, modelPath } from "./api.js";
 import { boundaryChart, signedBars, timeChart, xyChart } from "./charts.js";
+import { inPageWords } from "./controls.js";
 import { asChoices, card, el, field, fields, fill, meter, named, quiet, select, table } from "./dom.js";
-import { reporting, worded } from "./notices.js";
+import { reporting } from "./notices.js";
 import { digitsFor, percent } from "./words.js";
 
 const MOST_COLUMNS_SHOWN = 10;
@@ -33,7 +34,7 @@ function effects({ model, version, features, importance, target }) {
       if (query.column === picker.value) fill(place, effectOf(found, types.get(query.column), target));
     } catch (error) {
       if (error.code !== "no_effects") throw error;
-      fill(place, quiet(worded(error.message)));
+      fill(place, quiet(inPageWords(error.message)));
     }
   });
   const picker = select(asChoices(names), { onchange: draw });

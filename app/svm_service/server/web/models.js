@@ -1,7 +1,7 @@
 // Every model, and importing one.
 
-import { call, everyItem, modelLink, modelPath } from "./api.js";
-import { card, el, field, fields, filePicker, more, nameInput, quiet } from "./dom.js";
+import { call, everyItem, modelLink, modelPath, versionsIfAny } from "./api.js";
+import { card, el, field, fields, filePicker, fill, more, nameInput, quiet } from "./dom.js";
 import { problem, reporting } from "./notices.js";
 import { versions } from "./versions.js";
 
@@ -24,6 +24,12 @@ async function modelCard({ model }) {
 function importer() {
   const name = nameInput("");
   const message = el("div");
+  name.oninput = async () => {
+    const { value } = name;
+    const { length } = await versionsIfAny(value);
+    if (value === name.value)
+      fill(message, length > 0 && quiet(`The name “${value}” is taken, so this becomes a further version of it.`));
+  };
   const send = reporting(message, async ([file]) => {
     if (!name.reportValidity()) throw new Error("Give it a name first.");
     const { model, version } = await call("POST", `${modelPath(name.value)}/import`, {

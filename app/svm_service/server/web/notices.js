@@ -1,5 +1,6 @@
 // The service's warnings and errors: how loudly each is shown, and which control it points to.
 
+import { inPageWords } from "./controls.js";
 import { button, el, fill, more, quiet, reveal } from "./dom.js";
 import { counted } from "./words.js";
 
@@ -28,9 +29,6 @@ const DOUBTS = new Set([
 ]);
 
 export const isDoubt = ({ code, share = 1 }) => DOUBTS.has(code) && share >= HARMLESS_REPEATS;
-
-// A sentence of the service, with what it puts in backticks as code.
-export const worded = (text) => text.split(/`(\w+)`/).map((part, k) => (k % 2 ? el("code", {}, part) : part));
 
 // Each of these takes the `form` whose controls the notice may be about.
 export const problem = (error, form) => el("p.problem", { role: "alert" }, sentence(error, form));
@@ -87,15 +85,16 @@ export function loading(make) {
 
 function sentence(notice, form) {
   const links = controlsFor(notice, form).map((found, k) => [k ? ", " : " On this page: ", linkTo(found)]);
-  return [worded(notice.message), links];
+  return [inPageWords(notice.message), links];
 }
 
 // A control stands for the option of its name, and for those in its `data-options`. An advised value must be on offer.
 function controlsFor({ options = {} }, form) {
   const found = new Map();
   for (const [name, value] of Object.entries(form ? options : {})) {
-    const control = form.querySelector(`[name="${CSS.escape(name)}"], [data-options~="${CSS.escape(name)}"]`);
-    if (!control || control.closest("[hidden]") || found.has(control)) continue;
+    const named = form.querySelectorAll(`[name="${CSS.escape(name)}"], [data-options~="${CSS.escape(name)}"]`);
+    const control = [...named].find((own) => !own.closest("[hidden]"));
+    if (!control || found.has(control)) continue;
     const isAdvised = (own) => own.value === value || own.value.split("&").includes(`${name}=${value}`);
     const choice = [...(control.options ?? [])].find(isAdvised);
     if (choice || value === null || !control.options) found.set(control, { control, choice });

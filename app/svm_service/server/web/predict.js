@@ -21,12 +21,14 @@ export function extras({ task, options, rows }) {
   }[task];
 }
 
+export const hasReasons = ({ task }) => task === "classification" || task === "regression";
+
 // `isActive` asks whether this version is the one that is served now.
 export async function rowForm(model, report, isActive) {
   const schema = await call("GET", `${modelPath(model.model)}/schema`, { query: { version: model.version } });
   const { controls, read } = (schema.properties ? namedColumns : numberedColumns)(model.features, schema);
   const answer = el("div.stack", { ariaLive: "polite" });
-  const query = { model: model.model, ...extras(model), explain: true };
+  const query = { model: model.model, ...extras(model), explain: true, ...(hasReasons(model) && { reasons: 4 }) };
   const pinned = { ...query, version: model.version };
   let edits = 0;
   const oninput = () => {

@@ -6,7 +6,6 @@ import { asChoices, el, field, fields, fill, more, options, quiet, valuesIn } fr
 import { guessed, readingOverrides } from "./overrides.js";
 import { counted, inQuotes } from "./words.js";
 
-const PREVIEW_BYTES = 40 * 2 ** 20; // more than the service reads for a preview
 const MOST_NAMED = 8;
 const SEPARATORS = { ",": "commas", ";": "semicolons", "\t": "tabs", " ": "spaces", "|": "pipes" };
 const TASKS = {
@@ -14,55 +13,69 @@ const TASKS = {
   multilabel: "Give several labels",
   regression: "Predict a quantity",
   anomaly: "Find odd rows",
+  forecast: "Forecast a series",
 };
+const NO_LABEL = "\0"; // which no column is named
 
-// Only the start of a long table is sent.
-export async function previewOf(files, form) {
-  const sent = [];
-  let room = PREVIEW_BYTES;
-  for (const file of files) {
-    // A cut would spoil a packed file, a workbook, or one JSON list.
-    const canBeCut = !sent.length && /\.(csv|tsv|txt|data)$/i.test(file.name);
-    if (sent.length && file.size > room) break;
-    sent.push(canBeCut && file.size > room ? file.slice(0, room) : file);
-    room -= file.size;
-  }
-  const preview = await call("POST", "preview", { form: { file: sent, ...form } });
-  return { ...preview, complete: preview.complete && sent.at(-1) === files.at(-1) };
-}
+// All of a table is sent: its first rows may be unlike the rest, as when it is sorted by its label.
+export const previewOf = (files, form, transfer) =>
+  call("POST", "preview", { form: { file: files, ...form }, ...transfer });
 
 export function fileReading(files) {
   const choices = noChoices();
   const facts = quiet();
-  const label = el("select", { dataset: { options: "target" }, onchange: () => (choices.target = label.value) });
+  const label = el("select", { dataset: { options: "target" }, onchange: chooseLabel });
   const classes = el("p.beside");
   const labelRow = fields(field("Label to predict", label), classes);
   labelRow.hidden = true;
   const job = guessed("Job", "task", TASKS);
-  const about = { title: "Columns", options: "features ignore numeric categorical text dates tags" };
+  const task = job.querySelector("select");
+  const about = {
+    title: "Columns",
+    options: "features ignore numeric categorical text dates tags increasing decreasing",
+  };
   const columnsPlace = el("div", { tabIndex: -1, dataset: about });
   const columns = more("Columns", columnsPlace);
   columns.hidden = true;
   const overrides = readingOverrides();
   overrides.onchange = () => (choices.found = []); // read in another way, the file may have other columns
-  const chosen = (split) => ({ ...valuesIn(job, overrides), ...columnOptions(choices, split) });
+  const isForecast = () => task.value === "forecast";
+  function chosen(split) {
+    const all = columnOptions(choices, split);
+    const { target, ignore, numeric, categorical } = all;
+    const allowed = isForecast() ? { target: target || shown?.target, ignore, numeric, categorical } : all;
+    // The class that the page named must be the one that a direction is about, even if the two are about as common.
+    const isDirected = (allowed.increasing || allowed.decreasing) && shown.target === (target || shown.target);
+    return { ...valuesIn(job, overrides), ...allowed, ...(isDirected && { positive: shown.positive }) };
+  }
   let shown = null;
-  let turns = 0;
+  let latest = new AbortController();
+
+  function chooseLabel() {
+    const isNone = label.value === NO_LABEL;
+    if (isNone || !shown.target) task.value = isNone ? "anomaly" : task.value.replace("anomaly", "");
+    choices.target = isNone ? "" : label.value;
+  }
 
   // Gives the preview, or null if a later one was asked for meanwhile.
-  async function read() {
-    const turn = ++turns;
+  async function read(onUpload) {
+    latest.abort();
+    const { signal } = (latest = new AbortController());
     const sent = chosen({});
     const wasUnknown = !choices.found.length;
-    const preview = await previewOf(files, sent).catch((error) => {
-      if (turn === turns) throw error;
+    const asked = { ...sent, task: sent.task.replace("forecast", "regression") }; // whose columns are read alike
+    const preview = await previewOf(files, asked, { signal, onUpload }).catch((error) => {
+      if (!signal.aborted) throw error;
     });
-    if (turn !== turns) return null;
+    if (signal.aborted) return null;
+    choices.hasDirections =
+      !isForecast() &&
+      (preview.task === "regression" || (preview.task === "classification" && preview.classes.length === 2));
     choices.found = preview.columns;
     for (const { name, type, role } of preview.columns)
       if (role === "feature" && !choices.kinds.has(name)) choices.detected.set(name, type);
     // Now that its columns are known, the choices about them hold again.
-    if (wasUnknown && JSON.stringify(chosen({})) !== JSON.stringify(sent)) return read();
+    if (wasUnknown && JSON.stringify(chosen({})) !== JSON.stringify(sent)) return read(onUpload);
     draw(preview);
     return preview;
   }
@@ -72,14 +85,18 @@ export function fileReading(files) {
     const focused = columns.contains(document.activeElement) && document.activeElement.id;
     const scrolled = columnsPlace.firstChild?.scrollTop ?? 0;
     const isAnomaly = preview.task === "anomaly";
-    const none = isAnomaly || preview.target === null ? [["", isAnomaly ? "No label" : "Choose a column"]] : [];
-    fill(label, options([...none, ...asChoices(preview.columns.map(({ name }) => name))]));
-    label.value = preview.target ?? chosen({}).target;
-    fill(classes, describeLabel(preview));
+    const unchosen = !isAnomaly && preview.target === null ? [["", "Choose a column"]] : [];
+    const names = asChoices(preview.columns.map(({ name }) => name));
+    fill(label, options([...unchosen, ...names, [NO_LABEL, "No label: find odd rows"]]));
+    label.value = preview.target ?? (isAnomaly ? NO_LABEL : chosen({}).target);
+    fill(classes, isForecast() ? "A quantity, forecast from its own past" : describeLabel(preview));
     fill(facts, describeFile(preview));
     fill(columns.firstChild, describeColumns(preview));
-    fill(columnsPlace, columnsTable(preview, choices));
-    labelRow.hidden = columns.hidden = false;
+    const answer = preview.positive ? `the chance of “${preview.positive}”` : `“${preview.target}”`;
+    const onDirections = quiet(`A direction is a promise: as that column grows, ${answer} moves only that way.`);
+    fill(columnsPlace, columnsTable(preview, choices), choices.hasDirections && onDirections);
+    labelRow.hidden = false;
+    columns.hidden = isForecast();
     columnsPlace.firstChild.scrollTop = scrolled;
     if (focused) document.getElementById(focused)?.focus({ preventScroll: true });
   }
@@ -97,6 +114,7 @@ export function fileReading(files) {
   const dateColumn = () => shown.columns.find(({ role, type }) => role === "feature" && type === "date")?.name;
   return {
     dateColumn,
+    isForecast,
     facts,
     labelRow,
     job,
@@ -110,7 +128,7 @@ export function fileReading(files) {
 }
 
 function describeFile({ rows, complete, columns, options: { format, delimiter, header, encoding, decimal } }) {
-  const size = `${complete ? "" : "More than "}${counted(rows, "row")} and ${counted(columns.length, "column")}`;
+  const size = `${counted(rows, "row")} and ${counted(columns.length, "column")}${complete ? "" : " (judged by a sample)"}`;
   if (format && format !== "csv") return `${size}, ${format}`;
   const facts = [`separated by ${SEPARATORS[delimiter] ?? delimiter}`, header ? "with a header" : "with no header"];
   return [size, ...facts, decimal === "," && "decimal commas", encoding].filter(Boolean).join(", ");

@@ -5,7 +5,6 @@ import { actions, el, filePicker, fill, more, named, quiet, table, valuesIn } fr
 import { loading, reporting, warnings } from "./notices.js";
 import { counted, figure, namesOf, percent } from "./words.js";
 
-const MOST_SHOWN = 200;
 const written = (label) => (typeof label === "number" ? figure(label) : [label].flat().join(", ") || "(none)");
 
 export function reviewCard({ model, version, task, options }, overrides) {
@@ -14,9 +13,10 @@ export function reviewCard({ model, version, task, options }, overrides) {
   const picks = el("div.stack");
 
   async function suspects() {
-    const { items, total, checked } = await call("GET", path, { query: { version, limit: MOST_SHOWN } });
-    const rows = items.map(({ row, label, suggested, confidence }) => [
-      row,
+    const { items, total, checked, id_column: idColumn } = await call("GET", path, { query: { version } });
+    const rows = items.map(({ row, place, id, label, suggested, confidence }) => [
+      place ?? `Row ${row} of data`,
+      ...(idColumn ? [named(id)] : []),
       named(written(label)),
       named(written(suggested)),
       percent(confidence),
@@ -25,7 +25,12 @@ export function reviewCard({ model, version, task, options }, overrides) {
     return [
       quiet(`Of ${counted(checked, "row")} in training, the model doubts ${total.toLocaleString("en")}, worst first.`),
       total > 0 && quiet("Check each before you change it: a true outcome can be surprising too."),
-      total > 0 && table("Doubtful labels", ["Row of data", "In the file", "The model says", strength], rows),
+      total > 0 &&
+        table(
+          "Doubtful labels",
+          ["Where", ...(idColumn ? [idColumn] : []), "In the file", "The model says", strength],
+          rows,
+        ),
     ];
   }
 
@@ -39,9 +44,10 @@ export function reviewCard({ model, version, task, options }, overrides) {
   const list = el("div");
   const section = more(
     "Doubtful labels, and what to label next",
-    quiet("Rows of data are counted from the first one below the header, without empty ones."),
     list,
-    quiet("Among rows that have no label yet, it can pick those that would teach it most."),
+    quiet(
+      "Among rows that have no label yet, it can pick those that would teach it most. It counts them from the first one below the header, without empty ones.",
+    ),
     actions(filePicker("Pick from a file", reporting(picks, pick, overrides))),
     picks,
   );

@@ -1,9 +1,10 @@
 // One version against the active one: why it was or was not promoted, its shadow, and what promoting would break.
 
 import { call, describe, modelPath, versionsOf } from "./api.js";
-import { card, el, quiet, table } from "./dom.js";
+import { inPageWords } from "./controls.js";
+import { card, el, fill, quiet, table } from "./dom.js";
 import { judged } from "./doubts.js";
-import { loading, warnings, worded } from "./notices.js";
+import { reporting, warnings } from "./notices.js";
 import { METRICS, counted, inQuotes, measured } from "./words.js";
 
 const MOST_NAMED = 8;
@@ -19,8 +20,16 @@ async function jobOf({ model, version, source }) {
 export async function verdictOn(description) {
   const { model, version } = description;
   const job = await jobOf(description);
+  const comparison = job?.comparison;
+  const signs = description.warnings.filter(({ code }) => code === "suspect_table");
+  // A version keeps those signs, though its job may be gone, or it was imported.
+  if (!description.active && signs.length && !comparison?.active_version)
+    return card(
+      "Why it is not being served",
+      warnings(signs),
+      el("p", {}, "Its table may be broken. If it is sound, promote this version below."),
+    );
   if (!job) return null;
-  const { comparison } = job;
   const winner = job.activated ? version : comparison?.active_version;
   const items = await versionsOf(model);
   if (!items.some((item) => item.active && item.version === winner)) return null;
@@ -31,9 +40,9 @@ export async function verdictOn(description) {
 }
 
 function inWords({ metric, new_value: ours, active_value: theirs, active_version: other, ...comparison }) {
-  if (ours === null) return worded(comparison.detail);
   if (!comparison.promoted && comparison.reasons.length)
     return `The table may be broken, so version ${other} stays active. If it is sound, promote this one below.`;
+  if (ours === null || metric === "mase") return inPageWords(comparison.detail);
   const figures = `${measured(metric, ours)} for this version, and ${measured(metric, theirs)} for version ${other}`;
   const chance = comparison.beyond_chance ? "The difference is beyond chance." : "The difference may be chance.";
   const outcome = comparison.promoted ? "" : ` Version ${other} stays active. You can promote this one below.`;
@@ -41,7 +50,7 @@ function inWords({ metric, new_value: ours, active_value: theirs, active_version
 }
 
 // Asks the user first, if there is a reason to doubt this version, or callers of the active one may fail with it.
-export async function mayReplaceActive(name, version) {
+export async function mayReplaceActive(name, version, ...further) {
   const [{ model, doubts }, active] = await Promise.all([
     judged(name, version),
     describe(name).catch(unless("no_active_version")),
@@ -49,8 +58,10 @@ export async function mayReplaceActive(name, version) {
   if (model.active) return true;
   const changes = active ? differences(model, active) : [];
   const reasons = [
-    ...((await jobOf(model))?.comparison?.reasons ?? []),
-    ...doubts.map(({ message }) => message),
+    ...further,
+    ...[...model.warnings.filter(({ code }) => code === "suspect_table"), ...doubts].map(({ message }) =>
+      inPageWords(message),
+    ),
     changes.length > 0 && `It ${changes.join(", and ")}. Callers of version ${active.version} may fail.`,
   ].filter(Boolean);
   return !reasons.length || confirm([...reasons, `Serve version ${version} all the same?`].join("\n\n"));
@@ -75,22 +86,31 @@ function differences(ours, active) {
   ].filter(Boolean);
 }
 
+// `show` draws it anew.
 export function shadowCard(name) {
-  return loading(async () => {
-    const items = await versionsOf(name);
+  const view = el("div.stack");
+  let shown = "";
+  const show = reporting(view, async () => {
+    const items = await versionsOf(name, { quietly: true });
     const hasPair = items.some(({ active }) => active) && items.some(({ aliases }) => aliases.includes("shadow"));
-    if (!hasPair) return null;
-    const { active, shadow, metric, labelled, detail } = await call("GET", `${modelPath(name)}/shadow`);
-    const line = (role, { version, metric_value: value }) => [
-      `Version ${version}, ${role}`,
-      value === null ? "not known yet" : measured(metric, value),
-    ];
-    const headings = [`On ${counted(labelled, "row")} with true labels`, METRICS[metric]];
-    return card(
-      "Shadow against active",
-      quiet("The shadow answers live requests too, but nobody gets its answers."),
-      el("p", {}, detail),
-      labelled > 0 && table("Live scores", headings, [line("active", active), line("shadow", shadow)]),
-    );
+    const report = hasPair && (await call("GET", `${modelPath(name)}/shadow`, { quietly: true }));
+    if (JSON.stringify(report) !== shown || !view.firstChild) fill(view, report && shadowOf(report));
+    shown = JSON.stringify(report);
   });
+  show();
+  return { view, show };
+}
+
+function shadowOf({ active, shadow, metric, labelled, detail }) {
+  const line = (role, { version, metric_value: value }) => [
+    `Version ${version}, ${role}`,
+    value === null ? "not known yet" : measured(metric, value),
+  ];
+  const headings = [`On ${counted(labelled, "row")} with true labels`, METRICS[metric]];
+  return card(
+    "Shadow against active",
+    quiet("The shadow answers live requests too, but nobody gets its answers."),
+    el("p", {}, inPageWords(detail)),
+    labelled > 0 && table("Live scores", headings, [line("active", active), line("shadow", shadow)]),
+  );
 }

@@ -2,10 +2,10 @@
 
 import { call } from "./api.js";
 import { rowsOf } from "./csv.js";
-import { actions, download, el, field, fields, filePicker, fill, quiet, table, valuesIn } from "./dom.js";
+import { actions, download, el, field, fields, filePicker, fill, quiet, select, table, valuesIn } from "./dom.js";
 import { remembered } from "./feedback.js";
 import { reporting, warnings } from "./notices.js";
-import { extras } from "./predict.js";
+import { extras, hasReasons } from "./predict.js";
 import { counted, figure, namesOf, stem } from "./words.js";
 
 const MOST_COLUMNS_SHOWN = 30;
@@ -16,7 +16,9 @@ const COUNTS_OF_CELLS = new Set(["gaps_filled", "unseen_category", "unseen_text"
 
 export function fileScorer(model, overrides, afterScoring) {
   const ids = remembered(model, "id_column", el("input", { placeholder: "To send true labels later" }));
-  const controls = el("div.stack", {}, fields(field("Column of ids", ids)), overrides);
+  const howMany = [["", "None"], ...[1, 2, 4].map((count) => [count, `Up to ${count}`])];
+  const withReasons = hasReasons(model) && field("Reasons for each row", select(howMany, { name: "reasons" }));
+  const controls = el("div.stack", {}, fields(field("Column of ids", ids), withReasons), overrides);
   const status = el("div.stack", { ariaLive: "polite" });
 
   async function score(files) {
@@ -33,7 +35,8 @@ export function fileScorer(model, overrides, afterScoring) {
     const asCsv = () => (output === "csv" ? reply : ask({ record: false, id_column: null }));
     const { total, failed, warned, reasons = [], oddest } = isAllTold ? counts : await summaryOf(await asCsv(), model);
     if (failed === total) throw new Error(`No row could be scored. ${reasons[0].first}`);
-    const name = `${stem(files[0].name)}-scored.${output}`;
+    const ending = output === "csv" && JSON.parse(reply.header("X-Delimiter")) === "\t" ? "tsv" : output;
+    const name = `${stem(files[0].name)}-scored.${ending}`;
     download(output === "csv" ? await withByteOrderMark(reply.blob) : reply.blob, name);
     const sums = `${failed.toLocaleString("en")} failed, ${warned.toLocaleString("en")} with a warning`;
     const ofRows = reasons.filter(({ isFailure }) => isFailure || !counts);
@@ -54,9 +57,9 @@ export function fileScorer(model, overrides, afterScoring) {
 }
 
 // With it, a spreadsheet reads the accents right.
-async function withByteOrderMark(blob) {
+export async function withByteOrderMark(blob) {
   const hasMark = new Uint8Array(await blob.slice(0, 1).arrayBuffer())[0] === 0xef;
-  return new Blob([hasMark ? "" : "\ufeff", blob], { type: "text/csv" });
+  return new Blob([hasMark ? "" : "\ufeff", blob], { type: "application/octet-stream" });
 }
 
 const inWords = ({ first, rows }) => ({

@@ -1,12 +1,13 @@
 // From a file to a model: choose it, check its label, and train.
 
 import { BEST, QUICK, trainingChoices } from "./aims.js";
-import { call, describe } from "./api.js";
+import { call, versionsIfAny } from "./api.js";
 import { actions, button, card, el, filePicker, fill, quiet, reveal } from "./dom.js";
+import { forecastChoices } from "./horizon.js";
 import { jobList, train } from "./jobs.js";
 import { clearPlaced, hint, isDoubt, notes, reporting, showBeside, warnings } from "./notices.js";
 import { fileReading } from "./reading.js";
-import { inQuotes, modelNameFor, namesOf, purposeOf } from "./words.js";
+import { inQuotes, modelNameFor, namesOf, percent, purposeOf } from "./words.js";
 
 // Returns the function that gives the view each time it is shown.
 export function trainView() {
@@ -39,7 +40,7 @@ export function trainView() {
     if (zone.isConnected && event.dataTransfer.files.length) choose([...event.dataTransfer.files]);
   });
   const lead = quiet(
-    "You get a support vector machine that is provably optimal, honestly scored and already being served.",
+    "You get a support vector machine that is solved to a certified optimum, honestly scored and already being served.",
   );
   const heading = el("div", {}, el("h1", {}, "Train a model on your table"), lead);
   const view = el("div.stack", {}, heading, zone, result, jobList());
@@ -52,32 +53,35 @@ export function trainView() {
 function trainingForm(files, boundary) {
   const reading = fileReading(files);
   const choices = trainingChoices(modelNameFor(files[0].name), boundary, reading.job);
+  const forecast = forecastChoices();
   const [doubts, order, taken, status, routine] = Array.from({ length: 5 }, () => el("div.stack"));
-  const start = el("button.primary", {}, "Train");
+  const start = el("button.primary", { onpointerdown }, "Train");
   const state = el("span.quiet", { ariaLive: "polite" });
   const form = el(
     "form.stack",
     { onchange, onsubmit },
-    [reading.facts, reading.labelRow, doubts, order, taken, actions(start, state), status],
+    [reading.facts, reading.labelRow, forecast.view, doubts, order, taken, actions(start, state), status],
     [reading.columns, choices.view, reading.overrides, routine],
   );
   // A browser cannot point at an invalid field in a closed section.
   form.addEventListener("invalid", (event) => reveal(event.target), true);
   const checkName = () => sayIfTaken(choices.name, taken, form);
   choices.name.oninput = checkName;
-  let isReady = false;
-  let isTraining = false;
+  let refusal = null; // why the file cannot be trained on as it is read now
+  let refreshed = null;
+  let released = null;
 
-  function setReady(isNow, words) {
-    isReady = isNow;
-    start.disabled = isTraining || !isReady;
-    fill(state, words);
+  // To press Train ends an edit, which reads the file again. The button must not move before it is released.
+  function onpointerdown() {
+    released = new Promise((resolve) => {
+      for (const end of ["pointerup", "pointercancel"])
+        addEventListener(end, () => setTimeout(resolve), { once: true });
+    });
   }
 
   function onchange({ target }) {
-    const changesReading =
-      !choices.view.contains(target) || reading.job.contains(target) || target === choices.boundary;
-    if (changesReading) refresh();
+    if (forecast.view.contains(target)) return;
+    if (!choices.view.contains(target) || reading.job.contains(target)) refresh();
     else if (target.name in choices.split()) applySplit();
   }
 
@@ -85,35 +89,46 @@ function trainingForm(files, boundary) {
     const split = choices.split();
     reading.splitBy(split);
     const time = reading.dateColumn();
-    const message = `If you will predict dates after those in “${time}”, say so, or the score will flatter.`;
-    fill(order, time !== undefined && !split.time && hint({ message, options: { time } }, form));
+    const message = `Will you predict dates after those in “${time}”? Then score it on the latest rows, or forecast.`;
+    const isAsked = time !== undefined && !split.time && !reading.isForecast();
+    fill(order, isAsked && hint({ message, options: { time, task: "forecast" } }, form));
   }
 
-  async function refresh() {
-    setReady(false, "Reading the file…");
+  const refresh = () => (refreshed = readAgain());
+
+  async function readAgain() {
+    fill(state, "Reading the file…");
     try {
-      const preview = await reading.read();
+      const preview = await reading.read((share) =>
+        fill(state, `Reading the file… ${share < 1 ? percent(share) : ""}`),
+      );
+      await released;
       if (!preview) return;
-      choices.offer(preview);
+      choices.offer(preview, reading.isForecast());
+      forecast.offer(preview, reading.isForecast());
       applySplit();
       show(preview);
     } catch (error) {
       clearPlaced(form);
       fill(doubts);
-      setReady(false, button("Try again", refresh));
-      showBeside(error, form, doubts);
+      fill(state, button("Try again", refresh));
+      showBeside((refusal = error), form, doubts);
     }
   }
 
   function show({ error, warnings: all }) {
     clearPlaced(form);
-    const others = all.filter(({ code }) => code !== error?.code && code !== "column_dropped");
+    const others = all.filter(
+      ({ code }) =>
+        code !== error?.code && code !== "column_dropped" && !(reading.isForecast() && code === "possible_leak"),
+    );
     // Only the user can tell a placeholder from a value, and now is the time to say.
     const isLoud = (notice) => isDoubt(notice) || notice.code === "possible_placeholder";
     const lesser = others.filter((notice) => !isLoud(notice));
     fill(doubts, warnings(others.filter(isLoud), form, remedyFor));
     fill(routine, notes(lesser, "on this file", form));
-    setReady(!error);
+    fill(state);
+    refusal = error;
     if (error) showBeside(error, form, doubts);
     checkName();
   }
@@ -130,16 +145,18 @@ function trainingForm(files, boundary) {
   async function onsubmit(event) {
     event.preventDefault();
     if (start.disabled) return;
-    start.disabled = isTraining = true;
+    start.disabled = true;
+    for (let awaited; awaited !== refreshed;) await (awaited = refreshed);
     clearPlaced(form);
     try {
-      await train({ file: files, ...choices.chosen(), ...reading.chosen() }, status);
+      if (refusal) showBeside(refusal, form, doubts);
+      else if (form.reportValidity())
+        await train({ file: files, ...choices.chosen(), ...reading.chosen(), ...forecast.chosen() }, status);
     } catch (error) {
       fill(status);
       showBeside(error, form, status);
     }
-    isTraining = false;
-    start.disabled = !isReady;
+    start.disabled = false;
   }
 
   refresh();
@@ -148,8 +165,9 @@ function trainingForm(files, boundary) {
 
 async function sayIfTaken(input, place, form) {
   const name = input.value;
-  const model = name && (await describe(name, null, { quietly: true }).catch(() => null));
+  const items = await versionsIfAny(name);
   if (name !== input.value) return;
+  const model = items.find(({ active }) => active) ?? items.at(-1);
   if (!model) return fill(place);
   const job = purposeOf(model).replace(/^./, (letter) => letter.toLowerCase());
   const message =

@@ -42,11 +42,13 @@ export async function versions(name, afterChange) {
     else place.closest(".card").remove();
   }
 
-  function buttonsFor({ version, active, aliases }, activeVersion) {
+  function buttonsFor({ version, active, aliases, task }, activeVersion) {
     const isShadow = aliases.includes("shadow");
     return actions(
       !active && act(version < activeVersion ? "Roll back" : "Promote", () => promote(version)),
-      isShadow ? act("End the shadow", () => shadow()) : !active && act("Shadow", () => shadow(version)),
+      isShadow
+        ? act("End the shadow", () => shadow())
+        : !active && task !== "forecast" && act("Shadow", () => shadow(version)),
       !active && !aliases.length && act("Delete", () => remove(version)),
     );
   }
@@ -56,7 +58,8 @@ export async function versions(name, afterChange) {
     const activeVersion = items.find((item) => item.active)?.version ?? 0;
     // To judge a version loads it, so the list of all models does that only for those that are served.
     const isJudged = (item, place) => item.active || (afterChange && place < MOST_JUDGED);
-    const rows = items.map((item, k) => [...cellsOf(item, isJudged(item, k)), buttonsFor(item, activeVersion)]);
+    const shared = sharedFigures(items);
+    const rows = items.map((item, k) => [...cellsOf(item, isJudged(item, k), shared), buttonsFor(item, activeVersion)]);
     const headings = ["Version", "Score", "Model", "From", "Actions"];
     fill(
       place,
@@ -70,21 +73,44 @@ export async function versions(name, afterChange) {
   return place;
 }
 
-function cellsOf({ model, version, active, aliases, metric, metric_value: score, source, ...item }, isJudged) {
+// Versions that were judged in different ways can be compared only if each shows the figures of all.
+function sharedFigures(items) {
+  const metrics = [...new Set(items.map(({ metric }) => metric))].filter((metric) => metric !== "accuracy");
+  const hasThreshold = items.some(({ threshold }) => threshold);
+  return (report) => {
+    const others = metrics.filter((metric) => metric !== report.metric && report[metric] != null);
+    const { recall, precision } = (hasThreshold && report.per_class?.[report.positive]) || {};
+    return [
+      ...others.map((metric) => `${METRICS[metric]} ${measured(metric, report[metric])}`),
+      ...(recall == null
+        ? []
+        : [`Finds ${percent(recall)} of “${report.positive}”, and is right on ${percent(precision ?? 0)}`]),
+    ];
+  };
+}
+
+function cellsOf({ model, version, active, aliases, metric, metric_value: score, source, ...item }, isJudged, shared) {
   const link = el("a", { href: modelLink(model, version) }, `Version ${version}`);
   const badges = [active && el("span.badge", {}, "active"), aliases.map((alias) => el("span.badge.off", {}, alias))];
   const threshold = item.threshold ? `, threshold ${percent(item.threshold)}` : "";
   const accuracy = item.accuracy !== null && metric !== "accuracy" && `Accuracy ${percent(item.accuracy)}`;
   const mark = el("span.badge.doubted", { hidden: true }, "in doubt");
+  const figures = el("div");
   if (isJudged)
     judged(model, version).then(
-      ({ doubts }) => (mark.hidden = !doubts.length),
+      ({ doubts, report }) => {
+        mark.hidden = !doubts.length;
+        fill(figures, report && shared(report).map((text) => el("div", {}, text)));
+      },
       () => null, // its own page says why it cannot be loaded
     );
   const twoLines = (first, second) => named([first, el("div.quiet", {}, second)]);
   return [
     actions(link, badges),
-    twoLines([score === null ? "not scored" : `${METRICS[metric]} ${measured(metric, score)}`, " ", mark], accuracy),
+    twoLines(
+      [score === null ? "not scored" : `${METRICS[metric]} ${measured(metric, score)}`, " ", mark],
+      [accuracy, figures],
+    ),
     twoLines(purposeOf(item), `${KERNELS[item.kernel]}${threshold}`),
     twoLines(
       [counted(item.train_rows, "row"), source.file].filter(Boolean).join(" of "),

@@ -2,6 +2,7 @@
 
 export const KERNELS = {
   linear: "Straight",
+  additive: "Additive",
   rbf: "Curved (RBF)",
   poly: "Curved (polynomial)",
   laplace: "Curved (Laplace)",
@@ -20,6 +21,7 @@ export const METRICS = {
   macro_f1: "Mean F1 of the labels",
   pinball: "Pinball loss",
   mae: "Mean error",
+  mase: "Scaled error (MASE)",
 };
 
 const SHARES = new Set(["accuracy", "balanced_accuracy", "micro_f1", "macro_f1"]);
@@ -48,7 +50,8 @@ export const listed = (names) => names.map((name) => `"${name.replaceAll('"', '"
 // Long names often differ only at their end, so the middle goes.
 export const shortened = (text, most = 24) =>
   text.length > most ? `${text.slice(0, most / 2)}…${text.slice(1 - most / 2)}` : text;
-export const purposeOf = ({ task, target }) => (task === "anomaly" ? "Finds odd rows" : `Predicts “${target}”`);
+export const purposeOf = ({ task, target }) =>
+  task === "anomaly" ? "Finds odd rows" : `${task === "forecast" ? "Forecasts" : "Predicts"} “${target}”`;
 export const namesOf = ([first, ...rest]) => `${first.name}${rest.length ? ` and ${rest.length} more` : ""}`;
 export const stem = (fileName) =>
   fileName.replace(/(\.(csv|tsv|txt|data|xlsx|parquet|jsonl?|arff))?(\.(gz|zip))?$/i, "");
