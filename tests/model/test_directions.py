@@ -79,3 +79,23 @@ def test_the_direction_is_that_of_the_positive_class():
 def test_what_cannot_keep_a_direction_is_refused_by_name(request_, options, words):
     with pytest.raises(ServiceError, match=words):
         train(request_, **options)
+
+
+@pytest.mark.parametrize("request_", ["default linear", "default additive", "default auto", "rate additive"])
+def test_a_direction_that_the_rows_contradict_is_named(request_):
+    def opposed(**directions):
+        warnings = train(request_, **directions).describe().warnings
+        return [notice.columns for notice in warnings if notice.code == "direction_opposed"]
+
+    assert opposed(decreasing=[DEBT, "income"]) == [[DEBT]]
+    assert opposed(increasing=[DEBT]) == []
+
+
+def test_retraining_keeps_the_class_that_directions_are_about(server, name):
+    table = loans()
+    bad, good = table[table.default == "bad"], table[table.default == "good"]
+    with svm_service.Client(server.url) as client:
+        client.train(table, model=name, target="default", features=LOAN_INPUTS, increasing=[DEBT])
+        client.train(pd.concat([bad, good[: len(bad) // 2]]), model=name, like="active", activate="always")
+        scored = client.predict(along(table.iloc[0][LOAN_INPUTS], DEBT, [0.1, 0.8]), model=name, probabilities=True)
+    assert np.diff(scored.probability_bad)[0] > 0.05

@@ -84,8 +84,8 @@ def test_text_a_threshold_a_roll_back_and_deleting(visit, server, name):
     page.get_by_role("button", name="Serve this threshold").dblclick()
     expect(page.get_by_text("version 2, active")).to_be_visible()
     recall = server.get("/accuracy", params={"model": name}).json()["per_class"][report["positive"]]["recall"]
-    heading = page.get_by_role("heading", name=f"Finding “{report['positive']}”")
-    expect(heading.locator("..").locator(".headline")).to_have_text(f"{recall:.1%}")
+    expect(page.get_by_text(f"Finds {recall:.1%} of “{report['positive']}”").first).to_be_visible()
+    expect(page.get_by_role("heading", name="Average precision")).to_be_visible()
     press(page, "Predict")
     expect(page.get_by_text(f"This version says {report['positive']} from a chance of")).to_be_visible()
     assert server.get(f"/models/{name}/versions").json()["total"] == 2

@@ -104,6 +104,7 @@ class Warnings(Enum):
     # The model may be of no use
     below_baseline = "It does no better than guessing"
     flat_fit = "It gives nearly all rows the same score"
+    direction_opposed = "The rows go against a direction, so its column has no effect", "increasing", "decreasing"
     biased = "Its values add up to clearly more or less than the true ones, or miss the quantile"
     intervals_too_narrow = "Its 90% interval covers clearly fewer rows"
     never_sure = "No cut reaches `sure_precision`, so no answer is sure", "sure_precision"
@@ -165,6 +166,7 @@ _QUOTING_NO_CELL = {
     Warnings.possible_leak, Warnings.worse_segment, Warnings.folds_after_tuning, Warnings.class_too_small,
     Warnings.not_converged, Warnings.option_unused, Warnings.not_tuned, Warnings.budget_cut, Warnings.levels_pooled,
     Warnings.rows_skipped, Warnings.looks_like_series, Warnings.rows_combined, Warnings.periods_filled,
+    Warnings.direction_opposed,
 }  # fmt: skip
 
 

@@ -9,6 +9,7 @@ from svm_service.features.kinds import KINDS
 from svm_service.model.model import Model
 from svm_service.schemas import Notice
 from svm_service.schemas.options import Extras, TrainOptions
+from svm_service.svm.arrays import dense
 from svm_service.svm.kernels import KERNELS
 from svm_service.svm.machine import Machine
 from svm_service.tasks.answers import RowBlock
@@ -23,6 +24,8 @@ from svm_service.training.rows import Fitted
 from svm_service.training.sample import Sample
 
 _MAX_ROWS = 1000
+_BEYOND_CHANCE = 3.0  # standard errors of a correlation
+_NO_EFFECT = 0.05  # of the scores' deviation
 _MAX_VALUES = 2**20
 _BLOCK_ROWS = 64
 _SAME = 0.01  # in a score, whose margin or whose target's deviation is 1
@@ -58,6 +61,28 @@ def flat_fit_notices(machine: Machine, task: Task, sample: Sample, is_most_accur
     if is_most_accurate:
         return [Warnings.flat_fit(f"{message} The columns seem to say little about the target.")]
     return [Warnings.flat_fit(f"{message} Give auto=true for a model that can.", options={"auto": "true"})]
+
+
+def opposed_direction_notices(model: Model, sample: Sample) -> list[Notice]:
+    """A direction that the rows contradict flattens its column. Often it was meant for the other class."""
+    encoder, task = model.encoder, model.task
+    opposed = []
+    for name, term in zip(encoder.names, encoder.starts, strict=True):
+        if not (sign := task.positive_sign * encoder.directions[term]):
+            continue
+        values = dense(sample.X[:, [term]]).ravel()
+        if not values.std() or sign * np.corrcoef(values, sample.y)[0, 1] * len(values) ** 0.5 > -_BEYOND_CHANCE:
+            continue
+        X = dense(sample.X[:_BLOCK_ROWS]).copy()
+        scores = model.machine.decide(X)
+        X[:, term] = np.random.default_rng(0).choice(values, len(X))
+        if (model.machine.decide(X) - scores).std() <= _NO_EFFECT * scores.std():
+            opposed.append(name)
+    positive = task.operating_point["positive"]
+    subject = f"the share of {quoted([positive])}" if positive else "the target"
+    message = f"In the table, {subject} moves against the direction of {quoted(opposed)}, which so has no effect."
+    message += " If the directions were meant for the other class, name it in `positive`." * bool(positive)
+    return [Warnings.direction_opposed(message, opposed, ["positive"] * bool(positive))] if opposed else []
 
 
 def unsaid_class_notices(model: Model) -> list[Notice]:

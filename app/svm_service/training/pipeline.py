@@ -27,6 +27,7 @@ from svm_service.training.comparison import ActiveVersion, compare, in_order_of,
 from svm_service.training.fit_warnings import (
     convergence_notices,
     flat_fit_notices,
+    opposed_direction_notices,
     sampling_cuts,
     unsaid_class_notices,
     unused_option_notices,
@@ -190,7 +191,9 @@ def _add_account(model: Model, rows: TrainingRows, learner: Learner, fitted: Fit
             fitted.fit.machine, fitted.task, fitted.sample, bool(plan.why_single) or plan.machine != "single"
         ),
     ]
-    facts.warnings += unsaid_class_notices(model) + series_notices(plan)
+    facts.warnings += (
+        unsaid_class_notices(model) + opposed_direction_notices(model, fitted.sample) + series_notices(plan)
+    )
     rows.budget.cuts += sampling_cuts(fitted, max(len(rows.sample.y), len(plan.split.train)))
     facts.warnings += rows.budget.notices() + unused_option_notices(plan, fitted.candidate, model.encoder)
     if plan.options.by and model.held_out is None:

@@ -14,6 +14,7 @@ const DOUBTS = new Set([
   "class_too_small",
   "below_baseline",
   "flat_fit",
+  "direction_opposed",
   "biased",
   "intervals_too_narrow",
   "never_sure",

@@ -59,7 +59,7 @@ function trainingForm(files, boundary) {
   const state = el("span.quiet", { ariaLive: "polite" });
   const form = el(
     "form.stack",
-    { onchange, onsubmit },
+    { onchange, onsubmit, noValidate: true }, // it is checked once the file has been read
     [reading.facts, reading.labelRow, forecast.view, doubts, order, taken, actions(start, state), status],
     [reading.columns, choices.view, reading.overrides, routine],
   );
