@@ -7,8 +7,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import numpy as np
-import pandas as pd
 import pytest
 from typer.main import get_command
 
@@ -19,8 +17,7 @@ from svm_service.schemas.options import PredictOptions
 from svm_service.server.api.inputs import AccuracyOptions, TrainRequest
 from svm_service.server.settings import Settings
 from tests.errors.page import PAGE
-from tests.samples import skewed
-from tests.service import COMMAND, ROOT, clean_environment, mixed_table
+from tests.service import COMMAND, ROOT, clean_environment
 
 PAGES = {path.name: path.read_text() for path in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]}
 
@@ -40,9 +37,11 @@ def test_the_readmes_curl_lines_give_the_replies_shown(start):
     for command, shown in steps:
         reply = subprocess.check_output(command.replace("http://127.0.0.1:8000", server.url), shell=True, cwd=ROOT)
         assert json.loads(reply).items() >= json.loads(shown + "}").items()
+    own = examples("README.md", "sh")[2].replace("http://127.0.0.1:8000", server.url)
+    assert ",predicted_label," in subprocess.check_output(own, shell=True, cwd=ROOT, text=True)
 
 
-@pytest.mark.parametrize(("page", "language"), [("clients.md", "sh"), ("python.md", "python")])
+@pytest.mark.parametrize(("page", "language"), [("clients.md", "sh"), ("python.md", "python"), ("README.md", "python")])
 def test_the_other_examples_run(server, tmp_path, page, language):
     for folder in ("data", "examples"):
         (tmp_path / folder).symlink_to(ROOT / folder)
@@ -53,43 +52,35 @@ def test_the_other_examples_run(server, tmp_path, page, language):
     subprocess.run([*program, "-c", code], check=True, cwd=tmp_path, env=environment)
 
 
-def test_the_guide_runs(start, tmp_path):
-    (parts := tmp_path / "source/sales/2026").mkdir(parents=True)
-    server = start(api_key="root", source_url=tmp_path / "source")
-    rng = np.random.default_rng(0)
-    frame = mixed_table(600)
-    left = np.where(abs(frame["size"] - 10) + rng.normal(0, 0.5, 600) > 3, "yes", "no")
-    for part in range(2):
-        frame[part:300:2].rename(columns={"label": "bought"}).to_parquet(parts / f"{part}.parquet", index=False)
-    frame.drop(columns="label").assign(customer=frame.index // 3, left=left).to_csv(tmp_path / "churn.csv", index=False)
-    said = {"billing": "I was charged twice for order", "access": "cannot sign in since day"}
-    tickets = [(f"{text} {k}", team) for k in range(40) for team, text in said.items()]
-    pd.DataFrame(tickets, columns=["message", "team"]).to_csv(tmp_path / "tickets.csv", index=False)
-    pd.DataFrame({"message": ["charged since sign in", "twice a day"]}).to_csv(tmp_path / "inbox.csv", index=False)
-    houses = pd.DataFrame(
-        {"area": 9 * frame["size"], "town": frame["shop"], "sold": pd.date_range("2020", periods=600)}
-    )
-    houses.assign(price=3000 * houses["area"] + rng.normal(0, 9000, 600)).to_excel(
-        tmp_path / "houses.xlsx", index=False
-    )
-    frame[["size", "weight"]].to_csv(tmp_path / "readings.csv", index=False)
-    skewed("costs", 400)[0].rename(columns={"y": "cost"}).to_csv(tmp_path / "claims.csv", index=False)
-    environment = clean_environment(url=server.url, api_key="root", PATH=f"{Path(COMMAND).parent}:{os.environ['PATH']}")
-    script = "\n".join(examples("guide.md", "sh"))
-    printed = subprocess.check_output(["sh", "-e", "-c", script], cwd=tmp_path, env=environment, text=True)
-    server.http.headers["Authorization"] = "Bearer root"
-    plain, auto = (server.get("/accuracy", params={"model": name, "version": 1}).json() for name in ("plain", "churn"))
-    assert plain["roc_auc"] < 0.7 < auto["roc_auc"]
-    assert auto["per_class"]["yes"]["recall"] > 0.5
-    assert server.get("/models/sales/versions").json()["total"] == 2
-    assert '"label":"billing"' in printed
-    assert '"metric":"pinball"' in printed
-    assert '"sure":false' in printed
-    assert "1 of 1 rows right" in printed
-    low, high = json.loads(re.search(r'"value":[\d.]+,"interval":(\[.*?\])', printed)[1])
-    assert low < 3000 * 85 < high
-    assert pd.read_excel(tmp_path / "priced.xlsx", engine="openpyxl")["predicted_value"].notna().all()
-    assert 2 <= (pd.read_csv(tmp_path / "flagged.csv")["predicted_label"] == "anomaly").sum() <= 15
+def assert_shows(shown, reply):
+    """A page shortens a reply: it leaves out fields and a list's end, rounds numbers, and cuts a sentence at an …."""
+    if isinstance(shown, dict):
+        for name, value in shown.items():
+            assert_shows(value, reply[name])
+    elif isinstance(shown, list):
+        assert len(reply) >= len(shown) if shown else reply == []
+        for pair in zip(shown, reply, strict=False):
+            assert_shows(*pair)
+    elif isinstance(shown, str):
+        assert reply.startswith(shown[:-1]) if shown.endswith("…") else reply == shown
+    else:
+        assert reply == pytest.approx(shown, rel=0.05, abs=0.02)
+
+
+def test_the_guides_give_the_replies_shown(start, tmp_path):
+    server = start()
+    subprocess.run([sys.executable, ROOT / "examples/make_tables.py"], check=True, cwd=tmp_path)
+    (tmp_path / ".curlrc").write_text('silent\nshow-error\nfail-with-body\nwrite-out = "\\n"\n')
+    text = "".join(PAGES[page] for page in ("guide.md", "forecasts.md", "decisions.md"))
+    for language, block in re.findall(r"```(sh|json|csv)\n(.*?)```", text, re.DOTALL):
+        if language == "sh":
+            command = ["sh", "-e", "-c", block.replace("http://127.0.0.1:8000", server.url)]
+            environment = clean_environment(CURL_HOME=str(tmp_path))
+            printed = subprocess.check_output(command, cwd=tmp_path, env=environment, text=True).splitlines()
+        elif language == "json":
+            assert_shows(json.loads(block), json.loads(printed[-1]))
+        else:
+            assert printed[0] == block.splitlines()[0]
 
 
 def test_every_route_and_option_is_documented():
