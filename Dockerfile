@@ -10,6 +10,12 @@ COPY pyproject.toml README.md ./
 COPY data data
 COPY app app
 RUN /opt/svm/bin/pip install --no-cache-dir --no-deps .
+# The libraries' tests and headers, Arrow's network protocol and the installer are large, and never run.
+RUN cd /opt/svm/lib/*/site-packages \
+    && /opt/svm/bin/pip uninstall --yes --quiet setuptools pip \
+    && find . -type d \( -name tests -o -name include \) -prune -exec rm -r {} + \
+    && find . -type f \( -name '*.pyi' -o -name '*.pyx' -o -name '*.pxd' -o -name '*.pxi' -o -name '*.a' \) -delete \
+    && rm -r onnx/backend pyarrow/src pyarrow/*flight*
 # The solvers are compiled now. numba knows their source by its time, of which a layer keeps only whole seconds.
 ENV NUMBA_CACHE_DIR=/opt/svm/compiled
 RUN find /opt/svm/lib/*/site-packages/svm_service/svm -name '*.py' -exec touch -d 2000-01-01 {} + \
