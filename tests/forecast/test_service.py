@@ -71,6 +71,7 @@ def test_newer_history_takes_over_and_a_broken_table_does_not(server, name):
     whole = pd.concat([PAST, FUTURE.drop(columns="mean")])
     for table in (PAST, whole, whole.assign(units=whole.units * 100), PAST[PAST.day < "2022-04"]):
         server.train(as_csv(table), model=name, **OPTIONS)
+    server.train(as_csv(whole[whole.day > whole.day.max() - pd.Timedelta(days=28)]), model=name, **OPTIONS)
     assert server.post(f"/models/{name}/forecast").json()["version"] == 2
 
 

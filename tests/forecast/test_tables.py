@@ -137,3 +137,60 @@ def test_a_regression_on_series_names_the_options():
     (advice,) = [warning.options for warning in warnings if warning.code == "looks_like_series"]
     assert advice == {"horizon": None, "series": "shop", "time": "day"}
     assert not any("group" in (warning.options or {}) for warning in warnings)
+
+
+def test_a_shop_that_is_closed_on_sundays_sells_nothing_then():
+    past, _ = split(sales(periods=210), 7)
+    model = trained(past[(past.shop != "s0") | (past.day.dt.day_of_week != 6)])
+    forecast = model.forecast()
+    own = forecast[forecast.shop == "s0"].set_index("day").predicted_value
+    assert own[own.index.day_of_week == 6].item() < 0.05 * own.median()
+    assert "never has more" in said(model)
+
+
+@pytest.mark.parametrize("is_later", [False, True])
+def test_a_mistyped_year_is_refused_by_its_line(is_later):
+    past, future = split(sales(), 7)
+    table = (future if is_later else past)[["shop", "day", "units"]].reset_index(drop=True)
+    table.loc[len(table) - 1, "day"] += pd.DateOffset(years=1)
+    file = io.BytesIO(table.to_csv(index=False).encode())
+    with pytest.raises(ServiceError, match=rf"Line {len(table) + 1} is at 2023"):
+        trained(past).forecast(file) if is_later else trained(file)
+
+
+@pytest.mark.parametrize(("step", "season", "shops"), [("MS", 12, 6), ("MS", 12, 1), ("D", 7, 3)])
+def test_an_unfinished_last_period_does_not_lower_the_forecast(step, season, shops):
+    past, future = split(sales(shops, 67, step, season), 7)
+    assert "unfinished" not in said(trained(past))
+    model = trained(past.assign(units=past.units * np.where(past.day == past.day.max(), 0.13, 1)))
+    assert "unfinished" in said(model)
+    assert error(model.forecast(), future) < 0.06
+
+
+def test_months_with_a_dot_are_refused_and_fractions_of_years_are_not():
+    past, _ = split(sales(2, 55, "MS", 12), 7)
+    with pytest.raises(ServiceError, match="2019-01"):
+        trained(past.assign(day=past.day.dt.strftime("%Y.%m")))
+    years = (past.day.dt.year + (past.day.dt.month - 1) / 12).round(3)
+    assert trained(past.assign(day=years)).describe().forecast.seasons == [12]
+
+
+def test_two_plans_for_one_period_are_refused():
+    past, future = split(sales(2), 7)
+    model = trained(past.assign(offer=past.index % 5 == 0), known="offer")
+    plan = future[["shop", "day"]].assign(offer=False)
+    assert len(model.forecast(pd.concat([plan, plan]))) == len(plan)
+    with pytest.raises(ServiceError, match="`known` values differ"):
+        model.forecast(pd.concat([plan, plan.assign(offer=True)]))
+
+
+def test_later_values_in_another_unit_are_named():
+    past, future = split(sales(), 7)
+    with pytest.warns(UserWarning, match="about 1000 times"):
+        trained(past).forecast(future.assign(units=1000 * future.units))
+
+
+def test_numbered_series_join_their_table():
+    table = sales()
+    past, future = split(table.assign(shop=table.shop.factorize()[0]), 7)
+    assert len(trained(past).forecast().merge(future, on=["shop", "day"])) == len(future)

@@ -87,6 +87,38 @@ def test_sql_gives_the_model_s_answers_in_postgres(postgres):
         check_sql(request, "postgres", run)
 
 
+@pytest.mark.parametrize("request_", ["default additive", "grade linear", "grade additive", "loss linear"])
+def test_sqlite_gives_no_answer_for_a_cell_that_it_cannot_read(request_):
+    rows = loans(5, seed=1)[LOAN_INPUTS].assign(income=["37,479", "$9", "37479", "9", " 37479.0 "])
+    rows["opened"] = ["2021-10-17", "2021-10-17", "10/17/2021", "20211017", "2021-10-17"]
+    found = in_sqlite(rows, trained(request_).export("sql", dialect="sqlite").decode()).iloc[:, len(LOAN_INPUTS) :]
+    assert found[:4].isna().all(axis=None)
+    assert found[4:].notna().all(axis=None)
+
+
+@pytest.mark.parametrize(("dialect", "run"), [("sqlite", in_sqlite), ("duckdb", in_duckdb)])
+def test_sql_takes_a_table_as_loaders_type_it(dialect, run):
+    table = loans().assign(zip=lambda it: it.grade.map({"A": "01234", "B": "1.10", "C": "7"}))
+    model = svm_service.train(table, "rate", features=["income", "zip"], categorical=["zip"])
+    rows = table[["income", "zip"]][:30].assign(income=["NA", " ", "41000"] * 10)
+    found = run(rows.astype({"zip": float}), model.export("sql", dialect=dialect).decode())
+    assert found.predicted_value.tolist() == pytest.approx(model.predict(rows).predicted_value.tolist(), abs=1e-9)
+
+
+@pytest.mark.parametrize("options", [{}, {"decreasing": "income"}, {"kernel": "additive"}])
+def test_a_low_value_beside_a_placeholder_is_not_missing(options):
+    table = loans().fillna({"income": -999})
+    table.loc[0, "income"] = 3000
+    rows = pd.DataFrame({"income": [0, 500, 3000, 3500, -999, 1e7], "owns": "no"})
+    for seed in range(8):  # in some, the lowest income is held out
+        model = svm_service.train(table, "rate", features=["income", "owns"], seed=seed, refit=False, **options)
+        values = model.predict(rows).predicted_value.tolist()
+        assert values[:2] == pytest.approx(values[2:4], abs=0.3)  # a missing income is 1.4 lower
+        found = in_sqlite(rows, model.export("sql", dialect="sqlite").decode())
+        assert found.predicted_value.tolist() == pytest.approx(values, abs=1e-9)
+    assert not (scorecard(model)["to"].astype(float) > 1e9).any()
+
+
 def scorecard(model):
     return pd.read_parquet(io.BytesIO(model.export("scorecard", output="parquet")))
 
@@ -143,10 +175,10 @@ def test_a_scorecard_says_how_its_total_gives_the_score_and_the_label(request_):
     model, rows = trained(request_), usual_rows()
     card, scored = scorecard(model), model.predict(rows)
     totals = np.array([by_hand(card, row) for _, row in rows.iterrows()])
-    pattern = r"It says '(\w+)' from a total of (\S+)\. .* total (plus|less) (\S+), divided by (\S+)\."
-    label, cut, word, shift, factor = re.fullmatch(pattern, card.value[0]).groups()
+    pattern = r"It says '(\w+)' from a total of (\S+)\. .* is \(?total(?: (. \S+)\))? / (\S+)\."
+    label, cut, shift, factor = re.fullmatch(pattern, card.value[0]).groups("0")
     assert ((totals >= float(cut)) == (scored.predicted_label == label)).all()
-    scores = (totals + float(shift) * (1 if word == "plus" else -1)) / float(factor)
+    scores = (totals + float(shift.replace(" ", ""))) / float(factor)
     assert scores == pytest.approx(scored.predicted_score.to_numpy(), abs=1e-7)
 
 

@@ -1,6 +1,7 @@
 """The printable card of a version. Jinja escapes every value, so users' text stays text."""
 
 from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cache
 from pathlib import Path
@@ -11,6 +12,9 @@ import numpy as np
 from svm_service import __version__
 from svm_service.errors import BadData, figure, printable
 from svm_service.errors.warnings import without_cells
+from svm_service.features.category import Category
+from svm_service.features.feature import FEW_ROWS
+from svm_service.features.tags import Tags
 from svm_service.limits import Cancellation
 from svm_service.model.scorecard import Scorecard, scorecard_of
 from svm_service.schemas import Change, Description, Effects, Page
@@ -93,10 +97,25 @@ def _effects(served: ServedModel, cancellation: Cancellation) -> list[Effects]:
 
 
 def _scorecard(served: AnyServed) -> Scorecard | None:
-    with suppress(BadData):
-        if isinstance(served, ServedModel) and len(served.model.machine.bias) == 1:
-            return scorecard_of(served.model)
-    return None
+    """Without rare categories and tags, which could point to a person."""
+    if not isinstance(served, ServedModel) or len(served.model.task.labels) > 2:
+        return None
+    model = served.model
+    try:
+        card = scorecard_of(model)
+    except BadData:
+        return None
+    if len(card.lines[0].points) > 1:
+        return None
+    counts = model.term_means * model.facts.rows.train
+    rare = {
+        (feature.name, name)
+        for feature, start in zip(model.encoder.features, model.encoder.starts, strict=True)
+        if isinstance(feature, Category | Tags)
+        for k, name in enumerate(feature.levels if isinstance(feature, Category) else feature.tags)
+        if counts[start + k] < FEW_ROWS - 0.5
+    }
+    return replace(card, lines=[line for line in card.lines if (line.column, line.value) not in rare])
 
 
 def _figure(value: Any) -> Any:

@@ -57,13 +57,13 @@ _QUANTITY_WORDS = {
     "rating", "stars", "score", "quality", "count", "num", "qty", "quantity", "amount", "total", "price", "cost",
     "sales", "units", "age", "years", "months", "days", "hours", "minutes", "visits", "salary", "income", "revenue",
     "counts", "cnt", "speed", "velocity", "mph", "kmh", "knots", "height", "altitude", "weight", "distance",
-    "dose", "temperature", "votes", "views", "clicks",
+    "dose", "temperature", "votes", "views", "clicks", "gain", "loss", "balance", "debt", "fee",
 }  # fmt: skip
 # What adds up over the rows of a period, and what does not.
 _TOTAL_WORDS = {
     "sales", "sale", "sold", "units", "qty", "quantity", "amount", "total", "count", "cnt", "revenue", "turnover",
     "demand", "orders", "volume", "visits", "visitors", "views", "clicks", "calls", "trips", "spend", "cost", "profit",
-    "consumption", "usage", "kwh", "umsatz", "menge",
+    "consumption", "usage", "kwh", "umsatz", "menge", "sum", "gmv", "spent", "paid",
 }  # fmt: skip
 _LEVEL_WORDS = {
     "price", "rate", "ratio", "temperature", "temp", "level", "speed", "humidity", "pressure", "percent", "pct", "mean",
@@ -242,4 +242,4 @@ def suggests_total(name: str) -> bool:
 
 
 def suggests_level(name: str) -> bool:
-    return bool(_LEVEL_WORDS.intersection(words(name)))
+    return bool(_LEVEL_WORDS.intersection(words(name))) and "total" not in words(name)

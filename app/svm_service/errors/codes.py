@@ -145,7 +145,7 @@ class Errors(_ErrorCode):
     bad_weight = BadData, "A row's weight is missing, negative or too large", "weight"
     ambiguous_period = BadData, "Rows of one series and period could add up, or correct each other", "series"
     future_unknown = BadData, "A forecast lacks the future values of its `known` columns", "known", "horizon"
-    bad_time = BadData, "A row has no date or number in the `time` column", "time"
+    bad_time = BadData, "A row's `time` is missing, ambiguous, or far from all others", "time"
 
     # The target
     target_unclear = BadData, "The target was only guessed, and the model is no better than chance", "target"

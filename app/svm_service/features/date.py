@@ -20,8 +20,8 @@ from svm_service.errors.codes import Errors
 from svm_service.errors.warnings import Warnings
 from svm_service.features.column import Column
 from svm_service.features.exclusions import is_numeric_time
-from svm_service.features.far_values import DATE_LEAP, far_rows, kept_range
-from svm_service.features.feature import BadCell, Feature, FitContext, widened_range
+from svm_service.features.far_values import DATE_LEAP, far_rows, kept_range, widened_range
+from svm_service.features.feature import BadCell, Feature, FitContext
 from svm_service.features.number import scaling
 from svm_service.schemas import Notice
 from svm_service.svm.arrays import Entries, Flags, Floats, Ints, Matrix, dense

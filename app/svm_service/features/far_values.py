@@ -61,12 +61,23 @@ def _is_compact(values: Floats, leap: float) -> bool:
     return bool(np.nanmax(values) - np.nanmin(values) <= leap * (high - low) / 2)
 
 
+def widened_range(low: float, high: float) -> tuple[float, float]:
+    """A training range, widened on each side by 1.5 times its width. It is unbounded if the width is 0."""
+    padding = 1.5 * (high - low) if high > low else math.inf
+    return low - padding, high + padding
+
+
 def kept_range(values: Floats, far: Ints) -> tuple[float, float]:
-    """A range that holds the other values and none of these, with its ends halfway between."""
+    """A range that holds the other values and none of these. Its ends lie halfway between, or further out.
+
+    A value that would be no surprise must stay in, as an income of 0 does beside the placeholder -999.
+    """
     others = np.delete(values, far)
     low, high = np.nanmin(others), np.nanmax(others)
-    below, above = values[far][values[far] < low], values[far][values[far] > high]
-    return (low + below.max(initial=-1e300)) / 2, (high + above.min(initial=1e300)) / 2
+    below = values[far][values[far] < low].max(initial=-1e300)
+    above = values[far][values[far] > high].min(initial=1e300)
+    least, most = widened_range(low, high)
+    return min((low + below) / 2, max(least, below + 0.5)), max((high + above) / 2, min(most, above - 0.5))
 
 
 def placeholder_rows(values: Floats) -> Ints:

@@ -242,9 +242,3 @@ def rough(low: float, middle: float, high: float) -> tuple[float, float, float]:
     step = 10.0 ** math.floor(math.log10((high - low) / 2))
     steps = math.floor(low / step), round(middle / step, 1), math.ceil(high / step)
     return tuple(float(f"{count * step:.12g}") for count in steps)  # type: ignore[return-value]
-
-
-def widened_range(low: float, high: float) -> tuple[float, float]:
-    """A training range, widened on each side by 1.5 times its width. It is unbounded if the width is 0."""
-    padding = 1.5 * (high - low) if high > low else math.inf
-    return low - padding, high + padding

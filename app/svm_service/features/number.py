@@ -19,8 +19,8 @@ from svm_service.errors.warnings import Warnings
 from svm_service.features.bulk import bulk_range, spread_of_long_tail
 from svm_service.features.column import Column
 from svm_service.features.exclusions import is_time_like
-from svm_service.features.far_values import kept_range, listed_cells
-from svm_service.features.feature import BadCell, Feature, FitContext, rough, spanning_values, widened_range
+from svm_service.features.far_values import kept_range, listed_cells, widened_range
+from svm_service.features.feature import BadCell, Feature, FitContext, rough, spanning_values
 from svm_service.schemas import Notice
 from svm_service.svm.arrays import Entries, Flags, Floats, Matrix, dense, entries_of
 
@@ -67,7 +67,7 @@ class Number(Feature):
         plausible = held = None
         if column.direction and len(column.implausible):
             usual = np.delete(column.values, column.implausible)
-            held = np.nanmin(usual), np.nanmax(usual)
+            held = rough(np.nanmin(usual), 0, np.nanmax(usual))[::2]
             values = values.clip(*held)
         elif not context.detects_novelty and len(column.implausible):  # to find such values is what anomalies are for
             plausible = kept_range(column.values, column.implausible)
@@ -291,7 +291,7 @@ def implausible_notices(column: Column) -> list[Notice]:
     fate = "missing"
     if column.direction:
         fate, advice = (
-            "the nearest other value, to keep the direction",
+            "the nearer end of the other values, to keep the direction",
             "If it stands for no value, name it in `missing`.",
         )
     options = ["missing" if column.direction else "numeric"]

@@ -1,5 +1,6 @@
 """Answering with a forecaster: from its own history, or from that and a file of later rows."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import IO, Any
@@ -17,6 +18,7 @@ from svm_service.forecast import reading
 from svm_service.forecast.gathering import Gathering
 from svm_service.forecast.history import History, Origins
 from svm_service.forecast.model import Forecast, Forecaster
+from svm_service.forecast.oddities import growth
 from svm_service.forecast.scores import COVERED, scores_of
 from svm_service.limits import Cancellation, TableLimits
 from svm_service.schemas import Notice
@@ -30,6 +32,8 @@ from svm_service.tables.table import Hints
 
 _ITEMS_AT_ONCE = 5000
 _MAX_NEW_SERIES = 100_000
+_OTHER_UNIT = 5.0  # so that weekly totals show beside daily ones
+_WHOLE_NUMBER = re.compile(r"0|[1-9][0-9]{0,14}")
 
 
 @dataclass(frozen=True)
@@ -66,6 +70,10 @@ class Outlook:
         if new := [", ".join(key) for key in gathering.keys[len(model.keys) :]]:
             message = f"{quoted(new, 5)} is new to the model, so only this file tells of its past."
             notices.append(Warnings.unseen_category(message, columns.series))
+        if not 1 / _OTHER_UNIT < (factor := growth(model.history, history)) < _OTHER_UNIT:
+            roughly = float(f"{factor:.1g}")
+            message = f"The file's values are about {roughly:g} times the earlier ones. Check their unit and step."
+            notices.append(Warnings.out_of_range(message, [columns.target.name]))
         return cls(gathering.keys, history, notices)
 
     def named(self, series: Ints) -> str:
@@ -140,6 +148,9 @@ class Answer:
         times, codes = self._times()
         of_row = np.repeat(np.arange(len(codes)), codes.shape[1])
         given = {name: pa.array([key[k] for key in self.keys]).take(of_row) for k, name in enumerate(columns.series)}
+        for k, name in enumerate(columns.series):  # as the user's own table most likely has them
+            if output != "csv" and all(_WHOLE_NUMBER.fullmatch(key[k]) for key in self.keys):
+                given[name] = given[name].cast(pa.int64())
         given[columns.time.name] = pa.array(times).take(codes.ravel())
         if output != "csv" and not isinstance(columns.time, Number):
             given[columns.time.name] = given[columns.time.name].cast(pa.timestamp("s"))
@@ -173,7 +184,8 @@ def _with_known_future(model: Forecaster, outlook: Outlook, horizon: int) -> tup
         of_series = f" of {outlook.named(origins.series[[first]])}" * bool(model.columns.series)
         raise Errors.future_unknown(
             f"It needs {quoted(names)} for each step, and lacks that at {model.layout.periods.shown(number)}"
-            f"{of_series}. Send a file with a row for each future period, or ask for a shorter `horizon`.",
+            f"{of_series}. Send a file with a row for each future period, with an empty target, or ask for a "
+            "shorter `horizon`.",
             names,
         )
     notices = []

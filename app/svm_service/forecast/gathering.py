@@ -11,7 +11,8 @@ from svm_service.errors import counted, quoted
 from svm_service.errors.codes import Errors
 from svm_service.errors.warnings import Warnings
 from svm_service.forecast.history import History
-from svm_service.forecast.periods import HOUR, WEEK, Periods, find_periods
+from svm_service.forecast.oddities import ends_unfinished, refuse_dotted_periods, refuse_stray_end
+from svm_service.forecast.periods import HOUR, LEAST_WEEKS, WEEK, Periods, find_periods
 from svm_service.forecast.reading import Chunk, Observations
 from svm_service.schemas import Notice
 from svm_service.svm.arrays import Flags, Ints
@@ -46,6 +47,8 @@ def periods_of(found: Observations, time: str, are_dates: bool) -> tuple[Periods
     if not len(gaps):
         raise Errors.no_rows(f"No series has two different times in {time!r}. Check `time` and `series`.", [time])
     times = np.unique(np.concatenate([chunk.times for chunk in found.chunks]))
+    if not are_dates:
+        refuse_dotted_periods(times, time)
     periods, keeps_step = find_periods(times, gaps, are_dates)
     return periods, Habits(not keeps_step, not any((chunk.values == 0).any() for chunk in found.chunks))
 
@@ -62,6 +65,7 @@ class Gathering:
         self.periods = periods
         self._target = target
         self._earlier = earlier
+        refuse_stray_end(found, periods, earlier)
         self._survey()
         self.keys = [key for key, has_values in zip(found.keys, self._has_values, strict=True) if has_values]
         self.history = self._empty_history(horizon)
@@ -156,10 +160,12 @@ class Gathering:
             np.add.at(history.values, places[has_value], chunk.values[rows[has_value]])
             np.add.at(counts, places[has_value], np.int32(1))
         history.is_observed[:] = counts > 0
+        self._refuse_two_plans()
         if counts.max() > 1:
             self._settle_repeats(counts)
         is_old = self._add_earlier()
         self._fill_zeros(history.has_row & ~self._was_planned | is_old)
+        self._fill_closed_times()
         self.gaps = int((history.gaps - self._earlier_gaps).clip(min=0).sum())
 
     def _add_earlier(self) -> Flags:
@@ -201,6 +207,38 @@ class Gathering:
         if filled:
             message = f"Took {counted(filled, 'period')} with no row for 0, since the table never says 0 itself."
             self.notices.append(Warnings.periods_filled(message, [self._target]))
+
+    def _fill_closed_times(self) -> None:
+        """A shop that is closed on Sundays has no rows for them, beside others that have."""
+        history, week = self.history, self.periods.a_week
+        is_total = suggests_total(self._target) or (self._are_counts and not suggests_level(self._target))
+        if not (week and is_total):
+            return
+        filled = np.zeros(len(history.lengths), np.int64)
+        for series in np.flatnonzero((history.gaps > 0) & (history.lengths >= LEAST_WEEKS * week)).tolist():
+            span = history.of(series)
+            phases = np.arange(history.lengths[series]) % week
+            is_closed = np.bincount(phases, (history.values[span] != 0) & history.is_observed[span]) == 0
+            is_zero = is_closed[phases] & ~history.is_observed[span]
+            history.values[span][is_zero] = 0
+            history.is_observed[span] |= is_zero
+            filled[series] = is_zero.sum()
+        if filled.any():
+            message = (
+                f"Took {counted(int(filled.sum()), 'period')} with no row for 0, at times of the week when their "
+                "series never has more."
+            )
+            self.notices.append(Warnings.periods_filled(message, [self._target]))
+
+    def _refuse_two_plans(self) -> None:
+        history = self.history
+        for chunk in self._found.chunks if history.known.shape[1] else ():
+            rows, places = self._places(chunk)
+            is_same = np.isclose(history.known[places], chunk.known[rows], rtol=0, atol=0, equal_nan=True).all(axis=1)
+            if len(lost := rows[~is_same & ~history.is_observed[places]]):
+                line = self._found.line_name(chunk.lines[lost[0]])
+                detail = f"{line} and a later row are for the same series and period, but their `known` values differ."
+                raise Errors.ambiguous_period(detail, options=["known"])
 
     def _settle_repeats(self, counts: Ints) -> None:
         history = self.history
@@ -244,7 +282,8 @@ class Gathering:
         raise Errors.ambiguous_period(
             f"{' and '.join(lines[:3])} are all in the period {self.periods.shown(numbers[0])}{of_series}, with "
             f"different {self._target!r}, as in {counted(len(places), 'period')} in all. They could add up, or one "
-            "could correct another. Leave one row for each period, or name in `series` what tells them apart.",
+            "could correct another. Leave one row for each period, or name in `series` what tells them apart. "
+            "If many periods are like this, put the word total, or mean, in the column's name.",
             [self._target],
         )
 
@@ -254,4 +293,19 @@ class Gathering:
             source = "a season earlier" if season > 1 else "before"
             message = f"Filled {counted(self.gaps, 'period')} that had no value with the value {source}."
             self.notices.append(Warnings.periods_filled(message, [self._target]))
+        if self.habits.shares_end and not suggests_level(self._target):
+            self._replace_unfinished(season)
         return self.history
+
+    def _replace_unfinished(self, season: int) -> None:
+        """If the fall is real, the next period will show it, and then both count."""
+        history = self.history
+        if ends_unfinished(history, season):
+            history.is_observed[history.ahead(history.ends)[:, 0] - 1] = False
+            history.fill_gaps(season)
+            last = self.periods.shown(int((history.firsts + history.lengths).max()) - 1)
+            message = (
+                f"The last period, {last}, is far below the earlier ones, as an unfinished one is. So it counts as "
+                "missing. To have it forecast, leave its rows out."
+            )
+            self.notices.append(Warnings.periods_filled(message, [self._target]))

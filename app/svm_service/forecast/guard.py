@@ -47,6 +47,9 @@ def signs_of_breakage(new: Forecaster, old: Forecaster, old_name: str) -> list[s
         clauses.append(f"its history ends at {ours.shown(ends[0])}, not at {theirs.shown(ends[1])} or later")
     elif (kept := sum(bool(new.history.is_live[number]) for number, _ in shared)) < len(live) / 2:
         clauses.append(f"it forecasts only {kept:,} of the {len(live):,} series")
+    # A model holds only as much history as a forecast looks at, so a long table may well be cut to its later years.
+    if (length := new.history.typical_length) < old.history.typical_length / 2:
+        clauses.append(f"a typical series has only {length:,} periods, so the earlier history seems to be lacking")
     same, later = [], []
     for number, old_number in shared[:: 1 + len(shared) // _MAX_COMPARED]:
         (times, values), (old_times, old_values) = _observed(new, number), _observed(old, old_number)

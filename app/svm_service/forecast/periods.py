@@ -15,7 +15,7 @@ _NAMES = {WEEK: "week", DAY: "day", HOUR: "hour", 60: "minute", 1: "second"}
 _MONTH_NAMES = {12: "year", 3: "quarter", 1: "month"}
 _JITTER = 0.1  # of a step, by which a reading may be early or late
 _REGULAR = 0.8  # the share of gaps that must be whole steps
-_LEAST_WEEKS = 4  # without a row, before a time of the week counts as closed
+LEAST_WEEKS = 4  # without a row, before a time of the week counts as closed
 _LONGEST_SEASON = 2100  # a week of five minutes
 
 
@@ -60,6 +60,12 @@ class Periods:
     @property
     def _steps_a_week(self) -> int:
         return round(WEEK / self.step)
+
+    @property
+    def a_week(self) -> int:
+        """How many periods it has, or 0 if they do not divide it."""
+        divides = self.unit == "second" and self.step < WEEK and not WEEK % self.step
+        return (len(self.open_steps) or self._steps_a_week) * divides
 
     @property
     def name(self) -> str:
@@ -110,7 +116,7 @@ def find_periods(times: Floats, gaps: Floats, are_dates: bool) -> tuple[Periods,
         if finer <= step and is_whole.mean() >= _REGULAR and np.mean(gaps < 1.5 * finer) >= _JITTER:
             offset = float(_commonest(np.rint(times % finer / min(finer, 60)))) * min(finer, 60)
             return _with_open_steps(Periods("second", finer, offset), times), True
-    step = DAY if np.ptp(times) >= _LEAST_WEEKS * WEEK else HOUR
+    step = DAY if np.ptp(times) >= LEAST_WEEKS * WEEK else HOUR
     return _with_open_steps(Periods("second", step, 0.0), times // step * step), False
 
 
@@ -132,11 +138,11 @@ def _monthly(times: Floats, gaps: Floats) -> Periods:
 
 
 def _with_open_steps(periods: Periods, times: Floats) -> Periods:
-    if periods.step >= WEEK or WEEK % periods.step or np.ptp(times) < _LEAST_WEEKS * WEEK:
+    if not periods.a_week or np.ptp(times) < LEAST_WEEKS * WEEK:
         return periods
-    steps_a_week = round(WEEK / periods.step)
+    steps_a_week = periods.a_week
     used, counts = np.unique(np.unique(periods.steps(times)) % steps_a_week, return_counts=True)
-    is_closed_by_rule = len(used) < steps_a_week and np.median(counts) >= _LEAST_WEEKS
+    is_closed_by_rule = len(used) < steps_a_week and np.median(counts) >= LEAST_WEEKS
     return replace(periods, open_steps=tuple(used.tolist())) if is_closed_by_rule else periods
 
 

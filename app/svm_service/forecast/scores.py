@@ -10,6 +10,7 @@ from svm_service.schemas.reports import ForecastScores, StepScore
 from svm_service.svm.arrays import Flags, Floats
 
 COVERED = 0.9
+_CLEARLY_TOO_FEW = 0.7
 _LEAST_PERIODS = 8  # of a series, for its own changes to be a fair unit
 _RESAMPLES = 200
 _BLOCKS = 8
@@ -21,7 +22,7 @@ def scores_of(
     truth = history.truth(origins)
     is_known = np.isfinite(truth)
     if not is_known.any():
-        raise Errors.no_labels("No value follows an origin within the horizon, so there is nothing to score.")
+        raise Errors.no_labels("There is nothing to score: no row lies within the horizon after the trained periods.")
     steps = np.arange(history.horizon)
     seasonal, has_season = history.behind(origins, season - steps % season)
     naive = np.where(has_season[:, :1], seasonal, history.behind(origins, np.ones(1, np.intp))[0])
@@ -53,6 +54,11 @@ def scores_of(
     draws = np.random.default_rng(0).integers(len(sums), size=(_RESAMPLES, len(sums)))
     low, high = np.quantile(sums[draws].sum(axis=1) / counts[draws].sum(axis=1).clip(min=1), [0.025, 0.975])
     behind = f"Its MASE is {figure(whole['mase'])}, and the seasonal naive forecast's {figure(whole['baseline'])}."
+    warnings = [Warnings.below_baseline(behind)] * (whole["mase"] > 1.02 * whole["baseline"] + 1e-9)
+    if whole["coverage"] < _CLEARLY_TOO_FEW:
+        warnings.append(
+            Warnings.intervals_too_narrow(f"Its 90% interval covered {whole['coverage']:.0%} of the values.")
+        )
     return ForecastScores(
         **whole,
         metric="mase",
@@ -63,7 +69,7 @@ def scores_of(
         origins=len(np.unique(history.lengths[origins.series] - origins.lengths)),
         bias=float(values[is_known].sum()) / total - 1 if total > 0 and truth[is_known].min() >= 0 else None,
         by_step=[StepScore(step=k + 1, **figures(slice(k, k + 1))) for k in steps.tolist() if is_known[:, k].any()],
-        warnings=[Warnings.below_baseline(behind)] * (whole["mase"] > 1.02 * whole["baseline"] + 1e-9),
+        warnings=warnings,
     )
 
 

@@ -93,6 +93,8 @@ def _curve(feature: Number | Date, slope: Floats, bends: tuple[Floats, Floats] |
         knots = (bends[0] * feature.spread + feature.centre).round(digits) + 0.0
         rises = np.diff(bends[1]).any(axis=0)
         knots = knots[np.append(True, rises) | np.append(rises, True)]  # a flat stretch is one range
+    elif held:
+        knots = np.array(held)
     elif isinstance(feature, Date):
         knots = np.array([feature.low // 86400, feature.high // 86400 + 1]) * 86400.0
     else:

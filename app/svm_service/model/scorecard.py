@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from svm_service.cells.dates import iso_text
+from svm_service.cells.numbers import LARGEST
 from svm_service.errors import quoted
 from svm_service.features.category import MISSING_LEVEL, Category
 from svm_service.features.date import Date
@@ -21,6 +22,7 @@ from svm_service.tasks.regression.task import Regression
 from svm_service.tasks.task import Task
 
 POINTS_TO_DOUBLE = 20
+_DIGITS = 9  # so that a flat stretch shows 0, and not its rounding error
 BASE, MISSING, OTHER = "(base)", "(missing)", "(other)"
 End = float | str | None  # a number, a date, or open
 
@@ -45,7 +47,8 @@ class Scorecard:
 def scorecard_of(model: Model) -> Scorecard:
     bias, effects = effects_by_column(model, "A scorecard", (Number, Category, Date, Tags))
     factor, shift, meaning = _scale(model.task)
-    lines = [line._replace(points=factor * line.points + 0.0) for effect in effects for line in _lines(effect)]
+    lines = [line for effect in effects for line in _lines(effect)]
+    lines = [line._replace(points=(factor * line.points).round(_DIGITS) + 0.0) for line in lines]
     pairs = model.task.class_pairs if len(bias) > 1 else []
     outputs = [f"{later} against {earlier}" for earlier, later in pairs]
     return Scorecard([Line(BASE, None, None, meaning, factor * bias + shift), *lines], outputs, meaning)
@@ -54,8 +57,8 @@ def scorecard_of(model: Model) -> Scorecard:
 def _scale(task: Task) -> tuple[float, float, str]:
     """The line from scores to points, and a sentence."""
     if isinstance(task, Regression):
-        less = f", less {task.log.shift:.10g}" if task.log and task.log.shift else ""
-        value = f"The value is e to the power of the total{less}" if task.log else "The total is the value"
+        less = f" - {task.log.shift:.10g}" if task.log and task.log.shift else ""
+        value = f"The value is exp(total){less}" if task.log else "The total is the value"
         low, high = task.bounds
         ends = f", but at least {low:g}" + f" and at most {high:g}" * (high < math.inf) if task.is_bounded else ""
         return 1.0, 0.0, f"{value}{ends}."
@@ -67,10 +70,11 @@ def _scale(task: Task) -> tuple[float, float, str]:
     factor, shift = task.positive_sign * POINTS_TO_DOUBLE / math.log(2) * np.array([slope, offset])
     is_exact = task.link is None and not (offset and task.class_weight == "none")
     caveat = "" if is_exact else " roughly" if task.link is not None else ", except close to that line,"
+    total = f"(total {'+' if shift < 0 else '-'} {abs(shift):.10g})" if round(shift, _DIGITS) else "total"
     sentence = (
         f"It says {quoted([task.positive_label])} from a total of {factor * task.cut + shift + 0.0:.6g}. "
         f"Each {POINTS_TO_DOUBLE} points{caveat} double the odds. "
-        f"The score is the total {'plus' if shift < 0 else 'less'} {abs(shift):.10g}, divided by {factor:.10g}."
+        f"The score is {total} / {factor:.10g}."
     )
     return factor, shift, sentence
 
@@ -94,9 +98,12 @@ def _ranges(feature: Number | Date, curve: Curve) -> Iterator[Line]:
         return iso_text(value) if isinstance(feature, Date) and value is not None else value
 
     knots = curve.knots.tolist()
-    least, most = (end if math.isfinite(end) else None for end in feature.plausible or (-math.inf, math.inf))
+    least, most = (end if abs(end) < LARGEST else None for end in feature.plausible or (-math.inf, math.inf))
     if not curve.goes_on:
         yield Line(feature.name, shown(least), shown(knots[0]), None, curve.heights[0])
-    for low, high, points in zip(knots, [*knots[1:], knots[-1] if curve.goes_on else most], curve.heights, strict=True):
+    for low, high, points in zip(knots, [*knots[1:], most], curve.heights, strict=True):
         yield Line(feature.name, shown(low), shown(high), None, points)
     yield Line(feature.name, None, None, MISSING, curve.missing)
+    for ends in ((None, least), (most, None)):  # where placeholders lie
+        if ends != (None, None):
+            yield Line(feature.name, shown(ends[0]), shown(ends[1]), MISSING, curve.missing)

@@ -3,6 +3,7 @@
 Names and values from the user's file are only ever leaves of sqlglot's tree, which quotes them for the dialect.
 """
 
+from collections import Counter
 from collections.abc import Sequence
 from functools import cache
 from typing import Any
@@ -13,8 +14,8 @@ from sqlglot import exp
 
 from svm_service.cells.batch import Style
 from svm_service.cells.levels import TRUTHS
-from svm_service.cells.missing import MISSING
-from svm_service.cells.numbers import LARGEST
+from svm_service.cells.missing import MISSING, MISSING_NUMBERS
+from svm_service.cells.numbers import LARGEST, PLAIN
 from svm_service.errors.codes import Errors
 from svm_service.features.category import Category
 from svm_service.features.column import CustomMissing
@@ -97,6 +98,14 @@ def _case(subject: Sql | None, arms: Sequence[tuple[Sql, Sql]], otherwise: Sql) 
     return exp.Case(this=subject, ifs=ifs, default=otherwise) if ifs else otherwise
 
 
+def _as_numbers(levels: list[str]) -> dict[str, int]:
+    """The codes of levels such as 01234 and 1.10, by how they read once a loader has made numbers of them."""
+    numbers = {code: float(level) for code, level in enumerate(levels) if PLAIN.fullmatch(level)}
+    counts = Counter(numbers.values())
+    alone = ((repr(number), code) for code, number in numbers.items() if counts[number] == 1)
+    return {spelling: code for text, code in alone for spelling in (text, text.removesuffix(".0"))}
+
+
 @cache
 def _parsed(template: str, dialect: str) -> Sql:
     return sqlglot.parse_one(template.replace(":", "_"), read=dialect)
@@ -142,8 +151,6 @@ class _Writer:
         is_known = self._filled(":x BETWEEN :low AND :high", x=value, low=low, high=high)
         for number in CustomMissing(tuple(self._missing)).numbers:
             is_known = self._filled(":known AND :x <> :number", known=is_known, x=value, number=number)
-        if self._dialect == "sqlite":  # where an imported CSV has text, and an empty one would be cast to 0
-            is_known = self._filled(":known AND :x GLOB '*[0-9]*'", "sqlite", known=is_known, x=cell)
         terms = [self._curve(value, effect.curve, output)]
         missing = effect.curve.missing[output]
         for cycle, choices in effect.choices.items():
@@ -155,7 +162,19 @@ class _Writer:
             arms = [(exp.Literal.number(k), _number(own)) for k, own in enumerate(choices.heights[:, output])]
             terms.append(_case(phase, arms, _number(0)))
             missing += choices.missing[output]
-        return [_case(None, [(is_known, self.total(terms))], _number(missing))]
+        words = {word.lower() for word in (*MISSING_NUMBERS, *self._missing, *(feature.missing_words or ()))}
+        is_missing = exp.In(
+            this=exp.Lower(this=self._text(cell)), expressions=[*map(exp.Literal.string, sorted(words))]
+        )
+        cases: list[tuple[Sql, Sql]] = [(is_missing, _number(missing)), (is_known, self.total(terms))]
+        if self._dialect == "sqlite":
+            # The others refuse a cell such as 37,479. SQLite would read it as 37, so the row gets no answer.
+            is_read = ":x GLOB '????-??-??*' AND :value IS NOT NULL" if is_date else ":value = :x"
+            cases.insert(1, (self._filled(f"NOT ({is_read})", "sqlite", x=cell, value=value), exp.Null()))
+        return [_case(None, cases, _number(missing))]
+
+    def _text(self, cell: Sql) -> Sql:
+        return self._filled("COALESCE(TRIM(CAST(:x AS TEXT)), '')", x=cell)
 
     def _curve(self, value: Sql, curve: Curve, output: int) -> Sql:
         knots, heights = curve.knots, curve.heights[:, output]
@@ -171,10 +190,9 @@ class _Writer:
     def _category(self, feature: Category, cell: Sql, choices: Choices, output: int) -> Sql:
         """By its text in lower case. SQLite knows only the case of ASCII, so other texts are tried as they are."""
         assert choices.other is not None
-        text = self._filled("COALESCE(TRIM(CAST(:x AS TEXT)), '')", x=cell)
-        whole = (f"{level}.0" for level in feature.levels if level.removeprefix("-").isdecimal())
+        text = self._text(cell)
         absent = {spelling.lower() for spelling in self._missing}
-        lower = sorted({*map(str.lower, feature.levels), *whole, *TRUTHS, *MISSING, *absent})
+        lower = sorted({*map(str.lower, feature.levels), *TRUTHS, *MISSING, *absent})
         lower = [spelling for spelling in lower if len(spelling) != 1 or not spelling.isalpha()]
         exact = {form for level in (*feature.levels, *TRUTHS) for form in (level, level.lower(), level.upper())}
 
@@ -189,7 +207,7 @@ class _Writer:
                 subject, [(exp.Literal.string(t), _number(points[code])) for t, code in codes.items()], otherwise
             )
 
-        by_lower = codes_of(lower)
+        by_lower = _as_numbers(feature.levels) | codes_of(lower)
         by_exact = {
             t: code for t, code in codes_of(sorted(exact)).items() if not t.isascii() or by_lower.get(t.lower()) != code
         }
@@ -207,8 +225,8 @@ class _Writer:
     def of_two_classes(self, task: Classification, score: Sql) -> dict[str, Sql]:
         """As `probability.two_class_logits` and a sigmoid."""
         first, second = map(exp.Literal.string, task.classes)
-        is_second = self._filled(":x >= :cut", x=score, cut=task.cut)
-        columns = {"predicted_label": _case(None, [(is_second, second)], first)}
+        sides = (self._filled(f":x {sign} :cut", x=score, cut=task.cut) for sign in ("<", ">="))
+        columns = {"predicted_label": _case(None, list(zip(sides, (first, second), strict=True)), exp.Null())}
         if task.sigmoids is None:
             return columns
         if task.link is not None:
@@ -237,7 +255,7 @@ class _Writer:
         else:
             sides = [list(zip(*own, strict=True)) for own in zip(*pairs_by_class(len(task.classes)), strict=True)]
             leads = [[self._filled("-:x" if sign < 0 else ":x", x=scores[k]) for k, sign in own] for own in sides]
-            win = "CASE WHEN :x {} 0 THEN 1 ELSE 0 END"
+            win = "CASE WHEN :x {} 0 THEN 1 WHEN :x IS NOT NULL THEN 0 END"
             wins = [
                 [self._filled(win.format(">=" if sign > 0 else "<"), x=scores[k]) for k, sign in own] for own in sides
             ]

@@ -29,7 +29,8 @@ const DOUBTS = new Set([
   "formulas_not_calculated",
 ]);
 
-export const isDoubt = ({ code, share = 1 }) => DOUBTS.has(code) && share >= HARMLESS_REPEATS;
+export const isDoubt = ({ code, share = 1, options = {} }) =>
+  (DOUBTS.has(code) && share >= HARMLESS_REPEATS) || (code === "looks_like_series" && !("horizon" in options)); // a forecast that has added several series up
 
 // Each of these takes the `form` whose controls the notice may be about.
 export const problem = (error, form) => el("p.problem", { role: "alert" }, sentence(error, form));
