@@ -111,7 +111,7 @@ def test_sure_answers_and_reviews(run, server, name):
     assert "is sure where 80%" in run("threshold", name, "--sure-precision", "0.8").stdout
     rows = json.loads(run("predict", IRIS_PATH, "--model", name, "--top", "2", "--json").stdout)["predictions"]
     assert (rows[1]["sure"], rows[1]["top"]) == (True, [{"label": "setosa"}, {"label": "versicolor"}])
-    assert run("review", name).stdout.split()[5:8] == ["1", "versicolor", "setosa"]
+    assert run("review", name).stdout.splitlines()[3].split()[:5] == ["1", "Line", "2", "versicolor", "setosa"]
     assert len(run("review", name, IRIS_PATH, "--limit", "3").stdout.split()) == 3
 
 

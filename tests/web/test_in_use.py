@@ -66,7 +66,7 @@ def test_sure_answers_segments_effects_doubtful_labels_and_the_card(visit, serve
 def test_the_card_fits_a_phone(visit, server, name):
     server.train(as_csv(mixed_table(600, classes=2)), model=name, by="shop,size", metric="roc_auc")
     page = visit(server, f"/models/{name}/card", viewport={"width": 390, "height": 800})
-    expect(page.get_by_role("columnheader", name="Verdict")).to_be_attached()
+    expect(page.get_by_role("columnheader", name="False negative rate")).to_be_attached()
     assert page.locator("html, figure, figure table").evaluate_all(CUT_OFF) == []
 
 
