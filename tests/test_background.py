@@ -2,6 +2,8 @@
 
 import sys
 
+import pytest
+
 from tests.service import FLOWER, ROOT, sql, until
 
 CHORES = """
@@ -32,6 +34,7 @@ cli()
 """
 
 
+@pytest.mark.slow
 def test_every_chore_of_the_api_outlives_an_exception(start):
     server = start("--demo", command=[sys.executable, "-c", CHORES])
     server.predict({"instances": [FLOWER] * 3, "ids": [1, 2, 3]}).raise_for_status()

@@ -57,6 +57,7 @@ def test_odd_labels_dates_and_gaps(client, name):
     assert set(labels) == {"-", "+"}
 
 
+@pytest.mark.slow
 def test_waiting_outlasts_a_restart(start):
     server = start("--no-worker")
     with Client(server.url) as client:

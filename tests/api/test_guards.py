@@ -94,6 +94,7 @@ def test_a_full_queue(start):
     assert "svm_queue_depth 2.0" in server.get("/metrics").text
 
 
+@pytest.mark.slow
 def test_metrics_add_up_across_processes(start):
     server = start("--workers", "2", "--demo")
     until(lambda: server.log().count("startup complete") == 2)

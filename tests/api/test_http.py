@@ -52,6 +52,7 @@ def proxied(tmp_path_factory):
 
 
 @pytest.mark.parametrize("upstream_path", ["/", ""], ids=["prefix stripped", "prefix kept"])
+@pytest.mark.slow
 def test_behind_nginx(proxied, tmp_path, upstream_path):
     server, port = proxied, free_port()
     folders = "".join(f"{kind}_temp_path {tmp_path};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))

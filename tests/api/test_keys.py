@@ -180,6 +180,7 @@ def test_a_key_is_shown_once_and_outlives_the_settings(start, tmp_path):
     problem(restored.delete("/keys/boss", headers=key), 409, "last_admin_key")
 
 
+@pytest.mark.slow
 def test_keys_on_two_replicas_and_through_an_outage(postgres, shared, start):
     a = start(folder="a", api_key="root", **shared)
     b = start("--no-worker", folder="b", api_key="root", **shared)

@@ -46,6 +46,7 @@ def test_every_process_answers_from_the_new_version_at_once(start):
         assert first.predict(FLOWER).json()["version"] == version
 
 
+@pytest.mark.slow
 def test_swaps_under_load_with_room_for_one_model(start):
     server, done = start("--workers", "2", model_cache_mb=0.001), threading.Event()
     server.train(IRIS)

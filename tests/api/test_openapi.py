@@ -3,6 +3,8 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import pytest
+
 from tests.programs import program
 from tests.service import COMMAND, clean_environment
 
@@ -29,6 +31,7 @@ def test_schemathesis_finds_no_500_and_no_untrue_reply(start, tmp_path):
     assert server.log().count('"event": "request"') > 500
 
 
+@pytest.mark.slow
 def test_a_generated_typescript_client_compiles_and_runs(server, name, tmp_path):
     folder = shutil.copytree(Path(__file__).with_name("typescript"), tmp_path / "client")
     (folder / "openapi.json").write_bytes(server.get("/openapi.json").content)

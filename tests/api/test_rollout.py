@@ -73,6 +73,7 @@ def test_the_shadow_on_sqlite(server):
     shadow_beside_active(server)
 
 
+@pytest.mark.slow
 def test_the_shadow_on_postgresql(postgres, start):
     shadow_beside_active(start(database_url=postgres.url()))
 

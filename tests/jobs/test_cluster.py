@@ -1,5 +1,7 @@
 """Replicas and workers with separate folders, on a real PostgreSQL and an S3 server, all on loopback."""
 
+import pytest
+
 from svm_service.server.storage.database import ChangeToken
 from tests.service import FLOWER, IRIS, SWAPPED_IRIS, problem, until
 
@@ -42,6 +44,7 @@ def test_two_replicas_and_two_workers(shared, start):
     assert [path.name for path in a.folder.iterdir()] == ["run"]
 
 
+@pytest.mark.slow
 def test_an_outage_does_not_undo_changes(postgres, shared, start):
     server = start(**shared)
     for name in ("default", "default", "gone"):
@@ -63,6 +66,7 @@ def test_an_outage_does_not_undo_changes(postgres, shared, start):
     assert server.predict(FLOWER, model="gone").status_code == 503
 
 
+@pytest.mark.slow
 def test_a_lost_database(postgres, shared, start):
     server = start(job_tries=1, **shared)
     server.train(IRIS)

@@ -64,6 +64,7 @@ def test_a_job_survives_sigkill(start):
         ends_once(server, job_id)
 
 
+@pytest.mark.slow
 def test_graceful_restarts_cost_no_tries_and_keep_the_answers(start):
     server = start(job_tries=1)
     job_id, _ = held_job(server)
@@ -75,6 +76,7 @@ def test_graceful_restarts_cost_no_tries_and_keep_the_answers(start):
     assert (server.predict(FLOWER, probabilities=True).json(), server.get("/accuracy").json()) == before
 
 
+@pytest.mark.slow
 def test_a_fit_that_keeps_crashing_fails_and_the_next_job_runs(start):
     server = start(job_tries=2)
     job_id = server.submit(noise(), **ENDLESS).json()["id"]
@@ -88,6 +90,7 @@ def test_a_fit_that_keeps_crashing_fails_and_the_next_job_runs(start):
     assert server.train(IRIS)["version"] == 1
 
 
+@pytest.mark.slow
 def test_a_fit_that_outgrows_its_memory_starts_again_on_a_sample(start):
     server = start(fit_memory_mb=700)
     letters = np.random.default_rng(0).integers(97, 123, (24_000, 60, 9), dtype=np.uint8)
@@ -120,6 +123,7 @@ def test_a_disk_that_takes_no_more(start):
     assert server.train(IRIS)["version"] == 3
 
 
+@pytest.mark.slow
 def test_a_job_waits_out_a_store_that_cannot_be_written(start):
     server = start(job_tries=1)
     (server.folder / "models").write_text("a file where the folder should be")
@@ -165,6 +169,7 @@ def test_the_sweep_removes_its_own_leftovers_and_nothing_else(start):
     assert server.predict(FLOWER, version=1).status_code == 200
 
 
+@pytest.mark.slow
 def test_a_job_accepted_just_before_a_kill_is_kept_even_if_its_workflow_has_ended(start):
     server = start("--no-worker")
     ended, deleted, whole = (server.submit(IRIS, model=model).json() for model in ("ended", "deleted", "whole"))
@@ -180,6 +185,7 @@ def test_a_job_accepted_just_before_a_kill_is_kept_even_if_its_workflow_has_ende
         ends_once(server, job["id"])
 
 
+@pytest.mark.slow
 def test_a_job_dequeued_but_never_started_is_taken_over_after_a_lease_and_no_sooner(start):
     server = start("--no-worker")
     job_id = server.submit(IRIS).json()["id"]
@@ -254,6 +260,7 @@ def test_deleting_frees_a_full_disk(small_disk, start):
     assert server.submit(IRIS).status_code == 202
 
 
+@pytest.mark.slow
 def test_a_model_whose_ids_filled_the_disk_keeps_its_alert_and_can_be_deleted(small_disk, start):
     server = start("--demo")
     server.train(IRIS, model="big")
@@ -271,6 +278,7 @@ def test_a_model_whose_ids_filled_the_disk_keeps_its_alert_and_can_be_deleted(sm
     assert server.train(IRIS)["version"] == 2
 
 
+@pytest.mark.slow
 def test_small_jobs_pass_a_long_one(start):
     server = start()
     long = server.submit(noise(), **ENDLESS).json()["id"]

@@ -112,6 +112,7 @@ def test_one_serve_trains_on_a_path_that_a_key_reaches(start, source):
     assert (error["code"], "'large/7.parquet'" in error["detail"]) == ("source_changed", True)
 
 
+@pytest.mark.slow
 def test_workers_share_a_fit_and_a_killed_one_costs_only_its_part(shared, start):
     s3 = boto3.client(
         "s3",

@@ -19,6 +19,7 @@ def test_drift_words_are_true_and_a_few_wild_or_broken_values_show(client, name)
 
 
 @pytest.mark.parametrize("name", ["bank", "Telco"])
+@pytest.mark.slow
 def test_drift_is_quiet_on_held_out_rows_and_names_a_moved_column(name):
     false_alarms, found = drift_trials(name)
     assert false_alarms <= 5

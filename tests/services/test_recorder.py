@@ -20,7 +20,7 @@ from tests.service import COMMAND, FLOWER, IRIS, ROOT, as_csv, clean_environment
 from tests.tabular import fit
 
 
-@pytest.mark.parametrize("database", ["sqlite", "postgres"])
+@pytest.mark.parametrize("database", ["sqlite", pytest.param("postgres", marks=pytest.mark.slow)])
 def test_drift_and_feedback_add_up_over_processes_and_outlive_a_kill(start, request, database):
     settings = request.getfixturevalue("shared") if database == "postgres" else {}
     server = start("--workers", "2", **settings)
@@ -80,6 +80,7 @@ def test_single_sparse_rows_are_counted_and_remembered_as_a_batch_is(server, nam
     assert (report["correct"], report["total"]) == (120, 120)
 
 
+@pytest.mark.slow
 def test_records_expire_and_a_locked_database_fails_no_prediction(start):
     server = start("--demo", feedback_days=8 / 86_400, api_key="full", read_api_key="read")
     server.http.headers["Authorization"] = "Bearer read"

@@ -18,6 +18,7 @@ from tests.programs import program
 from tests.service import COMMAND, FLOWER, IRIS, clean_environment, free_port, until
 
 
+@pytest.mark.slow
 def test_two_services_in_one_database_keep_their_jobs_apart(postgres, start):
     # The second role may create no schema, and needs none.
     postgres.sql("CREATE ROLE tenant LOGIN; CREATE SCHEMA shop AUTHORIZATION tenant")
@@ -28,6 +29,7 @@ def test_two_services_in_one_database_keep_their_jobs_apart(postgres, start):
     assert postgres.sql("SELECT count(*) FROM shop.workflow_status") == [(4,)]
 
 
+@pytest.mark.slow
 def test_a_start_that_cannot_work_names_cause_and_remedy(postgres, tmp_path):
     postgres.sql("CREATE ROLE guest LOGIN; CREATE ROLE builder LOGIN; GRANT CREATE ON SCHEMA public TO builder")
     postgres.sql("CREATE SCHEMA theirs; CREATE TABLE theirs.alembic_version AS SELECT 'ae1027a6acf' AS version_num")
@@ -57,6 +59,7 @@ def test_an_old_sqlite_is_named(tmp_path, monkeypatch):
         startup.migrate(Database(Settings(data_dir=tmp_path)))
 
 
+@pytest.mark.slow
 def test_pgbouncer_in_transaction_mode(postgres, start, tmp_path):
     port = free_port()
     (tmp_path / "pgbouncer.ini").write_text(

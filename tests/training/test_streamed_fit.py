@@ -75,6 +75,7 @@ def test_the_optimum_is_that_of_a_fit_in_memory(options):
 
 
 @pytest.mark.parametrize("is_sorted", [False, True])
+@pytest.mark.slow
 def test_many_classes_reach_the_optimum_from_thin_bands(is_sorted):
     rng = np.random.default_rng(0)
     codes = rng.integers(4, size=ROWS)

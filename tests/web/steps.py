@@ -8,7 +8,9 @@ from playwright.sync_api import expect
 
 from tests.service import until
 
-in_both_browsers = pytest.mark.parametrize("visit", ["chromium", "firefox"], indirect=True)
+in_both_browsers = pytest.mark.parametrize(
+    "visit", ["chromium", pytest.param("firefox", marks=pytest.mark.slow)], indirect=True
+)
 
 
 AIMS, COLUMNS, READING = "Name, aim and serving", "Columns", "Not read as it should be?"

@@ -8,6 +8,7 @@ from datetime import UTC, datetime, timedelta
 
 import numpy as np
 import pandas as pd
+import pytest
 from playwright.sync_api import expect
 
 from tests.service import FLOWER, IRIS, as_csv, mixed_table, until
@@ -113,6 +114,7 @@ def test_an_anomaly_model_is_scored_by_labels_of_ones_own(visit, server, name):
     expect(page.get_by_text(f"ROC AUC 1, on {len(frame)} predictions")).to_be_visible()
 
 
+@pytest.mark.slow
 def test_charts_cover_several_days(visit, start):
     frame = mixed_table().assign(id=range(300))
     server = start()

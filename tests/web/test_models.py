@@ -6,6 +6,7 @@ import subprocess
 
 import numpy as np
 import pandas as pd
+import pytest
 from playwright.sync_api import expect
 
 from tests.programs import program
@@ -149,6 +150,7 @@ def test_a_retrained_model_with_no_score_is_served_if_the_user_agrees(visit, ser
 
 
 @in_both_browsers
+@pytest.mark.slow
 def test_a_category_picker_offers_every_value_and_a_gap(visit, server, name):
     server.train(as_csv(mixed_table()), model=name)
     page = visit(server, f"/#/models/{name}")

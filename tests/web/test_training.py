@@ -116,6 +116,7 @@ def test_errors_and_cancelling(visit, server, name):
 
 
 @in_both_browsers
+@pytest.mark.slow
 def test_a_job_outlives_lost_polls_and_a_reload(visit, start):
     server = start()
     long = server.submit(noise(), model="long", **ENDLESS).json()["id"]
@@ -327,6 +328,7 @@ def test_by_default_the_service_chooses_and_says_what(visit, server, name):
     inspect(page, "auto")
 
 
+@pytest.mark.slow
 def test_a_stopped_service_is_told_and_a_cancel_waits_for_it(visit, start):
     server = start()
     page = visit(server)
@@ -364,6 +366,7 @@ def test_a_typed_file_trains_and_comes_back_in_its_own_format(visit, server, nam
     assert until(lambda: server.get(f"/models/{name}/drift").json()["rows"]) == 299
 
 
+@pytest.mark.slow
 def test_a_large_file_trains_and_its_last_rows_count(visit, server, name, tmp_path):
     frame = mixed_table(1000, 2).dropna().assign(remark="a long, long remark " * 15)
     header, body = as_csv(frame).split(b"\n", 1)
