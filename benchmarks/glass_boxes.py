@@ -102,5 +102,5 @@ def additive_serving():
             for kernel in kernels:
                 ours.train(train, model=f"{name}-{kernel}", target=target, kernel=kernel)
             urls = [f"{ours.url}/predict?model={name}-{kernel}" for kernel in kernels]
-            own, linear = np.transpose([[wrk(url, body, ours.folder.parent, 1)[0] for url in urls] for _ in range(3)])
+            own, linear = np.transpose([[wrk(url, body, ours.folder.parent, 1)[0] for url in urls] for _ in range(9)])
             row(name, f"{median(own):,.0f} a second", times(median(own / linear)))

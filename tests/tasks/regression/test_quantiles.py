@@ -92,3 +92,11 @@ def test_another_quantile_cannot_take_a_versions_place():
     table = houses(200)
     assert "quantile 0.8" in breaking_changes(fit(table, quantile=0.8), fit(table))[0]
     assert "no tube" in messages(fit(table, quantile=0.8, epsilon=0.3).facts.warnings, "option_unused")
+
+
+@pytest.mark.usefixtures("small_blends")
+def test_a_quantile_is_refitted_with_categories_that_only_held_out_rows_have():
+    table = houses()
+    table["street"] = [f"s{row % 20 if row % 9 else row}" for row in range(len(table))]
+    model = fit(table, target="price", categorical="street", quantile=0.8, auto=True)
+    assert model.facts.rows.train == len(table)

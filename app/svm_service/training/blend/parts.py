@@ -73,6 +73,7 @@ class FittedParts:
     projection: Matrix
     paths: dict[str, list[PartFit]] = field(default_factory=dict)  # a part that ran out of time has none
     coordinates: Floats | None = None  # theirs, if `PartFitter.keeps_coordinates`
+    signs: Floats = field(default_factory=lambda: np.empty(0))  # the direction that each coordinate must keep
     trend: AdditiveMachine | None = None
     trend_scores: Floats | None = None
 
@@ -155,7 +156,7 @@ class _Run:
             weights = best.fit.machine.weights.T
             self._coordinates = fit_coordinates(sample, self._targets, weights, weights_without, self._fitter.threads)
             fitted.projection, self._Z, _ = self._coordinates
-            self._signs = np.sign(signs @ fitted.projection)
+            self._signs = fitted.signs = np.sign(signs @ fitted.projection)
             if self._Z.shape[1]:
                 fitted.coordinates = self._Z if self._fitter.keeps_coordinates else None
                 self._tested = None if tested is None else dense(tested @ fitted.projection)

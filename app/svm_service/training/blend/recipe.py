@@ -82,7 +82,7 @@ class Recipe:
             return None, out_of_fold
         sample = out_of_fold.sample.take(common)
         Z = np.empty((len(common), 0)) if fitted.coordinates is None else fitted.coordinates[places]
-        signs = np.sign(sample.encoder.directions @ fitted.projection) if Z.shape[1] else np.empty(0)
+        signs = fitted.signs[: Z.shape[1]]
         with one_blas_thread():
             on_top, scores = fit_quantile(
                 self.fitter, self.quantile, sample, out_of_fold.scores[common], Z, signs, progress
