@@ -50,6 +50,7 @@ def pytest_sessionfinish(session):
         return
     reporter = config.pluginmanager.get_plugin("terminalreporter")
     is_narrowed = config.args_source != config.ArgsSource.TESTPATHS or config.option.keyword or config.option.lf
+    is_narrowed = is_narrowed or config.option.markexpr == "slow"
     if is_narrowed or config.option.collectonly or session.exitstatus or any(map(lacks_a_program, skips(reporter))):
         return
     if never := [code.name for code in (*Errors, *LocalErrors, *Warnings) if code.name not in PROVOKED]:

@@ -41,7 +41,6 @@ def bucket():
     s3.shutdown()
 
 
-@pytest.mark.slow
 def test_a_bucket_with_odd_keys_a_narrow_role_and_a_fault(bucket, start):
     def train(path, wait=120):
         return server.post("/train", params={"wait": wait}, data={"path": path})

@@ -76,7 +76,6 @@ def test_graceful_restarts_cost_no_tries_and_keep_the_answers(start):
     assert (server.predict(FLOWER, probabilities=True).json(), server.get("/accuracy").json()) == before
 
 
-@pytest.mark.slow
 def test_a_fit_that_keeps_crashing_fails_and_the_next_job_runs(start):
     server = start(job_tries=2)
     job_id = server.submit(noise(), **ENDLESS).json()["id"]
