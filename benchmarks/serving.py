@@ -59,6 +59,7 @@ def our_service(command=(COMMAND,), **settings):
         server = Server(Path(folder, "data"), "--demo", command=command, **settings)
         try:
             until(lambda: "solvers are warm" in server.ready().log(), 120)
+            server.train(("iris.csv", IRIS))  # the demo answers a request with no model only while it is alone
             yield server
         finally:
             server.kill()
