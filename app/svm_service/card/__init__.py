@@ -98,14 +98,12 @@ def _effects(served: ServedModel, cancellation: Cancellation) -> list[Effects]:
 
 def _scorecard(served: AnyServed) -> Scorecard | None:
     """Without rare categories and tags, which could point to a person."""
-    if not isinstance(served, ServedModel) or len(served.model.task.labels) > 2:
+    if not isinstance(served, ServedModel) or len(served.model.machine.bias) > 1:
         return None
     model = served.model
     try:
         card = scorecard_of(model)
     except BadData:
-        return None
-    if len(card.lines[0].points) > 1:
         return None
     counts = model.term_means * model.facts.rows.train
     rare = {

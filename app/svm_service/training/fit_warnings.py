@@ -18,7 +18,7 @@ from svm_service.tasks.metrics import joined
 from svm_service.tasks.task import Task
 from svm_service.training.assembly import parts_of, tolerance_of
 from svm_service.training.blend.recipe import BlendFit
-from svm_service.training.fitting import Candidate
+from svm_service.training.fitting import Candidate, signs_of
 from svm_service.training.plan import Plan
 from svm_service.training.rows import Fitted
 from svm_service.training.sample import Sample
@@ -67,8 +67,9 @@ def opposed_direction_notices(model: Model, sample: Sample) -> list[Notice]:
     """A direction that the rows contradict flattens its column. Often it was meant for the other class."""
     encoder, task = model.encoder, model.task
     opposed = []
-    for name, term in zip(encoder.names, encoder.starts, strict=True):
-        if not (sign := task.positive_sign * encoder.directions[term]):
+    signs = signs_of(task, encoder)[encoder.starts]
+    for name, term, sign in zip(encoder.names, encoder.starts, signs, strict=True):
+        if not sign:
             continue
         values = dense(sample.X[:, [term]]).ravel()
         if not values.std() or sign * np.corrcoef(values, sample.y)[0, 1] * len(values) ** 0.5 > -_BEYOND_CHANCE:

@@ -78,9 +78,9 @@ def with_inherited(
     kept = {name: value for name, value in earlier.items() if name not in replaced}
     if not (options.target or options.stated_task or options.horizon or replaced & {"task", "target"}):
         kept["task"] = served.model.task.name  # this file alone might suggest another
-        if served.model.encoder.directions.any() and "positive" not in replaced:
-            # If the other class has become the rarer one, the directions would turn round.
-            kept |= {"positive": label} if (label := served.model.task.operating_point["positive"]) else {}
+        positive = served.model.task.operating_point["positive"]
+        if positive and served.model.encoder.directions.any() and "positive" not in replaced:
+            kept["positive"] = positive  # or the directions would turn round if the other class became the rarer one
     for option in _INPUT_LISTS if options.ignore else ():
         names = split_list(kept.get(option))
         left_out = match_names(split_list(options.ignore), names)
