@@ -47,6 +47,8 @@ def test_it_trains_to_a_file_and_scores_from_one_with_no_service(run, tmp_path):
     assert "Held-out accuracy: 100.0%" in run("train", "-", "--save", saved, given=IRIS.decode(), **nowhere).stdout
     assert "20 of 20 rows right" in run("accuracy", "--load", saved, **nowhere).stdout
     assert json.loads(run("accuracy", IRIS_PATH, "--load", saved, "--json", **nowhere).stdout)["training_rows"] == 80
+    kept = run("predict", IRIS_PATH, "--load", saved, "--keep", "species", "--keep", "sepal_width", **nowhere).stdout
+    assert {"species", "sepal_width"} == {*kept.partition("\n")[0].split(",")[:2]}
     assert run("predict", IRIS_PATH, "--load", saved, **nowhere).stdout == run("predict", IRIS_PATH).stdout
     assert "is for a service" in run("predict", IRIS_PATH, "--load", saved, "--version", "2", code=2).stderr
     assert "names the table itself" in run("train", saved, "--save", saved, code=2).stderr

@@ -10,7 +10,7 @@ import tempfile
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
-from functools import partial
+from functools import partial, wraps
 from pathlib import Path
 from typing import IO, Annotated, Any
 
@@ -38,6 +38,7 @@ from svm_service.library.progress import progress_bar
 from svm_service.schemas.options import (
     DEFAULT_MODEL,
     DEFAULT_URL,
+    LIST_FIELDS,
     FeedbackOptions,
     Goal,
     ReadOptions,
@@ -66,13 +67,20 @@ def with_flags_for(options: type[BaseModel]) -> Callable[[Command], Command]:
                 help=field.description if field.default is None else f"{field.description} Default: {field.default}.",
                 metavar=None if is_switch else "|".join(choices) or "VALUE",
             )
-            annotation = Annotated[bool | None, option] if is_switch else Annotated[str | None, option]
+            kind = bool if is_switch else list[str] if name in LIST_FIELDS else str
+            annotation = Annotated[kind | None, option]  # type: ignore[valid-type]
             parameters.append(
                 inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
             )
-        vars(command)["__signature__"] = inspect.Signature(parameters)
-        command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-        return command
+
+        @wraps(command)
+        def joining_lists(**given: Any) -> None:
+            """A list's flag may be repeated."""
+            command(**given | {name: ",".join(given[name]) for name in LIST_FIELDS if given.get(name)})
+
+        vars(joining_lists)["__signature__"] = inspect.Signature(parameters)
+        joining_lists.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        return joining_lists
 
     return add
 
