@@ -1,5 +1,6 @@
 """Durations, as a feature and as a target."""
 
+import io
 from datetime import timedelta
 
 import numpy as np
@@ -8,7 +9,7 @@ import pandas as pd
 import pytest
 
 from svm_service.errors import ServiceError
-from tests.tabular import accuracy, answers, fit, messages, plane, predict, read, to_onnx
+from tests.tabular import accuracy, answers, fit, messages, plane, predict, read, scored, to_onnx
 
 MINUTES = np.random.default_rng(0).integers(40, 1700, 200).tolist()
 SPELLINGS = {
@@ -63,3 +64,26 @@ def test_durations_are_predicted_as_seconds_unless_classes_are_asked_for():
     assert read(runs, target="took").y.tolist() == [1510, 3150, 6900, 14_745]
     short = read("km,took / 5,25:10 / 10,52:30", target="took", task="regression")
     assert "'25:10' as hours and minutes" in messages(short.notices, "unit_read")
+
+
+def test_days_in_a_workbook_are_not_taken_for_seconds():
+    def workbook(air):
+        pd.DataFrame({"air": air, "stops": 1, "price": np.arange(len(air)) + 0.5}).to_excel(
+            file := io.BytesIO(), index=False
+        )
+        return file.getvalue()
+
+    table = flights(SPELLINGS["words"])
+    model, of_air = fit(table, target="price"), fit(table, target="air")
+    in_days = workbook(pd.to_timedelta(["2h 50m", "1 day"]))  # pandas writes 0.118 and 1
+    assert ["may count days" in row["prediction_error"] for row in scored_rows(model, in_days)] == [True, True]
+    with pytest.raises(ServiceError, match=r"The target has '0\.118.*may count days"):
+        accuracy(of_air, in_days)
+    with pytest.raises(ServiceError, match=r"'air' has '0\.5.*may count days"):
+        fit(workbook([*map(SPELLINGS["words"], MINUTES), 0.5]), target="price")
+    in_seconds, in_words = scored_rows(model, workbook([10_200, "2h 50m"]))
+    assert in_seconds["predicted_value"] == in_words["predicted_value"] != ""
+
+
+def scored_rows(model, table):
+    return scored(model, table, output="csv")[0]

@@ -48,6 +48,7 @@ class Style:
     date_order: DateOrder | None = None
     missing: tuple[str, ...] = ()  # the user's own spellings of a missing value
     fills_any_missing: bool = False  # even in a column that had none in training; a null in JSON may be a mistake
+    is_workbook: bool = False  # there, a duration that has no format is a number of days
 
     def of_column(self, place: int) -> "Style":
         return replace(self, decimal=self.decimal_by_column[place]) if place in self.decimal_by_column else self

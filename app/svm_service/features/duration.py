@@ -1,5 +1,6 @@
 """The duration kind: a number of seconds, which callers may also write as 2h 50m."""
 
+import math
 from datetime import timedelta
 from functools import partial
 from typing import Any, ClassVar, Literal, Self
@@ -7,7 +8,7 @@ from typing import Any, ClassVar, Literal, Self
 import numpy as np
 
 from svm_service.cells import durations
-from svm_service.cells.batch import Cell, Style, shown
+from svm_service.cells.batch import NUMBER_TYPES, Cell, Style, shown
 from svm_service.cells.missing import is_missing_number
 from svm_service.cells.names import suggests_duration
 from svm_service.errors.codes import Errors
@@ -20,6 +21,9 @@ from svm_service.svm.arrays import Flags
 
 _DAY = 24 * durations.HOUR
 _EARLIEST_DAYTIME = 8 * durations.HOUR
+_DAYS_OR_SECONDS = (
+    "which in a workbook may count days, not seconds. Give its cells the format [h]:mm:ss, or write 2h 50m"
+)
 
 
 class Duration(Number):
@@ -59,6 +63,8 @@ class Duration(Number):
         return notices
 
     def _read(self, cell: Cell, style: Style) -> float | BadCell:
+        if style.is_workbook and _may_count_days(cell, self.fill or self.high):
+            return BadCell(Errors.ambiguous_number, f"is {shown(cell)}, {_DAYS_OR_SECONDS}")
         seconds = durations.parse(cell, self.before_colon)
         found = super()._read(cell, style) if seconds is None else seconds
         if isinstance(found, BadCell) and found.code is Errors.not_a_number:
@@ -69,6 +75,17 @@ class Duration(Number):
         schema, typical = super().json_schema(is_shown)
         description = f"Seconds, or a text such as 2h 50m. {schema['description']}"
         return {"type": ["number", "string"], "description": description}, typical
+
+
+def _may_count_days(cell: Cell, usual_seconds: float) -> bool:
+    """Whether a bare number is nearer to the usual duration as days than as seconds. pandas writes durations so."""
+    return type(cell) in NUMBER_TYPES and 0 < abs(float(cell)) * math.sqrt(_DAY) < abs(usual_seconds)
+
+
+def refuse_days(cells: list[Cell], usual_seconds: float, name: str) -> None:
+    for cell in cells:
+        if _may_count_days(cell, usual_seconds):
+            raise Errors.ambiguous_number(f"{name} has {shown(cell)}, {_DAYS_OR_SECONDS}.")
 
 
 def holds_durations(column: Column) -> bool:
@@ -85,7 +102,10 @@ def read_durations(column: Column) -> tuple[Column, int]:
     """The column as numbers of seconds, and the unit before a lone colon."""
     before_colon = durations.unit_before_colon(column.cells.values)
     read = partial(durations.read, decimal=column.style.decimal or ".", before_colon=before_colon)
-    return Column(column.batch, column.position, column.name, column.heading, column.plain, read), before_colon
+    in_seconds = Column(column.batch, column.position, column.name, column.heading, column.plain, read)
+    if column.style.is_workbook:
+        refuse_days(column.cells.values, float(np.nanmedian(in_seconds.values)), repr(column.name))
+    return in_seconds, before_colon
 
 
 def colon_notices(column: Column, before_colon: int) -> list[Notice]:

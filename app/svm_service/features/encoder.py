@@ -84,6 +84,7 @@ class Encoder:
         self.starts = np.cumsum([0, *widths[:-1]])  # each feature's first term
         self._numbers = [k for k, feature in enumerate(features) if isinstance(feature, Number)]
         self._others = [k for k, feature in enumerate(features) if not isinstance(feature, Number)]
+        self._durations = [k for k in self._numbers if features[k].type == "duration"]
         self._marked = [k for k in self._numbers if widths[k] > 1]  # their second term is 1 for a missing value
         self._marking_terms = self.starts[self._marked] + 1
         self._number_terms = self.starts[self._numbers]
@@ -148,9 +149,13 @@ class Encoder:
     def read(self, batch: Batch, places: Sequence[int]) -> Rows:
         """`places` holds each feature's column in the batch."""
         missing = CustomMissing(self.missing + batch.style.missing)
+        doubtful = self._durations if batch.style.is_workbook else []
         if self.holds_numbers:
             rows = Rows(batch.numbers(places))
-            if not missing.numbers and ((self.lowest <= rows.values) & (rows.values <= self.highest)).all():
+            if (
+                not (missing.numbers or doubtful)
+                and ((self.lowest <= rows.values) & (rows.values <= self.highest)).all()
+            ):
                 rows.is_in_range = True
                 return rows
         else:
@@ -158,6 +163,8 @@ class Encoder:
             if self._numbers:
                 rows.values[:, self._numbers] = batch.numbers([places[k] for k in self._numbers])
         is_unread = ~(np.abs(rows.values) <= LARGEST)
+        for k in doubtful:
+            is_unread[:, k] = True
         for k, (low, high) in self._readable.items():
             is_unread[:, k] |= (rows.values[:, k] < low) | (rows.values[:, k] > high)
         if missing.numbers:

@@ -13,6 +13,7 @@ import zipfile
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from datetime import datetime, time
 from typing import Any, NamedTuple
 from xml.etree import ElementTree
@@ -176,6 +177,7 @@ class Xlsx(Table):
                 if self._uncalculated:
                     raise Errors.formulas_not_calculated(f"The sheet has {_NOT_CALCULATED}") from None
                 raise
+        self.style = replace(self.style, is_workbook=True)
         self._report_uncalculated()
         is_blank = [not (self.header or self.sample[0])[place] for place in range(len(self.names))]
         empties = [k for k in range(2, len(is_blank) - 2) if is_blank[k] and not any(row[k] for row in self.sample)]

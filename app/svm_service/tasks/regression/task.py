@@ -19,7 +19,7 @@ from svm_service.errors import ServiceError, counted, quoted
 from svm_service.errors.codes import Errors
 from svm_service.errors.warnings import Warnings
 from svm_service.features.column import Column
-from svm_service.features.duration import colon_notices, holds_durations, read_durations
+from svm_service.features.duration import colon_notices, holds_durations, read_durations, refuse_days
 from svm_service.features.encoder import Encoder
 from svm_service.features.far_values import TARGET_LEAP, far_rows, kept_range
 from svm_service.features.number import Number, likely_hundred_percent, mixed_with_words, scaling
@@ -203,6 +203,8 @@ class Regression(Task):
         return value
 
     def read_targets(self, cells: Cells, style: Style, unknown_labels: list[str]) -> Targets:
+        if self.before_colon and style.is_workbook:
+            refuse_days(cells.values, self.mean, "The target")
         found = [self._number_in(cell, style.decimal or ".") for cell in cells.values]
         words = [text_of(cell) for cell, value in zip(cells.values, found, strict=True) if value is None]
         unknown_labels += words[: max(0, 5 - len(unknown_labels))]
