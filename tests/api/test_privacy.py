@@ -6,6 +6,7 @@ import pty
 import stat
 import subprocess
 import sys
+import zipfile
 from contextlib import suppress
 
 import numpy as np
@@ -105,6 +106,25 @@ def test_a_read_key_gets_no_training_row(closed, name):
             path = f"/models/{name}/export?format={kind}"
             problem(closed.get(path, headers=closed.as_read), 403, "read_only_key")
             closed.get(path).raise_for_status()
+
+
+@pytest.mark.parametrize("kernel", ["linear", "additive"])
+def test_an_export_gives_a_read_key_no_stray_word_and_no_extreme(closed, name, kernel):
+    pay = PEOPLE["pay"].to_numpy()[6:]
+    table = PEOPLE.assign(pay=["qwxzy", *[-999_999] * 5, *pay])
+    closed.train(as_csv(table), model=name, target="left", kernel=kernel)
+
+    def exported(kind, headers):
+        content = closed.get(f"/models/{name}/export?format={kind}", headers=headers).raise_for_status().content
+        if kind != "model":
+            return content
+        with zipfile.ZipFile(io.BytesIO(content)) as archive:
+            return b"".join(map(archive.read, archive.namelist()))
+
+    assert all(b"qwxzy" in exported(kind, ADMIN) for kind in ("model", "sql"))
+    assert not any(b"qwxzy" in exported(kind, closed.as_read) for kind in ("model", "sql", "onnx", "scorecard"))
+    # Exactly halfway to the placeholder would tell the least pay.
+    assert b"pay,,-500000,(missing)" in exported("scorecard", closed.as_read)
 
 
 def test_a_deleted_model_leaves_no_cell_behind(closed, name):

@@ -234,7 +234,7 @@ def test_an_embedding_is_its_numbers(save, options, small_blends):
     assert answers(model, [{"v": vector} for vector in vectors.tolist()], "label") == from_file
     with pytest.raises(BadData, match="16 numbers, not one of 2"):
         predict(model, {"v": [1.0, 2.0]})
-    model_format.write(for_export(model, True), file := io.BytesIO())
+    model_format.write(for_export(model), file := io.BytesIO())
     file.seek(0)
     assert answers(read_untrusted(file, 2**30), [{"v": vectors[0].tolist()}], "label") == from_file[:1]
 

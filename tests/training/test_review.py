@@ -143,4 +143,4 @@ def test_a_suspects_id_is_for_those_who_may_see_rows():
     served = ServedModel("m", 1, fit(table, target="species"))
     assert (served.review(1, 0).id_column, served.review(1, 0).items[0].id) == ("customer_id", "private-9")
     assert "private" not in served.review(9, 0, with_ids=False).model_dump_json()
-    assert for_export(served.model, True).task.suspects.ids == []
+    assert for_export(served.model).task.suspects.ids == []

@@ -70,14 +70,22 @@ def widened_range(low: float, high: float) -> tuple[float, float]:
 def kept_range(values: Floats, far: Ints) -> tuple[float, float]:
     """A range that holds the other values and none of these. Its ends lie halfway between, or further out.
 
-    A value that would be no surprise must stay in, as an income of 0 does beside the placeholder -999.
+    A value that would be no surprise must stay in, as an income of 0 does beside the placeholder -999. The ends are
+    rounded, or they would tell the least and the greatest value, and each may be one person's.
     """
     others = np.delete(values, far)
     low, high = np.nanmin(others), np.nanmax(others)
     below = values[far][values[far] < low].max(initial=-1e300)
     above = values[far][values[far] > high].min(initial=1e300)
     least, most = widened_range(low, high)
-    return min((low + below) / 2, max(least, below + 0.5)), max((high + above) / 2, min(most, above - 0.5))
+    start, end = min((low + below) / 2, max(least, below + 0.5)), max((high + above) / 2, min(most, above - 0.5))
+    return _rounded(start, (start - below) / 10), _rounded(end, (above - end) / 10)
+
+
+def _rounded(value: float, tolerance: float) -> float:
+    """With the fewest digits that keep it within the tolerance."""
+    roundings = (float(f"{value:.{digits}g}") for digits in range(1, 18))
+    return next((near for near in roundings if abs(near - value) <= tolerance), value)
 
 
 def placeholder_rows(values: Floats) -> Ints:

@@ -8,6 +8,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from svm_service.features.date import Date
+from svm_service.features.number import Number
 from svm_service.model.inspection import importance
 from svm_service.model.model import Model
 from svm_service.svm.arrays import Entries, Floats, Ints, Matrix, compressed, dense, entries_of, is_sparse
@@ -29,10 +31,19 @@ def answers_from_rows(model: Model) -> bool:
     )
 
 
-def for_export(model: Model, with_fingerprints: bool) -> Model:
-    """Whoever has the fingerprints can test a guess at a training row."""
-    if not with_fingerprints:
-        model = replace(model, trained_on=model.trained_on[:0])
+def without_traces(model: Model) -> Model:
+    """For a key that may see no rows. Fingerprints let one test a guess at a row, and a stray word is a row's cell."""
+    encoder = model.encoder
+    features = [
+        it.model_copy(update={"missing_words": []}) if isinstance(it, Number | Date) and it.missing_words else it
+        for it in encoder.features
+    ]
+    if features != encoder.features:
+        encoder = type(encoder)(features, encoder.missing)
+    return replace(model, encoder=encoder, trained_on=model.trained_on[:0])
+
+
+def for_export(model: Model) -> Model:
     if suspects := model.task.suspects:
         without_ids = suspects.model_copy(update={"id_column": None, "ids": []})
         model = replace(model, task=model.task.model_copy(update={"suspects": without_ids}))

@@ -58,8 +58,9 @@ def holds_rows(model: AnyModel) -> bool:
     return isinstance(model, Forecaster) or stand_ins.answers_from_rows(model)
 
 
-def export(model: AnyModel, facts: Facts, with_fingerprints: bool, file: IO[bytes]) -> None:
-    model = stand_ins.for_export(model, with_fingerprints) if isinstance(model, Model) else model
+def export(model: AnyModel, facts: Facts, may_see_rows: bool, file: IO[bytes]) -> None:
+    if isinstance(model, Model):
+        model = stand_ins.for_export(model if may_see_rows else stand_ins.without_traces(model))
     model_format.write(replace(model, facts=facts), file)
 
 

@@ -6,12 +6,13 @@ from typing import IO
 
 from svm_service.errors.codes import Errors
 from svm_service.model.scorecard import Scorecard, scorecard_of
+from svm_service.model.stand_ins import without_traces
 from svm_service.schemas.options import ExportOptions
 from svm_service.scoring.any_model import AnyServed
 from svm_service.scoring.served import ServedModel
 
 
-def write_export(served: AnyServed, options: ExportOptions, file: IO[bytes]) -> None:
+def write_export(served: AnyServed, options: ExportOptions, file: IO[bytes], may_see_rows: bool = True) -> None:
     """In any format but `model`."""
     if not isinstance(served, ServedModel):
         detail = f"A forecaster is exported only with format=model. To use it: POST /models/{served.name}/forecast."
@@ -21,7 +22,8 @@ def write_export(served: AnyServed, options: ExportOptions, file: IO[bytes]) -> 
     elif options.format == "sql":
         from svm_service.model.sql import sql_of
 
-        file.write(f"{sql_of(served.model, options.dialect, options.probabilities)}\n".encode())
+        model = served.model if may_see_rows else without_traces(served.model)
+        file.write(f"{sql_of(model, options.dialect, options.probabilities)}\n".encode())
     elif find_spec("onnx") is None:
         raise Errors.onnx_not_installed("The onnx package is missing. Install svm-service[onnx] beside the model.")
     else:

@@ -174,7 +174,7 @@ async def export(
     file = SpooledTemporaryFile(8 * MB)  # noqa: SIM115 - closed when it has been sent
     work = partial(context.versions.export, name, served.version, file, may_see_rows=caller.may_see_rows)
     if options.format != "model":
-        work = partial(write_export, served, options, file)
+        work = partial(write_export, served, options, file, caller.may_see_rows)
     await context.threads.run(work, DEAR + _SECONDS_PER_EXPORTED_BYTE * served.size)
     headers = {
         "Content-Disposition": f'attachment; filename="{served.name}-{served.version}.{options.suffix}"',
