@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from svm_service.scoring.guard import signs_of_breakage
 from tests.samples import issues, tickets
 from tests.service import FLOWER, IRIS, IRIS3, SWAPPED_IRIS, as_csv, codes
 from tests.tabular import answers, challenge, fit
@@ -111,3 +112,12 @@ def test_a_job_and_an_import_say_why_and_the_finding_stays_with_the_version(serv
     server.put(f"/models/{name}/active", json={"version": 2}).raise_for_status()
     assert server.predict(FLOWER, model=name).json()["label"] == "versicolor"
     assert server.train(as_csv(OLD), model=name, **CLASSES)["activated"]
+
+
+@pytest.mark.parametrize("spelling", ["{}h 10m", "${}.50", "{}0%"])
+def test_the_same_spellings_as_categories_are_not_recoded(spelling):
+    table = pd.DataFrame({"a": np.arange(300) % 11, "took": [spelling.format(1 + row % 7) for row in range(300)]})
+    table["y"] = np.where(table["a"] + np.arange(300) % 7 > 8, "late", "soon")
+    old = fit(table, target="y")
+    assert old.encoder.features[1].type != "category"
+    assert signs_of_breakage(fit(table, target="y", categorical="took"), old, "it") == []

@@ -105,7 +105,9 @@ def _change(was: Feature, before: list[Any], feature: Feature, now: list[Any]) -
             return "is recoded: it holds {:g} and {:g}, and callers send {:g} and {:g}".format(*codes, *old_codes)
     if isinstance(feature, Category) and isinstance(was, Category | Number) and len(set(before)) <= len(before) / 5:
         keys = [[_key(cell) for cell in cells if cell] for cells in (before, now)]
-        known = set(map(_key, feature.levels))
+        # The old version may have read these very spellings as numbers, such as 1h 10m or $5.
+        as_read = was.read(list(feature.levels), Style()) if isinstance(was, Number) else []
+        known = set(map(_key, [*feature.levels, *(float(it) for it in as_read if isinstance(it, int | float))]))
         if keys[0] and np.mean([key not in known for key in keys[0]]) > _NEARLY_ALL and not feature.pooled:
             if not keys[1] or np.mean([key == MISSING_LEVEL for key in keys[1]]) > _NEARLY_ALL:
                 return "is nearly empty"
