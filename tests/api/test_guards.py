@@ -62,6 +62,7 @@ def test_it_listens_on_loopback(server):
     assert "no API key" not in server.log()
 
 
+@pytest.mark.slow
 def test_limits_hold_under_a_memory_cap(start):
     server = start("--demo", max_upload_mb=1, max_json_mb=1, max_batch_rows=5)
     server.post("/preview", files={"file": IRIS}).raise_for_status()  # so that pandas is loaded

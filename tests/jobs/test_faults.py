@@ -99,6 +99,7 @@ def test_a_fit_that_outgrows_its_memory_starts_again_on_a_sample(start):
     assert "the fit outgrew its memory" in server.log()
 
 
+@pytest.mark.slow
 def test_no_child_outlives_a_killed_service(start):
     server = start("--workers", "2", PROMETHEUS_MULTIPROC_DIR=".")
     server.wait_until_fitting(server.submit(noise(), **ENDLESS).json()["id"])
@@ -215,6 +216,7 @@ def test_a_job_from_a_newer_release_or_with_an_unreadable_upload_fails_and_the_n
     assert server.train(IRIS)["version"] == 1
 
 
+@pytest.mark.slow
 def test_a_model_deleted_while_it_trains_stays_deleted(start):
     server = start()
     server.train(IRIS)
@@ -240,6 +242,7 @@ def refuses_a_change(server):
     return server.put(f"/models/default/aliases/a{uuid.uuid4().hex}", json={"version": 1}).status_code == 503
 
 
+@pytest.mark.slow
 def test_deleting_frees_a_full_disk(small_disk, start):
     server = start()
     server.train(noise(8000), kernel="rbf", model="big", calibrate=False)
@@ -290,6 +293,7 @@ def test_small_jobs_pass_a_long_one(start):
     server.wait_until_fitting(small_but_slow)
 
 
+@pytest.mark.slow
 def test_the_job_sent_last_stays_active_whichever_ends_last(start):
     server = start()
     earlier, fit = held_job(server)

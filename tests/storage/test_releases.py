@@ -17,6 +17,10 @@ from tests.storage.make_fixture import MODELS, RELEASES, ask, outline, use_kept_
 from tests.test_docs import examples
 
 
+def slow(*releases):
+    return [pytest.param(release, marks=pytest.mark.slow) for release in releases]
+
+
 def test_the_model_files_of_the_first_release_import(start, tmp_path):
     shutil.unpack_archive(RELEASES / "652043d.zip", tmp_path / "data")
     server = start("--no-worker")
@@ -44,7 +48,7 @@ def test_an_estimator_that_a_release_pickled_opens_by_the_step_in_the_changelog(
     assert [estimator.predict([[0.5], [8.5]]).tolist() for estimator in names["estimator"]] == [["a", "b"]] * 2
 
 
-@pytest.mark.parametrize("release", ["652043d", "4be0415", "d3a1c16"])
+@pytest.mark.parametrize("release", [*slow("652043d", "4be0415"), "d3a1c16"])
 def test_a_released_client_works(start, tmp_path, release):
     server = start()
     server.train(as_csv(TABLE), model="price", target="size")
@@ -97,7 +101,7 @@ def test_a_released_data_folder_opens_whole(start, tmp_path, release):
     assert (job["version"], 0 < job["comparison"]["rows"] < 10) == (3, True)
 
 
-@pytest.mark.parametrize("release", ["652043d", "1.1.0", "4be0415", "1.2.0", "d3a1c16"])
+@pytest.mark.parametrize("release", ["652043d", "4be0415", "d3a1c16", *slow("1.1.0", "1.2.0")])
 def test_models_of_every_kind_answer_as_they_did(start, tmp_path, release):
     shutil.unpack_archive(RELEASES / f"{release}.zip", tmp_path / "data")
     server = use_kept_key(start(feedback_days=36_500))

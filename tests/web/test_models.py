@@ -38,6 +38,7 @@ def test_the_key_an_empty_service_and_rolling_back(visit, start):
     inspect(page, "kernel")
 
 
+@pytest.mark.slow
 def test_the_api_page_works_offline(visit, server):
     page = visit(server, "/docs#/Training/train_train_post")
     page.locator(".opblock-summary-path", has_text="/train").wait_for()
