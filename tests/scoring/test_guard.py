@@ -114,6 +114,11 @@ def test_a_job_and_an_import_say_why_and_the_finding_stays_with_the_version(serv
     assert server.train(as_csv(OLD), model=name, **CLASSES)["activated"]
 
 
+def test_a_rare_count_is_no_flag_with_other_codes():
+    old, new = (fit(OLD.assign(claims=count * (OLD.index % 200 == 0)), **CLASSES) for count in (1, 2))
+    assert signs_of_breakage(new, old, "it") == []
+
+
 @pytest.mark.parametrize("spelling", ["{}h 10m", "${}.50", "{}0%"])
 def test_the_same_spellings_as_categories_are_not_recoded(spelling):
     table = pd.DataFrame({"a": np.arange(300) % 11, "took": [spelling.format(1 + row % 7) for row in range(300)]})

@@ -33,6 +33,7 @@ _MAX_ROWS = 300
 _MIN_ROWS = 30
 _MAX_CELLS = 40_000
 _MAX_NAMED = 3
+_MIN_RECODED = 10
 _OTHER_UNIT = 1.5  # the least factor; from miles to kilometres it is 1.6
 _SURELY_OTHER_UNIT = 8.0
 _NEARLY_ALL = 0.8
@@ -99,9 +100,12 @@ def _change(was: Feature, before: list[Any], feature: Feature, now: list[Any]) -
             return f"is missing in {shares[1]:.0%} of the rows, and was in {shares[0]:.0%}"
         if not _tells_the_time(was.name, now) and (factor := _factor(_numbers(before), _numbers(now))):
             return f"is about {factor:g} times what it was, as if in another unit"
-        old_codes, codes = (np.unique(_numbers(cells).round(6)) + 0.0 for cells in (before, now))
+        old_values, values = (_numbers(cells).round(6) + 0.0 for cells in (before, now))
+        old_codes, codes = np.unique(old_values), np.unique(values)
         is_pair = len(old_codes) == len(codes) == 2 and not _tells_the_time(was.name, now)
-        if is_pair and (old_codes != codes).any() and max(abs(codes).max(), abs(old_codes).max()) <= 2:
+        # A count that is nearly always 0 may well show only a 1 in some rows, and only a 2 in others.
+        strangers = max(np.isin(values, old_codes, invert=True).sum(), np.isin(old_values, codes, invert=True).sum())
+        if is_pair and strangers >= _MIN_RECODED and max(abs(codes).max(), abs(old_codes).max()) <= 2:
             return "is recoded: it holds {:g} and {:g}, and callers send {:g} and {:g}".format(*codes, *old_codes)
     if isinstance(feature, Category) and isinstance(was, Category | Number) and len(set(before)) <= len(before) / 5:
         keys = [[_key(cell) for cell in cells if cell] for cells in (before, now)]
