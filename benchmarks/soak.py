@@ -41,7 +41,7 @@ def predict(server, done):
     answers = Counter()
     while not done.wait(0.01):
         with suppress(httpx.TransportError):
-            answers[server.predict(FLOWER).json().get("label") == "setosa"] += 1
+            answers[server.predict(FLOWER, model="default").json().get("label") == "setosa"] += 1
     return answers
 
 
@@ -57,7 +57,7 @@ def change_and_label(server, done):
             ):
                 versions += [reply.json()["version"]] if reply.is_success else []
             ids = [uuid.uuid4().hex for _ in range(5)]
-            server.predict({"instances": [FLOWER] * 5, "ids": ids})
+            server.predict({"instances": [FLOWER] * 5, "ids": ids}, model="default")
             sent += 5
             items = [{"id": key, "label": "setosa"} for key in ids]
             labelled += server.post("/models/default/feedback", json={"items": items}).json().get("matched", 0)
@@ -214,7 +214,7 @@ def soak_on(database, **settings):
                 faults["stuck"] += job["status"] in ("queued", "running")
                 faults["duplicated"] += versions > succeeded or server.get(f"/jobs?model={name}").json()["total"] > 1
             made, labelled, sent = changing.result()
-            kept_labels = server.get("/accuracy?on=feedback").json()["total"]
+            kept_labels = server.get("/accuracy?model=default&on=feedback").json()["total"]
             faults["lost"] += max(labelled - kept_labels, 0)
             notes, secrets = administering.result()
             changes = listed(server, "/history")
@@ -223,7 +223,9 @@ def soak_on(database, **settings):
             faults["lost"] += sum(not server.get(f"/models/moved?version={version}").is_success for version in kept)
             faults["lost"] += len(set(notes) - {own["note"] for own in changes})
             for secret, status in secrets.values():
-                reply = server.post("/predict", json=FLOWER, headers={"Authorization": f"Bearer {secret}"})
+                reply = server.post(
+                    "/predict?model=default", json=FLOWER, headers={"Authorization": f"Bearer {secret}"}
+                )
                 faults["lost"] += status not in (None, reply.status_code)
             faults["history"] = disagreements(server, changes)
             faults["duplicated"] += max(kept_labels - sent, 0) + len(made) - len(set(made))
