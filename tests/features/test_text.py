@@ -109,3 +109,17 @@ def test_documents_that_are_read_again_give_the_same_model(monkeypatch):
     read_again = fit(table)
     assert (read_again.machine.weights == kept.machine.weights).all()
     assert read_again.held_out == kept.held_out
+
+
+@pytest.mark.parametrize("target", ["topic", "price"])
+def test_a_text_that_says_nothing_does_not_drown_one_that_does(target):
+    rng = np.random.default_rng(0)
+    vocabulary = np.array(["".join(rng.choice(list("abcdefghijklmnopqrstuvwxyz"), 6)) for _ in range(80)])
+    topics = rng.integers(4, size=1000)
+    titles = vocabulary[rng.integers(20, size=(1000, 4)) * 4 + topics[:, None]]
+    table = pd.DataFrame({"title": map(" ".join, titles), "note": map(" ".join, rng.choice(vocabulary, (1000, 30)))})
+    table[target] = [f"t{topic}" for topic in topics] if target == "topic" else topics + rng.normal(0, 0.1, 1000)
+    model = fit(table, target=target)
+    assert not model.encoder.joined_texts
+    assert (model.held_out.accuracy if target == "topic" else model.held_out.r2) > 0.9
+    assert fit(table.assign(note=table["title"].str[::-1]), target=target).encoder.joined_texts

@@ -6,18 +6,17 @@ from typing import NamedTuple
 import numpy as np
 
 from svm_service.dataset.dataset import Dataset
+from svm_service.dataset.joined_texts import texts_to_join
 from svm_service.errors.codes import Errors
 from svm_service.features.encoder import Encoder, InputWarnings, Rows, fingerprints
 from svm_service.features.feature import FEW_LEVELS, FitContext
 from svm_service.features.kinds import encoder_for
-from svm_service.features.text import Text
 from svm_service.limits import MB, TableLimits, usable_cores
 from svm_service.schemas.options import TrainOptions, split_list
 from svm_service.svm.arrays import Floats, Hashes, Ints, Matrix, stacked
 
 _BLOCK_CELLS = 2**18
 _SPARSE_BLOCK_CELLS = 2**16
-_MAX_JOINED_TEXTS = 3  # each has a term for every word of them all
 _DOCUMENT_CELLS = 200  # in a row. Nearly all the work on longer texts holds the interpreter lock.
 _MIN_ROWS_FOR_THREADS = 20_000  # with fewer, threads cost more than they gain
 
@@ -32,9 +31,8 @@ def fit_encoder(
 ) -> Encoder:
     detects_novelty = data.task.detects_novelty
     max_levels = levels_to_keep(data, options, limits)
-    texts = [column for column, kind in data.features.items() if kind is Text]
-    are_joined = not (detects_novelty or options.embed) and 2 <= len(texts) <= _MAX_JOINED_TEXTS
-    context = FitContext(rows, weights, options.scale, max_levels, detects_novelty, options.embed, texts * are_joined)
+    joined = [] if options.embed else texts_to_join(data, rows)
+    context = FitContext(rows, weights, options.scale, max_levels, detects_novelty, options.embed, joined)
     with ThreadPoolExecutor(limits.fit_threads or usable_cores()) as pool:
         map_columns = pool.map if len(rows) >= _MIN_ROWS_FOR_THREADS else map
         features = list(map_columns(lambda column: data.features[column].fit(column, context), data.features))

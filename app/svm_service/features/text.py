@@ -61,7 +61,7 @@ def ngrams_in(token: str) -> list[str]:
 
 
 def commonest_words(words_of_texts: Iterable[list[str]], weights: Any) -> Vocabulary:
-    words, incidence = _incidence(words_of_texts)
+    words, incidence = incidence_of(words_of_texts)
     incidence.sum_duplicates()
     counts = (weights @ incidence).astype(float)
     kept = _commonest(counts)
@@ -72,7 +72,7 @@ def commonest_ngrams(texts: list[str], weights: Any) -> tuple[Vocabulary, list[s
     """With the texts' distinct tokens, and a sparse matrix whose rows list each one's terms, with their repeats."""
     from scipy.sparse import csr_array
 
-    tokens, tokens_of_texts = _incidence(map(str.split, texts))
+    tokens, tokens_of_texts = incidence_of(map(str.split, texts))
     padded = "".join(f" {token} " for token in tokens)
     owners, codes, starts, sizes = _numbered_ngrams(padded, np.array([len(token) + 2 for token in tokens], np.intp))
     of_tokens = csr_array((np.ones(len(codes), bool), (owners, codes)), (len(tokens), len(starts)))
@@ -117,7 +117,7 @@ def _commonest(counts: Floats) -> Ints:
     return np.argsort(-counts, kind="stable")[:_MAX_TERMS]
 
 
-def _incidence(lists: Iterable[Iterable[str]]) -> tuple[list[str], Matrix]:
+def incidence_of(lists: Iterable[Iterable[str]]) -> tuple[list[str], Matrix]:
     """The distinct items, and a sparse matrix with a row for each list that is true for the items in it."""
     from scipy.sparse import csr_array
 
