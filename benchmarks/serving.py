@@ -59,6 +59,8 @@ def our_service(command=(COMMAND,), **settings):
         server = Server(Path(folder, "data"), "--demo", command=command, **settings)
         try:
             until(lambda: "solvers are warm" in server.ready().log(), 120)
+            if "api_key" in settings:
+                server.http.headers["Authorization"] = f"Bearer {settings['api_key']}"
             server.train(("iris.csv", IRIS))  # the demo answers a request with no model only while it is alone
             yield server
         finally:
@@ -189,7 +191,7 @@ def shared():
     with our_service([*PINNED, COMMAND]) as plain, our_service([*PINNED, COMMAND], api_key="admin") as keyed:
         folder = plain.folder.parent
         wanted = {"name": "app", "role": "predict", "models": ["sales-*", "default"]}
-        key = keyed.post("/keys", json=wanted, headers={"Authorization": "Bearer admin"}).json()["key"]
+        key = keyed.post("/keys", json=wanted).json()["key"]
         for model, kernel in (("linear", "linear"), ("rbf", "rbf")):
             plain.train(IRIS, model=model)
             plain.train(IRIS, model=model, kernel=kernel, activate="never")
